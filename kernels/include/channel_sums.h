@@ -113,7 +113,8 @@ BN3DLAB_INLINE void add_rows(const W& w, int64_t start, int64_t rows, int64_t fi
         }
     };
     int64_t column = 0;
-    for (; column + 2 * kLanes <= width; column += 2 * kLanes) vectors(std::integral_constant<int, 2>(), column, kWhole);
+    for (; column + 2 * kLanes <= width; column += 2 * kLanes)
+        vectors(std::integral_constant<int, 2>(), column, kWhole);
     for (; column < width; column += kLanes) {
         const auto some = [&](auto* at, Vec c) { return load_first(at, min(kLanes, width - column)) - c; };
         vectors(std::integral_constant<int, 1>(), column, some);
@@ -135,12 +136,12 @@ void sum_columns(const W w, int64_t slab) {
         const auto flush = [&] {
             for (int n = 0; n < 2; ++n)
                 for (int64_t j = 0; j < padded; j += kLanes)
-                    for (int64_t lane = j; lane < j + kLanes; ++lane) totals[n][lane] += sums[n][lane], sums[n][lane] = 0;
+                    for (int64_t lane = j; lane < j + kLanes; ++lane)
+                        totals[n][lane] += sums[n][lane], sums[n][lane] = 0;
         };
         for (int64_t row = first_row; row < last_row; flush()) {
             const int64_t stop = min(row + kDepth, last_row);
-            for (; row + kRows <= stop; row += kRows)
-                add_rows(w, row * t.period, kRows, first, width, sums);
+            for (; row + kRows <= stop; row += kRows) add_rows(w, row * t.period, kRows, first, width, sums);
             if (row < stop) add_rows(w, row * t.period, stop - row, first, width, sums);
             row = stop;
         }
@@ -154,8 +155,10 @@ void sum_columns(const W w, int64_t slab) {
             run = min(t.plane == 1 ? t.channels - channel : t.plane - offset, width - j);
             for (int n = 0; n < 2; ++n) {
                 double* const to = partials + n * t.channels + channel;
-                if (t.plane == 1) for (int64_t k = 0; k < run; ++k) to[k] += totals[n][j + k];
-                else for (int64_t k = 0; k < run; ++k) *to += totals[n][j + k];
+                if (t.plane == 1)
+                    for (int64_t k = 0; k < run; ++k) to[k] += totals[n][j + k];
+                else
+                    for (int64_t k = 0; k < run; ++k) *to += totals[n][j + k];
             }
             if (t.plane == 1 || ++channel == t.channels) channel = 0;
         }
@@ -166,8 +169,10 @@ template <class W>
 void run_tiles(const void* context, int64_t first_tile, int64_t last_tile) {
     const W& w = *static_cast<const W*>(context);
     for (int64_t part = first_tile * w.t.tile; part < min(last_tile * w.t.tile, w.t.parts); ++part) {
-        if (w.t.period) sum_columns(w, part);
-        else sum_planes(w, part);
+        if (w.t.period)
+            sum_columns(w, part);
+        else
+            sum_planes(w, part);
     }
 }
 

@@ -102,8 +102,10 @@ void run_tiles(const void* context, int64_t first_tile, int64_t last_tile) {
             walk_pass1<kHeld>(w, begin, rows_end, 0);
             begin = rows_end;  // the array's last, partial row goes by the table
         }
-        if (w.t.path == kPlanes) walk_planes(w, begin, end);
-        else walk_table(w, begin, end);
+        if (w.t.path == kPlanes)
+            walk_planes(w, begin, end);
+        else
+            walk_table(w, begin, end);
     }
     if (STREAM) finish_streaming();
 }

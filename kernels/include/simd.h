@@ -30,8 +30,12 @@ namespace bn3dlab {
 
 // g++ 12 has no __bf16, so the 16-bit types are plain bits.
 using fp32 = float;
-struct fp16 { uint16_t bits; };
-struct bf16 { uint16_t bits; };
+struct fp16 {
+    uint16_t bits;
+};
+struct bf16 {
+    uint16_t bits;
+};
 
 using Vec = float __attribute__((vector_size(4 * kLanes)));
 using Bits = uint32_t __attribute__((vector_size(4 * kLanes)));
@@ -121,7 +125,8 @@ BN3DLAB_INLINE Vec widen(Halves h, bf16) {
     return (Vec)_mm512_maskz_permutexvar_epi16(0xaaaaaaaa, (__m512i)(lane_numbers() << 16),
                                                _mm512_castsi256_si512((__m256i)h));
 #elif defined(__AVX2__) && !defined(__AVX512F__)
-    // The load unit does the broadcast, which leaves one shuffle within each half; an index with its top bit set gives 0.
+    // The load unit does the broadcast, which leaves one shuffle within each half; an index with its top bit set gives
+    // 0.
     const Bits bytes = (Bits)lane_numbers() * 0x02020000 + 0x01008080;
     return (Vec)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256((__m128i)h), (__m256i)bytes);
 #else
@@ -222,8 +227,10 @@ BN3DLAB_INLINE V read(const void* from) {
 // A streaming write needs an address aligned to its own size, and finish_streaming() afterwards.
 template <bool Stream, class V>
 BN3DLAB_INLINE void write(void* to, V v) {
-    if constexpr (Stream) detail::write_past_cache(to, v);
-    else memcpy(to, &v, sizeof v);
+    if constexpr (Stream)
+        detail::write_past_cache(to, v);
+    else
+        memcpy(to, &v, sizeof v);
 }
 
 // x86 does not order streaming stores before the store that tells another thread they are done.
@@ -235,16 +242,20 @@ BN3DLAB_INLINE void finish_streaming() {
 
 template <class T>
 BN3DLAB_INLINE Vec load(const T* from) {
-    if constexpr (sizeof(T) == 4) return read<Vec>(from);
-    else return detail::widen(read<Halves>(from), T{});
+    if constexpr (sizeof(T) == 4)
+        return read<Vec>(from);
+    else
+        return detail::widen(read<Halves>(from), T{});
 }
 
 // Ordinary promises that all_ordinary() holds for v.
 template <bool Stream = false, bool Ordinary = false, class T>
 BN3DLAB_INLINE void store(T* to, Vec v) {
     if (!Ordinary) v = detail::one_nan(v);
-    if constexpr (sizeof(T) == 4) write<Stream>(to, v);
-    else write<Stream>(to, detail::narrow<Ordinary>(v, T{}));
+    if constexpr (sizeof(T) == 4)
+        write<Stream>(to, v);
+    else
+        write<Stream>(to, detail::narrow<Ordinary>(v, T{}));
 }
 
 // The first `count` lanes, from 0 to kLanes; the others are zero. Nothing past them is touched.
@@ -252,8 +263,10 @@ template <class T>
 BN3DLAB_INLINE Vec load_first(const T* from, int64_t count) {
 #if defined(__AVX512BW__) && defined(__AVX512VL__)
     const __mmask16 lanes = (1u << count) - 1;
-    if constexpr (sizeof(T) == 4) return _mm512_maskz_loadu_ps(lanes, from);
-    else return detail::widen((Halves)_mm256_maskz_loadu_epi16(lanes, from), T{});
+    if constexpr (sizeof(T) == 4)
+        return _mm512_maskz_loadu_ps(lanes, from);
+    else
+        return detail::widen((Halves)_mm256_maskz_loadu_epi16(lanes, from), T{});
 #else
     if (count == kLanes) return load(from);
     T padded[kLanes]{};
@@ -268,11 +281,15 @@ BN3DLAB_INLINE void store_first(T* to, Vec v, int64_t count) {
     store(whole, v);
 #if defined(__AVX512BW__) && defined(__AVX512VL__)
     const __mmask16 lanes = (1u << count) - 1;
-    if constexpr (sizeof(T) == 4) _mm512_mask_storeu_ps(to, lanes, read<Vec>(whole));
-    else _mm256_mask_storeu_epi16(to, lanes, read<__m256i>(whole));
+    if constexpr (sizeof(T) == 4)
+        _mm512_mask_storeu_ps(to, lanes, read<Vec>(whole));
+    else
+        _mm256_mask_storeu_epi16(to, lanes, read<__m256i>(whole));
 #else
-    if (count == kLanes) memcpy(to, whole, sizeof whole);
-    else memcpy(to, whole, count * sizeof(T));
+    if (count == kLanes)
+        memcpy(to, whole, sizeof whole);
+    else
+        memcpy(to, whole, count * sizeof(T));
 #endif
 }
 
@@ -345,8 +362,10 @@ BN3DLAB_INLINE void pack(Vec a, Vec b, Bits (&packed)[sizeof(T) / 2]) {
         return;
     }
 #endif
-    if constexpr (sizeof(T) == 4) packed[0] = (Bits)a, packed[1] = (Bits)b;
-    else packed[0] = detail::join(detail::narrow<false>(a, T{}), detail::narrow<false>(b, T{}));
+    if constexpr (sizeof(T) == 4)
+        packed[0] = (Bits)a, packed[1] = (Bits)b;
+    else
+        packed[0] = detail::join(detail::narrow<false>(a, T{}), detail::narrow<false>(b, T{}));
 }
 
 // The last `lanes` lanes of one register, followed by the first lanes of the next.

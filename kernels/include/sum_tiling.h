@@ -32,7 +32,8 @@ inline void default_sums(const Case& c, const Machine& machine, Knobs& knobs) {
     // With fewer than 16 tiles a thread, the last one leaves the other threads idle for too long.
     while (knobs.tile > 8192 && elements < 16 * knobs.threads * knobs.tile) knobs.tile /= 2;
     // The hardware does not follow a walk down the columns, which costs a sixth once the data come from memory.
-    if (product(c, c.channel_axis + 1) < kWidest && 4 * elements * c.item_bytes > machine.cache_bytes) knobs.prefetch = 32;
+    if (product(c, c.channel_axis + 1) < kWidest && 4 * elements * c.item_bytes > machine.cache_bytes)
+        knobs.prefetch = 32;
 }
 
 inline SumTiling sum_tiling(const Case& c, const Knobs& knobs) {

@@ -50,9 +50,20 @@ constexpr int64_t C_DT_FLOAT = 0, C_DT_FLOAT16 = 1, C_DT_BF16 = 27;
 #define ASCENDC_TPL_BOOL_DECL(name, ...) keys::argument(1, __VA_ARGS__)
 #define ASCENDC_TPL_DATATYPE_SEL ASCENDC_TPL_DATATYPE_DECL
 #define ASCENDC_TPL_BOOL_SEL ASCENDC_TPL_BOOL_DECL
-#define ASCENDC_TPL_ARGS_SEL(...) keys::Arguments{{__VA_ARGS__}}
-#define ASCENDC_TPL_ARGS_DECL(name, ...) \
-    namespace bn3dlab { constexpr keys::Arguments kDeclared{{__VA_ARGS__}}; } static_assert(true)
-#define ASCENDC_TPL_SEL(...) \
-    namespace bn3dlab { constexpr keys::Selections kSelected{{__VA_ARGS__}}; } static_assert(true)
+#define ASCENDC_TPL_ARGS_SEL(...) \
+    keys::Arguments {             \
+        {                         \
+            __VA_ARGS__           \
+        }                         \
+    }
+#define ASCENDC_TPL_ARGS_DECL(name, ...)                \
+    namespace bn3dlab {                                 \
+    constexpr keys::Arguments kDeclared{{__VA_ARGS__}}; \
+    }                                                   \
+    static_assert(true)
+#define ASCENDC_TPL_SEL(...)                             \
+    namespace bn3dlab {                                  \
+    constexpr keys::Selections kSelected{{__VA_ARGS__}}; \
+    }                                                    \
+    static_assert(true)
 #define GET_TPL_TILING_KEY(...) ::bn3dlab::keys::encode(::bn3dlab::kDeclared, ::bn3dlab::kSelected, __VA_ARGS__)

@@ -45,8 +45,10 @@ public:
         for (size_t n = 0; n < sizeof(T) / 2; ++n) {
             char* at = reinterpret_cast<char*>(to) + n * sizeof(Bits);
             // What lies before the run belongs to another thread, or to no array.
-            if (n == 0 && __builtin_expect(to == begin_, 0)) write<false>(at, packed[n]);
-            else write<Stream>(at - offset_, funnel_(previous_, packed[n]));
+            if (n == 0 && __builtin_expect(to == begin_, 0))
+                write<false>(at, packed[n]);
+            else
+                write<Stream>(at - offset_, funnel_(previous_, packed[n]));
             previous_ = packed[n];
         }
     }

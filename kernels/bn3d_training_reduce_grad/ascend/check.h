@@ -4,7 +4,9 @@
 namespace self_check {
 
 // Beside the tuned cases, in each dtype and layout: ragged planes, few channels, and a single value per channel.
-inline std::vector<std::vector<int64_t>> other_shapes() { return {{3, 5, 7, 9, 11}, {2, 70, 3, 5, 130}, {1, 1, 1, 1, 1}}; }
+inline std::vector<std::vector<int64_t>> other_shapes() {
+    return {{3, 5, 7, 9, 11}, {2, 70, 3, 5, 130}, {1, 1, 1, 1, 1}};
+}
 
 inline Sample make_sample(const op::Case& c, Type type, const double* scalars) {
     const int64_t elements = op::product(c, 0), channels = c.shape[c.channel_axis];

@@ -57,8 +57,9 @@ inline Tiling make_tiling(const Case& c, const Machine& chip, const Knobs& knobs
                            channels * c.item_bytes % knobs.pass1_align == 0;
         t.path = pass1 ? kPass1 : kTable;
         // Several periods make one row, so that a narrow C fills the registers, or at least whole blocks.
-        t.columns = lcm(period, kLanes) <= widest ? lcm(period, kLanes)
-                    : lcm(period, block) <= widest ? lcm(period, block) : period;
+        t.columns = lcm(period, kLanes) <= widest  ? lcm(period, kLanes)
+                    : lcm(period, block) <= widest ? lcm(period, block)
+                                                   : period;
         t.slabs = 1, t.rows = ceil_div(elements, t.columns);
     }
     const int64_t most_columns = t.path == kPlanes ? knobs.tile : widest;

@@ -133,8 +133,8 @@ __simd_vf__ inline void RowsVf(__ubuf__ T* y, __ubuf__ T* grads, __ubuf__ T* x, 
 // Pass1: 64 columns' coefficients stay in registers for all the rows.
 template <typename T>
 __simd_vf__ inline void Pass1Vf(__ubuf__ T* y, __ubuf__ T* grads, __ubuf__ T* x, __ubuf__ float* table,
-                                uint32_t tableStride, uint16_t rows, uint32_t pitch, uint32_t columns,
-                                uint16_t vectors, float r, __ubuf__ float* alarmOut) {
+                                uint32_t tableStride, uint16_t rows, uint32_t pitch, uint32_t columns, uint16_t vectors,
+                                float r, __ubuf__ float* alarmOut) {
     Floats mean, diffScale, s, offset, scale, alarm;
     Reg::MaskReg all = Reg::CreateMask<float, Reg::MaskPattern::ALL>();
     Reg::Duplicate(alarm, 0.0f);

@@ -61,16 +61,24 @@ struct ReduceGrad {
 
 }  // namespace
 
-BN3DLAB_EXPORT bool bn3dlab_entry(const void* tiling, void* const* tensors, const double* scalars,
-                                  ForTiles for_tiles) {
+BN3DLAB_EXPORT bool bn3dlab_entry(const void* tiling, void* const* tensors, const double* scalars, ForTiles for_tiles) {
     const Tiling& t = *static_cast<const Tiling*>(tiling);
     const auto vector = [&](int n) { return static_cast<const float*>(tensors[n]); };
-    const Parameters p{vector(2), vector(3), vector(4), vector(5), vector(6),
-                       static_cast<float>(scalars[0]), static_cast<double>(t.elements / t.channels)};
+    const Parameters p{vector(2),
+                       vector(3),
+                       vector(4),
+                       vector(5),
+                       vector(6),
+                       static_cast<float>(scalars[0]),
+                       static_cast<double>(t.elements / t.channels)};
     const Arithmetic arithmetic(p);
     const Repair<T> repair{p, t.channels, t.plane};
-    const ReduceGrad map{arithmetic, repair, static_cast<const T*>(tensors[0]), static_cast<const T*>(tensors[1]),
-                         static_cast<T*>(tensors[7]), t.prefetch_bytes};
+    const ReduceGrad map{arithmetic,
+                         repair,
+                         static_cast<const T*>(tensors[0]),
+                         static_cast<const T*>(tensors[1]),
+                         static_cast<T*>(tensors[7]),
+                         t.prefetch_bytes};
     return walk_channels(t, map, [=](int64_t c, float* k) { arithmetic.coefficients(p, c, k); }, map.y, for_tiles);
 }
 

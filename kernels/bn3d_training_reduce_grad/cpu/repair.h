@@ -18,7 +18,8 @@ BN3DLAB_INLINE Ints needs_repair(Vec y) { return ((Bits)y & 0x7f800000) == 0x7f8
 template <class T>
 float repaired(float, const Element& e, const Parameters& p) {
     const double s = sqrt(double{e.variance} + p.epsilon);
-    const double y = (e.grads - e.diff_scale * (double{e.x} - e.mean) / (p.num * s) - e.diff_offset / p.num) * e.scale / s;
+    const double y =
+        (e.grads - e.diff_scale * (double{e.x} - e.mean) / (p.num * s) - e.diff_offset / p.num) * e.scale / s;
     float rounded = static_cast<float>(y);
     // A 16-bit result is rounded again. Rounding to odd first makes the two roundings act as one.
     if (sizeof(T) == 2 && isfinite(rounded) && rounded != y && !(read<uint32_t>(&rounded) & 1))
@@ -38,7 +39,7 @@ float repaired(float plain, const Element& e, const Parameters& p) {
     if (!isfinite(e.x / 2 - e.mean / 2) || !isfinite(e.diff_scale)) return plain;
     if (isinf(s) && isfinite(e.grads) && isfinite(e.diff_offset) && isfinite(e.scale)) return 0;  // condA
     if (!isfinite(s)) return plain;
-    if (isinf(e.grads) && e.grads * t_a > 0 && e.diff_offset != e.grads) return e.grads * sign;  // condB
+    if (isinf(e.grads) && e.grads * t_a > 0 && e.diff_offset != e.grads) return e.grads * sign;             // condB
     if (isfinite(e.grads) && isinf(e.diff_offset) && t1 * e.diff_offset > 0) return -e.diff_offset * sign;  // condC
     return plain;
 }
@@ -61,7 +62,8 @@ struct Repair {
         const Ints needed = needs_repair(y);
         int64_t c = i / plane % channels, left = plane - i % plane;
         for (int64_t lane = 0; lane < count; ++lane) {
-            const Element e{grads[lane], x[lane], p.diff_scale[c], p.diff_offset[c], p.scale[c], p.mean[c], p.variance[c]};
+            const Element e{grads[lane], x[lane],   p.diff_scale[c], p.diff_offset[c],
+                            p.scale[c],  p.mean[c], p.variance[c]};
             if (needed[lane]) y[lane] = repaired<T>(y[lane], e, p);
             if (--left == 0) left = plane, c = c + 1 == channels ? 0 : c + 1;
         }

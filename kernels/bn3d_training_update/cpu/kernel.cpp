@@ -38,8 +38,7 @@ struct Normalise {
 
 }  // namespace
 
-BN3DLAB_EXPORT bool bn3dlab_entry(const void* tiling, void* const* tensors, const double* scalars,
-                                  ForTiles for_tiles) {
+BN3DLAB_EXPORT bool bn3dlab_entry(const void* tiling, void* const* tensors, const double* scalars, ForTiles for_tiles) {
     const Tiling& t = *static_cast<const Tiling*>(tiling);
     const auto vector = [&](int n) { return static_cast<float*>(tensors[n]); };
     const float *first = vector(1), *second = vector(2), *scale = vector(3), *offset = vector(4);

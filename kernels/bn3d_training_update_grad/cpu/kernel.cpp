@@ -4,8 +4,7 @@
 
 namespace bn3dlab {
 
-BN3DLAB_EXPORT bool bn3dlab_entry(const void* tiling, void* const* tensors, const double* scalars,
-                                  ForTiles for_tiles) {
+BN3DLAB_EXPORT bool bn3dlab_entry(const void* tiling, void* const* tensors, const double* scalars, ForTiles for_tiles) {
     const Tiling& t = *static_cast<const Tiling*>(tiling);
     const auto data = [&](int n) { return static_cast<const DTYPE*>(tensors[n]); };
     const auto vector = [&](int n) { return static_cast<float*>(tensors[n]); };

@@ -56,7 +56,9 @@ inline void pack(uint8_t* bytes, const float* in, Type type, bool saturate) {
     const uint16_t infinity = type == Type::F16 ? 0x7c00 : 0x7f80;
     uint16_t halves[kVector / 2];
     memcpy(halves, bytes, kVector);
-    pack_as<uint16_t>(bytes, halves, [&](uint16_t bits) { return (bits & 0x7fff) > infinity ? 0 : bits - ((bits & 0x7fff) == infinity); });
+    pack_as<uint16_t>(bytes, halves, [&](uint16_t bits) {
+        return (bits & 0x7fff) > infinity ? 0 : bits - ((bits & 0x7fff) == infinity);
+    });
 }
 
 inline void pack(uint8_t* bytes, const int64_t* in, Type type, bool) {
@@ -73,14 +75,18 @@ inline void splat(Register& into, uint32_t scalar, int size) {
 }
 
 // NaN wins, and +0 is above -0.
-inline float larger(float a, float b) { return a == b ? bit_cast<float>(bit_cast<uint32_t>(a) & bit_cast<uint32_t>(b)) : a > b || a != a ? a : b; }
+inline float larger(float a, float b) {
+    return a == b ? bit_cast<float>(bit_cast<uint32_t>(a) & bit_cast<uint32_t>(b)) : a > b || a != a ? a : b;
+}
 inline float smaller(float a, float b) { return -larger(-a, -b); }
 
 inline float fused(float a, float b, float c, Type type) {
     return type == Type::F32 ? std::fma(a, b, c) : to_odd_float(double{a} * b + c);
 }
 
-#define LANES(expression) for (int i = 0; i < n; ++i) d[i] = (expression); break
+#define LANES(expression)                            \
+    for (int i = 0; i < n; ++i) d[i] = (expression); \
+    break
 
 inline void evaluate(const Operation& operation, float* __restrict d, float* __restrict a, float* __restrict b) {
     const Type type = operation.type;
@@ -88,7 +94,8 @@ inline void evaluate(const Operation& operation, float* __restrict d, float* __r
     const float least = type == Type::F16 ? 0x1p-14f : 0x1p-126f;
     const auto flush = [&](float* values) {
         if (operation.op < Op::Div || operation.subnormals) return;
-        for (int i = 0; i < n; ++i) values[i] = std::fabs(values[i]) < least ? std::copysign(0.0f, values[i]) : values[i];
+        for (int i = 0; i < n; ++i)
+            values[i] = std::fabs(values[i]) < least ? std::copysign(0.0f, values[i]) : values[i];
     };
     flush(a);
     flush(b);
@@ -149,7 +156,8 @@ inline void evaluate_bits(Op op, uint8_t* __restrict d, const uint8_t* a, const 
 inline bool reads_target(Op op) { return op == Op::MulAddDst || op == Op::MulDstAdd; }
 
 template <class Wide>
-inline void evaluate_as(const Operation& operation, Register& out, const Register& old, const Register& a, const Register& b, bool saturate) {
+inline void evaluate_as(const Operation& operation, Register& out, const Register& old, const Register& a,
+                        const Register& b, bool saturate) {
     Wide d[kVector], x[kVector], y[kVector];
     unpack(x, a.bytes, operation.type);
     unpack(y, b.bytes, operation.type);
@@ -159,7 +167,8 @@ inline void evaluate_as(const Operation& operation, Register& out, const Registe
 }
 
 // All lanes. `out` is none of the operands.
-inline void apply(const Operation& operation, Register& out, const Register& old, const Register& a, const Register& b, bool saturate) {
+inline void apply(const Operation& operation, Register& out, const Register& old, const Register& a, const Register& b,
+                  bool saturate) {
     const Op op = operation.op;
     if (op == Op::Move || (op >= Op::And && op <= Op::Not)) {
         evaluate_bits(op, out.bytes, a.bytes, b.bytes);
@@ -170,7 +179,8 @@ inline void apply(const Operation& operation, Register& out, const Register& old
     } else {
         evaluate_as<int64_t>(operation, out, old, a, b, saturate);
     }
-    out.undefined = touched(a.undefined | b.undefined | (reads_target(op) ? old.undefined : kNone), size_of(operation.type));
+    out.undefined =
+        touched(a.undefined | b.undefined | (reads_target(op) ? old.undefined : kNone), size_of(operation.type));
 }
 
 // Sets the lowest bit of each element for which the relation holds.
@@ -213,7 +223,8 @@ inline void shuffle_as(Register& out, const Register& in, F source) {
     out.undefined = kNone;
     if (!any(in.undefined)) return;
     const Bits lost = touched(in.undefined, size);
-    for (int i = 0; i < kVector / size; ++i) set(out.undefined, i * size, source(i) >= 0 && test(lost, source(i) * size));
+    for (int i = 0; i < kVector / size; ++i)
+        set(out.undefined, i * size, source(i) >= 0 && test(lost, source(i) * size));
     out.undefined = enabled(out.undefined, size);
 }
 
@@ -254,7 +265,8 @@ inline double round_whole(double value, Rounding rounding) {
         case Rounding::Ceil: return std::ceil(value);
         case Rounding::Away: return std::round(value);
         case Rounding::Zero: return std::trunc(value);
-        case Rounding::Odd: return std::trunc(value) == value ? value : std::copysign(2 * std::floor(std::fabs(value) / 2) + 1, value);
+        case Rounding::Odd:
+            return std::trunc(value) == value ? value : std::copysign(2 * std::floor(std::fabs(value) / 2) + 1, value);
         default: return std::nearbyint(value);
     }
 }
@@ -266,7 +278,8 @@ inline float round_to(Type type, double value, Rounding rounding) {
     const double result = std::ldexp(round_whole(std::ldexp(value, -unit), rounding), unit);
     const double largest = std::ldexp(2 - std::ldexp(1.0, -bits), top);
     if (std::fabs(result) <= largest) return float(result);
-    const bool inwards = rounding == Rounding::Zero || rounding == Rounding::Odd || rounding == (value > 0 ? Rounding::Floor : Rounding::Ceil);
+    const bool inwards = rounding == Rounding::Zero || rounding == Rounding::Odd ||
+                         rounding == (value > 0 ? Rounding::Floor : Rounding::Ceil);
     return float(std::copysign(inwards ? largest : INFINITY, value));
 }
 
@@ -275,7 +288,8 @@ inline void convert(const Conversion& how, uint8_t* out, const uint8_t* in, bool
     const int n = std::min(lanes_of(how.to), lanes_of(how.from));
     float reals[kVector / 2] = {};
     if (is_float(how.from)) unpack(reals, in, how.from);
-    if (is_float(how.from) && is_float(how.to) && how.rounding <= Rounding::Even) return pack(out, reals, how.to, saturate);
+    if (is_float(how.from) && is_float(how.to) && how.rounding <= Rounding::Even)
+        return pack(out, reals, how.to, saturate);
     int64_t wholes[kVector] = {};
     if (!is_float(how.from)) unpack(wholes, in, how.from);
     for (int i = 0; i < n; ++i) {
@@ -283,7 +297,9 @@ inline void convert(const Conversion& how, uint8_t* out, const uint8_t* in, bool
         if (is_float(how.to)) {
             reals[i] = round_to(how.to, value, how.rounding);
         } else if (is_float(how.from)) {
-            wholes[i] = value != value ? 0 : int64_t(std::clamp<double>(round_whole(value, how.rounding), INT32_MIN, INT32_MAX));
+            wholes[i] = value != value
+                            ? 0
+                            : int64_t(std::clamp<double>(round_whole(value, how.rounding), INT32_MIN, INT32_MAX));
         }
     }
     is_float(how.to) ? pack(out, reals, how.to, saturate) : pack(out, wholes, how.to, saturate);

@@ -15,10 +15,18 @@ namespace bn3dlab::emu {
 constexpr Bits kNone = {}, kAll = {{~0ull, ~0ull, ~0ull, ~0ull}};
 
 template <class F>
-HOT Bits each_word(F word) { return {{word(0), word(1), word(2), word(3)}}; }
-HOT Bits operator&(const Bits& a, const Bits& b) { return each_word([&](int i) { return a.words[i] & b.words[i]; }); }
-HOT Bits operator|(const Bits& a, const Bits& b) { return each_word([&](int i) { return a.words[i] | b.words[i]; }); }
-HOT Bits operator^(const Bits& a, const Bits& b) { return each_word([&](int i) { return a.words[i] ^ b.words[i]; }); }
+HOT Bits each_word(F word) {
+    return {{word(0), word(1), word(2), word(3)}};
+}
+HOT Bits operator&(const Bits& a, const Bits& b) {
+    return each_word([&](int i) { return a.words[i] & b.words[i]; });
+}
+HOT Bits operator|(const Bits& a, const Bits& b) {
+    return each_word([&](int i) { return a.words[i] | b.words[i]; });
+}
+HOT Bits operator^(const Bits& a, const Bits& b) {
+    return each_word([&](int i) { return a.words[i] ^ b.words[i]; });
+}
 HOT Bits operator~(const Bits& a) { return a ^ kAll; }
 HOT bool any(const Bits& a) { return a.words[0] | a.words[1] | a.words[2] | a.words[3]; }
 HOT bool test(const Bits& a, int bit) { return a.words[bit >> 6] >> (bit & 63) & 1; }
@@ -47,7 +55,9 @@ HOT int end_of(const Bits& a) {
     return a.words[0] ? 64 - __builtin_clzll(a.words[0]) : 0;
 }
 
-HOT uint64_t lowest_bits(int size) { return size == 1 ? ~0ull : size == 2 ? 0x5555555555555555ull : 0x1111111111111111ull; }
+HOT uint64_t lowest_bits(int size) {
+    return size == 1 ? ~0ull : size == 2 ? 0x5555555555555555ull : 0x1111111111111111ull;
+}
 
 // The bytes of the elements that a mask enables: each element goes by its lowest bit.
 HOT Bits enabled(const Bits& mask, int size) {
@@ -59,10 +69,11 @@ HOT Bits enabled(const Bits& mask, int size) {
 HOT Bits touched(const Bits& bytes, int size) {
     if (!any(bytes)) return kNone;
     return enabled(each_word([&](int i) {
-        uint64_t word = bytes.words[i];
-        if (size > 1) word |= word >> 1;
-        return size > 2 ? word | word >> 2 : word;
-    }), size);
+                       uint64_t word = bytes.words[i];
+                       if (size > 1) word |= word >> 1;
+                       return size > 2 ? word | word >> 2 : word;
+                   }),
+                   size);
 }
 
 inline void blend(uint8_t* target, const uint8_t* source, const Bits& where) {

@@ -19,7 +19,8 @@ inline double constant(const char* row, const std::string& name, bool required =
 
 struct Chip {
     explicit Chip(const char* text) : row(text) {
-        const char* names[kUnits] = {"simple", "cast", "divide", "exact", "reduce", "load", "store", "gather", "barrier"};
+        const char* names[kUnits] = {"simple", "cast",  "divide", "exact",  "reduce",
+                                     "load",   "store", "gather", "barrier"};
         for (int unit = 0; unit < kUnits; ++unit) {
             slots[unit] = constant(row, std::string(names[unit]) + ".0", registers);
             latency[unit] = static_cast<uint32_t>(constant(row, std::string(names[unit]) + ".1", registers));
@@ -33,12 +34,14 @@ struct Chip {
 #define REAL(name) double name = constant(row, #name);
 #define WITH_REGISTERS(name) double name = constant(row, #name, registers);
     bool registers = constant(row, "registers"), vector_in_order = constant(row, "vector_in_order");
-    WHOLE(cores) WHOLE(ub_bytes) WHOLE(ub_reserved_bytes) WHOLE(sector_bytes) WHOLE(line_bytes)
-    WHOLE(buffers) WHOLE(queue_buffers) WHOLE(position_buffers) WHOLE(load_runs) WHOLE(store_runs)
-    REAL(clock_mhz) REAL(l2_bytes) REAL(gm_bytes_per_us) REAL(l2_bytes_per_us) REAL(launch_us)
-    REAL(load_start_cycles) REAL(store_start_cycles) REAL(issue_cycles) REAL(scalar_access_cycles) REAL(vector_start_cycles)
-    WITH_REGISTERS(vector_issue_width) WITH_REGISTERS(nddma_cycles) WITH_REGISTERS(nddma_rate) WITH_REGISTERS(nddma_shared_rate)
-    REAL(launch_us_per_core) REAL(copy_cycles) REAL(pipe_bytes_per_cycle) REAL(latency_cycles) REAL(run_overhead_bytes)
+    WHOLE(cores)
+    WHOLE(ub_bytes) WHOLE(ub_reserved_bytes) WHOLE(sector_bytes) WHOLE(line_bytes) WHOLE(buffers) WHOLE(queue_buffers)
+        WHOLE(position_buffers) WHOLE(load_runs) WHOLE(store_runs) REAL(clock_mhz) REAL(l2_bytes) REAL(gm_bytes_per_us)
+            REAL(l2_bytes_per_us) REAL(launch_us) REAL(load_start_cycles) REAL(store_start_cycles) REAL(issue_cycles)
+                REAL(scalar_access_cycles) REAL(vector_start_cycles) WITH_REGISTERS(vector_issue_width)
+                    WITH_REGISTERS(nddma_cycles) WITH_REGISTERS(nddma_rate) WITH_REGISTERS(nddma_shared_rate)
+                        REAL(launch_us_per_core) REAL(copy_cycles) REAL(pipe_bytes_per_cycle) REAL(latency_cycles)
+                            REAL(run_overhead_bytes)
 #undef WHOLE
 #undef REAL
 #undef WITH_REGISTERS

@@ -8,18 +8,23 @@ namespace bn3dlab::emu {
 // The GM side of one instruction.
 class GlobalAccess {
 public:
-    GlobalAccess(Core& c, const Global& global) : start(address_of(global.base) + global.offset), c_(c), base_(address_of(global.base)) {}
+    GlobalAccess(Core& c, const Global& global)
+        : start(address_of(global.base) + global.offset), c_(c), base_(address_of(global.base)) {}
 
     // Whether the bytes [low, high) from the start lie in the allocation that the tensor was set to.
     bool admits(int64_t low, int64_t high, Call call) {
         if (!c_.session.checked) return true;
         owner = c_.session.memory.holding(base_);
-        if (owner && start >= owner->begin && start <= owner->end && low >= owner->begin - start && high <= owner->end - start) return true;
-        c_.report.find("out-of-bounds", call,
-                       owner ? text("on core %lld touches bytes %lld to %lld of %s, which has %lld", whole(c_.block.index),
-                                    whole(start - owner->begin + low), whole(start - owner->begin + high), owner->name.c_str(),
-                                    whole(owner->end - owner->begin))
-                             : text("on core %lld uses a GlobalTensor that points outside every GM allocation", whole(c_.block.index)));
+        if (owner && start >= owner->begin && start <= owner->end && low >= owner->begin - start &&
+            high <= owner->end - start)
+            return true;
+        c_.report.find(
+            "out-of-bounds", call,
+            owner ? text("on core %lld touches bytes %lld to %lld of %s, which has %lld", whole(c_.block.index),
+                         whole(start - owner->begin + low), whole(start - owner->begin + high), owner->name.c_str(),
+                         whole(owner->end - owner->begin))
+                  : text("on core %lld uses a GlobalTensor that points outside every GM allocation",
+                         whole(c_.block.index)));
         return false;
     }
 
@@ -43,7 +48,8 @@ public:
         owner->each_unwritten(start + offset, start + offset + bytes, [&](int64_t from, int64_t to) {
             const int64_t shift = ub - start - offset;
             // Our own allocations bring the pattern with them, unless a raw pointer wrote there.
-            owner->poisoned && shift % 2 == 0 ? c_.ub.mark_undefined(from + shift, to + shift) : c_.ub.undefine(from + shift, to + shift);
+            owner->poisoned&& shift % 2 == 0 ? c_.ub.mark_undefined(from + shift, to + shift)
+                                             : c_.ub.undefine(from + shift, to + shift);
             c_.block.unwritten_read = call;
             c_.block.unwritten_name = owner->name;
         });
@@ -54,7 +60,8 @@ public:
         if (!owner) return found;
         owner->each_unwritten(start + offset, start + offset + bytes, [&](int64_t from, int64_t to) {
             for (int64_t at = from; at < to && !found; at += 2) {
-                found = !owner->poisoned || (*pointer(at - start) == poison_at(at) && (at + 1 == to || *pointer(at + 1 - start) == poison_at(at + 1)));
+                found = !owner->poisoned || (*pointer(at - start) == poison_at(at) &&
+                                             (at + 1 == to || *pointer(at + 1 - start) == poison_at(at + 1)));
             }
         });
         return found;
@@ -84,7 +91,9 @@ inline bool within_limits(Core& c, const Runs& runs, bool load, Call call) {
     if (!c.within("blockCount", runs.count, 0, most, call)) return false;
     if (!runs.padded) return true;
     if (runs.bytes % runs.element) {
-        c.report.find("api-limit", call, text("has blockLen %lld, which is not a multiple of the element's %d bytes", whole(runs.bytes), runs.element));
+        c.report.find("api-limit", call,
+                      text("has blockLen %lld, which is not a multiple of the element's %d bytes", whole(runs.bytes),
+                           runs.element));
         return false;
     }
     return c.within("blockLen", runs.bytes, 0, (1 << 21) - 1, call) &&
@@ -104,7 +113,8 @@ inline void pad(Core& c, const Runs& runs, int64_t at, int64_t end) {
         if (after == end) return;
         uint64_t first = 0;
         memcpy(&first, c.ub.bytes + at, runs.element);
-        any(c.ub.undefined(at, runs.element, runs.element)) ? c.ub.undefine(after, end) : fill(c, after, end, first, runs.element);
+        any(c.ub.undefined(at, runs.element, runs.element)) ? c.ub.undefine(after, end)
+                                                            : fill(c, after, end, first, runs.element);
     } else if (runs.fill) {
         fill(c, at, data, runs.value, runs.element);
         fill(c, after, end, runs.value, runs.element);
@@ -134,7 +144,9 @@ void copy_in(const Local& local, const Global& global, const Runs& runs, Call ca
 
     const Instruction now = c.issue(kLoadPipe, call);
     each_run(runs.count, runs.bytes, gm_pitch, [&](int64_t at, int64_t bytes) { gm.touch(now, at, bytes, Use::Read); });
-    each_run(runs.count, width, ub_pitch, [&](int64_t at, int64_t bytes) { c.access(now, false, local.at + at, whole_blocks(local.at + at + bytes), Use::Write); });
+    each_run(runs.count, width, ub_pitch, [&](int64_t at, int64_t bytes) {
+        c.access(now, false, local.at + at, whole_blocks(local.at + at + bytes), Use::Write);
+    });
     gm.transfer.bytes = runs.count * runs.bytes;
     gm.transfer.bypass = global.bypass_reads;
     c.cost.copy(kLoadPipe, now.call, gm.transfer);
@@ -152,10 +164,13 @@ inline void check_defined(Core& c, const Local& local, int64_t from, int64_t byt
         const Bits lost = c.ub.undefined(at, from + bytes - at, element);
         if (!any(lost)) continue;
         const Block& block = c.block;
-        std::string message = text("sends data that was never written to GM, from byte %lld of the UB buffer from %s",
-                                   whole(at + first_of(lost) - local.begin), describe(block.buffers[local.buffer].made).c_str());
-        if (block.unwritten_read) message += ". " + describe(*block.unwritten_read) + " read unwritten bytes of " + block.unwritten_name;
-        if (block.overrun) message += ". " + describe(*block.overrun) + " loaded lanes from outside its buffer, and they were used";
+        std::string message =
+            text("sends data that was never written to GM, from byte %lld of the UB buffer from %s",
+                 whole(at + first_of(lost) - local.begin), describe(block.buffers[local.buffer].made).c_str());
+        if (block.unwritten_read)
+            message += ". " + describe(*block.unwritten_read) + " read unwritten bytes of " + block.unwritten_name;
+        if (block.overrun)
+            message += ". " + describe(*block.overrun) + " loaded lanes from outside its buffer, and they were used";
         return c.report.find("uninitialised", call, message);
     }
 }
@@ -174,23 +189,30 @@ inline void update_atomically(Core& c, uint8_t* target, const uint8_t* source, i
 void copy_out(const Global& global, const Local& local, const Runs& runs, Call call) {
     Core& c = core();
     if (!runs.count || !runs.bytes || !within_limits(c, runs, false, call)) return;
-    const int64_t ub_pitch = runs.compact ? runs.bytes : whole_blocks(runs.bytes) + runs.source_gap, gm_pitch = runs.bytes + runs.target_gap;
+    const int64_t ub_pitch = runs.compact ? runs.bytes : whole_blocks(runs.bytes) + runs.source_gap,
+                  gm_pitch = runs.bytes + runs.target_gap;
     GlobalAccess gm(c, global);
     const bool fits = c.admits(local, (runs.count - 1) * ub_pitch + runs.bytes, kBlock, call);
     if (!gm.admits(0, (runs.count - 1) * gm_pitch + runs.bytes, call) || !fits) return;
 
     const bool atomic = c.block.atomic.op != Op::Move;
-    if (atomic && size_of(c.block.atomic.type) != runs.element) misuse("copies another type than its atomic mode was set for", call);
+    if (atomic && size_of(c.block.atomic.type) != runs.element)
+        misuse("copies another type than its atomic mode was set for", call);
     const Instruction now = c.issue(kStorePipe, call);
-    each_run(runs.count, runs.bytes, ub_pitch, [&](int64_t at, int64_t bytes) { c.access(now, false, local.at + at, local.at + at + bytes, Use::Read); });
-    each_run(runs.count, runs.bytes, gm_pitch, [&](int64_t at, int64_t bytes) { gm.touch(now, at, bytes, atomic ? Use::Atomic : Use::Write); });
+    each_run(runs.count, runs.bytes, ub_pitch,
+             [&](int64_t at, int64_t bytes) { c.access(now, false, local.at + at, local.at + at + bytes, Use::Read); });
+    each_run(runs.count, runs.bytes, gm_pitch,
+             [&](int64_t at, int64_t bytes) { gm.touch(now, at, bytes, atomic ? Use::Atomic : Use::Write); });
     gm.transfer.bypass = global.bypass_writes;
     c.cost.copy(kStorePipe, now.call, gm.transfer);
     for (int64_t run = 0; run < runs.count && c.values; ++run) {
         const int64_t from = local.at + run * ub_pitch, to = run * gm_pitch;
         check_defined(c, local, from, runs.bytes, runs.element, call);
         if (atomic) {
-            if (gm.has_unwritten(to, runs.bytes)) c.report.find("uninitialised", call, "atomically updates bytes of " + gm.owner->name + " that were never written. Zero them first");
+            if (gm.has_unwritten(to, runs.bytes))
+                c.report.find(
+                    "uninitialised", call,
+                    "atomically updates bytes of " + gm.owner->name + " that were never written. Zero them first");
             update_atomically(c, gm.pointer(to), c.ub.bytes + from, runs.bytes);
         } else {
             memcpy(gm.pointer(to), c.ub.bytes + from, runs.bytes);
@@ -211,7 +233,8 @@ void copy_local(const Local& target, const Local& source, const Runs& runs, Call
     VectorWork work;
     for (int64_t run = 0; run < runs.count; ++run) {
         const int64_t from = source.at + run * from_pitch, to = target.at + run * to_pitch;
-        if (from != to && std::abs(from - to) < runs.bytes) misuse("writes a run that partly overlaps its source", call);
+        if (from != to && std::abs(from - to) < runs.bytes)
+            misuse("writes a run that partly overlaps its source", call);
         c.access(now, false, from, from + runs.bytes, Use::Read);
         c.access(now, false, to, to + runs.bytes, Use::Write);
         for (int64_t at = 0; at < runs.bytes; at += kVector) {
@@ -246,7 +269,8 @@ struct Pattern {
     template <class F>
     void each_run(int64_t bytes, F visit) const {
         int first = 0;
-        for (; first < rank && axes[first].first <= bytes; ++first) bytes += axes[first].first * (axes[first].second - 1);
+        for (; first < rank && axes[first].first <= bytes; ++first)
+            bytes += axes[first].first * (axes[first].second - 1);
         int64_t index[5] = {};
         for (int64_t at = 0;;) {
             visit(at, bytes);
@@ -276,7 +300,8 @@ struct Expansion {
         uint8_t* target = c.ub.bytes + ub;
         const uint8_t* source = gm.pointer(offset);
         for (int64_t i = 0; i < loop.size; ++i) {
-            memcpy(target + i * loop.target_stride * sizeof(Lane), source + i * loop.source_stride * sizeof(Lane), sizeof(Lane));
+            memcpy(target + i * loop.target_stride * sizeof(Lane), source + i * loop.source_stride * sizeof(Lane),
+                   sizeof(Lane));
         }
     }
 
@@ -288,18 +313,21 @@ struct Expansion {
             if (element == 2) return row<uint16_t>(ub, offset);
         }
         for (int64_t i = 0; i < loop.left + loop.size + loop.right; ++i) {
-            copy(axis - 1, ub + i * loop.target_stride * element, offset + (i - loop.left) * loop.source_stride * element,
+            copy(axis - 1, ub + i * loop.target_stride * element,
+                 offset + (i - loop.left) * loop.source_stride * element,
                  inside && i >= loop.left && i < loop.left + loop.size);
         }
     }
 };
 
-void copy_loops(const Local& local, const Global& global, const Loop* loops, int rank, int element, uint64_t padding, Call call) {
+void copy_loops(const Local& local, const Global& global, const Loop* loops, int rank, int element, uint64_t padding,
+                Call call) {
     Core& c = core();
     Pattern source, target;
     double elements = 1;
     for (const Loop* loop = loops; loop < loops + rank; ++loop) {
-        if (!c.within("loopSize", loop->size, 0, (1 << 20) - 1, call) || !c.within("loopDstStride", loop->target_stride, 0, (1 << 20) - 1, call) ||
+        if (!c.within("loopSize", loop->size, 0, (1 << 20) - 1, call) ||
+            !c.within("loopDstStride", loop->target_stride, 0, (1 << 20) - 1, call) ||
             !c.within("loopSrcStride", loop->source_stride, 0, (int64_t{1} << 40) - 1, call) ||
             !c.within("a padding of", std::max(loop->left, loop->right), 0, 255, call)) {
             return assume_defined(c, local);
@@ -368,7 +396,8 @@ void scalar_access(const Global& global, void* value, int bytes, bool write, Cal
     c.cost.scalar(now.call);
     if (!c.values) return;
     if (write) {
-        if (is_undefined(c, value, bytes)) c.report.find("uninitialised", call, "sends to GM a value that GetValue read from bytes never written");
+        if (is_undefined(c, value, bytes))
+            c.report.find("uninitialised", call, "sends to GM a value that GetValue read from bytes never written");
         memcpy(gm.pointer(0), value, bytes);
         gm.written(0, bytes);
     } else if (gm.has_unwritten(0, bytes) && (!gm.owner->poisoned || bytes < 4 || gm.has_unwritten(2, 2))) {

@@ -83,20 +83,26 @@ struct Block {
     Flag flags[kPipes][kPipes][8];
     uint8_t reserved_ids[kPipes][kPipes] = {};
     VectorFunction function;
-    bool read_undefined = false;  // GetValue has returned the poison pattern
+    bool read_undefined = false;                  // GetValue has returned the poison pattern
     std::optional<Call> overrun, unwritten_read;  // likely sources of undefined data
     std::string unwritten_name;
 };
 
 struct Core {
     Core(Session& owner, const Build& build, int64_t count)
-        : session(owner), report(owner.report), values(owner.values), blocks(count),
+        : session(owner),
+          report(owner.report),
+          values(owner.values),
+          blocks(count),
           chip(owner.chip.empty() ? build.chip : owner.chip.c_str()),
-          hazards(report, calls, owner.memory, build.auto_sync, chip.vector_in_order), cost(chip, count) {}
+          hazards(report, calls, owner.memory, build.auto_sync, chip.vector_in_order),
+          cost(chip, count) {}
 
     int64_t physical_bytes() const { return chip.ub_bytes + chip.ub_reserved_bytes; }
 
-    Instruction issue(Pipe pipe, Call call, bool on_tensors = true) { return hazards.issue(pipe, calls.number(call), on_tensors); }
+    Instruction issue(Pipe pipe, Call call, bool on_tensors = true) {
+        return hazards.issue(pipe, calls.number(call), on_tensors);
+    }
     Token signal(Pipe pipe) { return {hazards.signal(pipe), cost.signal(pipe)}; }
 
     uint32_t await(Pipe pipe, const Token& token) {
@@ -121,12 +127,13 @@ struct Core {
     // Reports, and returns false, if `bytes` from this place leave its buffer or are not aligned.
     bool admits(const Local& local, int64_t bytes, int alignment, Call call) {
         if (local.buffer < 0 || local.buffer >= int(block.buffers.size())) {
-            report.find("out-of-bounds", call, "uses a tensor that has no buffer: InitBuffer was not called, or its TPipe is gone");
+            report.find("out-of-bounds", call,
+                        "uses a tensor that has no buffer: InitBuffer was not called, or its TPipe is gone");
         } else if (local.at < local.begin || bytes > local.end - local.at) {
             report.find("out-of-bounds", call,
-                        text("touches bytes %lld to %lld of the %lld-byte UB buffer from %s", whole(local.at - local.begin),
-                             whole(local.at - local.begin + bytes), whole(local.end - local.begin),
-                             describe(block.buffers[local.buffer].made).c_str()));
+                        text("touches bytes %lld to %lld of the %lld-byte UB buffer from %s",
+                             whole(local.at - local.begin), whole(local.at - local.begin + bytes),
+                             whole(local.end - local.begin), describe(block.buffers[local.buffer].made).c_str()));
         } else {
             return aligned(local.at, alignment, call);
         }
@@ -135,13 +142,15 @@ struct Core {
 
     bool aligned(int64_t at, int alignment, Call call) {
         if (at % alignment == 0) return true;
-        report.find("misaligned", call, text("uses UB address %lld, which is not a multiple of %d bytes", whole(at), alignment));
+        report.find("misaligned", call,
+                    text("uses UB address %lld, which is not a multiple of %d bytes", whole(at), alignment));
         return false;
     }
 
     bool within(const char* what, int64_t value, int64_t low, int64_t high, Call call) {
         if (value >= low && value <= high) return true;
-        report.find("api-limit", call, text("has %s %lld, outside %lld to %lld", what, whole(value), whole(low), whole(high)));
+        report.find("api-limit", call,
+                    text("has %s %lld, outside %lld to %lld", what, whole(value), whole(low), whole(high)));
         return false;
     }
 
@@ -164,8 +173,8 @@ struct Core {
     Hazards hazards;
     CostModel cost;
     Ub ub;
-    Bitmap stored;                 // by the running vector function, since its last barrier
-    std::vector<int32_t> reach;    // for each block of UB, the end of its buffer once GetPhyAddr has exposed it
+    Bitmap stored;               // by the running vector function, since its last barrier
+    std::vector<int32_t> reach;  // for each block of UB, the end of its buffer once GetPhyAddr has exposed it
     Block block;
 };
 

@@ -40,7 +40,8 @@ public:
 
     void scalar(uint16_t call) {
         ++totals_[kScalarPipe].instructions;
-        if (steps_.empty() || steps_.back().kind != kWork || steps_.back().pipe != kScalarPipe || steps_.back().cycles > 1e6) {
+        if (steps_.empty() || steps_.back().kind != kWork || steps_.back().pipe != kScalarPipe ||
+            steps_.back().cycles > 1e6) {
             steps_.push_back({kWork, kScalarPipe, call});
         }
         steps_.back().cycles += float(chip_.scalar_access_cycles);
@@ -55,8 +56,10 @@ public:
         }
         const double accesses = slots[kLoad] + slots[kStore] + slots[kGather], chain = work.longest_chain;
         // Without registers a call streams from UB to UB, and even a plain copy takes a cycle for each repeat.
-        const double busy = chip_.registers ? std::max({std::max(arithmetic, accesses) / chip_.vector_issue_width, slots[kStore], chain})
-                                            : std::max(arithmetic, double(work.counts[kStore])) + chain;
+        const double busy =
+            chip_.registers
+                ? std::max({std::max(arithmetic, accesses) / chip_.vector_issue_width, slots[kStore], chain})
+                : std::max(arithmetic, double(work.counts[kStore])) + chain;
         const double barriers = double(work.counts[kBarrier]) * chip_.latency[kBarrier];
         ++totals_[kVectorPipe].instructions;
         steps_.push_back({kWork, kVectorPipe, call, float(chip_.vector_start_cycles + busy + barriers)});
@@ -64,8 +67,9 @@ public:
 
     void copy(Pipe pipe, uint16_t call, const Transfer& transfer) {
         const double nddma_rate = chip_.nddma_rate + chip_.nddma_shared_rate / double(cores_);
-        const double cycles = transfer.expanded ? chip_.nddma_cycles + double(transfer.expanded) / nddma_rate
-                                                : chip_.copy_cycles + double(transfer.moved) / chip_.pipe_bytes_per_cycle;
+        const double cycles = transfer.expanded
+                                  ? chip_.nddma_cycles + double(transfer.expanded) / nddma_rate
+                                  : chip_.copy_cycles + double(transfer.moved) / chip_.pipe_bytes_per_cycle;
         const double traffic = double(transfer.moved) + double(transfer.runs) * chip_.run_overhead_bytes;
         const bool cached_write = pipe == kStorePipe && !transfer.bypass;
         if (!transfer.bypass) (cached_write ? cached_writes_ : cached_reads_) += double(transfer.bytes);
@@ -77,9 +81,11 @@ public:
     // The launch as JSON, with times in picoseconds: whole numbers print alike in every locale.
     std::string finish(Call launch, const Calls& calls, bool timeline) {
         // L2 starts cold. Cached reads fill it first, and it absorbs as much of the writes as still fits.
-        const double absorbed = cached_writes_ ? std::clamp((chip_.l2_bytes - cached_reads_) / cached_writes_, 0.0, 1.0) : 0;
+        const double absorbed =
+            cached_writes_ ? std::clamp((chip_.l2_bytes - cached_reads_) / cached_writes_, 0.0, 1.0) : 0;
         write_weight_ = 1 - absorbed + absorbed * chip_.gm_bytes_per_us / chip_.l2_bytes_per_us;
-        std::vector<double> traffic(cores_), free_at(cores_, (chip_.launch_us + chip_.launch_us_per_core * double(cores_ - 1)) * chip_.clock_mhz);
+        std::vector<double> traffic(cores_),
+            free_at(cores_, (chip_.launch_us + chip_.launch_us_per_core * double(cores_ - 1)) * chip_.clock_mhz);
         for (size_t block = 0; block < blocks_.size(); ++block) {
             for (const Step& step : *blocks_[block]) traffic[block % cores_] += step.traffic;
         }
@@ -93,12 +99,17 @@ public:
         }
         std::string pipes;
         for (int pipe = 0; pipe < kPipes; ++pipe) {
-            pipes += text("%s\"%s\":[%lld,%lld,%lld]", pipe ? "," : "", kPipeNames[pipe], whole(totals_[pipe].instructions),
-                          whole(totals_[pipe].bytes), picoseconds(totals_[pipe].busy / double(cores_)));
+            pipes +=
+                text("%s\"%s\":[%lld,%lld,%lld]", pipe ? "," : "", kPipeNames[pipe], whole(totals_[pipe].instructions),
+                     whole(totals_[pipe].bytes), picoseconds(totals_[pipe].busy / double(cores_)));
         }
-        return text("{\"launch\":{\"name\":%s,\"blocks\":%zu,\"time\":%lld,\"register_instructions\":%lld,\"pipes\":{%s},\"spans\":[",
-                    quoted(launch.name).c_str(), blocks_.size(), picoseconds(*std::max_element(free_at.begin(), free_at.end())),
-                    whole(register_instructions_), pipes.c_str()) + spans_ + "]}}\n";
+        return text(
+                   "{\"launch\":{\"name\":%s,\"blocks\":%zu,\"time\":%lld,\"register_instructions\":%lld,\"pipes\":{%s}"
+                   ",\"spans\":[",
+                   quoted(launch.name).c_str(), blocks_.size(),
+                   picoseconds(*std::max_element(free_at.begin(), free_at.end())), whole(register_instructions_),
+                   pipes.c_str()) +
+               spans_ + "]}}\n";
     }
 
 private:
@@ -123,7 +134,8 @@ private:
     long long picoseconds(double cycles) const { return std::llround(cycles / chip_.clock_mhz * 1e6); }
 
     // Always takes the step that can start first, so that loads and stores get the core's share of GM in order of time.
-    double schedule(const std::vector<Step>& steps, size_t core, double begin, bool cold, double cycles_per_byte, const Calls* calls) {
+    double schedule(const std::vector<Step>& steps, size_t core, double begin, bool cold, double cycles_per_byte,
+                    const Calls* calls) {
         constexpr double kPending = -1;
         // When S has issued each step, and when each signal fires. S passes over every step, and waits only at its own.
         std::vector<double> issued(steps.size(), kPending), fired(steps.size(), kPending);
@@ -156,7 +168,8 @@ private:
             if (step.kind < kWork) continue;
             idle[pipe] += step.cycles;
             if (step.kind != kWork) {
-                memory_idle = std::max(memory_idle, start) + step.traffic * cycles_per_byte * (step.kind == kCachedWrite ? write_weight_ : 1);
+                memory_idle = std::max(memory_idle, start) +
+                              step.traffic * cycles_per_byte * (step.kind == kCachedWrite ? write_weight_ : 1);
                 idle[pipe] = std::max(idle[pipe], memory_idle) + start_up[pipe];
                 start_up[pipe] = 0;
             }
@@ -165,8 +178,8 @@ private:
             totals_[pipe].busy += done[pipe] - shown;
             if (calls) {
                 const Call call = (*calls)[step.call];
-                spans_ += text("%s[%zu,\"%s\",%lld,%lld,%s,%d]", spans_.empty() ? "" : ",", core, kPipeNames[pipe], picoseconds(shown),
-                               picoseconds(done[pipe]), quoted(call.name).c_str(), call.site.line);
+                spans_ += text("%s[%zu,\"%s\",%lld,%lld,%s,%d]", spans_.empty() ? "" : ",", core, kPipeNames[pipe],
+                               picoseconds(shown), picoseconds(done[pipe]), quoted(call.name).c_str(), call.site.line);
             }
         }
     }

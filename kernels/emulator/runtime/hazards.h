@@ -16,14 +16,18 @@ enum class Use : uint8_t { Read, Write, Atomic };
 struct Instruction {
     Pipe pipe;
     uint16_t call;
-    bool on_tensors;  // the compiler's auto-sync follows tensor objects, and not raw pointers
+    bool on_tensors;      // the compiler's auto-sync follows tensor objects, and not raw pointers
     uint32_t number = 0;  // on its pipe, from 1
 };
 
 class Hazards {
 public:
     Hazards(Report& report, const Calls& calls, Allocations& memory, bool auto_sync, bool vector_in_order)
-        : report_(report), calls_(calls), memory_(memory), auto_sync_(auto_sync), vector_in_order_(vector_in_order || auto_sync) {}
+        : report_(report),
+          calls_(calls),
+          memory_(memory),
+          auto_sync_(auto_sync),
+          vector_in_order_(vector_in_order || auto_sync) {}
 
     void start_block(int64_t block) {
         block_ = block;
@@ -61,7 +65,8 @@ public:
             for (int slot = use == Use::Read ? kWrite : 0; slot < (use == Use::Atomic ? kAtomic : kSlots); ++slot) {
                 const Instruction& then = at->second[slot];
                 if (ordered(then, now)) continue;
-                if (auto_sync_ && then.on_tensors && now.on_tensors && (then.pipe == kScalarPipe || now.pipe == kScalarPipe)) {
+                if (auto_sync_ && then.on_tensors && now.on_tensors &&
+                    (then.pipe == kScalarPipe || now.pipe == kScalarPipe)) {
                     await(now.pipe, signal(then.pipe));
                     synced |= 1u << then.pipe;
                 } else {
@@ -84,7 +89,8 @@ public:
                 const auto first = at++;
                 const Instruction& seen = first->second[slot];
                 if (!seen.number) continue;
-                while (at->second[slot].number && at->second[slot].call == seen.call) ++at;  // the last key ends every range
+                while (at->second[slot].number && at->second[slot].call == seen.call)
+                    ++at;  // the last key ends every range
                 remember({first->first, at->first, int32_t(block_), seen.call, use_of(slot)});
             }
         }
@@ -94,7 +100,9 @@ public:
 
     // Sweeps over GM run by run, keeping for each use the two furthest-reaching runs of different blocks.
     void finish_launch() {
-        const auto later = [](const Footprint& a, const Footprint& b) { return std::tie(a.from, a.block) > std::tie(b.from, b.block); };
+        const auto later = [](const Footprint& a, const Footprint& b) {
+            return std::tie(a.from, a.block) > std::tie(b.from, b.block);
+        };
         std::priority_queue pending(later, std::move(footprints_));
         Footprint open[3][2] = {};
         while (!pending.empty()) {
@@ -145,7 +153,9 @@ private:
     }
 
     static Use use_of(int slot) { return slot < kWrite ? Use::Read : slot == kWrite ? Use::Write : Use::Atomic; }
-    static const char* verb(Use use) { return use == Use::Read ? "reads" : use == Use::Write ? "writes" : "atomically updates"; }
+    static const char* verb(Use use) {
+        return use == Use::Read ? "reads" : use == Use::Write ? "writes" : "atomically updates";
+    }
 
     static void join(Clock& into, const Clock& other) {
         for (int pipe = 0; pipe < kPipes; ++pipe) into[pipe] = std::max(into[pipe], other[pipe]);
@@ -160,30 +170,36 @@ private:
     // S runs in order, and so does V where the hardware or auto-sync sees to it. Copies on one pipe do not.
     bool ordered(const Instruction& then, const Instruction& now) const {
         if (then.number <= known_[now.pipe][then.pipe]) return true;
-        return then.pipe == now.pipe && (now.pipe == kScalarPipe || (now.pipe == kVectorPipe && vector_in_order_) || then.number == now.number);
+        return then.pipe == now.pipe &&
+               (now.pipe == kScalarPipe || (now.pipe == kVectorPipe && vector_in_order_) || then.number == now.number);
     }
 
     std::string place(bool global, int64_t at) const {
         const Allocation* owner = global ? memory_.holding(at) : nullptr;
-        return owner ? text("byte %lld of %s", whole(at - owner->begin), owner->name.c_str()) : text("byte %lld of UB", whole(at));
+        return owner ? text("byte %lld of %s", whole(at - owner->begin), owner->name.c_str())
+                     : text("byte %lld of UB", whole(at));
     }
 
-    __attribute__((noinline)) void race(const Instruction& now, Use use, const Instruction& then, Use earlier, bool global, int64_t at) {
+    __attribute__((noinline)) void race(const Instruction& now, Use use, const Instruction& then, Use earlier,
+                                        bool global, int64_t at) {
         const Call a = calls_[now.call], b = calls_[then.call];
         if (!report_.is_new("race", a.site, b.site)) return;
         const char *from = kPipeNames[then.pipe], *to = kPipeNames[now.pipe];
-        const std::string cure = then.pipe == now.pipe ? text("PipeBarrier<PIPE_%s>", to) : text("a queue or a %s_%s flag", from, to);
-        report_.add("race", a.site, text("%s (%s) %s %s, which %s (%s) %s, with nothing ordering them. They need %s between them.",
-                                         describe(a).c_str(), to, verb(use), place(global, at).c_str(),
-                                         describe(b).c_str(), from, verb(earlier), cure.c_str()));
+        const std::string cure =
+            then.pipe == now.pipe ? text("PipeBarrier<PIPE_%s>", to) : text("a queue or a %s_%s flag", from, to);
+        report_.add("race", a.site,
+                    text("%s (%s) %s %s, which %s (%s) %s, with nothing ordering them. They need %s between them.",
+                         describe(a).c_str(), to, verb(use), place(global, at).c_str(), describe(b).c_str(), from,
+                         verb(earlier), cure.c_str()));
     }
 
     __attribute__((noinline)) void race(const Footprint& now, const Footprint& other) {
         const Call a = calls_[now.call], b = calls_[other.call];
         if (!report_.is_new("race", a.site, b.site)) return;
-        report_.add("race", a.site, text("%s on core %d %s %s, which %s on core %d %s. Nothing orders two cores of one launch.",
-                                         describe(a).c_str(), now.block, verb(now.use), place(true, now.from).c_str(),
-                                         describe(b).c_str(), other.block, verb(other.use)));
+        report_.add("race", a.site,
+                    text("%s on core %d %s %s, which %s on core %d %s. Nothing orders two cores of one launch.",
+                         describe(a).c_str(), now.block, verb(now.use), place(true, now.from).c_str(),
+                         describe(b).c_str(), other.block, verb(other.use)));
     }
 
     Report& report_;

@@ -22,7 +22,8 @@ public:
         // The slack lets a whole register be copied from any offset.
         words_.assign(size / 2 + 2 * kVector, kPoison);
         // Aligned as on the chip, so that a kernel's own address arithmetic holds.
-        bytes = reinterpret_cast<uint8_t*>((reinterpret_cast<uintptr_t>(words_.data()) + kVector - 1) / kVector * kVector);
+        bytes =
+            reinterpret_cast<uint8_t*>((reinterpret_cast<uintptr_t>(words_.data()) + kVector - 1) / kVector * kVector);
         undefined_.reset(size + kVector, true);
     }
 
@@ -75,7 +76,8 @@ struct Allocation {
 
     void write(int64_t from, int64_t to) {
         auto next = written.upper_bound(from);
-        auto run = next != written.begin() && std::prev(next)->second >= from ? std::prev(next) : written.emplace_hint(next, from, to);
+        auto run = next != written.begin() && std::prev(next)->second >= from ? std::prev(next)
+                                                                              : written.emplace_hint(next, from, to);
         for (; next != written.end() && next->first <= to; next = written.erase(next)) to = std::max(to, next->second);
         run->second = std::max(run->second, to);
     }
@@ -97,7 +99,8 @@ public:
     Allocation& add(std::string name, int64_t begin, int64_t end, bool initialised) {
         Allocation merged{std::move(name), begin, end, false, {}};
         if (initialised) merged.write(begin, end);
-        for (auto old = by_end_.upper_bound(begin); old != by_end_.end() && old->second.begin < end; old = by_end_.erase(old)) {
+        for (auto old = by_end_.upper_bound(begin); old != by_end_.end() && old->second.begin < end;
+             old = by_end_.erase(old)) {
             merged.name = old->second.name + "/" + merged.name;
             merged.begin = std::min(merged.begin, old->second.begin);
             merged.end = std::max(merged.end, old->second.end);

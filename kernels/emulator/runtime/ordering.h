@@ -16,7 +16,8 @@ inline Local view_of(const Core& c, int buffer) {
 
 inline void must_fit(Core& c, int64_t end, Call call) {
     if (end <= c.chip.ub_bytes) return;
-    c.report.find("capacity", call, text("needs %lld bytes of UB in all, and %lld are available", whole(end), whole(c.chip.ub_bytes)));
+    c.report.find("capacity", call,
+                  text("needs %lld bytes of UB in all, and %lld are available", whole(end), whole(c.chip.ub_bytes)));
     if (end > c.physical_bytes()) throw Stop{};
 }
 
@@ -25,7 +26,9 @@ inline int add_buffers(Core& c, int count, int64_t bytes, int queue, Call call) 
     Block& block = c.block;
     must_fit(c, block.allocated + count * whole_blocks(bytes), call);
     if ((block.pipe_buffers += count) > c.chip.buffers) {
-        c.stop("capacity", call, text("makes %lld buffers, and a kernel may hold %lld", whole(block.pipe_buffers), whole(c.chip.buffers)));
+        c.stop(
+            "capacity", call,
+            text("makes %lld buffers, and a kernel may hold %lld", whole(block.pipe_buffers), whole(c.chip.buffers)));
     }
     for (int i = 0; i < count; ++i, block.allocated += whole_blocks(bytes)) {
         block.buffers.push_back({block.allocated, block.allocated + whole_blocks(bytes), call, queue});
@@ -57,10 +60,13 @@ inline void check_queue_ids(Core& c, Call call) {
         if (queue.producer == added.producer && queue.consumer == added.consumer) alike += queue.count;
     }
     if (all > c.chip.queue_buffers) {
-        c.report.find("capacity", call, text("makes %lld queue buffers, and this chip has ids for %lld", whole(all), whole(c.chip.queue_buffers)));
+        c.report.find(
+            "capacity", call,
+            text("makes %lld queue buffers, and this chip has ids for %lld", whole(all), whole(c.chip.queue_buffers)));
     } else if (alike > c.chip.position_buffers) {
-        c.report.find("capacity", call, text("makes %lld queue buffers in one position, and this chip has event ids for %lld",
-                                             whole(alike), whole(c.chip.position_buffers)));
+        c.report.find("capacity", call,
+                      text("makes %lld queue buffers in one position, and this chip has event ids for %lld",
+                           whole(alike), whole(c.chip.position_buffers)));
     }
 }
 
@@ -93,13 +99,15 @@ void release_buffers() noexcept {
 char* expose(const Local& local) {
     Core& c = core();
     if (local.begin < local.end && c.reach[local.begin / kBlock] < local.end) {
-        for (int64_t at = local.begin / kBlock; at < local.end / kBlock; ++at) c.reach[at] = std::max(c.reach[at], int32_t(local.end));
+        for (int64_t at = local.begin / kBlock; at < local.end / kBlock; ++at)
+            c.reach[at] = std::max(c.reach[at], int32_t(local.end));
     }
     return reinterpret_cast<char*>(address_of(c.ub.bytes) + local.at);
 }
 
 inline Queue& queue_at(Core& c, int id, Call call) {
-    if (id < 0 || id >= int(c.block.queues.size())) c.stop("api-limit", call, "uses a queue that InitBuffer has not set up");
+    if (id < 0 || id >= int(c.block.queues.size()))
+        c.stop("api-limit", call, "uses a queue that InitBuffer has not set up");
     return c.block.queues[id];
 }
 
@@ -132,8 +140,9 @@ Local queue_alloc(int id, Call call) {
         queue.next = (queue.next + 1) % queue.count;
         if (c.block.buffers[index].state == Buffer::Idle) return take(c, index, queue.producer, call);
     }
-    c.stop("flag", call, text("would wait forever: none of the queue's %d buffers is free. One has had no FreeTensor since %s",
-                              queue.count, describe(c.block.buffers[queue.first + queue.next].last).c_str()));
+    c.stop("flag", call,
+           text("would wait forever: none of the queue's %d buffers is free. One has had no FreeTensor since %s",
+                queue.count, describe(c.block.buffers[queue.first + queue.next].last).c_str()));
 }
 
 void queue_push(int id, const Local& local, Call call) {
@@ -141,8 +150,9 @@ void queue_push(int id, const Local& local, Call call) {
     Queue& queue = queue_at(c, id, call);
     hand_over(c, id, local, queue.producer, Buffer::Queued, call);
     if (int(queue.queued.size()) >= queue.depth) {
-        c.report.find("capacity", call, text("overfills a queue of depth %d, which still holds the tensor of %s", queue.depth,
-                                             describe(c.block.buffers[queue.queued.front()].last).c_str()));
+        c.report.find("capacity", call,
+                      text("overfills a queue of depth %d, which still holds the tensor of %s", queue.depth,
+                           describe(c.block.buffers[queue.queued.front()].last).c_str()));
     }
     queue.queued.push_back(local.buffer);
 }
@@ -167,11 +177,14 @@ QueueCounts queue_counts(int id, Call call) {
     return {int(queue.queued.size()), idle, queue.depth};
 }
 
-inline std::string flag_name(int from, int to, int id) { return text("flag %s_%s %d", kPipeNames[from], kPipeNames[to], id); }
+inline std::string flag_name(int from, int to, int id) {
+    return text("flag %s_%s %d", kPipeNames[from], kPipeNames[to], id);
+}
 
 inline void hangs(Core& c, Flag& flag, int from, int to, int id) {
-    c.report.find("flag", *flag.early_wait, "would wait forever: nothing has set " + flag_name(from, to, id) +
-                                                (flag.last_wait_number ? " since " + describe(flag.last_wait) : ""));
+    c.report.find("flag", *flag.early_wait,
+                  "would wait forever: nothing has set " + flag_name(from, to, id) +
+                      (flag.last_wait_number ? " since " + describe(flag.last_wait) : ""));
     flag.early_wait.reset();
 }
 
@@ -183,10 +196,13 @@ void set_flag(Pipe from, Pipe to, int id, Call call) {
     // A wait does not stall S, so its set may follow it, as long as nothing was issued behind the wait.
     if (flag.early_wait && (to == kScalarPipe || flag.early_at != c.hazards.issued(to))) hangs(c, flag, from, to, id);
     if (!flag.sets.empty()) {
-        c.report.find("flag", call, "sets " + flag_name(from, to, id) + " again, with no wait since " + describe(flag.sets.back().second));
+        c.report.find(
+            "flag", call,
+            "sets " + flag_name(from, to, id) + " again, with no wait since " + describe(flag.sets.back().second));
     } else if (to != kScalarPipe && token.clock[to] < flag.last_wait_number) {
-        c.report.find("flag", call, "sets " + flag_name(from, to, id) + " again, and nothing orders it after " +
-                                        describe(flag.last_wait) + ", so the two sets can fall together. Use another id");
+        c.report.find("flag", call,
+                      "sets " + flag_name(from, to, id) + " again, and nothing orders it after " +
+                          describe(flag.last_wait) + ", so the two sets can fall together. Use another id");
     }
     flag.sets.emplace_back(token, call);
     if (flag.early_wait) wait_flag(from, to, id, *std::exchange(flag.early_wait, std::nullopt));
@@ -214,7 +230,9 @@ inline void check_flags_settled(Core& c) {
                 Flag& flag = c.block.flags[from][to][id];
                 if (flag.early_wait) hangs(c, flag, from, to, id);
                 if (flag.sets.empty()) continue;
-                c.report.find("flag", flag.sets.back().second, "sets " + flag_name(from, to, id) + ", which no wait consumes. It stays set for the next kernel");
+                c.report.find(
+                    "flag", flag.sets.back().second,
+                    "sets " + flag_name(from, to, id) + ", which no wait consumes. It stays set for the next kernel");
             }
         }
     }

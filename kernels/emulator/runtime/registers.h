@@ -20,14 +20,20 @@ inline const Register& operand(const Core& c, const Register* given, Register& s
 
 inline Origin origin_of(const Register* given) { return given ? given->origin : Origin{}; }
 
-inline Unit unit_of(const Operation& operation) { return operation.exact ? kExact : operation.op >= Op::Div ? kDivide : kSimple; }
+inline Unit unit_of(const Operation& operation) {
+    return operation.exact ? kExact : operation.op >= Op::Div ? kDivide : kSimple;
+}
 
 void load(Register& target, const void* address, Spread spread, int size, Call call) {
     Core& c = begin_instruction(kLoad, call);
     const int64_t at = offset_of(c, address);
-    if (spread <= Spread::Unaligned) return fetch(c, target, at, kVector, spread == Spread::Dense ? kBlock : size, size, 1, call);
+    if (spread <= Spread::Unaligned)
+        return fetch(c, target, at, kVector, spread == Spread::Dense ? kBlock : size, size, 1, call);
     const int ratio = spread == Spread::Unpack4 ? 4 : spread >= Spread::Unpack ? 2 : 0;
-    const int bytes = ratio ? kVector / ratio : spread == Spread::Element ? size : spread == Spread::Block ? kBlock : 8 * size;
+    const int bytes = ratio                       ? kVector / ratio
+                      : spread == Spread::Element ? size
+                      : spread == Spread::Block   ? kBlock
+                                                  : 8 * size;
     Register raw;
     fetch(c, raw, at, bytes, std::min(bytes, kBlock), size, ratio, call);
     target.origin = raw.origin;
@@ -41,7 +47,8 @@ void load(Register& target, const void* address, Spread spread, int size, Call c
         target.undefined = any(raw.undefined) ? kAll : kNone;
     } else {
         const int per_block = kBlock / size;
-        shuffle(target, raw, size, [=](int i) { return spread == Spread::Block ? i % per_block : i / (ratio ? 2 : per_block); });
+        shuffle(target, raw, size,
+                [=](int i) { return spread == Spread::Block ? i % per_block : i / (ratio ? 2 : per_block); });
     }
 }
 
@@ -107,7 +114,8 @@ inline void gather_as(Core& c, Register& result, int64_t start, const Register& 
     memcpy(indices, index.bytes, kVector);
     const auto each_lane = [&](auto visit) {
         for (int word = 0; word < 4; ++word) {
-            for (uint64_t bits = known.words[word] & lowest_bits(size); bits; bits &= bits - 1) visit((64 * word + __builtin_ctzll(bits)) / size);
+            for (uint64_t bits = known.words[word] & lowest_bits(size); bits; bits &= bits - 1)
+                visit((64 * word + __builtin_ctzll(bits)) / size);
         }
     };
     const uint8_t* base = c.ub.bytes + (elements ? start : 0);
@@ -119,7 +127,8 @@ inline void gather_as(Core& c, Register& result, int64_t start, const Register& 
     });
     memcpy(result.bytes, values, kVector);
     if (high >= elements) {
-        c.report.find("out-of-bounds", call, text("has index %lld, and its UB buffer ends after %lld elements", whole(high), whole(elements)));
+        c.report.find("out-of-bounds", call,
+                      text("has index %lld, and its UB buffer ends after %lld elements", whole(high), whole(elements)));
     }
     if (high < 0 || high >= elements) return;
     const int64_t from = start + low * size, to = start + (high + 1) * size;
@@ -145,7 +154,8 @@ void gather(Register& target, const void* base, const Register& index, const Mas
     result.undefined = (touched(index.undefined, size) & active) | enabled(mask.undefined, size);
     c.aligned(start, size, call);
     if (c.values) {
-        (size == 4 ? gather_as<uint32_t> : gather_as<uint16_t>)(c, result, start, index, active & ~result.undefined, call);
+        (size == 4 ? gather_as<uint32_t> : gather_as<uint16_t>)(c, result, start, index, active & ~result.undefined,
+                                                                call);
     } else if (any(active) && room(c, start)) {
         record(c, c.block.function.reads, start, start + size, call);  // the indices are unknown
     }
@@ -196,7 +206,8 @@ void store_blocks(void* address, const Register& source, int64_t stride, const M
     consume(c, kStore, source.origin | mask.origin, active);
     for (int block = 0; block < kVector / kBlock; ++block) {
         const Bits where = {{active.words[block / 2] >> block % 2 * kBlock & 0xffffffffu}};
-        deposit(c, offset_of(c, address) + block * stride * kBlock, shifted_down(source, block * kBlock), where, kBlock, call);
+        deposit(c, offset_of(c, address) + block * stride * kBlock, shifted_down(source, block * kBlock), where, kBlock,
+                call);
     }
 }
 
@@ -236,11 +247,13 @@ void store_remainder(Remainder& remainder, Call call) {
     deposit(c, offset_of(c, remainder.address), remainder.held, leading(std::exchange(remainder.bytes, 0)), 1, call);
 }
 
-void compute(const Operation& operation, Register& target, const Register* a, const Register* b, uint32_t scalar, const Mask* mask, Call call) {
+void compute(const Operation& operation, Register& target, const Register* a, const Register* b, uint32_t scalar,
+             const Mask* mask, Call call) {
     Core& c = begin_instruction(unit_of(operation), call);
     const int size = size_of(operation.type);
     const Bits active = mask ? enabled(mask->on, size) : kAll;
-    const Origin inputs = origin_of(a) | origin_of(b) | (mask ? mask->origin : Origin{}) | origin_of(reads_target(operation.op) ? &target : nullptr);
+    const Origin inputs = origin_of(a) | origin_of(b) | (mask ? mask->origin : Origin{}) |
+                          origin_of(reads_target(operation.op) ? &target : nullptr);
     if (operation.merging) {
         target.origin = derive(c, unit_of(operation), inputs | Origin{0, target.origin.ready}, active) | target.origin;
     } else {
@@ -256,8 +269,11 @@ void compute(const Operation& operation, Register& target, const Register* a, co
 // The mask goes by the source's elements.
 void cast(const Conversion& how, Register& target, const Register& source, const Mask& mask, Call call) {
     Core& c = begin_instruction(kCast, call);
-    const int from = size_of(how.from), to = size_of(how.to), wide = std::max(from, to), shift = from < to ? how.part * from : 0;
-    const auto lanes = [&](const Bits& bits) { return enabled(each_word([&](int i) { return bits.words[i] >> shift; }), wide); };
+    const int from = size_of(how.from), to = size_of(how.to), wide = std::max(from, to),
+              shift = from < to ? how.part * from : 0;
+    const auto lanes = [&](const Bits& bits) {
+        return enabled(each_word([&](int i) { return bits.words[i] >> shift; }), wide);
+    };
     const Bits active = lanes(mask.on), undefined = lanes(touched(source.undefined, from));
     target.origin = derive(c, kCast, source.origin | mask.origin, active) | origin_of(how.merging ? &target : nullptr);
     if (!c.values) return;
@@ -276,7 +292,8 @@ void cast(const Conversion& how, Register& target, const Register& source, const
     commit(target, result, how.merging ? active & written : active, lanes(mask.undefined), how.merging);
 }
 
-void compare(Relation relation, Type type, Mask& target, const Register& a, const Register* b, uint32_t scalar, const Mask& mask, Call call) {
+void compare(Relation relation, Type type, Mask& target, const Register& a, const Register* b, uint32_t scalar,
+             const Mask& mask, Call call) {
     Core& c = begin_instruction(kSimple, call);
     const int size = size_of(type);
     const Bits active = enabled(mask.on, size);
@@ -293,7 +310,8 @@ void compare(Relation relation, Type type, Mask& target, const Register& a, cons
 void select(Register& target, const Register& a, const Register& b, const Mask& mask, int size, Call call) {
     Core& c = begin_instruction(kSimple, call);
     const Bits chosen = enabled(mask.on, size);
-    const Origin origin = derive(c, kSimple, a.origin | mask.origin, mask.origin.loads ? kAll : chosen) | derive(c, kSimple, b.origin);
+    const Origin origin =
+        derive(c, kSimple, a.origin | mask.origin, mask.origin.loads ? kAll : chosen) | derive(c, kSimple, b.origin);
     if (c.values) {
         Register result = b;
         commit(result, a, chosen, enabled(mask.undefined, size), true);
@@ -336,10 +354,12 @@ void arange(Type type, Register& target, uint32_t start, bool decreasing, Call c
     apply({Op::Add, type}, target, steps, steps, operand(c, nullptr, spare, start, size_of(type)), c.saturates());
 }
 
-void broadcast(Register& target, const Register& source, bool highest, const Mask& mask, int size, bool merging, Call call) {
+void broadcast(Register& target, const Register& source, bool highest, const Mask& mask, int size, bool merging,
+               Call call) {
     Core& c = begin_instruction(kSimple, call);
     const int lane = highest ? kVector / size - 1 : 0;
-    target.origin = consume(c, kSimple, source.origin, leading((lane + 1) * size)) | origin_of(merging ? &target : nullptr);
+    target.origin =
+        consume(c, kSimple, source.origin, leading((lane + 1) * size)) | origin_of(merging ? &target : nullptr);
     if (!c.values) return;
     Register result;
     shuffle(result, source, size, [=](int) { return lane; });
@@ -367,7 +387,9 @@ Mask make_mask(int size, uint32_t lanes, int step, Call call) {
 void mask_logic(Op op, Mask& target, const Mask& a, const Mask& b, const Mask& governing, Call call) {
     Core& c = begin_instruction(kSimple, call);
     const Bits on = op == Op::And ? a.on & b.on : op == Op::Or ? a.on | b.on : op == Op::Xor ? a.on ^ b.on : ~a.on;
-    const auto decides = [&](const Mask& m) { return ~m.undefined & (op == Op::And ? ~m.on : op == Op::Or ? m.on : kNone); };
+    const auto decides = [&](const Mask& m) {
+        return ~m.undefined & (op == Op::And ? ~m.on : op == Op::Or ? m.on : kNone);
+    };
     const Bits undefined = (a.undefined | b.undefined) & ~decides(a) & ~decides(b);
     target = {on & governing.on, (undefined & governing.on) | governing.undefined,
               derive(c, kSimple, a.origin | b.origin | governing.origin, touched(governing.on, 4))};
@@ -376,7 +398,8 @@ void mask_logic(Op op, Mask& target, const Mask& a, const Mask& b, const Mask& g
 void mask_select(Mask& target, const Mask& a, const Mask& b, const Mask& choice, Call call) {
     Core& c = begin_instruction(kSimple, call);
     const auto choose = [&](const Bits& set, const Bits& clear) { return (set & choice.on) | (clear & ~choice.on); };
-    target = {choose(a.on, b.on), choose(a.undefined, b.undefined) | choice.undefined, derive(c, kSimple, a.origin | b.origin | choice.origin)};
+    target = {choose(a.on, b.on), choose(a.undefined, b.undefined) | choice.undefined,
+              derive(c, kSimple, a.origin | b.origin | choice.origin)};
 }
 
 }  // namespace bn3dlab::emu

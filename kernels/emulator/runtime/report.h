@@ -34,7 +34,8 @@ __attribute__((format(printf, 1, 2), noinline)) inline std::string text(const ch
 
 inline std::string quoted(const std::string& plain) {
     std::string result = "\"";
-    for (unsigned char c : plain) result += c < 32 || c == '"' || c == '\\' ? text("\\u%04x", c) : std::string(1, char(c));
+    for (unsigned char c : plain)
+        result += c < 32 || c == '"' || c == '\\' ? text("\\u%04x", c) : std::string(1, char(c));
     return result + '"';
 }
 
@@ -44,7 +45,8 @@ inline std::string describe(Call call) { return text("%s at %s:%d", call.name, c
 class Calls {
 public:
     uint16_t number(Call call) {
-        const auto [entry, added] = numbers_.try_emplace({call.site.line, call.site.file, call.name}, uint16_t(calls_.size()));
+        const auto [entry, added] =
+            numbers_.try_emplace({call.site.line, call.site.file, call.name}, uint16_t(calls_.size()));
         if (added) calls_.push_back(call);
         return entry->second;
     }
@@ -58,7 +60,9 @@ private:
 class Report {
 public:
     // A fault in a loop is reported once for each pair of lines.
-    bool is_new(const char* kind, Site site, Site other = {}) { return seen_.insert({site.line, other.line, site.file, other.file, kind}).second; }
+    bool is_new(const char* kind, Site site, Site other = {}) {
+        return seen_.insert({site.line, other.line, site.file, other.file, kind}).second;
+    }
 
     void add(const char* kind, Site site, const std::string& message) {
         write(text("{\"finding\":{\"kind\":\"%s\",\"file\":%s,\"line\":%d,\"message\":%s}}\n", kind,

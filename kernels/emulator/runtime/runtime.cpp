@@ -81,7 +81,8 @@ size_t gap_for(size_t bytes) {
 // No finding: a correct program may copy back padding that no kernel wrote.
 void warn_of_unwritten(const Allocation& owner, int64_t begin, int64_t end, Call call, Report& report) {
     owner.each_unwritten(begin, end, [&](int64_t from, int64_t to) {
-        if (*reinterpret_cast<const uint8_t*>(to - 1) != poison_at(to - 1) || !report.is_new("warning", call.site)) return;
+        if (*reinterpret_cast<const uint8_t*>(to - 1) != poison_at(to - 1) || !report.is_new("warning", call.site))
+            return;
         fprintf(stderr, "warning: %s reads bytes %lld to %lld of %s, which nothing wrote.\n", describe(call).c_str(),
                 whole(from - owner.begin), whole(to - owner.begin), owner.name.c_str());
     });
@@ -101,7 +102,8 @@ void launch(const Build& build, Call call, int64_t blocks, void (*kernel)(void*)
     unchecked.checked = false;
     Session& session = current.session ? *current.session : unchecked;
     if (blocks < 1 || blocks > 65535) {
-        return session.report.find("api-limit", call, text("is launched on %lld blocks, outside 1 to 65535", whole(blocks)));
+        return session.report.find("api-limit", call,
+                                   text("is launched on %lld blocks, outside 1 to 65535", whole(blocks)));
     }
     const auto c = std::make_unique<Core>(session, build, blocks);
     c->stored.reset(c->physical_bytes(), false);
@@ -131,8 +133,8 @@ void* allocate_global(size_t bytes, Site site) {
     }
     reinterpret_cast<Mapping*>(begin - page)->bytes = bytes;
     if (const Current current; current.session) {
-        Allocation& made = current.session->memory.add("the allocation from " + describe({"aclrtMalloc", site}), address_of(begin),
-                                                       address_of(begin + bytes), false);
+        Allocation& made = current.session->memory.add("the allocation from " + describe({"aclrtMalloc", site}),
+                                                       address_of(begin), address_of(begin + bytes), false);
         // A huge allocation stays unmapped until it is used.
         made.poisoned = current.session->values && bytes <= size_t{1} << 28;
         if (made.poisoned) std::fill_n(reinterpret_cast<uint16_t*>(begin), (bytes + 1) / 2, kPoison);
@@ -158,14 +160,17 @@ bool host_access(const void* address, size_t bytes, bool write, Call call) {
     const int64_t from = address_of(address);
     Allocation* owner = current.session->memory.holding(from);
     if (!owner || bytes > uint64_t(owner->end - from)) {
-        current.session->report.find("out-of-bounds", call,
-                                     owner ? text("touches %zu bytes from byte %lld of %s, which has %lld", bytes, whole(from - owner->begin),
-                                                  owner->name.c_str(), whole(owner->end - owner->begin))
-                                           : "is given a device address outside every GM allocation");
+        current.session->report.find(
+            "out-of-bounds", call,
+            owner ? text("touches %zu bytes from byte %lld of %s, which has %lld", bytes, whole(from - owner->begin),
+                         owner->name.c_str(), whole(owner->end - owner->begin))
+                  : "is given a device address outside every GM allocation");
         return false;
     }
-    if (write) owner->write(from, from + int64_t(bytes));
-    else if (owner->poisoned) warn_of_unwritten(*owner, from, from + int64_t(bytes), call, current.session->report);
+    if (write)
+        owner->write(from, from + int64_t(bytes));
+    else if (owner->poisoned)
+        warn_of_unwritten(*owner, from, from + int64_t(bytes), call, current.session->report);
     return true;
 }
 

@@ -10,18 +10,26 @@ namespace bn3dlab::emu {
 class Walk {
 public:
     Walk(Core& c, const Extent& extent, int size, Call call)
-        : repeats(extent.strided ? extent.repeats : (extent.count * size + kVector - 1) / kVector), c_(c), extent_(extent), size_(size), call_(call) {
+        : repeats(extent.strided ? extent.repeats : (extent.count * size + kVector - 1) / kVector),
+          c_(c),
+          extent_(extent),
+          size_(size),
+          call_(call) {
         const int lanes = kVector / size;
         if (!extent.strided) {
             legal = c.within("count", extent.count, 0, INT32_MAX, call);
             return;
         }
-        legal = c.within("repeatTime", repeats, 0, 255, call) && c.within("mask", int64_t(extent.leading), 0, lanes, call);
-        for (int lane = 0; lane < std::min(lanes, 128); ++lane) set(mask_, lane * size, extent.lanes[lane / 64] >> lane % 64 & 1);
+        legal =
+            c.within("repeatTime", repeats, 0, 255, call) && c.within("mask", int64_t(extent.leading), 0, lanes, call);
+        for (int lane = 0; lane < std::min(lanes, 128); ++lane)
+            set(mask_, lane * size, extent.lanes[lane / 64] >> lane % 64 & 1);
         mask_ = enabled(mask_, size) | leading(legal ? int64_t(extent.leading) * size : 0);
     }
 
-    Bits active(int64_t repeat) const { return extent_.strided ? mask_ : leading(extent_.count * size_ - repeat * kVector); }
+    Bits active(int64_t repeat) const {
+        return extent_.strided ? mask_ : leading(extent_.count * size_ - repeat * kVector);
+    }
 
     // Visits the operand's byte ranges, from its start.
     template <class F>
@@ -50,12 +58,15 @@ public:
     }
 
     bool admits(const Operand& operand) const {
-        return legal && c_.within("a stride of", std::min(operand.block_stride, operand.repeat_stride), 0, 65535, call_) &&
+        return legal &&
+               c_.within("a stride of", std::min(operand.block_stride, operand.repeat_stride), 0, 65535, call_) &&
                c_.admits(operand.local, span(operand), kBlock, call_);
     }
 
     void access(const Instruction& now, const Operand& operand, Use use) const {
-        each_range(operand, [&](int64_t from, int64_t to) { c_.access(now, false, operand.local.at + from, operand.local.at + to, use); });
+        each_range(operand, [&](int64_t from, int64_t to) {
+            c_.access(now, false, operand.local.at + from, operand.local.at + to, use);
+        });
     }
 
     void read(Register& into, const Operand& operand, int64_t repeat) const {
@@ -73,7 +84,8 @@ public:
         const Bits lanes = active(repeat);
         if (operand.block_stride == 1) return c_.ub.write(start(operand, repeat, 0), value, lanes);
         for (int block = 0; block * kBlock < end_of(lanes); ++block) {
-            c_.ub.write(start(operand, repeat, block), shifted_down(value, block * kBlock), {{lanes.words[block / 2] >> block % 2 * kBlock & 0xffffffffu}});
+            c_.ub.write(start(operand, repeat, block), shifted_down(value, block * kBlock),
+                        {{lanes.words[block / 2] >> block % 2 * kBlock & 0xffffffffu}});
         }
     }
 
@@ -83,7 +95,8 @@ public:
         for (int64_t repeat = 0; repeat < repeats; ++repeat)
             for (int to = 0; to < kVector / kBlock; ++to)
                 for (int from = 0; from < kVector / kBlock; ++from)
-                    if (to != from && start(target, repeat, to) == start(source, repeat, from) && any(mask_ & block_bits(to)) && any(mask_ & block_bits(from)))
+                    if (to != from && start(target, repeat, to) == start(source, repeat, from) &&
+                        any(mask_ & block_bits(to)) && any(mask_ & block_bits(from)))
                         return true;
         return false;
     }
@@ -118,8 +131,9 @@ inline void charge(Core& c, const Instruction& now, Unit unit, int64_t repeats, 
 // Source and destination may coincide exactly, and not overlap in part.
 inline void check_overlap(Core& c, const Local& target, int64_t written, const Local& source, int64_t read, Call call) {
     if (target.at < source.at + read && source.at < target.at + written && (target.at != source.at || written > read)) {
-        c.report.find("api-limit", call, text("writes bytes %lld to %lld of UB, which partly overlap its source at %lld to %lld",
-                                              whole(target.at), whole(target.at + written), whole(source.at), whole(source.at + read)));
+        c.report.find("api-limit", call,
+                      text("writes bytes %lld to %lld of UB, which partly overlap its source at %lld to %lld",
+                           whole(target.at), whole(target.at + written), whole(source.at), whole(source.at + read)));
     }
 }
 
@@ -140,7 +154,9 @@ inline bool issue_dense(Core& c, std::initializer_list<Dense> operands, Unit uni
     const Instruction now = c.issue(kVectorPipe, call);
     int loads = -1;
     for (const Dense& operand : operands) {
-        if (operand.local) c.access(now, false, operand.local->at, operand.local->at + operand.bytes, loads++ < 0 ? Use::Write : Use::Read);
+        if (operand.local)
+            c.access(now, false, operand.local->at, operand.local->at + operand.bytes,
+                     loads++ < 0 ? Use::Write : Use::Read);
     }
     charge(c, now, unit, repeats, loads);
     return true;
@@ -148,18 +164,22 @@ inline bool issue_dense(Core& c, std::initializer_list<Dense> operands, Unit uni
 
 inline int64_t repeats_for(int64_t bytes) { return bytes < 0 ? -1 : (bytes + kVector - 1) / kVector; }
 
-void tensor_compute(Operation operation, const Operand& target, const Operand* a, const Operand* b, uint32_t scalar, const Extent& extent, Call call) {
+void tensor_compute(Operation operation, const Operand& target, const Operand* a, const Operand* b, uint32_t scalar,
+                    const Extent& extent, Call call) {
     Core& c = core();
     const int size = size_of(operation.type);
     const Walk walk(c, extent, size, call);
     if (walk.legal && walk.empty()) return;
-    if (!walk.admits(target) || (a && !walk.admits(*a)) || (b && !walk.admits(*b))) return assume_defined(c, target.local);
+    if (!walk.admits(target) || (a && !walk.admits(*a)) || (b && !walk.admits(*b)))
+        return assume_defined(c, target.local);
     const Instruction now = c.issue(kVectorPipe, call);
     for (const Operand* source : {a, b}) {
         if (!source) continue;
         walk.access(now, *source, Use::Read);
-        if (!extent.strided) check_overlap(c, target.local, walk.span(target), source->local, walk.span(*source), call);
-        else if (walk.shifts_onto(target, *source)) misuse("writes blocks that partly overlap its source within one repeat", call);
+        if (!extent.strided)
+            check_overlap(c, target.local, walk.span(target), source->local, walk.span(*source), call);
+        else if (walk.shifts_onto(target, *source))
+            misuse("writes blocks that partly overlap its source within one repeat", call);
     }
     walk.access(now, target, Use::Write);
     charge(c, now, unit_of(operation), walk.repeats, !!a + !!b + reads_target(operation.op));
@@ -182,7 +202,8 @@ void tensor_cast(Conversion how, const Local& target, const Local& source, int64
     if (how.rounding > Rounding::Odd || (how.rounding == Rounding::None && needs_mode)) {
         c.report.find("api-limit", call, "does not accept this RoundMode for these types");
     }
-    if (!issue_dense(c, {{&target, count * to}, {&source, count * from}}, kCast, (count + lanes - 1) / lanes, call)) return;
+    if (!issue_dense(c, {{&target, count * to}, {&source, count * from}}, kCast, (count + lanes - 1) / lanes, call))
+        return;
     check_overlap(c, target, count * to, source, count * from, call);
     for (int64_t at = 0; at < count && c.values; at += lanes) {
         const int n = int(std::min<int64_t>(lanes, count - at));
@@ -197,11 +218,13 @@ void tensor_cast(Conversion how, const Local& target, const Local& source, int64
     }
 }
 
-void tensor_reduce_repeats(Op op, Type type, const Local& target, int target_stride, const Operand& source, const Extent& extent, Call call) {
+void tensor_reduce_repeats(Op op, Type type, const Local& target, int target_stride, const Operand& source,
+                           const Extent& extent, Call call) {
     Core& c = core();
     const int size = size_of(type);
     const Walk walk(c, extent, size, call);
-    if (walk.legal && walk.empty()) return c.report.find("api-limit", call, "has a zero mask or repeatTime, which the chip need not skip");
+    if (walk.legal && walk.empty())
+        return c.report.find("api-limit", call, "has a zero mask or repeatTime, which the chip need not skip");
     const int64_t pitch = int64_t{target_stride} * size;
     if (!walk.admits(source) || !c.within("dstRepStride", target_stride, 0, 65535, call) ||
         !c.admits(target, (walk.repeats - 1) * pitch + size, size, call)) {
@@ -209,7 +232,9 @@ void tensor_reduce_repeats(Op op, Type type, const Local& target, int target_str
     }
     const Instruction now = c.issue(kVectorPipe, call);
     walk.access(now, source, Use::Read);
-    each_run(walk.repeats, size, pitch, [&](int64_t at, int64_t bytes) { c.access(now, false, target.at + at, target.at + at + bytes, Use::Write); });
+    each_run(walk.repeats, size, pitch, [&](int64_t at, int64_t bytes) {
+        c.access(now, false, target.at + at, target.at + at + bytes, Use::Write);
+    });
     charge(c, now, kReduce, walk.repeats, 1);
     for (int64_t repeat = 0; repeat < walk.repeats && c.values; ++repeat) {
         Register in;
@@ -219,14 +244,16 @@ void tensor_reduce_repeats(Op op, Type type, const Local& target, int target_str
 }
 
 // Folds each repeat into the scratch, and then the scratch likewise until one element is left.
-void tensor_reduce(Op op, Type type, const Local& target, const Local& source, const Local& scratch, int64_t count, Call call) {
+void tensor_reduce(Op op, Type type, const Local& target, const Local& source, const Local& scratch, int64_t count,
+                   Call call) {
     Core& c = core();
     const int size = size_of(type);
     if (!c.within("count", count, 1, INT32_MAX, call)) return;
     for (const Local* from = &source;; from = &scratch) {
         const int64_t repeats = repeats_for(count * size);
         const Local& to = repeats == 1 ? target : scratch;
-        if (!issue_dense(c, {{&to, repeats * size, size}, {from, count * size}}, kReduce, repeats, call)) return assume_defined(c, target);
+        if (!issue_dense(c, {{&to, repeats * size, size}, {from, count * size}}, kReduce, repeats, call))
+            return assume_defined(c, target);
         for (int64_t repeat = 0; repeat < repeats && c.values; ++repeat) {
             const int64_t left = count * size - repeat * kVector;
             Register in;
@@ -245,7 +272,8 @@ void tensor_broadcast(int size, const Operand& target, const Local& source, int6
     const Walk walk(c, {0, true, repeats, {}, uint64_t(kVector / size)}, size, call);
     if (walk.legal && walk.empty()) return;
     const int64_t read = repeats * kBlocks * size;
-    if (!walk.admits(target) || !c.within("dstBlkStride", target.block_stride, 1, 65535, call) || !c.admits(source, read, kBlock, call)) {
+    if (!walk.admits(target) || !c.within("dstBlkStride", target.block_stride, 1, 65535, call) ||
+        !c.admits(source, read, kBlock, call)) {
         return assume_defined(c, target.local);
     }
     check_overlap(c, target.local, walk.span(target), source, read, call);
@@ -259,7 +287,8 @@ void tensor_broadcast(int size, const Operand& target, const Local& source, int6
         const Bits lost = touched(in.undefined, size);
         out.undefined = kNone;
         for (int block = 0; block < kBlocks; ++block) {
-            for (int at = 0; at < kBlock; at += size) memcpy(out.bytes + block * kBlock + at, in.bytes + block * size, size);
+            for (int at = 0; at < kBlock; at += size)
+                memcpy(out.bytes + block * kBlock + at, in.bytes + block * size, size);
             if (test(lost, block * size)) out.undefined = out.undefined | block_bits(block);
         }
         walk.write(target, repeat, out);
@@ -267,17 +296,23 @@ void tensor_broadcast(int size, const Operand& target, const Local& source, int6
 }
 
 // A bit for each element, least significant first.
-void tensor_compare(Relation relation, Type type, const Local& bits, const Local& a, const Local* b, uint32_t scalar, int64_t count, Call call) {
+void tensor_compare(Relation relation, Type type, const Local& bits, const Local& a, const Local* b, uint32_t scalar,
+                    int64_t count, Call call) {
     Core& c = core();
     const int size = size_of(type), lanes = lanes_of(type);
-    if (count % lanes) c.report.find("api-limit", call, text("has count %lld, which is not a whole number of 256-byte repeats", whole(count)));
-    if (!issue_dense(c, {{&bits, (count + 7) / 8}, {&a, count * size}, {b, count * size}}, kSimple, repeats_for(count * size), call)) return;
+    if (count % lanes)
+        c.report.find("api-limit", call,
+                      text("has count %lld, which is not a whole number of 256-byte repeats", whole(count)));
+    if (!issue_dense(c, {{&bits, (count + 7) / 8}, {&a, count * size}, {b, count * size}}, kSimple,
+                     repeats_for(count * size), call))
+        return;
     for (int64_t at = 0; at < count && c.values; at += lanes) {
         const int n = int(std::min<int64_t>(lanes, count - at));
         Register first, second, out;
         c.ub.read(first, a.at + at * size, n * size, size);
         b ? c.ub.read(second, b->at + at * size, n * size, size) : void(operand(c, nullptr, second, scalar, size));
-        const Bits holds = relate(relation, type, first, second), lost = touched(first.undefined | second.undefined, size);
+        const Bits holds = relate(relation, type, first, second),
+                   lost = touched(first.undefined | second.undefined, size);
         out.undefined = kNone;
         for (int lane = 0; lane < n; ++lane) {
             out.bytes[lane / 8] |= uint8_t(test(holds, lane * size) << lane % 8);
@@ -287,11 +322,14 @@ void tensor_compare(Relation relation, Type type, const Local& bits, const Local
     }
 }
 
-void tensor_select(Type type, const Local& target, const Local& bits, const Local& a, const Local* b, uint32_t scalar, int64_t count, Call call) {
+void tensor_select(Type type, const Local& target, const Local& bits, const Local& a, const Local* b, uint32_t scalar,
+                   int64_t count, Call call) {
     Core& c = core();
     const int size = size_of(type), lanes = lanes_of(type);
     const int64_t bytes = count * size;
-    if (!issue_dense(c, {{&target, bytes}, {&bits, (count + 7) / 8}, {&a, bytes}, {b, bytes}}, kSimple, repeats_for(bytes), call)) return;
+    if (!issue_dense(c, {{&target, bytes}, {&bits, (count + 7) / 8}, {&a, bytes}, {b, bytes}}, kSimple,
+                     repeats_for(bytes), call))
+        return;
     check_overlap(c, target, bytes, a, bytes, call);
     if (b) check_overlap(c, target, bytes, *b, bytes, call);
     for (int64_t at = 0; at < count && c.values; at += lanes) {
@@ -311,13 +349,16 @@ void tensor_select(Type type, const Local& target, const Local& bits, const Loca
 }
 
 // It selects before it scales, so a dropped Inf or NaN becomes 0.
-void tensor_dropout(Type type, const Local& target, const Local& source, const Local& bits, const Local* scratch, float keep,
-                    uint32_t scale, int64_t count, bool dense, Call call) {
+void tensor_dropout(Type type, const Local& target, const Local& source, const Local& bits, const Local* scratch,
+                    float keep, uint32_t scale, int64_t count, bool dense, Call call) {
     Core& c = core();
-    if (!(keep > 0 && keep < 1)) c.report.find("api-limit", call, "has a keepProb that is not strictly between 0 and 1");
-    if (!dense) c.stop("api-limit", call, "has a shape that asks for a mask of bytes or of padded rows, which is not emulated");
+    if (!(keep > 0 && keep < 1))
+        c.report.find("api-limit", call, "has a keepProb that is not strictly between 0 and 1");
+    if (!dense)
+        c.stop("api-limit", call, "has a shape that asks for a mask of bytes or of padded rows, which is not emulated");
     // Without registers it takes its zeros from one repeat of the scratch.
-    if (scratch && !c.chip.registers) tensor_compute({Op::Move, Type::I16}, {*scratch}, nullptr, nullptr, 0, {kVector / 2}, call);
+    if (scratch && !c.chip.registers)
+        tensor_compute({Op::Move, Type::I16}, {*scratch}, nullptr, nullptr, 0, {kVector / 2}, call);
     barrier(kVectorPipe);
     tensor_select(type, target, bits, source, nullptr, 0, count, call);
     barrier(kVectorPipe);

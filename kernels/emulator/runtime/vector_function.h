@@ -12,7 +12,8 @@ namespace bn3dlab::emu {
 
 inline Core& begin_instruction(Unit unit, Call call) {
     Core& c = core();
-    if (!c.block.function.depth) c.stop("api-limit", call, "is a register instruction outside any __simd_vf__ function or __VEC_SCOPE__");
+    if (!c.block.function.depth)
+        c.stop("api-limit", call, "is a register instruction outside any __simd_vf__ function or __VEC_SCOPE__");
     ++c.block.function.work.counts[unit];
     return c;
 }
@@ -61,8 +62,10 @@ inline void record(Core& c, std::vector<Range>& ranges, int64_t from, int64_t to
 inline void report_reload(Core& c, int64_t at, Call call) {
     for (const Range& write : c.block.function.writes) {
         if (at < write.from || at >= write.to) continue;
-        return c.report.find("race", call, text("reloads byte %lld of UB, which %s stored in the same vector function. They need "
-                                                "LocalMemBar<VEC_STORE, VEC_LOAD> between them", whole(at), describe(write.call).c_str()));
+        return c.report.find("race", call,
+                             text("reloads byte %lld of UB, which %s stored in the same vector function. They need "
+                                  "LocalMemBar<VEC_STORE, VEC_LOAD> between them",
+                                  whole(at), describe(write.call).c_str()));
     }
 }
 
@@ -70,7 +73,9 @@ inline void settle(Core& c, int slot) {
     VectorFunction& function = c.block.function;
     const PendingLoad& load = function.loads[slot];
     const int used = function.fully_used >> slot & 1 ? kVector : load.used;
-    const int64_t bytes = used == 0 ? 0 : used < 0 || !load.stretch ? load.bytes : (used + load.stretch - 1) / load.stretch;
+    const int64_t bytes = used == 0                   ? 0
+                          : used < 0 || !load.stretch ? load.bytes
+                                                      : (used + load.stretch - 1) / load.stretch;
     if (used > 0 && bytes > load.inside) c.block.overrun = load.call;
     if (const int64_t read = std::min(bytes, load.inside); read > 0) {
         if (load.stale < read) report_reload(c, load.at + load.stale, load.call);
@@ -86,7 +91,8 @@ inline int64_t room(const Core& c, int64_t at) {
 }
 
 // Loads `bytes` into the start of the register. What lies past the buffer is undefined.
-inline void fetch(Core& c, Register& into, int64_t at, int bytes, int alignment, int element, int stretched, Call call) {
+inline void fetch(Core& c, Register& into, int64_t at, int bytes, int alignment, int element, int stretched,
+                  Call call) {
     VectorFunction& function = c.block.function;
     const bool in_ub = at >= 0 && at <= c.physical_bytes() - bytes;
     if (!in_ub) c.report.find("out-of-bounds", call, "loads from an address outside UB");
@@ -112,11 +118,14 @@ inline void deposit(Core& c, int64_t at, const Register& value, const Bits& wher
     const int first = first_of(where), end = end_of(where);
     if (!c.aligned(at, alignment, call) || !end) return;
     if (const int64_t left = room(c, at + first); at < 0 || left < end - first) {
-        std::string message = text("stores to bytes %lld to %lld of UB, outside every buffer whose address the kernel took", whole(at + first), whole(at + end));
+        std::string message =
+            text("stores to bytes %lld to %lld of UB, outside every buffer whose address the kernel took",
+                 whole(at + first), whole(at + end));
         for (const Buffer& buffer : c.block.buffers) {
             if (buffer.end != at + first + left) continue;
-            message = text("stores %lld bytes past the end of the %lld-byte UB buffer from %s", whole(at + end - buffer.end),
-                           whole(buffer.end - buffer.begin), describe(buffer.made).c_str());
+            message =
+                text("stores %lld bytes past the end of the %lld-byte UB buffer from %s", whole(at + end - buffer.end),
+                     whole(buffer.end - buffer.begin), describe(buffer.made).c_str());
         }
         return c.report.find("out-of-bounds", call, message);
     }
@@ -147,7 +156,9 @@ void leave_vector_function() noexcept {
     Core& c = core();
     VectorFunction& function = c.block.function;
     if (--function.depth) return;
-    for (uint64_t load = function.load_count - std::min<uint64_t>(function.load_count, 64); load < function.load_count; ++load) settle(c, load % 64);
+    for (uint64_t load = function.load_count - std::min<uint64_t>(function.load_count, 64); load < function.load_count;
+         ++load)
+        settle(c, load % 64);
     const Instruction whole_function = c.issue(kVectorPipe, function.call, false);
     for (const Use use : {Use::Read, Use::Write}) {
         auto& ranges = use == Use::Read ? function.reads : function.writes;

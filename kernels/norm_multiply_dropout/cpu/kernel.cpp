@@ -90,8 +90,7 @@ void run_tiles(const void* context, int64_t first_tile, int64_t last_tile) {
 }  // namespace
 
 // tensors: x, u, weight, bias, mask; output, mean, var. scalars: eps, dropout_ratio.
-BN3DLAB_EXPORT bool bn3dlab_entry(const void* tiling, void* const* tensors, const double* scalars,
-                                  ForTiles for_tiles) {
+BN3DLAB_EXPORT bool bn3dlab_entry(const void* tiling, void* const* tensors, const double* scalars, ForTiles for_tiles) {
     const Tiling& t = *static_cast<const Tiling*>(tiling);
     const auto data = [&](int n) { return static_cast<T*>(tensors[n]); };
     const auto floats = [&](int n) { return static_cast<float*>(tensors[n]); };
@@ -108,8 +107,9 @@ BN3DLAB_EXPORT bool bn3dlab_entry(const void* tiling, void* const* tensors, cons
     const Dropout dropout(copied ? memcpy(small_mask, tensors[4], mask_bytes) : tensors[4], scalars[1]);
 
     std::atomic<bool> no_memory{false};
-    const Work w{data(0), data(1), parameters, parameters + vectors, data(5), floats(6), floats(7),
-                 dropout, static_cast<float>(scalars[0]), t.tiles, &no_memory};
+    const Work w{data(0),   data(1),   parameters, parameters + vectors,           data(5),
+                 floats(6), floats(7), dropout,    static_cast<float>(scalars[0]), t.tiles,
+                 &no_memory};
     for_tiles(run_tiles, &w, t.tiles.count, t.threads);
     return !no_memory;
 }

@@ -95,13 +95,21 @@ void merge(const Work& w, float* d_weight, float* d_bias) {
 }  // namespace
 
 // tensors: d_out, x, u, weight, bias, mean, var, mask; d_u, d_x, d_weight, d_bias. scalars: eps, dropout_ratio.
-BN3DLAB_EXPORT bool bn3dlab_entry(const void* tiling, void* const* tensors, const double* scalars,
-                                  ForTiles for_tiles) {
+BN3DLAB_EXPORT bool bn3dlab_entry(const void* tiling, void* const* tensors, const double* scalars, ForTiles for_tiles) {
     const Tiling& t = *static_cast<const Tiling*>(tiling);
     const auto data = [&](int n) { return static_cast<T*>(tensors[n]); };
     const auto floats = [&](int n) { return static_cast<float*>(tensors[n]); };
-    const Tensors all{data(0), data(1), data(2), floats(5), floats(6), data(8), data(9), Dropout(tensors[7], scalars[1]),
-                      static_cast<float>(scalars[0]), t.tiles.columns, t.prefetch_bytes};
+    const Tensors all{data(0),
+                      data(1),
+                      data(2),
+                      floats(5),
+                      floats(6),
+                      data(8),
+                      data(9),
+                      Dropout(tensors[7], scalars[1]),
+                      static_cast<float>(scalars[0]),
+                      t.tiles.columns,
+                      t.prefetch_bytes};
 
     const int64_t steps = ceil_div(t.tiles.columns, kStep);
     const Scratch<Sums<float>> by_tile(t.tiles.count * steps);

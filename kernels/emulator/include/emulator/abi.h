@@ -31,9 +31,30 @@ constexpr int size_of(Type type) { return type <= Type::I8 ? 1 : type <= Type::B
 constexpr bool is_float(Type type) { return type == Type::F16 || type == Type::BF16 || type == Type::F32; }
 
 enum class Op : uint8_t {
-    Move, Add, Sub, Mul, Max, Min, And, Or, Xor, Not, ShiftLeft, ShiftRight, Abs, Neg, Relu, LeakyRelu,
-    MulAddDst, MulDstAdd,                     // these two also read the destination
-    Div, Sqrt, Rsqrt, Reciprocal, Exp, Ln,    // these take subnormals as zero, unless told otherwise
+    Move,
+    Add,
+    Sub,
+    Mul,
+    Max,
+    Min,
+    And,
+    Or,
+    Xor,
+    Not,
+    ShiftLeft,
+    ShiftRight,
+    Abs,
+    Neg,
+    Relu,
+    LeakyRelu,
+    MulAddDst,
+    MulDstAdd,  // these two also read the destination
+    Div,
+    Sqrt,
+    Rsqrt,
+    Reciprocal,
+    Exp,
+    Ln,  // these take subnormals as zero, unless told otherwise
 };
 enum class Relation : uint8_t { LT, GT, EQ, LE, GE, NE };  // in CMPMODE's order
 
@@ -153,8 +174,8 @@ void tensor_compute(Operation, const Operand& target, const Operand* a, const Op
 void tensor_cast(Conversion, const Local& target, const Local& source, int64_t count, Call);
 void tensor_reduce_repeats(Op, Type, const Local& target, int target_stride, const Operand&, const Extent&, Call);
 void tensor_reduce(Op, Type, const Local& target, const Local& source, const Local& scratch, int64_t count, Call);
-void tensor_compare(Relation, Type, const Local& bits, const Local& a, const Local* b, uint32_t scalar,
-                    int64_t count, Call);
+void tensor_compare(Relation, Type, const Local& bits, const Local& a, const Local* b, uint32_t scalar, int64_t count,
+                    Call);
 void tensor_select(Type, const Local& target, const Local& bits, const Local& a, const Local* b, uint32_t scalar,
                    int64_t count, Call);
 

@@ -11,8 +11,12 @@ struct DataCopyParams {
     DataCopyParams(uint16_t count, uint16_t length, uint16_t source, uint16_t target)
         : blockCount(count), blockLen(length), srcStride(source), dstStride(target) {}
     uint16_t blockCount = 1, blockLen = 0;
-    union { uint16_t srcStride = 0, srcGap; };
-    union { uint16_t dstStride = 0, dstGap; };
+    union {
+        uint16_t srcStride = 0, srcGap;
+    };
+    union {
+        uint16_t dstStride = 0, dstGap;
+    };
 };
 
 struct DataCopyExtParams {
@@ -92,25 +96,35 @@ constexpr bool compact() {
 template <class T, PaddingMode mode, class Params, class Value>
 emu::Runs runs_in(const Params& p, const DataCopyPadExtParams<Value>& pad) {
     constexpr int size = sizeof(T);
-    return {p.blockCount, p.blockLen, p.srcStride, int64_t{p.dstStride} * emu::kBlock, size, true, compact<mode>(),
-            pad.isPad, pad.leftPadding * size, pad.rightPadding * size, emu::bits_of(pad.paddingValue)};
+    return {p.blockCount,
+            p.blockLen,
+            p.srcStride,
+            int64_t{p.dstStride} * emu::kBlock,
+            size,
+            true,
+            compact<mode>(),
+            pad.isPad,
+            pad.leftPadding * size,
+            pad.rightPadding * size,
+            emu::bits_of(pad.paddingValue)};
 }
 
 template <class T, PaddingMode mode, class Params>
 emu::Runs runs_out(const Params& p) {
-    return {p.blockCount, p.blockLen, int64_t{p.srcStride} * emu::kBlock, p.dstStride, sizeof(T), true, compact<mode>()};
+    return {p.blockCount, p.blockLen,     int64_t{p.srcStride} * emu::kBlock, p.dstStride, sizeof(T),
+            true,         compact<mode>()};
 }
 
 }  // namespace detail
 
-#define BN3DLAB_COPY(Target, Source, function)                                                              \
-    template <class T>                                                                                      \
-    inline void DataCopy(const Target<T>& dst, const Source<T>& src, uint32_t count, BN3DLAB_SITE) {        \
-        emu::function(dst.view, src.view, detail::runs<T>(count), {"DataCopy", site});                      \
-    }                                                                                                       \
-    template <class T>                                                                                      \
+#define BN3DLAB_COPY(Target, Source, function)                                                                \
+    template <class T>                                                                                        \
+    inline void DataCopy(const Target<T>& dst, const Source<T>& src, uint32_t count, BN3DLAB_SITE) {          \
+        emu::function(dst.view, src.view, detail::runs<T>(count), {"DataCopy", site});                        \
+    }                                                                                                         \
+    template <class T>                                                                                        \
     inline void DataCopy(const Target<T>& dst, const Source<T>& src, const DataCopyParams& p, BN3DLAB_SITE) { \
-        emu::function(dst.view, src.view, detail::runs<T>(p), {"DataCopy", site});                          \
+        emu::function(dst.view, src.view, detail::runs<T>(p), {"DataCopy", site});                            \
     }
 BN3DLAB_COPY(LocalTensor, GlobalTensor, copy_in)
 BN3DLAB_COPY(GlobalTensor, LocalTensor, copy_out)
@@ -153,15 +167,25 @@ inline void DataCopy(const LocalTensor<T>& dst, const GlobalTensor<T>& src, cons
                     config.loopLpSize == config.unsetPad ? info.loopLpSize[i] : config.loopLpSize,
                     config.loopRpSize == config.unsetPad ? info.loopRpSize[i] : config.loopRpSize};
     }
-    emu::copy_loops(dst.view, src.view, loops, dim, sizeof(T), emu::bits_of(params.constantValue), {"DataCopy (NDDMA)", site});
+    emu::copy_loops(dst.view, src.view, loops, dim, sizeof(T), emu::bits_of(params.constantValue),
+                    {"DataCopy (NDDMA)", site});
 }
 
 // NDDMA reads GM itself here, so it has no cache to refresh.
 inline void NdDmaDci() {}
 
-template <class T> inline void SetAtomicAdd() { emu::set_atomic(emu::Op::Add, emu::type_of<T>()); }
-template <class T> inline void SetAtomicMax() { emu::set_atomic(emu::Op::Max, emu::type_of<T>()); }
-template <class T> inline void SetAtomicMin() { emu::set_atomic(emu::Op::Min, emu::type_of<T>()); }
+template <class T>
+inline void SetAtomicAdd() {
+    emu::set_atomic(emu::Op::Add, emu::type_of<T>());
+}
+template <class T>
+inline void SetAtomicMax() {
+    emu::set_atomic(emu::Op::Max, emu::type_of<T>());
+}
+template <class T>
+inline void SetAtomicMin() {
+    emu::set_atomic(emu::Op::Min, emu::type_of<T>());
+}
 inline void DisableDmaAtomic() { emu::set_atomic(emu::Op::Move, emu::Type::None); }
 inline void SetAtomicNone() { DisableDmaAtomic(); }
 

@@ -85,7 +85,16 @@ constexpr uint32_t VECTOR_REG_WIDTH = emu::kVector;
 constexpr uint16_t ONE_BLK_SIZE = emu::kBlock;
 constexpr uint16_t ONE_REPEAT_BYTE_SIZE = emu::kVector;
 
-enum class RoundMode : uint8_t { CAST_NONE, CAST_RINT, CAST_FLOOR, CAST_CEIL, CAST_ROUND, CAST_TRUNC, CAST_ODD, UNKNOWN = 255 };
+enum class RoundMode : uint8_t {
+    CAST_NONE,
+    CAST_RINT,
+    CAST_FLOOR,
+    CAST_CEIL,
+    CAST_ROUND,
+    CAST_TRUNC,
+    CAST_ODD,
+    UNKNOWN = 255
+};
 enum class CMPMODE : uint8_t { LT, GT, EQ, LE, GE, NE };
 enum class ReduceType { SUM, MAX, MIN };
 

@@ -44,7 +44,8 @@ struct Brain {
     static float widen(uint16_t bits) { return bit_cast<float>(uint32_t{bits} << 16); }
     static uint16_t narrow(float value) {
         const uint32_t bits = bit_cast<uint32_t>(value);
-        return uint16_t((bits & 0x7fffffffu) > 0x7f800000u ? bits >> 16 | 0x40 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+        return uint16_t((bits & 0x7fffffffu) > 0x7f800000u ? bits >> 16 | 0x40
+                                                           : (bits + 0x7fff + (bits >> 16 & 1)) >> 16);
     }
 };
 
@@ -64,10 +65,22 @@ struct Float16 {
 };
 
 // Two 16-bit operands give a 16-bit result. As templates, these leave mixed operands to float.
-template <class F> Float16<F> operator+(Float16<F> a, Float16<F> b) { return a += b; }
-template <class F> Float16<F> operator-(Float16<F> a, Float16<F> b) { return a -= b; }
-template <class F> Float16<F> operator*(Float16<F> a, Float16<F> b) { return a *= b; }
-template <class F> Float16<F> operator/(Float16<F> a, Float16<F> b) { return a /= b; }
+template <class F>
+Float16<F> operator+(Float16<F> a, Float16<F> b) {
+    return a += b;
+}
+template <class F>
+Float16<F> operator-(Float16<F> a, Float16<F> b) {
+    return a -= b;
+}
+template <class F>
+Float16<F> operator*(Float16<F> a, Float16<F> b) {
+    return a *= b;
+}
+template <class F>
+Float16<F> operator/(Float16<F> a, Float16<F> b) {
+    return a /= b;
+}
 
 template <class T>
 constexpr Type type_of() {

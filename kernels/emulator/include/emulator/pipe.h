@@ -9,10 +9,19 @@ namespace AscendC {
 
 // The source pipe is the high digit, and the destination the low one.
 enum class HardEvent : uint8_t {
-    S_V = 0x01, S_MTE2 = 0x02, S_MTE3 = 0x03,
-    V_S = 0x10, V_V = 0x11, V_MTE2 = 0x12, V_MTE3 = 0x13,
-    MTE2_S = 0x20, MTE2_V = 0x21, MTE2_MTE3 = 0x23,
-    MTE3_S = 0x30, MTE3_V = 0x31, MTE3_MTE2 = 0x32,
+    S_V = 0x01,
+    S_MTE2 = 0x02,
+    S_MTE3 = 0x03,
+    V_S = 0x10,
+    V_V = 0x11,
+    V_MTE2 = 0x12,
+    V_MTE3 = 0x13,
+    MTE2_S = 0x20,
+    MTE2_V = 0x21,
+    MTE2_MTE3 = 0x23,
+    MTE3_S = 0x30,
+    MTE3_V = 0x31,
+    MTE3_MTE2 = 0x32,
 };
 using TEventID = int8_t;
 
@@ -43,16 +52,22 @@ class TQueBind {
 
 public:
     template <class T>
-    LocalTensor<T> AllocTensor(BN3DLAB_SITE) { return LocalTensor<T>(emu::queue_alloc(id_, {"AllocTensor", site})); }
+    LocalTensor<T> AllocTensor(BN3DLAB_SITE) {
+        return LocalTensor<T>(emu::queue_alloc(id_, {"AllocTensor", site}));
+    }
     template <class T>
     bool EnQue(const LocalTensor<T>& tensor, BN3DLAB_SITE) {
         emu::queue_push(id_, tensor.view, {"EnQue", site});
         return true;
     }
     template <class T>
-    LocalTensor<T> DeQue(BN3DLAB_SITE) { return LocalTensor<T>(emu::queue_pop(id_, {"DeQue", site})); }
+    LocalTensor<T> DeQue(BN3DLAB_SITE) {
+        return LocalTensor<T>(emu::queue_pop(id_, {"DeQue", site}));
+    }
     template <class T>
-    void FreeTensor(LocalTensor<T>& tensor, BN3DLAB_SITE) { emu::queue_free(id_, tensor.view, {"FreeTensor", site}); }
+    void FreeTensor(LocalTensor<T>& tensor, BN3DLAB_SITE) {
+        emu::queue_free(id_, tensor.view, {"FreeTensor", site});
+    }
 
     int32_t GetTensorCountInQue(BN3DLAB_SITE) { return emu::queue_counts(id_, {"GetTensorCountInQue", site}).queued; }
     bool HasTensorInQue(BN3DLAB_SITE) { return GetTensorCountInQue(site) > 0; }
@@ -76,9 +91,13 @@ template <TPosition position = TPosition::LCM>
 class TBuf {
 public:
     template <class T>
-    LocalTensor<T> Get() const { return LocalTensor<T>(view_); }
+    LocalTensor<T> Get() const {
+        return LocalTensor<T>(view_);
+    }
     template <class T>
-    LocalTensor<T> Get(uint32_t count) const { return GetWithOffset<T>(count, 0); }
+    LocalTensor<T> Get(uint32_t count) const {
+        return GetWithOffset<T>(count, 0);
+    }
     template <class T>
     LocalTensor<T> GetWithOffset(uint32_t count, uint32_t bytes) const {
         LocalTensor<T> tensor(view_);
@@ -126,13 +145,17 @@ public:
         return TEventID(emu::event_id(detail::source(event), detail::target(event), false, {"FetchEventID", site}));
     }
     template <HardEvent event>
-    TEventID FetchEventID(BN3DLAB_SITE) { return FetchEventID(event, site); }
+    TEventID FetchEventID(BN3DLAB_SITE) {
+        return FetchEventID(event, site);
+    }
     template <HardEvent event>
     TEventID AllocEventID(BN3DLAB_SITE) {
         return TEventID(emu::event_id(detail::source(event), detail::target(event), true, {"AllocEventID", site}));
     }
     template <HardEvent event>
-    void ReleaseEventID(TEventID id) { emu::release_event_id(detail::source(event), detail::target(event), id); }
+    void ReleaseEventID(TEventID id) {
+        emu::release_event_id(detail::source(event), detail::target(event), id);
+    }
 };
 
 }  // namespace AscendC

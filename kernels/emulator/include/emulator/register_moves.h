@@ -7,10 +7,14 @@ namespace AscendC::Reg {
 namespace detail {
 
 template <class Dist>
-constexpr int shape(Dist dist) { return static_cast<int>(dist) >> 4; }
+constexpr int shape(Dist dist) {
+    return static_cast<int>(dist) >> 4;
+}
 
 template <class T, class Dist>
-constexpr int size(Dist dist) { return static_cast<int>(dist) & 15 ? static_cast<int>(dist) & 15 : size<T>(); }
+constexpr int size(Dist dist) {
+    return static_cast<int>(dist) & 15 ? static_cast<int>(dist) & 15 : size<T>();
+}
 
 // With POST_MODE_UPDATE the stride moves the pointer afterwards; otherwise it is an offset.
 template <PostLiteral mode, class T>
@@ -24,8 +28,9 @@ T* step(T*& address, int64_t stride) {
 
 template <MemType src, MemType dst>
 inline void LocalMemBar(BN3DLAB_SITE) {
-    emu::memory_barrier((src == MemType::VEC_STORE || src == MemType::VEC_ALL) &&
-                            (dst == MemType::VEC_LOAD || dst == MemType::VEC_ALL), {"LocalMemBar", site});
+    emu::memory_barrier(
+        (src == MemType::VEC_STORE || src == MemType::VEC_ALL) && (dst == MemType::VEC_LOAD || dst == MemType::VEC_ALL),
+        {"LocalMemBar", site});
 }
 
 template <class T>
@@ -102,7 +107,9 @@ inline void StoreAlign(T* address, MaskReg& src, BN3DLAB_SITE) {
 
 // The older spelling of the plain load and store.
 template <class T = DefaultType, LoadDist dist = LoadDist::DIST_NORM, class U>
-inline void DataCopy(RegTensor<U>& dst, T* address, BN3DLAB_SITE) { LoadAlign<T, dist>(dst, address, site); }
+inline void DataCopy(RegTensor<U>& dst, T* address, BN3DLAB_SITE) {
+    LoadAlign<T, dist>(dst, address, site);
+}
 
 template <class T = DefaultType, StoreDist dist = StoreDist::DIST_NORM, class U>
 inline void DataCopy(T* address, RegTensor<U>& src, MaskReg& mask, BN3DLAB_SITE) {

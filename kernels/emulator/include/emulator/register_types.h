@@ -5,7 +5,11 @@
 namespace AscendC {
 
 enum class DivAlgo {
-    INTRINSIC, DIFF_COMPENSATION, PRECISION_1ULP_FTZ_TRUE, PRECISION_0ULP_FTZ_TRUE, PRECISION_0ULP_FTZ_FALSE,
+    INTRINSIC,
+    DIFF_COMPENSATION,
+    PRECISION_1ULP_FTZ_TRUE,
+    PRECISION_0ULP_FTZ_TRUE,
+    PRECISION_0ULP_FTZ_FALSE,
     PRECISION_1ULP_FTZ_FALSE,
 };
 enum class SqrtAlgo { INTRINSIC, PRECISION_1ULP_FTZ_TRUE, PRECISION_0ULP_FTZ_FALSE, PRECISION_1ULP_FTZ_FALSE };
@@ -25,22 +29,56 @@ using ReduceType = AscendC::ReduceType;
 
 // A positive value is a number of leading lanes.
 enum class MaskPattern {
-    ALLF, VL1, VL2, VL3, VL4, VL8 = 8, VL16 = 16, VL32 = 32, VL64 = 64, VL128 = 128, ALL = 256,
-    H = -1, Q = -2, M3 = -3, M4 = -4,
+    ALLF,
+    VL1,
+    VL2,
+    VL3,
+    VL4,
+    VL8 = 8,
+    VL16 = 16,
+    VL32 = 32,
+    VL64 = 64,
+    VL128 = 128,
+    ALL = 256,
+    H = -1,
+    Q = -2,
+    M3 = -3,
+    M4 = -4,
 };
 
 // The high digit is the emu::Spread or emu::Gathering (F for two registers), and the low one the element's bytes.
 enum class LoadDist {
-    DIST_NORM = 0x00, DIST_BRC_B8 = 0x21, DIST_BRC_B16 = 0x22, DIST_BRC_B32 = 0x24, DIST_BLK = 0x30,
-    DIST_E2B_B16 = 0x42, DIST_E2B_B32 = 0x44, DIST_UNPACK_B8 = 0x51, DIST_UNPACK_B16 = 0x52, DIST_UNPACK_B32 = 0x54,
-    DIST_UNPACK4_B8 = 0x61, DIST_US_B8 = 0x71, DIST_US_B16 = 0x72,
-    DIST_DINTLV_B8 = 0xF1, DIST_DINTLV_B16 = 0xF2, DIST_DINTLV_B32 = 0xF4,
+    DIST_NORM = 0x00,
+    DIST_BRC_B8 = 0x21,
+    DIST_BRC_B16 = 0x22,
+    DIST_BRC_B32 = 0x24,
+    DIST_BLK = 0x30,
+    DIST_E2B_B16 = 0x42,
+    DIST_E2B_B32 = 0x44,
+    DIST_UNPACK_B8 = 0x51,
+    DIST_UNPACK_B16 = 0x52,
+    DIST_UNPACK_B32 = 0x54,
+    DIST_UNPACK4_B8 = 0x61,
+    DIST_US_B8 = 0x71,
+    DIST_US_B16 = 0x72,
+    DIST_DINTLV_B8 = 0xF1,
+    DIST_DINTLV_B16 = 0xF2,
+    DIST_DINTLV_B32 = 0xF4,
 };
 enum class StoreDist {
-    DIST_NORM = 0x00, DIST_NORM_B8 = 0x01, DIST_NORM_B16 = 0x02, DIST_NORM_B32 = 0x04,
-    DIST_FIRST_ELEMENT_B8 = 0x11, DIST_FIRST_ELEMENT_B16 = 0x12, DIST_FIRST_ELEMENT_B32 = 0x14,
-    DIST_PACK_B16 = 0x22, DIST_PACK_B32 = 0x24, DIST_PACK4_B32 = 0x34,
-    DIST_INTLV_B8 = 0xF1, DIST_INTLV_B16 = 0xF2, DIST_INTLV_B32 = 0xF4,
+    DIST_NORM = 0x00,
+    DIST_NORM_B8 = 0x01,
+    DIST_NORM_B16 = 0x02,
+    DIST_NORM_B32 = 0x04,
+    DIST_FIRST_ELEMENT_B8 = 0x11,
+    DIST_FIRST_ELEMENT_B16 = 0x12,
+    DIST_FIRST_ELEMENT_B32 = 0x14,
+    DIST_PACK_B16 = 0x22,
+    DIST_PACK_B32 = 0x24,
+    DIST_PACK4_B32 = 0x34,
+    DIST_INTLV_B8 = 0xF1,
+    DIST_INTLV_B16 = 0xF2,
+    DIST_INTLV_B32 = 0xF4,
 };
 
 struct CastTrait {
@@ -99,7 +137,9 @@ constexpr emu::Type element() {
 }
 
 template <class T>
-constexpr int size() { return emu::size_of(emu::type_of<std::remove_const_t<T>>()); }
+constexpr int size() {
+    return emu::size_of(emu::type_of<std::remove_const_t<T>>());
+}
 
 }  // namespace detail
 }  // namespace Reg

@@ -10,8 +10,12 @@ enum class SELMODE : uint8_t { VSEL_TENSOR_SCALAR_MODE = 1, VSEL_TENSOR_TENSOR_M
 struct BinaryRepeatParams {
     BinaryRepeatParams() {}
     BinaryRepeatParams(uint8_t dstBlock, uint8_t src0Block, uint8_t src1Block, uint8_t dst, uint8_t src0, uint8_t src1)
-        : dstBlkStride(dstBlock), src0BlkStride(src0Block), src1BlkStride(src1Block),
-          dstRepStride(dst), src0RepStride(src0), src1RepStride(src1) {}
+        : dstBlkStride(dstBlock),
+          src0BlkStride(src0Block),
+          src1BlkStride(src1Block),
+          dstRepStride(dst),
+          src0RepStride(src0),
+          src1RepStride(src1) {}
     uint8_t dstBlkStride = 1, src0BlkStride = 1, src1BlkStride = 1;
     uint8_t dstRepStride = 8, src0RepStride = 8, src1RepStride = 8;
 };
@@ -62,63 +66,66 @@ void compute(const emu::Operand& dst, const emu::Operand* a, const emu::Operand*
 
 }  // namespace detail
 
-#define BN3DLAB_BINARY(Name)                                                                                         \
-    template <class T>                                                                                               \
-    inline void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src0, const LocalTensor<T>& src1,              \
-                     int32_t count, BN3DLAB_SITE) {                                                                  \
-        const emu::Operand a{src0.view}, b{src1.view};                                                               \
-        detail::compute<emu::Op::Name>({dst.view}, &a, &b, T{}, {count}, {#Name, site});                             \
-    }                                                                                                                \
-    template <class T>                                                                                               \
-    inline void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src0, const LocalTensor<T>& src1,              \
-                     detail::Lanes mask, int64_t repeats, const BinaryRepeatParams& p, BN3DLAB_SITE) {               \
-        const emu::Operand a{src0.view, p.src0BlkStride, p.src0RepStride}, b{src1.view, p.src1BlkStride, p.src1RepStride}; \
-        detail::compute<emu::Op::Name>({dst.view, p.dstBlkStride, p.dstRepStride}, &a, &b, T{}, mask.times(repeats), \
-                                       {#Name, site});                                                               \
+#define BN3DLAB_BINARY(Name)                                                                                           \
+    template <class T>                                                                                                 \
+    inline void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src0, const LocalTensor<T>& src1, int32_t count, \
+                     BN3DLAB_SITE) {                                                                                   \
+        const emu::Operand a{src0.view}, b{src1.view};                                                                 \
+        detail::compute<emu::Op::Name>({dst.view}, &a, &b, T{}, {count}, {#Name, site});                               \
+    }                                                                                                                  \
+    template <class T>                                                                                                 \
+    inline void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src0, const LocalTensor<T>& src1,                \
+                     detail::Lanes mask, int64_t repeats, const BinaryRepeatParams& p, BN3DLAB_SITE) {                 \
+        const emu::Operand a{src0.view, p.src0BlkStride, p.src0RepStride},                                             \
+            b{src1.view, p.src1BlkStride, p.src1RepStride};                                                            \
+        detail::compute<emu::Op::Name>({dst.view, p.dstBlkStride, p.dstRepStride}, &a, &b, T{}, mask.times(repeats),   \
+                                       {#Name, site});                                                                 \
     }
 
-#define BN3DLAB_SCALAR(Name, op)                                                                                     \
-    template <class T>                                                                                               \
-    inline void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src, detail::Scalar<T> scalar, int32_t count,  \
-                     BN3DLAB_SITE) {                                                                                 \
-        const emu::Operand a{src.view};                                                                              \
-        detail::compute<emu::Op::op>({dst.view}, &a, nullptr, scalar, {count}, {#Name, site});                       \
-    }                                                                                                                \
-    template <class T>                                                                                               \
-    inline void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src, detail::Scalar<T> scalar,                 \
-                     detail::Lanes mask, int64_t repeats, const UnaryRepeatParams& p, BN3DLAB_SITE) {                \
-        const emu::Operand a{src.view, p.srcBlkStride, p.srcRepStride};                                              \
-        detail::compute<emu::Op::op>({dst.view, p.dstBlkStride, p.dstRepStride}, &a, nullptr, scalar,                \
-                                     mask.times(repeats), {#Name, site});                                            \
+#define BN3DLAB_SCALAR(Name, op)                                                                                    \
+    template <class T>                                                                                              \
+    inline void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src, detail::Scalar<T> scalar, int32_t count, \
+                     BN3DLAB_SITE) {                                                                                \
+        const emu::Operand a{src.view};                                                                             \
+        detail::compute<emu::Op::op>({dst.view}, &a, nullptr, scalar, {count}, {#Name, site});                      \
+    }                                                                                                               \
+    template <class T>                                                                                              \
+    inline void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src, detail::Scalar<T> scalar,                \
+                     detail::Lanes mask, int64_t repeats, const UnaryRepeatParams& p, BN3DLAB_SITE) {               \
+        const emu::Operand a{src.view, p.srcBlkStride, p.srcRepStride};                                             \
+        detail::compute<emu::Op::op>({dst.view, p.dstBlkStride, p.dstRepStride}, &a, nullptr, scalar,               \
+                                     mask.times(repeats), {#Name, site});                                           \
     }
 
-#define BN3DLAB_UNARY(Name)                                                                                          \
-    template <class T>                                                                                               \
-    inline void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src, int32_t count, BN3DLAB_SITE) {            \
-        const emu::Operand a{src.view};                                                                              \
-        detail::compute<emu::Op::Name>({dst.view}, &a, nullptr, T{}, {count}, {#Name, site});                        \
-    }                                                                                                                \
-    template <class T>                                                                                               \
-    inline void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src, detail::Lanes mask, int64_t repeats,      \
-                     const UnaryRepeatParams& p, BN3DLAB_SITE) {                                                     \
-        const emu::Operand a{src.view, p.srcBlkStride, p.srcRepStride};                                              \
-        detail::compute<emu::Op::Name>({dst.view, p.dstBlkStride, p.dstRepStride}, &a, nullptr, T{},                 \
-                                       mask.times(repeats), {#Name, site});                                          \
+#define BN3DLAB_UNARY(Name)                                                                                     \
+    template <class T>                                                                                          \
+    inline void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src, int32_t count, BN3DLAB_SITE) {       \
+        const emu::Operand a{src.view};                                                                         \
+        detail::compute<emu::Op::Name>({dst.view}, &a, nullptr, T{}, {count}, {#Name, site});                   \
+    }                                                                                                           \
+    template <class T>                                                                                          \
+    inline void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src, detail::Lanes mask, int64_t repeats, \
+                     const UnaryRepeatParams& p, BN3DLAB_SITE) {                                                \
+        const emu::Operand a{src.view, p.srcBlkStride, p.srcRepStride};                                         \
+        detail::compute<emu::Op::Name>({dst.view, p.dstBlkStride, p.dstRepStride}, &a, nullptr, T{},            \
+                                       mask.times(repeats), {#Name, site});                                     \
     }
 
-BN3DLAB_BINARY(Add) BN3DLAB_BINARY(Sub) BN3DLAB_BINARY(Mul) BN3DLAB_BINARY(Div) BN3DLAB_BINARY(Max)
-BN3DLAB_BINARY(Min) BN3DLAB_BINARY(And) BN3DLAB_BINARY(Or) BN3DLAB_BINARY(MulAddDst)
-BN3DLAB_SCALAR(Adds, Add) BN3DLAB_SCALAR(Muls, Mul) BN3DLAB_SCALAR(Maxs, Max) BN3DLAB_SCALAR(Mins, Min)
-BN3DLAB_SCALAR(Axpy, MulAddDst) BN3DLAB_SCALAR(LeakyRelu, LeakyRelu)
-BN3DLAB_SCALAR(ShiftLeft, ShiftLeft) BN3DLAB_SCALAR(ShiftRight, ShiftRight)
-BN3DLAB_UNARY(Abs) BN3DLAB_UNARY(Relu) BN3DLAB_UNARY(Not) BN3DLAB_UNARY(Exp) BN3DLAB_UNARY(Ln)
-BN3DLAB_UNARY(Sqrt) BN3DLAB_UNARY(Rsqrt) BN3DLAB_UNARY(Reciprocal)
+BN3DLAB_BINARY(Add)
+BN3DLAB_BINARY(Sub) BN3DLAB_BINARY(Mul) BN3DLAB_BINARY(Div) BN3DLAB_BINARY(Max) BN3DLAB_BINARY(Min) BN3DLAB_BINARY(And)
+    BN3DLAB_BINARY(Or) BN3DLAB_BINARY(MulAddDst) BN3DLAB_SCALAR(Adds, Add) BN3DLAB_SCALAR(Muls, Mul)
+        BN3DLAB_SCALAR(Maxs, Max) BN3DLAB_SCALAR(Mins, Min) BN3DLAB_SCALAR(Axpy, MulAddDst)
+            BN3DLAB_SCALAR(LeakyRelu, LeakyRelu) BN3DLAB_SCALAR(ShiftLeft, ShiftLeft)
+                BN3DLAB_SCALAR(ShiftRight, ShiftRight) BN3DLAB_UNARY(Abs) BN3DLAB_UNARY(Relu) BN3DLAB_UNARY(Not)
+                    BN3DLAB_UNARY(Exp) BN3DLAB_UNARY(Ln) BN3DLAB_UNARY(Sqrt) BN3DLAB_UNARY(Rsqrt)
+                        BN3DLAB_UNARY(Reciprocal)
 #undef BN3DLAB_BINARY
 #undef BN3DLAB_SCALAR
 #undef BN3DLAB_UNARY
 
-template <class T>
-inline void Duplicate(const LocalTensor<T>& dst, detail::Scalar<T> scalar, int32_t count, BN3DLAB_SITE) {
+                            template <class T>
+                            inline void Duplicate(const LocalTensor<T>& dst, detail::Scalar<T> scalar, int32_t count,
+                                                  BN3DLAB_SITE) {
     detail::compute<emu::Op::Move>({dst.view}, nullptr, nullptr, scalar, {count}, {"Duplicate", site});
 }
 
@@ -132,7 +139,8 @@ inline void Duplicate(const LocalTensor<T>& dst, detail::Scalar<T> scalar, detai
 template <class T, class U>
 inline void Cast(const LocalTensor<T>& dst, const LocalTensor<U>& src, RoundMode mode, uint32_t count, BN3DLAB_SITE) {
     static_assert(emu::converts(emu::type_of<T>(), emu::type_of<U>()), "Cast between these types is not emulated");
-    emu::tensor_cast({emu::type_of<T>(), emu::type_of<U>(), emu::Rounding(mode)}, dst.view, src.view, count, {"Cast", site});
+    emu::tensor_cast({emu::type_of<T>(), emu::type_of<U>(), emu::Rounding(mode)}, dst.view, src.view, count,
+                     {"Cast", site});
 }
 
 template <class T>
@@ -145,32 +153,35 @@ inline void WholeReduceSum(const LocalTensor<T>& dst, const LocalTensor<T>& src,
 
 // Fills a block with each element, eight to a repeat.
 template <class T>
-inline void Brcb(const LocalTensor<T>& dst, const LocalTensor<T>& src, int64_t repeats, const BrcbRepeatParams& p, BN3DLAB_SITE) {
+inline void Brcb(const LocalTensor<T>& dst, const LocalTensor<T>& src, int64_t repeats, const BrcbRepeatParams& p,
+                 BN3DLAB_SITE) {
     static_assert(emu::supports(emu::Op::Move, emu::type_of<T>()), "Brcb does not take this element type");
     emu::tensor_broadcast(sizeof(T), {dst.view, p.dstBlkStride, p.dstRepStride}, src.view, repeats, {"Brcb", site});
 }
 
-#define BN3DLAB_REDUCE(Name, op)                                                                                  \
-    template <class T>                                                                                            \
-    inline void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src, const LocalTensor<T>& scratch,         \
-                     int32_t count, BN3DLAB_SITE) {                                                               \
-        static_assert(emu::supports(emu::Op::Sqrt, emu::type_of<T>()), #Name " is emulated for half and float");  \
+#define BN3DLAB_REDUCE(Name, op)                                                                                    \
+    template <class T>                                                                                              \
+    inline void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src, const LocalTensor<T>& scratch,           \
+                     int32_t count, BN3DLAB_SITE) {                                                                 \
+        static_assert(emu::supports(emu::Op::Sqrt, emu::type_of<T>()), #Name " is emulated for half and float");    \
         emu::tensor_reduce(emu::Op::op, emu::type_of<T>(), dst.view, src.view, scratch.view, count, {#Name, site}); \
     }
-BN3DLAB_REDUCE(ReduceSum, Add) BN3DLAB_REDUCE(ReduceMax, Max) BN3DLAB_REDUCE(ReduceMin, Min)
+BN3DLAB_REDUCE(ReduceSum, Add)
+BN3DLAB_REDUCE(ReduceMax, Max) BN3DLAB_REDUCE(ReduceMin, Min)
 #undef BN3DLAB_REDUCE
 
-template <class T, class U>
-inline void Compare(const LocalTensor<U>& dst, const LocalTensor<T>& src0, const LocalTensor<T>& src1, CMPMODE mode,
-                    uint32_t count, BN3DLAB_SITE) {
-    emu::tensor_compare(emu::Relation(mode), emu::type_of<T>(), dst.view, src0.view, &src1.view, 0, count, {"Compare", site});
+    template <class T, class U>
+    inline void Compare(const LocalTensor<U>& dst, const LocalTensor<T>& src0, const LocalTensor<T>& src1, CMPMODE mode,
+                        uint32_t count, BN3DLAB_SITE) {
+    emu::tensor_compare(emu::Relation(mode), emu::type_of<T>(), dst.view, src0.view, &src1.view, 0, count,
+                        {"Compare", site});
 }
 
 template <class T, class U>
 inline void Compares(const LocalTensor<U>& dst, const LocalTensor<T>& src, detail::Scalar<T> scalar, CMPMODE mode,
                      uint32_t count, BN3DLAB_SITE) {
-    emu::tensor_compare(emu::Relation(mode), emu::type_of<T>(), dst.view, src.view, nullptr, emu::bits_of(scalar), count,
-                        {"Compares", site});
+    emu::tensor_compare(emu::Relation(mode), emu::type_of<T>(), dst.view, src.view, nullptr, emu::bits_of(scalar),
+                        count, {"Compares", site});
 }
 
 template <class T, class U>
@@ -182,15 +193,18 @@ inline void CompareScalar(const LocalTensor<U>& dst, const LocalTensor<T>& src, 
 template <class T, class U>
 inline void Select(const LocalTensor<T>& dst, const LocalTensor<U>& bits, const LocalTensor<T>& src0,
                    const LocalTensor<T>& src1, SELMODE mode, uint32_t count, BN3DLAB_SITE) {
-    if (mode != SELMODE::VSEL_TENSOR_TENSOR_MODE) emu::misuse("has two tensors, and the SELMODE for a scalar", {"Select", site});
+    if (mode != SELMODE::VSEL_TENSOR_TENSOR_MODE)
+        emu::misuse("has two tensors, and the SELMODE for a scalar", {"Select", site});
     emu::tensor_select(emu::type_of<T>(), dst.view, bits.view, src0.view, &src1.view, 0, count, {"Select", site});
 }
 
 template <class T, class U>
 inline void Select(const LocalTensor<T>& dst, const LocalTensor<U>& bits, const LocalTensor<T>& src,
                    detail::Scalar<T> scalar, SELMODE mode, uint32_t count, BN3DLAB_SITE) {
-    if (mode != SELMODE::VSEL_TENSOR_SCALAR_MODE) emu::misuse("has a scalar, and the SELMODE for two tensors", {"Select", site});
-    emu::tensor_select(emu::type_of<T>(), dst.view, bits.view, src.view, nullptr, emu::bits_of(scalar), count, {"Select", site});
+    if (mode != SELMODE::VSEL_TENSOR_SCALAR_MODE)
+        emu::misuse("has a scalar, and the SELMODE for two tensors", {"Select", site});
+    emu::tensor_select(emu::type_of<T>(), dst.view, bits.view, src.view, nullptr, emu::bits_of(scalar), count,
+                       {"Select", site});
 }
 
 namespace detail {
@@ -198,17 +212,20 @@ namespace detail {
 template <class T, uint32_t mode>
 void drop_out(const LocalTensor<T>& dst, const LocalTensor<T>& src, const LocalTensor<uint8_t>& mask,
               const emu::Local* scratch, float keep, const DropOutShapeInfo& info, emu::Site site) {
-    static_assert(mode == 0 || mode == 3, "DropOut is emulated for a dense mask of bits: mode 3, or mode 0 where that means 3");
-    static_assert(emu::is_float(emu::type_of<T>()) && emu::supports(emu::Op::Mul, emu::type_of<T>()), "DropOut does not take this element type");
-    emu::tensor_dropout(emu::type_of<T>(), dst.view, src.view, mask.view, scratch, keep, emu::bits_of(static_cast<T>(1 / keep)),
-                        int64_t{info.firstAxis} * info.srcLastAxis, mode == 3 || info.srcLastAxis == 8 * info.maskLastAxis, {"DropOut", site});
+    static_assert(mode == 0 || mode == 3,
+                  "DropOut is emulated for a dense mask of bits: mode 3, or mode 0 where that means 3");
+    static_assert(emu::is_float(emu::type_of<T>()) && emu::supports(emu::Op::Mul, emu::type_of<T>()),
+                  "DropOut does not take this element type");
+    emu::tensor_dropout(emu::type_of<T>(), dst.view, src.view, mask.view, scratch, keep,
+                        emu::bits_of(static_cast<T>(1 / keep)), int64_t{info.firstAxis} * info.srcLastAxis,
+                        mode == 3 || info.srcLastAxis == 8 * info.maskLastAxis, {"DropOut", site});
 }
 
 }  // namespace detail
 
 template <class T, bool isInitBitMode = false, uint32_t mode = 0>
-inline void DropOut(const LocalTensor<T>& dst, const LocalTensor<T>& src, const LocalTensor<uint8_t>& mask, float keepProb,
-                    const DropOutShapeInfo& info, BN3DLAB_SITE) {
+inline void DropOut(const LocalTensor<T>& dst, const LocalTensor<T>& src, const LocalTensor<uint8_t>& mask,
+                    float keepProb, const DropOutShapeInfo& info, BN3DLAB_SITE) {
     detail::drop_out<T, mode>(dst, src, mask, nullptr, keepProb, info, site);
 }
 

@@ -114,11 +114,17 @@ public:
         return tensor;
     }
     template <TPosition, class T>
-    LocalTensor<T> Alloc(uint32_t count, BN3DLAB_SITE) { return Alloc<T>(count, site); }
+    LocalTensor<T> Alloc(uint32_t count, BN3DLAB_SITE) {
+        return Alloc<T>(count, site);
+    }
     template <class T, uint32_t count>
-    LocalTensor<T> Alloc(BN3DLAB_SITE) { return Alloc<T>(count, site); }
+    LocalTensor<T> Alloc(BN3DLAB_SITE) {
+        return Alloc<T>(count, site);
+    }
     template <TPosition, class T, uint32_t count>
-    LocalTensor<T> Alloc(BN3DLAB_SITE) { return Alloc<T>(count, site); }
+    LocalTensor<T> Alloc(BN3DLAB_SITE) {
+        return Alloc<T>(count, site);
+    }
     uint32_t GetCurAddr() const { return next_; }
 
 private:
