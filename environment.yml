@@ -11,20 +11,26 @@ channels:
 dependencies:
   - python>=3.10,<3.14
   - cxx-compiler
+  - charset-normalizer>=3.3
   - click>=8.2
+  - cloudpickle>=3
   - filelock>=3.13
   - ipykernel>=6.29
   - ipywidgets>=8.1
+  - jinja2>=3.1
   - jupyterlab>=4.2
+  - lazy-loader>=0.4
   - matplotlib-base>=3.8
   - ml_dtypes>=0.5
-  - nbconvert>=7.16
+  - msgspec>=0.19
+  - nbconvert>=7.16.5
   - numpy>=2.0
   - optuna>=4.5
   - pandas>=2.2
   - papermill>=2.6
   - platformdirs>=4
   - sqlalchemy>=2
+  - tabulate>=0.9
   - tomli>=2
   - tqdm>=4.66
   - pip

@@ -3,41 +3,54 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .errors import BackendError, Bn3dlabError, BuildError, DeviceFault, HazardError, InputError, NoWinner, StoreError
-from .operators import OPERATORS, make_inputs
-from .operators.dropout import dropout_mask
+from bn3dlab import aliases
+from bn3dlab.core.errors import (
+    BackendError,
+    Bn3dlabError,
+    BuildError,
+    DeviceFault,
+    HazardError,
+    InputError,
+    NoWinner,
+    StoreError,
+)
+from bn3dlab.operators import OPERATORS, make_inputs
+
+# isort: split
+from bn3dlab.api.dropout import dropout_mask
 
 if TYPE_CHECKING:
-    from . import nn as nn
-    from .benchmark import bench as bench
-    from .handover.comparing import compare as compare
-    from .handover.exporting import export as export
-    from .inspection import trace as trace
-    from .operators.bn3d_training_reduce import bn3d_training_reduce as bn3d_training_reduce
-    from .operators.bn3d_training_reduce_grad import bn3d_training_reduce_grad as bn3d_training_reduce_grad
-    from .operators.bn3d_training_update import bn3d_training_update as bn3d_training_update
-    from .operators.bn3d_training_update_grad import bn3d_training_update_grad as bn3d_training_update_grad
-    from .operators.norm_multiply_dropout import norm_multiply_dropout as norm_multiply_dropout
-    from .operators.norm_multiply_dropout_backward import (
+    from bn3dlab import nn as nn
+    from bn3dlab.api.benchmark import bench as bench
+    from bn3dlab.api.handover.comparing import compare as compare
+    from bn3dlab.api.handover.exporting import export as export
+    from bn3dlab.api.tracing import trace as trace
+    from bn3dlab.operators.bn3d_training_reduce import bn3d_training_reduce as bn3d_training_reduce
+    from bn3dlab.operators.bn3d_training_reduce_grad import bn3d_training_reduce_grad as bn3d_training_reduce_grad
+    from bn3dlab.operators.bn3d_training_update import bn3d_training_update as bn3d_training_update
+    from bn3dlab.operators.bn3d_training_update_grad import bn3d_training_update_grad as bn3d_training_update_grad
+    from bn3dlab.operators.norm_multiply_dropout import norm_multiply_dropout as norm_multiply_dropout
+    from bn3dlab.operators.norm_multiply_dropout_backward import (
         norm_multiply_dropout_backward as norm_multiply_dropout_backward,
     )
-    from .precision.checking import check as check
-    from .tuning.cases import tune_cases as tune_cases
-    from .tuning.replaying import replay as replay
-    from .tuning.search import tune as tune
-    from .tuning.studies import load_sweeps as load_sweeps
+    from bn3dlab.precision.checking import check as check
+    from bn3dlab.tuning.cases import tune_cases as tune_cases
+    from bn3dlab.tuning.replaying import replay as replay
+    from bn3dlab.tuning.search import tune as tune
+    from bn3dlab.tuning.studies import load_sweeps as load_sweeps
 
 __version__ = "0.1.0"
+aliases.install()
 
 # These bring in Optuna or pandas, which a program that only calls an operator should not wait for.
 _LAZY = {
-    "bench": "benchmark",
+    "bench": "api.benchmark",
     "check": "precision.checking",
-    "compare": "handover.comparing",
-    "export": "handover.exporting",
+    "compare": "api.handover.comparing",
+    "export": "api.handover.exporting",
     "load_sweeps": "tuning.studies",
     "replay": "tuning.replaying",
-    "trace": "inspection",
+    "trace": "api.tracing",
     "tune": "tuning.search",
     "tune_cases": "tuning.cases",
 }

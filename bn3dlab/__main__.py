@@ -1,3 +1,3 @@
-from .cli import main
+from bn3dlab.cli import main
 
 main(prog_name="bn3dlab")

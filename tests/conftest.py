@@ -5,7 +5,9 @@ import tempfile
 import pytest
 from hypothesis import HealthCheck, settings
 
-from bn3dlab import BackendError, backends, dispatch, workspace
+from bn3dlab import BackendError, backends
+from bn3dlab.api import dispatch
+from bn3dlab.core import workspace
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck)

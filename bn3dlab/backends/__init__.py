@@ -2,17 +2,17 @@
 
 from typing import TYPE_CHECKING
 
-from ..case import Case
-from ..errors import BackendError, Infeasible, unknown
-from . import cann
-from .base import Backend
-from .cpu import Cpu
-from .kernel import Kernel
-from .npu import Npu
-from .sim import Sim
+from bn3dlab.backends.base import Backend
+from bn3dlab.backends.cpu import Cpu
+from bn3dlab.backends.kernel import Kernel
+from bn3dlab.backends.npu import Npu
+from bn3dlab.backends.sim import Sim
+from bn3dlab.core.case import Case
+from bn3dlab.core.errors import BackendError, Infeasible, unknown
+from bn3dlab.toolchain import cann
 
 if TYPE_CHECKING:
-    from ..operators.base import Operator
+    from bn3dlab.operators.base import Operator
 
 BACKENDS: dict[str, type[Backend]] = {"cpu": Cpu, "sim": Sim, "npu": Npu}
 

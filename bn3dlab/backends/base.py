@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..case import Array, Case
-from ..emulator import CHIPS, Chip
-from ..errors import BuildError, unknown
-from ..tensors import addresses_of
-from .compiler import Compiler, host_compiler
+from bn3dlab.core.case import Array, Case
+from bn3dlab.core.errors import BuildError, unknown
+from bn3dlab.core.tensors import addresses_of
+from bn3dlab.emulator import CHIPS, Chip
+from bn3dlab.toolchain.compiler import Compiler, host_compiler
 
 # Takes the host addresses of the inputs, then of the outputs, and returns when the outputs are written.
 Launch = Callable[[Sequence[int]], None]

@@ -13,9 +13,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from ..errors import BackendError, DeviceFault
-from ..tensors import Tensor
-from ..timing import shuffled_rounds
+from bn3dlab.core.errors import BackendError, DeviceFault
+from bn3dlab.core.tensors import Tensor
+from bn3dlab.core.timing import shuffled_rounds
 
 WARM_UPS = 5
 _ND_FORMAT = 2

@@ -7,12 +7,12 @@ from contextvars import ContextVar
 from functools import wraps
 from typing import Any, TypeVar
 
-from .. import timing, workspace
-from ..case import Array
-from ..tensors import addresses_of
-from . import build, host
-from .base import Backend, Launch, Variant
-from .compiler import Compiler
+from bn3dlab.backends.base import Backend, Launch, Variant
+from bn3dlab.core import timing, workspace
+from bn3dlab.core.case import Array
+from bn3dlab.core.tensors import addresses_of
+from bn3dlab.toolchain import build, host
+from bn3dlab.toolchain.compiler import Compiler
 
 _POOL = workspace.SHIPPED / "kernels/runtime/pool.cpp"
 # Loaded once, whatever the compiler or workspace of later calls: two pools would compete for the cores.

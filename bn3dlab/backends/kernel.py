@@ -7,15 +7,15 @@ import struct
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from .. import workspace
-from ..case import Case, Config
-from ..errors import BackendError, Infeasible, InputError, InputTypeError, unknown
-from . import build
-from .base import Backend, Buffer, Launch, Variant
-from .knobs import read_knobs
+from bn3dlab.backends.base import Backend, Buffer, Launch, Variant
+from bn3dlab.core import workspace
+from bn3dlab.core.case import Case, Config
+from bn3dlab.core.errors import BackendError, Infeasible, InputError, InputTypeError, unknown
+from bn3dlab.operators.knobs import read_knobs
+from bn3dlab.toolchain import build
 
 if TYPE_CHECKING:
-    from ..operators.base import Operator
+    from bn3dlab.operators.base import Operator
 
 MAX_COMBINATIONS = 1_000_000
 _REASON_BYTES = 256  # Refusal in runtime/abi.h

@@ -4,13 +4,13 @@ import ctypes
 from collections.abc import Sequence
 from functools import partial
 
-from ..case import Array
-from ..emulator import CHIPS
-from ..errors import BackendError
-from ..tensors import Tensor, to_torch
-from . import build, cann
-from .base import Backend, Launch, Variant, pointers
-from .card import WARM_UPS, Card
+from bn3dlab.backends.base import Backend, Launch, Variant, pointers
+from bn3dlab.backends.card import WARM_UPS, Card
+from bn3dlab.core.case import Array
+from bn3dlab.core.errors import BackendError
+from bn3dlab.core.tensors import Tensor, to_torch
+from bn3dlab.emulator import CHIPS
+from bn3dlab.toolchain import build, cann
 
 # How a device's name starts. Older CANN releases call the 950 Ascend910_95.
 _CHIP_NAMES = {"Ascend950": "ascend950", "Ascend910_95": "ascend950", "Ascend910B": "ascend910b"}

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .. import emulator
-from ..case import Array
-from ..errors import BuildError, HazardError
-from ..tensors import addresses_of
-from .base import Backend, Launch, Variant, pointers
+from bn3dlab import emulator
+from bn3dlab.backends.base import Backend, Launch, Variant, pointers
+from bn3dlab.core.case import Array
+from bn3dlab.core.errors import BuildError, HazardError
+from bn3dlab.core.tensors import addresses_of
 
 DEFAULT_CHIP = "ascend950"
 _SHOWN_FINDINGS = 5

@@ -6,10 +6,9 @@ from typing import Any
 import click
 
 import bn3dlab
-
-from ..emulator import command as emulating
-from ..errors import Bn3dlabError
-from . import checking, general, handover, tuning
+from bn3dlab.cli import checking, general, handover, tuning
+from bn3dlab.cli import emulating as emulating
+from bn3dlab.core.errors import Bn3dlabError
 
 
 class _Commands(click.Group):

@@ -6,9 +6,8 @@ from typing import Any
 import click
 
 import bn3dlab
-
-from ..operators import OPERATORS
-from .options import json_option, kernel_options, only_given, show
+from bn3dlab.cli.options import json_option, kernel_options, only_given, show
+from bn3dlab.operators import OPERATORS
 
 _DISTRIBUTIONS = dict.fromkeys(name for operator in OPERATORS.values() for name in operator.numerics.distributions)
 

@@ -6,9 +6,8 @@ from typing import Any
 import click
 
 import bn3dlab
-
-from .. import workspace
-from .options import json_option, kernel_options, only_given, results_option, show, trials_option
+from bn3dlab.cli.options import json_option, kernel_options, only_given, results_option, show, trials_option
+from bn3dlab.core import workspace
 
 
 @click.command()
@@ -18,7 +17,7 @@ from .options import json_option, kernel_options, only_given, results_option, sh
 @json_option
 def run(notebooks: tuple[str, ...], given: tuple[tuple[str, str], ...], results: str | None, as_json: bool) -> None:
     """Run notebooks headless, by name or path (default: quickstart)."""
-    from .. import runner
+    from bn3dlab.api import runner
 
     reports = []
     for report in runner.run(notebooks or ["quickstart"], given, results):
@@ -54,7 +53,7 @@ def bench(as_json: bool, **options: Any) -> None:
 @json_option
 def doctor(as_json: bool) -> None:
     """Say which back ends work here, and why the others do not."""
-    from ..doctor import describe, examine
+    from bn3dlab.api.doctor import describe, examine
 
     report = examine()
     show(as_json, report, describe(report))

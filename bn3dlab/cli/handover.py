@@ -6,8 +6,7 @@ from typing import Any
 import click
 
 import bn3dlab
-
-from .options import json_option, results_option, show
+from bn3dlab.cli.options import json_option, results_option, show
 
 
 @click.command()

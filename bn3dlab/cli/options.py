@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from ..operators import OPERATORS
+from bn3dlab.operators import OPERATORS
 
 Command = Callable[..., None]
 

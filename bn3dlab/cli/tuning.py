@@ -6,10 +6,9 @@ from typing import Any
 import click
 
 import bn3dlab
-
-from .. import workspace
-from ..errors import NoWinner
-from .options import json_option, one_case, only_given, results_option, show, trials_option
+from bn3dlab.cli.options import json_option, one_case, only_given, results_option, show, trials_option
+from bn3dlab.core import workspace
+from bn3dlab.core.errors import NoWinner
 
 storage_option = click.option("--storage", metavar="URL", help="postgresql://USER@HOST/DATABASE, for hosts to share.")
 sampler_option = click.option("--sampler", help="bayes, random, or Optuna's tpe, nsga2 or gp. [bayes]")

@@ -1,9 +1,9 @@
 """Runs AscendC on the host: values, findings and a modelled time. docs/emulator.md is the manual."""
 
-from .building import library, sources
-from .chips import CHIPS, Chip
-from .results import Emulation, Finding, Launch, PipeUse, Run, Span
-from .running import Region, emulate, run
+from bn3dlab.emulator.building import identity, library, runtimes, sources
+from bn3dlab.emulator.chips import CHIPS, Chip
+from bn3dlab.emulator.results import Emulation, Finding, Launch, PipeUse, Run, Span
+from bn3dlab.emulator.running import Region, emulate, run
 
 __all__ = [
     "CHIPS",
@@ -16,7 +16,9 @@ __all__ = [
     "Run",
     "Span",
     "emulate",
+    "identity",
     "library",
     "run",
+    "runtimes",
     "sources",
 ]

@@ -8,12 +8,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from .. import workspace
-from ..backends import build
-from ..backends.compiler import Compiler, host_compiler
-from ..errors import BuildError
-from .chips import FOLDER, find_chip
-from .rewriting import rewrite
+from bn3dlab.core import workspace
+from bn3dlab.core.errors import BuildError
+from bn3dlab.emulator.chips import FOLDER, find_chip
+from bn3dlab.emulator.rewriting import rewrite
+from bn3dlab.toolchain import build
+from bn3dlab.toolchain.compiler import Compiler, host_compiler
 
 # -O2 builds sooner than -O3. The runtime's loops over lanes are to be vectorised; its four-word bit sets are not,
 # because a wide load of narrow stores stalls.
@@ -28,6 +28,12 @@ _FLAGS = (
 )
 # Each runtime that this process has built against. Another compiler or other flags make another.
 _runtimes: dict[Path, ctypes.CDLL] = {}
+
+
+def identity() -> dict[str, str]:
+    """What a study on sim depends on. Raise a version when a change moves a modelled time, a value or a finding."""
+    chips = build.digest((FOLDER / "chips.toml").read_bytes())
+    return {"emulator/cost model": "1", "emulator/checks": "1", "emulator/chips.toml": chips}
 
 
 def sources() -> list[Path]:

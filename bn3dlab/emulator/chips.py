@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any
 
-from .. import workspace
-from ..errors import unknown
+from bn3dlab.core import workspace
+from bn3dlab.core.errors import unknown
 
 # Always the package's own: the runtime's entry points must match this release.
 FOLDER = workspace.SHIPPED / "kernels" / "emulator"

@@ -8,11 +8,11 @@ from ctypes import c_bool, c_char_p, c_int64, c_uint64
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..backends.build import cache_folder
-from ..errors import InputError
-from . import building
-from .chips import find_chip
-from .results import Emulation, Run, parse
+from bn3dlab.core.errors import InputError
+from bn3dlab.emulator import building
+from bn3dlab.emulator.chips import find_chip
+from bn3dlab.emulator.results import Emulation, Run, parse
+from bn3dlab.toolchain.build import cache_folder
 
 
 @dataclass(frozen=True)

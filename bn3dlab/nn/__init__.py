@@ -5,8 +5,8 @@ try:
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError("bn3dlab.nn needs torch: pip install 'bn3dlab[torch]'", name=error.name) from error
 
-from .batchnorm import BatchNorm3d, convert_batchnorm, revert_batchnorm
-from .capturing import Capture, capture
-from .norm import NormMultiplyDropout
+from bn3dlab.nn.batchnorm import BatchNorm3d, convert_batchnorm, revert_batchnorm
+from bn3dlab.nn.capturing import Capture, capture
+from bn3dlab.nn.norm import NormMultiplyDropout
 
 __all__ = ["BatchNorm3d", "Capture", "NormMultiplyDropout", "capture", "convert_batchnorm", "revert_batchnorm"]

@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..dispatch import host_launch
-from ..errors import InputError
-from ..operators import bn3d_training_reduce as reduce
-from ..operators import bn3d_training_reduce_grad as reduce_grad
-from ..operators import bn3d_training_update as update
-from ..operators import bn3d_training_update_grad as update_grad
-from .library import is_bare, on_cpu_kernels, on_torch_threads, register
+from bn3dlab.api.dispatch import host_launch
+from bn3dlab.core.errors import InputError
+from bn3dlab.nn.library import is_bare, on_cpu_kernels, on_torch_threads, register
+from bn3dlab.operators import bn3d_training_reduce as reduce
+from bn3dlab.operators import bn3d_training_reduce_grad as reduce_grad
+from bn3dlab.operators import bn3d_training_update as update
+from bn3dlab.operators import bn3d_training_update_grad as update_grad
 
 Triple = tuple[Tensor, Tensor, Tensor]
 _FORMATS = {"NCDHW": torch.contiguous_format, "NDHWC": torch.channels_last_3d}

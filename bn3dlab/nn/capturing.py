@@ -15,13 +15,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .. import tensors, workspace
-from ..errors import InputError, unknown
-from ..operators.bn3d_training_reduce import bn3d_training_reduce
-from ..operators.bn3d_training_update_grad import bn3d_training_update_grad
-from ..precision.dumps import VERSION, VERSION_KEY
-from .batchnorm_ops import in_layout, layout_of
-from .library import KERNEL_DTYPES
+from bn3dlab.core import tensors, workspace
+from bn3dlab.core.errors import InputError, unknown
+from bn3dlab.nn.batchnorm_ops import in_layout, layout_of
+from bn3dlab.nn.library import KERNEL_DTYPES
+from bn3dlab.operators.bn3d_training_reduce import bn3d_training_reduce
+from bn3dlab.operators.bn3d_training_update_grad import bn3d_training_update_grad
+from bn3dlab.precision.dumps.fitting import VERSION, VERSION_KEY
 
 
 @dataclass

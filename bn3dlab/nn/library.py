@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-from ..backends.cpu import on_team
-from ..errors import InputError
-from ..operators.base import choose
+from bn3dlab.backends.cpu import on_team
+from bn3dlab.core.errors import InputError
+from bn3dlab.operators.base import choose
 
 KERNEL_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 _LIBRARY = torch.library.Library("bn3dlab", "DEF")

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..errors import InputError, whole_number
-from ..operators.norm_base import NormOperator
-from . import norm_ops
-from .library import backend_name, has_kernel
+from bn3dlab.core.errors import InputError, whole_number
+from bn3dlab.nn import norm_ops
+from bn3dlab.nn.library import backend_name, has_kernel
+from bn3dlab.operators.norm_base import NormOperator
 
 
 class NormMultiplyDropout(torch.nn.Module):

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..operators import dropout
-from ..operators import norm_multiply_dropout as forward
-from ..operators import norm_multiply_dropout_backward as backward
-from .library import on_cpu_kernels, on_torch_threads, register
+from bn3dlab.api import dropout
+from bn3dlab.nn.library import on_cpu_kernels, on_torch_threads, register
+from bn3dlab.operators import norm_multiply_dropout as forward
+from bn3dlab.operators import norm_multiply_dropout_backward as backward
 
 Four = tuple[Tensor, Tensor, Tensor, Tensor]
 

@@ -3,9 +3,9 @@
 from importlib import import_module
 from typing import Any
 
-from ..case import Arrays
-from ..errors import unknown
-from .base import Operator
+from bn3dlab.core.case import Arrays
+from bn3dlab.core.errors import unknown
+from bn3dlab.operators.base import Operator
 
 _MODULES = (
     "bn3d_training_reduce_grad",

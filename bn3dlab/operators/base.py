@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import tensors
-from ..case import DTYPES, Array, Arrays, Case, Shape, parse_dtype, parse_shape
-from ..errors import InputError, InputTypeError, unknown, whole_number
-from ..tensors import Tensor
-from .numerics import Numerics
+from bn3dlab.core import tensors
+from bn3dlab.core.case import DTYPES, Array, Arrays, Case, Shape, parse_dtype, parse_shape
+from bn3dlab.core.errors import InputError, InputTypeError, unknown, whole_number
+from bn3dlab.core.tensors import Tensor
+from bn3dlab.operators.numerics import Numerics
 
 PLAIN_LAYOUT = "ND"  # Ascend's name for a tensor whose axes have no declared meaning
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ..case import DTYPES, Array, Arrays, Case
-from ..tensors import Tensor, load_torch, to_torch
-from . import batchnorm_reference as reference
-from .base import Operator, Option, Spec
+from bn3dlab.core.case import DTYPES, Array, Arrays, Case
+from bn3dlab.core.tensors import Tensor, load_torch, to_torch
+from bn3dlab.operators import batchnorm_reference as reference
+from bn3dlab.operators.base import Operator, Option, Spec
 
 EPSILON = Option(1e-4, "Added to the variance.", bounds=(1e-30, 1e30))
 STATISTICS = Option(

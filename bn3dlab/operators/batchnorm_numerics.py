@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ..case import Array, Arrays, Case
-from ..precision import limits
-from . import batchnorm_reference as reference
-from . import numerics
-from .numerics import Caveats, Distribution, Mistake, Numerics, Step, underflows
+from bn3dlab.core.case import Array, Arrays, Case
+from bn3dlab.operators import batchnorm_reference as reference
+from bn3dlab.operators import numerics
+from bn3dlab.operators.numerics import Caveats, Distribution, Mistake, Numerics, Step, underflows
+from bn3dlab.precision import limits
 
 CHAIN = [
     Step("S", "s", lambda batch_variance, epsilon: np.sqrt(batch_variance + epsilon)),

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..case import Array, Case
+from bn3dlab.core.case import Array, Case
 
 CHANNEL_AXIS = {"NCDHW": 1, "NDHWC": 4}
 _PIECE = 1 << 16

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from .. import dispatch
-from ..case import DTYPES, Array, Arrays, Case
-from ..errors import InputError
-from ..precision import limits
-from ..tensors import Tensor, load_torch
-from . import batchnorm_base as base
-from . import batchnorm_reference as reference
-from .base import Expected, Option, Spec
-from .batchnorm_numerics import ReduceGradNumerics, derive_parameters
+from bn3dlab.api import dispatch
+from bn3dlab.core.case import DTYPES, Array, Arrays, Case
+from bn3dlab.core.errors import InputError
+from bn3dlab.core.tensors import Tensor, load_torch
+from bn3dlab.operators import batchnorm_base as base
+from bn3dlab.operators import batchnorm_reference as reference
+from bn3dlab.operators.base import Expected, Option, Spec
+from bn3dlab.operators.batchnorm_numerics import ReduceGradNumerics, derive_parameters
+from bn3dlab.precision import limits
 
 
 def bn3d_training_reduce_grad(

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import dispatch
-from ..case import Arrays, Case
-from ..precision import limits
-from ..tensors import Tensor
-from . import batchnorm_base as base
-from . import batchnorm_reference as reference
-from .base import Expected, Option, Spec
+from bn3dlab.api import dispatch
+from bn3dlab.core.case import Arrays, Case
+from bn3dlab.core.tensors import Tensor
+from bn3dlab.operators import batchnorm_base as base
+from bn3dlab.operators import batchnorm_reference as reference
+from bn3dlab.operators.base import Expected, Option, Spec
+from bn3dlab.precision import limits
 
 
 class Update(NamedTuple):

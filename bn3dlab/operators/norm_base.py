@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ..case import DTYPES, Array, Arrays, Case
-from . import dropout, norm_reference
-from .base import Operator, Option, Spec
-from .norm_numerics import NormNumerics
-from .norm_reference import pieces as pieces
+from bn3dlab.api import dropout
+from bn3dlab.core.case import DTYPES, Array, Arrays, Case
+from bn3dlab.operators import norm_reference
+from bn3dlab.operators.base import Operator, Option, Spec
+from bn3dlab.operators.norm_numerics import NormNumerics
+from bn3dlab.operators.norm_reference import pieces as pieces
 
 
 def per_row(case: Case) -> Spec:

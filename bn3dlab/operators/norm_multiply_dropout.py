@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from .. import dispatch
-from ..case import Arrays, Case
-from ..precision import limits
-from ..tensors import Tensor, load_torch
-from . import dropout, norm_reference
-from .base import PLAIN_LAYOUT, Expected, Spec
-from .norm_base import NormOperator, per_row, pieces
+from bn3dlab.api import dispatch, dropout
+from bn3dlab.core.case import Arrays, Case
+from bn3dlab.core.tensors import Tensor, load_torch
+from bn3dlab.operators import norm_reference
+from bn3dlab.operators.base import PLAIN_LAYOUT, Expected, Spec
+from bn3dlab.operators.norm_base import NormOperator, per_row, pieces
+from bn3dlab.precision import limits
 
 
 class NormOutputs(NamedTuple):
@@ -64,7 +64,7 @@ class NormForward(NormOperator):
     def peers(self, case: Case, inputs: Arrays, outputs: Arrays, threads: int) -> dict[str, Callable[[], object]]:
         if load_torch() is None:
             return {}
-        from . import norm_peers
+        from bn3dlab.operators import norm_peers
 
         return norm_peers.forward(case, inputs, outputs)
 

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import dispatch
-from ..case import Arrays, Case
-from ..precision import limits
-from ..tensors import Tensor, load_torch
-from . import dropout, norm_reference
-from .base import PLAIN_LAYOUT, Expected, Option, Spec
-from .norm_base import NormOperator, per_row, pieces
+from bn3dlab.api import dispatch, dropout
+from bn3dlab.core.case import Arrays, Case
+from bn3dlab.core.tensors import Tensor, load_torch
+from bn3dlab.operators import norm_reference
+from bn3dlab.operators.base import PLAIN_LAYOUT, Expected, Option, Spec
+from bn3dlab.operators.norm_base import NormOperator, per_row, pieces
+from bn3dlab.precision import limits
 
 
 class NormGradients(NamedTuple):
@@ -88,12 +88,12 @@ class NormBackward(NormOperator):
     def peers(self, case: Case, inputs: Arrays, outputs: Arrays, threads: int) -> dict[str, Callable[[], object]]:
         if load_torch() is None:
             return {}
-        from . import norm_peers
+        from bn3dlab.operators import norm_peers
 
         return norm_peers.backward(case, inputs, outputs)
 
     def card_peers(self, case: Case, inputs: Sequence[Tensor]) -> dict[str, Callable[[], object]]:
-        from . import norm_peers
+        from bn3dlab.operators import norm_peers
 
         return norm_peers.backward_on_card(case, inputs)
 

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ..case import Array, Arrays, Case
-from . import dropout, norm_reference, numerics
-from .norm_reference import row_runs
-from .numerics import Distribution, Mistake, Numerics, Step
+from bn3dlab.api import dropout
+from bn3dlab.core.case import Array, Arrays, Case
+from bn3dlab.operators import norm_reference, numerics
+from bn3dlab.operators.norm_reference import row_runs
+from bn3dlab.operators.numerics import Distribution, Mistake, Numerics, Step
 
 
 def _row_mean(terms: Array, fewer: int = 0) -> Array:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from ..case import Arrays, Case
-from ..tensors import Tensor, to_torch
-from . import dropout
+from bn3dlab.api import dropout
+from bn3dlab.core.case import Arrays, Case
+from bn3dlab.core.tensors import Tensor, to_torch
 
 Peers = dict[str, Callable[[], object]]
 

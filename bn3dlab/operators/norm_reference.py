@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..case import Array, Arrays, Case
-from . import dropout
+from bn3dlab.api import dropout
+from bn3dlab.core.case import Array, Arrays, Case
 
 _PIECE = 1 << 15
 _UNIT = 2.0**-24

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import ml_dtypes
 import numpy as np
 
-from ..case import Array, Arrays, Case
+from bn3dlab.core.case import Array, Arrays, Case
 
 if TYPE_CHECKING:
-    from .base import Operator
+    from bn3dlab.operators.base import Operator
 
 DUMP = "dump"  # in the place of a back end's name: someone else's kernel, which promises no particular bits
 SMALLEST_NORMAL = 2.0**-126

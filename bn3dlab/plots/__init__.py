@@ -1,8 +1,8 @@
 """The notebooks' plots. Each returns a matplotlib figure, and every time axis names its source."""
 
-from .accuracy import errors
-from .ascend import modelled_times, tiling, timeline, ub_budget
-from .precision import (
+from bn3dlab.plots.accuracy import errors
+from bn3dlab.plots.ascend import modelled_times, tiling, timeline, ub_budget
+from bn3dlab.plots.precision import (
     class_tables,
     error_against_conditioning,
     error_by_channel,
@@ -12,10 +12,10 @@ from .precision import (
     step_shares,
     summation_growth,
 )
-from .speed import modelled_against_measured, throughput
-from .sweeps import convergence, history, importance, knob_map, winner
-from .training import losses
-from .widgets import explorer
+from bn3dlab.plots.speed import modelled_against_measured, throughput
+from bn3dlab.plots.sweeps import convergence, history, importance, knob_map, winner
+from bn3dlab.plots.training import losses
+from bn3dlab.plots.widgets import explorer
 
 __all__ = [
     "class_tables",

@@ -3,8 +3,8 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from ..precision.verdict import BIN_EDGES, Verdict
-from .style import COLOURS, GREY, figure
+from bn3dlab.plots.style import COLOURS, GREY, figure
+from bn3dlab.precision.verdict import BIN_EDGES, Verdict
 
 
 def errors(*verdicts: Verdict) -> Figure:

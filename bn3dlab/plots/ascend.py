@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
-from ..inspection import Trace
-from .style import BLUE, COLOURS, GREEN, GREY, ORANGE, figure
+from bn3dlab.api.tracing import Trace
+from bn3dlab.plots.style import BLUE, COLOURS, GREEN, GREY, ORANGE, figure
 
 _MAX_TILES = 2000
 _MAX_LABELS = 130

@@ -3,10 +3,10 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from ..benchmark import Benchmark
-from ..benchmark.races import OURS, ROOF, UNTUNED
-from ..errors import InputError
-from .style import BLUE, COLOURS, GREEN, GREY, ORANGE, PURPLE, RED, SKY, figure, plain_log_ticks
+from bn3dlab.api.benchmark import Benchmark
+from bn3dlab.api.benchmark.contests import OURS, ROOF, UNTUNED
+from bn3dlab.core.errors import InputError
+from bn3dlab.plots.style import BLUE, COLOURS, GREEN, GREY, ORANGE, PURPLE, RED, SKY, figure, plain_log_ticks
 
 
 def throughput(benchmark: Benchmark) -> Figure:

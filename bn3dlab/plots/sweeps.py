@@ -8,9 +8,9 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from ..errors import unknown
-from ..tuning.sweep import Sweep
-from .style import BLUE, COLOURS, GREEN, GREY, ORANGE, RED, SKY, figure, plain_log_ticks
+from bn3dlab.core.errors import unknown
+from bn3dlab.plots.style import BLUE, COLOURS, GREEN, GREY, ORANGE, RED, SKY, figure, plain_log_ticks
+from bn3dlab.tuning.sweep import Sweep
 
 
 def _time_label(sweep: Sweep) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
-from .style import BLUE, GREY, ORANGE, figure
+from bn3dlab.plots.style import BLUE, GREY, ORANGE, figure
 
 
 def losses(curves: Mapping[str, Sequence[float]]) -> Figure:

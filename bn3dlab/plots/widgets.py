@@ -10,16 +10,16 @@ from typing import Any
 import ipywidgets
 from matplotlib.figure import Figure
 
-from .. import backends, operators
-from ..case import DTYPES, parse_shape, shape_text
-from ..errors import Bn3dlabError
-from ..operators.base import choose
-from ..operators.numerics import DUMP
-from ..precision import experiments
-from ..precision.checking import check
-from ..precision.report import Report
-from ..progress import HEADLESS
-from . import accuracy, precision
+from bn3dlab import backends, operators
+from bn3dlab.api import experiments
+from bn3dlab.core.case import DTYPES, parse_shape, shape_text
+from bn3dlab.core.errors import Bn3dlabError
+from bn3dlab.core.progress import HEADLESS
+from bn3dlab.operators.base import choose
+from bn3dlab.operators.numerics import DUMP
+from bn3dlab.plots import accuracy, precision
+from bn3dlab.precision.checking import check
+from bn3dlab.precision.report import Report
 
 _A_DUMP = "a dump"
 

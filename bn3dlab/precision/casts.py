@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..case import Array
-from . import limits
+from bn3dlab.core.case import Array
+from bn3dlab.precision import limits
 
 
 def nearest(values: Array, dtype: Any) -> Array:

@@ -6,20 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from .. import backends, operators, workspace
-from ..backends.base import Launch
-from ..backends.kernel import Kernel
-from ..case import DTYPES, Arrays, Case
-from ..errors import InputError, whole_number
-from ..operators.base import Operator
-from ..operators.numerics import DUMP
-from ..progress import progress_bar
-from ..tuning import table
-from . import dumps, mistakes, origins
-from .mapped import Mapped
-from .measures import measure
-from .report import Report
-from .verdict import Verdict, judge
+from bn3dlab import backends, operators
+from bn3dlab.backends.base import Launch
+from bn3dlab.backends.kernel import Kernel
+from bn3dlab.core import workspace
+from bn3dlab.core.case import DTYPES, Arrays, Case
+from bn3dlab.core.errors import InputError, whole_number
+from bn3dlab.core.progress import progress_bar
+from bn3dlab.operators.base import Operator
+from bn3dlab.operators.numerics import DUMP
+from bn3dlab.precision import mistakes, origins
+from bn3dlab.precision.dumps import fitting as dumps
+from bn3dlab.precision.dumps.mapped import Mapped
+from bn3dlab.precision.measures import measure
+from bn3dlab.precision.report import Report
+from bn3dlab.precision.verdict import Verdict, judge
+from bn3dlab.tuning import table
 
 _PROGRESS_ELEMENTS = 1 << 22  # a smaller check is over before a bar could be read
 

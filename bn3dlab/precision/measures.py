@@ -9,12 +9,12 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from ..case import Array, Arrays, Case, Shape, parse_dtype
-from ..operators.base import Operator
-from ..operators.numerics import Caveats
-from . import casts, limits
-from .vendor import Standards
-from .verdict import CLASSES, Compared, Errors, classes, compare, counted, overflow_edge, wrong_bits
+from bn3dlab.core.case import Array, Arrays, Case, Shape, parse_dtype
+from bn3dlab.operators.base import Operator
+from bn3dlab.operators.numerics import Caveats
+from bn3dlab.precision import casts, limits
+from bn3dlab.precision.vendor import Standards
+from bn3dlab.precision.verdict import CLASSES, Compared, Errors, classes, compare, counted, overflow_edge, wrong_bits
 
 WORST = 5
 # Octaves of the condition number and of the relative error. The outer ones take all that lies beyond them.

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from .measures import Element, Measures
-from .origins import Origin
-from .vendor import TITLES
-from .verdict import CLASSES, Verdict
+from bn3dlab.precision.measures import Element, Measures
+from bn3dlab.precision.origins import Origin
+from bn3dlab.precision.vendor import TITLES
+from bn3dlab.precision.verdict import CLASSES, Verdict
 
 _APART = {
     "repaired": "repaired",

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..case import Array
+from bn3dlab.core.case import Array
 
 _CORES, _BLOCK_ROWS = 64, 64
 

@@ -7,8 +7,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from ..case import Array, Arrays, Case, Shape
-from ..operators.base import Expected
+from bn3dlab.core.case import Array, Arrays, Case, Shape
+from bn3dlab.operators.base import Expected
 
 # Histogram edges, four to an octave. The first and last bins also take all that lies beyond them.
 BIN_EDGES = 2.0 ** (np.arange(-32, 49) / 4)

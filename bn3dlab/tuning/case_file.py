@@ -10,10 +10,10 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from .. import workspace
-from ..case import Case, dtype_name
-from ..errors import InputError
-from ..operators.base import Operator
+from bn3dlab.core import workspace
+from bn3dlab.core.case import Case, dtype_name
+from bn3dlab.core.errors import InputError
+from bn3dlab.operators.base import Operator
 
 MAX_BYTES = 2**20
 _TITLE_LINES = 50

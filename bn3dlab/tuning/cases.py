@@ -4,14 +4,15 @@ from dataclasses import dataclass
 from statistics import geometric_mean
 from typing import Any
 
-from .. import operators, workspace
-from ..case import Case
-from ..errors import Bn3dlabError, Infeasible, InputError, NoWinner
-from ..progress import progress_bar
-from ..text_table import number, text_table
-from .case_file import locate, read_cases
-from .search import tune
-from .sweep import Sweep
+from bn3dlab import operators
+from bn3dlab.core import workspace
+from bn3dlab.core.case import Case
+from bn3dlab.core.errors import Bn3dlabError, Infeasible, InputError, NoWinner
+from bn3dlab.core.progress import progress_bar
+from bn3dlab.core.text import number, table
+from bn3dlab.tuning.case_file import locate, read_cases
+from bn3dlab.tuning.search import tune
+from bn3dlab.tuning.sweep import Sweep
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class Summary:
 
     def __repr__(self) -> str:
         header = ["case", "times", "correct", "default µs", "winner µs", "speedup", "winner, against the default"]
-        lines = text_table([header, *(outcome.row() for outcome in self.outcomes)], numeric=range(2, 6))
+        lines = table([header, *(outcome.row() for outcome in self.outcomes)], numeric=range(2, 6))
         sweeps = [outcome.sweep for outcome in self.outcomes if outcome.sweep]
         failed = [f"FAILED {outcome.case}: {outcome.error}" for outcome in self.outcomes if outcome.error]
         total = f"{len(self.outcomes) - len(failed)} of {len(self.outcomes)} cases have a winner."

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from statistics import median
 
-from ..errors import CheckFailed
-from .sweep import Retimed, Trial, beats
-from .trials import Failure, TrialRunner
+from bn3dlab.core.errors import CheckFailed
+from bn3dlab.tuning.sweep import Retimed, Trial, beats
+from bn3dlab.tuning.trials import Failure, TrialRunner
 
 _FINALISTS = 5
 _HEAT_ROUNDS, _FINAL_ROUNDS = 15, 31

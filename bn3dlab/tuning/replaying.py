@@ -10,12 +10,12 @@ from typing import Any
 import pandas as pd
 from optuna.trial import FrozenTrial
 
-from .. import workspace
-from ..errors import whole_number
-from ..progress import progress_bar
-from . import t4
-from .sampler import DEFAULT_SAMPLER, SpaceSampler, check_sampler
-from .sweep import Trial
+from bn3dlab.core import workspace
+from bn3dlab.core.errors import whole_number
+from bn3dlab.core.progress import progress_bar
+from bn3dlab.tuning import t4
+from bn3dlab.tuning.sampler import DEFAULT_SAMPLER, SpaceSampler, check_sampler
+from bn3dlab.tuning.sweep import Trial
 
 
 @dataclass(frozen=True)

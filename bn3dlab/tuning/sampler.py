@@ -12,10 +12,10 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.samplers import BaseGASampler, BaseSampler
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
-from ..case import Array
-from ..errors import InputError, unknown
-from . import surrogate
-from .storage import quiet
+from bn3dlab.core.case import Array
+from bn3dlab.core.errors import InputError, unknown
+from bn3dlab.tuning import surrogate
+from bn3dlab.tuning.storage import quiet
 
 Point = Mapping[str, Any]
 DEFAULT_SAMPLER = "bayes"

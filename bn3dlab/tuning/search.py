@@ -12,17 +12,19 @@ from typing import Any
 
 from optuna.trial import FrozenTrial
 
-from .. import backends, dispatch, operators, timing, workspace
-from ..backends.kernel import Kernel
-from ..errors import NoWinner, whole_number
-from ..progress import counter
-from . import finals, settings, studies, table
-from .sampler import DEFAULT_SAMPLER, SpaceSampler, check_sampler
-from .starts import warm_starts
-from .storage import HEARTBEAT_SECONDS, Store, locate, open_store
-from .studies import Ledger
-from .sweep import Sweep, Trial
-from .trials import Limits, TrialRunner
+from bn3dlab import backends, operators
+from bn3dlab.api import dispatch
+from bn3dlab.backends.kernel import Kernel
+from bn3dlab.core import timing, workspace
+from bn3dlab.core.errors import NoWinner, whole_number
+from bn3dlab.core.progress import counter
+from bn3dlab.tuning import finals, settings, studies, table
+from bn3dlab.tuning.sampler import DEFAULT_SAMPLER, SpaceSampler, check_sampler
+from bn3dlab.tuning.starts import warm_starts
+from bn3dlab.tuning.storage import HEARTBEAT_SECONDS, Store, locate, open_store
+from bn3dlab.tuning.studies import Ledger
+from bn3dlab.tuning.sweep import Sweep, Trial
+from bn3dlab.tuning.trials import Limits, TrialRunner
 
 _POLL_SECONDS = 0.2
 _CLEARLY_SLOW = 1.5  # times the best trial so far

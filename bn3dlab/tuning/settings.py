@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ..backends.kernel import Kernel
-from ..case import Config
-from ..errors import InputError, InputTypeError, whole_number
+from bn3dlab.backends.kernel import Kernel
+from bn3dlab.core.case import Config
+from bn3dlab.core.errors import InputError, InputTypeError, whole_number
 
 TIMEOUT, BUILD_TIMEOUT = 120.0, 300.0
 MAX_DEVICES = 64

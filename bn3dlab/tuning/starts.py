@@ -6,10 +6,10 @@ from pathlib import Path
 
 from optuna.trial import FrozenTrial
 
-from ..case import Config
-from . import table
-from .sampler import SpaceSampler
-from .trials import TrialRunner
+from bn3dlab.core.case import Config
+from bn3dlab.tuning import table
+from bn3dlab.tuning.sampler import SpaceSampler
+from bn3dlab.tuning.trials import TrialRunner
 
 _EACH = 3
 _MODELLED_TRIALS, _MODELLED_SECONDS = 30, 120

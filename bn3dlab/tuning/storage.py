@@ -16,9 +16,9 @@ from optuna.storages import RDBStorage
 from sqlalchemy.engine import URL, Connection, make_url
 from sqlalchemy.exc import SQLAlchemyError
 
-from ..backends import host
-from ..backends.build import digest
-from ..errors import InputError, InputTypeError, StoreError
+from bn3dlab.core.errors import InputError, InputTypeError, StoreError
+from bn3dlab.toolchain import host
+from bn3dlab.toolchain.build import digest
 
 HEARTBEAT_SECONDS = 5
 GRACE_SECONDS = 90  # longer than SQLite may keep a writer waiting

@@ -13,13 +13,13 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.exceptions import UpdateFinishedTrialError
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
-from .. import workspace
-from ..backends.build import digest
-from ..backends.kernel import Kernel
-from ..case import Config
-from ..errors import StoreError, check_version
-from .storage import Store, locate, open_store, quiet
-from .sweep import Retimed, Sweep, Trial
+from bn3dlab.backends.kernel import Kernel
+from bn3dlab.core import workspace
+from bn3dlab.core.case import Config
+from bn3dlab.core.errors import StoreError, check_version
+from bn3dlab.toolchain.build import digest
+from bn3dlab.tuning.storage import Store, locate, open_store, quiet
+from bn3dlab.tuning.sweep import Retimed, Sweep, Trial
 
 FORMAT_VERSION = 1
 _ATTRIBUTE = "bn3dlab"  # a study's header, and a trial's result

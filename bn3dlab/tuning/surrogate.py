@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..case import Array
+from bn3dlab.core.case import Array
 
 _FIT_STEPS = 12
 _PRIOR_SPREAD = 1.0  # of each log weight

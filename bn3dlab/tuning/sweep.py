@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..backends.build import digest
-from ..case import Config
-from ..timing import median_interval
+from bn3dlab.core.case import Config
+from bn3dlab.core.timing import median_interval
+from bn3dlab.toolchain.build import digest
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -130,7 +130,7 @@ class Sweep:
 
     def importance(self) -> dict[str, float]:
         """Each knob's share in what sets the fast trials apart (Optuna's PED-ANOVA). Empty with too few trials."""
-        from .studies import importance
+        from bn3dlab.tuning.studies import importance
 
         return importance(self.trials)
 

@@ -10,9 +10,9 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from .. import workspace
-from ..errors import InputError
-from .sweep import Trial
+from bn3dlab.core import workspace
+from bn3dlab.core.errors import InputError
+from bn3dlab.tuning.sweep import Trial
 
 MAX_BYTES = 2**29  # unpacked
 SHIPPED = workspace.SHIPPED / "tuning_results/spaces"

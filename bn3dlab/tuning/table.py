@@ -9,10 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ..backends.build import digest
-from ..backends.kernel import Kernel
-from ..case import Case, Config
-from ..errors import InputError, StoreError, check_version
+from bn3dlab.backends.kernel import Kernel
+from bn3dlab.core.case import Case, Config
+from bn3dlab.core.errors import InputError, StoreError, check_version
+from bn3dlab.toolchain.build import digest
 
 FORMAT_VERSION = 1
 # A winner's tile and cores suit its own size. Past this factor in elements, the default rule is the better guess.

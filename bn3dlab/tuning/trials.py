@@ -12,17 +12,17 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Any, TypeVar
 
-from ..backends import cann, host
-from ..backends.cpu import Cpu
-from ..backends.kernel import Kernel
-from ..backends.npu import Npu
-from ..case import Config
-from ..errors import BackendError, BuildError, CheckFailed, DeviceFault, HazardError, Infeasible
-from ..timing import BATCH_SECONDS
-from .rig import SOURCES_CHANGED
-from .sweep import Trial
-from .turns import turn
-from .worker import Lost, Worker
+from bn3dlab.backends.cpu import Cpu
+from bn3dlab.backends.kernel import Kernel
+from bn3dlab.backends.npu import Npu
+from bn3dlab.core.case import Config
+from bn3dlab.core.errors import BackendError, BuildError, CheckFailed, DeviceFault, HazardError, Infeasible
+from bn3dlab.core.timing import BATCH_SECONDS
+from bn3dlab.toolchain import cann, host
+from bn3dlab.tuning.executor import SOURCES_CHANGED
+from bn3dlab.tuning.sweep import Trial
+from bn3dlab.tuning.turns import turn
+from bn3dlab.tuning.worker import Lost, Worker
 
 T = TypeVar("T")
 _SAMPLES, _EARLY_SAMPLES = 7, 3

@@ -13,9 +13,9 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any
 
-from ..errors import BackendError, Bn3dlabError
+from bn3dlab.core.errors import BackendError, Bn3dlabError
 
-_START = "import sys; sys.path[:] = sys.argv[3:]; from bn3dlab.tuning.rig import main; main()"
+_START = "import sys; sys.path[:] = sys.argv[3:]; from bn3dlab.tuning.executor import main; main()"
 _KEPT_OUTPUT_BYTES = 1500
 _FROM_OUTSIDE = (-signal.SIGKILL, -signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP)
 

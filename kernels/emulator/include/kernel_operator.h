@@ -3,6 +3,7 @@
 #include "emulator/copies.h"
 #include "emulator/language.h"
 #include "emulator/pipe.h"
+#include "emulator/project.h"
 #include "emulator/tensor_compute.h"
 
 #if __NPU_ARCH__ == 3510

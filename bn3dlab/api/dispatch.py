@@ -1,0 +1,206 @@
+"""An operator call: check the arguments, choose a variant, launch it.
+
+A small kernel takes tens of microseconds, so all that depends only on shapes, dtypes and options is
+decided once and kept as a plan.
+"""
+
+import os
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bn3dlab import backends
+from bn3dlab.backends.base import Launch
+from bn3dlab.backends.kernel import Kernel
+from bn3dlab.backends.npu import CardLaunch
+from bn3dlab.core import overlap, tensors, workspace
+from bn3dlab.core.errors import InputError
+from bn3dlab.core.tensors import Tensor
+from bn3dlab.tuning import table
+
+if TYPE_CHECKING:
+    from bn3dlab.operators.base import Operator, Spec
+
+# How often calls look for an edited kernel, a new tuned table or a changed environment.
+RECHECK_SECONDS = 0.1
+_MAX_PLANS = 4096
+_SETTINGS = (
+    "BN3DLAB_WORKSPACE",
+    "BN3DLAB_RESULTS",
+    "BN3DLAB_THREADS",
+    "BN3DLAB_CXXFLAGS",
+    "BN3DLAB_CACHE",
+    "CXX",
+    "ASCEND_HOME_PATH",
+)
+
+
+@dataclass
+class _Plan:
+    launch: Launch
+    outputs: Sequence["Spec"]
+    read_addresses: tensors.AddressReader
+    clashes: Sequence[overlap.Clash]
+    found_apart: list[int] | None = None  # the last addresses that passed the test: a loop reuses its tensors
+
+
+def _stamp(path: Path) -> object:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_ctime_ns
+
+
+class _Plans:
+    """No lock: a fork could inherit it held, and two threads that make the same plan do no harm."""
+
+    def __init__(self) -> None:
+        self.by_signature: dict[object, _Plan] = {}
+        self.host_launches: dict[object, Launch] = {}
+        self.files: dict[Path, object] = {}
+        self.settings: object = None
+        self.recheck_at = 0.0
+
+    def recheck(self) -> None:
+        settings = (os.getcwd(), *map(os.environ.get, _SETTINGS))
+        edited = any(_stamp(path) != stamp for path, stamp in self.files.copy().items())
+        if edited or settings != self.settings or len(self.by_signature) + len(self.host_launches) > _MAX_PLANS:
+            self.by_signature, self.host_launches, self.files, self.settings = {}, {}, {}, settings
+        self.recheck_at = time.monotonic() + RECHECK_SECONDS
+
+
+_plans = _Plans()
+
+
+def refresh() -> None:
+    """Make the next call see files and settings as they are now."""
+    _plans.recheck_at = 0.0
+
+
+def call(
+    operator: "Operator",
+    inputs: tuple[Tensor, ...],
+    outputs: tuple[Tensor, ...] | None,
+    options: tuple[Any, ...],
+    backend: str,
+    config: Mapping[str, int] | str | None,
+    chip: str | None = None,
+) -> tuple[Tensor, ...]:
+    """`options` holds the layout, then the operator's options in their declared order."""
+    if time.monotonic() > _plans.recheck_at:
+        _plans.recheck()
+    given = inputs if outputs is None else inputs + outputs
+    try:
+        knobs = config if config is None or isinstance(config, str) else (*config.items(), *map(type, config.values()))
+        signature: object = (operator.name, options, backend, chip, knobs, tensors.facts(given))
+        plan = _plans.by_signature.get(signature)
+    except (AttributeError, TypeError, RuntimeError):  # planning names the faulty argument
+        signature = plan = None
+    if plan is None:
+        known = _plans.by_signature
+        plan = _make_plan(operator, inputs, outputs, options, backend, chip, config)
+        if signature is not None:
+            known[signature] = plan
+
+    if outputs is None:
+        outputs = tuple([tensors.empty_like_kind(inputs[0], spec.shape, spec.dtype) for spec in plan.outputs])
+        given = inputs + outputs
+    try:
+        addresses = plan.read_addresses(given)
+    except RuntimeError:  # a torch tensor with no dense storage
+        addresses = None
+    if addresses and addresses != plan.found_apart:
+        for a, b, low, high, may_coincide in plan.clashes:
+            if low < addresses[a] - addresses[b] < high and not (may_coincide and addresses[a] == addresses[b]):
+                addresses = None
+                break
+        plan.found_apart = addresses
+    watched = [output for output in outputs if not isinstance(output, np.ndarray)]
+    if addresses and not (watched and any(output.requires_grad for output in watched)):
+        plan.launch(addresses)
+    else:
+        _launch_with_care(operator, plan.launch, inputs, outputs)
+    if watched:
+        # As torch's own in-place operators do, so that autograd notices a saved tensor being overwritten.
+        sys.modules["torch"].autograd.graph.increment_version(watched)
+    return outputs
+
+
+def host_launch(operator: "Operator", shape: Sequence[int], dtype: Any, options: tuple[Any, ...]) -> Launch:
+    """The tuned cpu kernel, for a caller that vouches for the addresses. `options` is as in `call`."""
+    if time.monotonic() > _plans.recheck_at:
+        _plans.recheck()
+    known, signature = _plans.host_launches, (operator.name, shape, dtype, options)
+    if (launch := known.get(signature)) is None:
+        case = operator.case(tuple(shape), dtype, options[0], **dict(zip(operator.options, options[1:], strict=True)))
+        launch = known[signature] = _launcher(backends.kernel_for(operator, case, "cpu", None), None)
+    return launch
+
+
+def _launcher(kernel: Kernel, config: Mapping[str, int] | str | None) -> Launch:
+    results = workspace.results_folder()
+    for path in [*kernel.sources.paths, table.path(results)]:
+        _plans.files.setdefault(path, _stamp(path))
+    return kernel.launcher(table.choose(results, kernel, config))
+
+
+def _make_plan(
+    operator: "Operator",
+    inputs: tuple[Tensor, ...],
+    outputs: tuple[Tensor, ...] | None,
+    options: tuple[Any, ...],
+    backend: str,
+    chip: str | None,
+    config: Mapping[str, int] | str | None,
+) -> _Plan:
+    case = operator.case_of(inputs, outputs, options)
+    given = inputs + (outputs or ())
+    _require_one_device(operator, given)
+    on_card = tensors.on_card(inputs[0])
+    if on_card and backend in ("cpu", "sim"):
+        raise InputError(f"The tensors are on {inputs[0].device}, and the {backend} back end needs them on the host.")
+    follows = "npu" if on_card else "cpu"
+    launch = _launcher(backends.kernel_for(operator, case, follows if backend == "auto" else backend, chip), config)
+    sizes = [spec.nbytes for spec in operator.inputs(case) + operator.outputs(case)]
+    read = tensors.address_reader(given, len(inputs))
+    return _Plan(launch, operator.outputs(case), read, overlap.clashes(sizes, len(inputs)))
+
+
+def _require_one_device(operator: "Operator", given: tuple[Tensor, ...]) -> None:
+    for name, tensor in zip(_names(operator), given, strict=False):
+        tensors.require_tensor(name, tensor)
+        if str(tensor.device) != str(given[0].device):
+            raise InputError(
+                f"{name} is on {tensor.device}; expected {given[0].device}, like {operator.input_names[0]}."
+            )
+
+
+def _names(operator: "Operator") -> list[str]:
+    return [*operator.input_names, *operator.out_names]
+
+
+def _launch_with_care(
+    operator: "Operator", launch: Launch, inputs: tuple[Tensor, ...], outputs: tuple[Tensor, ...]
+) -> None:
+    """For tensors that are strided, unaligned, overlapping or on a card. Nothing is written until all are accepted."""
+    _require_one_device(operator, inputs + outputs)
+    overlap.require_apart(_names(operator), inputs + outputs, len(inputs))
+    if tensors.on_card(inputs[0]):
+        assert isinstance(launch, CardLaunch)
+        targets = list(outputs)
+        buffers = [target if launch.card.is_plain(target) else target.new_empty(target.shape) for target in targets]
+        launch.enqueue([*map(launch.card.plain, inputs), *buffers])
+    else:
+        sources = [np.require(tensors.to_numpy(tensor), requirements=["C", "A"]) for tensor in inputs]
+        targets = [tensors.to_numpy(output) for output in outputs]
+        buffers = [target if tensors.is_plain(target) else np.empty(target.shape, target.dtype) for target in targets]
+        launch(tensors.addresses_of(sources + buffers))
+    for target, buffer in zip(targets, buffers, strict=True):
+        if buffer is not target:
+            target[...] = buffer

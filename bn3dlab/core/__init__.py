@@ -1,0 +1,1 @@
+"""What every part shares: cases, tensors, times, errors and the workspace."""

@@ -1,0 +1,96 @@
+"""A case: one problem to solve, whatever the back end."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from bn3dlab.core.errors import InputError, InputTypeError, unknown, whole_number
+
+Array = NDArray[Any]
+Arrays = dict[str, Array]
+Shape = tuple[int, ...]
+Config = dict[str, int]
+
+DTYPES: dict[str, np.dtype[Any]] = {
+    "fp32": np.dtype(np.float32),
+    "fp16": np.dtype(np.float16),
+    "bf16": np.dtype(ml_dtypes.bfloat16),
+}
+_SPELLINGS = {
+    **dict.fromkeys(["fp32", "float32", "f32", "float", "single"], "fp32"),
+    **dict.fromkeys(["fp16", "float16", "f16", "half"], "fp16"),
+    **dict.fromkeys(["bf16", "bfloat16"], "bf16"),
+}
+MAX_ELEMENTS = 2**48
+
+
+@dataclass(frozen=True)
+class Case:
+    """Made by `Operator.case`, which checks every field."""
+
+    operator: str
+    shape: Shape
+    dtype: str
+    layout: str
+    options: Mapping[str, Any]
+    channel_axis: int
+    defines: Mapping[str, str]  # the options that select a variant
+    scalars: tuple[float, ...]  # the options that are passed at launch
+
+    @property
+    def elements(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def channels(self) -> int:
+        return self.shape[self.channel_axis]
+
+    @property
+    def item_bytes(self) -> int:
+        return DTYPES[self.dtype].itemsize
+
+    def to_dict(self) -> dict[str, Any]:
+        fields = {"operator": self.operator, "shape": list(self.shape), "dtype": self.dtype, "layout": self.layout}
+        return {**fields, **self.options}
+
+    def __str__(self) -> str:
+        choices = [value for value in self.options.values() if isinstance(value, str)]
+        return " ".join([self.operator, shape_text(self.shape), self.dtype, self.layout, *choices])
+
+
+def shape_text(shape: Shape) -> str:
+    return "x".join(map(str, shape))
+
+
+def dtype_name(dtype: Any) -> str | None:
+    """Our name for a spelling, a numpy dtype or a torch dtype; None if it is not one of our three."""
+    text = dtype.__name__ if isinstance(dtype, type) else str(dtype)
+    return _SPELLINGS.get(text.strip().lower().rpartition(".")[2])
+
+
+def parse_dtype(dtype: Any) -> str:
+    name = dtype_name(dtype)
+    if name is None:
+        raise unknown("dtype", dtype, DTYPES)
+    return name
+
+
+def parse_shape(shape: Any) -> Shape:
+    """From a sequence of integers, or from text such as `8,64,16`, `(8, 64, 16)` or `8x64x16`."""
+    if isinstance(shape, str):
+        parts = re.split(r"\s*[,xX×*]\s*|\s+", shape.strip().strip("()[]").strip().removesuffix(","))
+        if not all(re.fullmatch(r"-?[0-9]{1,20}", part) for part in parts):
+            raise InputError(f"shape must be whole numbers, such as 8,64,16,56,56, not {shape!r}.")
+        shape = [int(part) for part in parts]
+    if not np.iterable(shape):
+        raise InputTypeError(f"shape must be a sequence of whole numbers, not {shape!r}.")
+    axes = tuple(whole_number(f"Each axis of shape {shape}", axis, 1) for axis in shape)
+    if math.prod(axes) > MAX_ELEMENTS:
+        raise InputError(f"shape {axes} has more than the limit of 2^48 elements.")
+    return axes

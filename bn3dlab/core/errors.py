@@ -1,0 +1,85 @@
+"""The errors whose message is meant for the user. The command line prints them without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from bn3dlab.emulator import Finding
+    from bn3dlab.tuning.sweep import Sweep
+
+
+class Bn3dlabError(Exception):
+    exit_status = 2
+
+
+class InputError(Bn3dlabError, ValueError):
+    """An argument or a file has a value that cannot be used."""
+
+
+class InputTypeError(InputError, TypeError):
+    """An argument has the wrong type or dtype."""
+
+
+class Infeasible(InputError):
+    """The kernel's tiling function refuses this case or configuration."""
+
+
+class BackendError(Bn3dlabError, RuntimeError):
+    """A back end cannot run here."""
+
+
+class BuildError(BackendError):
+    """A variant did not compile or load."""
+
+
+class DeviceFault(BackendError):
+    """The card reported an error while running."""
+
+    exit_status = 1
+
+
+class StoreError(Bn3dlabError, RuntimeError):
+    """A stored file is damaged or comes from a newer release. It is left as it is."""
+
+
+class CheckFailed(Bn3dlabError, RuntimeError):
+    """A result is wrong, or a notebook's cell failed."""
+
+    exit_status = 1
+
+
+class HazardError(CheckFailed):
+    """The emulator found a fault in the kernel. `findings` lists them all."""
+
+    findings: list["Finding"]
+
+
+class NoWinner(CheckFailed):
+    """No trial of a sweep was correct. `sweep` holds the trials with their reasons."""
+
+    sweep: "Sweep"
+
+
+def unknown(what: str, given: object, known: Iterable[str]) -> InputError:
+    names = {name.lower(): name for name in known}
+    close = get_close_matches(str(given).lower(), names, n=1)
+    hint = f" Did you mean {names[close[0]]!r}?" if close else ""
+    return InputError(f"Unknown {what} {given!r}.{hint} Expected one of: {', '.join(names.values()) or '(none)'}.")
+
+
+def whole_number(name: str, value: Any, low: int, high: int = 2**63 - 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise InputTypeError(f"{name} must be a whole number, not {value!r}.")
+    if not low <= int(value) <= high:
+        expected = f"at least {low}" if int(value) < low else f"at most {high}"
+        raise InputError(f"{name} must be {expected}, not {value}.")
+    return int(value)
+
+
+def check_version(file: object, found: object, newest: int) -> None:
+    if type(found) is not int or found < 1:
+        raise StoreError(f"{file} has no valid format version (found {found!r}). Restore it, or move it away.")
+    if found > newest:
+        raise StoreError(f"{file} has format version {found}; this bn3dlab reads up to {newest}. Upgrade bn3dlab.")

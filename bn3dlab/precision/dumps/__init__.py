@@ -1,0 +1,1 @@
+"""Reads users' tensors from files."""

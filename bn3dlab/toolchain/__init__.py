@@ -1,0 +1,1 @@
+"""Compilers, CANN and the build cache."""

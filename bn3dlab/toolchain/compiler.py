@@ -1,0 +1,69 @@
+"""The host's C++ compiler."""
+
+import hashlib
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+from dataclasses import dataclass
+from functools import cache
+
+from bn3dlab.core.errors import BackendError
+
+FLAGS = (
+    "-std=c++17",
+    "-O3",
+    "-ffp-contract=off",  # g++ would fuse a multiply and an add, and change the chain's bits
+    "-fno-math-errno",  # lets square roots vectorise; no value changes
+    "-fno-strict-aliasing",
+    "-fvisibility=hidden",  # else inline statics are shared between variants
+    "-pthread",
+)
+_INSTALL = (
+    "Install one (`apt install g++`, `dnf install gcc-c++` or `conda install -c conda-forge cxx-compiler`), "
+    "or set CXX to its path."
+)
+
+
+@dataclass(frozen=True)
+class Compiler:
+    command: tuple[str, ...]  # with all its flags
+    version: str
+    target: str  # a digest of the predefined macros, which say what -march=native came to
+
+    def __str__(self) -> str:
+        return f"{self.version}, {shlex.join(flag for flag in self.command[1:] if flag not in FLAGS)} [{self.target}]"
+
+
+def host_compiler() -> Compiler:
+    """$CXX, else the first on PATH. $BN3DLAB_CXXFLAGS is appended, and may name another instruction set."""
+    try:
+        named, extra = (shlex.split(os.environ.get(name, "")) for name in ("CXX", "BN3DLAB_CXXFLAGS"))
+    except ValueError as error:
+        raise BackendError(f"CXX or BN3DLAB_CXXFLAGS cannot be split into words: {error}.") from None
+    path = next(filter(None, map(shutil.which, named[:1] or ["g++", "c++", "clang++"])), None)
+    if path is None:
+        problem = f"CXX names {named[0]!r}, which was not found." if named else "No g++, c++ or clang++ is on PATH."
+        raise BackendError(f"bn3dlab needs a C++17 compiler. {problem} {_INSTALL}")
+    if not any(flag.startswith(("-march=", "-mcpu=")) for flag in named + extra):
+        extra.insert(0, "-mcpu=native" if platform.machine() in ("aarch64", "arm64") else "-march=native")
+    return _probe((path, *named[1:], *FLAGS, *extra), os.stat(path).st_ctime_ns)
+
+
+@cache
+def _probe(command: tuple[str, ...], _installed_ns: int) -> Compiler:
+    def ask(*arguments: str) -> str:
+        try:
+            done = subprocess.run([*command, *arguments], input="", capture_output=True, text=True, errors="replace")
+        except OSError as error:
+            raise BackendError(f"The compiler {command[0]} cannot be started: {error}. {_INSTALL}") from None
+        if done.returncode or not done.stdout:
+            raise BackendError(
+                f"`{shlex.join(command)}` does not work as a C++17 compiler. Check CXX and BN3DLAB_CXXFLAGS. "
+                f"{_INSTALL}\n{done.stderr.strip()}".strip()
+            )
+        return done.stdout
+
+    macros = "\n".join(sorted(ask("-x", "c++", "-dM", "-E", "-").splitlines()))
+    return Compiler(command, ask("--version").splitlines()[0], hashlib.sha256(macros.encode()).hexdigest()[:8])

@@ -1,0 +1,94 @@
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import BN, cli, cli_json, edit
+
+import bn3dlab
+from bn3dlab.api.handover import comparing
+from bn3dlab.tuning.sweep import Retimed, Sweep, Trial
+
+
+def sweep(time_us=100, noise=0.02, statuses=("ok", "ok"), shape=(2, 3), machine="a card", seed=0):
+    samples = time_us * np.random.default_rng(seed).lognormal(0, noise, 31 if noise else 1)
+    best = Retimed({"tile": 0}, list(samples)) if statuses[0] == "ok" else None
+    trials = [Trial({"tile": n}, status) for n, status in enumerate(statuses)]
+    identity = {"backend": "npu", "machine": machine, "timer": "t"}
+    source = "measured" if noise else "modelled"
+    return Sweep("study", str(shape), {"shape": shape}, identity, source, 9, trials, best, best)
+
+
+@pytest.fixture
+def compare(monkeypatch):
+    def run(old, new, *arguments):
+        for name in ("old", "new"):
+            Path(name).mkdir(exist_ok=True)
+        monkeypatch.setattr(comparing, "load_sweeps", lambda folder: {"old": old, "new": new}[folder.name])
+        return cli("compare", "old", "new", *arguments)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "result"),
+    [
+        (sweep(), sweep(108, seed=1), "same"),
+        (sweep(), sweep(118, seed=1), "SLOWER"),
+        (sweep(noise=0.4), sweep(118, noise=0.4, seed=1), "same"),
+        (sweep(), sweep(80), "faster"),
+        (sweep(noise=0), sweep(100.5, noise=0), "same"),
+        (sweep(noise=0), sweep(102, noise=0), "SLOWER"),
+        (sweep(), sweep(50, statuses=["ok", "hazard"]), "WORSE"),
+        (sweep(), sweep(statuses=["ok", "timeout"]), "WORSE"),
+        (sweep(), sweep(statuses=["ok", "ok", "wrong"]), "WORSE"),
+        (sweep(), sweep(statuses=["ok", "pruned", "infeasible"]), "same"),
+        (sweep(statuses=["ok", "wrong"]), sweep(statuses=["ok", "wrong", "wrong"]), "same"),
+        (sweep(), replace(sweep(), best=None), "WORSE"),
+        (sweep(statuses=["wrong"]), sweep(), "new"),
+    ],
+)
+def test_the_result_and_the_exit_status(compare, old, new, result):
+    done = compare([old], [new])
+    assert (done.stdout.splitlines()[1].split()[-1], done.exit_code) == (result, int(result.isupper()))
+
+
+def test_cases_on_one_side_only(compare):
+    both = [sweep(), sweep(shape=(4, 5))]
+    assert compare(both[:1], both).exit_code == 0
+    assert compare(both[:1], [sweep(), sweep(shape=(4, 5), statuses=["wrong"])]).exit_code == 1
+    done = compare(both, both[:1])
+    assert done.exit_code == 1 and "MISSING" in done.stdout
+
+
+def test_what_cannot_be_compared_does_not_pass(compare):
+    mistakes = {
+        "on another card": compare([sweep()], [sweep(machine="another card")]),
+        "no studies": compare([sweep()], []),
+        "tolerance must be": compare([sweep()], [sweep()], "--tolerance", "nan"),
+        "does not exist": cli("compare", "old", "nwe"),
+        "blank": cli("compare", "old", ""),
+    }
+    for message, done in mistakes.items():
+        assert done.exit_code == 2 and message in done.stderr
+
+
+def test_a_slower_tiling_fails_until_the_edit_is_undone(kernels):
+    def tune(results):
+        return bn3dlab.tune(BN, shape=(2, 16, 8, 16, 16), dtype="fp16", backend="sim", trials=1, results=results)
+
+    old = tune("old")
+    tiling, line = kernels / BN / "ascend/tiling.h", "min(min(knobs.cores, chip.cores), tiles)"
+    edit(tiling, line, "min(1, tiles)")
+    new = tune("new")
+    (row,) = cli_json("compare", "old", "new", status=1)["cases"]
+    assert (row["status"], row["old_us"], row["new_us"]) == ("slower", old.best.time_us, new.best.time_us)
+    assert bn3dlab.compare("old", "new", tolerance=50).passed
+    edit(tiling, "min(1, tiles)", line)
+    edit(source := kernels / BN / "ascend/kernel.asc", '#include "vector.h"', "#error typo")
+    with pytest.raises(bn3dlab.NoWinner):
+        tune("new")
+    assert [row.status for row in bn3dlab.compare("old", "new").rows] == ["worse"]
+    edit(source, "#error typo", '#include "vector.h"')
+    tune("new")
+    assert [row["ratio"] for row in cli_json("compare", "old", "new")["cases"]] == [1]

@@ -1,0 +1,116 @@
+"""The whole npu path, with stand-ins for the vendor's compiler and torch_npu. This proves nothing about a card."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import BN, ROOT, cli, cli_json, edit, python
+
+import bn3dlab
+
+STANDINS = ROOT / "tests/standins"
+TUNE = ["tune", BN, "--shape", "2,8,4,16,16", "--trials", "2", "--json"]
+
+
+@pytest.fixture
+def cann(monkeypatch):
+    monkeypatch.setenv("ASCEND_HOME_PATH", str(STANDINS / "cann"))
+    monkeypatch.setenv("STANDIN_PYTHON", sys.executable)
+
+
+@pytest.fixture
+def card(cann, monkeypatch):
+    """For new processes only: the stand-in torch_npu changes torch for good."""
+    monkeypatch.setenv("PYTHONPATH", f"{STANDINS}:{ROOT}")
+
+
+def command(*arguments):
+    return subprocess.run([sys.executable, "-m", "bn3dlab", *arguments], capture_output=True, text=True)
+
+
+def test_the_suite_for_a_card_passes(card):
+    arguments = [ROOT / "tests/backends/test_contract.py", "-m", "npu", "-q", "-p", "no:cacheprovider"]
+    done = subprocess.run([sys.executable, "-m", "pytest", *arguments], capture_output=True, text=True)
+    assert done.returncode == 0 and "skipped" not in done.stdout, done.stdout
+
+
+def test_times_are_the_kernels_own_rows_and_cores_come_from_the_device(card):
+    done = command(*TUNE)
+    sweep = json.loads(done.stdout)
+    assert (sweep["backend"], sweep["default"]["config"]["cores"]) == ("npu", 56)
+    # The stand-in's profile gives our kernel its modelled time, and each of torch's operators 1000 µs.
+    modelled = bn3dlab.trace(BN, shape=(2, 8, 4, 16, 16), config=sweep["default"]["config"])
+    assert sweep["default"]["time_us"] == pytest.approx(modelled.time_us, rel=0.05)
+
+
+def test_the_current_stream_private_formats_and_the_flush(card):
+    code = f"""
+        import torch, torch_npu, bn3dlab
+        from torch_npu import _device
+        arrays = bn3dlab.make_inputs("{BN}", shape=(2, 3, 4, 5, 6))
+        tensors = {{name: torch.from_numpy(array).to("npu") for name, array in arrays.items()}}
+        plain = dict(tensors)
+        tensors["x"] = torch_npu.npu_format_cast(tensors["x"], torch_npu.FRACTAL_NZ)
+        bn3dlab.{BN}(**tensors)
+        with torch_npu.npu.stream(side := torch_npu.npu.Stream()):
+            y = bn3dlab.{BN}(**tensors)
+        assert _device.streams_used == [torch_npu.npu.current_stream(), side]
+        assert (y.cpu().numpy() == bn3dlab.{BN}(**arrays)).all()
+        bn3dlab.backends.select("npu").card.sample([lambda: bn3dlab.{BN}(**plain, out=y)], 1)
+        print(*(name for name, _ in _device.kernels[-4:]))
+    """
+    assert python(code) == "sum.default cos_.default kernel_0 cos_.default"
+
+
+def test_the_notebooks_tune_on_the_card(card):
+    small = ["-p", "shape", "2,8,4,8,8", "-p", "shapes", "2,8,4,8,8", "-p", "dtypes", "fp32", "-p", "n_trials", "2"]
+    done = command(
+        "run", "quickstart", "throughput", *small, "-p", "n_modelled_trials", "2", "-p", "rounds", "1", "--json"
+    )
+    assert done.returncode == 0, done.stderr
+    quickstart, throughput = json.loads(done.stdout)["reports"]
+    assert "chain full on npu" in quickstart["summary"]
+    assert Path(throughput["html"]).read_text().count('src="data:image/png') == 2
+
+
+def test_no_cann():
+    assert "needs CANN" in cli(*TUNE, "--backend", "npu").stderr
+    assert cli_json("doctor")["backends"]["npu"]["works"] is False
+
+
+def test_no_compiler_in_cann(monkeypatch, tmp_path):
+    monkeypatch.setenv("ASCEND_HOME_PATH", str(tmp_path))
+    assert "bisheng, is neither under" in cli(*TUNE, "--backend", "npu").stderr
+
+
+def test_no_torch_npu_and_auto_says_why_it_took_the_cpu(cann, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch_npu", None)
+    assert "torch_npu, which is not installed" in cli(*TUNE, "--backend", "npu").stderr
+    sweep = cli_json(*TUNE[:-1])
+    assert sweep["backend"] == "cpu" and "torch_npu, which is not installed" in sweep["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("broken", "does not load: libhccl.so"), ("none", "finds no card"), ("Ascend310P3", "Ascend310P3, which is not")],
+)
+def test_a_card_that_cannot_be_used(card, monkeypatch, name, message):
+    monkeypatch.setenv("STANDIN_CARD", name)
+    done = command(*TUNE, "--backend", "npu")
+    assert (done.returncode, done.stdout) == (2, "")
+    assert message in done.stderr and "Traceback" not in done.stderr
+
+
+def test_a_compiler_error(card, kernels):
+    edit(kernels / BN / "ascend/kernel.asc", "kernel.Process();", "kernel.Proces();")
+    done = command("check", BN, "--shape", "2,3,4,5,6", "--backend", "npu")
+    assert done.returncode == 2 and "kernel.asc did not compile" in done.stderr and "Proces" in done.stderr
+
+
+def test_a_device_fault_is_recorded_and_the_sweep_goes_on(card, kernels):
+    edit(kernels / BN / "ascend/kernel.asc", "yGm_[tile.offset]", "yGm_[tile.offset + 8]")
+    done = command(*TUNE)
+    assert done.returncode == 1 and "The card reported a fault" in done.stderr and "507035" in done.stderr
+    assert [trial["status"] for trial in cli_json("studies")["studies"][0]["trials"]] == ["crash"] * 2

@@ -1,0 +1,129 @@
+"""What a sweep tries, and what it calls the winner, under a scripted clock."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import optuna
+import pytest
+from support import BN, edit
+from tuning_support import SHAPE, Toy, samples, states, statuses, tried
+
+import bn3dlab
+from bn3dlab.backends.cpu import Cpu
+
+
+@pytest.fixture
+def toy(kernels, monkeypatch):
+    return partial(Toy, kernels, monkeypatch)
+
+
+def test_a_reopened_study_repeats_no_point_and_no_work(toy):
+    kernel = toy(1000)
+    first = kernel.tune(trials=5, seed=137)
+    work = samples()
+    assert kernel.tune(trials=5, seed=137) == kernel.tune(trials=2, seed=137) == first
+    other = kernel.tune(trials=2)
+    assert "from another seed or sampler" in other.notes[0]
+    assert replace(other, notes=other.notes[1:]) == first
+    assert samples() == work
+    more = kernel.tune(trials=10, seed=137)
+    assert more.trials[:5] == first.trials
+    assert len(set(tried(more))) == 10
+
+
+def test_the_search_stops_when_the_space_is_exhausted(toy):
+    assert sorted(tried(toy(12).tune(trials=50))) == list(range(12))
+
+
+@pytest.mark.parametrize("a", [0, 1])
+def test_a_slow_start_does_not_lose(toy, a):
+    sweep = toy(2, f"(130 if k < 3 else 100) if n == {a} else 110").tune()
+    assert (sweep.best.config, sweep.best.time_us, sweep.ties) == ({"n": a}, 100, [])
+    assert sweep.outcome == ("faster" if a else "default")
+
+
+def test_a_lucky_start_does_not_win(toy):
+    sweep = toy(3, "[110, 60 if k < 7 else 120, 100][n]").tune()
+    assert (sweep.best.config, sweep.speedup) == ({"n": 2}, pytest.approx((1.1, 1.1, 1.1)))
+
+
+def test_noise_is_a_tie_and_the_default_stays(toy):
+    sweep = toy(2, "rng.gauss(100, 3)").tune()
+    assert (sweep.best, sweep.outcome, sweep.to_dict()["ties"]) == (sweep.default, "tie", [{"n": 1}])
+    assert "The default stays: it is in a tie" in str(sweep)
+    low, high = sweep.best.interval_us
+    assert 96 < low < high < 104
+    final_rounds = np.reshape([n for _, n, *_ in samples()[-62:]], (31, 2))
+    assert {tuple(each) for each in final_rounds} == {(0, 1), (1, 0)}
+
+
+def test_a_winner_can_be_in_a_tie_with_another_finalist(toy):
+    sweep = toy(3, "rng.gauss(100 if n else 130, 3)").tune()
+    assert sweep.outcome == "faster"
+    assert {timed.config["n"] for timed in [sweep.best, *sweep.ties]} == {1, 2}
+
+
+def test_a_clearly_slow_candidate_is_dropped_after_three_samples(toy):
+    sweep = toy(3, "[5000, 7000, 9000][n]").tune()
+    assert statuses(sweep) == {0: "ok", 1: "ok", 2: "pruned"}
+    assert [n for _, n, *_ in samples()].count(2) == 3
+    assert sorted(states()) == ["COMPLETE", "COMPLETE", "PRUNED"]
+
+
+def test_the_winner_is_used_by_later_calls_until_the_kernel_changes(toy, monkeypatch):
+    kernel = toy(3, "50 if n == 2 else 100")
+    kernel.tune()
+    tilings, real = [], Cpu.launcher
+    monkeypatch.setattr(Cpu, "launcher", lambda self, variant: tilings.append(variant.tiling) or real(self, variant))
+
+    def used(**options):
+        bn3dlab.bn3d_training_reduce_grad(**bn3dlab.make_inputs(BN, shape=SHAPE), **options)
+        return tilings[-1][0]
+
+    assert used() == used(epsilon=1e-5) == 2
+    assert used(config={}) == used(arithmetic="folded") == 0
+    edit(kernel.folder / "kernel.cpp", "<stdlib.h>", "<stdlib.h>  // edited")
+    assert used() == 0
+
+
+def test_a_similar_case_gives_a_warm_start(toy):
+    kernel = toy(1000, "50 if n == 617 else 100")
+    assert tried(kernel.tune(trials=2, warm_start=[{"n": 617}])) == [0, 617]
+    warm = kernel.tune(trials=2, shape=(4, 3, 4, 5, 6))
+    assert (tried(warm), warm.runs[0]["warm_start"]) == ([0, 617], [{"n": 617}])
+    assert 617 not in tried(kernel.tune(trials=2, shape=(3, 3, 4, 5, 6), warm_start=False))
+
+
+def test_a_continued_sweep_records_each_run(toy):
+    kernel = toy(20)
+    kernel.tune(trials=2, seed=3)
+    sweep = kernel.tune(trials=4, seed=4, sampler=optuna.samplers.TPESampler(seed=0))
+    runs = [(run["seed"], run["sampler"], run["trials"]) for run in sweep.runs]
+    assert runs == [(3, "bayes", [0, 1]), (4, "TPESampler", [2, 3])]
+
+
+def test_another_timer_starts_afresh(toy, monkeypatch):
+    kernel = toy(5)
+    kernel.tune(trials=2)
+    Path("timer").mkdir()
+    Path("timer/sitecustomize.py").write_text("import bn3dlab.core.timing\nbn3dlab.core.timing.WALL_CLOCK = 'sundial'")
+    monkeypatch.setenv("PYTHONPATH", str(Path("timer").resolve()), prepend=":")
+    monkeypatch.setattr(bn3dlab.core.timing, "WALL_CLOCK", "sundial")
+    sweep = kernel.tune(trials=1)
+    assert len(sweep.trials) == 1 and "and is sundial" in sweep.notes[0]
+
+
+def test_atomic_sums_do_not_pile_up():
+    name, case = "norm_multiply_dropout_backward", {"shape": (100, 64), "merge": "atomic"}
+    sweep = bn3dlab.tune(name, **case, trials=2)
+    assert [trial.status for trial in sweep.trials] == ["ok"] * 2
+    inputs = bn3dlab.make_inputs(name, **case)
+    inputs["d_out"][...] = inputs["u"][...] = 1
+    before = {key: array.copy() for key, array in inputs.items()}
+    out = None
+    for _ in range(10):
+        out = bn3dlab.norm_multiply_dropout_backward(**inputs, merge="atomic", out=out)
+    assert (out.d_bias == 100).all()
+    np.testing.assert_equal(inputs, before)
