@@ -26,8 +26,8 @@ lint: $(VENV)/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	find kernels tests -name '*.h' -o -name '*.cpp' -o -name '*.asc' | grep -v runtime/export | \
-		xargs $(BIN)/clang-format --dry-run -Werror
+	$(BIN)/lint-imports
+	find kernels tests -name '*.h' -o -name '*.cpp' -o -name '*.asc' | xargs $(BIN)/clang-format --dry-run -Werror
 
 bench: $(VENV)/.test
 	$(BIN)/bn3dlab bench $(ARGS)

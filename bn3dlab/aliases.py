@@ -4,12 +4,10 @@ import sys
 from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
-from types import CodeType, ModuleType
+from types import ModuleType
 from typing import Any
 
 MOVED = {
-    "bn3dlab.benchmark": "bn3dlab.api.benchmark",
-    "bn3dlab.benchmark.emulator": "bn3dlab.cli.emulator_speed",
     "bn3dlab.case": "bn3dlab.core.case",
     "bn3dlab.errors": "bn3dlab.core.errors",
     "bn3dlab.faults": "bn3dlab.api.faults",
@@ -25,10 +23,6 @@ class _AliasImporter(MetaPathFinder, Loader):
 
     def exec_module(self, module: ModuleType) -> None:
         sys.modules[module.__name__] = import_module(MOVED[module.__name__])
-
-    def get_code(self, fullname: str) -> CodeType:
-        """For `python -m`."""
-        return compile(f"import runpy; runpy.run_module({MOVED[fullname]!r}, run_name='__main__')", fullname, "exec")
 
 
 def install() -> None:

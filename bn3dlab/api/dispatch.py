@@ -10,21 +10,20 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from bn3dlab import backends
+from bn3dlab import backends, operators
 from bn3dlab.backends.base import Launch
-from bn3dlab.backends.kernel import Kernel
+from bn3dlab.backends.bound import BoundKernel
 from bn3dlab.backends.npu import CardLaunch
 from bn3dlab.core import overlap, tensors, workspace
-from bn3dlab.core.errors import InputError
+from bn3dlab.core.case import Case
+from bn3dlab.core.errors import InputError, InputTypeError
 from bn3dlab.core.tensors import Tensor
+from bn3dlab.operators import Operator, Spec
 from bn3dlab.tuning import table
-
-if TYPE_CHECKING:
-    from bn3dlab.operators.base import Operator, Spec
 
 # How often calls look for an edited kernel, a new tuned table or a changed environment.
 RECHECK_SECONDS = 0.1
@@ -43,7 +42,8 @@ _SETTINGS = (
 @dataclass
 class _Plan:
     launch: Launch
-    outputs: Sequence["Spec"]
+    names: Sequence[str]  # of the inputs and then the outputs, for messages
+    outputs: Sequence[Spec]
     read_addresses: tensors.AddressReader
     clashes: Sequence[overlap.Clash]
     found_apart: list[int] | None = None  # the last addresses that passed the test: a loop reuses its tensors
@@ -83,28 +83,46 @@ def refresh() -> None:
     _plans.recheck_at = 0.0
 
 
+table.watchers.append(refresh)
+
+
+def out_tuple(out: Any, names: Sequence[str]) -> tuple[Tensor, ...] | None:
+    """The `out` argument of an operator with several outputs."""
+    if out is None:
+        return None
+    if isinstance(out, tuple | list) and len(out) == len(names):
+        return tuple(out)
+    given = f"{len(out)} items" if isinstance(out, tuple | list) else type(out).__name__
+    raise InputTypeError(f"out must be a tuple ({', '.join(names)}), not {given}.")
+
+
 def call(
-    operator: "Operator",
+    operator: Operator | str,
     inputs: tuple[Tensor, ...],
     outputs: tuple[Tensor, ...] | None,
-    options: tuple[Any, ...],
+    options: tuple[Any, ...] | Case,
     backend: str,
-    config: Mapping[str, int] | str | None,
+    config: Mapping[str, Any] | str | None,
     chip: str | None = None,
 ) -> tuple[Tensor, ...]:
-    """`options` holds the layout, then the operator's options in their declared order."""
+    """`options` holds the layout, then the operator's options in their declared order; or it is the whole case."""
     if time.monotonic() > _plans.recheck_at:
         _plans.recheck()
     given = inputs if outputs is None else inputs + outputs
     try:
         knobs = config if config is None or isinstance(config, str) else (*config.items(), *map(type, config.values()))
-        signature: object = (operator.name, options, backend, chip, knobs, tensors.facts(given))
+        chosen = (
+            options
+            if isinstance(options, tuple)
+            else (options.shape, options.dtype, *options.options.values(), options.layout)
+        )
+        signature: object = (operator, chosen, backend, chip, knobs, tensors.facts(given))
         plan = _plans.by_signature.get(signature)
     except (AttributeError, TypeError, RuntimeError):  # planning names the faulty argument
         signature = plan = None
     if plan is None:
         known = _plans.by_signature
-        plan = _make_plan(operator, inputs, outputs, options, backend, chip, config)
+        plan = _make_plan(operators.find(operator), inputs, outputs, options, backend, chip, config)
         if signature is not None:
             known[signature] = plan
 
@@ -125,82 +143,89 @@ def call(
     if addresses and not (watched and any(output.requires_grad for output in watched)):
         plan.launch(addresses)
     else:
-        _launch_with_care(operator, plan.launch, inputs, outputs)
+        _launch_with_care(plan, inputs, outputs)
     if watched:
         # As torch's own in-place operators do, so that autograd notices a saved tensor being overwritten.
         sys.modules["torch"].autograd.graph.increment_version(watched)
     return outputs
 
 
-def host_launch(operator: "Operator", shape: Sequence[int], dtype: Any, options: tuple[Any, ...]) -> Launch:
+def host_launch(name: str, shape: Sequence[int], dtype: Any, options: tuple[Any, ...]) -> Launch:
     """The tuned cpu kernel, for a caller that vouches for the addresses. `options` is as in `call`."""
     if time.monotonic() > _plans.recheck_at:
         _plans.recheck()
-    known, signature = _plans.host_launches, (operator.name, shape, dtype, options)
+    known, signature = _plans.host_launches, (name, shape, dtype, options)
     if (launch := known.get(signature)) is None:
-        case = operator.case(tuple(shape), dtype, options[0], **dict(zip(operator.options, options[1:], strict=True)))
+        operator = operators.find(name)
+        case = operator.case(tuple(shape), dtype, **_named(operator, options))
         launch = known[signature] = _launcher(backends.kernel_for(operator, case, "cpu", None), None)
     return launch
 
 
-def _launcher(kernel: Kernel, config: Mapping[str, int] | str | None) -> Launch:
+def _named(operator: Operator, options: tuple[Any, ...]) -> dict[str, Any]:
+    """A workspace's op.py may have added options, which keep their defaults."""
+    return {
+        "layout": operators.choose("layout", options[0], list(operator.layouts)),
+        **dict(zip(operator.options, options[1:], strict=False)),
+    }
+
+
+def _launcher(kernel: BoundKernel, config: Mapping[str, Any] | str | None) -> Launch:
     results = workspace.results_folder()
-    for path in [*kernel.sources.paths, table.path(results)]:
+    for path in [*kernel.paths, table.path(results)]:
         _plans.files.setdefault(path, _stamp(path))
     return kernel.launcher(table.choose(results, kernel, config))
 
 
 def _make_plan(
-    operator: "Operator",
+    operator: Operator,
     inputs: tuple[Tensor, ...],
     outputs: tuple[Tensor, ...] | None,
-    options: tuple[Any, ...],
+    options: tuple[Any, ...] | Case,
     backend: str,
     chip: str | None,
-    config: Mapping[str, int] | str | None,
+    config: Mapping[str, Any] | str | None,
 ) -> _Plan:
-    case = operator.case_of(inputs, outputs, options)
-    given = inputs + (outputs or ())
-    _require_one_device(operator, given)
-    on_card = tensors.on_card(inputs[0])
+    case = (
+        options if isinstance(options, Case) else operator.case_of(dict(enumerate(inputs)), **_named(operator, options))
+    )
+    input_specs, output_specs = operator.input_specs(case), operator.output_specs(case)
+    names = [*input_specs, *(["out"] if len(output_specs) == 1 else (f"out's {name}" for name in output_specs))]
+    given, specs = inputs + (outputs or ()), [*input_specs.values(), *output_specs.values()]
+    for name, tensor, spec in zip(names, given, specs, strict=False):
+        operator.require_fit(case, name, tensor, spec)
+    _require_one_device(names, given)
+    on_card = tensors.on_card(given[0])
     if on_card and backend in ("cpu", "sim"):
-        raise InputError(f"The tensors are on {inputs[0].device}, and the {backend} back end needs them on the host.")
+        raise InputError(f"The tensors are on {given[0].device}, and the {backend} back end needs them on the host.")
     follows = "npu" if on_card else "cpu"
     launch = _launcher(backends.kernel_for(operator, case, follows if backend == "auto" else backend, chip), config)
-    sizes = [spec.nbytes for spec in operator.inputs(case) + operator.outputs(case)]
-    read = tensors.address_reader(given, len(inputs))
-    return _Plan(launch, operator.outputs(case), read, overlap.clashes(sizes, len(inputs)))
+    clashes = overlap.clashes([spec.nbytes for spec in specs], len(inputs))
+    return _Plan(launch, names, specs[len(inputs) :], tensors.address_reader(given, len(inputs)), clashes)
 
 
-def _require_one_device(operator: "Operator", given: tuple[Tensor, ...]) -> None:
-    for name, tensor in zip(_names(operator), given, strict=False):
+def _require_one_device(names: Sequence[str], given: tuple[Tensor, ...]) -> None:
+    for name, tensor in zip(names, given, strict=False):
         tensors.require_tensor(name, tensor)
         if str(tensor.device) != str(given[0].device):
-            raise InputError(
-                f"{name} is on {tensor.device}; expected {given[0].device}, like {operator.input_names[0]}."
-            )
+            raise InputError(f"{name} is on {tensor.device}; expected {given[0].device}, like {names[0]}.")
 
 
-def _names(operator: "Operator") -> list[str]:
-    return [*operator.input_names, *operator.out_names]
-
-
-def _launch_with_care(
-    operator: "Operator", launch: Launch, inputs: tuple[Tensor, ...], outputs: tuple[Tensor, ...]
-) -> None:
+def _launch_with_care(plan: _Plan, inputs: tuple[Tensor, ...], outputs: tuple[Tensor, ...]) -> None:
     """For tensors that are strided, unaligned, overlapping or on a card. Nothing is written until all are accepted."""
-    _require_one_device(operator, inputs + outputs)
-    overlap.require_apart(_names(operator), inputs + outputs, len(inputs))
-    if tensors.on_card(inputs[0]):
-        assert isinstance(launch, CardLaunch)
+    _require_one_device(plan.names, inputs + outputs)
+    overlap.require_apart(plan.names, inputs + outputs, len(inputs))
+    # An output's stand-in gets its content too, in case the kernel updates it in place.
+    if tensors.on_card(outputs[0]):
+        assert isinstance(plan.launch, CardLaunch)
         targets = list(outputs)
-        buffers = [target if launch.card.is_plain(target) else target.new_empty(target.shape) for target in targets]
-        launch.enqueue([*map(launch.card.plain, inputs), *buffers])
+        buffers = [*map(plan.launch.card.plain, targets)]
+        plan.launch.enqueue([*map(plan.launch.card.plain, inputs), *buffers])
     else:
         sources = [np.require(tensors.to_numpy(tensor), requirements=["C", "A"]) for tensor in inputs]
         targets = [tensors.to_numpy(output) for output in outputs]
-        buffers = [target if tensors.is_plain(target) else np.empty(target.shape, target.dtype) for target in targets]
-        launch(tensors.addresses_of(sources + buffers))
+        buffers = [target if tensors.is_plain(target) else target.copy() for target in targets]
+        plan.launch(tensors.addresses_of(sources + buffers))
     for target, buffer in zip(targets, buffers, strict=True):
         if buffer is not target:
             target[...] = buffer

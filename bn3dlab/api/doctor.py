@@ -1,26 +1,27 @@
 """Says what works on this machine, by trying it."""
 
 import platform
+from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
-from bn3dlab import backends
+from bn3dlab import backends, operators
+from bn3dlab.api.checking import check
 from bn3dlab.core import workspace
-from bn3dlab.core.errors import Bn3dlabError
-from bn3dlab.operators import OPERATORS
-from bn3dlab.precision.checking import check
+from bn3dlab.core.errors import Bn3dlabError, DefinitionError, NoKernel
+from bn3dlab.operators import Operator
+from bn3dlab.operators.definition import Definition
 from bn3dlab.toolchain.build import cache_folder
 
 
-def _try_backend(name: str) -> dict[str, Any]:
+def _try_backend(name: str, shipped: list[Operator]) -> dict[str, Any]:
     try:
         identity = backends.select(name).identity()
-        for operator in OPERATORS.values():
-            if not workspace.kernel_file(f"{operator.name}/{backends.BACKENDS[name].folder}").is_dir():
-                continue
-            verdict = check(operator.name, shape=[2, 3, 4, 5, 16][-operator.ranks[0] :], backend=name, config={})
-            if not verdict.passed:
-                return {"works": False, "reason": str(verdict)}
+        for operator in shipped:
+            with suppress(NoKernel):
+                verdict = check(operator, shape=[2, 3, 4, 5, 16][-operator.ranks[0] :], backend=name, config={})
+                if not verdict.passed:
+                    return {"works": False, "reason": str(verdict)}
     except Bn3dlabError as error:
         return {"works": False, "reason": str(error)}
     return {"works": True, "reason": "", **identity}
@@ -35,8 +36,20 @@ def _installed(package: str) -> str | None:
 
 def examine() -> dict[str, Any]:
     packages = {name: _installed(name) for name in ("bn3dlab", "numpy", "optuna", "papermill", "torch", "torch_npu")}
+    shipped, broken = [], {}
+    for name in operators.names():
+        try:
+            operator = operators.find(name)
+        except DefinitionError as error:
+            broken[name] = str(error)
+            continue
+        if operator.bench_shapes and not isinstance(operator, Definition):  # a Kernel may take only some shapes
+            shipped.append(operator)
     return {
-        "backends": {name: _try_backend(name) for name in backends.BACKENDS},
+        "backends": {name: _try_backend(name, shipped) for name in backends.BACKENDS},
+        "operators": {
+            name: {"loads": name not in broken, "reason": broken.get(name, "")} for name in operators.names()
+        },
         "kernels": str(workspace.roots("kernels")[0]),
         "results": str(workspace.results_folder()),
         "cache": str(cache_folder()),
@@ -51,6 +64,7 @@ def describe(report: dict[str, Any]) -> str:
             f"works: {state['machine']}; {state['compiler']}" if state["works"] else f"does not work. {state['reason']}"
         )
         lines.append(f"{name:<9}{outcome}")
+    lines += [f"broken   {state['reason']}" for state in report["operators"].values() if not state["loads"]]
     lines += [f"{name:<9}{report[name]}" for name in ("kernels", "results", "cache")]
     versions = ", ".join(f"{name} {number or 'not installed'}" for name, number in report["versions"].items())
     return "\n".join([*lines, f"versions {versions}"])

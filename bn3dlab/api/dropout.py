@@ -12,7 +12,7 @@ from bn3dlab.core import tensors
 from bn3dlab.core.case import Array, Case, Shape, parse_shape
 from bn3dlab.core.errors import InputError, InputTypeError, whole_number
 from bn3dlab.core.tensors import Tensor
-from bn3dlab.operators.base import Option, Spec
+from bn3dlab.operators import Option, Spec
 
 RATIO = Option(0.0, "The share of elements that dropout zeroes.", bounds=(0, 1))
 _DRAW = 1 << 18
@@ -38,7 +38,15 @@ def defines(options: Mapping[str, Any]) -> dict[str, str]:
 
 def mask_spec(case: Case) -> Spec:
     """Empty at ratios 0 and 1, where a kernel reads no mask."""
-    return Spec(((case.elements + 7) // 8 if 0 < case.options["dropout_ratio"] < 1 else 0,), "uint8")
+    size = (case.elements + 7) // 8 if 0 < case.options["dropout_ratio"] < 1 else 0
+
+    def without_spare_bytes(where: str, mask: Array) -> Array:
+        if mask.dtype != np.uint8 or mask.size < size:
+            return mask
+        refuse_unpacked(where, mask.shape, case.shape)
+        return mask.reshape(-1)[:size]
+
+    return Spec((size,), "uint8", trim=without_spare_bytes, remark=", eight elements a byte")
 
 
 def make_mask(case: Case, seed: int) -> Array:

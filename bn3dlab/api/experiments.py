@@ -15,10 +15,10 @@ from bn3dlab.core.errors import InputError, whole_number
 from bn3dlab.operators.base import Expected, Operator
 from bn3dlab.operators.numerics import DUMP, run
 from bn3dlab.precision import mistakes, summing
-from bn3dlab.precision.checking import examine, run_once
+from bn3dlab.precision.checking import Checker, examine
+from bn3dlab.precision.comparison import compare
 from bn3dlab.precision.report import Report
 from bn3dlab.precision.vendor import TITLES
-from bn3dlab.precision.verdict import compare
 from bn3dlab.tuning import table
 
 RIGHT = "(none: our kernel)"
@@ -27,43 +27,44 @@ _TIMING_ROUNDS = 15
 
 def _kernel_outputs(operator: Operator, case: Case, inputs: Arrays, backend: str) -> Arrays:
     kernel, outputs = backends.kernel_for(operator, case, backend), operator.make_outputs(case)
-    run_once(kernel, kernel.launcher(kernel.default), inputs, outputs)
+    kernel.run(kernel.launcher(kernel.tiler.default), inputs, outputs)
     return outputs
 
 
 def standards_table(operator: Any, *, dtype: Any = "bf16", seed: int = 0) -> pd.DataFrame:
     """Which standards pass each wrong result, on the inputs that expose it. The first row is a right result."""
-    found = operators.find(operator)
-    if not found.numerics.small_case:
-        raise InputError(f"{found.name} has no set of wrong results.")
-    case = found.case(dtype=dtype, **found.numerics.small_case)
+    operator = operators.find(operator)
+    if not operator.numerics.small_case:
+        raise InputError(f"{operator.name} has no set of wrong results.")
+    case = operator.case(dtype=dtype, **operator.numerics.small_case)
 
     def row(distribution: str, wrong: mistakes.Wrong | None) -> dict[str, Any]:
-        inputs = found.draw_inputs(case, seed, distribution)
-        outputs = mistakes.result(found, case, wrong, inputs) if wrong else _kernel_outputs(found, case, inputs, "cpu")
-        report = examine(found, case, DUMP, inputs, outputs, progress=False)
+        inputs = operator.draw_inputs(case, seed, distribution)
+        outputs = (
+            mistakes.result(operator, case, wrong, inputs) if wrong else _kernel_outputs(operator, case, inputs, "cpu")
+        )
+        report = examine(operator, case, DUMP, inputs, outputs, progress=False)
         vendor = {TITLES[standard]: passed for standard, passed in report.vendor.items()}
         return {"inputs": distribution, "bn3dlab": report.passed, **vendor, "diagnosis": ", ".join(report.diagnosis)}
 
-    rows = {wrong.name: row(wrong.distribution, wrong) for wrong in mistakes.catalogue(found, case)}
+    rows = {wrong.name: row(wrong.distribution, wrong) for wrong in mistakes.catalogue(operator, case)}
     return pd.DataFrame.from_dict({RIGHT: row("ordinary", None), **rows}, orient="index").rename_axis("mistake")
 
 
 def speed_and_error(report: Report, option: str = "arithmetic", distribution: str = "ordinary") -> pd.DataFrame:
     """The time and the largest error for each choice of an option, on seeded inputs of a report's case."""
-    found, case = operators.find(report.case.operator), report.case
-    if option not in found.options or not found.options[option].choices:
-        raise InputError(f"{found.name} has no option {option!r} with choices to compare.")
-    inputs, outputs, rows, launches = found.draw_inputs(case, 0, distribution), found.make_outputs(case), [], []
-    for choice in found.options[option].choices:
+    operator, case = operators.find(report.operator or report.case.operator), report.case
+    if option not in operator.options or not operator.options[option].choices:
+        raise InputError(f"{operator.name} has no option {option!r} with choices to compare.")
+    inputs, outputs, rows, launches = operator.draw_inputs(case, 0, distribution), operator.make_outputs(case), [], []
+    for choice in operator.options[option].choices:
         try:
-            each = found.case(case.shape, case.dtype, case.layout, **{**case.options, option: choice})
+            each = operator.case(case.shape, case.dtype, case.layout, **{**case.options, option: choice})
         except InputError:  # this choice does not go with the other options
             continue
-        kernel = backends.kernel_for(found, each, "auto" if report.backend == DUMP else report.backend)
+        kernel = backends.kernel_for(operator, each, "auto" if report.backend == DUMP else report.backend)
         launches.append(kernel.launcher(table.choose(workspace.results_folder(), kernel, None)))
-        run_once(kernel, launches[-1], inputs, outputs)
-        measured = examine(found, each, kernel.backend.name, inputs, outputs, progress=False).outputs.values()
+        measured = Checker(kernel, inputs, outputs).report(launches[-1]).outputs.values()
         rows.append({"choice": choice, "max_units": max(measures.max_units for measures in measured)})
     samples = kernel.backend.sample(launches, [*inputs.values(), *outputs.values()], _TIMING_ROUNDS)
     return pd.DataFrame(rows).assign(time_us=[*map(median, samples)], time_source=kernel.backend.time_source)
@@ -83,15 +84,15 @@ def merge_spread(
     operator: Any, *, shape: Any, output: str = "d_weight", runs: int = 16, chip: str | None = None, seed: int = 0
 ) -> pd.DataFrame:
     """On the emulator, with the cores in another order in each run: every element's signed error in units, by merge."""
-    found, frames = operators.find(operator), []
-    if "merge" not in found.options:
-        raise InputError(f"{found.name} has no choice of merge.")
-    for merge in found.options["merge"].choices:
-        case = found.case(shape, "fp32", merge=merge)
-        inputs, kernel = found.draw_inputs(case, seed, "one_sign"), backends.kernel_for(found, case, "sim", chip)
-        expected = _summed(found, case, inputs, output)
+    operator, frames = operators.find(operator), []
+    if "merge" not in operator.options:
+        raise InputError(f"{operator.name} has no choice of merge.")
+    for merge in operator.options["merge"].choices:
+        case = operator.case(shape, "fp32", merge=merge)
+        inputs, kernel = operator.draw_inputs(case, seed, "one_sign"), backends.kernel_for(operator, case, "sim", chip)
+        expected = _summed(operator, case, inputs, output)
         for order in range(1, whole_number("runs", runs, 2) + 1):
-            total = trace_kernel(kernel, kernel.default, inputs, core_order=order).outputs[output]
+            total = trace_kernel(kernel, kernel.tiler.default, inputs, core_order=order).outputs[output]
             errors = {"channel": np.arange(total.size), "error_units": (total - expected.value) / expected.unit}
             frames.append(pd.DataFrame({"merge": merge, "run": order, **errors}))
     frame = pd.concat(frames, ignore_index=True)
@@ -110,14 +111,16 @@ def summation_growth(
     seed: int = 0,
 ) -> pd.DataFrame:
     """The largest error in units of a sum over the rows, by their number, for each way of summing and our kernel."""
-    found, measured = operators.find(operator), {}
+    operator, measured = operators.find(operator), {}
     for count in rows:
-        case = found.case((count, columns), "fp32")
-        inputs, steps = found.draw_inputs(case, seed, distribution), found.numerics.steps(case)
-        expected = _summed(found, case, inputs, output)
-        terms = np.concatenate([run(steps, piece, np.float32)[output] for piece in found.numerics.pieces(case, inputs)])
+        case = operator.case((count, columns), "fp32")
+        inputs, steps = operator.draw_inputs(case, seed, distribution), operator.numerics.steps(case)
+        expected = _summed(operator, case, inputs, output)
+        terms = np.concatenate(
+            [run(steps, piece, np.float32)[output] for piece in operator.numerics.pieces(case, inputs)]
+        )
         totals = {name: way(terms) for name, way in summing.WAYS.items()}
-        totals["our kernel"] = _kernel_outputs(found, case, inputs, backend)[output]
+        totals["our kernel"] = _kernel_outputs(operator, case, inputs, backend)[output]
         measured[count] = {name: _max_units(total, expected) for name, total in totals.items()}
     frame = pd.DataFrame.from_dict(measured, orient="index").rename_axis("rows")
     frame.attrs = {"output": output, "limit": expected.limit} if measured else {}

@@ -1,4 +1,4 @@
-"""Plants a known fault in a copy of a shipped AscendC kernel, and shows what the workspace makes of it."""
+"""Plants a known fault in a copy of an AscendC kernel, and shows what the workspace makes of it."""
 
 import difflib
 import tempfile
@@ -12,8 +12,6 @@ from bn3dlab.core import workspace
 from bn3dlab.core.errors import BuildError, Infeasible, InputError, unknown
 from bn3dlab.toolchain.build import cache_folder, digest
 
-_OPERATOR = "norm_multiply_dropout_backward"
-
 
 @dataclass(frozen=True)
 class Planted:
@@ -23,18 +21,21 @@ class Planted:
     trace: Trace | None  # None if it did not get as far as a run
 
     def __repr__(self) -> str:
-        return "\n".join([*[self.diff] * bool(self.diff), *(self.messages or ["No finding."])])
+        return "\n".join([self.diff, *(self.messages or ["No finding."])]).lstrip("\n")
 
 
-def catalogue(operator: Any = _OPERATOR) -> dict[str, dict[str, Any]]:
-    file = _folder(operator) / "faults.toml"
-    if not file.is_file():
-        raise InputError(f"{operators.find(operator).name} has no faults to plant.")
-    return dict(workspace.read_toml(file, 1)["faults"])
+def _locate(operator: Any) -> tuple[str, Path, Path]:
+    """The operator's name, the kernels/ folder that has its faults.toml, and that file. None takes the packaged one."""
+    roots = [workspace.SHIPPED / "kernels"] if operator is None else workspace.roots("kernels")
+    pattern = "*" if operator is None else operators.find(operator).name
+    for root in roots:
+        for file in sorted(root.glob(f"{pattern}/**/faults.toml")):
+            return file.relative_to(root).parts[0], root, file
+    raise InputError(f"{pattern} has no faults to plant.")
 
 
-def _folder(operator: Any) -> Path:
-    return workspace.SHIPPED / "kernels" / operators.find(operator).name / "ascend"
+def catalogue(operator: Any = None) -> dict[str, dict[str, Any]]:
+    return dict(workspace.read_toml(_locate(operator)[2], 1)["faults"])
 
 
 def _edited(files: dict[str, str], edits: list[list[str]]) -> dict[str, str]:
@@ -46,32 +47,35 @@ def _edited(files: dict[str, str], edits: list[list[str]]) -> dict[str, str]:
     return files
 
 
-def _copy(name: str, operator: Any, sound: bool) -> tuple[Path, str]:
-    """A workspace with the faulty kernel or its sound twin, and the difference between the two."""
-    faults, source = catalogue(operator), _folder(operator)
+def _copy(name: str, operator: Any, sound: bool) -> tuple[Path, Path, str]:
+    """A workspace with the faulty kernel or its sound twin, the kernel's folder there, and how the two differ."""
+    faults, (_, kernels, listing) = catalogue(operator), _locate(operator)
     if name not in faults:
         raise unknown("fault", name, faults)
-    shipped = {path.name: path.read_text(encoding="utf-8") for path in source.iterdir() if path.is_file()}
-    twin = _edited(shipped, faults[name].get("harness", []))
+    source = listing.parent
+    original = {path.name: path.read_text(encoding="utf-8") for path in source.iterdir() if path.is_file()}
+    twin = _edited(original, faults[name].get("harness", []))
     files = twin if sound else _edited(twin, faults[name]["edits"])
     # Named after its content, so that its builds stay cached.
-    root, inner = cache_folder() / "planted" / digest(files), source.relative_to(workspace.SHIPPED)
-    (root / inner).mkdir(parents=True, exist_ok=True)
+    root = cache_folder() / "planted" / digest(files)
+    folder = root / "kernels" / source.relative_to(kernels)
+    folder.mkdir(parents=True, exist_ok=True)
     for file, text in files.items():
         with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=root, delete=False) as stream:
             stream.write(text)
-        Path(stream.name).replace(root / inner / file)
+        Path(stream.name).replace(folder / file)
     changes = (difflib.unified_diff(twin[f].splitlines(), files[f].splitlines(), f, f, n=0, lineterm="") for f in files)
-    return root, "\n".join(line for lines in changes for line in lines if not line.startswith("+++"))
+    return root, folder, "\n".join(line for lines in changes for line in lines if not line.startswith("+++"))
 
 
-def plant(name: str, operator: Any = _OPERATOR, *, sound: bool = False, **changes: Any) -> Planted:
+def plant(name: str, operator: Any = None, *, sound: bool = False, **changes: Any) -> Planted:
     """Emulates the fault's case, or with `sound` its twin. `changes` replace its arguments of `trace`."""
-    root, diff = _copy(name, operator, sound)
-    folder = root / _folder(operator).relative_to(workspace.SHIPPED)
+    root, folder, diff = _copy(name, operator, sound)
+    arguments = {"values": True, "config": {}, **catalogue(operator)[name]["trace"], **changes}
+    operator = _locate(operator)[0]
     with workspace.using(root):
         try:
-            run = trace(operator, **{"values": True, "config": {}, **catalogue(operator)[name]["trace"], **changes})
+            run = trace(operator, **arguments)
         except (BuildError, Infeasible) as error:
             message = str(error).splitlines()[0].replace(f"{folder}/", "")
             return Planted(diff, ["build" if isinstance(error, BuildError) else "refusal"], [message], None)

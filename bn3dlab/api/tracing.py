@@ -1,18 +1,18 @@
 """Looks inside one configuration: its tiling, and its run on the emulator."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from bn3dlab import backends, emulator, operators
-from bn3dlab.backends.kernel import Kernel
+from bn3dlab.backends.bound import BoundKernel
 from bn3dlab.backends.sim import EmulatedLaunch
 from bn3dlab.core import workspace
 from bn3dlab.core.case import Arrays, Case, Config
-from bn3dlab.core.errors import InputError, InputTypeError, unknown, whole_number
-from bn3dlab.core.tensors import Tensor, addresses_of, on_card, require_tensor, to_numpy, type_name
+from bn3dlab.core.errors import InputTypeError, unknown, whole_number
+from bn3dlab.core.tensors import Tensor, addresses_of, on_card, to_numpy
 from bn3dlab.operators.base import Operator
 from bn3dlab.tuning import table
 
@@ -22,7 +22,7 @@ class Trace:
     case: Case
     chip: emulator.Chip
     config: Config
-    tiling: dict[str, int]  # what the kernel's tiling.h describes
+    tiling: dict[str, int]  # the figures that the kernel's tiling describes
     run: emulator.Run
     outputs: Arrays  # empty unless it ran with values
 
@@ -41,36 +41,38 @@ class Trace:
 
 
 def trace_kernel(
-    kernel: Kernel,
+    kernel: BoundKernel,
     config: Config,
     inputs: Arrays | None = None,
     timeline: bool = False,
     core_order: int = 0,
-    auto_sync: bool = True,
+    auto_sync: bool | None = None,
 ) -> Trace:
     operator, case, chip = kernel.operator, kernel.case, kernel.backend.chip
     assert chip
-    launch, outputs = EmulatedLaunch(kernel.variant(config), chip, auto_sync), operator.make_outputs(case)
-    # Without values nothing is read or written, so these pages are never even mapped.
-    sources = list(inputs.values()) if inputs else [np.empty(spec.nbytes, np.uint8) for spec in operator.inputs(case)]
-    for output in outputs.values() if inputs else ():
-        output.fill(np.nan)
-    run = launch.trace(addresses_of([*sources, *outputs.values()]), bool(inputs), timeline, core_order)
-    return Trace(case, emulator.CHIPS[chip], config, kernel.describe(config), run, outputs if inputs else {})
+    variant, outputs = kernel.tiler.variant(config), operator.make_outputs(case)
+    launch = EmulatedLaunch(variant if auto_sync is None else replace(variant, auto_sync=auto_sync), chip)
+    if inputs is None:  # nothing is read or written, so these pages are never even mapped
+        sources = [np.empty(spec.nbytes, np.uint8) for spec in operator.inputs(case)]
+    else:
+        sources = list(inputs.values())
+        operator.blank(case, inputs, outputs)
+    run = launch.trace(addresses_of([*sources, *outputs.values()]), inputs is not None, timeline, core_order)
+    return Trace(
+        case, emulator.CHIPS[chip], config, kernel.tiler.describe(config), run, {} if inputs is None else outputs
+    )
 
 
 def _inputs(operator: Operator, case: Case, seed: int, given: Mapping[str, Tensor]) -> Arrays:
     if not isinstance(given, Mapping):
         raise InputTypeError(f"inputs must be a mapping of names to tensors, not {type(given).__name__}.")
-    for name in given.keys() - set(operator.input_names):
-        raise unknown("input", name, operator.input_names)
-    inputs = {} if len(given) == len(operator.input_names) else operator.make_inputs(case, seed)
-    for name, spec in zip(operator.input_names, operator.inputs(case), strict=True):
+    specs = operator.input_specs(case)
+    for name in given.keys() - specs.keys():
+        raise unknown("input", name, specs)
+    inputs = {} if len(given) == len(specs) else operator.make_inputs(case, seed)
+    for name, spec in specs.items():
         if name in given:
-            require_tensor(name, tensor := given[name])
-            if tuple(tensor.shape) not in (spec.shape, *spec.other_shapes) or type_name(tensor) != spec.dtype:
-                found = f"{type_name(tensor)} {tuple(tensor.shape)}"
-                raise InputError(f"{name} is {found}; expected {spec.dtype} {spec.shape} for {case}.")
+            operator.require_fit(case, name, tensor := given[name], spec)
             inputs[name] = np.require(to_numpy(tensor.cpu() if on_card(tensor) else tensor), requirements=["C", "A"])
     return inputs
 
@@ -78,16 +80,16 @@ def _inputs(operator: Operator, case: Case, seed: int, given: Mapping[str, Tenso
 def trace(
     operator: Any,
     *,
-    shape: Any,
-    dtype: Any = "fp32",
+    shape: Any = None,
+    dtype: Any = None,
     layout: str | None = None,
-    config: Mapping[str, int] | str | None = None,
+    config: Mapping[str, Any] | str | None = None,
     chip: str | None = None,
     values: bool = False,
     seed: int = 0,
     inputs: Mapping[str, Tensor] | None = None,
     core_order: int = 0,
-    auto_sync: bool = True,
+    auto_sync: bool | None = None,
     timeline: bool = True,
     **options: Any,
 ) -> Trace:
@@ -96,13 +98,14 @@ def trace(
     Without `values` it skips the arithmetic, which suits large shapes: the modelled time is the same. With them, it
     runs on the inputs that `seed` draws, and keeps the outputs. `inputs` replaces some or all of those, and implies
     `values`. A `core_order` other than 0 seeds the order in which the cores run, which shows in an atomic merge.
-    `auto_sync` is the compiler's own ordering of scalar accesses and, on 910B, of vector calls.
+    `auto_sync` is the compiler's own ordering of scalar accesses and, on 910B, of vector calls; None leaves
+    it as the operator is built.
     """
-    found = operators.find(operator)
-    kernel = backends.kernel_for(found, found.case(shape, dtype, layout, **options), "sim", chip)
+    operator = operators.find(operator)
+    kernel = backends.kernel_for(operator, operator.case(shape, dtype, layout, **options), "sim", chip)
     chosen = table.choose(workspace.results_folder(), kernel, config)
     seed, core_order = whole_number("seed", seed, 0), whole_number("core_order", core_order, 0)
     arrays = (
-        _inputs(found, kernel.case, seed, {} if inputs is None else inputs) if values or inputs is not None else None
+        _inputs(operator, kernel.case, seed, {} if inputs is None else inputs) if values or inputs is not None else None
     )
     return trace_kernel(kernel, chosen, arrays, timeline, core_order, auto_sync)

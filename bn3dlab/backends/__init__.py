@@ -1,18 +1,14 @@
-"""The table of back ends, and the choice among them."""
-
-from typing import TYPE_CHECKING
+"""The back ends, behind one protocol, and the choice among them."""
 
 from bn3dlab.backends.base import Backend
+from bn3dlab.backends.bound import BoundKernel
 from bn3dlab.backends.cpu import Cpu
-from bn3dlab.backends.kernel import Kernel
 from bn3dlab.backends.npu import Npu
 from bn3dlab.backends.sim import Sim
 from bn3dlab.core.case import Case
-from bn3dlab.core.errors import BackendError, Infeasible, unknown
+from bn3dlab.core.errors import BackendError, Infeasible, NoKernel, unknown
+from bn3dlab.operators import Operator
 from bn3dlab.toolchain import cann
-
-if TYPE_CHECKING:
-    from bn3dlab.operators.base import Operator
 
 BACKENDS: dict[str, type[Backend]] = {"cpu": Cpu, "sim": Sim, "npu": Npu}
 
@@ -23,16 +19,25 @@ def select(name: str, chip: str | None = None) -> Backend:
     return BACKENDS[name](chip)
 
 
-def kernel_for(operator: "Operator", case: Case, name: str, chip: str | None = None) -> Kernel:
+def kernel_for(operator: Operator, case: Case, name: str, chip: str | None = None) -> BoundKernel:
     """A back end that was asked for and cannot run is an error. `auto` takes a card if one can run the case."""
     if name not in ("auto", "cpu"):
-        return Kernel(operator, case, select(name, chip))
+        return BoundKernel(operator, case, select(name, chip))
     notes = [f"This is the cpu kernel. For the AscendC kernel on {chip}, use the sim back end."] if chip else []
+    why_no_card = ""
     if name == "auto" and cann.card_in_sight():
         try:
-            kernel = Kernel(operator, case, Npu(chip))
-            kernel.tiling(kernel.default)
+            kernel = BoundKernel(operator, case, Npu(chip))
+            kernel.tiler.require_a_fit()
             return kernel
         except (BackendError, Infeasible) as error:
             notes.append(f"Ran on cpu, not on a card. {error}")
-    return Kernel(operator, case, Cpu(chip), notes)
+            why_no_card = f" {error}"
+    try:
+        return BoundKernel(operator, case, Cpu(chip), notes)
+    except NoKernel as error:
+        no_card = " No card can run it here either, so only sim is left." if name == "auto" else ""
+        raise NoKernel(
+            f"{error}{no_card} To run its AscendC source on the emulator, ask for the sim back end: "
+            f'--backend sim, or backend="sim".{why_no_card}'
+        ) from None

@@ -3,68 +3,45 @@
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass, field
 
-from bn3dlab.core.case import Array, Case
-from bn3dlab.core.errors import BuildError, unknown
+from bn3dlab.core.case import Array
+from bn3dlab.core.errors import unknown
+from bn3dlab.core.target import Target
 from bn3dlab.core.tensors import addresses_of
 from bn3dlab.emulator import CHIPS, Chip
+from bn3dlab.operators.tiler import Variant
 from bn3dlab.toolchain.compiler import Compiler, host_compiler
 
 # Takes the host addresses of the inputs, then of the outputs, and returns when the outputs are written.
 Launch = Callable[[Sequence[int]], None]
 
 
-@dataclass(frozen=True)
-class Buffer:
-    name: str
-    nbytes: int
-    is_output: bool
-
-
-@dataclass(frozen=True)
-class Variant:
-    """A source file and its defines, with all that a launch needs but the tensors."""
-
-    case: Case
-    source: Path
-    defines: Mapping[str, str]
-    tiling: bytes
-    buffers: Sequence[Buffer]
-    workspace_bytes: int = 0  # of GM, which an Ascend back end allocates and passes after the outputs
-
-    @property
-    def scalars(self) -> bytes:
-        return struct.pack(f"{len(self.case.scalars)}d", *self.case.scalars)
-
-    def entry(self, library: object, name: str) -> Any:
-        if not hasattr(library, name):
-            raise BuildError(f"{self.source} must export {name}; see runtime/abi.h.")
-        return getattr(library, name)
-
-
 def pointers(addresses: Sequence[int]) -> bytes:
     return struct.pack(f"{len(addresses)}P", *addresses)
 
 
-class Backend(ABC):
-    name: str
-    time_source: str  # "measured" or "modelled"
-    folder: str  # under kernels/<operator>/
-    source: str  # the kernel's file in that folder
-    cores: int
-    cache_bytes: int
-    ub_bytes = 0
-    arch = 0  # the chip's __NPU_ARCH__
-    runtime_sources: Sequence[Path] = ()  # what shapes the times beside the kernel
+@dataclass(frozen=True)
+class Seat:
+    """Where one worker of a sweep runs. Sweeps on a host take turns on the cores and cards that these name."""
+
+    times_on: Sequence[str] = ()
+    builds_on: Sequence[str] = ()  # which a build would disturb
+    environment: Mapping[str, str] = field(default_factory=dict)
+
+
+class Backend(Target, ABC):
+    cache = "cold"  # at the start of a timed launch
+    is_exact = False  # the time is the same in every sample, so one is enough
+    samples_singly = False  # a sample costs only its own launches, which run on the tensors that are judged
+    sampling_seconds = 0.0  # that taking samples may need, beside the launches
+    packages: Sequence[str] = ()  # whose versions a sweep records
 
     def __init__(self, chip: str | None) -> None:
         self.chip = None if chip is None else str(chip).strip().lower()
         if self.chip is not None and self.chip not in CHIPS:
             raise unknown("chip", chip, CHIPS)
-        self.host_compiler: Compiler = host_compiler()  # builds the tiling function
+        self.host_compiler: Compiler = host_compiler()
 
     def _take_chip(self, name: str) -> Chip:
         chip = CHIPS[name]
@@ -86,3 +63,17 @@ class Backend(ABC):
     def run(self, launch: Launch, arrays: Sequence[Array]) -> None:
         """Launch once on contiguous host arrays."""
         launch(addresses_of(arrays))
+
+    def runtime_digests(self) -> dict[str, str]:
+        """Of our own code that shapes the times beside the kernel."""
+        return {}
+
+    def prepare(self) -> None:
+        """Builds what all variants need, so that no trial's time limit pays for it."""
+
+    def seat(self, device: int | None) -> Seat:
+        return Seat()
+
+    def model(self) -> "Backend | None":
+        """A back end that foretells this one's times."""
+        return None

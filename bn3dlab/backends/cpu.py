@@ -7,10 +7,11 @@ from contextvars import ContextVar
 from functools import wraps
 from typing import Any, TypeVar
 
-from bn3dlab.backends.base import Backend, Launch, Variant
+from bn3dlab.backends.base import Backend, Launch, Seat
 from bn3dlab.core import timing, workspace
 from bn3dlab.core.case import Array
 from bn3dlab.core.tensors import addresses_of
+from bn3dlab.operators.tiler import Variant
 from bn3dlab.toolchain import build, host
 from bn3dlab.toolchain.compiler import Compiler
 
@@ -50,7 +51,8 @@ class Cpu(Backend):
     time_source = "measured"
     folder = "cpu"
     source = "kernel.cpp"
-    runtime_sources = (_POOL,)
+    cache = "warm"
+    samples_singly = True
 
     def __init__(self, chip: str | None) -> None:
         super().__init__(chip)
@@ -61,6 +63,13 @@ class Cpu(Backend):
     def identity(self) -> dict[str, str]:
         machine = f"{host.processor()}, {self.cores} threads, {self.cache_bytes / 2**20:g} MiB cache"
         return {"compiler": str(self.host_compiler), "machine": machine, "timer": timing.WALL_CLOCK}
+
+    def runtime_digests(self) -> dict[str, str]:
+        return build.read_sources([_POOL]).digests
+
+    def seat(self, device: int | None) -> Seat:
+        cores = [f"core-{n}" for n in host.core_numbers()]
+        return Seat(times_on=cores, builds_on=cores)
 
     def launcher(self, variant: Variant) -> Launch:
         entry = variant.entry(build.load(self.host_compiler, variant.source, variant.defines), "bn3dlab_entry")

@@ -3,13 +3,18 @@
 import ctypes
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
-from bn3dlab.backends.base import Backend, Launch, Variant, pointers
+import numpy as np
+
+from bn3dlab.backends.base import Backend, Launch, Seat, pointers
 from bn3dlab.backends.card import WARM_UPS, Card
+from bn3dlab.backends.sim import Sim
 from bn3dlab.core.case import Array
 from bn3dlab.core.errors import BackendError
 from bn3dlab.core.tensors import Tensor, to_torch
 from bn3dlab.emulator import CHIPS
+from bn3dlab.operators.tiler import Variant
 from bn3dlab.toolchain import build, cann
 
 # How a device's name starts. Older CANN releases call the 950 Ascend910_95.
@@ -18,17 +23,21 @@ _CHIP_NAMES = {"Ascend950": "ascend950", "Ascend910_95": "ascend950", "Ascend910
 
 class CardLaunch:
     def __init__(self, variant: Variant, library: ctypes.CDLL, card: Card) -> None:
-        self.card, self._variant, self._entry = card, variant, variant.entry(library, "bn3dlab_launch")
+        self.card, self._entry = card, variant.entry(library, "bn3dlab_launch")
+        self._variant = variant.finish(variant, library)
+        self._constants: dict[Any, Tensor] = {}  # by device
 
     def enqueue(self, tensors: Sequence[Tensor]) -> None:
         """On plain tensors of one card. Like torch's own operators, it does not wait."""
         # torch's allocator lends freed memory only to later work on the same stream, so this may go at once.
         size = self._variant.workspace_bytes
         workspace = tensors[0].new_empty(size, dtype=self.card.torch.uint8) if size else None
-        addresses = pointers([0 if tensor is None else tensor.data_ptr() for tensor in (*tensors, workspace)])
-        self.card.launch(
-            partial(self._entry, self._variant.tiling, addresses, self._variant.scalars), tensors[0].device
-        )
+        device, content = tensors[0].device, self._variant.constants
+        if content and device not in self._constants:
+            self._constants[device] = to_torch(np.frombuffer(bytearray(content), np.uint8)).to(device)
+        extra = (workspace, self._constants.get(device))
+        addresses = pointers([0 if tensor is None else tensor.data_ptr() for tensor in (*tensors, *extra)])
+        self.card.launch(partial(self._entry, self._variant.tiling, addresses, self._variant.scalars), device)
 
     def __call__(self, addresses: Sequence[int]) -> None:
         torch, buffers = self.card.torch, self._variant.buffers
@@ -53,6 +62,8 @@ class Npu(Backend):
     time_source = "measured"
     folder = "ascend"
     source = "kernel.asc"
+    sampling_seconds = 120  # for the profile to be written and parsed
+    packages = ("torch", "torch_npu")
 
     def __init__(self, chip: str | None) -> None:
         super().__init__(chip)
@@ -66,15 +77,26 @@ class Npu(Backend):
         if self.chip not in (None, found):
             raise BackendError(f"chip is {self.chip}, but the card is an {self.card.name}. Use backend sim for others.")
         self.cores, self.cache_bytes = self.card.cores, self.card.l2_bytes
-        self._compiler = cann.compiler(bisheng, self._take_chip(found).arch)
+        self._compiler = partial(cann.compiler, bisheng, self._take_chip(found).arch)
+        self._compiler()  # fails if it does not start
 
     def identity(self) -> dict[str, str]:
         machine = f"{self.card.name}, {self.cores} vector cores, {self.cache_bytes / 2**20:g} MiB L2"
         timer = f"profiler's kernel duration, L2 flushed, {WARM_UPS} warm-ups"
-        return {"compiler": str(self._compiler), "machine": machine, "timer": timer}
+        return {"compiler": str(self._compiler()), "machine": machine, "timer": timer}
 
     def launcher(self, variant: Variant) -> CardLaunch:
-        return CardLaunch(variant, build.load(self._compiler, variant.source, variant.defines), self.card)
+        library = build.load(self._compiler(variant.auto_sync), variant.source, variant.defines, *variant.folders)
+        return CardLaunch(variant, library, self.card)
+
+    def seat(self, device: int | None) -> Seat:
+        card = cann.physical_card(self.card.device.index if device is None else device)
+        return Seat(times_on=[f"card-{card}"], environment={cann.VISIBLE_CARDS: str(card)})
+
+    def model(self) -> Sim:
+        model = Sim(self.chip)
+        model.cores = self.cores  # so that the tiling is the one that the card gets
+        return model
 
     def upload(self, arrays: Sequence[Array]) -> list[Tensor]:
         with self.card.faults():

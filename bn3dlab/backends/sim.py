@@ -6,35 +6,42 @@ from collections.abc import Sequence
 import numpy as np
 
 from bn3dlab import emulator
-from bn3dlab.backends.base import Backend, Launch, Variant, pointers
+from bn3dlab.backends.base import Backend, Launch, pointers
 from bn3dlab.core.case import Array
 from bn3dlab.core.errors import BuildError, HazardError
 from bn3dlab.core.tensors import addresses_of
+from bn3dlab.core.text import counted
+from bn3dlab.operators.tiler import Variant
 
 DEFAULT_CHIP = "ascend950"
 _SHOWN_FINDINGS = 5
 
 
 class EmulatedLaunch:
-    def __init__(self, variant: Variant, chip: str, auto_sync: bool = True) -> None:
-        library = emulator.library(variant.source, variant.defines, chip=chip, auto_sync=auto_sync)
+    def __init__(self, variant: Variant, chip: str) -> None:
+        path = emulator.library(
+            variant.source, variant.defines, chip=chip, auto_sync=variant.auto_sync, folders=variant.folders
+        )
         try:
-            self._entry = variant.entry(ctypes.CDLL(str(library)), "bn3dlab_launch")
+            library = ctypes.CDLL(str(path))
         except OSError as error:
-            raise BuildError(f"{variant.source} compiled but does not load: {error}.") from None
-        self._variant, self._chip = variant, chip
+            raise BuildError(f"{variant.source.name} compiled but does not load: {error}.") from None
+        self._entry = variant.entry(library, "bn3dlab_launch")
+        self.variant, self._chip = variant.finish(variant, library), chip
         self.time_us: float | None = None  # of the last run; it does not depend on the data
 
     def trace(
         self, addresses: Sequence[int], values: bool = True, timeline: bool = False, core_order: int = 0
     ) -> emulator.Run:
-        variant = self._variant
+        variant = self.variant
         workspace = np.empty(variant.workspace_bytes, np.uint8)  # each run's own, so that threads can share a launch
         memory = [
-            emulator.Region(buffer.name, address, buffer.nbytes, not buffer.is_output)
+            emulator.Region(buffer.name, address, buffer.nbytes, buffer.in_place or not buffer.is_output)
             for buffer, address in zip(variant.buffers, addresses, strict=True)
         ]
         memory.append(emulator.Region("the workspace", workspace.ctypes.data, workspace.nbytes, False))
+        constants = np.frombuffer(bytearray(variant.constants), np.uint8)
+        memory.append(emulator.Region("the tiling data", constants.ctypes.data, constants.nbytes, True))
         run = emulator.run(
             lambda: self._entry(variant.tiling, pointers([region.address for region in memory]), variant.scalars, None),
             memory,
@@ -50,7 +57,7 @@ class EmulatedLaunch:
         if findings := self.trace(addresses).findings:
             shown = map(str, findings[:_SHOWN_FINDINGS])
             error = HazardError(
-                "\n".join([f"The emulator has {len(findings)} finding(s) in {self._variant.case}:", *shown])
+                "\n".join([f"The emulator has {counted(len(findings), 'finding')} in {self.variant.case}:", *shown])
             )
             error.findings = list(findings)
             raise error
@@ -61,17 +68,23 @@ class Sim(Backend):
     time_source = "modelled"
     folder = "ascend"
     source = "kernel.asc"
+    is_exact = True
     chip: str
 
     def __init__(self, chip: str | None) -> None:
         super().__init__(chip or DEFAULT_CHIP)
         facts = self._take_chip(self.chip)
         self.cores, self.cache_bytes = facts.cores, facts.l2_bytes
-        self.runtime_sources = emulator.sources()
 
     def identity(self) -> dict[str, str]:
         # The host's compiler does not shape a modelled time, so these studies carry over between machines.
         return {"compiler": "emulator", "machine": f"emulated {self.chip}", "timer": "cost model, cold L2"}
+
+    def runtime_digests(self) -> dict[str, str]:
+        return emulator.identity()
+
+    def prepare(self) -> None:
+        emulator.runtimes()
 
     def launcher(self, variant: Variant) -> EmulatedLaunch:
         return EmulatedLaunch(variant, self.chip)

@@ -6,8 +6,7 @@ from typing import Any
 import click
 
 import bn3dlab
-from bn3dlab.cli import checking, general, handover, tuning
-from bn3dlab.cli import emulating as emulating
+from bn3dlab.cli import checking, emulating, general, handover, tuning
 from bn3dlab.core.errors import Bn3dlabError
 
 
@@ -23,7 +22,8 @@ class _Commands(click.Group):
             sys.exit(getattr(error, "exit_status", 2))
         except KeyboardInterrupt:
             tunes = ctx.invoked_subcommand in ("tune", "bench", "run")
-            click.echo("Interrupted." + " Finished trials are stored; the same command carries on." * tunes, err=True)
+            kept = " Finished trials are stored; the same command carries on." if tunes else ""
+            click.echo(f"Interrupted.{kept}", err=True)
             sys.exit(130)
 
 

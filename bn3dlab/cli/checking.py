@@ -1,32 +1,46 @@
 """The command that judges results."""
 
+import json
 import sys
 from typing import Any
 
 import click
 
 import bn3dlab
-from bn3dlab.cli.options import json_option, kernel_options, only_given, show
-from bn3dlab.operators import OPERATORS
-
-_DISTRIBUTIONS = dict.fromkeys(name for operator in OPERATORS.values() for name in operator.numerics.distributions)
+from bn3dlab.cli.options import OperatorCommand, json_option, one_case, only_given, show
+from bn3dlab.core.errors import HazardError
 
 
-@click.command()
-@click.argument("operator")
+def _config(ctx: click.Context, parameter: click.Parameter, text: str | None) -> Any:
+    if text is None or text in ("default", "baseline"):
+        return text
+    try:
+        return json.loads(text)
+    except ValueError:
+        raise click.BadParameter(f"""expected JSON such as '{{"cores": 8}}', or default; not {text!r}.""") from None
+
+
+@click.command(cls=OperatorCommand)
+@one_case
 @click.option("--tensors", metavar="PATH", help="A dump: .npz, .safetensors, .pt, or a folder of .npy or .bin files.")
-@click.option("--shape", help="The axes in the layout's order, for seeded inputs or .bin files: 8,64,16,56,56.")
-@click.option("--dtype", help="fp32, fp16 or bf16. [the dump's, or fp32]")
-@click.option("--layout", help="NCDHW or NDHWC. [NCDHW]")
-@click.option("--distribution", help=f"Of the seeded inputs: ordinary, {', '.join(_DISTRIBUTIONS)}. [ordinary]")
-@kernel_options
+@click.option("--cases", metavar="FILE", help="A CSV of cases to judge the kernel on, instead of --shape.")
+@click.option("--config", metavar="JSON", callback=_config, help="The knobs. [the tuned ones, else the default]")
+@click.option("--distribution", help="Of the seeded inputs, such as large_mean or extremes. [ordinary]")
 @json_option
-def check(as_json: bool, **options: Any) -> None:
+def check(as_json: bool, cases: str | None, **options: Any) -> None:
     """Judge a result of OPERATOR against float64, and say where its error comes from.
 
     A dump holds the inputs, named as the operator's arguments, and your kernel's outputs. Without those, or with
-    --shape alone, our own kernel is judged.
+    --shape alone, the operator's own kernel is judged.
     """
-    report = bn3dlab.check(**only_given(options))
+    if cases is not None:
+        reports = bn3dlab.check_cases(cases_file=cases, **only_given(options))
+        show(as_json, reports.to_dict(), reports)
+        sys.exit(0 if reports.passed else 1)
+    try:
+        report = bn3dlab.check(**only_given(options))
+    except HazardError as error:
+        show(as_json, error.report.to_dict(), error.report.details())
+        raise
     show(as_json, report.to_dict(), report.details())
     sys.exit(0 if report.passed else 1)

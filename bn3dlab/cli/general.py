@@ -6,7 +6,15 @@ from typing import Any
 import click
 
 import bn3dlab
-from bn3dlab.cli.options import json_option, kernel_options, only_given, results_option, show, trials_option
+from bn3dlab.cli.options import (
+    OperatorCommand,
+    json_option,
+    kernel_options,
+    only_given,
+    results_option,
+    show,
+    trials_option,
+)
 from bn3dlab.core import workspace
 
 
@@ -32,9 +40,9 @@ def run(notebooks: tuple[str, ...], given: tuple[tuple[str, str], ...], results:
     sys.exit(0 if passed else 1)
 
 
-@click.command()
+@click.command(cls=OperatorCommand)
 @click.argument("operator", required=False)
-@click.option("--shape", "shapes", multiple=True, help="N,C,D,H,W, whatever the layout. Repeatable. [four shapes]")
+@click.option("--shape", "shapes", multiple=True, help="In the operator's default layout. Repeatable. [its own]")
 @click.option("--dtype", "dtypes", multiple=True, help="Repeatable. [all]")
 @click.option("--layout", "layouts", multiple=True, help="Repeatable. [all]")
 @kernel_options
@@ -58,6 +66,18 @@ def doctor(as_json: bool) -> None:
     report = examine()
     show(as_json, report, describe(report))
     sys.exit(0 if any(state["works"] for state in report["backends"].values()) else 1)
+
+
+@click.command()
+@click.argument("name")
+@json_option
+def new(name: str, as_json: bool) -> None:
+    """Write a small working kernel with its op.py into kernels/NAME, to start from."""
+    written = bn3dlab.new(name)
+    steps = [f"  bn3dlab {command} {name} --backend sim" for command in ("check", "tune")]
+    show(
+        as_json, {"written": [*map(str, written)]}, "\n".join([*(f"Wrote {file}" for file in written), "Next:", *steps])
+    )
 
 
 @click.command()

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from bn3dlab.operators import OPERATORS
+from bn3dlab import operators
 
 Command = Callable[..., None]
 
@@ -34,21 +34,36 @@ results_option = click.option("--results", metavar="DIR", help="Where studies, t
 trials_option = click.option("--trials", type=int, help="The study's total; a larger number continues it. [40]")
 
 
+class OperatorCommand(click.Command):
+    """Also takes the options of the operator that it is given. Loading no other keeps a broken op.py to itself."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        named = [operators.find(name) for name in operators.names() if name in args]
+        declared = {name: o for each in named or operators.loadable().values() for name, o in each.options.items()}
+        own = {parameter.name for parameter in self.params}
+        ctx.meta["options"] = [_flag(name, option) for name, option in declared.items() if name not in own]
+        return super().parse_args(ctx, args)
+
+    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        return [*super().get_params(ctx), *ctx.meta.get("options", [])]
+
+
+def _flag(name: str, option: operators.Option) -> click.Option:
+    kind = click.Choice(option.choices, case_sensitive=False) if option.choices else option.kind
+    return click.Option([f"--{name.replace('_', '-')}", name], type=kind, help=f"{option.help} [{option.default}]")
+
+
 def kernel_options(command: Command) -> Command:
-    """The back end, the seed, and every option of every operator."""
-    options = {name: option for operator in OPERATORS.values() for name, option in operator.options.items()}
-    for name, option in options.items():
-        kind = click.Choice(option.choices, case_sensitive=False) if option.choices else float
-        command = click.option(f"--{name.replace('_', '-')}", type=kind, help=f"{option.help} [{option.default}]")(
-            command
-        )
+    """The back end and the seed."""
     command = click.option("--seed", type=int, help="Seeds the inputs and the search. [0]")(command)
     command = click.option("--chip", help="The chip that sim emulates. [ascend950]")(command)
     return click.option("--backend", help="auto, cpu, sim or npu. [auto]")(command)
 
 
 def one_case(command: Command) -> Command:
-    command = click.option("--layout", help="NCDHW or NDHWC. [NCDHW]")(kernel_options(command))
-    command = click.option("--dtype", help="fp32, fp16 or bf16. [fp32]")(command)
+    command = click.option("--layout", help="One of the operator's layouts, if it has several. [its first]")(
+        kernel_options(command)
+    )
+    command = click.option("--dtype", help="fp32, fp16, bf16, or another that the operator takes. [its first]")(command)
     command = click.option("--shape", help="The axes in the layout's order: 8,64,16,56,56.")(command)
     return click.argument("operator")(command)

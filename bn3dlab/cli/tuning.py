@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import bn3dlab
-from bn3dlab.cli.options import json_option, one_case, only_given, results_option, show, trials_option
+from bn3dlab.cli.options import OperatorCommand, json_option, one_case, only_given, results_option, show, trials_option
 from bn3dlab.core import workspace
 from bn3dlab.core.errors import NoWinner
 
@@ -14,7 +14,7 @@ storage_option = click.option("--storage", metavar="URL", help="postgresql://USE
 sampler_option = click.option("--sampler", help="bayes, random, or Optuna's tpe, nsga2 or gp. [bayes]")
 
 
-@click.command()
+@click.command(cls=OperatorCommand)
 @one_case
 @click.option("--cases", metavar="FILE", help="A CSV of shape, dtype and layout, or `networks`, instead of --shape.")
 @trials_option
@@ -32,7 +32,7 @@ def tune(as_json: bool, cases: str | None, **options: Any) -> None:
         summary = bn3dlab.tune_cases(cases_file=cases, **only_given(options))
         show(as_json, summary.to_dict(), summary)
         sys.exit(0 if summary.passed else 1)
-    if options["shape"] is None:
+    if options["shape"] is None and bn3dlab.operators.find(options["operator"]).default_shape is None:
         raise click.UsageError("Give --shape, or a list of cases with --cases.")
     try:
         sweep = bn3dlab.tune(**only_given(options))

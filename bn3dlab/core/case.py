@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,13 +15,14 @@ from bn3dlab.core.errors import InputError, InputTypeError, unknown, whole_numbe
 Array = NDArray[Any]
 Arrays = dict[str, Array]
 Shape = tuple[int, ...]
-Config = dict[str, int]
+Config = dict[str, Any]  # a knob's value is a number or a word
 
 DTYPES: dict[str, np.dtype[Any]] = {
     "fp32": np.dtype(np.float32),
     "fp16": np.dtype(np.float16),
     "bf16": np.dtype(ml_dtypes.bfloat16),
 }
+OTHER_DTYPES = ("bool", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
 _SPELLINGS = {
     **dict.fromkeys(["fp32", "float32", "f32", "float", "single"], "fp32"),
     **dict.fromkeys(["fp16", "float16", "f16", "half"], "fp16"),
@@ -53,7 +54,11 @@ class Case:
 
     @property
     def item_bytes(self) -> int:
-        return DTYPES[self.dtype].itemsize
+        return self.numpy_dtype.itemsize
+
+    @property
+    def numpy_dtype(self) -> np.dtype[Any]:
+        return numpy_dtype(self.dtype)
 
     def to_dict(self) -> dict[str, Any]:
         fields = {"operator": self.operator, "shape": list(self.shape), "dtype": self.dtype, "layout": self.layout}
@@ -64,21 +69,40 @@ class Case:
         return " ".join([self.operator, shape_text(self.shape), self.dtype, self.layout, *choices])
 
 
+def config_text(config: Config) -> str:
+    return " ".join(f"{name}={value}" for name, value in config.items())
+
+
 def shape_text(shape: Shape) -> str:
     return "x".join(map(str, shape))
 
 
-def dtype_name(dtype: Any) -> str | None:
-    """Our name for a spelling, a numpy dtype or a torch dtype; None if it is not one of our three."""
+def type_name(dtype: Any) -> str:
+    """For a spelling, a numpy dtype or a torch dtype: our name for the three floats, and numpy's for the rest."""
     text = dtype.__name__ if isinstance(dtype, type) else str(dtype)
-    return _SPELLINGS.get(text.strip().lower().rpartition(".")[2])
+    name = text.strip().lower().rpartition(".")[2]
+    return _SPELLINGS.get(name, name)
 
 
-def parse_dtype(dtype: Any) -> str:
-    name = dtype_name(dtype)
-    if name is None:
-        raise unknown("dtype", dtype, DTYPES)
+def dtype_name(dtype: Any) -> str | None:
+    """None if it is not one of our three floats."""
+    name = type_name(dtype)
+    return name if name in DTYPES else None
+
+
+def parse_dtype(dtype: Any, known: Collection[str] = DTYPES) -> str:
+    name = type_name(dtype)
+    if name not in known:
+        raise unknown("dtype", dtype, known)
     return name
+
+
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    return np.dtype(DTYPES.get(name, name))
+
+
+def is_float(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind == "f" or dtype == DTYPES["bf16"]
 
 
 def parse_shape(shape: Any) -> Shape:

@@ -3,11 +3,7 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from bn3dlab.emulator import Finding
-    from bn3dlab.tuning.sweep import Sweep
+from typing import Any
 
 
 class Bn3dlabError(Exception):
@@ -22,12 +18,20 @@ class InputTypeError(InputError, TypeError):
     """An argument has the wrong type or dtype."""
 
 
+class DefinitionError(InputError):
+    """An operator's definition has a mistake."""
+
+
 class Infeasible(InputError):
     """The kernel's tiling function refuses this case or configuration."""
 
 
 class BackendError(Bn3dlabError, RuntimeError):
     """A back end cannot run here."""
+
+
+class NoKernel(BackendError):
+    """The operator has no kernel for a back end."""
 
 
 class BuildError(BackendError):
@@ -53,13 +57,14 @@ class CheckFailed(Bn3dlabError, RuntimeError):
 class HazardError(CheckFailed):
     """The emulator found a fault in the kernel. `findings` lists them all."""
 
-    findings: list["Finding"]
+    findings: list[Any]
+    report: Any = None  # from `check`: the verdict on the values of that run
 
 
 class NoWinner(CheckFailed):
     """No trial of a sweep was correct. `sweep` holds the trials with their reasons."""
 
-    sweep: "Sweep"
+    sweep: Any
 
 
 def unknown(what: str, given: object, known: Iterable[str]) -> InputError:

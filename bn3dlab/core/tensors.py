@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from bn3dlab.core.case import DTYPES, Array, Shape, dtype_name
+from bn3dlab.core import case
+from bn3dlab.core.case import DTYPES, Array, Shape, dtype_name, numpy_dtype
 from bn3dlab.core.errors import InputError, InputTypeError
 
 Tensor = Any
@@ -115,7 +116,7 @@ def require_tensor(name: str, tensor: object) -> None:
 
 
 def type_name(tensor: Tensor) -> str:
-    return dtype_name(tensor.dtype) or str(tensor.dtype).removeprefix("torch.")
+    return case.type_name(tensor.dtype)
 
 
 def to_numpy(tensor: Tensor) -> Array:
@@ -138,6 +139,6 @@ def to_torch(array: Array) -> Tensor:
 
 
 def empty_like_kind(model: Tensor, shape: Shape, dtype: str) -> Tensor:
-    if isinstance(model, np.ndarray):
-        return np.empty(shape, DTYPES[dtype])
-    return model.new_empty(shape, dtype=getattr(sys.modules["torch"], DTYPES[dtype].name))
+    if not is_torch(model):
+        return np.empty(shape, numpy_dtype(dtype))
+    return model.new_empty(shape, dtype=getattr(sys.modules["torch"], numpy_dtype(dtype).name))

@@ -11,6 +11,7 @@ from typing import Any
 import tomli
 
 from bn3dlab.core.errors import InputError, check_version
+from bn3dlab.core.text import decode
 
 MARKER = "bn3dlab.toml"
 FORMAT_VERSION = 1
@@ -25,9 +26,7 @@ _chosen: ContextVar[Path | None] = ContextVar("workspace", default=None)
 
 def read_toml(path: Path, newest_version: int) -> dict[str, Any]:
     try:
-        content = tomli.loads(path.read_text(encoding="utf-8-sig"))
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+        content = tomli.loads(decode(path.read_bytes(), path))
     except tomli.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from None
     check_version(path, content.get("version"), newest_version)
@@ -67,6 +66,7 @@ def roots(folder: str) -> list[Path]:
 
 
 def kernel_file(name: str) -> Path:
+    """A file or folder under kernels/: the workspace's if it has one, else the package's."""
     candidates = [root / name for root in roots("kernels")]
     return next((path for path in candidates if path.exists()), candidates[0])
 
@@ -85,7 +85,8 @@ def init(folder: PathLike = ".") -> tuple[list[Path], list[Path]]:
     sources = [*SHIPPED.glob("notebooks/*.ipynb")]
     for kernel in (SHIPPED / "kernels").iterdir():
         if kernel.name not in _PACKAGE_OWNED:
-            sources += [path for path in kernel.rglob("*") if path.is_file() and path.name != "faults.toml"]
+            files = (path for path in kernel.rglob("*") if path.is_file())
+            sources += [path for path in files if path.name != "faults.toml" and path.suffix != ".pyc"]
     written: list[Path] = []
     kept: list[Path] = []
     for source in sorted(sources):
@@ -95,6 +96,10 @@ def init(folder: PathLike = ".") -> tuple[list[Path], list[Path]]:
             continue
         copy.parent.mkdir(parents=True, exist_ok=True)
         written.append(shutil.copyfile(source, copy))
-    if not (target / MARKER).exists():
-        (target / MARKER).write_text(f"# Marks this folder as a bn3dlab workspace.\nversion = {FORMAT_VERSION}\n")
+    mark(target)
     return written, kept
+
+
+def mark(folder: Path) -> None:
+    if not (folder / MARKER).exists():
+        (folder / MARKER).write_text(f"# Marks this folder as a bn3dlab workspace.\nversion = {FORMAT_VERSION}\n")

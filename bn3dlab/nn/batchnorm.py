@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from bn3dlab.api.functions import EPSILON
 from bn3dlab.nn import batchnorm_ops
 from bn3dlab.nn.library import backend_name, has_kernel
-from bn3dlab.operators.base import choose
-from bn3dlab.operators.batchnorm_base import EPSILON
+from bn3dlab.operators import choose
 
 
 class BatchNorm3d(torch.nn.BatchNorm3d):

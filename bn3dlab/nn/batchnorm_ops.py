@@ -9,12 +9,9 @@ import torch
 from torch import Tensor
 
 from bn3dlab.api.dispatch import host_launch
+from bn3dlab.api.functions import bn3d_training_reduce_grad
 from bn3dlab.core.errors import InputError
 from bn3dlab.nn.library import is_bare, on_cpu_kernels, on_torch_threads, register
-from bn3dlab.operators import bn3d_training_reduce as reduce
-from bn3dlab.operators import bn3d_training_reduce_grad as reduce_grad
-from bn3dlab.operators import bn3d_training_update as update
-from bn3dlab.operators import bn3d_training_update_grad as update_grad
 
 Triple = tuple[Tensor, Tensor, Tensor]
 _FORMATS = {"NCDHW": torch.contiguous_format, "NDHWC": torch.channels_last_3d}
@@ -71,9 +68,9 @@ def batch_norm(
     y, mean, variance = _results(x)
     if on_cpu_kernels(x, backend):
         data, moments, unused = x.data_ptr(), (mean.data_ptr(), variance.data_ptr()), torch.empty_like(mean)
-        host_launch(reduce.OPERATOR, shape, x.dtype, (layout, "moments"))((data, *moments))
+        host_launch("bn3d_training_reduce", shape, x.dtype, (layout, "moments"))((data, *moments))
         # The module keeps the running statistics, since torch differentiates no operator that writes to its inputs.
-        host_launch(update.OPERATOR, shape, x.dtype, (layout, 0.1, eps, "moments"))(
+        host_launch("bn3d_training_update", shape, x.dtype, (layout, 0.1, eps, "moments"))(
             (data, *moments, scale.data_ptr(), offset.data_ptr(), *moments, y.data_ptr(), *[unused.data_ptr()] * 4)
         )
     else:
@@ -108,9 +105,9 @@ def batch_norm_backward(
     if on_cpu_kernels(x, backend):
         data, moments = (grads.data_ptr(), x.data_ptr()), (mean.data_ptr(), variance.data_ptr())
         sums = (d_weight.data_ptr(), d_bias.data_ptr())
-        host_launch(update_grad.OPERATOR, shape, x.dtype, (layout, eps))((*data, *moments, *sums))
+        host_launch("bn3d_training_update_grad", shape, x.dtype, (layout, eps))((*data, *moments, *sums))
         if input_grad:
-            launch = host_launch(reduce_grad.OPERATOR, shape, x.dtype, (layout, eps, arithmetic, "full"))
+            launch = host_launch("bn3d_training_reduce_grad", shape, x.dtype, (layout, eps, arithmetic, "full"))
             launch((*data, *sums, scale.data_ptr(), *moments, d_x.data_ptr()))
         return d_x, d_weight, d_bias
     wide = grads.float()
@@ -118,7 +115,7 @@ def batch_norm_backward(
     d_bias = wide.sum(_OTHER_AXES)
     if input_grad:
         operands = (in_layout(grads, layout), in_layout(x, layout), d_weight, d_bias, scale, mean, variance)
-        reduce_grad.bn3d_training_reduce_grad(
+        bn3d_training_reduce_grad(
             *operands, epsilon=eps, layout=layout, arithmetic=arithmetic, backend=backend, out=in_layout(d_x, layout)
         )
     return d_x, d_weight, d_bias

@@ -1,21 +1,22 @@
 """Our BatchNorm3d beside torch's, on the host, in one interleaved run. Both allocate their results through torch."""
 
 import os
-import sys
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from functools import partial
-from statistics import geometric_mean, median
+from statistics import median
 from typing import Any
 
 import pandas as pd
+import torch
 
 from bn3dlab import backends, operators
-from bn3dlab.api.benchmark.contests import OURS, settled, torch_on
+from bn3dlab.api.benchmarking import Benchmark
+from bn3dlab.api.contests import OURS, settled, torch_on
 from bn3dlab.core import tensors, timing
 from bn3dlab.core.case import Case
-from bn3dlab.core.errors import BackendError, CheckFailed
+from bn3dlab.core.errors import CheckFailed
 from bn3dlab.core.progress import progress_bar
+from bn3dlab.nn import BatchNorm3d, batchnorm_ops
 from bn3dlab.tuning.search import search
 
 NAME, TORCH = "BatchNorm3d", "torch"
@@ -23,46 +24,23 @@ _HUGE_PAGES = "THP_MEM_ALLOC_ENABLE"
 _EPS = 1e-5
 
 
-@dataclass(frozen=True)
-class ModuleBenchmark:
-    rows: list[dict[str, Any]]  # one for each case, step and contender
-    identity: dict[str, Any]
+class LayerBenchmark(Benchmark):
+    """It has a row for each case, step and contender."""
 
-    def frame(self) -> pd.DataFrame:
-        return pd.DataFrame(self.rows)
-
-    def table(self) -> pd.DataFrame:
+    def table(self, value: str = "time_us") -> pd.DataFrame:
         """Microseconds, with torch's time over ours."""
-        times = self.frame().pivot_table("time_us", ["step", "shape", "dtype", "layout"], "contender", sort=False)
+        times = self.frame().pivot_table(value, ["step", "shape", "dtype", "layout"], "contender", sort=False)
         return times.assign(speedup=times[TORCH] / times[OURS]).sort_index(level=0, sort_remaining=False)
 
-    def speedups(self) -> dict[str, dict[str, float]]:
-        ratios = self.table()["speedup"].groupby("step")
-        return {step: {"geomean": geometric_mean(r), "min": min(r), "max": max(r)} for step, r in ratios}
+    def ratios(self) -> dict[str, Sequence[float]]:
+        return {step: list(ratios) for step, ratios in self.table()["speedup"].groupby("step")}
 
-    def to_dict(self) -> dict[str, Any]:
-        return {**self.identity, "speedups": self.speedups(), "rows": self.rows}
-
-    def __repr__(self) -> str:
-        return "\n".join(
-            [
-                f"µs, measured on {self.identity['machine']}",
-                self.table().round(2).rename_axis(columns=None).reset_index().to_string(index=False),
-                "",
-                "Speed relative to torch (geometric mean, lowest, highest):",
-                *(
-                    f"  {step:<20} {r['geomean']:6.2f}× {r['min']:6.2f}× {r['max']:6.2f}×"
-                    for step, r in self.speedups().items()
-                ),
-                *self.identity["notes"],
-            ]
-        )
+    def headings(self) -> tuple[str, str]:
+        return f"µs, measured on {self.identity['machine']}", "Speed relative to torch"
 
 
-def _calls(torch: Any, case: Case, seed: int) -> dict[tuple[str, str], Callable[[], Any]]:
+def _calls(case: Case, seed: int) -> dict[tuple[str, str], Callable[[], Any]]:
     """Each returns the gradients of the input, the weight and the bias."""
-    from bn3dlab.nn import BatchNorm3d, batchnorm_ops
-
     arrays = operators.find(case.operator).make_inputs(case, seed)
     grads, x = (tensors.to_torch(arrays[name]).movedim(case.channel_axis, 1).clone() for name in ("grads", "x"))
     mean, variance, arithmetic = *map(torch.tensor, [*arrays.values()][-2:]), case.options["arithmetic"]
@@ -98,20 +76,15 @@ def _tune(case: Case, trials: int, seed: int) -> None:
         search(kernel, trials, seed, None, progress=False)
 
 
-def bench_module(
+def bench_layer(
     cases: list[tuple[str, Case]], trials: int | None, rounds: int, seed: int, progress: bool
-) -> ModuleBenchmark:
-    # With 4 KiB pages, the faults on a fresh result take longer than either side's arithmetic. torch reads this once.
-    if "torch" not in sys.modules:
-        os.environ.setdefault(_HUGE_PAGES, "1")
-    if (torch := tensors.load_torch()) is None:
-        raise BackendError(f"Timing {NAME} needs torch: pip install 'bn3dlab[torch]'")
+) -> LayerBenchmark:
     cpu, rows = backends.kernel_for(operators.find(cases[0][1].operator), cases[0][1], "cpu", None).backend, []
     for label, case in progress_bar(cases, "case", progress):
         if trials is not None:
             _tune(case, trials, seed)
         with torch_on(torch, cpu.cores):
-            calls = _calls(torch, case, seed)
+            calls = _calls(case, seed)
             right = next(iter(calls.values()))()
             for key, call in calls.items():
                 # Loose on purpose: torch sums narrow channels-last data in plain fp32.
@@ -125,5 +98,5 @@ def bench_module(
     huge = os.environ.get(_HUGE_PAGES) == "1"
     about: dict[str, Any] = {"operator": NAME, "options": {"arithmetic": case.options["arithmetic"]}, "backend": "cpu"}
     about |= {**cpu.identity(), "time_source": cpu.time_source, "threads": cpu.cores, "huge_pages": huge}
-    notes = [f"Huge pages are off. Set {_HUGE_PAGES}=1 before torch is imported."] * (not huge)
-    return ModuleBenchmark(rows, {**about, "versions": {"torch": torch.__version__}, "notes": notes})
+    notes = [] if huge else [f"Huge pages are off. Set {_HUGE_PAGES}=1 before torch is imported."]
+    return LayerBenchmark(rows, {**about, "versions": {"torch": torch.__version__}, "notes": notes})

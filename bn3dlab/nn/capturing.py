@@ -15,12 +15,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bn3dlab.api.functions import bn3d_training_reduce, bn3d_training_update_grad
 from bn3dlab.core import tensors, workspace
 from bn3dlab.core.errors import InputError, unknown
 from bn3dlab.nn.batchnorm_ops import in_layout, layout_of
 from bn3dlab.nn.library import KERNEL_DTYPES
-from bn3dlab.operators.bn3d_training_reduce import bn3d_training_reduce
-from bn3dlab.operators.bn3d_training_update_grad import bn3d_training_update_grad
 from bn3dlab.precision.dumps.fitting import VERSION, VERSION_KEY
 
 
@@ -37,7 +36,7 @@ class Capture:
 def _new_file(folder: Path, stem: str, suffix: str, **text: Any) -> Iterator[IO[Any]]:
     """Under the first free name, so that an earlier capture is never overwritten."""
     for n in itertools.count(1):
-        path = folder / f"{stem}{f'-{n}' * (n > 1)}{suffix}"
+        path = folder / (f"{stem}-{n}{suffix}" if n > 1 else stem + suffix)
         try:
             stream = path.open("x" if text else "xb", **text)
             break

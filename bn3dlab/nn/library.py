@@ -12,7 +12,7 @@ from torch.autograd import forward_ad
 
 from bn3dlab.backends.cpu import on_team
 from bn3dlab.core.errors import InputError
-from bn3dlab.operators.base import choose
+from bn3dlab.operators import choose
 
 KERNEL_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 _LIBRARY = torch.library.Library("bn3dlab", "DEF")

@@ -6,10 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from bn3dlab.api import dropout
+from bn3dlab.api.functions import EPSILON
 from bn3dlab.core.errors import InputError, whole_number
 from bn3dlab.nn import norm_ops
 from bn3dlab.nn.library import backend_name, has_kernel
-from bn3dlab.operators.norm_base import NormOperator
 
 
 class NormMultiplyDropout(torch.nn.Module):
@@ -33,8 +34,8 @@ class NormMultiplyDropout(torch.nn.Module):
         if len(axes) != 1:
             raise InputError(f"normalized_shape must be the length of the last axis alone, not {normalized_shape!r}.")
         self.normalized_shape = (whole_number("normalized_shape", axes[0], 1),)
-        self.eps = NormOperator.options["eps"].parse("eps", eps)
-        self.dropout_ratio = NormOperator.options["dropout_ratio"].parse("dropout_ratio", dropout_ratio)
+        self.eps = EPSILON.parse("eps", eps)
+        self.dropout_ratio = dropout.RATIO.parse("dropout_ratio", dropout_ratio)
         self.backend = backend_name(backend)
         self.weight = torch.nn.Parameter(torch.empty(self.normalized_shape, device=device, dtype=dtype))
         self.bias = torch.nn.Parameter(torch.empty(self.normalized_shape, device=device, dtype=dtype))

@@ -7,10 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bn3dlab.api import dropout
+from bn3dlab.api import dropout, functions
 from bn3dlab.nn.library import on_cpu_kernels, on_torch_threads, register
-from bn3dlab.operators import norm_multiply_dropout as forward
-from bn3dlab.operators import norm_multiply_dropout_backward as backward
 
 Four = tuple[Tensor, Tensor, Tensor, Tensor]
 
@@ -50,7 +48,7 @@ def norm_multiply_dropout(
     mask = x.new_empty(0, dtype=torch.uint8) if kept is None else _pack(kept)
     weight, bias = weight.to(x.dtype), bias.to(x.dtype)
     if on_cpu_kernels(x, backend):
-        return *forward.norm_multiply_dropout(x, u, weight, bias, mask, eps=eps, dropout_ratio=ratio), mask
+        return *functions.norm_multiply_dropout(x, u, weight, bias, mask, eps=eps, dropout_ratio=ratio), mask
     var, mean = torch.var_mean(x.float(), -1, correction=0)
     return formula(x, u, weight, bias, kept, eps, ratio).contiguous(), mean.contiguous(), var.contiguous(), mask
 
@@ -70,7 +68,7 @@ def norm_multiply_dropout_backward(
     backend: str,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Returns the gradients of x, u, weight and bias; the last two in fp32."""
-    d_u, d_x, d_weight, d_bias = backward.norm_multiply_dropout_backward(
+    d_u, d_x, d_weight, d_bias = functions.norm_multiply_dropout_backward(
         d_out,
         x,
         u,

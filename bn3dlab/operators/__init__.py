@@ -1,45 +1,36 @@
-"""The table of operators."""
+"""What an operator is, and how one is read from a folder or a definition. An op.py imports from here."""
 
-from importlib import import_module
 from typing import Any
 
 from bn3dlab.core.case import Arrays
-from bn3dlab.core.errors import unknown
-from bn3dlab.operators.base import Operator
+from bn3dlab.operators.base import PLAIN_LAYOUT, Expected, Operator, Spec
+from bn3dlab.operators.loader import find, loadable, names
+from bn3dlab.operators.options import Option, choose
 
-_MODULES = (
-    "bn3d_training_reduce_grad",
-    "norm_multiply_dropout_backward",
-    "norm_multiply_dropout",
-    "bn3d_training_reduce",
-    "bn3d_training_update",
-    "bn3d_training_update_grad",
-)
-OPERATORS: dict[str, Operator] = {name: import_module(f".{name}", __name__).OPERATOR for name in _MODULES}
-
-
-def find(operator: Any) -> Operator:
-    """By name, or by the public function."""
-    name = getattr(operator, "__name__", operator)
-    if not isinstance(name, str) or name not in OPERATORS:
-        raise unknown("operator", name, OPERATORS)
-    return OPERATORS[name]
+__all__ = [
+    "PLAIN_LAYOUT",
+    "Expected",
+    "Operator",
+    "Option",
+    "Spec",
+    "choose",
+    "find",
+    "loadable",
+    "make_inputs",
+    "names",
+]
 
 
 def make_inputs(
     operator: Any,
     *,
     shape: Any,
-    dtype: Any = "fp32",
+    dtype: Any = None,
     layout: str | None = None,
     seed: int = 0,
     distribution: str = "ordinary",
     **options: Any,
 ) -> Arrays:
-    """Seeded inputs, by argument name. In the ordinary ones every term of the operator's formula matters.
-
-    The other distributions are large_mean, tiny_variance, cancellation, extremes, ties and, for the norm operators,
-    one_sign.
-    """
-    found = find(operator)
-    return found.draw_inputs(found.case(shape, dtype, layout, **options), seed, distribution)
+    """Seeded inputs, by argument name. `distribution` names one of the operator's harder kinds, such as large_mean."""
+    definition = find(operator)
+    return definition.draw_inputs(definition.case(shape, dtype, layout, **options), seed, distribution)

@@ -5,18 +5,24 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from bn3dlab.core import tensors
-from bn3dlab.core.case import DTYPES, Array, Arrays, Case, Shape, parse_dtype, parse_shape
+from bn3dlab.core.case import DTYPES, Array, Arrays, Case, Shape, is_float, numpy_dtype, parse_dtype, parse_shape
 from bn3dlab.core.errors import InputError, InputTypeError, unknown, whole_number
+from bn3dlab.core.target import Target
 from bn3dlab.core.tensors import Tensor
+from bn3dlab.operators.header_tiler import HeaderTiler
 from bn3dlab.operators.numerics import Numerics
+from bn3dlab.operators.options import Option, choose
+from bn3dlab.operators.tiler import Buffer, Tiler
 
 PLAIN_LAYOUT = "ND"  # Ascend's name for a tensor whose axes have no declared meaning
+STANDARDS = ("mere_mare", "mixed", "L0", "L1", "L2")  # the vendor's
+Peers = dict[str, Callable[[], object]]
 
 
 @dataclass(frozen=True)
@@ -24,30 +30,12 @@ class Spec:
     shape: Shape
     dtype: str  # one of DTYPES, or numpy's name for another
     other_shapes: tuple[Shape, ...] = ()  # also accepted: the same elements in the same order
+    trim: Callable[[str, Array], Array] | None = None  # takes a dump's place and array, and drops what is spare
+    remark: str = ""  # follows the dtype in messages
 
     @property
     def nbytes(self) -> int:
-        return math.prod(self.shape) * np.dtype(DTYPES.get(self.dtype, self.dtype)).itemsize
-
-
-@dataclass(frozen=True)
-class Option:
-    """One of `choices`, which selects a variant, or a number within `bounds`, which is passed at launch."""
-
-    default: Any
-    help: str
-    choices: tuple[str, ...] = ()
-    bounds: tuple[float, float] = (-math.inf, math.inf)
-
-    def parse(self, name: str, value: Any) -> Any:
-        if self.choices:
-            return choose(name, value, self.choices)
-        if isinstance(value, bool) or not isinstance(value, Real):
-            raise InputTypeError(f"{name} must be a number, not {value!r}.")
-        low, high = self.bounds
-        if not low <= (value if isinstance(value, int) else float(value)) <= high:
-            raise InputError(f"{name} must be from {low:g} to {high:g}, not {value}.")
-        return float(value)
+        return math.prod(self.shape) * numpy_dtype(self.dtype).itemsize
 
 
 @dataclass(frozen=True)
@@ -60,31 +48,37 @@ class Expected:
     unit: Array  # 2^-24 times the formula with every term replaced by its absolute value
     limit: float  # in units
     exact: Array | None = None  # where the back end promises particular bits
+    slack: Any = 0  # an error that is allowed besides, where the formula jumps
+    peer: Array | None = None  # an independent fp32 result, for the vendor's cross check
+    standard: str | None = None  # the vendor's standard that decides in the place of the limit
 
 
-def choose(name: str, value: Any, choices: Sequence[str]) -> str:
-    for choice in choices:
-        if isinstance(value, str) and value.strip().lower() == choice.lower():
-            return choice
-    raise unknown(name, value, choices)
+@dataclass(frozen=True)
+class Home:
+    """Where the loader found an operator."""
+
+    roots: tuple[Path, ...]
+    files: Mapping[Path, str]  # its Python files, with their digests
+    load: Callable[[], "Operator"]  # in another process
 
 
 class Operator(ABC):
+    """Subclass this in an op.py for full control. `bn3dlab.Kernel` is the short way."""
+
     name: str
-    function: Callable[..., Any]
     input_names: tuple[str, ...]  # the first gives the case its shape and dtype
-    output_names: tuple[str, ...]
-    # Each layout's channel axis; the first is the default. With only one, the function takes no `layout`.
+    output_names: tuple[str, ...]  # one that is also an input's is updated in place
+    # The axis that each layout's parameters follow; the first is the default. With only one, a call takes no `layout`.
     layouts: Mapping[str, int] = {PLAIN_LAYOUT: -1}
-    ranks: range
-    options: Mapping[str, Option]
-    bench_shapes: tuple[Shape, ...]  # in the default layout
+    ranks = range(1, 9)
+    dtypes: Sequence[str] = tuple(DTYPES)  # the first is the default
+    options: Mapping[str, Option] = {}
+    default_shape: Shape | None = None
+    bench_shapes: tuple[Shape, ...] = ()  # in the default layout
+    awkward_shapes: tuple[Shape, ...] = ()  # small ones, which an export's self-check runs in each dtype and layout
     bench_options: Mapping[str, Any] = {}  # where the standard cases differ from the options' defaults
     numerics_type: type[Numerics] = Numerics
-
-    @property
-    def numerics(self) -> Numerics:
-        return self.numerics_type(self)
+    home: Home | None = None
 
     @abstractmethod
     def inputs(self, case: Case) -> list[Spec]: ...
@@ -99,70 +93,114 @@ class Operator(ABC):
     def expect(self, case: Case, inputs: Arrays, backend: str) -> Iterator[Expected]:
         """The reference, in pieces small enough for the cache."""
 
-    @abstractmethod
-    def peers(self, case: Case, inputs: Arrays, outputs: Arrays, threads: int) -> dict[str, Callable[[], object]]:
-        """The same job done by the other libraries that are installed.
+    def peers(self, case: Case, inputs: Arrays, outputs: Arrays, threads: int) -> Peers:
+        """The same job done on the host by the other libraries that are installed.
 
         Each writes into `outputs`. One that can only allocate its results returns those to compare in a dict, by name.
         """
+        return {}
+
+    def card_peers(self, case: Case, inputs: Sequence[Tensor]) -> Peers:
+        """The same job in torch_npu's own operators, on tensors that are on the card."""
+        return {}
 
     def defines(self, options: Mapping[str, Any]) -> dict[str, str]:
         """The macros that select a variant: NAME_CHOICE for each option with choices."""
-        return {f"{name}_{value}".upper(): "1" for name, value in options.items() if isinstance(value, str)}
+        return {f"{name}_{value}".upper(): "1" for name, value in options.items() if self.options[name].choices}
 
-    def out_tuple(self, out: Any) -> tuple[Tensor, ...] | None:
-        """The `out` argument of an operator with several outputs."""
-        if out is None:
-            return None
-        if isinstance(out, tuple | list) and len(out) == len(self.output_names):
-            return tuple(out)
-        given = f"{len(out)} items" if isinstance(out, tuple | list) else type(out).__name__
-        raise InputTypeError(f"out must be a tuple ({', '.join(self.output_names)}), not {given}.")
+    def tiler(self, case: Case, target: Target) -> Tiler:
+        return HeaderTiler(case, target, self.buffers(case))
+
+    def digests(self) -> dict[str, str]:
+        """Of the parts of the definition that a study depends on, by a name for messages."""
+        files = self.home.files if self.home else {}
+        return {f"{path.parent.name}/{path.name}": digest for path, digest in files.items()}
 
     @property
-    def out_names(self) -> list[str]:
-        """How messages name the `out` argument's tensors."""
-        return ["out"] if len(self.output_names) == 1 else [f"out's {name}" for name in self.output_names]
+    def numerics(self) -> Numerics:
+        return self.numerics_type(self)
 
-    def case(self, shape: Any, dtype: Any, layout: str | None = None, **options: Any) -> Case:
-        axes = parse_shape(shape)
+    @property
+    def bench_dtypes(self) -> Sequence[str]:
+        return self.dtypes
+
+    @property
+    def leading_inputs(self) -> Sequence[str]:
+        """Those that may show a case's shape and dtype."""
+        return self.input_names[:1]
+
+    def input_specs(self, case: Case) -> dict[str, Spec]:
+        return dict(zip(self.input_names, self.inputs(case), strict=True))
+
+    def output_specs(self, case: Case) -> dict[str, Spec]:
+        return dict(zip(self.output_names, self.outputs(case), strict=True))
+
+    def buffers(self, case: Case) -> list[Buffer]:
+        inputs, outputs = self.input_specs(case), self.output_specs(case)
+        return [
+            *(Buffer(name, spec.nbytes, spec.dtype) for name, spec in inputs.items()),
+            *(Buffer(name, spec.nbytes, spec.dtype, True, name in inputs) for name, spec in outputs.items()),
+        ]
+
+    def case(self, shape: Any, dtype: Any = None, layout: str | None = None, **options: Any) -> Case:
+        if shape is None and self.default_shape is None:
+            raise InputError(f"Give a shape (--shape): {self.name} has no default one.")
+        axes = parse_shape(self.default_shape if shape is None else shape)
         self._require_rank("shape", axes)
+        dtype, layout, values = self.settings(dtype, layout, **options)
+        scalars = tuple(float(value) for value in values.values() if not isinstance(value, str))
+        axis = self.layouts[layout] % len(axes)
+        return Case(self.name, axes, dtype, layout, values, axis, self.defines(values), scalars)
+
+    def settings(self, dtype: Any = None, layout: str | None = None, **options: Any) -> tuple[str, str, dict[str, Any]]:
+        """All of a case but its shape, checked, and with the defaults filled in."""
         for name in options.keys() - self.options.keys():
             raise unknown(f"option of {self.name}:", name, self.options)
         values = {name: option.parse(name, options.get(name, option.default)) for name, option in self.options.items()}
         layout = choose("layout", next(iter(self.layouts)) if layout is None else layout, list(self.layouts))
-        scalars = tuple(value for value in values.values() if isinstance(value, float))
-        channel_axis = self.layouts[layout] % len(axes)
-        return Case(self.name, axes, parse_dtype(dtype), layout, values, channel_axis, self.defines(values), scalars)
+        return parse_dtype(self.dtypes[0] if dtype is None else dtype, self.dtypes), layout, values
 
-    def case_of(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor] | None, options: Sequence[Any]) -> Case:
-        """The case of a call, once all its tensors are found to agree with it."""
-        named = dict(zip([*self.input_names, *self.out_names], [*inputs, *(outputs or ())], strict=False))
-        for name, tensor in named.items():
-            tensors.require_tensor(name, tensor)
-        first, shape, dtype = self.input_names[0], tuple(inputs[0].shape), tensors.type_name(inputs[0])
-        self._require_rank(first, shape)
-        if 0 in shape:
-            raise InputError(f"{first} has an empty axis in its shape {shape}; expected every axis to be at least 1.")
-        if dtype not in DTYPES:
-            raise InputTypeError(f"{first} has dtype {dtype}; expected one of {', '.join(DTYPES)}.")
-        layout = choose("layout", options[0], list(self.layouts))
-        case = self.case(shape, dtype, layout, **dict(zip(self.options, options[1:], strict=True)))
-        context = f"since {first} is {dtype} {shape}" + f" in layout {case.layout}" * (len(self.layouts) > 1)
-        for (name, tensor), spec in zip(named.items(), self.inputs(case) + self.outputs(case), strict=False):
-            if tuple(tensor.shape) not in (spec.shape, *spec.other_shapes):
-                raise InputError(f"{name} has shape {tuple(tensor.shape)}; expected {spec.shape}, {context}.")
-            if tensors.type_name(tensor) != spec.dtype:
-                raise InputTypeError(f"{name} has dtype {tensors.type_name(tensor)}; expected {spec.dtype}.")
-        return case
+    def case_of(self, given: Mapping[Any, Tensor], shape: Any = None, dtype: Any = None, **options: Any) -> Case:
+        """The case that these inputs belong to. They are keyed by name, or by position."""
+        name = self.input_names[0]
+        first = given.get(name, given.get(0))
+        tensors.require_tensor(name, first)
+        if shape is None:
+            self._require_rank(name, shape := tuple(first.shape))
+        if 0 in first.shape:
+            raise InputError(f"{name} has an empty axis in its shape {shape}; expected every axis to be at least 1.")
+        if dtype is None and (dtype := tensors.type_name(first)) not in self.dtypes:
+            raise InputTypeError(f"{name} has dtype {dtype}; expected one of {', '.join(self.dtypes)}.")
+        return self.case(shape, dtype, **options)
+
+    def require_fit(self, case: Case, name: str, tensor: Tensor, spec: Spec) -> None:
+        tensors.require_tensor(name, tensor)
+        if tuple(tensor.shape) not in (spec.shape, *spec.other_shapes):
+            raise InputError(f"{name} has shape {tuple(tensor.shape)}; expected {spec.shape}, {self.because(case)}.")
+        if tensors.type_name(tensor) != spec.dtype:
+            raise InputTypeError(f"{name} has dtype {tensors.type_name(tensor)}; expected {spec.dtype}.")
+
+    def because(self, case: Case) -> str:
+        layout = f" in layout {case.layout} (see `layout`)" if len(self.layouts) > 1 else ""
+        return f"since the data are {case.dtype} {case.shape}{layout}"
 
     def keywords(self, case: Case) -> dict[str, Any]:
-        """The keyword arguments that make the public function solve this case."""
+        """The keyword arguments that make a call solve this case."""
         return {"layout": case.layout, **case.options} if len(self.layouts) > 1 else dict(case.options)
 
-    def card_peers(self, case: Case, inputs: Sequence[Tensor]) -> dict[str, Callable[[], object]]:
-        """The same job in torch_npu's own operators, on tensors that are on the card."""
-        return {}
+    def in_layout(self, shape: Shape, layout: str | None) -> Shape:
+        """A shape of the default layout, with its axes in the order of another."""
+        axes, chosen = list(shape), self.settings(layout=layout)[1]
+        self._require_rank("shape", shape)
+        source, target = (self.layouts[each] % len(axes) for each in (next(iter(self.layouts)), chosen))
+        axes.insert(target, axes.pop(source))
+        return tuple(axes)
+
+    def parameter_axis(self, case: Case, output: str) -> int | None:
+        """The axis of an output that the operator's parameters follow, along which a report sums up its errors."""
+        if output in self.numerics.summed:
+            return 0
+        return case.channel_axis if self.output_specs(case)[output].shape == case.shape else None
 
     def draw_inputs(self, case: Case, seed: int, distribution: str = "ordinary") -> Arrays:
         others = self.numerics.distributions
@@ -175,13 +213,28 @@ class Operator(ABC):
         return inputs
 
     def make_outputs(self, case: Case) -> Arrays:
-        specs = zip(self.output_names, self.outputs(case), strict=True)
-        return {name: np.empty(spec.shape, DTYPES[spec.dtype]) for name, spec in specs}
+        return {name: np.empty(spec.shape, numpy_dtype(spec.dtype)) for name, spec in self.output_specs(case).items()}
+
+    def blank(self, case: Case, inputs: Arrays, outputs: Arrays) -> None:
+        """Before a launch that will be judged: an element that is never written must not come out right."""
+        for name, output in outputs.items():
+            if name in inputs:
+                output[...] = inputs[name]
+            elif is_float(output.dtype):
+                output.fill(np.nan)
+            else:
+                for expected in self.expect(case, inputs, "cpu"):
+                    if expected.output == name:
+                        run = slice(expected.start, expected.start + expected.value.size)
+                        output.reshape(-1)[run] = ~expected.value.astype(output.dtype)
 
     def bytes_moved(self, case: Case) -> int:
-        return sum(spec.nbytes for spec in self.inputs(case) + self.outputs(case))
+        return sum(buffer.nbytes for buffer in self.buffers(case))
 
     def _require_rank(self, name: str, shape: Shape) -> None:
         if len(shape) not in self.ranks:
             expected = " to ".join(map(str, sorted({self.ranks[0], self.ranks[-1]})))
             raise InputError(f"{name} has {len(shape)} axes, {shape}; expected {expected}.")
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return (self.home.load, ()) if self.home else super().__reduce_ex__(protocol)

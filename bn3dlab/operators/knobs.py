@@ -1,82 +1,89 @@
-"""Reads a kernel's knobs.toml."""
+"""A kernel's knobs, and the knobs.toml that lists them."""
 
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
+
+import msgspec
 
 from bn3dlab.core.errors import InputError, unknown, whole_number
 from bn3dlab.core.workspace import read_toml
 
 FORMAT_VERSION = 1
-_FIELDS = ("help", "define", "values", "range", "default", "modelled")
+ANY_WHOLE_NUMBER = (-(2**63), 2**63 - 1)
+IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_Number = Annotated[int, msgspec.Meta(ge=ANY_WHOLE_NUMBER[0], le=ANY_WHOLE_NUMBER[1])]
 
 
 @dataclass(frozen=True)
 class Knob:
     name: str
-    help: str
-    define: str | None  # the macro of a compile-time knob
-    values: tuple[int, ...]  # those that a search tries
-    range: tuple[int, int] | None  # those that a caller may pass, if more than `values`
-    default: int
-    modelled: bool  # False if the cost model cannot see its effect
+    values: tuple[Any, ...]  # those that a search tries
+    default: Any
+    define: str | None = None  # the macro of a compile-time knob
+    range: tuple[int, int] | None = None  # those that a caller may pass, if more than `values`
+    modelled: bool = True  # False if the cost model cannot see its effect
 
-    def check(self, value: Any) -> int:
-        number = whole_number(f"The knob {self.name}", value, *(self.range or (-(2**63),)))
-        if self.range is None and number not in self.values:
-            raise InputError(f"The knob {self.name} must be one of {list(self.values)}, not {number}.")
-        return number
+    def check(self, value: Any) -> Any:
+        if all(type(each) is int for each in self.values):
+            value = whole_number(f"The knob {self.name}", value, *(self.range or ANY_WHOLE_NUMBER))
+        if self.range:
+            return value
+        if value not in self.values:
+            raise InputError(f"The knob {self.name} must be one of {list(self.values)}, not {value!r}.")
+        return self.values[self.values.index(value)]
+
+
+class _KnobTable(msgspec.Struct):
+    values: Annotated[list[_Number], msgspec.Meta(min_length=1)] | Literal["cores"]
+    help: Any = ""
+    define: str | None = None
+    range: tuple[_Number, _Number] | None = None
+    default: _Number | None = None
+    modelled: bool = True
+
+
+class _KnobsFile(msgspec.Struct):
+    version: int
+    knobs: Annotated[dict[str, dict[str, Any]], msgspec.Meta(min_length=1)]
+    chips: list[str] = []
+
+
+def _convert(table: dict[str, Any], kind: Any, what: str) -> Any:
+    for name in table.keys() - set(kind.__struct_fields__):
+        raise unknown(f"field of {what}:", name, kind.__struct_fields__)
+    try:
+        return msgspec.convert(table, kind)
+    except msgspec.ValidationError as error:
+        raise InputError(f"In {what}: {error}.") from None
 
 
 def read_knobs(path: Path, cores: int) -> tuple[dict[str, Knob], list[str]]:
     """The knobs, and the chips that the kernel is limited to, if any."""
     content = read_toml(path, FORMAT_VERSION)
     try:
-        for name in content.keys() - {"version", "chips", "knobs"}:
-            raise unknown("table", name, ["chips", "knobs"])
-        chips = content.get("chips", [])
-        if not isinstance(chips, list):
-            raise InputError('chips must be a list, such as ["ascend950"].')
-        tables = content.get("knobs")
-        if not isinstance(tables, dict) or not tables:
-            raise InputError("Expected at least one table such as [knobs.tile].")
-        knobs = {name: _knob(name, table, cores) for name, table in tables.items()}
+        file = _convert(content, _KnobsFile, "the file")
+        knobs = {
+            name: _knob(name, _convert(table, _KnobTable, f"the knob {name}"), cores)
+            for name, table in file.knobs.items()
+        }
         macros = [knob.define for knob in knobs.values() if knob.define]
         if len(set(macros)) < len(macros):
             raise InputError(f"Two knobs define {max(macros, key=macros.count)}.")
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    return knobs, chips
+    return knobs, file.chips
 
 
-def _knob(name: str, table: Any, cores: int) -> Knob:
-    if not isinstance(table, dict):
-        raise InputError(f"knobs.{name} must be a table, written [knobs.{name}].")
-    for field in table.keys() - set(_FIELDS):
-        raise unknown(f"field of the knob {name}:", field, _FIELDS)
-    for word in (name, table.get("define", name)):
-        if not (isinstance(word, str) and re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", word)):
+def _knob(name: str, table: _KnobTable, cores: int) -> Knob:
+    for word in (name, name if table.define is None else table.define):
+        if not IDENTIFIER.fullmatch(word):
             raise InputError(f"{word!r} must be a C identifier: letters, digits and underscores.")
-
-    def numbers(field: str) -> list[int]:
-        if not isinstance(table.get(field), list) or not table[field]:
-            raise InputError(f"The knob {name} needs `{field}`, a list of whole numbers.")
-        return [whole_number(f"Each of {name}'s {field}", value, -(2**63)) for value in table[field]]
-
-    values = (
-        [cores, *(2**n for n in range(cores.bit_length()))] if table.get("values") == "cores" else numbers("values")
-    )
-    bounds = numbers("range") if "range" in table else None
-    if bounds and (len(bounds) != 2 or not bounds[0] <= min(values) <= max(values) <= bounds[1]):
+    values = [cores, *(2**n for n in range(cores.bit_length()))] if table.values == "cores" else table.values
+    if table.range and not table.range[0] <= min(values) <= max(values) <= table.range[1]:
         raise InputError(f"The range of {name} must be [lowest, highest] and hold all its values.")
-    span = (bounds[0], bounds[1]) if bounds else None
-    default = table.get("default", values[0])
-    modelled = table.get("modelled", True)
-    if not isinstance(modelled, bool):
-        raise InputError(f"`modelled` of the knob {name} must be true or false.")
-    knob = Knob(
-        name, str(table.get("help", "")), table.get("define"), tuple(sorted(set(values))), span, default, modelled
-    )
+    default = values[0] if table.default is None else table.default
+    knob = Knob(name, tuple(sorted(set(values))), default, table.define, table.range, table.modelled)
     knob.check(default)
     return knob

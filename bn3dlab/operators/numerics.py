@@ -3,15 +3,12 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import ml_dtypes
 import numpy as np
 
 from bn3dlab.core.case import Array, Arrays, Case
-
-if TYPE_CHECKING:
-    from bn3dlab.operators.base import Operator
 
 DUMP = "dump"  # in the place of a back end's name: someone else's kernel, which promises no particular bits
 SMALLEST_NORMAL = 2.0**-126
@@ -142,7 +139,7 @@ class Numerics:
     summed: tuple[str, ...] = ()  # outputs that are sums over the first axis of all pieces; their step gives the terms
     small_case: Mapping[str, Any] = {}  # a shape and options on which every mistake shows
 
-    def __init__(self, operator: "Operator") -> None:
+    def __init__(self, operator: Any) -> None:
         self.operator = operator
 
     def steps(self, case: Case) -> list[Step]:

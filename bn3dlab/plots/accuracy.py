@@ -4,10 +4,11 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from bn3dlab.plots.style import COLOURS, GREY, figure
-from bn3dlab.precision.verdict import BIN_EDGES, Verdict
+from bn3dlab.precision.measures import BIN_EDGES
+from bn3dlab.precision.report import Report
 
 
-def errors(*verdicts: Verdict) -> Figure:
+def errors(*verdicts: Report) -> Figure:
     """The share of elements whose error is at least each size: in units, which the gate uses, and in ULP."""
     made, ((in_units, in_ulp),) = figure("Error against float64", columns=2, height=4, sharey=True)
     words = [str(verdict.case).split() for verdict in verdicts]

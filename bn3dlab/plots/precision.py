@@ -10,9 +10,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from bn3dlab.plots.style import BLUE, COLOURS, GREY, ORANGE, RED, figure
+from bn3dlab.precision.comparison import CLASSES
 from bn3dlab.precision.measures import CONDITION_EDGES, RELATIVE_EDGES
 from bn3dlab.precision.report import Report
-from bn3dlab.precision.verdict import CLASSES
 
 
 def _panels(title: str, names: Sequence[str], **options: Any) -> tuple[Figure, Iterator[tuple[str, Any]]]:

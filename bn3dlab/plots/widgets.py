@@ -12,13 +12,13 @@ from matplotlib.figure import Figure
 
 from bn3dlab import backends, operators
 from bn3dlab.api import experiments
+from bn3dlab.api.checking import check
 from bn3dlab.core.case import DTYPES, parse_shape, shape_text
 from bn3dlab.core.errors import Bn3dlabError
 from bn3dlab.core.progress import HEADLESS
-from bn3dlab.operators.base import choose
+from bn3dlab.operators import choose
 from bn3dlab.operators.numerics import DUMP
 from bn3dlab.plots import accuracy, precision
-from bn3dlab.precision.checking import check
 from bn3dlab.precision.report import Report
 
 _A_DUMP = "a dump"
@@ -49,7 +49,7 @@ class Explorer:
     def __init__(self, operator: str, start: Mapping[str, Any]) -> None:
         self.report: Report | None = None
         self.message, self.details, self.plots = ipywidgets.HTML(), ipywidgets.HTML(), ipywidgets.VBox()
-        self._operator = ipywidgets.Dropdown(options=list(operators.OPERATORS), value=operator, description="operator")
+        self._operator = ipywidgets.Dropdown(options=operators.names(), value=operator, description="operator")
         self._operator.observe(lambda _: self._lay_out({}), "value")
         self._row = ipywidgets.Box(layout={"flex_flow": "row wrap"})
         more = ipywidgets.Accordion([self.details], titles=["The whole report"])

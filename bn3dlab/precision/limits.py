@@ -1,16 +1,9 @@
-"""Every limit that a verdict uses, with its source. The repositories named are on GitHub."""
+"""The limits that hold for every operator, with their sources. The repositories named are on GitHub."""
 
 from typing import NamedTuple
 
-# Ours, in units, beyond half an ULP of the output's dtype.
-CHAIN = 16  # 12 roundings, and 4 for a card's 1-ULP Div and Sqrt; also holds for `folded` on Ascend and for any dump
-FOLDED_ON_CPU = 4  # the coefficients are rounded once from float64, and two multiply-adds are fused
-REPAIRED = 16  # the chain again, on (mantissa, exponent) pairs
-CHANNEL_SUMS = 64  # 32 additions in an fp32 lane, 5 across lanes, 2 in the term; float64 from there on
-UPDATE = 8  # 4 roundings; the coefficients come from float64
-NORM_FORWARD = 16  # 10 roundings
-NORM_ROWS = 32  # d_u and d_x at any C, if rows are summed in blocks
-NORM_COLUMNS = 64  # d_weight and d_bias up to 1,000,000 rows, if these are summed in blocks
+# In units, for an element that a repair has redone. It is also how near to overflow any class is right.
+REPAIRED = 16
 # A cast fails if it takes every tie away from zero, and this many of them have their even neighbour towards zero.
 # A kernel that only rounds its steps differently lands on either side, and does that once in 2^16 checks at most.
 TIES = 16

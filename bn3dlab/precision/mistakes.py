@@ -11,8 +11,8 @@ from bn3dlab.core.case import DTYPES, Array, Arrays, Case
 from bn3dlab.operators.base import Expected, Operator
 from bn3dlab.operators.numerics import DUMP, Mistake
 from bn3dlab.precision import casts
+from bn3dlab.precision.comparison import classes, compare, piece_of
 from bn3dlab.precision.measures import Measures
-from bn3dlab.precision.verdict import classes, compare, piece_of
 
 HALF, TIES_AWAY, TAIL, NO_REPAIR = "16-bit arithmetic", "ties away from zero", "lost tail", "no repair"
 _TAIL = 7  # fewer than any vector holds

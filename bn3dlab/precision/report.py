@@ -5,10 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from bn3dlab.core import text
+from bn3dlab.operators import Operator
+from bn3dlab.precision.comparison import CLASSES
 from bn3dlab.precision.measures import Element, Measures
 from bn3dlab.precision.origins import Origin
 from bn3dlab.precision.vendor import TITLES
-from bn3dlab.precision.verdict import CLASSES, Verdict
+from bn3dlab.precision.verdict import Verdict
 
 _APART = {
     "repaired": "repaired",
@@ -18,18 +21,16 @@ _APART = {
 }
 
 
-def _text(value: Any) -> str:
+def _cell(value: Any) -> str:
     return f"{value:.3g}" if isinstance(value, float) else f"{value:,}" if type(value) is int else str(value)
 
 
 def _table(rows: Sequence[Sequence[Any]]) -> Iterator[str]:
-    cells = [[_text(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ("    " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    return (f"    {line}" for line in text.table([[_cell(cell) for cell in row] for row in rows]))
 
 
 def _pairs(values: Mapping[str, Any]) -> str:
-    return ", ".join(f"{name.replace('_', ' ')} {_text(value)}" for name, value in values.items() if name != "passed")
+    return ", ".join(f"{name.replace('_', ' ')} {_cell(value)}" for name, value in values.items() if name != "passed")
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,25 +41,32 @@ class Report(Verdict):
     steps: Mapping[str, Sequence[Origin]] = field(default_factory=dict)  # by output
     diagnosis: Mapping[str, str] = field(default_factory=dict)  # the known mistakes that match, with descriptions
     notes: Sequence[str] = ()
+    operator: Operator | None = None
+    findings: Sequence[Any] = ()  # the emulator's
 
     @property
     def vendor(self) -> dict[str, bool]:
         """Whether every output passes each of the vendor's standards. They do not decide `passed`."""
-        verdicts = [measures.standards.verdicts() for measures in self.outputs.values()]
-        return {standard: all(each[standard]["passed"] for each in verdicts) for standard in verdicts[0]}
+        verdicts = [measures.standards.verdicts() for measures in self.outputs.values() if measures.standards]
+        shared = [name for name in TITLES if verdicts and all(name in each for each in verdicts)]
+        return {standard: all(each[standard]["passed"] for each in verdicts) for standard in shared}
 
     @property
     def conclusion(self) -> str:
         """Whether to look for a bug."""
         if self.diagnosis:
-            return "This matches: " + "; or ".join(f"{name} ({text})" for name, text in self.diagnosis.items()) + "."
+            return "This matches: " + "; or ".join(f"{name} ({why})" for name, why in self.diagnosis.items()) + "."
+        if self.misconduct:
+            return "Mend what the kernel does first: its values prove nothing until then."
         if not self.passed:
             return "No known mistake matches. Conditioning does not explain it: the unit already allows for that."
         if all(self.vendor.values()):
             return "No sign of a bug."
         name, measures = max(self.outputs.items(), key=lambda pair: pair[1].max_relative)
         apart = any(
-            m.standards.mismatches or m.standards.cross_mismatches or m.underflow for m in self.outputs.values()
+            m.standards.mismatches or m.standards.cross_mismatches or m.underflow
+            for m in self.outputs.values()
+            if m.standards
         )
         if apart or not (e := measures.worst_relative):
             return "No sign of a bug. The vendor's standards also judge the elements that are counted apart here."
@@ -72,12 +80,13 @@ class Report(Verdict):
         data = super().to_dict()
         for name, output in data["outputs"].items():
             output["steps"] = [asdict(origin) for origin in self.steps.get(name, ())]
-        diagnosis = [{"mistake": name, "description": text} for name, text in self.diagnosis.items()]
+        diagnosis = [{"mistake": name, "description": why} for name, why in self.diagnosis.items()]
         return data | {
             "vendor": self.vendor,
             "diagnosis": diagnosis,
             "conclusion": self.conclusion,
             "notes": self.notes,
+            "findings": [asdict(finding) for finding in self.findings],
         }
 
     def __str__(self) -> str:
@@ -87,8 +96,8 @@ class Report(Verdict):
             for name, m in self.outputs.items()
             if m.underflow
         ]
-        lines = [super().__str__(), *excused, *self.notes, f"The vendor's standards: {vendor}.", self.conclusion]
-        return "\n".join(lines)
+        standards = [f"The vendor's standards: {vendor}."] if vendor else []
+        return "\n".join([self.headline, *excused, *self.notes, *standards, self.conclusion])
 
     def __repr__(self) -> str:
         return str(self)
@@ -103,7 +112,7 @@ class Report(Verdict):
             f"\n{name}: {m.elements:,} elements; at most {m.max_units:.3g} units, {m.max_ulp:.3g} ULP, "
             f"{m.max_absolute:.3g} absolute, {m.max_relative:.3g} relative"
         )
-        if apart := [f"{getattr(m, key):,} {text}" for key, text in _APART.items() if getattr(m, key)]:
+        if apart := [f"{getattr(m, key):,} {label}" for key, label in _APART.items() if getattr(m, key)]:
             yield f"  Counted apart: {'; '.join(apart)}"
         if m.first_overflows:
             yield f"  The first step to overflow: {'; '.join(f'{s} in {n:,}' for s, n in m.first_overflows.items())}"
@@ -112,9 +121,10 @@ class Report(Verdict):
             yield from _table(
                 [["", *CLASSES], *([c, *row] for c, row in zip(CLASSES, m.confusion.tolist(), strict=True))]
             )
-        yield "  The vendor's standards"
-        verdicts = m.standards.verdicts().items()
-        yield from _table([[TITLES[key], "passed" if v["passed"] else "failed", _pairs(v)] for key, v in verdicts])
+        if m.standards:
+            yield "  The vendor's standards"
+            verdicts = m.standards.verdicts().items()
+            yield from _table([[TITLES[key], "passed" if v["passed"] else "failed", _pairs(v)] for key, v in verdicts])
         if origins := self.steps.get(name):
             yield "  The steps in plain fp32"
             rows = [[o.step, o.result, o.max_ulp, f"{o.share:.0%}"] for o in origins]

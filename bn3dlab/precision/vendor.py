@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from bn3dlab.core.case import Array
+from bn3dlab.operators.base import STANDARDS
 from bn3dlab.precision import limits
-from bn3dlab.precision.verdict import Compared, classes
+from bn3dlab.precision.comparison import Compared, classes
 
-STANDARDS = ("mere_mare", "mixed", *limits.LEVELS)
 TITLES = dict(zip(STANDARDS, ["MERE/MARE", "mixed tolerance", *limits.LEVELS], strict=True))
 
 

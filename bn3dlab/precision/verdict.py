@@ -1,92 +1,34 @@
-"""Judges a result against the float64 reference, piece by piece."""
+"""The one verdict. `check`, the tuner's gate and the notebooks all get it from `judge`."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, TypeVar
 
-import ml_dtypes
 import numpy as np
 
-from bn3dlab.core.case import Array, Arrays, Case, Shape
-from bn3dlab.operators.base import Expected
-
-# Histogram edges, four to an octave. The first and last bins also take all that lies beyond them.
-BIN_EDGES = 2.0 ** (np.arange(-32, 49) / 4)
-CLASSES = ("finite", "+Inf", "-Inf", "NaN")
-
-
-def _histogram(errors: Array) -> Array:
-    bins = np.log2(np.clip(errors, BIN_EDGES[0], BIN_EDGES[-2]) / BIN_EDGES[0]) * 4
-    return np.bincount(bins.astype(np.intp), minlength=len(BIN_EDGES) - 1)
+from bn3dlab.core.case import Array, Arrays, Case, Shape, dtype_name, is_float
+from bn3dlab.core.errors import DefinitionError
+from bn3dlab.core.text import counted
+from bn3dlab.operators import Operator
+from bn3dlab.operators.numerics import Caveats
+from bn3dlab.precision import casts, limits
+from bn3dlab.precision.comparison import Compared, classes, compare, overflow_edge, wrong_bits
+from bn3dlab.precision.vendor import TITLES, Standards
 
 
-def _no_counts() -> Array:
-    return np.zeros(len(BIN_EDGES) - 1, np.int64)
-
-
-def classes(values: Array) -> Array:
-    """Positions in CLASSES."""
-    return np.asarray(np.isposinf(values) + 2 * np.isneginf(values) + 3 * np.isnan(values))
-
-
-@dataclass(frozen=True)
-class Compared:
-    """One piece of an output beside its reference. Errors are 0 where either is not finite."""
-
-    expected: Expected
-    stored: Array  # in the output's dtype
-    actual: Array
-    golden: Array  # the float64 result, infinite where it would be so in the output's dtype
-    finite: Array
-    wrong_class: Array
-    error: Array
-    ulps: Array
-    units: Array  # what is left after half an ULP
-
-
-def overflow_edge(dtype: Any) -> float:
-    """The least size that rounds to Inf."""
-    info = ml_dtypes.finfo(dtype)
-    return float(float(info.max) + 2.0 ** (info.maxexp - 2 - info.nmant))
-
-
-def ulp_of(values: Array, dtype: Any) -> Array:
-    info = ml_dtypes.finfo(dtype)
-    return np.asarray(np.ldexp(1.0, np.frexp(np.maximum(np.abs(values), float(info.tiny)))[1] - 1 - info.nmant))
-
-
-def piece_of(output: Array, expected: Expected) -> Array:
-    return output.reshape(-1)[expected.start : expected.start + expected.value.size]
-
-
-def compare(output: Array, expected: Expected) -> Compared:
-    stored, value = piece_of(output, expected), expected.value
-    actual, golden, fits = stored.astype(np.float64), value, np.abs(value) < overflow_edge(output.dtype)
-    finite, error = np.isfinite(actual) & fits, np.abs(actual - value)
-    wrong_class = ~finite
-    if wrong_class.any():
-        golden = np.where(fits, value, value * np.inf)
-        wrong_class = classes(actual) != classes(golden)
-        error[~finite], value = 0, np.where(finite, value, 0)
-    ulp = ulp_of(value, output.dtype)
-    beyond = error - ulp / 2
-    units = np.where(beyond > 0, beyond / expected.unit, 0)
-    return Compared(expected, stored, actual, golden, finite, wrong_class, error, error / ulp, units)
-
-
-def wrong_bits(piece: Compared) -> Array:
-    exact, bits = piece.expected.exact, f"u{piece.stored.itemsize}"
-    if exact is None:
-        return np.zeros(piece.stored.size, bool)
-    return np.asarray((piece.stored.view(bits) != exact.view(bits)) & np.isfinite(exact))
+def _count(mask: Any) -> int:
+    return int(np.count_nonzero(mask))
 
 
 @dataclass
 class Errors:
-    """One output's errors, as far as the gate needs them. Those in units are what is left after half an ULP."""
+    """All that decides one output's verdict. Errors in units are what is left after half an ULP."""
 
     shape: Shape = field(repr=False)
+    dtype: np.dtype[Any] = field(repr=False)
     limit_units: float
+    axis: int | None = field(repr=False)  # that the operator's parameters follow
+    standard: str | None = field(default=None, repr=False)  # of the vendor's, if one decides in the limit's place
     elements: int = 0
     max_units: float = 0.0
     max_ulp: float = 0.0
@@ -94,41 +36,100 @@ class Errors:
     over_limit: int = 0
     wrong_class: int = 0
     wrong_bits: int = 0
-    units_histogram: Array = field(default_factory=_no_counts, repr=False)
-    ulp_histogram: Array = field(default_factory=_no_counts, repr=False)
+    repaired: int = 0  # plain fp32 is not finite, and the repair promises float64's class
+    underflow: int = 0  # off by no more than an underflow explains
+    overflow: int = 0  # plain fp32 is not finite where float64 is, and nothing repairs it
+    ill_conditioned: int = 0  # any class is right
+    unrepaired: int = 0  # of `wrong_class`: what the arithmetic gives, so no fault of the kernel
+    like_plain: int = field(default=0, repr=False)  # of `wrong_class`: the class that plain fp32 has
+    ties: casts.Ties = field(default_factory=casts.Ties, repr=False)
+
+    def __post_init__(self) -> None:
+        marks = limits.VENDOR[dtype_name(self.dtype) or "fp32"]
+        self.standards = Standards(marks) if is_float(self.dtype) else None
 
     def index(self, flat: int) -> Shape:
         return tuple(map(int, np.unravel_index(flat, self.shape)))
 
-    def add(self, piece: Compared, over_limit: Array, wrong_bits: Array) -> None:
-        worst = int(piece.units.argmax())
+    def add(self, piece: Compared, caveats: Caveats | None) -> tuple[Compared, Array]:
+        """Returns the piece without what is excused, and which of its elements are over the limit."""
+        if self.standards and self._wants_standards():
+            self.standards.add(piece, caveats.peer if caveats else piece.expected.peer)
+        limit, bits = piece.expected.limit, wrong_bits(piece)
+        if caveats:
+            self.ties.add(caveats.plain, piece.stored)
+            piece = self._excuse(piece, caveats)
+            limit = np.where(caveats.repaired, max(limit, limits.REPAIRED), limit)  # type: ignore[assignment]
+            bits &= np.logical_not(caveats.any_bits)
+        over, worst = ~(piece.units <= limit), int(piece.units.argmax())
         if piece.units[worst] > self.max_units or not self.elements:
             self.max_units, self.worst_index = float(piece.units[worst]), self.index(piece.expected.start + worst)
         self.max_ulp = max(self.max_ulp, float(piece.ulps.max()))
-        self.units_histogram += _histogram(piece.units)
-        self.ulp_histogram += _histogram(piece.ulps)
         self.elements += piece.units.size
-        self.over_limit += int(np.count_nonzero(over_limit))
-        self.wrong_class += int(np.count_nonzero(piece.wrong_class))
-        self.wrong_bits += int(np.count_nonzero(wrong_bits))
+        self.over_limit += _count(over)
+        self.wrong_class += _count(piece.wrong_class)
+        self.wrong_bits += _count(bits)
+        return piece, over
+
+    def _wants_standards(self) -> bool:
+        return self.standard is not None
+
+    def _excuse(self, piece: Compared, caveats: Caveats) -> Compared:
+        value, unit = piece.expected.value, piece.expected.unit
+        from_edge = np.abs(np.abs(value) - overflow_edge(piece.stored.dtype))
+        ill = (from_edge <= limits.REPAIRED * unit) & np.isfinite(unit) | caveats.any_class
+        unrepaired = caveats.overflow & np.logical_not(caveats.repaired)
+        # A tiny term among ordinary ones excuses nothing. The comparisons are false for a slack of NaN.
+        beyond, slack = (piece.units - piece.expected.limit) * unit, np.where(unrepaired, np.inf, caveats.slack)
+        explained = np.where(piece.wrong_class, ~(from_edge > slack), (beyond > 0) & ~(beyond > slack))
+        underflow = caveats.underflow & explained
+        wrong_class = piece.wrong_class & ~ill & ~underflow
+        self.repaired += _count(caveats.repaired)
+        self.underflow += _count(underflow)
+        self.overflow += _count(unrepaired & np.isfinite(piece.golden))
+        self.ill_conditioned += _count(ill)
+        if wrong_class.any():
+            self.unrepaired += _count(wrong_class & unrepaired)
+            self.like_plain += _count(
+                wrong_class & caveats.overflow & (classes(piece.actual) == classes(caveats.plain))
+            )
+        if (excused := underflow | unrepaired).any():
+            kept: dict[str, Any] = {
+                name: np.where(excused, 0, getattr(piece, name)) for name in ("error", "ulps", "units")
+            }
+            piece = replace(piece, finite=piece.finite & ~excused, **kept)
+        return replace(piece, wrong_class=wrong_class)
 
     def faults(self) -> list[str]:
         faults = []
         if self.wrong_class:
-            faults.append(f"class mismatch in {counted(self.wrong_class)}: NaN, Inf or finite where float64 is not")
-        if self.over_limit:
+            mismatch = (
+                f"class mismatch in {counted(self.wrong_class, 'element')}: NaN, Inf or finite where float64 is not"
+            )
+            if self.unrepaired:
+                mismatch += f" (in {self.unrepaired:,} the fp32 steps themselves lose the class, and no repair applies)"
+            faults.append(mismatch)
+        over = counted(self.over_limit, "element")
+        if self.standard and self.standards:
+            verdict = self.standards.verdicts().get(self.standard)
+            if verdict is None:
+                faults.append(f"{self.standard} needs the golden to run on float32 inputs too, and it does not")
+            elif not verdict["passed"]:
+                faults.append(f"it fails the vendor's standard, {TITLES[self.standard]}")
+        elif self.over_limit and not self.standards:
+            faults.append(f"{over} with another value than the golden's, as at {self.worst_index}")
+        elif self.over_limit:
             worst = f"up to {self.max_units:.3g} units at {self.worst_index}"
-            faults.append(f"{counted(self.over_limit)} over the limit of {self.limit_units:g}, {worst}")
+            faults.append(f"{over} over the limit of {self.limit_units:g}, {worst}")
         if self.wrong_bits:
             faults.append(f"{self.wrong_bits:,} elements differ from the bits of the fp32 steps")
+        if self.ties.all_away:
+            inward = counted(self.ties.inward, "element")
+            faults.append(f"the cast takes every tie away from zero, though {inward} should go to it")
         return faults
 
     def to_dict(self) -> dict[str, Any]:
         return {item.name: getattr(self, item.name) for item in fields(self) if item.repr}
-
-
-def counted(elements: int) -> str:
-    return f"{elements:,} element{'s' * (elements != 1)}"
 
 
 @dataclass(frozen=True)
@@ -136,10 +137,12 @@ class Verdict:
     case: Case
     backend: str
     outputs: Mapping[str, Errors]
+    misconduct: Sequence[str] = ()  # what the kernel did wrong, whatever its outputs hold
 
     @property
     def reason(self) -> str:
-        return "; ".join(f"{name}: {fault}" for name, errors in self.outputs.items() for fault in errors.faults())
+        faults = (f"{name}: {fault}" for name, errors in self.outputs.items() for fault in errors.faults())
+        return "; ".join([*self.misconduct, *faults])
 
     @property
     def passed(self) -> bool:
@@ -151,6 +154,10 @@ class Verdict:
         return {**self.case.to_dict(), "backend": self.backend, **verdict, "outputs": outputs}
 
     def __str__(self) -> str:
+        return self.headline
+
+    @property
+    def headline(self) -> str:
         worst = ", ".join(
             f"{name} {e.max_units:.2f} units (limit {e.limit_units:g})" for name, e in self.outputs.items()
         )
@@ -158,13 +165,33 @@ class Verdict:
         return f"{self.case} on {self.backend}: {outcome}"
 
 
-def judge(case: Case, backend: str, reference: Iterable[Expected], outputs: Arrays) -> Verdict:
-    """The gate alone, for ordinary inputs: it excuses no element."""
-    errors: dict[str, Errors] = {}
+E = TypeVar("E", bound=Errors)
+
+
+def judge(
+    operator: Operator,
+    case: Case,
+    backend: str,
+    inputs: Arrays,
+    outputs: Arrays,
+    kind: type[E],
+    advance: Callable[[int], object] = lambda elements: None,
+) -> dict[str, E]:
+    """One pass over the tensors. `outputs` may lack some. A `kind` other than Errors only describes more."""
+    judged: dict[str, E] = {}
     with np.errstate(all="ignore"):
-        for expected in reference:
-            name, piece = expected.output, compare(outputs[expected.output], expected)
-            if name not in errors:
-                errors[name] = Errors(outputs[name].shape, expected.limit)
-            errors[name].add(piece, ~(piece.units <= expected.limit), wrong_bits(piece))
-    return Verdict(case, backend, errors)
+        caveats = operator.numerics.caveats(case, inputs, backend)
+        for expected in operator.expect(case, inputs, backend):
+            name, notes = expected.output, next(caveats, None)
+            if name not in outputs:
+                continue
+            output = outputs[name]
+            if name not in judged:
+                axis = operator.parameter_axis(case, name)
+                judged[name] = kind(output.shape, output.dtype, expected.limit, axis, expected.standard)
+            judged[name].add(compare(output, expected), notes)
+            advance(expected.value.size)
+    for name, output in outputs.items():
+        if (covered := judged[name].elements if name in judged else 0) != output.size:
+            raise DefinitionError(f"The reference of {case} covers {covered:,} of {name}'s {output.size:,} elements.")
+    return judged

@@ -15,11 +15,12 @@ from pathlib import Path
 import platformdirs
 
 from bn3dlab.core import workspace
-from bn3dlab.core.errors import BuildError
+from bn3dlab.core.errors import BuildError, InputError
 from bn3dlab.toolchain import host
 from bn3dlab.toolchain.compiler import Compiler
 
 _INCLUDE = re.compile(rb'#\s*include\s*(?:["<]([^">\n]+)[">]|([A-Za-z_]))')
+_SUFFIXES = {".h", ".hh", ".hpp", ".inc", ".inl", ".def", ".c", ".cc", ".cpp", ".asc"}
 _SHOWN_LINES = 25
 
 
@@ -49,10 +50,13 @@ def read_sources(files: Iterable[Path], *folders: Path) -> Sources:
             text = path.read_bytes().removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
         except OSError as error:
             raise BuildError(f"Cannot read {path}: {error.strerror}. `bn3dlab init` restores missing files.") from None
+        if text.startswith((b"\xff\xfe", b"\xfe\xff")) or b"#\0" in text:
+            raise InputError(f"{path} is UTF-16, which no C++ compiler reads. Save it as UTF-8.")
         found[path] = digest(text)
         for name, macro in _INCLUDE.findall(text):
             if macro:  # a computed name could be any file
-                pending += [file for root in roots for file in root.rglob("*") if file.is_file()]
+                near = (file for root in (path.parent, *folders, *roots) for file in root.rglob("*"))
+                pending += [file for file in near if file.suffix in _SUFFIXES and file.is_file()]
             else:
                 candidates = (folder / os.fsdecode(name) for folder in (path.parent, *folders, *roots))
                 pending += [file for file in candidates if os.path.isfile(file)][:1]
@@ -67,6 +71,20 @@ def read_sources(files: Iterable[Path], *folders: Path) -> Sources:
 
 def cache_folder() -> Path:
     return Path(os.environ.get("BN3DLAB_CACHE") or platformdirs.user_cache_dir("bn3dlab")).expanduser().resolve()
+
+
+def store(name: str, content: bytes) -> Path:
+    """A generated source, in a folder of the cache that is named after its content."""
+    path = cache_folder() / "sources" / digest(content) / name
+    try:
+        if not path.exists() or path.read_bytes() != content:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as scratch:
+                scratch.write(content)
+            os.replace(scratch.name, path)
+    except OSError as error:
+        raise BuildError(f"Cannot build in {path.parent}: {error}. Set BN3DLAB_CACHE to a writable folder.") from None
+    return path
 
 
 def library(compiler: Compiler, source: Path, defines: Mapping[str, str], *folders: Path) -> Path:

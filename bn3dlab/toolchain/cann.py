@@ -39,11 +39,12 @@ def find_bisheng() -> str:
     return path
 
 
-def compiler(bisheng: str, arch: str) -> Compiler:
+def compiler(bisheng: str, arch: str, auto_sync: bool = True) -> Compiler:
     # The version line of bisheng is that of its clang, which several CANN releases share.
     toolkit = os.path.realpath(os.environ["ASCEND_HOME_PATH"])
     command = (bisheng, "-std=c++17", "-O3", f"--npu-arch={arch}", "-DASCENDC_DUMP=0")
-    return Compiler(command, _version(bisheng, os.stat(bisheng).st_ctime_ns), os.path.basename(toolkit))
+    flags = () if auto_sync else ("--cce-auto-sync=off",)
+    return Compiler(command + flags, _version(bisheng, os.stat(bisheng).st_ctime_ns), os.path.basename(toolkit))
 
 
 @cache

@@ -40,6 +40,7 @@ def locate(operator: Operator, name: workspace.PathLike) -> Path:
 
 def read_cases(operator: Operator, file: Path, defaults: Mapping[str, Any]) -> list[Case]:
     """The distinct cases, in the file's order. `defaults` fills blank cells and absent columns."""
+    operator.settings(**defaults)  # a bad keyword is not the file's fault
     lines = _lines(file)
     known = ["shape", "dtype", "layout", "operator", *operator.options]
     start, delimiter, columns = _header(file, lines, known)
@@ -64,7 +65,7 @@ def read_cases(operator: Operator, file: Path, defaults: Mapping[str, Any]) -> l
     except csv.Error as error:
         faults.append(f"{file}, line {number}: {error}.")
     if faults:
-        more = [f"... and {len(faults) - _SHOWN_FAULTS} more."] * (len(faults) > _SHOWN_FAULTS)
+        more = [f"... and {len(faults) - _SHOWN_FAULTS} more."] if len(faults) > _SHOWN_FAULTS else []
         raise InputError("\n".join([*faults[:_SHOWN_FAULTS], *more, "Nothing was tuned."]))
     if not cases:
         raise InputError(f"{file} has a header and no cases.")
@@ -148,15 +149,12 @@ def _fields(operator: Operator, columns: list[str], cells: list[str], known: Seq
 
 
 def _case(operator: Operator, fields: dict[str, Any]) -> Case:
-    if (named := fields.pop("operator", operator.name)).lower() != operator.name:
+    if (named := fields.pop("operator", operator.name)).lower() != operator.name.lower():
         raise InputError(f"The operator is {named!r}, and this run tunes {operator.name}.")
     shape = fields["shape"] = fields["shape"].removeprefix("torch.Size")
     if "," in shape and re.search("[xX×*]", shape):
         raise InputError(f"The shape {shape!r} mixes commas and x. Use one of them, and no thousands separator.")
     for name, option in operator.options.items():
-        if not option.choices and isinstance(text := fields.get(name), str):
-            try:
-                fields[name] = float(text.replace(",", "."))
-            except ValueError:
-                raise InputError(f"{name} must be a number, not {text!r}.") from None
+        if isinstance(text := fields.get(name), str):
+            fields[name] = option.from_text(name, text)
     return operator.case(**fields)

@@ -66,23 +66,22 @@ class Summary:
 
 
 def tune_cases(
-    operator: Any, cases_file: workspace.PathLike, *, dtype: Any = "fp32", layout: str | None = None, **keywords: Any
+    operator: Any, cases_file: workspace.PathLike, *, dtype: Any = None, layout: str | None = None, **keywords: Any
 ) -> Summary:
     """Run `tune`, with the same keywords, on each row of a CSV file, or of a shipped list such as "networks".
 
     `dtype`, `layout` and the operator's options fill in what a row leaves out. The whole file is checked first.
     A case that fails is reported in the summary, whose `passed` is then false, and the others go on.
     """
-    found = operators.find(operator)
+    operator = operators.find(operator)
     if keywords.pop("shape", None) is not None:
         raise InputError("Give either a shape or a cases file, not both.")
-    defaults = {"dtype": dtype, "layout": layout, **{n: keywords.pop(n) for n in found.options if n in keywords}}
-    found.case((1,) * found.ranks[0], **defaults)  # a bad keyword is not the file's fault
-    file = locate(found, cases_file)
+    defaults = {"dtype": dtype, "layout": layout, **{n: keywords.pop(n) for n in operator.options if n in keywords}}
+    file = locate(operator, cases_file)
     outcomes: list[Outcome] = []
-    for case in progress_bar(read_cases(found, file, defaults), "case", keywords.get("progress", True)):
+    for case in progress_bar(read_cases(operator, file, defaults), "case", keywords.get("progress", True)):
         try:
-            outcomes.append(Outcome(case, tune(**case.to_dict(), **keywords)))
+            outcomes.append(Outcome(case, tune(**{**case.to_dict(), "operator": operator}, **keywords)))
         except NoWinner as error:
             outcomes.append(Outcome(case, error.sweep, str(error)))
         except (Infeasible, MemoryError) as error:

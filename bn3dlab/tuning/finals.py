@@ -14,13 +14,13 @@ _ATTEMPTS = 3
 
 def final(runner: TrialRunner, trials: Sequence[Trial]) -> tuple[dict[str, list[Retimed]], list[Trial]]:
     """The times by role, none if no trial is left; and the trials that were ok at first but failed here."""
-    baseline, unexplained = runner.kernel.baseline, 0
+    baseline, unexplained = runner.kernel.tiler.baseline, 0
     demoted: list[Trial] = []
     extra = [runner.run(baseline)] if baseline and all(trial.config != baseline for trial in trials) else []
     ranked = sorted((t for t in [*trials, *extra] if t.status == "ok"), key=lambda trial: trial.time_us or 0)
     while ranked:
-        named = [trial for trial in ranked if trial.config in (runner.kernel.default, baseline)]
-        challengers = [trial for trial in ranked if trial.config != runner.kernel.default][:_FINALISTS]
+        named = [trial for trial in ranked if trial.config in (runner.kernel.tiler.default, baseline)]
+        challengers = [trial for trial in ranked if trial.config != runner.kernel.tiler.default][:_FINALISTS]
         try:
             return _contest(runner, challengers, named), demoted
         except Failure as failure:
@@ -37,8 +37,8 @@ def final(runner: TrialRunner, trials: Sequence[Trial]) -> tuple[dict[str, list[
 
 def _contest(runner: TrialRunner, challengers: list[Trial], named: list[Trial]) -> dict[str, list[Retimed]]:
     def retime(trials: list[Trial], rounds: int) -> list[Retimed]:
-        modelled = runner.kernel.backend.time_source == "modelled"
-        samples = [[trial.time_us or 0] for trial in trials] if modelled else runner.retime(trials, rounds)
+        exact = runner.kernel.backend.is_exact
+        samples = [[trial.time_us or 0] for trial in trials] if exact else runner.retime(trials, rounds)
         return [Retimed(trial.config, times) for trial, times in zip(trials, samples, strict=True)]
 
     if len(challengers) > 1:
@@ -49,7 +49,7 @@ def _contest(runner: TrialRunner, challengers: list[Trial], named: list[Trial]) 
         challengers = [trial for timed, trial in heat if not beats(heat[0][0], timed)]
     # Fresh rounds: the samples that chose the first challenger are biased in its favour.
     timed = retime(challengers + [trial for trial in named if trial not in challengers], _FINAL_ROUNDS)
-    roles = {"default": runner.kernel.default, "baseline": runner.kernel.baseline}
+    roles = {"default": runner.kernel.tiler.default, "baseline": runner.kernel.tiler.baseline}
     found = {role: [next((t for t in timed if t.config == c), Retimed(c, []))] for role, c in roles.items() if c}
     (default,) = found["default"]
     best = timed[0] if not default.samples_us or beats(timed[0], default) else default

@@ -11,10 +11,11 @@ import pandas as pd
 from optuna.trial import FrozenTrial
 
 from bn3dlab.core import workspace
+from bn3dlab.core.case import config_text
 from bn3dlab.core.errors import whole_number
 from bn3dlab.core.progress import progress_bar
 from bn3dlab.tuning import t4
-from bn3dlab.tuning.sampler import DEFAULT_SAMPLER, SpaceSampler, check_sampler
+from bn3dlab.tuning.sampler import DEFAULT_SAMPLER, SpaceSampler, check_sampler, outcome
 from bn3dlab.tuning.sweep import Trial
 
 
@@ -58,9 +59,9 @@ class Replay:
         def line(trial: Trial | None) -> str:
             if trial is None:
                 return "no trial was correct"
-            return f"{trial.time_us:.1f} µs  {' '.join(f'{name}={value}' for name, value in trial.config.items())}"
+            return f"{trial.time_us:.1f} µs  {config_text(trial.config)}"
 
-        source = f", recorded as {self.space.recorded_as}" * bool(self.space.recorded_as)
+        source = f", recorded as {self.space.recorded_as}" if self.space.recorded_as else ""
         return (
             f"{self.space.file.name}: {len(self.trials)} of {len(self.space.trials):,} points with {self.sampler}, "
             f"seed {self.seed}; times are replayed{source}\nBest:     {line(self.best)}\n"
@@ -78,7 +79,7 @@ def _search(space: t4.Space, trials: int, seed: int, method: Any) -> Replay:
         config = sampler.propose(told)
         seconds.append(time.perf_counter() - start)
         visited.append(recorded[frozenset(config.items())])
-        told.append(sampler.outcome(config, visited[-1].time_us))
+        told.append(outcome(config, visited[-1].time_us, sampler.distributions))
     return Replay(
         space, method if isinstance(method, str) else type(method).__name__, seed, visited, fmean(seconds) * 1e3
     )

@@ -49,8 +49,14 @@ class SpaceSampler(BaseSampler):
     """
 
     def __init__(
-        self, points: Sequence[Point], first: Sequence[Point] = (), seed: int = 0, method: Any = DEFAULT_SAMPLER
+        self,
+        points: Sequence[Point],
+        first: Sequence[Point] = (),
+        seed: int = 0,
+        method: Any = DEFAULT_SAMPLER,
+        preferred: int | None = None,
     ) -> None:
+        self._preferred = preferred  # the points from this one on come last
         self._points, self._seed, self._method = points, seed, check_sampler(method)
         values = {name: _ordered({point[name] for point in points}) for name in points[0]}
         self.distributions: dict[str, BaseDistribution] = {n: CategoricalDistribution(v) for n, v in values.items()}
@@ -85,6 +91,8 @@ class SpaceSampler(BaseSampler):
         rng = np.random.default_rng([self._seed, len(taken)])
         chosen = next((n for n in self._first if free[n]), None)
         if chosen is None:
+            if self._preferred is not None and free[: self._preferred].any():
+                free[self._preferred :] = False
             if self._method == DEFAULT_SAMPLER:
                 chosen = self._most_promising(taken, np.flatnonzero(free), rng)
             elif self._method == "random":
@@ -92,11 +100,6 @@ class SpaceSampler(BaseSampler):
             else:
                 chosen = self._nearest_to_wish(taken, np.flatnonzero(free), rng)
         return dict(self._points[chosen])
-
-    def outcome(self, point: Point, time_us: float | None) -> FrozenTrial:
-        """A finished trial for `propose`, outside any study."""
-        state = TrialState.COMPLETE if time_us else TrialState.FAIL
-        return create_trial(state=state, value=time_us, params=dict(point), distributions=self.distributions)
 
     def _find(self, trial: FrozenTrial) -> int | None:
         return self._index.get(self._encode(trial.params)) if trial.params else None
@@ -136,7 +139,7 @@ class SpaceSampler(BaseSampler):
                     sampler.get_trial_generation(study, study.get_trials(deepcopy=False)[-1])
                     study.tell(asked, time)
                 else:
-                    study.add_trial(self.outcome(self._points[n], time))
+                    study.add_trial(outcome(self._points[n], time, self.distributions))
             try:
                 wish = self._encode(study.ask(self.distributions).params)
             except ImportError as error:
@@ -163,6 +166,12 @@ class SpaceSampler(BaseSampler):
         if len(trials) >= len(self._points) and len({*map(self._find, trials)} - {None}) == len(self._points):
             with suppress(RuntimeError):  # outside Study.optimize there is no loop to stop
                 study.stop()
+
+
+def outcome(point: Point, time_us: float | None, distributions: dict[str, BaseDistribution]) -> FrozenTrial:
+    """A finished trial for `propose`, outside any study."""
+    state = TrialState.COMPLETE if time_us else TrialState.FAIL
+    return create_trial(state=state, value=time_us, params=dict(point), distributions=distributions)
 
 
 def _ordered(values: set[Any]) -> list[Any]:

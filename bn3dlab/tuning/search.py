@@ -13,16 +13,16 @@ from typing import Any
 from optuna.trial import FrozenTrial
 
 from bn3dlab import backends, operators
-from bn3dlab.api import dispatch
-from bn3dlab.backends.kernel import Kernel
+from bn3dlab.backends.bound import BoundKernel
 from bn3dlab.core import timing, workspace
 from bn3dlab.core.errors import NoWinner, whole_number
 from bn3dlab.core.progress import counter
 from bn3dlab.tuning import finals, settings, studies, table
-from bn3dlab.tuning.sampler import DEFAULT_SAMPLER, SpaceSampler, check_sampler
+from bn3dlab.tuning.proposing import Proposer, proposer_for
+from bn3dlab.tuning.sampler import DEFAULT_SAMPLER, check_sampler
 from bn3dlab.tuning.starts import warm_starts
 from bn3dlab.tuning.storage import HEARTBEAT_SECONDS, Store, locate, open_store
-from bn3dlab.tuning.studies import Ledger
+from bn3dlab.tuning.studies import StudyKeeper
 from bn3dlab.tuning.sweep import Sweep, Trial
 from bn3dlab.tuning.trials import Limits, TrialRunner
 
@@ -34,8 +34,8 @@ _FULL_TRIALS = 8
 def tune(
     operator: Any,
     *,
-    shape: Any,
-    dtype: Any = "fp32",
+    shape: Any = None,
+    dtype: Any = None,
     layout: str | None = None,
     backend: str = "auto",
     chip: str | None = None,
@@ -46,7 +46,7 @@ def tune(
     storage: str | None = None,
     devices: Sequence[int] | str | None = None,
     sampler: Any = DEFAULT_SAMPLER,
-    warm_start: bool | Sequence[Mapping[str, int]] = True,
+    warm_start: bool | Sequence[Mapping[str, Any]] = True,
     timeout: float = settings.TIMEOUT,
     build_timeout: float = settings.BUILD_TIMEOUT,
     **options: Any,
@@ -60,14 +60,14 @@ def tune(
 
     Raises NoWinner if no trial was correct.
     """
-    found = operators.find(operator)
-    kernel = backends.kernel_for(found, found.case(shape, dtype, layout, **options), backend, chip)
+    operator = operators.find(operator)
+    kernel = backends.kernel_for(operator, operator.case(shape, dtype, layout, **options), backend, chip)
     how: dict[str, Any] = {"storage": storage, "devices": devices, "sampler": sampler, "warm_start": warm_start}
     return search(kernel, trials, seed, results, progress, **how, timeout=timeout, build_timeout=build_timeout)
 
 
 def search(
-    kernel: Kernel,
+    kernel: BoundKernel,
     trials: int,
     seed: int,
     results: workspace.PathLike | None,
@@ -76,7 +76,7 @@ def search(
     storage: str | None = None,
     devices: Sequence[int] | str | None = None,
     sampler: Any = DEFAULT_SAMPLER,
-    warm_start: bool | Sequence[Mapping[str, int]] = True,
+    warm_start: bool | Sequence[Mapping[str, Any]] = True,
     timeout: float = settings.TIMEOUT,
     build_timeout: float = settings.BUILD_TIMEOUT,
 ) -> Sweep:
@@ -98,27 +98,29 @@ def search(
         "versions": settings.versions(kernel),
     }
     notes = list(kernel.notes)
-    if run["devices"] and kernel.backend.name == "cpu":
-        notes.append("On cpu, the devices' workers build side by side and take turns on the cores.")
+    if run["devices"] and runners[0].seat.builds_on:
+        notes.append(f"On {kernel.backend.name}, the devices' workers build side by side and take turns on the cores.")
 
     with ExitStack() as stack:
         store = stack.enter_context(open_store(place))
-        ledger = stack.enter_context(studies.open_ledger(store, kernel))
+        keeper = stack.enter_context(studies.open_study(store, kernel))
         for runner in runners:
             stack.enter_context(closing(runner))
-        ledger.free_abandoned()
-        size = ledger.space_size
-        if size is None or sum(map(studies.is_finished, ledger.taken(asdict(limits)))) < min(trials, size):
+        keeper.free_abandoned()
+        size = keeper.space_size
+        if size is None or sum(map(studies.is_finished, keeper.taken(asdict(limits)))) < min(trials, size):
             space = runners[0].space()
-            ledger.create(len(space))
-            first = [config for config in space[:2] if config in (kernel.default, kernel.baseline)]
-            first += [trial.config for trial in ledger.sweep().trials if trial.status == "timeout"]
-            if given is None and min(trials, len(space)) > len(first):
+            runners[0].rehearse(space.legal[0] if space.legal else kernel.tiler.default)
+            keeper.create(space.size)
+            listed, budget = [*space.legal, *space.refused], min(trials, space.size)
+            first = [config for config in kernel.tiler.named if config in listed or not listed]
+            first += [trial.config for trial in keeper.sweep().trials if trial.status == "timeout"]
+            if given is None and budget > len(first):
                 given = warm_starts(runners[0], space, folder, seed)
             run["warm_start"] = given or []
-            proposer = SpaceSampler(space, first + (given or []), seed, method)
-            _fill(store, ledger, runners, proposer, min(trials, len(space)), run, progress)
-        elif not any((old["seed"], old["sampler"]) == (seed, run["sampler"]) for old in ledger.sweep().runs):
+            proposer = proposer_for(kernel.tiler, space, first + (given or []), seed, method)
+            _fill(store, keeper, runners, proposer, budget, run, progress)
+        elif not any((old["seed"], old["sampler"]) == (seed, run["sampler"]) for old in keeper.sweep().runs):
             notes.append(
                 "The study already has its trials, from another seed or sampler. Ask for more, or name another results "
                 "folder."
@@ -126,18 +128,18 @@ def search(
         for runner in runners[1:]:
             runner.close()
         # Whoever comes second waits, and then finds the final rounds done.
-        with store.lock(f"final {ledger.name}"):
-            sweep = ledger.sweep()
+        with store.lock(f"final {keeper.name}"):
+            sweep = keeper.sweep()
             if sweep.best is None and any(trial.status == "ok" for trial in sweep.trials):
-                sweep = ledger.conclude(sweep, *finals.final(runners[0], sweep.trials), run)
-    return _publish(replace(sweep, notes=ledger.notes + notes), kernel, folder)
+                sweep = keeper.conclude(sweep, *finals.final(runners[0], sweep.trials), run)
+    return _publish(replace(sweep, notes=keeper.notes + notes), kernel, folder)
 
 
 def _fill(
     store: Store,
-    ledger: Ledger,
+    keeper: StudyKeeper,
     runners: Sequence[TrialRunner],
-    sampler: SpaceSampler,
+    sampler: Proposer,
     budget: int,
     run: dict[str, Any],
     progress: bool,
@@ -145,35 +147,35 @@ def _fill(
     """Only this thread touches the storage. Each runner's thread just waits for its worker."""
     limits = asdict(runners[0].limits)
     # A modelled sweep goes in whole rounds, so that its course does not depend on which worker finishes first.
-    in_rounds = runners[0].kernel.backend.time_source == "modelled"
+    in_rounds = runners[0].kernel.backend.is_exact
     busy: dict[Future[Trial], tuple[TrialRunner, int]] = {}
-    done = sum(map(studies.is_finished, ledger.taken(limits)))
+    done = sum(map(studies.is_finished, keeper.taken(limits)))
     beat_at = time.monotonic() + HEARTBEAT_SECONDS
     with counter(budget, done, "trial", progress) as bar, ThreadPoolExecutor(len(runners)) as threads:
         try:
             while busy or done < budget:
                 working = [runner for runner, _ in busy.values()]
                 for runner in [] if in_rounds and busy else [r for r in runners if r not in working]:
-                    with store.lock(ledger.name):
-                        taken = ledger.taken(limits)
+                    with store.lock(keeper.name):
+                        taken = keeper.taken(limits)
                         if len(taken) >= budget:
                             break
                         config = sampler.propose(taken)
-                        trial_id = ledger.claim(config, sampler.distributions, run, runner.device)
-                    named = config in (runner.kernel.default, runner.kernel.baseline)
+                        trial_id = keeper.claim(config, sampler.distributions, run, runner.device)
+                    named = config in runner.kernel.tiler.named
                     busy[threads.submit(runner.run, config, math.inf if named else _slow_us(taken))] = runner, trial_id
                 if not busy:  # the last trials are with other processes, which may yet be killed
                     time.sleep(_POLL_SECONDS)
                 ready = wait(busy, _POLL_SECONDS, FIRST_COMPLETED).done
                 for future in ready:
-                    ledger.record(busy[future][1], future.result())
+                    keeper.record(busy[future][1], future.result())
                     del busy[future]
                 if time.monotonic() > beat_at or not (busy or ready):
-                    ledger.beat([trial_id for _, trial_id in busy.values()])
-                    ledger.free_abandoned()
+                    keeper.beat([trial_id for _, trial_id in busy.values()])
+                    keeper.free_abandoned()
                     beat_at = time.monotonic() + HEARTBEAT_SECONDS
                 if ready or not busy:
-                    done = sum(map(studies.is_finished, ledger.taken(limits)))
+                    done = sum(map(studies.is_finished, keeper.taken(limits)))
                     bar.update(min(done, budget) - bar.n)
         except BaseException:
             for runner in runners:
@@ -181,7 +183,7 @@ def _fill(
             with suppress(Exception):  # the first error is the one to report
                 for future, (_, trial_id) in busy.items():
                     if future.exception() is None:
-                        ledger.record(trial_id, future.result())
+                        keeper.record(trial_id, future.result())
             raise
 
 
@@ -191,7 +193,7 @@ def _slow_us(taken: Sequence[FrozenTrial]) -> float:
     return slow_us if len(taken) >= _FULL_TRIALS else max(slow_us, timing.BATCH_SECONDS * 1e6)
 
 
-def _publish(sweep: Sweep, kernel: Kernel, folder: Path) -> Sweep:
+def _publish(sweep: Sweep, kernel: BoundKernel, folder: Path) -> Sweep:
     if sweep.best is None:
         first = sweep.trials[0]
         error = NoWinner(f"No trial of {kernel.case} was correct. The first has status {first.status}: {first.reason}")
@@ -199,7 +201,6 @@ def _publish(sweep: Sweep, kernel: Kernel, folder: Path) -> Sweep:
         raise error
     winner = {"config": sweep.best.config, "time_us": sweep.best.time_us, "time_source": sweep.time_source}
     table.record(folder, kernel, {**winner, "study": sweep.study})
-    dispatch.refresh()
     if folder != workspace.results_folder():
         sweep.notes.append(f"Operator calls use this winner when BN3DLAB_RESULTS is {folder}.")
     return sweep

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from bn3dlab.backends.kernel import Kernel
+from bn3dlab.backends.bound import BoundKernel
 from bn3dlab.core.case import Config
 from bn3dlab.core.errors import InputError, InputTypeError, whole_number
 
@@ -42,21 +42,21 @@ def devices(given: Any) -> list[int | None]:
     return [*numbers]
 
 
-def starts(kernel: Kernel, given: Any) -> list[Config] | None:
+def starts(kernel: BoundKernel, given: Any) -> list[Config] | None:
     """None if they are to be found."""
     if isinstance(given, bool):
         return None if given else []
     if isinstance(given, str | Mapping) or not np.iterable(given):
         raise InputTypeError(f"warm_start must be True, False or a list of configurations, not {given!r}.")
-    configs = [kernel.complete(config) for config in given]
+    configs = [kernel.tiler.complete(config) for config in given]
     for config in configs:
-        kernel.tiling(config)  # raises, with the reason
+        kernel.tiler.tiling(config)  # raises, with the reason
     return configs
 
 
-def versions(kernel: Kernel | None = None) -> dict[str, str]:
+def versions(kernel: BoundKernel | None = None) -> dict[str, str]:
     names = ["bn3dlab", "optuna", "numpy", "ml_dtypes"]
-    names += ["torch", "torch_npu"] * bool(kernel and kernel.backend.name == "npu")
+    names += kernel.backend.packages if kernel else ()
     found = {name: str(getattr(sys.modules[name], "__version__", "unknown")) for name in names}
     found |= {"python": platform.python_version(), "system": f"{platform.system()} {platform.release()}"}
     return found | ({"host_compiler": kernel.backend.host_compiler.version} if kernel else {})

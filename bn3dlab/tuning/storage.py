@@ -169,7 +169,7 @@ def open_store(place: Path | URL) -> Iterator[Store]:
         try:
             store = _connect(place, name, stack)
         except (*failures, RuntimeError) as error:
-            advice = " If the disk has room, restore the file or move it away." * is_file
+            advice = " If the disk has room, restore the file or move it away." if is_file else ""
             raise StoreError(f"{name} cannot be opened: {_cause(error)}.{advice}") from None
         stack.callback(store.optuna.engine.dispose)
         stack.callback(store.optuna.remove_session)

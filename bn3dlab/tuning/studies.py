@@ -8,37 +8,55 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution
+from optuna.distributions import BaseDistribution
 from optuna.exceptions import UpdateFinishedTrialError
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
-from bn3dlab.backends.kernel import Kernel
+from bn3dlab.backends.bound import BoundKernel
 from bn3dlab.core import workspace
 from bn3dlab.core.case import Config
 from bn3dlab.core.errors import StoreError, check_version
 from bn3dlab.toolchain.build import digest
-from bn3dlab.tuning.storage import Store, locate, open_store, quiet
+from bn3dlab.tuning import sources
+from bn3dlab.tuning.storage import Store, locate, open_store
 from bn3dlab.tuning.sweep import Retimed, Sweep, Trial
 
 FORMAT_VERSION = 1
 _ATTRIBUTE = "bn3dlab"  # a study's header, and a trial's result
 _STATES = {"ok": TrialState.COMPLETE, "pruned": TrialState.PRUNED}
-_HEADER_FIELDS = ("title", "case", "identity", "time_source", "space_size", "baseline_label")
 
 
-def study_name(kernel: Kernel) -> str:
+class _Header(msgspec.Struct):
+    title: str
+    case: dict[str, Any]
+    identity: dict[str, Any]
+    time_source: str
+    space_size: int
+    baseline_label: str
+    cache: str = ""
+
+
+def _header(stored: Any) -> dict[str, Any]:
+    header = msgspec.convert(stored, _Header)
+    # The first release did not store it, and only its cpu back end timed with a warm cache.
+    header.cache = header.cache or ("warm" if header.identity["backend"] == "cpu" else "cold")
+    return msgspec.structs.asdict(header)
+
+
+def study_name(kernel: BoundKernel) -> str:
     return f"{kernel.case} {kernel.backend.name} {digest([kernel.case.to_dict(), kernel.identity()])}"
 
 
-class Ledger:
+class StudyKeeper:
     """One process's dealings with a study that others may be working on too.
 
     A running trial names its owner, who holds a lock of that name. One whose owner has ended, or has sent no
     heartbeat, becomes FAIL with no result: it does not count, and its point is free again.
     """
 
-    def __init__(self, store: Store, kernel: Kernel, owner: str) -> None:
+    def __init__(self, store: Store, kernel: BoundKernel, owner: str) -> None:
         self._store, self._kernel, self._owner = store, kernel, owner
         self.name = study_name(kernel)
         self.notes: list[str] = []
@@ -62,8 +80,11 @@ class Ledger:
 
     def create(self, space_size: int) -> None:
         kernel = self._kernel
-        fields = str(kernel.case), kernel.case.to_dict(), kernel.identity(), kernel.backend.time_source, space_size
-        header = {"version": FORMAT_VERSION, **dict(zip(_HEADER_FIELDS, (*fields, kernel.baseline_label), strict=True))}
+        case, backend, label = kernel.case, kernel.backend, kernel.tiler.baseline_label
+        fields = _Header(
+            str(case), case.to_dict(), kernel.identity(), backend.time_source, space_size, label, backend.cache
+        )
+        header = {"version": FORMAT_VERSION, **msgspec.structs.asdict(fields)}
         with self._store.lock(self.name):
             self._study = optuna.create_study(storage=self._store.optuna, study_name=self.name, load_if_exists=True)
             if _ATTRIBUTE not in self._study.user_attrs:
@@ -130,12 +151,12 @@ class Ledger:
 
 
 @contextmanager
-def open_ledger(store: Store, kernel: Kernel) -> Iterator[Ledger]:
+def open_study(store: Store, kernel: BoundKernel) -> Iterator[StudyKeeper]:
     owner = uuid.uuid4().hex
     with store.lock(owner, single_use=True):
-        ledger = Ledger(store, kernel, owner)
+        keeper = StudyKeeper(store, kernel, owner)
         try:
-            yield ledger
+            yield keeper
         except BaseException:
             with suppress(Exception):  # on a full disk this fails too, and is left to the next sweep
                 _close_abandoned(store, owner, own=True)
@@ -172,7 +193,10 @@ def _latest(trials: Sequence[FrozenTrial]) -> list[FrozenTrial]:
 
 
 def _digest(trials: Sequence[Trial]) -> str:
-    return digest(list(map(asdict, trials)))
+    """Over the fields that every release has stored."""
+    return digest(
+        [{name: getattr(trial, name) for name in ("config", "status", "time_us", "reason")} for trial in trials]
+    )
 
 
 def _roles(final: Mapping[str, Any]) -> dict[str, Any]:
@@ -192,7 +216,9 @@ def _why_new(store: Store, header: dict[str, Any]) -> list[str]:
             if before["backend"] != now["backend"]:
                 continue
             was, files = before.pop("sources"), now.pop("sources")
-            changes = [f"{name} changed" for name in sorted({*was, *files}) if was.get(name) != files.get(name)]
+            changes = [f"{name} changed" for name in sources.changed(was, files)]
+            if was != files and not changes:
+                changes.append("bn3dlab's own checks or timing changed")
             changes += [f"the {k} was {before.get(k)} and is {now[k]}" for k in now if before.get(k) != now[k]]
             return [
                 f"Started afresh, since {'; '.join(changes)}. The earlier results are kept as {study.study_name!r}."
@@ -206,7 +232,7 @@ def to_sweep(store: Store, study: optuna.Study) -> Sweep:
         attributes = study.user_attrs
         check_version(name, attributes[_ATTRIBUTE].get("version"), FORMAT_VERSION)
         stored = _latest(list(filter(is_finished, study.get_trials(deepcopy=False))))
-        trials = [Trial(**trial.user_attrs[_ATTRIBUTE]) for trial in stored]
+        trials = [msgspec.convert(trial.user_attrs[_ATTRIBUTE], Trial) for trial in stored]
         runs: dict[str, dict[str, Any]] = {}
         for number, trial in enumerate(stored):
             run = trial.user_attrs["run"]
@@ -214,8 +240,8 @@ def to_sweep(store: Store, study: optuna.Study) -> Sweep:
         final = attributes.get("final", {})
         # A verdict on other trials than the study now has is out of date.
         fields = _roles(final if final.get("of") == _digest(trials) else {})
-        fields |= {key: attributes[_ATTRIBUTE][key] for key in _HEADER_FIELDS}
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        fields |= _header(attributes[_ATTRIBUTE])
+    except (KeyError, TypeError, AttributeError, msgspec.ValidationError) as error:
         raise StoreError(f"{name} is damaged ({error!r}). Restore it, or delete that study.") from None
     return Sweep(study.study_name, **fields, trials=trials, runs=list(runs.values()))
 
@@ -229,20 +255,3 @@ def load_sweeps(results: workspace.PathLike | None = None, *, storage: str | Non
         ours = [study for study in store.optuna.get_all_studies() if _ATTRIBUTE in study.user_attrs]
         names = [study.study_name for study in sorted(ours, key=lambda study: study.user_attrs.get("used", 0))]
         return [to_sweep(store, optuna.load_study(study_name=name, storage=store.optuna)) for name in names]
-
-
-def importance(trials: Sequence[Trial]) -> dict[str, float]:
-    timed = [trial for trial in trials if trial.status == "ok"]
-    if len(timed) < 4:
-        return {}
-    seen = {name: sorted({trial.config[name] for trial in timed}) for name in timed[0].config}
-    varied: dict[str, BaseDistribution] = {n: CategoricalDistribution(v) for n, v in seen.items() if len(v) > 1}
-    with quiet():
-        study = optuna.create_study()
-        for trial in timed:
-            params = {name: trial.config[name] for name in varied}
-            study.add_trial(optuna.trial.create_trial(params=params, distributions=varied, value=trial.time_us))
-        # The fastest third: the default tenth is only three trials of a short sweep.
-        evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=1 / 3)
-        shares = optuna.importance.get_param_importances(study, evaluator=evaluator)
-    return {name: float(share) for name, share in shares.items()}

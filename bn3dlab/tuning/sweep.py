@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bn3dlab.core.case import Config
+from bn3dlab.core.case import Config, config_text
 from bn3dlab.core.timing import median_interval
 from bn3dlab.toolchain.build import digest
 
@@ -22,6 +22,7 @@ class Trial:
     status: str  # "ok", or why not: "infeasible", "build", "wrong", "hazard", "crash", "timeout", "pruned"
     time_us: float | None = None  # that of a pruned trial is from fewer samples
     reason: str = ""
+    max_units: dict[str, float] = field(default_factory=dict)  # each output's largest error, if the trial was correct
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class Retimed:
         if self.interval_us is None:
             return f"failed its trial  {self.config}"
         spread = " (95% interval {:.1f} to {:.1f})".format(*self.interval_us) if len(self.samples_us) > 1 else ""
-        return f"{self.time_us:.1f} µs{spread}  {' '.join(f'{name}={value}' for name, value in self.config.items())}"
+        return f"{self.time_us:.1f} µs{spread}  {config_text(self.config)}".rstrip()
 
 
 def speedup(challenger: Retimed, default: Retimed) -> tuple[float, float, float]:
@@ -83,6 +84,7 @@ class Sweep:
     finalists: list[Retimed] = field(default_factory=list)  # all that were in the final rounds
     # For each command that added trials: its seed, sampler, warm start, limits, host and versions, and those trials.
     runs: list[dict[str, Any]] = field(default_factory=list)
+    cache: str = "cold"  # or "warm", at the start of a timed launch
 
     @property
     def backend(self) -> str:
@@ -107,11 +109,6 @@ class Sweep:
         return "faster" if self.best.config != self.default.config else "tie" if self.ties else "default"
 
     @property
-    def cache(self) -> str:
-        """The state of the cache at the start of a timed launch."""
-        return "warm" if "warm cache" in self.identity["timer"] else "cold"
-
-    @property
     def provenance(self) -> dict[str, Any]:
         """What it takes to repeat the sweep. `runs` has the rest if it was continued with other settings."""
         first = self.runs[0] if self.runs else {}
@@ -130,9 +127,9 @@ class Sweep:
 
     def importance(self) -> dict[str, float]:
         """Each knob's share in what sets the fast trials apart (Optuna's PED-ANOVA). Empty with too few trials."""
-        from bn3dlab.tuning.studies import importance
+        from bn3dlab.tuning.importance import importance
 
-        return importance(self.trials)
+        return importance([(trial.config, trial.time_us or 0) for trial in self.trials if trial.status == "ok"])
 
     def to_dict(self) -> dict[str, Any]:
         ratio = self.speedup
@@ -163,7 +160,7 @@ class Sweep:
         counts = ", ".join(f"{statuses.count(status)} {status}" for status in dict.fromkeys(statuses)) or "none yet"
         lines = [
             f"{self.title} on {self.backend}",
-            f"Trials:   {len(self.trials)} of {self.space_size} legal configurations ({counts})",
+            f"Trials:   {len(self.trials)} of {self.space_size:,} configurations ({counts})",
             f"Times:    {self.time_source} on {self.identity['machine']}; {self.identity['timer']}",
         ]
         if self.best and self.default:

@@ -12,6 +12,7 @@ from typing import Any
 
 from bn3dlab.core import workspace
 from bn3dlab.core.errors import InputError
+from bn3dlab.core.text import decode
 from bn3dlab.tuning.sweep import Trial
 
 MAX_BYTES = 2**29  # unpacked
@@ -55,8 +56,9 @@ def _load(file: Path) -> Any:
         raise too_large
     if data.startswith(b"version https://git-lfs"):
         raise InputError(f"{file} is a Git LFS pointer, not the data. Run `git lfs pull`.")
+    text = decode(data, file)
     try:
-        return json.loads(data.decode(json.detect_encoding(data), errors="replace"))
+        return json.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{file} is not valid JSON: {error}.") from None
 

@@ -7,19 +7,18 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from statistics import median
 from typing import Any, TypeVar
 
-from bn3dlab.backends.cpu import Cpu
-from bn3dlab.backends.kernel import Kernel
-from bn3dlab.backends.npu import Npu
+from bn3dlab.backends.bound import BoundKernel
 from bn3dlab.core.case import Config
 from bn3dlab.core.errors import BackendError, BuildError, CheckFailed, DeviceFault, HazardError, Infeasible
 from bn3dlab.core.timing import BATCH_SECONDS
-from bn3dlab.toolchain import cann, host
-from bn3dlab.tuning.executor import SOURCES_CHANGED
+from bn3dlab.operators.sending import pickled
+from bn3dlab.operators.tiler import SOURCES_CHANGED, Space
+from bn3dlab.toolchain import cann
 from bn3dlab.tuning.sweep import Trial
 from bn3dlab.tuning.turns import turn
 from bn3dlab.tuning.worker import Lost, Worker
@@ -27,7 +26,6 @@ from bn3dlab.tuning.worker import Lost, Worker
 T = TypeVar("T")
 _SAMPLES, _EARLY_SAMPLES = 7, 3
 _SET_UP_SECONDS = 600
-_PROFILER_SECONDS = 120  # for a card's profile to be written and parsed
 # A build that fails with one of these says nothing about the variant, and must be tried again.
 _MACHINE_TROUBLE = (
     *map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ENOMEM)),
@@ -53,29 +51,30 @@ class Failure(Exception):
 class TrialRunner:
     """One device's worker. It starts when first needed, and anew after anything that may have damaged it."""
 
-    def __init__(self, kernel: Kernel, seed: int, limits: Limits, device: int | None) -> None:
+    def __init__(self, kernel: BoundKernel, seed: int, limits: Limits, device: int | None) -> None:
         self.kernel, self.device, self._seed, self.limits = kernel, device, seed, limits
         self.stopping = threading.Event()
         self._worker: Worker | None = None
         self._prepared = self._retrying = False
-        self._environment: dict[str, str] = {}
-        self._cores = [f"core-{n}" for n in host.core_numbers()] if isinstance(kernel.backend, Cpu) else []
-        self._timed_on = self._cores
-        if isinstance(kernel.backend, Npu):
-            card = cann.physical_card(kernel.backend.card.device.index if device is None else device)
-            self._environment, self._timed_on = {cann.VISIBLE_CARDS: str(card)}, [f"card-{card}"]
+        self.seat = kernel.backend.seat(device)
 
     def close(self) -> None:
         if self._worker:
             self._worker.kill()
 
-    def space(self) -> list[Config]:
+    def space(self) -> Space:
         try:
-            return self._attempt(lambda: list(self._call("Listing the configurations", _SET_UP_SECONDS, "space")))
+            space: Space = self._attempt(lambda: self._call("Listing the configurations", _SET_UP_SECONDS, "space"))
         except Failure as failure:
             if failure.status == "infeasible":
                 raise Infeasible(str(failure)) from None
             raise BackendError(f"The tiling function of {self.kernel.case.operator} failed. {failure}") from None
+        return space
+
+    def rehearse(self, config: Config) -> None:
+        """Builds one variant, so that a mistake in the definition shows before any trial. Its own faults can wait."""
+        with suppress(Failure):
+            self._attempt(lambda: self._build([config]))
 
     def run(self, config: Config, slow_us: float = math.inf, rounds: int = _SAMPLES) -> Trial:
         try:
@@ -89,7 +88,7 @@ class TrialRunner:
         def work() -> list[list[float]]:
             configs = [trial.config for trial in trials]
             self._build(configs)
-            with self._turn(self._timed_on, alone=True):
+            with self._turn(self.seat.times_on, alone=True):
                 self._call("The launch", self.limits.timeout, "launch", configs[0])
                 samples = self._sample(configs, rounds, sum(trial.time_us or 0 for trial in trials) / 1e6)
                 self._judge("After repeated launches: ")
@@ -100,31 +99,38 @@ class TrialRunner:
     def model(self, config: Config) -> float | None:
         """The emulator's time for a card's configuration."""
         limit = self.limits.build_timeout + self.limits.timeout
+
+        def work() -> float:
+            self._build([])
+            return float(self._call("The emulation", limit, "model", config))
+
         try:
-            return self._attempt(lambda: float(self._call("The emulation", limit, "model", config)))
+            return self._attempt(work)
         except Failure:
             return None
 
     def _run(self, config: Config, slow_us: float, rounds: int) -> Trial:
         self._build([config])
-        with self._turn(self._timed_on, alone=True):
+        with self._turn(self.seat.times_on, alone=True):
             start = time.monotonic()
             self._call("The launch", self.limits.timeout, "launch", config)
             seconds = time.monotonic() - start
-            self._judge("")
-            # Only on cpu do samples cost time: a model has one, and a card's profile costs more than its launches.
-            (samples,) = self._sample([config], _EARLY_SAMPLES if self._cores else rounds, seconds)
-            if self._cores:
+            units = self._judge("")
+            singly = self.kernel.backend.samples_singly
+            (samples,) = self._sample([config], _EARLY_SAMPLES if singly else rounds, seconds)
+            if singly:
                 if min(samples) > slow_us:
                     reason = f"Each of {len(samples)} samples took over {slow_us:.1f} µs, which is clearly slow."
                     self._judge("After repeated launches: ")
-                    return Trial(config, "pruned", median(samples), reason)
+                    return Trial(config, "pruned", median(samples), reason, units)
                 samples += self._sample([config], rounds - _EARLY_SAMPLES, seconds)[0]
                 self._judge("After repeated launches: ")
-        return Trial(config, "ok", median(samples))
+        return Trial(config, "ok", median(samples), max_units=units)
 
     def _build(self, configs: Sequence[Config]) -> None:
-        with self._turn(self._cores, alone=False):  # a compiler on the same cores would disturb another's timing
+        with self._turn(
+            self.seat.builds_on, alone=False
+        ):  # a compiler on the same cores would disturb another's timing
             self._start()
             if not self._prepared:
                 self._set_up("Making the inputs", math.inf, "prepare", self._seed)
@@ -132,12 +138,12 @@ class TrialRunner:
             for config in configs:
                 self._call("The build", self.limits.build_timeout, "build", config)
 
-    def _judge(self, when: str) -> None:
-        self._call("Judging the result", _SET_UP_SECONDS + self.limits.timeout, "judge", when)
+    def _judge(self, when: str) -> dict[str, float]:
+        return dict(self._call("Judging the result", _SET_UP_SECONDS + self.limits.timeout, "judge", when))
 
     def _sample(self, configs: Sequence[Config], rounds: int, round_seconds: float) -> list[list[float]]:
         limit = self.limits.timeout + 10 * rounds * (round_seconds + BATCH_SECONDS * len(configs))
-        limit += _PROFILER_SECONDS * isinstance(self.kernel.backend, Npu)
+        limit += self.kernel.backend.sampling_seconds
         return list(self._call("The timing", limit, "sample", configs, rounds))
 
     def _attempt(self, work: Callable[[], T], retrying: bool = False) -> T:
@@ -174,12 +180,11 @@ class TrialRunner:
     def _start(self) -> Worker:
         if self._worker is None or not self._worker.alive:
             self._check_stop()
-            self._worker, self._prepared = Worker(self._environment, self._check_stop), False
-            backend, expected = self.kernel.backend, self.kernel.identity()
-            found = self._set_up(
-                "Opening the kernel", _SET_UP_SECONDS, "open", self.kernel.case, backend.name, backend.chip
-            )
-            if found["sources"] != expected["sources"]:
+            self._worker, self._prepared = Worker(self.seat.environment, self._check_stop), False
+            kernel, expected = self.kernel, self.kernel.backend.identity()
+            opening = pickled(kernel.operator), kernel.case, kernel.backend.name, kernel.backend.chip
+            found = self._set_up("Opening the kernel", _SET_UP_SECONDS, "open", *opening)
+            if found["sources"] != kernel.sources.digests:
                 raise BackendError(SOURCES_CHANGED)
             for key in (key for key in expected if found[key] != expected[key]):
                 raise BackendError(

@@ -51,7 +51,7 @@ class Worker:
         self._printed = b""
 
     def call(self, doing: str, limit: float, method: str, *arguments: Any) -> Any:
-        """Runs a method of the process's Rig, and raises what that raises."""
+        """Runs a method of the process's TrialExecutor, and raises what that raises."""
         deadline, self._printed = time.monotonic() + limit, b""
         try:
             self._connection.send((method, arguments))

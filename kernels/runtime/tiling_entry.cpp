@@ -9,6 +9,7 @@
 
 #include <type_traits>
 
+#include "runtime/nearest.h"
 #include "tiling.h"
 
 using namespace bn3dlab;
@@ -27,6 +28,8 @@ BN3DLAB_EXPORT void bn3dlab_make_tiling(const Case* c, const Machine* machine, c
     const Tiling tiling = make_tiling(*c, *machine, *knobs, *refusal);
     memcpy(out, &tiling, sizeof tiling);
 }
+
+BN3DLAB_EXPORT double bn3dlab_distance(const Case* a, const Case* b) { return nearest::distance(*a, *b); }
 
 #ifdef BN3DLAB_BASELINE
 BN3DLAB_EXPORT const char* bn3dlab_baseline_knobs(const Case* c, const Machine* machine, Knobs* knobs) {

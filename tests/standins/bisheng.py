@@ -25,6 +25,7 @@ parser.add_argument("-std", choices=["c++17"])
 parser.add_argument("-O", choices="023")
 parser.add_argument("-shared", action="store_true", required=True)
 parser.add_argument("-fPIC", action="store_true", required=True)
+parser.add_argument("--cce-auto-sync", choices=["on", "off"], default="on")
 parser.add_argument("-D", action="append", default=[])
 parser.add_argument("-I", action="append", default=[], type=Path)
 parser.add_argument("-o", required=True)
@@ -36,7 +37,8 @@ if options.source.suffix != ".asc":
 chip = next(name for name, chip in emulator.CHIPS.items() if chip.arch == options.npu_arch)
 defines = dict(define.split("=", 1) for define in options.D) | {"bn3dlab_launch": "emulated_launch"}
 try:
-    library = emulator.library(options.source, defines, chip=chip, folders=options.I)
+    auto_sync = options.cce_auto_sync == "on"
+    library = emulator.library(options.source, defines, chip=chip, auto_sync=auto_sync, folders=options.I)
 except BuildError as error:
     sys.exit(str(error))
 link = ["g++", "-shared", "-fPIC", "-x", "c++", "-", "-x", "none", library, "-o", options.o]

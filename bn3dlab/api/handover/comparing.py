@@ -9,7 +9,7 @@ from bn3dlab.core import workspace
 from bn3dlab.core.errors import InputError
 from bn3dlab.core.text import number, table
 from bn3dlab.core.timing import median_interval
-from bn3dlab.operators.base import Option
+from bn3dlab.operators import Option
 from bn3dlab.tuning.studies import load_sweeps
 from bn3dlab.tuning.sweep import Sweep
 

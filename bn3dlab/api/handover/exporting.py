@@ -2,17 +2,26 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from bn3dlab import __version__, backends, operators
-from bn3dlab.api.handover.project import Winner, project_files, project_name
+import msgspec
+
+from bn3dlab import backends, operators
+from bn3dlab.api.handover.project import Files, Winner, project_files, project_name
 from bn3dlab.api.handover.trial_files import t4, t4_name, trials_csv
 from bn3dlab.api.handover.writing import write_folder
-from bn3dlab.core import workspace
+from bn3dlab.core import VERSION, workspace
 from bn3dlab.core.errors import InputError, StoreError
+from bn3dlab.operators import Operator
 from bn3dlab.toolchain.build import digest
-from bn3dlab.tuning import table
+from bn3dlab.tuning import sources, table
 from bn3dlab.tuning.studies import load_sweeps
+
+
+class _StoredWinner(msgspec.Struct):
+    time_us: float
+    time_source: Literal["measured", "modelled"]
+    study: str
 
 
 @dataclass(frozen=True)
@@ -29,49 +38,59 @@ class Export:
     def __repr__(self) -> str:
         lines = [f"Exported to {self.folder}"]
         for kernel in self.kernels:
-            sources = " and ".join(sorted({winner["time_source"] for winner in kernel["winners"]}))
-            lines.append(f"Kernel:   {kernel['folder']}, with {len(kernel['winners'])} winner(s) by {sources} times")
-            lines.append(f"          check it there with `bn3dlab emulate main.asc --chip {kernel['chip']}`")
+            kinds = " and ".join(sorted({winner["time_source"] for winner in kernel["winners"]}))
+            lines.append(f"Kernel:   {kernel['folder']}, with {len(kernel['winners'])} winner(s) by {kinds} times")
+            lines.append(f"          check it there with `bn3dlab emulate main.asc {kernel['emulate_flags']}`")
         if self.trials:
             lines.append(f"Trials:   {self.trials} in trials.csv, and in {len(self.t4_files)} T4 file(s) under t4/")
         return "\n".join(lines + self.notes)
 
 
-def _kernel_sources(sources: dict[str, str]) -> dict[str, str]:
-    """A winner stays right for its kernel when only the emulator has changed."""
-    return {name: content for name, content in sources.items() if not name.startswith("emulator/")}
-
-
-def _winners(results: Path, operator: str | None) -> tuple[dict[str, list[Winner]], list[str]]:
-    """By the folder that they go to, and a note for each case that has only a winner of an earlier kernel."""
+def _winners(results: Path, wanted: Operator | None) -> tuple[list[Winner], list[str]]:
+    """And a note for each case that has only a winner of an earlier kernel."""
     entries = [e for e in table.read(results).values() if e["identity"].get("backend") in ("sim", "npu")]
-    chosen: dict[tuple[str, str], Winner] = {}
-    stale: dict[tuple[str, str], str] = {}
+    chosen: dict[str, Winner] = {}
+    left_out: dict[str, str] = {}
     # The last for a case stays: a card's winner comes after the emulator's, and otherwise the later after the earlier.
     for entry in sorted(entries, key=lambda entry: entry["identity"]["backend"] == "npu"):
+        fields = dict(entry["case"])
+        name = fields.pop("operator", None)
+        if wanted and wanted.name != name:
+            continue
         try:
-            fields = dict(entry["case"])
-            found = operators.find(fields.pop("operator"))
-            if operator not in (None, found.name):
+            operator = wanted or operators.find(name)
+            kernel = backends.kernel_for(operator, operator.case(**fields), "sim", entry.get("chip"))
+        except (InputError, TypeError) as error:
+            left_out[str(name)] = f"Left out {name}, which needs its definition: {error}"
+            continue
+        case = kernel.case
+        # Numbers that are passed at launch do not make another winner, where the tiling is a function.
+        options = case.defines if kernel.tiler.serves_neighbours else case.options
+        key = str([kernel.backend.chip, name, case.shape, case.dtype, case.layout, options])
+        try:
+            if changed := sources.changed(entry["identity"]["sources"], kernel.digests):
+                left_out[key] = f"Left out {case}: {', '.join(changed)} changed after it was tuned. Tune it again."
                 continue
-            kernel = backends.kernel_for(found, found.case(**fields), "sim", entry["chip"])
-            case, name = kernel.case, f"{kernel.backend.chip}/{project_name(kernel)}"
-            key = (name, f"{case.shape} {case.dtype} {case.layout}")
-            then, now = _kernel_sources(entry["identity"]["sources"]), _kernel_sources(kernel.sources.digests)
-            if changed := sorted(file for file in {*then, *now} if then.get(file) != now.get(file)):
-                stale[key] = f"Left out {case}: {', '.join(changed)} changed after it was tuned. Tune it again."
-                continue
-            config = kernel.complete(entry["config"])
-            kernel.tiling(config)
-            chosen[key] = Winner(kernel, config, float(entry["time_us"]), str(entry["time_source"]), entry["study"])
-            if entry["time_source"] not in ("measured", "modelled"):
-                raise ValueError(f"time_source {entry['time_source']!r}")
-        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            config = kernel.tiler.complete(entry["config"])
+            kernel.tiler.tiling(config)
+            stored = msgspec.convert(entry, _StoredWinner)
+        except (KeyError, ValueError, AttributeError, msgspec.ValidationError) as error:
             raise StoreError(f"{table.path(results)} has an entry that cannot be used ({error!r}).") from None
-    folders: dict[str, list[Winner]] = {}
-    for (name, _), winner in chosen.items():
-        folders.setdefault(name, []).append(winner)
-    return folders, [note for key, note in stale.items() if key not in chosen]
+        chosen[key] = Winner(kernel, config, stored.time_us, stored.time_source, stored.study)
+    return list(chosen.values()), [note for key, note in left_out.items() if key not in chosen]
+
+
+def _projects(winners: list[Winner]) -> dict[str, list[Winner]]:
+    """By folder. Where one name has several builds, the later ones get a number."""
+    projects: dict[str, list[Winner]] = {}
+    for winner in sorted(winners, key=lambda winner: str(winner.kernel.case)):
+        folder = name = f"{winner.kernel.backend.chip}/{project_name(winner.kernel)}"
+        number = 1
+        while folder in projects and projects[folder][0].build != winner.build:
+            number += 1
+            folder = f"{name}_{number}"
+        projects.setdefault(folder, []).append(winner)
+    return projects
 
 
 def _describe(name: str, winners: list[Winner]) -> dict[str, Any]:
@@ -79,7 +98,8 @@ def _describe(name: str, winners: list[Winner]) -> dict[str, Any]:
     return {
         "folder": name,
         "chip": kernel.backend.chip,
-        "source_hash": digest(_kernel_sources(kernel.sources.digests)),
+        "emulate_flags": winners[0].emulate_flags,
+        "source_hash": digest(sources.of_the_kernel(kernel.digests)),
         "winners": [
             {**w.kernel.case.to_dict(), **{k: v for k, v in vars(w).items() if k != "kernel"}} for w in winners
         ],
@@ -92,15 +112,19 @@ def export(
     results: workspace.PathLike | None = None,
     out: workspace.PathLike | None = None,
     storage: str | None = None,
+    full: bool = False,
 ) -> Export:
     """Write each AscendC kernel that was tuned on sim or npu as a CMake project, and all trials as CSV and T4.
 
     `out` is by default the folder export in the results. An earlier export there is replaced, unless it was edited.
+    With `full`, the self-check gets the whole data of every tuned case, however large.
     """
-    name = None if operator is None else operators.find(operator).name
+    operator = None if operator is None else operators.find(operator)
+    name = operator and operator.name
     source = workspace.results_folder(results)
     folder = Path(out or source / "export").expanduser().resolve()
-    projects, notes = _winners(source, name)
+    winners, notes = _winners(source, operator)
+    projects = _projects(winners)
     sweeps = [s for s in load_sweeps(source, storage=storage) if s.trials and name in (None, s.case["operator"])]
     if not (sweeps or projects):
         raise InputError(" ".join([f"{source} has no results{f' of {name}' if name else ''} to export.", *notes]))
@@ -115,9 +139,10 @@ def export(
     ]
 
     t4_files = {f"t4/{t4_name(sweep)}": t4(sweep) for sweep in sweeps}
-    files = {"trials.csv": trials_csv(sweeps), **t4_files} if sweeps else {}
-    for project, winners in projects.items():
-        files |= {f"{project}/{file}": text for file, text in project_files(winners).items()}
+    files: Files = {"trials.csv": trials_csv(sweeps), **t4_files} if sweeps else {}
+    for project, own in projects.items():
+        made = project_files(project.partition("/")[2], own, full)
+        files |= {f"{project}/{file}": content for file, content in made.items()}
     kernels = [_describe(project, winners) for project, winners in sorted(projects.items())]
-    write_folder(folder, files, {"bn3dlab": __version__, "kernels": kernels, "notes": notes})
+    write_folder(folder, files, {"bn3dlab": VERSION, "kernels": kernels, "notes": notes})
     return Export(folder, kernels, sum(len(sweep.trials) for sweep in sweeps), list(t4_files), notes)

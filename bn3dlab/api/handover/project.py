@@ -1,118 +1,175 @@
 """Fills the templates in kernels/runtime/export/ with one kernel's winners."""
 
-import re
-from collections.abc import Iterable, Sequence
+import itertools
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from bn3dlab import __version__
-from bn3dlab.api.handover.sources import copy_sources, read_text
-from bn3dlab.backends.kernel import Kernel
-from bn3dlab.core import workspace
-from bn3dlab.core.case import DTYPES, Case, Config, shape_text
-from bn3dlab.core.errors import InputError
-from bn3dlab.emulator import CHIPS
+from bn3dlab import backends, emulator
+from bn3dlab.api.handover.self_check import make_check
+from bn3dlab.api.handover.sources import copy_plain, copy_tiled
+from bn3dlab.backends.bound import BoundKernel
+from bn3dlab.backends.sim import EmulatedLaunch
+from bn3dlab.core import VERSION
+from bn3dlab.core.case import Case, Config, config_text, shape_text
+from bn3dlab.core.templates import render
+from bn3dlab.operators.header_tiler import HeaderTiler
+from bn3dlab.operators.launch_tiler import LaunchTiler
 from bn3dlab.tuning.table import MAX_SIZE_RATIO
 
-_TEMPLATES = workspace.SHIPPED / "kernels/runtime/export"
+_QUICK_ELEMENTS = 1 << 16  # a self-check's data are files, so a larger case is cut down to this
+Files = dict[str, str | bytes]
 
 
 @dataclass(frozen=True)
 class Winner:
-    kernel: Kernel  # on sim, whichever back end it was tuned on: exporting needs no card
+    kernel: BoundKernel  # on sim, whichever back end it was tuned on: exporting needs no card
     config: Config
     time_us: float
     time_source: str
     study: str
 
+    @property
+    def label(self) -> str:
+        case = self.kernel.case
+        return f"{shape_text(case.shape)} {case.dtype} {case.layout}"
 
-def project_name(kernel: Kernel) -> str:
+    @property
+    def knobs(self) -> str:
+        return config_text(self.config)
+
+    @property
+    def build(self) -> dict[str, Any]:
+        """What the winners of one project must agree on."""
+        tiler, case = self.kernel.tiler, self.kernel.case
+        if isinstance(tiler, LaunchTiler):
+            return {"defines": tiler.plan(self.config).defines, "options": dict(case.options)}
+        return {"defines": dict(case.defines)}
+
+    @property
+    def emulate_flags(self) -> str:
+        auto_sync = self.kernel.tiler.variant(self.config).auto_sync
+        return f"--chip {self.kernel.backend.chip}" + ("" if auto_sync else " --no-auto-sync")
+
+
+def project_name(kernel: BoundKernel) -> str:
     """The operator, and the options that are not at their default. It is also a C++ namespace."""
     plain = kernel.operator.case(kernel.case.shape, kernel.case.dtype).defines
     changed = [macro.lower() for macro, value in kernel.case.defines.items() if plain.get(macro) != value]
     return "_".join([kernel.case.operator, *changed])
 
 
-def _braced(values: Iterable[object]) -> str:
-    return "{" + ", ".join(map(str, values)) + "}"
+def project_files(name: str, winners: Sequence[Winner], full: bool) -> Files:
+    """All the winners are of one operator, chip and build."""
+    # In the tuned table's order among equally near ones, so that both choose alike.
+    winners = sorted(winners, key=lambda winner: (winner.kernel.case.shape, str(winner.kernel.case)))
+    first, kernel = winners[0], winners[0].kernel
+    fields: dict[str, Any] = {
+        "name": name,
+        "operator": kernel.operator.name,
+        "version": VERSION,
+        "chip": (chip := emulator.CHIPS[str(kernel.backend.chip)]),
+        "arch": chip.arch,
+        "winners": winners,
+        "defines": first.build["defines"],
+        "auto_sync": kernel.tiler.variant(first.config).auto_sync,
+        "emulate_flags": first.emulate_flags,
+        "tensors": [buffer.name for buffer in kernel.operator.buffers(kernel.case)],
+    }
+    fields |= _plain_fields(winners) if isinstance(kernel.tiler, LaunchTiler) else _tiled_fields(winners, full)
+    templates = ["CMakeLists.txt", "README.md", "main.asc", *(f"{fields['kind']}/{file}" for file in fields["files"])]
+    files: Files = {template.rpartition("/")[2]: render(f"export/{template}", **fields) for template in templates}
+    files |= {f"data/{check.file}": check.data for check in fields["checks"]}
+    return files | {f"kernel/{file}": text for file, text in fields["sources"].items()}
 
 
-def _dtype(name: str) -> str:
-    return f"k{name.capitalize()}"
+def _plain_fields(winners: Sequence[Winner]) -> dict[str, Any]:
+    launches, checks = [], []
+    for number, winner in enumerate(winners):
+        kernel, tiler = winner.kernel, winner.kernel.tiler
+        assert isinstance(tiler, LaunchTiler)
+        variant = EmulatedLaunch(tiler.variant(winner.config), str(kernel.backend.chip)).variant
+        constants_at = -(-variant.workspace_bytes // 512) * 512
+        launches.append(
+            {
+                "calls": tiler.plan(winner.config).calls,
+                "count": len(variant.buffers),
+                "arguments": variant.tiling,
+                "constants": variant.constants,
+                "constants_at": constants_at,
+                "workspace_bytes": constants_at + len(variant.constants),
+            }
+        )
+        checks.append(make_check(kernel.operator, kernel.case, kernel.case, True, number))
+    assert isinstance(tiler, LaunchTiler)
+    sources, source = copy_plain(tiler.program.source, tiler.program.folders)
+    return {
+        "kind": "plain",
+        "files": ["tuned_tiling.h", "launch.asc"],
+        "sources": sources,
+        "source": source,
+        "launches": launches,
+        "checks": checks,
+        "highest_rank": max(len(winner.kernel.case.shape) for winner in winners),
+    }
 
 
-def _case(case: Case) -> str:
-    axes = _braced([*case.shape, *[1] * (8 - len(case.shape))])
-    return _braced([case.item_bytes, case.channel_axis, len(case.shape), axes, _dtype(case.dtype)])
+def _c_case(case: Case, namespace: str = "") -> str:
+    axes = ", ".join(map(str, [*case.shape, *[1] * (8 - len(case.shape))]))
+    dtype = f"{namespace}k{case.dtype.capitalize()}"
+    return f"{{{case.item_bytes}, {case.channel_axis}, {len(case.shape)}, {{{axes}}}, {dtype}}}"
 
 
 def _variants(winners: Sequence[Winner]) -> list[tuple[str, Config]]:
     """Each winner's build, and for every dtype the builds that the default rule chose at the tuned shapes."""
+    kernel = winners[0].kernel
     wanted = [(winner.kernel.case.dtype, winner.config) for winner in winners]
-    wanted += [(dtype, winner.kernel.default) for dtype in DTYPES for winner in winners]
-    knobs = winners[0].kernel.knobs
+    wanted += [(dtype, winner.kernel.tiler.default) for dtype in kernel.operator.dtypes for winner in winners]
+    knobs = kernel.tiler.knobs
     distinct = {(dtype, tuple(c[name] if knobs[name].define else 0 for name in knobs)) for dtype, c in wanted}
     return [(dtype, dict(zip(knobs, values, strict=True))) for dtype, values in sorted(distinct)]
 
 
-def project_files(winners: Sequence[Winner]) -> dict[str, str]:
-    """All the winners are of one operator, chip and set of options."""
-    # In the tuned table's order among equally near ones, so that both choose alike.
-    winners = sorted(winners, key=lambda winner: (winner.kernel.case.shape, str(winner.kernel.case)))
+def _shrunk(winner: Winner, options: dict[str, Any]) -> Case:
+    """Halves the outermost axes first, and keeps the one that the parameters follow."""
+    operator, case = winner.kernel.operator, winner.kernel.case
+    axes = list(case.shape)
+    for axis in range(len(axes)):
+        while axis != case.channel_axis and axes[axis] > 1 and math.prod(axes) > _QUICK_ELEMENTS:
+            axes[axis] = (axes[axis] + 1) // 2
+    small = operator.case(axes, case.dtype, case.layout, **options)
+    fits = backends.kernel_for(operator, small, "sim", winner.kernel.backend.chip).tiler.allows(winner.config)
+    return small if fits else operator.case(case.shape, case.dtype, case.layout, **options)
+
+
+def _tiled_fields(winners: Sequence[Winner], full: bool) -> dict[str, Any]:
     kernel = winners[0].kernel
-    operator, case, chip, knobs = kernel.operator, kernel.case, CHIPS[str(kernel.backend.chip)], kernel.knobs
-    check = workspace.kernel_file(f"{case.operator}/ascend/check.h")
-    if not check.is_file():
-        raise InputError(f"{check} is missing. It holds the reference for the exported self-check.")
-    copied, variants = copy_sources(kernel), _variants(winners)
-    macros = {name: knob.define for name, knob in knobs.items() if knob.define}
-    defines = {**case.defines, "BN3DLAB_KNOB_NAMES": ", ".join(knobs)}
-
-    def build(number: int, dtype: str, config: Config) -> str:
-        lines = [f"#define DTYPE {dtype}", *(f"#define {macro} {config[name]}" for name, macro in macros.items())]
-        return "\n".join([f"namespace variant_{number} {{", *lines, '#include "variant.inc"', "}"])
-
-    fields = {
-        "NAME": project_name(kernel),
-        "OPERATOR": case.operator,
-        "VERSION": __version__,
-        "ARCH": chip.arch,
-        "CHIP_NAME": chip.name,
-        "CHIP": _braced([chip.cores, chip.l2_bytes, chip.ub_bytes, chip.arch.removeprefix("dav-")]),
-        "CHANNEL_AXES": _braced(operator.layouts.values()),
-        "LAYOUTS": " or ".join(operator.layouts),
-        "LOWEST_RANK": operator.ranks[0],
-        "HIGHEST_RANK": operator.ranks[-1],
-        "MAX_SIZE_RATIO": MAX_SIZE_RATIO,
-        "TENSORS": ", ".join([*operator.input_names, *operator.output_names]),
-        "SCALARS": ", ".join(name for name, option in operator.options.items() if not option.choices),
-        "SCALAR_VALUES": "".join(f"{value!r}, " for value in case.scalars),
-        "DEFINES": "\n".join(f"#define {macro} {value}" for macro, value in defines.items()),
-        "OPTION_MACROS": ", ".join(f"`{macro}={value}`" for macro, value in case.defines.items()),
-        "KNOB_NAMES": defines["BN3DLAB_KNOB_NAMES"],
-        "DEFAULT_KNOBS": _braced(knob.default for knob in knobs.values()),
-        "COMPILE_TIME_KNOBS": "".join(f"&Knobs::{name}, " for name in macros),
-        "WINNERS": "\n".join(
-            f"    {{{_case(w.kernel.case)}, {_braced(w.config.values())}}},  // {w.time_us:.1f} us, {w.time_source}"
-            for w in winners
-        ),
-        "WINNER_ROWS": "\n".join(
-            f"| {shape_text(w.kernel.case.shape)} {w.kernel.case.dtype} {w.kernel.case.layout} | {w.time_us:.1f} | "
-            f"{w.time_source} | {' '.join(f'{name}={value}' for name, value in w.config.items())} |"
-            for w in winners
-        ),
-        "VARIANTS": "\n".join(f"    {{{_dtype(dtype)}, {_braced(config.values())}}}," for dtype, config in variants),
-        "BUILDS": "\n\n".join(build(number, *variant) for number, variant in enumerate(variants)),
-        "ENTRIES": ", ".join(f"variant_{number}::bn3dlab_launch" for number in range(len(variants))),
-        # An include may stand under a condition that is false here.
-        "TOOLKIT_INCLUDES": "\n".join(f"#if __has_include({n})\n#include {n}\n#endif" for n in copied.toolkit_includes),
-        "UNDEFINES": "\n".join(f"#undef {macro}" for macro in copied.macros),
-        "EXAMPLE_SHAPE": _braced(case.shape),
-        "EXAMPLE_DTYPE": _dtype(case.dtype),
-        "EXAMPLE_RANK": len(case.shape),
-        "EXAMPLE_AXIS": case.channel_axis,
+    operator, tiler, options = kernel.operator, kernel.tiler, dict(kernel.case.options)
+    assert isinstance(tiler, HeaderTiler)
+    # The program has one set of scalars, which are those of the first winner.
+    runs = []
+    for winner in winners:
+        case = operator.case(winner.kernel.case.shape, winner.kernel.case.dtype, winner.kernel.case.layout, **options)
+        runs.append((case, case if full else _shrunk(winner, options), True))
+    for dtype, layout, shape in itertools.product(operator.dtypes, operator.layouts, operator.awkward_shapes):
+        case = operator.case(shape, dtype, layout, **options)
+        runs.append((case, case, False))
+    copied = copy_tiled(tiler)
+    return {
+        "kind": "tiled",
+        "files": ["tuned_tiling.h", "launch.asc", "variant.inc"],
+        "sources": copied.files,
+        "copied": copied,
+        "checks": [make_check(operator, *run, number) for number, run in enumerate(runs)],
+        "c_case": _c_case,
+        "knobs": tiler.knobs,
+        "macros": {name: knob.define for name, knob in tiler.knobs.items() if knob.define},
+        "variants": _variants(winners),
+        "layouts": operator.layouts,
+        "lowest_rank": operator.ranks[0],
+        "highest_rank": operator.ranks[-1],
+        "max_size_ratio": MAX_SIZE_RATIO,
+        "scalars": [name for name, option in operator.options.items() if option.kind is not str],
+        "scalar_values": list(kernel.case.scalars),
     }
-    files = {
-        template.name: re.sub(r"@([A-Z_]+)@", lambda field: str(fields[field[1]]), read_text(template))
-        for template in sorted(_TEMPLATES.glob("[!.]*"))
-    }
-    return {**files, "check.h": read_text(check), **{f"kernel/{name}": text for name, text in copied.files.items()}}

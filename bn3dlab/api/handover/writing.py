@@ -7,6 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from bn3dlab.core.errors import InputError, StoreError, check_version
 from bn3dlab.toolchain.build import digest
 
@@ -20,10 +22,10 @@ def _untouched(folder: Path) -> set[str]:
     try:
         manifest = json.loads(file.read_bytes())
         check_version(file, manifest.get("version"), FORMAT_VERSION)
-        listed = dict(manifest["files"])
+        listed = msgspec.convert(manifest["files"], dict[str, str])
     except FileNotFoundError:
         return set()
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+    except (ValueError, KeyError, AttributeError, RecursionError, msgspec.ValidationError):
         raise StoreError(f"{file} is not the record of an export. Move it away, or export to another folder.") from None
     present = (
         name for name in listed if (folder / name).resolve().is_relative_to(folder) and (folder / name).is_file()
@@ -31,10 +33,13 @@ def _untouched(folder: Path) -> set[str]:
     return {name for name in present if digest((folder / name).read_bytes()) == listed[name]}
 
 
-def write_folder(folder: Path, texts: Mapping[str, str], about: Mapping[str, Any]) -> None:
+def write_folder(folder: Path, contents: Mapping[str, str | bytes], about: Mapping[str, Any]) -> None:
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Name a folder to export to.")
-    files = {name: text.encode(errors="surrogateescape") for name, text in texts.items()}
+    files = {
+        name: content.encode(errors="surrogateescape") if isinstance(content, str) else content
+        for name, content in contents.items()
+    }
     untouched = _untouched(folder)
     for name, content in files.items():
         path = folder / name

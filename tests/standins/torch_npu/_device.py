@@ -20,13 +20,13 @@ def empty_queue():
         queue.pop(0)()
 
 
-def make_stream(owner):
+def make_stream(owner, chip):
     """A direct launch runs at once, ahead of whatever is still in the queue."""
 
     def launch(entry, tiling, tensors, scalars):
         alive = [storage for reference in allocations.values() if (storage := reference()) is not None]
         memory = [emulator.Region("a tensor", s.data_ptr(), s.nbytes(), True) for s in alive if s.nbytes()]
-        run = emulator.run(lambda: entry(tiling, tensors, scalars, None), memory)
+        run = emulator.run(lambda: entry(tiling, tensors, scalars, None), memory, chip=chip)
         kernels.extend(("kernel_0", each.time_us) for each in run.launches)
         streams_used.append(owner)
         faults.extend(finding for finding in run.findings if finding.kind == "out-of-bounds")

@@ -12,7 +12,7 @@ CARD = _CARDS[_FIRST_VISIBLE] if len(_CARDS) > _FIRST_VISIBLE else "none"
 
 class Stream:
     def __init__(self):
-        self._launch = _device.make_stream(self)
+        self._launch = _device.make_stream(self, "ascend910b" if "910B" in CARD else "ascend950")
 
     @property
     def npu_stream(self):

@@ -1,0 +1,115 @@
+"""`check`: judge a kernel on seeded inputs or on a list of cases, or judge the outputs in a dump."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from bn3dlab import backends, operators
+from bn3dlab.core import workspace
+from bn3dlab.core.case import Case, numpy_dtype
+from bn3dlab.core.errors import HazardError, Infeasible, InputError
+from bn3dlab.core.progress import progress_bar
+from bn3dlab.operators.numerics import DUMP
+from bn3dlab.precision.checking import Checker, examine
+from bn3dlab.precision.dumps import fitting
+from bn3dlab.precision.dumps.mapped import Mapped
+from bn3dlab.precision.report import Report
+from bn3dlab.tuning import case_file, table
+
+
+def check(
+    operator: Any,
+    *,
+    tensors: workspace.PathLike | Mapping[str, Any] | None = None,
+    shape: Any = None,
+    dtype: Any = None,
+    layout: str | None = None,
+    distribution: str | None = None,
+    backend: str = "auto",
+    chip: str | None = None,
+    config: Mapping[str, Any] | str | None = None,
+    seed: int = 0,
+    progress: bool = True,
+    **options: Any,
+) -> Report:
+    """Judge a result against float64: the kernel's on seeded inputs of `shape`, or the one in `tensors`.
+
+    `tensors` is a mapping, a .npz, .safetensors or .pt file, or a folder of .npy or .bin files. It holds the inputs,
+    named as the operator's arguments, and your kernel's outputs; without those its own kernel is judged.
+    Raw .bin files need `shape` and `dtype`. `distribution` is as in `make_inputs`, and `config` as in a call.
+
+    On sim, a finding raises HazardError, whose `report` has the verdict on that run's values.
+    """
+    operator = operators.find(operator)
+    if tensors is None and shape is None and operator.default_shape is None:
+        raise InputError("Give a dump to judge (--tensors), or a shape for seeded inputs (--shape).")
+    if tensors is not None and distribution is not None:
+        raise InputError("Give tensors or a distribution, not both: a dump brings its own inputs.")
+    with Mapped() as mapped:
+        if tensors is None:
+            dump, case = None, operator.case(shape, dtype, layout, **options)
+        else:
+            dump = fitting.read(operator, tensors, shape, dtype, {"layout": layout, **options}, mapped)
+            case = dump.case
+        if dump and dump.outputs:
+            notes = list(dump.notes)
+            if (backend, chip, config) != ("auto", None, None):
+                notes.append("The dump has outputs of its own, so no back end was run.")
+            return replace(examine(operator, case, DUMP, dump.inputs, dump.outputs, progress), notes=notes)
+
+        kernel = backends.kernel_for(operator, case, backend, chip)
+        launch = kernel.launcher(table.choose(workspace.results_folder(), kernel, config))
+        if dump is None:
+            inputs = operator.draw_inputs(case, seed, "ordinary" if distribution is None else distribution)
+            return Checker(kernel, inputs).report(launch, progress)
+        inputs = {name: mapped.plain(array, aligned=True) for name, array in dump.inputs.items()}
+        specs = operator.output_specs(case)
+        outputs = {name: mapped.empty(spec.shape, numpy_dtype(spec.dtype)) for name, spec in specs.items()}
+        return Checker(kernel, inputs, outputs).report(launch, progress, dump.notes)
+
+
+@dataclass(frozen=True)
+class CaseReports:
+    file: str
+    cases: list[tuple[Case, Report | str]]  # with the refusal, where the kernel does not take the case
+
+    @property
+    def passed(self) -> bool:
+        return all(isinstance(report, Report) and report.passed for _, report in self.cases)
+
+    def to_dict(self) -> dict[str, Any]:
+        cases = [
+            report.to_dict() if isinstance(report, Report) else {**case.to_dict(), "passed": False, "reason": report}
+            for case, report in self.cases
+        ]
+        return {"file": self.file, "passed": self.passed, "cases": cases}
+
+    def __repr__(self) -> str:
+        lines = [
+            report.headline if isinstance(report, Report) else f"{case}: FAILED. {report}"
+            for case, report in self.cases
+        ]
+        failed = sum(not (isinstance(report, Report) and report.passed) for _, report in self.cases)
+        total = f"FAILED: {failed} of {len(self.cases)} cases." if failed else f"PASSED: all {len(self.cases)} cases."
+        return "\n".join([*lines, total])
+
+
+def check_cases(
+    operator: Any, cases_file: workspace.PathLike, *, dtype: Any = None, layout: str | None = None, **keywords: Any
+) -> CaseReports:
+    """Run `check`, with the same keywords, on each row of a CSV file. One that fails does not stop the others."""
+    operator = operators.find(operator)
+    if keywords.get("shape") is not None or keywords.get("tensors") is not None:
+        raise InputError("Give a cases file alone, without a shape or a dump.")
+    options = {name: keywords.pop(name) for name in operator.options if name in keywords}
+    file = case_file.locate(operator, cases_file)
+    cases = case_file.read_cases(operator, file, {"dtype": dtype, "layout": layout, **options})
+    reports: list[tuple[Case, Report | str]] = []
+    for case in progress_bar(cases, "case", keywords.get("progress", True)):
+        try:
+            reports.append((case, check(**{**keywords, **case.to_dict(), "operator": operator, "progress": False})))
+        except HazardError as error:
+            reports.append((case, error.report))
+        except Infeasible as error:
+            reports.append((case, str(error)))
+    return CaseReports(str(file), reports)

@@ -1,0 +1,226 @@
+"""The typed functions of the operators that come with bn3dlab. Each operator itself is a folder under kernels/."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from bn3dlab.api import dispatch, dropout
+from bn3dlab.api.dispatch import out_tuple
+from bn3dlab.core.tensors import Tensor
+from bn3dlab.operators import PLAIN_LAYOUT, Option
+
+EPSILON = Option(1e-4, "Added to the variance.", bounds=(1e-30, 1e30))
+
+
+def bn3d_training_reduce_grad(
+    grads: Tensor,
+    x: Tensor,
+    diff_scale: Tensor,
+    diff_offset: Tensor,
+    scale: Tensor,
+    batch_mean: Tensor,
+    batch_variance: Tensor,
+    *,
+    epsilon: float = 1e-4,
+    layout: str = "NCDHW",
+    arithmetic: str = "chain",
+    repair: str = "full",
+    backend: str = "auto",
+    chip: str | None = None,
+    config: Mapping[str, Any] | str | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """y = (grads − diff_scale·(x − batch_mean)/(num·s) − diff_offset/num) · scale/s.
+
+    Here s = sqrt(batch_variance + epsilon) and num = N·D·H·W. `grads` and `x` are 5-D and fp32, fp16 or bf16; the
+    five parameters are fp32 vectors of length C. Takes numpy arrays or torch tensors and returns the kind of `grads`.
+
+    `arithmetic` is "chain" (five steps, each rounded to fp32) or "folded" (no division per element: faster, and more
+    accurate). `repair` treats special values: "full" gives float64's class where fp32 overflows on the way, "inf" is
+    upstream's three rules for infinite inputs (chain only), "off" the plain arithmetic.
+
+    `config` maps knobs to values and never changes the result; None takes the tuned entry for the case,
+    else a default rule. `backend` "auto" follows the tensors' device; "sim" runs the AscendC kernel on an emulated
+    `chip`, and raises HazardError on a finding. `out` receives the result, and may be `grads` or `x` itself.
+    """
+    inputs = (grads, x, diff_scale, diff_offset, scale, batch_mean, batch_variance)
+    outputs = None if out is None else (out,)
+    return dispatch.call(
+        "bn3d_training_reduce_grad", inputs, outputs, (layout, epsilon, arithmetic, repair), backend, config, chip
+    )[0]
+
+
+class Sums(NamedTuple):
+    sum: Tensor
+    square_sum: Tensor
+
+
+def bn3d_training_reduce(
+    x: Tensor,
+    *,
+    layout: str = "NCDHW",
+    statistics: str = "sums",
+    backend: str = "auto",
+    config: Mapping[str, Any] | str | None = None,
+    out: tuple[Tensor, Tensor] | None = None,
+) -> Sums:
+    """Each channel's totals of x and x², in fp32, for a 5-D `x` in fp32, fp16 or bf16.
+
+    A variance taken from those two is lost beside a large mean. With `statistics="moments"` the results are the mean
+    and the biased variance instead; pass the same option to `bn3d_training_update`.
+    """
+    return Sums(
+        *dispatch.call(
+            "bn3d_training_reduce", (x,), out_tuple(out, Sums._fields), (layout, statistics), backend, config
+        )
+    )
+
+
+class Update(NamedTuple):
+    y: Tensor
+    mean: Tensor
+    variance: Tensor
+    batch_mean: Tensor
+    batch_variance: Tensor
+
+
+def bn3d_training_update(
+    x: Tensor,
+    sum: Tensor,
+    square_sum: Tensor,
+    scale: Tensor,
+    offset: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    *,
+    factor: float = 0.1,
+    epsilon: float = 1e-4,
+    layout: str = "NCDHW",
+    statistics: str = "sums",
+    backend: str = "auto",
+    config: Mapping[str, Any] | str | None = None,
+    out: tuple[Tensor, Tensor, Tensor, Tensor, Tensor] | None = None,
+) -> Update:
+    """y = (x − batch_mean)/sqrt(batch_variance + epsilon)·scale + offset, from `bn3d_training_reduce`'s results.
+
+    The running `mean` and `variance` come back as factor·new + (1 − factor)·old, the new variance being unbiased.
+    The inputs are left alone; to update them in place, give them in `out` too. `statistics` says what `sum` and
+    `square_sum` hold, as in `bn3d_training_reduce`.
+    """
+    inputs, options = (x, sum, square_sum, scale, offset, mean, variance), (layout, factor, epsilon, statistics)
+    return Update(
+        *dispatch.call("bn3d_training_update", inputs, out_tuple(out, Update._fields), options, backend, config)
+    )
+
+
+class ParameterGradients(NamedTuple):
+    diff_scale: Tensor
+    diff_offset: Tensor
+
+
+def bn3d_training_update_grad(
+    grads: Tensor,
+    x: Tensor,
+    batch_mean: Tensor,
+    batch_variance: Tensor,
+    *,
+    epsilon: float = 1e-4,
+    layout: str = "NCDHW",
+    backend: str = "auto",
+    config: Mapping[str, Any] | str | None = None,
+    out: tuple[Tensor, Tensor] | None = None,
+) -> ParameterGradients:
+    """Each channel's fp32 totals of grads·(x − batch_mean)/sqrt(batch_variance + epsilon), and of grads."""
+    inputs = (grads, x, batch_mean, batch_variance)
+    results = dispatch.call(
+        "bn3d_training_update_grad",
+        inputs,
+        out_tuple(out, ParameterGradients._fields),
+        (layout, epsilon),
+        backend,
+        config,
+    )
+    return ParameterGradients(*results)
+
+
+class NormOutputs(NamedTuple):
+    output: Tensor
+    mean: Tensor
+    var: Tensor
+
+
+def norm_multiply_dropout(
+    x: Tensor,
+    u: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    mask: Tensor | None = None,
+    *,
+    eps: float = 1e-5,
+    dropout_ratio: float = 0.0,
+    backend: str = "auto",
+    config: Mapping[str, int] | None = None,
+    out: tuple[Tensor, Tensor, Tensor] | None = None,
+) -> NormOutputs:
+    """output = dropout(u · (LayerNorm(x)·weight + bias)) over the last axis, and each row's fp32 mean and variance.
+
+    `x`, `u`, `weight` and `bias` are all fp32, fp16 or bf16. `mask` is packed uint8, as from `dropout_mask`, and is
+    needed when 0 < dropout_ratio < 1. Takes numpy arrays or torch tensors and returns the kind of `x`.
+    `out` receives the three results; its output may be `x` or `u` itself.
+    """
+    inputs = (x, u, weight, bias, dropout.fit_mask(mask, "x", x, dropout_ratio))
+    options = (PLAIN_LAYOUT, eps, dropout_ratio)
+    return NormOutputs(
+        *dispatch.call("norm_multiply_dropout", inputs, out_tuple(out, NormOutputs._fields), options, backend, config)
+    )
+
+
+class NormGradients(NamedTuple):
+    d_u: Tensor
+    d_x: Tensor
+    d_weight: Tensor
+    d_bias: Tensor
+
+
+def norm_multiply_dropout_backward(
+    d_out: Tensor,
+    x: Tensor,
+    u: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    mean: Tensor,
+    var: Tensor,
+    mask: Tensor | None = None,
+    *,
+    eps: float = 1e-5,
+    dropout_ratio: float = 0.0,
+    merge: str = "ordered",
+    backend: str = "auto",
+    chip: str | None = None,
+    config: Mapping[str, Any] | str | None = None,
+    out: tuple[Tensor, Tensor, Tensor, Tensor] | None = None,
+) -> NormGradients:
+    """The gradients of dropout(u · (LayerNorm(x)·weight + bias)), normalised over the last axis.
+
+    `d_out`, `x`, `u`, `weight` and `bias` are all fp32, fp16 or bf16. `mean` and `var` (biased) are fp32, one for each
+    row; d_weight and d_bias are fp32. `mask` is packed uint8, as from `dropout_mask`, and is needed when
+    0 < dropout_ratio < 1. Takes numpy arrays or torch tensors and returns the kind of `d_out`.
+
+    `merge` is how the cores' sums of d_weight and d_bias are joined: "ordered", so that a configuration always gives
+    the same bits, or "atomic", which on cpu is ordered too. `config` maps knobs to values; None takes the tuned entry
+    for the case, else a default rule. `out` receives the four results, needs no zeroing, and may hold inputs.
+    `backend` "auto" follows the tensors' device; "sim" runs the AscendC kernel on an emulated `chip`, and raises
+    HazardError on a finding. That kernel takes C in multiples of 8 up to 4096.
+    """
+    inputs = (d_out, x, u, weight, bias, mean, var, dropout.fit_mask(mask, "d_out", d_out, dropout_ratio))
+    options = (PLAIN_LAYOUT, eps, dropout_ratio, merge)
+    return NormGradients(
+        *dispatch.call(
+            "norm_multiply_dropout_backward",
+            inputs,
+            out_tuple(out, NormGradients._fields),
+            options,
+            backend,
+            config,
+            chip,
+        )
+    )

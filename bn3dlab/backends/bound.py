@@ -1,0 +1,39 @@
+"""One operator's kernel, bound to one case and one back end."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from bn3dlab.backends.base import Backend, Launch
+from bn3dlab.core.case import Arrays, Case, Config
+from bn3dlab.operators import Operator
+
+
+class BoundKernel:
+    def __init__(self, operator: Operator, case: Case, backend: Backend, notes: Sequence[str] = ()) -> None:
+        self.operator, self.case, self.backend = operator, case, backend
+        self.notes = list(notes)  # for the user, on why this back end was chosen
+        self.tiler = operator.tiler(case, backend)
+        self.sources = self.tiler.read_sources()
+
+    @property
+    def paths(self) -> list[Path]:
+        """An edit to any of these may change a launch."""
+        return [*self.sources.paths, *(self.operator.home.files if self.operator.home else ())]
+
+    @cached_property
+    def digests(self) -> dict[str, str]:
+        return dict(sorted((self.sources.digests | self.backend.runtime_digests() | self.operator.digests()).items()))
+
+    def identity(self) -> dict[str, Any]:
+        """All that shapes this kernel's times and verdicts, beside the case and the configuration."""
+        return {"backend": self.backend.name, **self.backend.identity(), "sources": self.digests}
+
+    def launcher(self, config: Config) -> Launch:
+        return self.backend.launcher(self.tiler.variant(config))
+
+    def run(self, launch: Launch, inputs: Arrays, outputs: Arrays) -> None:
+        """Once, for a verdict: no output keeps a right value from an earlier launch."""
+        self.operator.blank(self.case, inputs, outputs)
+        self.backend.run(launch, [*inputs.values(), *outputs.values()])

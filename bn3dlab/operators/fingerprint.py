@@ -1,0 +1,125 @@
+"""Describes a function by what it does, for the key of a study: its code, and every value that the code names.
+
+Source text would not do. A function from a REPL has none, and a golden changes with the globals that it reads.
+"""
+
+import dis
+import functools
+import os
+import sys
+import sysconfig
+from collections.abc import Mapping
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from bn3dlab.toolchain.build import digest
+
+_INSTALLED = (sysconfig.get_path("stdlib"), f"{Path(__file__).parents[1]}{os.sep}")
+_PLAIN = (str, bytes, int, float, complex, range, slice, type(None), np.dtype, np.generic, os.PathLike)
+
+
+def _is_installed(file: str | None) -> bool:
+    return file is not None and (file.startswith(_INSTALLED) or "-packages" in file)
+
+
+def is_users(module: object) -> bool:
+    """Is this a module that the user may edit, as opposed to a library?"""
+    file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
+    return isinstance(file, str) and file.endswith(".py") and not _is_installed(file)
+
+
+def fingerprint(value: Any, modules: set[ModuleType] | None = None) -> str:
+    """`modules` receives the user's own modules that the value draws on."""
+    return _Describer(set() if modules is None else modules).describe(value)
+
+
+def _nested(code: CodeType) -> list[CodeType]:
+    return [code, *(inner for each in code.co_consts if isinstance(each, CodeType) for inner in _nested(each))]
+
+
+class _Describer:
+    def __init__(self, modules: set[ModuleType]) -> None:
+        self._modules = modules
+        self._seen: dict[int, tuple[int, Any]] = {}  # holds each object, so that its id is not used again
+
+    def describe(self, value: Any) -> str:
+        if isinstance(value, _PLAIN):
+            return repr(value)
+        if not isinstance(value, tuple | frozenset):  # equal constants may be one object or two
+            if id(value) in self._seen:
+                return f"<{self._seen[id(value)][0]}>"
+            self._seen[id(value)] = len(self._seen), value
+        if isinstance(value, set | frozenset):
+            return str(sorted(map(self.describe, value)))
+        parts = value if isinstance(value, list | tuple) else self._parts(value)
+        return f"{type(value).__name__}({', '.join(map(self.describe, parts))})"
+
+    def _parts(self, value: Any) -> list[Any]:
+        if isinstance(value, Mapping):
+            return list(value.items())
+        if isinstance(value, CodeType):
+            counts = value.co_argcount, value.co_kwonlyargcount
+            return [value.co_code, counts, value.co_consts, value.co_names, value.co_varnames, value.co_freevars]
+        if isinstance(value, FunctionType):
+            return self._function(value)
+        if isinstance(value, MethodType):
+            return [value.__func__, value.__self__]
+        if isinstance(value, functools.partial):
+            return [value.func, value.args, value.keywords]
+        if isinstance(value, staticmethod | classmethod | property):
+            return [value.fget if isinstance(value, property) else value.__func__]
+        if isinstance(value, ModuleType):
+            return [value.__name__]
+        if isinstance(value, type):
+            module = sys.modules.get(value.__module__)
+            if not (self._note(module) or module is None or value.__module__ == "__main__"):
+                return [value.__module__, value.__qualname__]
+            members = vars(value).items()
+            return [value.__bases__, [pair for pair in members if callable(pair[1]) or not pair[0].startswith("_")]]
+        if hasattr(value, "__array__") and hasattr(value, "shape"):
+            with suppress(TypeError, RuntimeError):
+                array = np.asarray(value)
+                return [str(array.dtype), array.shape, digest(array.tobytes())]
+        state = getattr(value, "__dict__", None)
+        text = repr(value)
+        return [type(value), state or (None if " at 0x" in text else text), getattr(value, "__name__", None)]
+
+    def _note(self, module: Any) -> bool:
+        if own := is_users(module):
+            self._modules.add(module)
+        return own
+
+    def _function(self, function: FunctionType) -> list[Any]:
+        cells = []
+        for cell in function.__closure__ or ():
+            with suppress(ValueError):  # not yet assigned
+                cells.append(cell.cell_contents)
+        if _is_installed(function.__code__.co_filename):
+            # A library's decorator may wrap the user's function.
+            return [function.__module__, function.__qualname__, [cell for cell in cells if callable(cell)]]
+        self._note(sys.modules.get(function.__module__))
+        codes = _nested(function.__code__)
+        instructions = [instruction for code in codes for instruction in dis.get_instructions(code)]
+        loaded = sorted({i.argval for i in instructions if i.opname in ("LOAD_GLOBAL", "LOAD_NAME")})
+        used = [*cells, *(function.__globals__.get(name) for name in loaded)]
+        names = sorted({name for code in codes for name in code.co_names})
+        for value in used:  # the list grows, which follows package.module.function
+            if self._note(value):
+                members = [vars(value)[name] for name in names if name in vars(value)]
+                used += [member for member in members if all(member is not other for other in used)]
+        imported = [_imported(i.argval) for i in instructions if i.opname == "IMPORT_NAME"]
+        return [function.__code__, function.__defaults__, function.__kwdefaults__, used, imported]
+
+
+def _imported(name: str) -> str | None:
+    """The content of a module of the user's that a function imports when it runs."""
+    with suppress(ImportError, ValueError, OSError):
+        spec = find_spec(name)
+        if spec and spec.origin and not _is_installed(spec.origin):
+            return digest(Path(spec.origin).read_bytes())
+    return None

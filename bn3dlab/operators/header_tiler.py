@@ -1,0 +1,105 @@
+"""The tiler of a kernel folder with a knobs.toml and a tiling.h, whose functions Python calls and `export` ships."""
+
+import ctypes
+import itertools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from bn3dlab.core import workspace
+from bn3dlab.core.case import Case, Config
+from bn3dlab.core.errors import BackendError, Infeasible, NoKernel
+from bn3dlab.core.target import Target
+from bn3dlab.operators.knobs import read_knobs
+from bn3dlab.operators.tiler import Buffer, Space, Tiler, Variant, pack
+from bn3dlab.toolchain import build
+from bn3dlab.toolchain.compiler import host_compiler
+
+_ENTRY = workspace.SHIPPED / "kernels/runtime/tiling_entry.cpp"
+_REASON_BYTES = 256  # Refusal in runtime/abi.h
+_DTYPE_NUMBERS = {"fp32": 0, "fp16": 1, "bf16": 27}  # Case in runtime/abi.h
+_SAY = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64)
+
+
+def kernel_source(operator: str, target: Target) -> Path:
+    """A workspace that has the folder supplies all of it. A kernel directly in it goes before a chip's own."""
+    folder = workspace.kernel_file(f"{operator}/{target.folder}")
+    if not folder.is_dir():
+        raise NoKernel(f"{operator} has no kernel for the {target.name} back end.")
+    chips_folder = folder / f"arch{target.arch // 100}"
+    if (folder / target.source).exists() or not any(folder.glob("arch[0-9]*/")):
+        return folder / target.source
+    if not chips_folder.is_dir():
+        raise BackendError(f"The kernel of {operator} does not support {target.chip}: there is no {chips_folder}.")
+    return chips_folder / target.source
+
+
+def _packed(case: Case) -> bytes:
+    axes = (*case.shape, *[1] * (8 - len(case.shape)))
+    return pack([case.item_bytes, case.channel_axis, len(case.shape), *axes, _DTYPE_NUMBERS.get(case.dtype, -1)])
+
+
+class HeaderTiler(Tiler):
+    most_listed = 200_000
+    serves_neighbours = True
+
+    def __init__(self, case: Case, target: Target, buffers: Sequence[Buffer]) -> None:
+        super().__init__(case, target)
+        self.source, self._buffers = kernel_source(case.operator, target), buffers
+        self.read_sources()  # names a file that is missing
+        self.knobs, chips = read_knobs(self.source.with_name("knobs.toml"), target.cores)
+        if chips and target.chip not in chips:
+            raise BackendError(f"The kernel of {case.operator} does not support {target.chip}, only {chips}.")
+        self._defines = {**case.defines, "BN3DLAB_KNOB_NAMES": ",".join(self.knobs)}
+        self._library = build.load(host_compiler(), _ENTRY, self._defines, self.source.parent)
+        self._problem = _packed(case), pack([target.cores, target.cache_bytes, target.ub_bytes, target.arch])
+        values = (ctypes.c_int64 * len(self.knobs))(*(knob.default for knob in self.knobs.values()))
+        self._library.bn3dlab_default_knobs(*self._problem, values)
+        self.default = dict(zip(self.knobs, values, strict=True))
+        if rule := getattr(self._library, "bn3dlab_baseline_knobs", None):
+            rule.restype = ctypes.c_char_p
+            self.baseline_label = rule(*self._problem, values).decode()
+            self.baseline = dict(zip(self.knobs, values, strict=True))
+
+    def read_sources(self) -> build.Sources:
+        return build.read_sources([self.source, self.source.with_name("knobs.toml"), _ENTRY], self.source.parent)
+
+    def tiling(self, config: Config) -> bytes:
+        tiling = ctypes.create_string_buffer(self._library.bn3dlab_tiling_bytes())
+        reason = ctypes.create_string_buffer(_REASON_BYTES)
+        self._library.bn3dlab_make_tiling(*self._problem, pack(config[name] for name in self.knobs), tiling, reason)
+        if reason.value:
+            raise Infeasible(f"{self.case} does not fit {config}: {reason.value.decode(errors='replace')}")
+        return tiling.raw
+
+    def describe(self, config: Config) -> dict[str, int]:
+        figures: dict[str, int] = {}
+        if describe := getattr(self._library, "bn3dlab_describe", None):
+            describe(self.tiling(config), _SAY(lambda name, value: figures.update({name.decode(): value})))
+        return figures
+
+    def distance(self, other: Case) -> float:
+        self._library.bn3dlab_distance.restype = ctypes.c_double
+        return float(self._library.bn3dlab_distance(_packed(other), self._problem[0]))
+
+    def variant(self, config: Config) -> Variant:
+        tiling, workspace_bytes = self.tiling(config), 0
+        if size := getattr(self._library, "bn3dlab_workspace_bytes", None):
+            size.restype = ctypes.c_int64
+            workspace_bytes = size(tiling)
+        defines = {**self._defines, "DTYPE": self.case.dtype, **self._knob_defines(config)}
+        return Variant(self.case, self.source, defines, tiling, self._buffers, workspace_bytes)
+
+    def _list(self, configs: Iterator[Config]) -> Space:
+        """Those with the same variant and tiling count once, which pins each knob that has no effect to its default."""
+        distinct: dict[object, Config] = {}
+        for config in itertools.chain(self.named, configs):
+            try:
+                distinct.setdefault((self.tiling(config), *self._knob_defines(config).values()), config)
+            except Infeasible:
+                continue
+        if not distinct:
+            self.tiling(self.default)  # raises, with the reason
+        return Space(len(distinct), list(distinct.values()))
+
+    def _knob_defines(self, config: Config) -> dict[str, str]:
+        return {knob.define: str(config[name]) for name, knob in self.knobs.items() if knob.define}

@@ -1,0 +1,152 @@
+"""A tiler leads from one case and a configuration of knobs to the variant that runs it."""
+
+import ctypes
+import itertools
+import math
+import struct
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from bn3dlab.core.case import Case, Config
+from bn3dlab.core.errors import BuildError, Infeasible, InputTypeError, unknown
+from bn3dlab.core.target import Target
+from bn3dlab.operators.knobs import Knob
+from bn3dlab.toolchain.build import Sources
+
+SOURCES_CHANGED = (
+    "The kernel's sources changed during the sweep, so it stopped. "
+    "The finished trials are kept with the old sources; the same command starts on the new ones."
+)
+
+
+def pack(numbers: Iterable[int]) -> bytes:
+    values = list(numbers)
+    return struct.pack(f"{len(values)}q", *values)
+
+
+@dataclass(frozen=True)
+class Buffer:
+    name: str
+    nbytes: int
+    dtype: str
+    is_output: bool = False
+    in_place: bool = False  # an output that starts with the content of the input of its name
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A source file and its defines, with all that a launch needs but the tensors."""
+
+    case: Case
+    source: Path
+    defines: Mapping[str, str]
+    tiling: bytes
+    buffers: Sequence[Buffer]
+    workspace_bytes: int = 0  # of GM, which an Ascend back end allocates and passes after the outputs
+    constants: bytes = b""  # which it copies to GM and passes after the workspace
+    folders: Sequence[Path] = ()  # of headers
+    auto_sync: bool = True
+    # Only the compiler knows the types of a plain kernel's parameters, so its arguments are packed after the build.
+    finish: Callable[["Variant", ctypes.CDLL], "Variant"] = lambda variant, library: variant
+
+    @property
+    def scalars(self) -> bytes:
+        return struct.pack(f"{len(self.case.scalars)}d", *self.case.scalars)
+
+    def entry(self, library: object, name: str) -> Any:
+        if not hasattr(library, name):
+            raise BuildError(f"{self.source} must export {name}; see runtime/abi.h.")
+        return getattr(library, name)
+
+
+@dataclass(frozen=True)
+class Space:
+    """Both lists are empty if it is too large to list."""
+
+    size: int
+    legal: list[Config] = field(default_factory=list)
+    refused: list[Config] = field(default_factory=list)  # tried last, so that a sweep records their reasons
+
+
+class Tiler(ABC):
+    knobs: Mapping[str, Knob]
+    default: Config
+    baseline: Config | None = None  # a named configuration that every sweep reports beside its winner
+    baseline_label = ""
+    most_listed: int
+    # Can a winner serve a similar shape? Only if the tiling function refuses whatever the kernel cannot do.
+    serves_neighbours: bool
+
+    def __init__(self, case: Case, target: Target) -> None:
+        self.case, self.target = case, target
+
+    @abstractmethod
+    def read_sources(self) -> Sources: ...
+
+    @abstractmethod
+    def tiling(self, config: Config) -> Any:
+        """Raises Infeasible, with the reason."""
+
+    @abstractmethod
+    def variant(self, config: Config) -> Variant: ...
+
+    @abstractmethod
+    def describe(self, config: Config) -> dict[str, int]:
+        """The figures of a tiling, by name."""
+
+    @abstractmethod
+    def distance(self, other: Case) -> float:
+        """From this case: 0 for the same shape, and at least 1 for another."""
+
+    @abstractmethod
+    def _list(self, configs: Iterator[Config]) -> Space: ...
+
+    @property
+    def named(self) -> list[Config]:
+        return [self.default] if self.baseline is None else [self.default, self.baseline]
+
+    @property
+    def values(self) -> dict[str, list[Any]]:
+        """What a search tries, the default first. The two rules may have chosen values that are not listed."""
+        values = {}
+        for name, knob in self.knobs.items():
+            listed = knob.values if knob.modelled or self.target.time_source == "measured" else ()
+            values[name] = list(dict.fromkeys([*(config[name] for config in self.named), *listed]))
+        return values
+
+    def space(self) -> Space:
+        values = self.values
+        count = math.prod(map(len, values.values()))
+        if count > self.most_listed:
+            return Space(count)
+        return self._list(dict(zip(values, point, strict=True)) for point in itertools.product(*values.values()))
+
+    def require_a_fit(self) -> None:
+        """Raises Infeasible if the kernel is known not to take the case."""
+        self.tiling(self.default)
+
+    def allows(self, config: Config) -> bool:
+        try:
+            self.tiling(config)
+        except Infeasible:
+            return False
+        return True
+
+    def complete(self, config: Mapping[str, Any] | str | None) -> Config:
+        """Check the given knobs, and take the others from the default rule."""
+        if isinstance(config, str):
+            named = dict(zip(("default", "baseline"), self.named, strict=False))
+            if config not in named:
+                raise unknown(f"name of a config on {self.target.name}:", config, named)
+            return dict(named[config])
+        if config is not None and not isinstance(config, Mapping):
+            raise InputTypeError(f"config must be a mapping of knobs to their values, not {config!r}.")
+        complete = dict(self.default)
+        for name, value in (config or {}).items():
+            if name not in self.knobs:
+                raise unknown("knob in config:", name, self.knobs)
+            complete[name] = self.knobs[name].check(value)
+        return complete

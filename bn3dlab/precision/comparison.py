@@ -1,0 +1,80 @@
+"""Sets one piece of an output beside its reference."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from bn3dlab.core.case import Array, is_float
+from bn3dlab.operators.base import Expected
+
+CLASSES = ("finite", "+Inf", "-Inf", "NaN")
+
+
+def classes(values: Array) -> Array:
+    """Positions in CLASSES."""
+    return np.asarray(np.isposinf(values) + 2 * np.isneginf(values) + 3 * np.isnan(values))
+
+
+@dataclass(frozen=True)
+class Compared:
+    """One piece of an output beside its reference. Errors are 0 where either is not finite."""
+
+    expected: Expected
+    stored: Array  # in the output's dtype
+    actual: Array
+    golden: Array  # the float64 result, infinite where it would be so in the output's dtype
+    finite: Array
+    wrong_class: Array
+    error: Array
+    ulps: Array
+    units: Array  # what is left after half an ULP
+
+
+def overflow_edge(dtype: Any) -> float:
+    """The least size that rounds to Inf."""
+    info = ml_dtypes.finfo(dtype)
+    return float(float(info.max) + 2.0 ** (info.maxexp - 2 - info.nmant))
+
+
+def ulp_of(values: Array, dtype: Any) -> Array:
+    info = ml_dtypes.finfo(dtype)
+    return np.asarray(np.ldexp(1.0, np.frexp(np.maximum(np.abs(values), float(info.tiny)))[1] - 1 - info.nmant))
+
+
+def piece_of(output: Array, expected: Expected) -> Array:
+    return output.reshape(-1)[expected.start : expected.start + expected.value.size]
+
+
+def compare(output: Array, expected: Expected) -> Compared:
+    stored, value = piece_of(output, expected), expected.value
+    if not is_float(output.dtype):
+        return _compare_integers(stored, expected)
+    actual, golden, fits = stored.astype(np.float64), value, np.abs(value) < overflow_edge(output.dtype)
+    finite, error = np.isfinite(actual) & fits, np.abs(actual - value)
+    wrong_class = ~finite
+    if wrong_class.any():
+        golden = np.where(fits, value, value * np.inf)
+        wrong_class = classes(actual) != classes(golden)
+        error[~finite], value = 0, np.where(finite, value, 0)
+    ulp = ulp_of(value, output.dtype)
+    beyond = error - ulp / 2 - expected.slack
+    units = np.where(beyond > 0, beyond / expected.unit, 0)
+    return Compared(expected, stored, actual, golden, finite, wrong_class, error, error / ulp, units)
+
+
+def _compare_integers(stored: Array, expected: Expected) -> Compared:
+    actual, golden = stored.astype(np.float64), expected.value.astype(np.float64)
+    # float64 cannot tell two large integers apart.
+    error = np.where(stored != expected.value, np.maximum(np.abs(actual - golden), 1), 0)
+    units = np.where(error > expected.slack, error / expected.unit, 0)
+    finite = np.ones(stored.size, bool)
+    return Compared(replace(expected, value=golden), stored, actual, golden, finite, ~finite, error, error, units)
+
+
+def wrong_bits(piece: Compared) -> Array:
+    exact, bits = piece.expected.exact, f"u{piece.stored.itemsize}"
+    if exact is None:
+        return np.zeros(piece.stored.size, bool)
+    return np.asarray((piece.stored.view(bits) != exact.view(bits)) & np.isfinite(exact))
