@@ -58,14 +58,14 @@ def check(
             return replace(examine(operator, case, DUMP, dump.inputs, dump.outputs, progress), notes=notes)
 
         kernel = backends.kernel_for(operator, case, backend, chip)
-        launch = kernel.launcher(table.choose(workspace.results_folder(), kernel, config))
+        chosen = table.choose(workspace.results_folder(), kernel, config)
         if dump is None:
             inputs = operator.draw_inputs(case, seed, "ordinary" if distribution is None else distribution)
-            return Checker(kernel, inputs).report(launch, progress)
+            return Checker(kernel, inputs).report(chosen, progress)
         inputs = {name: mapped.plain(array, aligned=True) for name, array in dump.inputs.items()}
         specs = operator.output_specs(case)
         outputs = {name: mapped.empty(spec.shape, numpy_dtype(spec.dtype)) for name, spec in specs.items()}
-        return Checker(kernel, inputs, outputs).report(launch, progress, dump.notes)
+        return Checker(kernel, inputs, outputs).report(chosen, progress, dump.notes)
 
 
 @dataclass(frozen=True)

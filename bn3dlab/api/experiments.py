@@ -63,8 +63,9 @@ def speed_and_error(report: Report, option: str = "arithmetic", distribution: st
         except InputError:  # this choice does not go with the other options
             continue
         kernel = backends.kernel_for(operator, each, "auto" if report.backend == DUMP else report.backend)
-        launches.append(kernel.launcher(table.choose(workspace.results_folder(), kernel, None)))
-        measured = Checker(kernel, inputs, outputs).report(launches[-1]).outputs.values()
+        config = table.choose(workspace.results_folder(), kernel, None)
+        launches.append(kernel.launcher(config))
+        measured = Checker(kernel, inputs, outputs).report(config).outputs.values()
         rows.append({"choice": choice, "max_units": max(measures.max_units for measures in measured)})
     samples = kernel.backend.sample(launches, [*inputs.values(), *outputs.values()], _TIMING_ROUNDS)
     return pd.DataFrame(rows).assign(time_us=[*map(median, samples)], time_source=kernel.backend.time_source)

@@ -1,7 +1,7 @@
 """Looks inside one configuration: its tiling, and its run on the emulator."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,10 @@ from bn3dlab import backends, emulator, operators
 from bn3dlab.backends.bound import BoundKernel
 from bn3dlab.backends.sim import EmulatedLaunch
 from bn3dlab.core import workspace
-from bn3dlab.core.case import Arrays, Case, Config
+from bn3dlab.core.case import Arrays, Case, Config, Shape
 from bn3dlab.core.errors import InputTypeError, unknown, whole_number
 from bn3dlab.core.tensors import Tensor, addresses_of, on_card, to_numpy
+from bn3dlab.emulator.ownership import Ownership
 from bn3dlab.operators.base import Operator
 from bn3dlab.tuning import table
 
@@ -25,6 +26,8 @@ class Trace:
     tiling: dict[str, int]  # the figures that the kernel's tiling describes
     run: emulator.Run
     outputs: Arrays  # empty unless it ran with values
+    # By output: its shape, and which core stored what. Empty unless it ran with a timeline.
+    owners: Mapping[str, tuple[Shape, Ownership]] = field(default_factory=dict)
 
     @property
     def time_us(self) -> float:

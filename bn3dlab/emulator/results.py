@@ -1,7 +1,7 @@
 """What the emulator reports. Every time here is modelled."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
 _PICOSECONDS = 1e6  # in a microsecond
@@ -27,6 +27,17 @@ class Span(NamedTuple):
     line: int
 
 
+class Store(NamedTuple):
+    """One copy to GM: `runs` runs of `nbytes`, which start `pitch` bytes apart."""
+
+    core: int
+    address: int
+    nbytes: int
+    runs: int
+    pitch: int
+    line: int
+
+
 @dataclass(frozen=True)
 class PipeUse:
     instructions: int  # over all cores; a vector function is one
@@ -41,10 +52,14 @@ class Launch:
     blocks: int
     pipes: dict[str, PipeUse]  # S, V, MTE2 and MTE3
     register_instructions: int
-    spans: tuple[Span, ...]  # empty unless a timeline was asked for
+    spans: tuple[Span, ...]  # empty unless a timeline was asked for, as are the next two
+    stores: tuple[Store, ...] = ()
+    buffers: tuple[tuple[int, int], ...] = ()  # the first block's UB: each source line, with the bytes that it takes
 
     def to_dict(self) -> dict[str, Any]:
-        return {**asdict(self), "spans": [span._asdict() for span in self.spans], "time_source": "modelled"}
+        fields = asdict(replace(self, spans=(), stores=()))
+        del fields["stores"], fields["buffers"]
+        return {**fields, "spans": [span._asdict() for span in self.spans], "time_source": "modelled"}
 
     def __str__(self) -> str:
         busy = ", ".join(f"{name} {use.busy_us / self.time_us:.0%}" for name, use in self.pipes.items())
@@ -84,7 +99,13 @@ def _launch(record: dict[str, Any]) -> Launch:
 def parse(report: bytes) -> Run:
     """A last line with no end was cut short by a crash."""
     records = [json.loads(line.decode(errors="replace")) for line in report.split(b"\n")[:-1]]
-    return Run(
-        [Finding(**record["finding"]) for record in records if "finding" in record],
-        [_launch(record["launch"]) for record in records if "launch" in record],
-    )
+    launches, stores, buffers = [], [], []
+    for record in records:  # a launch's own record comes last
+        if "store" in record:
+            stores.append(Store(*record["store"]))
+        elif "buffer" in record:
+            buffers.append((record["buffer"][0], record["buffer"][1]))
+        elif "launch" in record:
+            launches.append(replace(_launch(record["launch"]), stores=tuple(stores), buffers=tuple(buffers)))
+            stores, buffers = [], []
+    return Run([Finding(**record["finding"]) for record in records if "finding" in record], launches)

@@ -160,4 +160,8 @@ def packed(calls: Sequence[Call], variant: Variant, library: ctypes.CDLL) -> Var
                 pieces.append(pack([-1, 0]))
             else:
                 pieces.append(_number(where, value, wanted))
+    passed = {value for call in calls for value in call.arguments if isinstance(value, str)}
+    for buffer in variant.buffers:
+        if buffer.is_output and buffer.nbytes and buffer.name not in passed:
+            raise DefinitionError(f"launch never gives the kernel the output {buffer.name}, which the golden returns.")
     return replace(variant, tiling=b"".join(pieces), constants=bytes(constants))

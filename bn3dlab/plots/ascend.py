@@ -1,55 +1,81 @@
 """Plots of the AscendC kernel's runs on the emulator. Where several are compared, they come by label."""
 
+import itertools
+import math
+from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
+from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
-from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
 from bn3dlab.api.tracing import Trace
+from bn3dlab.core.errors import InputError, unknown
+from bn3dlab.core.text import counted
 from bn3dlab.plots.style import BLUE, COLOURS, GREEN, GREY, ORANGE, figure
 
-_MAX_TILES = 2000
+_PIXELS = 1000
 _MAX_LABELS = 130
 _PIPES = {"MTE3": GREEN, "V": ORANGE, "MTE2": BLUE}
 
 
-def tiling(trace: Trace) -> Figure:
-    """The tensor as rows of memory, cut into tiles, each with the number of its core."""
-    t = trace.tiling
-    rows, columns, height, width = t["rows"], t["columns"], t["tile_rows"], t["tile_columns"]
-    down, across = -(-rows // height), -(-columns // width)
-    count = t["slabs"] * down * across
-    shown = min(count, _MAX_TILES)
-    title = f"{count} tiles of {height} × {width} on {t['cores']} cores, tiling key {t['tiling_key']}"
-    made, ((panel,),) = figure(title + (f" (the first {shown})" if shown < count else ""), height=4.5)
-    owners = np.repeat(range(t["cores"]), [t["tiles_per_core"] + (core < t["big_cores"]) for core in range(t["cores"])])
-    for index, core in enumerate(owners[:shown]):
-        slab, within = divmod(index, down * across)
-        row, column = divmod(within, down)[::-1] if t["by_column"] else divmod(within, across)
-        x, y = column * width, row * height
-        box = Rectangle((x, slab * rows + y), min(width, columns - x), min(height, rows - y))
-        box.set(facecolor=COLOURS[core % len(COLOURS)], edgecolor="white", linewidth=0.5, alpha=0.75)
-        panel.add_patch(box)
-        if count <= _MAX_LABELS and t["slabs"] * down <= 32:
-            panel.text(*box.get_center(), str(core), ha="center", va="center", fontsize="small")
-    panel.autoscale(tight=True)
-    panel.invert_yaxis()
+def _require_timeline(trace: Trace) -> None:
+    if not trace.owners:
+        raise InputError("This plot needs a trace with a timeline.")
+
+
+def tiling(trace: Trace, output: str | None = None) -> Figure:
+    """An output as rows of memory, cut into the tiles that the cores stored, each with the number of its core."""
+    _require_timeline(trace)
+    if output is not None and output not in trace.owners:
+        raise unknown("output", output, trace.owners)
+    output = output or max(trace.owners, key=lambda name: math.prod(trace.owners[name][0]))
+    shape, owner = trace.owners[output]
+    size = math.prod(shape)
+    columns = trace.tiling.get("columns", 0) if shape == trace.case.shape else 0
+    columns = columns or (shape[-1] if shape else 1)
+    rows = -(-size // columns)
+    down, across = (np.linspace(0, n, min(n, _PIXELS), endpoint=False).astype(np.int64) for n in (rows, columns))
+    tiles = owner.tile_at(down[:, None] * columns + across)
+    key = f", tiling key {trace.tiling['tiling_key']}" if "tiling_key" in trace.tiling else ""
+    title = f"{output}: {counted(len(owner.cores), 'tile')} on {counted(len(set(owner.cores)), 'core')}{key}"
+    made, ((panel,),) = figure(title + (" (white: no copy stores it)" if (tiles < 0).any() else ""), height=4.5)
+    cores = np.append(owner.cores, 0)[tiles]
+    picture = to_rgba_array(COLOURS)[cores % len(COLOURS)]
+    picture[..., 3] = np.where(tiles < 0, 0, np.where(tiles % 2, 0.85, 0.6))  # neighbours of one core differ in shade
+    panel.imshow(picture, extent=(0, columns, rows, 0), aspect="auto", interpolation="nearest")
+    for tile in np.unique(tiles[tiles >= 0]) if len(owner.cores) <= _MAX_LABELS else ():
+        ys, xs = np.nonzero(tiles == tile)
+        if np.ptp(ys) + 1 >= len(down) / 32 and np.ptp(xs) + 1 >= len(across) / 40:
+            centre = (xs.mean() + 0.5) * columns / len(across), (ys.mean() + 0.5) * rows / len(down)
+            panel.text(*centre, str(owner.cores[tile]), ha="center", va="center", fontsize="small")
     panel.yaxis.set_major_locator(MaxNLocator(integer=True))
-    by_column = {"xlabel": "element of a row that runs through the channels", "ylabel": "row"}
-    panel.set(**(by_column if t["by_column"] else {"xlabel": "element of a plane", "ylabel": "plane (n·C + c)"}))
+    panel.set(xlabel="element of a row", ylabel=f"row of {columns:,} elements")
     return made
 
 
+def _ub_parts(trace: Trace) -> dict[str, int]:
+    """The tiling's figures named ub_<part>_bytes. Without any, what each line of the fullest launch allocates."""
+    if described := {f"{key.split('_')[1]}s": size for key, size in trace.tiling.items() if key.startswith("ub_")}:
+        return described
+    _require_timeline(trace)
+    parts: Counter[str] = Counter()
+    for line, size in max(
+        (launch.buffers for launch in trace.run.launches), key=lambda own: sum(size for _, size in own), default=()
+    ):
+        parts[f"line {line}"] += size
+    return parts or {"nothing": 0}
+
+
 def ub_budget(traces: Mapping[str, Trace]) -> Figure:
-    """What each configuration keeps in a core's local buffer: the tiling's figures named ub_<part>_bytes."""
-    made, ((panel,),) = figure("A vector core's local buffer (UB)", height=1.5 + 0.45 * len(traces))
-    first = next(iter(traces.values()))
+    """What each configuration keeps in a core's local buffer."""
+    made, ((panel,),) = figure("A vector core's local buffer (UB)", height=1.8 + 0.45 * len(traces))
+    first, parts = next(iter(traces.values())), [*map(_ub_parts, traces.values())]
     used = np.zeros(len(traces))
-    for colour, part in zip(COLOURS, [key for key in first.tiling if key.startswith("ub_")], strict=False):
-        sizes = np.array([trace.tiling[part] / 1024 for trace in traces.values()])
-        bars = panel.barh(list(traces), sizes, left=used, color=colour, label=f"{part.split('_')[1]}s")
+    for colour, part in zip(itertools.cycle(COLOURS), dict.fromkeys(name for own in parts for name in own)):
+        sizes = np.array([own.get(part, 0) / 1024 for own in parts])
+        bars = panel.barh(list(traces), sizes, left=used, color=colour, label=part)
         used += sizes
     panel.bar_label(bars, [f"{kib:.0f} KiB" for kib in used], padding=3)
     panel.axvline(first.chip.ub_bytes / 1024, color=GREY, linestyle="--", label="available")

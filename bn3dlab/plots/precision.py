@@ -56,6 +56,9 @@ def error_against_conditioning(report: Report) -> Figure:
 def step_shares(report: Report) -> Figure:
     """Each step's share of the final error in plain fp32, and the elements in which it is the first to overflow."""
     made, panels = _panels("Where the error of the plain fp32 steps comes from", list(report.steps), height=3.2)
+    if not report.steps:
+        made.axes[0].text(0.5, 0.5, f"{report.case.operator} declares no steps.", ha="center")
+        made.axes[0].set_axis_off()
     for name, panel in panels:
         origins, overflows = report.steps[name], report.outputs[name].first_overflows
         bars = panel.barh([origin.step for origin in origins], [origin.share for origin in origins], color=BLUE)
@@ -78,10 +81,11 @@ def speed_against_error(frame: pd.DataFrame) -> Figure:
     return made
 
 
-def class_tables(reports: Mapping[str, Report], output: str = "y") -> Figure:
+def class_tables(reports: Mapping[str, Report], output: str | None = None) -> Figure:
     """Each result's classes against float64's. Mismatches are off the diagonal; the titles leave out the excused."""
     made, panels = _panels("Classes against float64", list(reports), height=3.6, sharey=True)
     for label, panel in panels:
+        output = output or next(iter(reports[label].outputs))
         measures = reports[label].outputs[output]
         kinds = np.where(measures.confusion > 0, 2 - np.eye(4), 0)
         panel.imshow(kinds, cmap=ListedColormap(["white", BLUE, ORANGE]), vmin=0, vmax=2, alpha=0.35)

@@ -1,5 +1,7 @@
 """Plots of a benchmark."""
 
+import itertools
+
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -14,10 +16,10 @@ def throughput(benchmark: Benchmark) -> Figure:
     table, about = benchmark.table().swaplevel(0, 2), benchmark.identity
     layouts = table.index.unique("layout")
     choices = ", ".join(value for value in about["options"].values() if isinstance(value, str))
-    title = f"{about['operator']} ({choices}) on {about['machine']}"
+    title = f"{about['operator']} {f'({choices}) ' if choices else ''}on {about['machine']}"
     made, panels = figure(title, rows=len(layouts), height=1.2 + 2.4 * len(layouts), sharex=True, sharey=True)
     names = [name for name in table if name != ROOF]
-    peer_colours = iter([ORANGE, GREEN, PURPLE, RED])
+    peer_colours = itertools.cycle([ORANGE, GREEN, PURPLE, RED])
     colours = {name: {OURS: BLUE, UNTUNED: SKY}.get(name) or next(peer_colours) for name in names}
     for layout, (panel,) in zip(layouts, panels, strict=True):
         rows = table.xs(layout)

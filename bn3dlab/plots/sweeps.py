@@ -8,7 +8,7 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from bn3dlab.core.errors import unknown
+from bn3dlab.core.errors import InputError, unknown
 from bn3dlab.plots.style import BLUE, COLOURS, GREEN, GREY, ORANGE, RED, SKY, figure, plain_log_ticks
 from bn3dlab.tuning.sweep import Sweep
 
@@ -48,12 +48,20 @@ def importance(sweep: Sweep) -> Figure:
     return made
 
 
-def knob_map(sweep: Sweep, across: str = "tile", down: str = "threads") -> Figure:
-    """The best time seen for each pair of values of two knobs."""
-    for name in {across, down} - sweep.trials[0].config.keys():
-        raise unknown("knob", name, sweep.trials[0].config)
-    best = sweep.frame().pivot_table("time_us", down, across, aggfunc="min")
-    made, ((panel,),) = figure(f"Best time for each {across} × {down} (grey: not tried)", height=1.8 + 0.45 * len(best))
+def knob_map(sweep: Sweep, across: str | None = None, down: str | None = None) -> Figure:
+    """The best time seen for each pair of values of two knobs; by default the first, and the threads or cores."""
+    knobs = list(sweep.trials[0].config)
+    for name in {across, down} - {None, *knobs}:
+        raise unknown("knob", name, knobs)
+    if not knobs or not any(trial.time_us for trial in sweep.trials):
+        raise InputError("This plot needs a sweep with a knob, and a trial that was timed.")
+    across = across or next((name for name in knobs if name != down), knobs[0])
+    others = sorted((name for name in knobs if name != across), key=lambda name: name not in ("threads", "cores"))
+    down = down or next(iter(others), "")
+    frame = pd.DataFrame([{"": "", **trial.config, "time_us": trial.time_us} for trial in sweep.trials])
+    best = frame.astype({"time_us": float}).pivot_table("time_us", down, across, aggfunc="min")
+    pair = f"{across} × {down}" if down else across
+    made, ((panel,),) = figure(f"Best time for each {pair} (grey: not timed)", height=1.8 + 0.45 * len(best))
     panel.set_facecolor("#dddddd")
     low, high = np.nanmin(best), np.nanmax(best)
     image = panel.imshow(best, cmap="viridis_r", norm=LogNorm(low, high * 1.001), aspect="auto", origin="lower")

@@ -8,11 +8,12 @@ import numpy as np
 
 from bn3dlab.backends.base import Launch
 from bn3dlab.backends.bound import BoundKernel
-from bn3dlab.core.case import Array, Arrays, Case
+from bn3dlab.core.case import Array, Arrays, Case, Config
 from bn3dlab.core.errors import HazardError
 from bn3dlab.core.progress import progress_bar
 from bn3dlab.operators import Operator
 from bn3dlab.precision import mistakes, origins
+from bn3dlab.precision.extents import require_goldens_shapes
 from bn3dlab.precision.measures import Measures
 from bn3dlab.precision.report import Report
 from bn3dlab.precision.verdict import Errors, Verdict, judge
@@ -57,15 +58,17 @@ class Checker:
             self._passed |= {name: (bits[name], errors) for name, errors in judged.items() if not errors.faults()}
         return Verdict(case, backend, known | judged, misconduct)
 
-    def report(self, launch: Launch, progress: bool = False, notes: Sequence[str] = ()) -> Report:
+    def report(self, config: Config, progress: bool = False, notes: Sequence[str] = ()) -> Report:
         """Raises HazardError on a finding, with the report on that run's values."""
         kernel, hazard = self.kernel, None
         try:
-            self.run(launch)
+            self.run(kernel.launcher(config))
         except HazardError as error:
             hazard = error
         report = examine(self.operator, kernel.case, kernel.backend.name, self.inputs, self.outputs, progress)
         report = replace(report, misconduct=self._misconduct(), notes=[*notes, *report.notes, *kernel.notes])
+        if hazard or not report.passed:
+            require_goldens_shapes(kernel, config, self.inputs)
         if hazard:
             hazard.report = replace(report, misconduct=[str(hazard), *report.misconduct], findings=hazard.findings)
             raise hazard

@@ -1,7 +1,8 @@
 """What a worker process does: it builds, launches, judges and times the configurations of one case."""
 
 import pickle
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +13,7 @@ from bn3dlab.core.case import Case, Config
 from bn3dlab.core.errors import BackendError, CheckFailed
 from bn3dlab.operators.tiler import SOURCES_CHANGED, Space
 from bn3dlab.precision.checking import Checker
+from bn3dlab.precision.extents import require_goldens_shapes
 from bn3dlab.tuning.worker import serve
 
 
@@ -42,13 +44,25 @@ class TrialExecutor:
                 raise BackendError(SOURCES_CHANGED)
 
     def launch(self, config: Config) -> None:
-        self._checker.run(self._launches[tuple(config.values())])
+        self._config = config
+        with self._blaming_the_golden():
+            self._checker.run(self._launches[tuple(config.values())])
 
     def judge(self, when: str) -> dict[str, float]:
         """Returns each output's largest error in units."""
         if not (verdict := self._checker.verdict()).passed:
-            raise CheckFailed(when + verdict.reason)
+            with self._blaming_the_golden():
+                raise CheckFailed(when + verdict.reason)
         return {name: errors.max_units for name, errors in verdict.outputs.items()}
+
+    @contextmanager
+    def _blaming_the_golden(self) -> Iterator[None]:
+        try:
+            yield
+        except CheckFailed:
+            if self._config == self._kernel.tiler.default:
+                require_goldens_shapes(self._kernel, self._config, self._checker.inputs)
+            raise
 
     def sample(self, configs: Sequence[Config], rounds: int) -> list[list[float]]:
         launches = [self._launches[tuple(config.values())] for config in configs]

@@ -19,7 +19,12 @@ PROJECT = OUT / "ascend950" / BN
 
 def enter(tuned, **knobs):
     RESULTS.mkdir(exist_ok=True)
-    winner = {"config": tuned.complete(knobs), "time_us": 5.0, "time_source": tuned.backend.time_source, "study": "s"}
+    winner = {
+        "config": tuned.tiler.complete(knobs),
+        "time_us": 5.0,
+        "time_source": tuned.backend.time_source,
+        "study": "s",
+    }
     table.record(RESULTS, tuned, winner)
 
 
@@ -45,7 +50,7 @@ def test_the_self_check_runs_every_build_and_fails_on_a_wrong_one():
     run = cli_json("emulate", Path(folder, "main.asc"), status=1)
     first, second, *others, total = run["stdout"].splitlines()
     assert first.startswith("2x3x4x5x6 bf16") and first.endswith("FAILED")
-    assert second.startswith("64x16x8x8x8 bf16") and second.endswith("run as 32x16x8x8x8: ok")
+    assert second.startswith("64x16x8x8x8 bf16") and "run as 8x16x8x8x8" in second and second.endswith(": ok")
     assert [line.endswith(": ok") for line in others] == [True] * 18
     assert (total, run["findings"]) == ("FAILED: 19 of 20 cases are correct", [])
 
@@ -98,7 +103,7 @@ def test_the_exported_function_chooses_as_a_call_does():
     for case, line in zip(cases, lines, strict=True):
         here = kernel(*case)
         config = table.choose(RESULTS, here, None)
-        assert line.split()[::2] == [str(config["unroll"]), here.tiling(config).hex()], case
+        assert line.split()[::2] == [str(config["unroll"]), here.tiler.tiling(config).hex()], case
     assert {line.split()[1] for line in lines} == {"0", "1", "2"}
     assert "at least 1" in empty and "channel axis" in axis and "dtype" in dtype
 

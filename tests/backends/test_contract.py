@@ -23,8 +23,7 @@ def test_accuracy_and_the_same_bits_in_each_configuration(backend, dtype, arithm
         inputs = bn3dlab.make_inputs(BN, shape=axes, dtype=dtype, layout=layout)
         options = {"layout": layout, "arithmetic": arithmetic, "backend": backend}
         y = reduce_grad(**inputs, **options)
-        if y.any():
-            assert units_off(y, inputs, layout) <= 16
+        assert units_off(y, inputs, layout) <= 16
         if arithmetic == "chain" and backend != "npu":
             assert_same_bits(y, chain(inputs, layout))
         assert_same_bits(reduce_grad(**inputs, **options, config={"tile": 192, "pass1_max_c": 0}), y)

@@ -204,7 +204,7 @@ def test_memory_does_not_follow_the_size_of_the_tensors():
 
 def test_the_speed_benchmark_reports_every_figure():
     arguments = ["--shape", "1,3,2,4,5", "--dtype", "half", "--trials", "1", "--json"]
-    report = json.loads(python(f"from bn3dlab.cli.emulator_speed import main; main({arguments})"))
+    report = json.loads(python(f"from bn3dlab.benchmark.emulator import main; main({arguments})"))
     assert [(case["dtype"], case["layout"]) for case in report["cases"]] == [("fp16", "NCDHW"), ("fp16", "NDHWC")]
     assert all(case["elements_per_s"] > 0 and case["memory_over_tensors"] > 1 for case in report["cases"])
     assert min(report["runtime_build_s"], report["cases"][0]["build_s"], report["sweep_s"]) > 0

@@ -59,11 +59,13 @@ def test_any_shape_and_configuration_is_right_even_without_auto_sync(
 @pytest.mark.parametrize("chip", CHIPS)
 @pytest.mark.parametrize("dtype", ["fp32", "bf16"])
 def test_the_default_and_the_baseline_fit_at_every_c(chip, dtype):
-    operator = bn3dlab.OPERATORS[BACKWARD]
+    operator = bn3dlab.operators.find(BACKWARD)
     backend = bn3dlab.backends.select("sim", chip)
     for width in [*range(8, 4097, 136), 2048, 4088, 4096]:
-        kernel = bn3dlab.backends.Kernel(operator, operator.case((10**6, width), dtype, dropout_ratio=0.1), backend)
-        assert kernel.tiling(kernel.default) and kernel.tiling(kernel.baseline)
+        kernel = bn3dlab.backends.BoundKernel(
+            operator, operator.case((10**6, width), dtype, dropout_ratio=0.1), backend
+        )
+        assert kernel.tiler.tiling(kernel.tiler.default) and kernel.tiler.tiling(kernel.tiler.baseline)
 
 
 @pytest.mark.parametrize(

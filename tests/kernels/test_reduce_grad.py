@@ -20,7 +20,7 @@ from support import (
 
 from bn3dlab import bn3d_training_reduce_grad as reduce_grad
 from bn3dlab import make_inputs
-from bn3dlab.operators import batchnorm_reference as reference
+from kernels.bn3d_training_reduce_grad import reference
 
 ARITHMETICS = ["chain", "folded"]
 SHAPES = [(1, 1, 1, 1, 1), (2, 3, 4, 5, 6), (3, 5, 1, 7, 7), (2, 12, 3, 9, 11), (2, 64, 2, 7, 7), (37, 1031, 1, 1, 3)]

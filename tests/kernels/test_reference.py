@@ -4,7 +4,7 @@ import torch
 from support import BN, DTYPES, LAYOUTS, units_off
 
 import bn3dlab
-from bn3dlab.operators import batchnorm_reference as reference
+from kernels.bn3d_training_reduce_grad import reference
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

@@ -262,7 +262,7 @@ def test_captured_layers_go_to_check_and_tune(convert, memory_format):
     assert sorted(path.name for path in Path("step").iterdir()) == ["1.npz", "4.npz", "cases.csv"]
 
     dump, layout = np.load(captured.dumps["1"]), "NDHWC" if memory_format == LAST else "NCDHW"
-    inputs = {name: dump[name] for name in bn3dlab.OPERATORS[BN].input_names}
+    inputs = {name: dump[name] for name in bn3dlab.operators.find(BN).input_names}
     y = torch.from_numpy(bn3dlab.bn3d_training_reduce_grad(**inputs, epsilon=1e-5, layout=layout))
     assert_near(y.movedim(4, 1) if layout == "NDHWC" else y, seen[0].double())
     report = cli_json("check", BN, "--tensors", captured.dumps["1"])

@@ -47,8 +47,8 @@ def test_files_saved_on_windows_continue_the_same_study(cpu_kernel):
         ("[knobs.a]\nvalues = [1, 2", "not valid TOML"),
         ("[knob.a]\nvalues = [1]", "Did you mean 'knobs'"),
         ("[knobs.a]\nvalue = [1]", "Did you mean 'values'"),
-        ("[knobs.a]\nvalues = []", "a needs `values`"),
-        ("[knobs.a]\nvalues = [1.5]", "whole number"),
+        ("[knobs.a]\nvalues = []", "knob a: Expected `array` of length >= 1"),
+        ("[knobs.a]\nvalues = [1.5]", "Expected `int`, got `float`"),
         ("[knobs.a]\nvalues = [1]\ndefault = 2", "must be one of"),
         ("[knobs.a]\nvalues = [1, 9]\nrange = [1, 8]", "hold all its values"),
         ('[knobs."a;b"]\nvalues = [1]', "C identifier"),
@@ -63,8 +63,8 @@ def test_mistakes_are_named_with_the_file(cpu_kernel, addition, message):
         bn3dlab.tune(BN, shape=SHAPE)
 
 
-def test_too_many_combinations_are_refused(cpu_kernel):
+def test_a_space_too_large_to_list_is_searched(cpu_kernel):
     with (cpu_kernel / "knobs.toml").open("a") as file:
         file.writelines(f"[knobs.k{n}]\nvalues = {list(range(100))}\n" for n in range(3))
-    with pytest.raises(ValueError, match="the limit is 1,000,000"):
-        bn3dlab.tune(BN, shape=SHAPE)
+    sweep = bn3dlab.tune(BN, shape=SHAPE, trials=10)
+    assert sweep.space_size > 10**8 and len({trial.config["k0"] for trial in sweep.trials}) > 5

@@ -10,7 +10,6 @@ from norm_support import BACKWARD, FORWARD, bits, inputs_for
 from support import BN, DTYPES, ROOT, assert_chain_bits, need, random_bits
 
 import bn3dlab
-from bn3dlab.operators import OPERATORS
 from bn3dlab.toolchain import build
 from bn3dlab.toolchain.compiler import FLAGS, Compiler
 
@@ -117,7 +116,7 @@ def test_on_this_host(monkeypatch, compiler, flags, operator):
 @each_operator
 def test_avx512_compiles_also_where_it_cannot_run(operator):
     inputs, options, config, _ = problems(operator)[0]
-    case = OPERATORS[operator].case(inputs["x"].shape, "bf16", **options)
+    case = bn3dlab.operators.find(operator).case(inputs["x"].shape, "bf16", **options)
     defines = [f"-D{name}={value}" for name, value in variant_defines(case, config).items()]
     command = ["g++", *FLAGS, *STRICT.split(), "-march=cooperlake", "-fsyntax-only", f"-I{ROOT / 'kernels'}"]
     subprocess.run([*command, *defines, ROOT / "kernels" / operator / "cpu/kernel.cpp"], check=True)
@@ -132,7 +131,7 @@ def test_on_aarch64_under_qemu(operator):
     folder, lines, expected = kernels / operator / "cpu", [], []
     subprocess.run([*cross.command, f"-I{kernels}", ROOT / "tests/cross_main.cpp", "-o", "main", "-ldl"], check=True)
     for inputs, options, config, native in problems(operator):
-        case = OPERATORS[operator].case(inputs["x"].shape, inputs["x"].dtype, **options)
+        case = bn3dlab.operators.find(operator).case(inputs["x"].shape, inputs["x"].dtype, **options)
         names = {"BN3DLAB_KNOB_NAMES": ",".join(config)}
         variant = build.library(cross, folder / "kernel.cpp", variant_defines(case, config))
         tiler = build.library(cross, kernels / "runtime/tiling_entry.cpp", names, folder)

@@ -13,7 +13,7 @@ TWO = [((8, 64, 16, 56, 56), "bf16", "NCDHW"), ((2, 4, 7, 7, 3), "fp32", "NDHWC"
 
 def read(content, operator=BN, **defaults):
     FILE.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return read_cases(bn3dlab.OPERATORS[operator], FILE, {"dtype": "fp32", **defaults})
+    return read_cases(bn3dlab.operators.find(operator), FILE, {"dtype": "fp32", **defaults})
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,7 @@ def test_a_bad_keyword_is_not_blamed_on_a_case(keywords, message):
 
 
 def test_the_shipped_list_is_found_by_name():
-    operator = bn3dlab.OPERATORS[BN]
+    operator = bn3dlab.operators.find(BN)
     shapes = [case.shape for case in read_cases(operator, locate(operator, "networks"), {})]
     assert len(shapes) == 35
     assert {(8, 512, 2, 7, 7), (1, 64, 28, 44, 44), (8, 432, 16, 7, 7)} < set(shapes)

@@ -12,13 +12,13 @@ RESULTS = Path("tuning_results")
 
 
 def kernel(shape, dtype="fp32", layout=None, backend="sim", **options):
-    operator = bn3dlab.OPERATORS[BN]
+    operator = bn3dlab.operators.find(BN)
     return backends.kernel_for(operator, operator.case(shape, dtype, layout, **options), backend)
 
 
 def enter(tuned, **knobs):
     RESULTS.mkdir(exist_ok=True)
-    table.record(RESULTS, tuned, {"config": tuned.complete(knobs)})
+    table.record(RESULTS, tuned, {"config": tuned.tiler.complete(knobs)})
 
 
 def tile(*case, **options):
@@ -56,7 +56,7 @@ def test_a_call_uses_a_neighbour_without_optuna_or_pandas():
     enter(kernel((2, 3, 4, 5, 6), backend="cpu"), tile=1000)
     code = f"""
         import sys, bn3dlab
-        from bn3dlab.backends.kernel import Kernel
+        from bn3dlab.backends import BoundKernel as Kernel
         real = Kernel.launcher
         Kernel.launcher = lambda self, config: print(config["tile"]) or real(self, config)
         bn3dlab.{BN}(**bn3dlab.make_inputs("{BN}", shape=(3, 3, 4, 5, 6)))
@@ -72,11 +72,11 @@ def test_a_write_that_runs_out_of_room_leaves_the_table_as_it_was():
         import pathlib, resource, bn3dlab
         from bn3dlab import backends
         from bn3dlab.tuning import table
-        operator = bn3dlab.OPERATORS["{BN}"]
+        operator = bn3dlab.operators.find("{BN}")
         kernel = backends.kernel_for(operator, operator.case((3, 3, 4, 5, 6), "fp32"), "sim")
         resource.setrlimit(resource.RLIMIT_FSIZE, ({len(before)}, {len(before)}))
         try:
-            table.record(pathlib.Path("{RESULTS}"), kernel, {{"config": kernel.default}})
+            table.record(pathlib.Path("{RESULTS}"), kernel, {{"config": kernel.tiler.default}})
         except bn3dlab.StoreError as error:
             print(error)
     """

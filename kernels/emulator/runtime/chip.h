@@ -35,7 +35,8 @@ struct Chip {
 #define WITH_REGISTERS(name) double name = constant(row, #name, registers);
     bool registers = constant(row, "registers"), vector_in_order = constant(row, "vector_in_order");
     WHOLE(cores)
-    WHOLE(ub_bytes) WHOLE(ub_reserved_bytes) WHOLE(sector_bytes) WHOLE(line_bytes) WHOLE(buffers) WHOLE(queue_buffers)
+    WHOLE(ub_bytes)
+    WHOLE(ub_reserved_bytes) WHOLE(sector_bytes) WHOLE(line_bytes) WHOLE(buffers) WHOLE(queue_buffers)
         WHOLE(position_buffers) WHOLE(load_runs) WHOLE(store_runs) REAL(clock_mhz) REAL(l2_bytes) REAL(gm_bytes_per_us)
             REAL(l2_bytes_per_us) REAL(launch_us) REAL(load_start_cycles) REAL(store_start_cycles) REAL(issue_cycles)
                 REAL(scalar_access_cycles) REAL(vector_start_cycles) WITH_REGISTERS(vector_issue_width)

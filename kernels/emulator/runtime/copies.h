@@ -205,6 +205,8 @@ void copy_out(const Global& global, const Local& local, const Runs& runs, Call c
              [&](int64_t at, int64_t bytes) { gm.touch(now, at, bytes, atomic ? Use::Atomic : Use::Write); });
     gm.transfer.bypass = global.bypass_writes;
     c.cost.copy(kStorePipe, now.call, gm.transfer);
+    if (c.session.timeline)
+        c.report.store(c.block.index, address_of(gm.pointer(0)), runs.bytes, runs.count, gm_pitch, call.site.line);
     for (int64_t run = 0; run < runs.count && c.values; ++run) {
         const int64_t from = local.at + run * ub_pitch, to = run * gm_pitch;
         check_defined(c, local, from, runs.bytes, runs.element, call);

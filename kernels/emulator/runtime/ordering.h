@@ -30,6 +30,7 @@ inline int add_buffers(Core& c, int count, int64_t bytes, int queue, Call call) 
             "capacity", call,
             text("makes %lld buffers, and a kernel may hold %lld", whole(block.pipe_buffers), whole(c.chip.buffers)));
     }
+    if (c.session.timeline && block.index == 0) c.report.buffer(count * whole_blocks(bytes), call.site.line);
     for (int i = 0; i < count; ++i, block.allocated += whole_blocks(bytes)) {
         block.buffers.push_back({block.allocated, block.allocated + whole_blocks(bytes), call, queue});
     }
@@ -47,6 +48,7 @@ Local place_buffer(int64_t at, int64_t bytes, Call call) {
     for (size_t i = 0; i < buffers.size(); ++i) {
         if (buffers[i].begin == at && buffers[i].end == end && buffers[i].queue < 0) return view_of(c, int(i));
     }
+    if (c.session.timeline && c.block.index == 0) c.report.buffer(end - at, call.site.line);
     buffers.push_back({at, end, call});
     return view_of(c, int(buffers.size()) - 1);
 }

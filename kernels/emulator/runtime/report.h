@@ -74,6 +74,13 @@ public:
         if (is_new(kind, call.site)) add(kind, call.site, describe(call) + " " + message + ".");
     }
 
+    // With a timeline: one copy to GM, and the UB that one line of the first block takes.
+    void store(int64_t core, int64_t address, int64_t bytes, int64_t count, int64_t pitch, int line) {
+        write(text("{\"store\":[%lld,%lld,%lld,%lld,%lld,%d]}\n", whole(core), whole(address), whole(bytes),
+                   whole(count), whole(pitch), line));
+    }
+    void buffer(int64_t bytes, int line) { write(text("{\"buffer\":[%d,%lld]}\n", line, whole(bytes))); }
+
     void write(const std::string& line) {
         if (!file) {
             lines += line;
