@@ -13,7 +13,7 @@ from bn3dlab.core import workspace
 from bn3dlab.core.case import Arrays, Case, Config, Shape
 from bn3dlab.core.errors import InputTypeError, unknown, whole_number
 from bn3dlab.core.tensors import Tensor, addresses_of, on_card, to_numpy
-from bn3dlab.emulator.ownership import Ownership
+from bn3dlab.emulator.ownership import Ownership, ownership
 from bn3dlab.operators.base import Operator
 from bn3dlab.tuning import table
 
@@ -61,9 +61,9 @@ def trace_kernel(
         sources = list(inputs.values())
         operator.blank(case, inputs, outputs)
     run = launch.trace(addresses_of([*sources, *outputs.values()]), inputs is not None, timeline, core_order)
-    return Trace(
-        case, emulator.CHIPS[chip], config, kernel.tiler.describe(config), run, {} if inputs is None else outputs
-    )
+    owners = {name: (output.shape, ownership(run, output)) for name, output in outputs.items() if timeline}
+    figures = kernel.tiler.describe(config)
+    return Trace(case, emulator.CHIPS[chip], config, figures, run, {} if inputs is None else outputs, owners)
 
 
 def _inputs(operator: Operator, case: Case, seed: int, given: Mapping[str, Tensor]) -> Arrays:

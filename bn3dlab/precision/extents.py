@@ -15,7 +15,7 @@ _UNWRITTEN = 0xA5
 
 
 def require_goldens_shapes(kernel: BoundKernel, config: Config, inputs: Arrays) -> None:
-    """The golden sets the outputs' sizes. Given more room, a kernel that fills just a size of the case's says otherwise."""
+    """The golden sets the outputs' sizes. With more room, a kernel that fills another of the case's sizes objects."""
     operator, case = kernel.operator, kernel.case
     if not isinstance(operator, Definition):
         return
