@@ -35,6 +35,8 @@ from .core.errors import HazardError as HazardError
 from .core.errors import InputError as InputError
 from .core.errors import NoWinner as NoWinner
 from .core.errors import StoreError as StoreError
+from .core.journal import expecting_faults as expecting_faults
+from .core.journal import outcome_of as outcome_of
 from .operators import make_inputs as make_inputs
 from .tuning.cases import tune_cases as tune_cases
 from .tuning.replaying import replay as replay

@@ -1,3 +1,24 @@
-from bn3dlab.cli import main
+"""Starts the command line."""
 
-main(prog_name="bn3dlab")
+import os
+import signal
+import sys
+
+
+def _leave(*_: object) -> None:
+    print("Interrupted.", file=sys.stderr, flush=True)
+    os._exit(130)
+
+
+def main() -> None:
+    # An exception inside an import would come out as a traceback, or as another library's ImportError.
+    usual = signal.signal(signal.SIGINT, _leave)
+    from bn3dlab import cli
+
+    signal.signal(signal.SIGINT, usual)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # a path need not be UTF-8
+    cli.main(prog_name="bn3dlab")
+
+
+if __name__ == "__main__":
+    main()

@@ -102,9 +102,12 @@ def bench_operator(
     # Times from two back ends do not belong in one table: if `auto` finds a case that a card cannot run, all go to cpu.
     lead = max(kernels, key=lambda kernel: len(kernel.notes))
     chosen, model, rows = lead.backend, lead.backend.model(), []
+    faults: list[str] = []
     for label, case in progress_bar(cases, "case", progress):
         kernel = backends.kernel_for(operator, case, chosen.name, chip)
         sweep = search(kernel, trials, seed, results, progress=False)
+        if sweep.faults:
+            faults.append(f"{case}: {sweep.faults}")
         # Only what passed its trial is timed.
         named = {OURS: sweep.best, UNTUNED: sweep.default, BASELINE: sweep.baseline}
         configs = {name: timed.config for name, timed in named.items() if timed and timed.samples_us}
@@ -115,9 +118,11 @@ def bench_operator(
             row["time_source"] = "measured" if name.endswith(ON_HOST) else chosen.time_source
             row["gb_per_s"] = operator.bytes_moved(case) / median(times) / 1e3
             if model and name in configs:
-                row["modelled_us"] = trace_kernel(BoundKernel(operator, case, model), configs[name]).time_us
+                emulated = trace_kernel(BoundKernel(operator, case, model), configs[name])
+                row["modelled_us"] = emulated.time_us
+                faults += [f"{case}, {name}: {finding}" for finding in emulated.findings]
             rows.append({**row, "config": configs.get(name)})
-    notes = list(lead.notes)
+    notes = [*lead.notes, *faults]
     if lead.tiler.baseline:
         notes.append(f"The {BASELINE} is {lead.tiler.baseline_label}.")
     about = {
@@ -129,5 +134,6 @@ def bench_operator(
         "threads": chosen.cores,
         "versions": {name: version(name) for name in ("bn3dlab", "numpy", "torch") if sys.modules.get(name)},
         "notes": notes,
+        "faults": faults,
     }
     return Benchmark(rows, about)

@@ -10,6 +10,7 @@ from bn3dlab import operators
 from bn3dlab.api.tracing import Trace, trace
 from bn3dlab.core import workspace
 from bn3dlab.core.errors import BuildError, Infeasible, InputError, unknown
+from bn3dlab.core.journal import expecting_faults
 from bn3dlab.toolchain.build import cache_folder, digest
 
 
@@ -73,7 +74,7 @@ def plant(name: str, operator: Any = None, *, sound: bool = False, **changes: An
     root, folder, diff = _copy(name, operator, sound)
     arguments = {"values": True, "config": {}, **catalogue(operator)[name]["trace"], **changes}
     operator = _locate(operator)[0]
-    with workspace.using(root):
+    with workspace.using(root), expecting_faults():
         try:
             run = trace(operator, **arguments)
         except (BuildError, Infeasible) as error:

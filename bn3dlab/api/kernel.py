@@ -22,9 +22,9 @@ from bn3dlab.operators.tolerance import Bound, Tolerance
 # The keywords and JSON keys that stand beside an operator's options.
 _TAKEN = frozenset(
     """operator case cases shape shapes dtype dtypes layout layouts backend chip config out seed trials results progress
-    storage devices sampler warm_start timeout build_timeout tensors distribution rounds peers values inputs core_order
-    auto_sync timeline json help study best default baseline speedup outcome ties cache identity runs notes passed
-    reason outputs vendor host machine versions status error trial winner""".split()  # noqa: SIM905
+    remeasure storage devices sampler warm_start timeout build_timeout tensors distribution rounds peers values
+    inputs core_order auto_sync timeline json help study best default baseline speedup outcome ties cache identity
+    runs notes passed reason outputs vendor host machine versions status error trial winner""".split()  # noqa: SIM905
 )
 
 

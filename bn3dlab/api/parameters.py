@@ -6,7 +6,7 @@ of its default in the parameters cell, or of its annotation where the default is
 
 import ast
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,23 +18,33 @@ from bn3dlab.core.errors import InputError, unknown
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
-def declared(path: Path, notebook: NotebookNode) -> dict[str, Any]:
-    """A value of the right type for each name in the cell tagged `parameters`; None where any will do."""
+def _assignments(path: Path, notebook: NotebookNode) -> Iterator[tuple[str, ast.expr, ast.expr | None]]:
+    """The name, value and annotation of each, in the cell tagged `parameters`."""
     cells = [cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", [])]
     try:
         statements = ast.parse(re.sub(r"(?m)^[%!].*", "", cells[0].source) if cells else "").body
     except SyntaxError as error:
         raise InputError(f"The parameters cell of {path} is not valid Python: {error}.") from None
-    defaults = {}
     for statement in statements:
         if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value:
             for target in statement.targets if isinstance(statement, ast.Assign) else [statement.target]:
                 if isinstance(target, ast.Name):
-                    default = _literal(ast.unparse(statement.value), None)
-                    if default in (None, []) and isinstance(statement, ast.AnnAssign):
-                        default = _example(statement.annotation)
-                    defaults[target.id] = default
-    return defaults
+                    yield target.id, statement.value, getattr(statement, "annotation", None)
+
+
+def defaults(path: Path, notebook: NotebookNode) -> dict[str, Any]:
+    """For a report. One that is no literal comes as its source text."""
+    texts = {name: ast.unparse(value) for name, value, _ in _assignments(path, notebook)}
+    return {name: _literal(text, text) for name, text in texts.items()}
+
+
+def declared(path: Path, notebook: NotebookNode) -> dict[str, Any]:
+    """A value of the right type for each parameter; None where any will do."""
+    examples = {}
+    for name, value, annotation in _assignments(path, notebook):
+        default = _literal(ast.unparse(value), None)
+        examples[name] = _example(annotation) if default in (None, []) and annotation else default
+    return examples
 
 
 def _example(annotation: ast.expr) -> Any:
@@ -50,7 +60,7 @@ def _example(annotation: ast.expr) -> Any:
 
 def assign(notebooks: Sequence[Mapping[str, Any]], given: Sequence[tuple[str, str]]) -> list[dict[str, Any]]:
     """For each notebook's defaults, the given values that it takes."""
-    known = [name for defaults in notebooks for name in defaults]
+    known = [name for each in notebooks for name in each]
     for name, _ in given:
         if name not in known:
             raise unknown("parameter", name, known)

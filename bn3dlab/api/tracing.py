@@ -1,7 +1,7 @@
 """Looks inside one configuration: its tiling, and its run on the emulator."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from bn3dlab.backends.sim import EmulatedLaunch
 from bn3dlab.core import workspace
 from bn3dlab.core.case import Arrays, Case, Config, Shape
 from bn3dlab.core.errors import InputTypeError, unknown, whole_number
+from bn3dlab.core.journal import recorded
 from bn3dlab.core.tensors import Tensor, addresses_of, on_card, to_numpy
 from bn3dlab.emulator.ownership import Ownership, ownership
 from bn3dlab.operators.base import Operator
@@ -37,6 +38,11 @@ class Trace:
     @property
     def findings(self) -> list[emulator.Finding]:
         return list(self.run.findings)
+
+    def to_dict(self) -> dict[str, Any]:
+        run = {"chip": self.chip.name, "config": self.config, "tiling": self.tiling}
+        findings = [asdict(finding) for finding in self.findings]
+        return {**self.case.to_dict(), **run, "time_us": self.time_us, "time_source": "modelled", "findings": findings}
 
     def __repr__(self) -> str:
         lines = [f"{self.case} on an emulated {self.chip.name}: {self.time_us:.1f} µs (modelled)  {self.config}"]
@@ -80,6 +86,7 @@ def _inputs(operator: Operator, case: Case, seed: int, given: Mapping[str, Tenso
     return inputs
 
 
+@recorded(lambda run: "\n".join(map(str, run.findings)))
 def trace(
     operator: Any,
     *,

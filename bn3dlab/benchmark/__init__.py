@@ -9,11 +9,13 @@ from bn3dlab import operators
 from bn3dlab.api.benchmarking import Benchmark, bench_operator, list_cases
 from bn3dlab.core import tensors, workspace
 from bn3dlab.core.errors import BackendError, InputError, whole_number
+from bn3dlab.core.journal import recorded
 
 __all__ = ["Benchmark", "bench"]
 _LAYER, _LAST_STEP = "BatchNorm3d", "bn3d_training_reduce_grad"
 
 
+@recorded(lambda benchmark: "\n".join(benchmark.identity.get("faults", [])))
 def bench(
     operator: Any = _LAST_STEP,
     *,

@@ -29,7 +29,7 @@ def run(notebooks: tuple[str, ...], given: tuple[tuple[str, str], ...], results:
 
     reports = []
     for report in runner.run(notebooks or ["quickstart"], given, results):
-        reports.append({key: str(value) for key, value in vars(report).items()})
+        reports.append(report.to_dict())
         if not as_json:
             click.echo(f"{report.summary}\nReport: {report.html}".lstrip())
         if report.error:

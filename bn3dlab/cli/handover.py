@@ -26,6 +26,9 @@ def export(as_json: bool, **options: Any) -> None:
 @click.argument("old")
 @click.argument("new")
 @click.option("--tolerance", type=float, help="The slowdown allowed beyond the noise. [0.1 measured, 0.01 modelled]")
+@click.option(
+    "--storage", metavar="URL", multiple=True, help="The server that `tune` was given. Twice: OLD's, then NEW's."
+)
 @json_option
 def compare(as_json: bool, **options: Any) -> None:
     """Compare two results folders. Exits with 1 if NEW is slower or less correct than OLD."""

@@ -22,7 +22,7 @@ def _strict_json(value: Any) -> Any:
 
 
 def show(as_json: bool, data: dict[str, Any], text: object) -> None:
-    click.echo(json.dumps(_strict_json(data), indent=1) if as_json else str(text))
+    click.echo(json.dumps(_strict_json(data), indent=1, default=str) if as_json else str(text))
 
 
 def only_given(options: dict[str, Any]) -> dict[str, Any]:

@@ -25,6 +25,7 @@ sampler_option = click.option("--sampler", help="bayes, random, or Optuna's tpe,
 @click.option("--warm-start/--no-warm-start", default=True, help="First try what won on similar cases or on sim.")
 @click.option("--timeout", type=float, metavar="SECONDS", help="The limit on one launch. [120]")
 @click.option("--build-timeout", type=float, metavar="SECONDS", help="The limit on one build. [300]")
+@click.option("--remeasure", is_flag=True, help="Time the stored trials and the winner again.")
 @json_option
 def tune(as_json: bool, cases: str | None, **options: Any) -> None:
     """Search OPERATOR's knobs for one case or a list of them, and store each winner."""

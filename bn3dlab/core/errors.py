@@ -9,6 +9,10 @@ from typing import Any
 class Bn3dlabError(Exception):
     exit_status = 2
 
+    def _render_traceback_(self) -> list[str]:
+        """A notebook shows the message alone, so that a compiler's lines are not lost under our own frames."""
+        return [f"{type(self).__name__}: {self}"]
+
 
 class InputError(Bn3dlabError, ValueError):
     """An argument or a file has a value that cannot be used."""

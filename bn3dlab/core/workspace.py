@@ -79,6 +79,14 @@ def results_folder(given: PathLike | None = None) -> Path:
     return folder
 
 
+def require_utf8(path: Path) -> Path:
+    """SQLAlchemy's URLs and Jupyter's messages cannot carry any other."""
+    shown = os.fsencode(path).decode(errors="backslashreplace")
+    if shown != str(path):
+        raise InputError(f"The path {shown} is not valid UTF-8. Rename it, or name another with --results.")
+    return path
+
+
 def init(folder: PathLike = ".") -> tuple[list[Path], list[Path]]:
     """Copy the kernels and notebooks out for editing. Returns the files written, and those kept as they were."""
     target = Path(folder).expanduser().resolve()

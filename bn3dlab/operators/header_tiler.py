@@ -86,7 +86,8 @@ class HeaderTiler(Tiler):
         if size := getattr(self._library, "bn3dlab_workspace_bytes", None):
             size.restype = ctypes.c_int64
             workspace_bytes = size(tiling)
-        defines = {**self._defines, "DTYPE": self.case.dtype, **self._knob_defines(config)}
+        macros = {knob.define: str(config[name]) for name, knob in self.knobs.items() if knob.define}
+        defines = {**self._defines, "DTYPE": self.case.dtype, **macros}
         return Variant(self.case, self.source, defines, tiling, self._buffers, workspace_bytes)
 
     def _list(self, configs: Iterator[Config]) -> Space:
@@ -94,12 +95,9 @@ class HeaderTiler(Tiler):
         distinct: dict[object, Config] = {}
         for config in itertools.chain(self.named, configs):
             try:
-                distinct.setdefault((self.tiling(config), *self._knob_defines(config).values()), config)
+                distinct.setdefault(self.signature(config), config)
             except Infeasible:
                 continue
         if not distinct:
             self.tiling(self.default)  # raises, with the reason
         return Space(len(distinct), list(distinct.values()))
-
-    def _knob_defines(self, config: Config) -> dict[str, str]:
-        return {knob.define: str(config[name]) for name, knob in self.knobs.items() if knob.define}

@@ -96,6 +96,9 @@ class LaunchTiler(Tiler):
         except Exception as error:
             raise DefinitionError(f"launch of {self.case} with {config} raised {describe(error)}") from None
 
+    def signature(self, config: Config) -> object:
+        return fingerprint(super().signature(config))
+
     def require_a_fit(self) -> None:
         """The first values of the knobs are no rule: others may fit where they do not."""
 

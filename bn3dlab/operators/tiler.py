@@ -128,6 +128,10 @@ class Tiler(ABC):
         """Raises Infeasible if the kernel is known not to take the case."""
         self.tiling(self.default)
 
+    def signature(self, config: Config) -> object:
+        """The same for two configurations that give the same variant and the same tiling."""
+        return self.tiling(config), *(config[name] for name, knob in self.knobs.items() if knob.define)
+
     def allows(self, config: Config) -> bool:
         try:
             self.tiling(config)

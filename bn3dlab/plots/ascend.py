@@ -3,7 +3,8 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 
 import numpy as np
 from matplotlib.colors import to_rgba_array
@@ -13,7 +14,7 @@ from matplotlib.ticker import MaxNLocator
 from bn3dlab.api.tracing import Trace
 from bn3dlab.core.errors import InputError, unknown
 from bn3dlab.core.text import counted
-from bn3dlab.plots.style import BLUE, COLOURS, GREEN, GREY, ORANGE, figure
+from bn3dlab.plots.style import BLUE, COLOURS, GREEN, GREY, ORANGE, RED, figure
 
 _PIXELS = 1000
 _MAX_LABELS = 130
@@ -85,6 +86,13 @@ def ub_budget(traces: Mapping[str, Trace]) -> Figure:
     return made
 
 
+def _findings(traces: Iterable[Trace]) -> str:
+    """A race is fast, since it skips a wait. So no time is shown without them."""
+    places = {f"{f.kind} at {Path(f.file).name}:{f.line}": None for trace in traces for f in trace.findings}
+    more = ", ..." if len(places) > 2 else ""
+    return f"  NOT VALID: {', '.join(list(places)[:2])}{more}" if places else ""
+
+
 def timeline(traces: Mapping[str, Trace], core: int = 0) -> Figure:
     """When each pipe of one core is at work."""
     made, panels = figure(f"The pipes of core {core}", rows=len(traces), height=0.9 + 1.5 * len(traces), sharex=True)
@@ -97,7 +105,8 @@ def timeline(traces: Mapping[str, Trace], core: int = 0) -> Figure:
                 panel.broken_barh(bars, (row - 0.35, 0.7), facecolor=colour, edgecolor="white", linewidth=0.4)
             begin += launch.time_us
         panel.set_yticks(range(3), ["MTE3 (store)", "V (compute)", "MTE2 (load)"])
-        panel.set_title(f"{label}: {trace.time_us:.1f} µs", loc="left", fontsize="medium")
+        title = f"{label}: {trace.time_us:.1f} µs{_findings([trace])}"
+        panel.set_title(title, loc="left", fontsize="medium", color=RED if trace.findings else "black")
     panel.set(xlabel="time, µs (modelled)", xlim=(0, None))
     return made
 
@@ -108,6 +117,8 @@ def modelled_times(series: Mapping[str, Mapping[int, Trace]], xlabel: str) -> Fi
     for colour, (label, traces) in zip(COLOURS, series.items(), strict=False):
         times = [trace.time_us / trace.case.elements * 1e6 for trace in traces.values()]
         panel.plot([*map(str, traces)], times, "o-", color=colour, label=label)
+    every = (trace for traces in series.values() for trace in traces.values())
+    panel.set_title(_findings(every).strip(), loc="left", fontsize="medium", color=RED)
     panel.set(xlabel=xlabel, ylabel="ps an element (modelled)", ylim=(0, None))
     made.legend(loc="outside right center", frameon=False)
     return made

@@ -21,7 +21,7 @@ def history(sweep: Sweep) -> Figure:
     """Each trial's time, and the best so far."""
     made, ((panel,),) = figure(f"Search history: {sweep.title} on {sweep.backend}")
     times = np.array([trial.time_us for trial in sweep.trials], float)
-    numbers, failed = np.arange(1, len(times) + 1), np.isnan(times)
+    numbers, failed = np.arange(len(times)), np.isnan(times)
     panel.plot(numbers, times, "o", color=SKY, markersize=5, label="trial")
     panel.step(numbers, np.fmin.accumulate(times), where="post", color=BLUE, label="best so far")
     panel.plot(numbers[:1], times[:1], "D", color=ORANGE, label="default")
@@ -30,9 +30,15 @@ def history(sweep: Sweep) -> Figure:
     if failed.any():
         top = np.full(failed.sum(), 0.97)
         panel.plot(numbers[failed], top, "x", color=RED, transform=panel.get_xaxis_transform(), label="not timed")
-    panel.set(xlabel="trial", ylabel=_time_label(sweep), yscale="log")
+    panel.set(xlabel="trial", ylabel=_time_label(sweep))
+    drawn = [*times[~failed], *(sweep.baseline.samples_us if sweep.baseline else ())]
+    low, high = min(drawn, default=1), max(drawn, default=1)
+    if high > 3 * low:
+        panel.set_yscale("log")
+        plain_log_ticks(panel.yaxis)
+    else:  # a log axis over equal times has no ticks, and the points lie on its frame
+        panel.set_ylim(0.9 * low, 1.1 * high)
     panel.xaxis.set_major_locator(MaxNLocator(integer=True))
-    plain_log_ticks(panel.yaxis)
     made.legend(loc="outside right center", frameon=False)
     return made
 
@@ -41,8 +47,9 @@ def importance(sweep: Sweep) -> Figure:
     made, ((panel,),) = figure(f"Knob importance, from {sweep.time_source} times", height=2.8)
     shares = dict(reversed(sweep.importance().items()))
     if not shares:
-        panel.text(0.5, 0.5, "Needs at least four timed trials.", ha="center", transform=panel.transAxes)
+        panel.text(0.5, 0.5, "Needs at least four timed trials that differ.", ha="center", transform=panel.transAxes)
     panel.bar_label(panel.barh(list(shares), list(shares.values()), color=BLUE), fmt="{:.0%}", padding=3)
+    panel.set_xlim(0, 1.05)
     panel.xaxis.set_major_formatter(PercentFormatter(1))
     panel.set_xlabel("share in what sets the fastest third of the trials apart (PED-ANOVA)")
     return made

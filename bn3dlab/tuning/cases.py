@@ -8,6 +8,7 @@ from bn3dlab import operators
 from bn3dlab.core import workspace
 from bn3dlab.core.case import Case
 from bn3dlab.core.errors import Bn3dlabError, Infeasible, InputError, NoWinner
+from bn3dlab.core.journal import recorded
 from bn3dlab.core.progress import progress_bar
 from bn3dlab.core.text import number, table
 from bn3dlab.tuning.case_file import locate, read_cases
@@ -50,6 +51,11 @@ class Summary:
         """Has every case a winner?"""
         return not any(outcome.error for outcome in self.outcomes)
 
+    @property
+    def faults(self) -> str:
+        faults = ((each.case, each.error or (each.sweep and each.sweep.faults)) for each in self.outcomes)
+        return "\n".join(f"{case}: {fault}" for case, fault in faults if fault)
+
     def to_dict(self) -> dict[str, Any]:
         return {"file": self.file, "passed": self.passed, "cases": [outcome.to_dict() for outcome in self.outcomes]}
 
@@ -62,9 +68,11 @@ class Summary:
         if ratios := [sweep.speedup[0] for sweep in sweeps if sweep.speedup]:
             total += f" The geometric mean of the speedups is {geometric_mean(ratios):.2f}."
         notes = dict.fromkeys(note for sweep in sweeps for note in sweep.notes)
-        return "\n".join([f"{self.outcomes[0].case.operator}: {self.file}", *lines, total, *failed, *notes])
+        noisy = [f"{s.title}: {warning}" for s in sweeps for warning in s.warnings]
+        return "\n".join([f"{self.outcomes[0].case.operator}: {self.file}", *lines, total, *failed, *noisy, *notes])
 
 
+@recorded(lambda summary: summary.faults)
 def tune_cases(
     operator: Any, cases_file: workspace.PathLike, *, dtype: Any = None, layout: str | None = None, **keywords: Any
 ) -> Summary:

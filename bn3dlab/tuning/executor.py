@@ -48,12 +48,13 @@ class TrialExecutor:
         with self._blaming_the_golden():
             self._checker.run(self._launches[tuple(config.values())])
 
-    def judge(self, when: str) -> dict[str, float]:
-        """Returns each output's largest error in units."""
+    def judge(self, when: str) -> tuple[dict[str, float], dict[str, float]]:
+        """Returns each output's largest error in units, and its limit."""
         if not (verdict := self._checker.verdict()).passed:
             with self._blaming_the_golden():
                 raise CheckFailed(when + verdict.reason)
-        return {name: errors.max_units for name, errors in verdict.outputs.items()}
+        outputs = verdict.outputs.items()
+        return {name: e.max_units for name, e in outputs}, {name: e.limit_units for name, e in outputs}
 
     @contextmanager
     def _blaming_the_golden(self) -> Iterator[None]:

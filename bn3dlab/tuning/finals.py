@@ -1,8 +1,10 @@
 """Picks the winner: the fastest trials are timed again, in turn with the default."""
 
 from collections.abc import Sequence
+from functools import partial
 from statistics import median
 
+from bn3dlab.core.case import Config
 from bn3dlab.core.errors import CheckFailed
 from bn3dlab.tuning.sweep import Retimed, Trial, beats
 from bn3dlab.tuning.trials import Failure, TrialRunner
@@ -12,12 +14,17 @@ _HEAT_ROUNDS, _FINAL_ROUNDS = 15, 31
 _ATTEMPTS = 3
 
 
+def _rank(default: Config, trial: Trial) -> tuple[float, int]:
+    """Of two that are equally fast, the one with fewer changes comes first."""
+    return trial.time_us or 0, sum(trial.config[name] != value for name, value in default.items())
+
+
 def final(runner: TrialRunner, trials: Sequence[Trial]) -> tuple[dict[str, list[Retimed]], list[Trial]]:
     """The times by role, none if no trial is left; and the trials that were ok at first but failed here."""
     baseline, unexplained = runner.kernel.tiler.baseline, 0
     demoted: list[Trial] = []
     extra = [runner.run(baseline)] if baseline and all(trial.config != baseline for trial in trials) else []
-    ranked = sorted((t for t in [*trials, *extra] if t.status == "ok"), key=lambda trial: trial.time_us or 0)
+    ranked = sorted((t for t in [*trials, *extra] if t.status == "ok"), key=partial(_rank, runner.kernel.tiler.default))
     while ranked:
         named = [trial for trial in ranked if trial.config in (runner.kernel.tiler.default, baseline)]
         challengers = [trial for trial in ranked if trial.config != runner.kernel.tiler.default][:_FINALISTS]
@@ -57,4 +64,17 @@ def _contest(runner: TrialRunner, challengers: list[Trial], named: list[Trial]) 
     for other in timed:
         if beats(other, best) and (not default.samples_us or beats(other, default)):
             best = other
-    return {**found, "best": [best], "finalists": timed}
+    return {**found, "best": [_simplest(runner, best)], "finalists": timed}
+
+
+def _simplest(runner: TrialRunner, best: Retimed) -> Retimed:
+    """With each knob that has no effect back at its default, so that none gets credit for the gain."""
+    tiler, config = runner.kernel.tiler, best.config
+    for name, value in tiler.default.items():
+        plainer = config | {name: value}
+        if plainer == config or not tiler.allows(plainer):
+            continue
+        same_variant = tiler.signature(plainer) == tiler.signature(config)
+        if same_variant or (runner.kernel.backend.is_exact and runner.run(plainer).time_us == best.time_us):
+            config = plainer
+    return best if config == best.config else Retimed(config, best.samples_us, best.config)

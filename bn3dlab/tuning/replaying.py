@@ -13,6 +13,7 @@ from optuna.trial import FrozenTrial
 from bn3dlab.core import workspace
 from bn3dlab.core.case import config_text
 from bn3dlab.core.errors import whole_number
+from bn3dlab.core.journal import recorded
 from bn3dlab.core.progress import progress_bar
 from bn3dlab.tuning import t4
 from bn3dlab.tuning.sampler import DEFAULT_SAMPLER, SpaceSampler, check_sampler, outcome
@@ -85,6 +86,7 @@ def _search(space: t4.Space, trials: int, seed: int, method: Any) -> Replay:
     )
 
 
+@recorded(lambda replayed: "")
 def replay(t4_file: workspace.PathLike, *, trials: int = 100, seed: int = 0, sampler: Any = DEFAULT_SAMPLER) -> Replay:
     """The search of `tune`, with each time looked up in a T4 file. A point recorded as failed uses up a trial."""
     return _search(t4.read(t4_file), trials, seed, sampler)

@@ -16,8 +16,9 @@ from bn3dlab import backends, operators
 from bn3dlab.backends.bound import BoundKernel
 from bn3dlab.core import timing, workspace
 from bn3dlab.core.errors import NoWinner, whole_number
-from bn3dlab.core.progress import counter
-from bn3dlab.tuning import finals, settings, studies, table
+from bn3dlab.core.journal import recorded
+from bn3dlab.core.progress import counter, progress_bar
+from bn3dlab.tuning import finals, settings, shared_studies, studies, table
 from bn3dlab.tuning.proposing import Proposer, proposer_for
 from bn3dlab.tuning.sampler import DEFAULT_SAMPLER, check_sampler
 from bn3dlab.tuning.starts import warm_starts
@@ -31,6 +32,7 @@ _CLEARLY_SLOW = 1.5  # times the best trial so far
 _FULL_TRIALS = 8
 
 
+@recorded(lambda sweep: sweep.faults)
 def tune(
     operator: Any,
     *,
@@ -49,6 +51,7 @@ def tune(
     warm_start: bool | Sequence[Mapping[str, Any]] = True,
     timeout: float = settings.TIMEOUT,
     build_timeout: float = settings.BUILD_TIMEOUT,
+    remeasure: bool = False,
     **options: Any,
 ) -> Sweep:
     """Search the kernel's knobs for one case, and enter the winner in the tuned table.
@@ -57,12 +60,14 @@ def tune(
     database URL that hosts can share, and `devices` lists the cards, each of which gets a worker. `sampler` is a name
     or one of Optuna's samplers. `warm_start` may list the configurations to try first. The limits are in seconds, for
     one launch and one build. `options` are the operator's own, such as `arithmetic`.
+    `remeasure` times the study's trials again, for one that was taken on a busy machine.
 
     Raises NoWinner if no trial was correct.
     """
     operator = operators.find(operator)
     kernel = backends.kernel_for(operator, operator.case(shape, dtype, layout, **options), backend, chip)
     how: dict[str, Any] = {"storage": storage, "devices": devices, "sampler": sampler, "warm_start": warm_start}
+    how["remeasure"] = remeasure
     return search(kernel, trials, seed, results, progress, **how, timeout=timeout, build_timeout=build_timeout)
 
 
@@ -79,6 +84,7 @@ def search(
     warm_start: bool | Sequence[Mapping[str, Any]] = True,
     timeout: float = settings.TIMEOUT,
     build_timeout: float = settings.BUILD_TIMEOUT,
+    remeasure: bool = False,
 ) -> Sweep:
     trials, seed = whole_number("trials", trials, 1), whole_number("seed", seed, 0)
     limits = Limits(settings.seconds("timeout", timeout), settings.seconds("build_timeout", build_timeout))
@@ -107,6 +113,11 @@ def search(
         for runner in runners:
             stack.enter_context(closing(runner))
         keeper.free_abandoned()
+        if storage is not None:
+            shared_studies.add(folder, keeper.name)
+        if remeasure and keeper.space_size is not None:
+            for trial in progress_bar([trial for trial in keeper.sweep().trials if trial.time_us], "trial", progress):
+                keeper.replace([runners[0].run(trial.config)], run)
         size = keeper.space_size
         if size is None or sum(map(studies.is_finished, keeper.taken(asdict(limits)))) < min(trials, size):
             space = runners[0].space()
@@ -130,7 +141,7 @@ def search(
         # Whoever comes second waits, and then finds the final rounds done.
         with store.lock(f"final {keeper.name}"):
             sweep = keeper.sweep()
-            if sweep.best is None and any(trial.status == "ok" for trial in sweep.trials):
+            if (remeasure or sweep.best is None) and any(trial.status == "ok" for trial in sweep.trials):
                 sweep = keeper.conclude(sweep, *finals.final(runners[0], sweep.trials), run)
     return _publish(replace(sweep, notes=keeper.notes + notes), kernel, folder)
 

@@ -1,6 +1,10 @@
 """Opens Optuna's storage, a SQLite file or a PostgreSQL server, with locks that end with their process."""
 
+import glob
+import os
+import shutil
 import sqlite3
+import tempfile
 import time
 import warnings
 from collections.abc import Iterator
@@ -17,6 +21,7 @@ from sqlalchemy.engine import URL, Connection, make_url
 from sqlalchemy.exc import SQLAlchemyError
 
 from bn3dlab.core.errors import InputError, InputTypeError, StoreError
+from bn3dlab.core.workspace import require_utf8
 from bn3dlab.toolchain import host
 from bn3dlab.toolchain.build import digest
 
@@ -30,7 +35,7 @@ _SESSION = "-c timezone=UTC -c tcp_keepalives_idle=30 -c tcp_keepalives_interval
 def locate(results: Path, storage: str | None) -> Path | URL:
     """No message repeats the text: in a malformed URL, any part may be the password."""
     if storage is None:
-        return results / "studies.db"
+        return require_utf8(results / "studies.db")
     if not isinstance(storage, str):
         raise InputTypeError(f"storage must be a URL, {_FORMS}.")
     try:
@@ -39,7 +44,7 @@ def locate(results: Path, storage: str | None) -> Path | URL:
         raise InputError(f"storage is not a URL of the form {_FORMS}.") from None
     kind, _, driver = url.drivername.lower().partition("+")
     if kind == "sqlite" and url.database not in (None, "", ":memory:"):
-        return Path(str(url.database)).expanduser().resolve()
+        return require_utf8(Path(str(url.database)).expanduser().resolve())
     if kind not in ("postgresql", "postgres"):
         raise InputError(f"storage must be {_FORMS}.")
     if any("@" in part for part in (url.host or "", url.database or "", *url.query)):
@@ -155,15 +160,33 @@ def _public(url: URL) -> URL:
     return URL.create(url.drivername, url.username, None, url.host, url.port, url.database)
 
 
+def public_name(place: Path | URL) -> str:
+    return str(place if isinstance(place, Path) else _public(place).set(drivername="postgresql"))
+
+
 def _cause(error: BaseException) -> str:
     inner = error.__cause__ if isinstance(error, optuna.exceptions.StorageInternalError) else error
     return " ".join(str(getattr(inner, "orig", inner)).split()).rstrip(".")
 
 
 @contextmanager
+def open_to_read(place: Path | URL) -> Iterator[Store]:
+    """SQLite and our locks write beside the file even to read it, so one in a read-only folder is read from a copy."""
+    with ExitStack() as stack:
+        if isinstance(place, Path):
+            needed = [path for path in (place, place.parent, place.parent / "locks") if path.exists()]
+            if not all(os.access(path, os.W_OK) for path in needed):
+                scratch = stack.enter_context(tempfile.TemporaryDirectory())
+                for file in place.parent.glob(f"{glob.escape(place.name)}*"):  # with its write-ahead log
+                    shutil.copyfile(file, Path(scratch, file.name))
+                place = Path(scratch, place.name)
+        yield stack.enter_context(open_store(place))
+
+
+@contextmanager
 def open_store(place: Path | URL) -> Iterator[Store]:
     is_file = isinstance(place, Path)
-    name = str(place if isinstance(place, Path) else _public(place).set(drivername="postgresql"))
+    name = public_name(place)
     failures = (SQLAlchemyError, sqlite3.Error, optuna.exceptions.StorageInternalError)
     with quiet(), ExitStack() as stack:
         try:

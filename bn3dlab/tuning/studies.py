@@ -20,7 +20,7 @@ from bn3dlab.core.case import Config
 from bn3dlab.core.errors import StoreError, check_version
 from bn3dlab.toolchain.build import digest
 from bn3dlab.tuning import sources
-from bn3dlab.tuning.storage import Store, locate, open_store
+from bn3dlab.tuning.storage import Store, locate, open_to_read
 from bn3dlab.tuning.sweep import Retimed, Sweep, Trial
 
 FORMAT_VERSION = 1
@@ -133,14 +133,19 @@ class StudyKeeper:
         if self._study:
             optuna.storages.fail_stale_trials(self._study)
 
+    def replace(self, trials: Sequence[Trial], run: dict[str, Any]) -> None:
+        """Stores new results of points that were tried before. The old ones stay in the storage, out of use."""
+        replaced = {_key(trial.config): trial for trial in trials}
+        for old in _latest(self.study.get_trials(deepcopy=False)):
+            if trial := replaced.get(_key(old.params)):
+                self.record(self.claim(trial.config, old.distributions, run, None), trial)
+
     def conclude(
         self, sweep: Sweep, roles: dict[str, list[Retimed]], demoted: Sequence[Trial], run: dict[str, Any]
     ) -> Sweep:
         """Stores the final rounds of this state of the study, which others may have added to since."""
+        self.replace(demoted, run)
         replaced = {_key(trial.config): trial for trial in demoted}
-        for old in _latest(self.study.get_trials(deepcopy=False)):
-            if trial := replaced.get(_key(old.params)):
-                self.record(self.claim(trial.config, old.distributions, run, None), trial)
         trials = [replaced.get(_key(trial.config), trial) for trial in sweep.trials]
         final = {"of": _digest(trials), **{role: list(map(asdict, timed)) for role, timed in roles.items()}}
         self.study.set_user_attr("final", final)
@@ -251,7 +256,7 @@ def load_sweeps(results: workspace.PathLike | None = None, *, storage: str | Non
     place = locate(workspace.results_folder(results), storage)
     if isinstance(place, Path) and not place.exists():
         return []
-    with open_store(place) as store:
+    with open_to_read(place) as store:
         ours = [study for study in store.optuna.get_all_studies() if _ATTRIBUTE in study.user_attrs]
         names = [study.study_name for study in sorted(ours, key=lambda study: study.user_attrs.get("used", 0))]
         return [to_sweep(store, optuna.load_study(study_name=name, storage=store.optuna)) for name in names]

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bn3dlab.core.case import Config, config_text
+from bn3dlab.core.text import counted
 from bn3dlab.core.timing import median_interval
 from bn3dlab.toolchain.build import digest
 
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
 
 # A measured gain below this is within what code placement and page colouring do from one process to the next.
 _LEAST_GAIN = 1.01
+_NOISY = 0.15  # between the quartiles, of the median. `compare` allows 10%.
+FAULTS = ("wrong", "hazard", "crash")
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,7 @@ class Trial:
     time_us: float | None = None  # that of a pruned trial is from fewer samples
     reason: str = ""
     max_units: dict[str, float] = field(default_factory=dict)  # each output's largest error, if the trial was correct
+    limit_units: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,7 @@ class Retimed:
 
     config: Config
     samples_us: list[float]
+    tried_as: Config | None = None  # the trial, where knobs that had no effect were then set back to their defaults
 
     @property
     def time_us(self) -> float | None:
@@ -47,7 +52,13 @@ class Retimed:
         return list(median_interval(self.samples_us)) if self.samples_us else None
 
     def to_dict(self) -> dict[str, Any]:
-        return {"time_us": self.time_us, "interval_us": self.interval_us, "spread_us": self.spread_us, **asdict(self)}
+        return {
+            "time_us": self.time_us,
+            "interval_us": self.interval_us,
+            "spread_us": self.spread_us,
+            "config": self.config,
+            "samples_us": self.samples_us,
+        }
 
     def __str__(self) -> str:
         if self.interval_us is None:
@@ -99,7 +110,11 @@ class Sweep:
     def ties(self) -> list[Retimed]:
         """The other finalists that the winner does not clearly beat."""
         best = self.best
-        return [other for other in self.finalists if best and other.config != best.config and not beats(best, other)]
+        return [
+            other
+            for other in self.finalists
+            if best and other.config not in (best.config, best.tried_as) and not beats(best, other)
+        ]
 
     @property
     def outcome(self) -> str | None:
@@ -107,6 +122,34 @@ class Sweep:
         if not (self.best and self.default):
             return None
         return "faster" if self.best.config != self.default.config else "tie" if self.ties else "default"
+
+    @property
+    def winning_trial(self) -> Config | None:
+        return (self.best.tried_as or self.best.config) if self.best else None
+
+    @property
+    def faults(self) -> str:
+        """Empty unless a trial was wrong, had a finding or crashed."""
+        faulty = [trial for trial in self.trials if trial.status in FAULTS]
+        if not faulty:
+            return ""
+        first = faulty[0]
+        return f"{counted(len(faulty), 'trial')} failed; the first, {config_text(first.config)}: {first.reason}"
+
+    @property
+    def noise(self) -> float:
+        """The widest gap between the quartiles of the winner's or the default's samples, over their median."""
+        timed = [each for each in (self.best, self.default) if each and each.samples_us]
+        return max((float(np.ptp(each.spread_us or 0)) / (each.time_us or 1) for each in timed), default=0.0)
+
+    @property
+    def warnings(self) -> list[str]:
+        if self.noise <= _NOISY:
+            return []
+        return [
+            f"NOISY: the middle half of the samples spans {self.noise:.0%} of their median. When the machine is quiet, "
+            "time it again with --remeasure, or remeasure=True."
+        ]
 
     @property
     def provenance(self) -> dict[str, Any]:
@@ -129,7 +172,13 @@ class Sweep:
         """Each knob's share in what sets the fast trials apart (Optuna's PED-ANOVA). Empty with too few trials."""
         from bn3dlab.tuning.importance import importance
 
-        return importance([(trial.config, trial.time_us or 0) for trial in self.trials if trial.status == "ok"])
+        timed = [(trial.config, trial.time_us or 0) for trial in self.trials if trial.status == "ok"]
+        if self.best and self.best.tried_as:  # the winner shows that the knobs between the two do nothing
+            timed.append(
+                (self.best.config, next((t for c, t in timed if c == self.best.tried_as), self.best.time_us or 0))
+            )
+        exact = self.best is not None and len(self.best.samples_us) == 1
+        return importance(timed, self.baseline.config if self.baseline else None, 0 if exact else max(self.noise, 0.03))
 
     def to_dict(self) -> dict[str, Any]:
         ratio = self.speedup
@@ -153,6 +202,8 @@ class Sweep:
             **self.provenance,
             "runs": self.runs,
             "notes": self.notes,
+            "noise": self.noise,
+            "warnings": self.warnings,
         }
 
     def __repr__(self) -> str:
@@ -163,6 +214,8 @@ class Sweep:
             f"Trials:   {len(self.trials)} of {self.space_size:,} configurations ({counts})",
             f"Times:    {self.time_source} on {self.identity['machine']}; {self.identity['timer']}",
         ]
+        if self.faults:
+            lines.append(f"Faults:   {self.faults}")
         if self.best and self.default:
             lines += [f"Winner:   {self.best}", f"Default:  {self.default}"]
             if self.baseline:
@@ -184,7 +237,7 @@ class Sweep:
             lines.append(
                 f"Record:   seed {seeds}, sampler {about['sampler']}, sources {about['source_hash']}, {versions}"
             )
-        return "\n".join(lines + self.notes)
+        return "\n".join([*lines, *self.warnings, *self.notes])
 
 
 def _comparison(best: Retimed, other: Retimed, name: str) -> list[str]:

@@ -109,7 +109,9 @@ def read(name: workspace.PathLike) -> Space:
     )
     if not file.exists():
         if str(name) not in shipped:
-            raise InputError(f"{file} does not exist. The spaces that come with bn3dlab: {', '.join(sorted(shipped))}.")
+            raise InputError(
+                f"{file.absolute()} does not exist. The spaces that come with bn3dlab: {', '.join(sorted(shipped))}."
+            )
         file = shipped[str(name)]
     document = _load(file)
     if not isinstance(document, dict) or not isinstance(document.get("results"), list):

@@ -122,10 +122,10 @@ class TrialRunner:
                 if min(samples) > slow_us:
                     reason = f"Each of {len(samples)} samples took over {slow_us:.1f} µs, which is clearly slow."
                     self._judge("After repeated launches: ")
-                    return Trial(config, "pruned", median(samples), reason, units)
+                    return Trial(config, "pruned", median(samples), reason, *units)
                 samples += self._sample([config], rounds - _EARLY_SAMPLES, seconds)[0]
                 self._judge("After repeated launches: ")
-        return Trial(config, "ok", median(samples), max_units=units)
+        return Trial(config, "ok", median(samples), "", *units)
 
     def _build(self, configs: Sequence[Config]) -> None:
         with self._turn(
@@ -138,8 +138,8 @@ class TrialRunner:
             for config in configs:
                 self._call("The build", self.limits.build_timeout, "build", config)
 
-    def _judge(self, when: str) -> dict[str, float]:
-        return dict(self._call("Judging the result", _SET_UP_SECONDS + self.limits.timeout, "judge", when))
+    def _judge(self, when: str) -> list[dict[str, float]]:
+        return list(self._call("Judging the result", _SET_UP_SECONDS + self.limits.timeout, "judge", when))
 
     def _sample(self, configs: Sequence[Config], rounds: int, round_seconds: float) -> list[list[float]]:
         limit = self.limits.timeout + 10 * rounds * (round_seconds + BATCH_SECONDS * len(configs))

@@ -1,8 +1,12 @@
+import ctypes
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+from own_kernels import SHAPE, kernel
 from support import BN, cli, cli_json, edit
 
 import bn3dlab
@@ -13,10 +17,24 @@ from bn3dlab.tuning.sweep import Retimed, Sweep, Trial
 def sweep(time_us=100, noise=0.02, statuses=("ok", "ok"), shape=(2, 3), machine="a card", seed=0):
     samples = time_us * np.random.default_rng(seed).lognormal(0, noise, 31 if noise else 1)
     best = Retimed({"tile": 0}, list(samples)) if statuses[0] == "ok" else None
-    trials = [Trial({"tile": n}, status) for n, status in enumerate(statuses)]
+    trials = [Trial({"tile": n}, status, time_us + n) for n, status in enumerate(statuses)]
     identity = {"backend": "npu", "machine": machine, "timer": "t"}
     source = "measured" if noise else "modelled"
     return Sweep("study", str(shape), {"shape": shape}, identity, source, 9, trials, best, best)
+
+
+def edited(old, *trials):
+    return replace(old, identity=old.identity | {"sources": "edited"}, trials=list(trials))
+
+
+def with_error(units):
+    return edited(sweep(), Trial({"tile": 0}, "ok", 100, "", {"y": units}, {"y": 16}))
+
+
+def longer(old, time_us):
+    """With one more trial, which wins."""
+    trials = [*old.trials, Trial({"tile": 7}, "ok", time_us)]
+    return replace(old, trials=trials, best=Retimed({"tile": 7}, [time_us]))
 
 
 @pytest.fixture
@@ -24,7 +42,7 @@ def compare(monkeypatch):
     def run(old, new, *arguments):
         for name in ("old", "new"):
             Path(name).mkdir(exist_ok=True)
-        monkeypatch.setattr(comparing, "load_sweeps", lambda folder: {"old": old, "new": new}[folder.name])
+        monkeypatch.setattr(comparing, "load_sweeps", lambda folder, storage: {"old": old, "new": new}[folder.name])
         return cli("compare", "old", "new", *arguments)
 
     return run
@@ -41,7 +59,16 @@ def compare(monkeypatch):
         (sweep(noise=0), sweep(102, noise=0), "SLOWER"),
         (sweep(), sweep(50, statuses=["ok", "hazard"]), "WORSE"),
         (sweep(), sweep(statuses=["ok", "timeout"]), "WORSE"),
-        (sweep(), sweep(statuses=["ok", "ok", "wrong"]), "WORSE"),
+        (sweep(), sweep(statuses=["ok", "ok", "wrong"]), "same"),
+        (sweep(), edited(sweep(), Trial({"tile": 0}, "ok", 1), Trial({"tile": 9}, "wrong")), "WORSE"),
+        (sweep(statuses=["wrong"]), sweep(statuses=["wrong"]), "WORSE"),
+        (sweep(), replace(sweep(), default=sweep(230).best), "SLOWER"),
+        (sweep(), replace(sweep(), default=Retimed({"tile": 0}, [])), "WORSE"),
+        (with_error(2), with_error(3.4), "same"),
+        (with_error(2), with_error(3.6), "WORSE"),
+        (longer(sweep(noise=0), 50), sweep(noise=0), "same"),
+        (sweep(noise=0), longer(sweep(noise=0), 50), "same"),
+        (longer(sweep(noise=0), 50), sweep(120, noise=0), "SLOWER"),
         (sweep(), sweep(statuses=["ok", "pruned", "infeasible"]), "same"),
         (sweep(statuses=["ok", "wrong"]), sweep(statuses=["ok", "wrong", "wrong"]), "same"),
         (sweep(), replace(sweep(), best=None), "WORSE"),
@@ -92,3 +119,43 @@ def test_a_slower_tiling_fails_until_the_edit_is_undone(kernels):
     edit(source, "#error typo", '#include "vector.h"')
     tune("new")
     assert [row["ratio"] for row in cli_json("compare", "old", "new")["cases"]] == [1]
+
+
+def test_two_folders_on_one_storage():
+    def tune(results, fault=None, **changes):
+        operator = kernel("row_scale", fault, **changes)
+        bn3dlab.outcome_of(
+            bn3dlab.tune, operator, shape=SHAPE, backend="sim", results=results, storage=url, progress=False
+        )
+
+    def status():
+        return [row.status for row in bn3dlab.compare("old", "new", storage=url).rows]
+
+    url = "sqlite:///shared.db"
+    tune("old", knobs={"cores": [24, 8]})
+    tune("new", knobs={"cores": [1, 24]})
+    (row,) = cli_json("compare", "old", "new", "--storage", url, status=1)["cases"]
+    assert row["old_us"] == row["new_us"] and row["reason"].startswith("The default rule")
+    assert "pass --storage" in cli("compare", "old", "new").stderr
+    tune("new", knobs={"cores": [24, 8]})
+    assert status() == ["same"]
+    tune("new", "kOwn")
+    assert status() == ["worse"]
+
+
+def test_a_read_only_results_folder():
+    bn3dlab.tune(kernel("row_scale"), shape=SHAPE, backend="sim", trials=1, results="sealed", progress=False)
+    subprocess.run(["chmod", "-R", "a-w", "sealed"], check=True)
+
+    def without_roots_rights():
+        ctypes.CDLL(None).prctl(24, 1, 0, 0, 0)  # PR_CAPBSET_DROP of CAP_DAC_OVERRIDE; others have none to drop
+
+    def command(*arguments):
+        line = [sys.executable, "-m", "bn3dlab", *arguments]
+        return subprocess.run(line, capture_output=True, text=True, preexec_fn=without_roots_rights)
+
+    assert "Winner:" in command("studies", "--results", "sealed").stdout
+    assert "PASSED" in command("compare", "sealed", "sealed").stdout
+    assert "Trials:   1 in" in command("export", "--results", "sealed", "--out", "out").stdout
+    assert "Name another with --out" in command("export", "--results", "sealed").stderr
+    subprocess.run(["chmod", "-R", "u+w", "sealed"], check=True)

@@ -1,29 +1,98 @@
 import json
+import re
 from pathlib import Path
 
 import nbformat
+import numpy as np
 import pytest
 from nbformat.v4 import new_code_cell, new_notebook
-from support import ROOT, cli, cli_json
+from support import BN, ROOT, cli, cli_json, edit
 
+import bn3dlab
+from bn3dlab import plots
 from bn3dlab.api import parameters
 
 SHIPPED = sorted(path.stem for path in (ROOT / "notebooks").glob("*.ipynb"))
-# For each notebook: small sizes, and the number of plots that it must show.
 SMALL = {
-    "faults": ({}, 1),
-    "error_explorer": ({"most_rows": "1000"}, 8),
-    "special_values": ({"shape": "2,64,2,4,4"}, 2),
-    "samplers": ({"n_trials": "12", "n_seeds": "2"}, 1),
-    "training": ({"steps": "3", "size": "8"}, 3),
-    "quickstart": ({"shape": "2,8,4,8,8", "n_trials": "3", "n_modelled_trials": "3", "peers": "no"}, 5),
-    "ascend": ({"shape": "1,8,4,28,28", "channels": "3,64", "dtype": "fp32"}, 4),
-    "tiling_sweep": ({"shape": "2,4,8,8,16", "n_trials": "6"}, 4),
-    "throughput": (
-        {"shapes": "2,3,4,8,8 1,8,2,7,7", "dtypes": "fp32", "n_trials": "1", "rounds": "1", "peers": "no"},
-        1,
-    ),
+    "faults": {},
+    "error_explorer": {"most_rows": "1000"},
+    "special_values": {"shape": "2,64,2,4,4"},
+    "samplers": {"n_trials": "12", "n_seeds": "2"},
+    "training": {"steps": "3", "size": "8"},
+    "quickstart": {"shape": "2,8,4,8,8", "n_trials": "3", "n_modelled_trials": "3", "peers": "no"},
+    "own_kernel": {"shape": "200,64", "n_trials": "4"},
+    "ascend": {"shape": "1,8,4,28,28", "channels": "3,64", "dtype": "fp32"},
+    "tiling_sweep": {"shape": "2,4,8,8,16", "n_trials": "6"},
+    "throughput": {"shapes": "2,3,4,8,8 1,8,2,7,7", "dtypes": "fp32", "n_trials": "1", "rounds": "1", "peers": "no"},
 }
+
+
+def run(*names, status=0, **values):
+    words = (word for pair in values.items() for word in ("-p", *pair))
+    return cli_json("run", *names, *words, status=status)["reports"]
+
+
+def data(report, kind):
+    return [result["data"] for result in report["results"] if result["kind"] == kind]
+
+
+def ran_to_its_end(report):
+    cells = [cell for cell in nbformat.read(report["notebook"], 4).cells if cell.cell_type == "code"]
+    return all(cell.metadata.papermill.status == "completed" for cell in cells)
+
+
+def expect_quickstart(report):
+    assert [(sweep["backend"], len(sweep["trials"])) for sweep in data(report, "tune")] == [("cpu", 3), ("sim", 3)]
+    assert 0 < data(report, "check")[0]["outputs"]["y"]["max_units"] <= 16
+    assert {row["dtype"] for row in data(report, "bench")[0]["rows"]} == {"fp32", "fp16", "bf16"}
+
+
+def expect_own_kernel(report):
+    right, wrong = data(report, "check")
+    assert right["passed"] and wrong["outputs"]["y"]["wrong_class"] == 64
+    (sweep,), (exported,) = data(report, "tune"), data(report, "export")
+    assert exported["kernels"][0]["winners"][0]["config"] == sweep["best"]["config"]
+
+
+def expect_ascend(report):
+    times = {
+        trace["config"]["buffers"]: trace["time_us"] for trace in data(report, "trace") if trace["config"]["cores"] == 8
+    }
+    assert times[2] < times[1] and f"{times[2]:.1f} µs (modelled)" in report["summary"]
+
+
+def expect_special_values(report):
+    wrong = {check["repair"]: check["outputs"]["y"]["wrong_class"] for check in data(report, "check")}
+    assert wrong["off"] >= wrong["inf"] > wrong["full"] == 0
+
+
+def expect_faults(report):
+    kinds = {finding["kind"] for trace in data(report, "trace") for finding in trace["findings"]}
+    assert kinds >= {"race", "out-of-bounds", "uninitialised", "api-limit"}
+
+
+def expect_error_explorer(report):
+    assert data(report, "check")[0]["passed"] and "passed" in report["summary"]
+
+
+def expect_samplers(report):
+    (replayed,) = data(report, "replay")
+    assert len(replayed["trials"]) == 12 and 0.9 < replayed["fraction_of_optimum"] <= 1
+
+
+def expect_training(report):
+    theirs, ours = re.findall(r"loss ([0-9.]+) at first, ([0-9.]+) at", report["summary"])
+    assert theirs == ours and data(report, "check")[0]["shape"] == [16, 8, 4, 4, 4]
+
+
+def expect_tiling_sweep(report):
+    (sweep,) = data(report, "tune")
+    assert len(sweep["trials"]) == 6 and f"{sweep['best']['time_us']:.1f} µs" in report["summary"]
+
+
+def expect_throughput(report):
+    rows = data(report, "bench")[0]["rows"]
+    assert len({(row["shape"], row["layout"]) for row in rows if row["contender"] == "roof"}) == 4
 
 
 def write_notebook(*cells, defaults="n_trials = 1"):
@@ -37,16 +106,51 @@ def write_notebook(*cells, defaults="n_trials = 1"):
 @pytest.mark.parametrize("name", SHIPPED)
 def test_each_notebook_runs_headless(name):
     assert not any(cell.get("outputs") for cell in nbformat.read(ROOT / f"notebooks/{name}.ipynb", 4).cells)
-    values, plots = SMALL[name]
-    (report,) = cli_json("run", name, *(word for pair in values.items() for word in ("-p", *pair)))["reports"]
+    (report,) = run(name, **SMALL[name])
     outputs = [out for cell in nbformat.read(report["notebook"], 4).cells for out in cell.get("outputs", [])]
     assert [out.text for out in outputs if out.get("name") == "stderr"] == []
     assert Path(report["html"]).is_relative_to(Path("tuning_results").resolve())
-    assert Path(report["html"]).read_text().count('src="data:image/png') == plots
-    assert report["summary"]
+    page = Path(report["html"]).read_text()
+    assert page.index(f"Passed: {name}") < page.index(report["date"]) < page.index("<h1") < page.index("data:image/png")
+    globals()[f"expect_{name}"](report)
 
 
-def test_the_notebooks_take_the_second_operator():
+def test_a_race_fails_each_notebook_after_its_whole_report(kernels):
+    norm = "norm_multiply_dropout_backward"
+    edit(kernels / norm / "ascend/kernel.asc", "Order<HardEvent::V_MTE3>();", "")
+    given = {"operator": norm, "shape": "64,64", "backend": "sim", "chip": "ascend950", "dtype": "fp32"}
+    names = ("ascend", "quickstart", "tiling_sweep", "error_explorer")
+    for report in run(*names, **given, n_trials=2, n_modelled_trials=2, most_rows=100, status=1):
+        assert ran_to_its_end(report) and "race" in report["error"] and "race" in report["summary"]
+        assert f"FAILED: {report['name']}" in Path(report["html"]).read_text()
+    (title,) = {axes.get_title("left") for axes in plots.timeline({"a": bn3dlab.trace(norm, shape=(64, 64))}).axes}
+    assert "NOT VALID: race at kernel.asc:" in title
+
+
+def test_a_wrong_dump_fails_the_explorer():
+    inputs = bn3dlab.make_inputs(BN, shape=(2, 3, 4, 5, 6))
+    np.savez("dump.npz", **inputs, y=inputs["x"])
+    (report,) = run("error_explorer", tensors="dump.npz", most_rows=100, status=1)
+    assert ran_to_its_end(report) and "over the limit" in report["error"]
+    assert (report["parameters"]["tensors"], report["parameters"]["operator"]) == ("dump.npz", BN)
+
+
+def test_the_notebooks_take_an_own_kernel_by_name():
+    bn3dlab.new("mine")
+    small = {"shape": "64,256", "n_trials": 2, "n_modelled_trials": 2, "dtype": "fp32"}
+    reports = run("ascend", "quickstart", "tiling_sweep", operator="mine", backend="sim", chip="ascend950", **small)
+    assert all("mine 64x256" in report["summary"] for report in reports)
+
+
+def test_a_compile_error_shows_as_the_compilers_lines():
+    _, source = bn3dlab.new("mine")
+    edit(source, "Muls(sum, sum, alpha, count);", "Muls(sum, sum, alhpa, count);")
+    (report,) = run(write_notebook("import bn3dlab; bn3dlab.check('mine', backend='sim')"), status=1)
+    (shown,) = nbformat.read(report["notebook"], 4).cells[-1].outputs[0].traceback
+    assert re.match(r"BuildError: mine.asc did not compile: \S*kernels/mine/mine.asc:\d+:\d+: error: .alhpa", shown)
+
+
+def test_the_notebooks_take_the_norm():
     given = {"operator": "norm_multiply_dropout_backward", "options": "dropout_ratio=0.25", "shape": "64x64"}
     given |= {"shapes": "64,64", "n_trials": 2, "n_modelled_trials": 2, "rounds": 1, "peers": "no", "dtypes": "fp32"}
     words = (word for pair in given.items() for word in ("-p", *pair))
@@ -100,7 +204,14 @@ def test_a_value_of_the_wrong_type_is_refused(default, text):
         parameters.assign([{"p": default}], [("p", text)])
 
 
-@pytest.mark.parametrize(("cell", "cause"), [("1 / 0", "ZeroDivisionError"), ("import os; os.abort()", "died")])
+@pytest.mark.parametrize(
+    ("cell", "cause"),
+    [
+        ("1 / 0", "ZeroDivisionError"),
+        ("import os; os.abort()", "died"),
+        ("%no_such_magic 1", "`%no_such_magic` not found"),
+    ],
+)
 def test_a_failing_cell_gives_status_1_and_keeps_the_report(cell, cause):
     done = cli("run", write_notebook("print(6 * 7)", cell))
     assert done.exit_code == 1 and cause in done.stderr

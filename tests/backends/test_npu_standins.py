@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from support import BN, ROOT, cli, cli_json, edit, python
@@ -72,7 +71,24 @@ def test_the_notebooks_tune_on_the_card(card):
     assert done.returncode == 0, done.stderr
     quickstart, throughput = json.loads(done.stdout)["reports"]
     assert "chain full on npu" in quickstart["summary"]
-    assert Path(throughput["html"]).read_text().count('src="data:image/png') == 2
+    ours = [row for row in throughput["results"][0]["data"]["rows"] if row["contender"] == "bn3dlab"]
+    assert [row["time_us"] for row in ours] == pytest.approx([row["modelled_us"] for row in ours], rel=0.1)
+
+
+@pytest.mark.parametrize("name", ["Ascend950PR_9579", "Ascend910B2"])
+def test_an_own_kernel(card, monkeypatch, name):
+    monkeypatch.setenv("STANDIN_CARD", name)
+    code = f"""
+        import sys; sys.path.append({str(ROOT / "tests")!r})
+        import bn3dlab, torch, torch_npu
+        from own_kernels import SHAPE, kernel
+        decay = kernel("decay", auto_sync=False, knobs={{"cores": [8, 4], "FAULT": ["kNone", "kHalfIntermediate"]}})
+        sweep = bn3dlab.tune(decay, shape=SHAPE, progress=False, warm_start=False)
+        print(sweep.backend, sweep.time_source, *sorted(trial.status for trial in sweep.trials))
+        state, x = torch.full((3, 8), 8.0).to("npu"), torch.zeros(3, 8).to("npu")
+        print(decay(state, x).change.cpu().unique().item(), state.cpu().unique().item())
+    """
+    assert python(code).splitlines()[-2:] == ["npu measured ok ok wrong wrong", "-2.0 6.0"]
 
 
 def test_no_cann():

@@ -7,10 +7,12 @@ from pathlib import Path
 import numpy as np
 import optuna
 import pytest
+from own_kernels import kernel as own_kernel
 from support import BN, edit
 from tuning_support import SHAPE, Toy, samples, states, statuses, tried
 
 import bn3dlab
+from bn3dlab import plots
 from bn3dlab.backends.cpu import Cpu
 
 
@@ -127,3 +129,41 @@ def test_atomic_sums_do_not_pile_up():
         out = bn3dlab.norm_multiply_dropout_backward(**inputs, merge="atomic", out=out)
     assert (out.d_bias == 100).all()
     np.testing.assert_equal(inputs, before)
+
+
+def test_a_noisy_measurement_says_so_and_can_be_taken_again(toy):
+    kernel = toy(8, "rng.uniform(50, 150)")
+    assert "NOISY" in str(kernel.tune()) and kernel.tune().to_dict()["warnings"]
+    kernel.script("[100, 100, 100, 100, 100, 100, 70, 100][n]")
+    sweep = kernel.tune(remeasure=True)
+    assert (sweep.best.config, sweep.best.time_us, sweep.warnings, len(sweep.trials)) == ({"n": 6}, 70, [], 8)
+    assert kernel.tune().best == sweep.best
+
+
+def test_a_knob_with_no_effect_gets_no_credit():
+    def launch(case, config):
+        tiling = {"shape": case.shape, "gain": 1 + config["spare"] * 1e-12}
+        return {"blocks": config["cores"], "arguments": ["x", "y", tiling]}
+
+    operator = own_kernel("row_sum", launch=launch, knobs={"cores": [1, 2, 4, 8], "spare": range(20)})
+    sweep = bn3dlab.tune(operator, shape=(64, 64), backend="sim", trials=10, progress=False)
+    assert (sweep.best.config, sweep.importance()) == ({"cores": 8, "spare": 0}, {"cores": 1, "spare": 0})
+    assert sweep.winning_trial in [trial.config for trial in sweep.trials]
+
+
+def test_the_baseline_lends_no_credit_to_knobs_that_do_nothing_here(kernels):
+    edit(
+        kernels / BN / "ascend/tiling.h", "knobs.cores = chip.cores;\n    // Copies", "knobs.cores = 3;\n    // Copies"
+    )
+    sweep = bn3dlab.tune(BN, shape=(2, 64, 4, 14, 14), backend="sim", trials=2, progress=False)
+    assert sweep.winning_trial == sweep.baseline.config and sweep.baseline.config["pass1_min_c"] == 12
+    assert all(value == sweep.default.config[name] for name, value in sweep.best.config.items() if "pass1" in name)
+    longer = bn3dlab.tune(BN, shape=(2, 64, 4, 14, 14), backend="sim", trials=8, progress=False)
+    assert longer.importance()["cores"] > 0 and not any("pass1" in name for name in longer.importance())
+
+
+def test_the_history_shows_ties_and_counts_from_0(toy):
+    sweep = toy(3, "100").tune()
+    (panel,) = plots.history(sweep).axes
+    assert list(panel.lines[0].get_xdata()) == list(sweep.frame().index) == [0, 1, 2]
+    assert panel.get_ylim() == pytest.approx((90, 110))

@@ -12,6 +12,7 @@ from bn3dlab.api.handover.trial_files import t4, t4_name, trials_csv
 from bn3dlab.api.handover.writing import write_folder
 from bn3dlab.core import VERSION, workspace
 from bn3dlab.core.errors import InputError, StoreError
+from bn3dlab.core.journal import recorded
 from bn3dlab.operators import Operator
 from bn3dlab.toolchain.build import digest
 from bn3dlab.tuning import sources, table
@@ -106,6 +107,7 @@ def _describe(name: str, winners: list[Winner]) -> dict[str, Any]:
     }
 
 
+@recorded(lambda exported: "")
 def export(
     operator: Any = None,
     *,

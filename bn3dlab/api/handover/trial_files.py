@@ -43,7 +43,7 @@ def trials_csv(sweeps: Sequence[Sweep]) -> str:
                     "status": trial.status,
                     "time_us": trial.time_us,
                     "time_source": sweep.time_source,
-                    "winner": int(sweep.best is not None and trial.config == sweep.best.config),
+                    "winner": int(trial.config == sweep.winning_trial),
                     "reason": trial.reason,
                 }
             )

@@ -59,7 +59,7 @@ def write_folder(folder: Path, contents: Mapping[str, str | bytes], about: Mappi
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 Path(draft, str(number)).replace(folder / name)
     except OSError as error:
-        raise StoreError(f"{folder} cannot be written: {error.strerror or error}.") from None
+        raise StoreError(f"{folder} cannot be written: {error.strerror or error}. Name another with --out.") from None
     for name in untouched - files.keys():
         (folder / name).unlink()
         with suppress(OSError):  # until a folder is not empty

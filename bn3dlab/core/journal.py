@@ -1,0 +1,75 @@
+"""What a headless notebook finds. `bn3dlab run` reads it back, and fails the run on a fault that was not planned."""
+
+import json
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+from bn3dlab.core.errors import HazardError, NoWinner
+
+JOURNAL = "BN3DLAB_JOURNAL"  # names the file
+P = ParamSpec("P")
+R = TypeVar("R")
+_planned = ContextVar("planned", default=False)
+_inside = ContextVar("inside", default=False)
+
+
+@contextmanager
+def _setting(flag: ContextVar[bool]) -> Iterator[None]:
+    token = flag.set(True)
+    try:
+        yield
+    finally:
+        flag.reset(token)
+
+
+def expecting_faults() -> Any:
+    """A block in which a failed verdict or a finding is the point, and so does not fail a headless notebook."""
+    return _setting(_planned)
+
+
+def _carried(error: HazardError | NoWinner) -> Any:
+    return error.sweep if isinstance(error, NoWinner) else error.report
+
+
+def outcome_of(function: Callable[P, R], *arguments: P.args, **keywords: P.kwargs) -> R:
+    """Calls `check` or `tune`. Where that would raise for a finding or for no winner, returns its report or sweep."""
+    try:
+        return function(*arguments, **keywords)
+    except (HazardError, NoWinner) as error:
+        if _carried(error) is None:
+            raise
+        result: R = _carried(error)
+        return result
+
+
+def _write(kind: str, result: Any, fault: str) -> None:
+    record = {"kind": kind, "passed": not fault, "fault": fault, "planned": _planned.get(), "data": result.to_dict()}
+    with open(os.environ[JOURNAL], "a", encoding="utf-8") as file:
+        print(json.dumps(record), file=file)
+
+
+def recorded(fault_of: Callable[[Any], str]) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """For a public function whose result has `to_dict`. `fault_of` says what is wrong with a result, if anything."""
+
+    def decorate(function: Callable[P, R]) -> Callable[P, R]:
+        @wraps(function)
+        def recording(*arguments: P.args, **keywords: P.kwargs) -> R:
+            if JOURNAL not in os.environ or _inside.get():
+                return function(*arguments, **keywords)
+            try:
+                with _setting(_inside):
+                    result = function(*arguments, **keywords)
+            except (HazardError, NoWinner) as error:
+                if _carried(error) is not None:
+                    _write(function.__name__, _carried(error), str(error))
+                raise
+            _write(function.__name__, result, fault_of(result))
+            return result
+
+        return recording
+
+    return decorate
