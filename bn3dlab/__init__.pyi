@@ -39,8 +39,8 @@ from .core.journal import expecting_faults as expecting_faults
 from .core.journal import outcome_of as outcome_of
 from .operators import make_inputs as make_inputs
 from .tuning.cases import tune_cases as tune_cases
+from .tuning.records import load_sweeps as load_sweeps
 from .tuning.replaying import replay as replay
 from .tuning.search import tune as tune
-from .tuning.studies import load_sweeps as load_sweeps
 
 __version__: str

@@ -10,56 +10,24 @@ from typing import Any
 import numpy as np
 
 from bn3dlab.core import tensors
-from bn3dlab.core.case import DTYPES, OTHER_DTYPES, Array, Arrays, Case, is_float, numpy_dtype, type_name
+from bn3dlab.core.case import DTYPES, Array, Arrays, Case, is_float, type_name
 from bn3dlab.core.errors import BackendError, DefinitionError, InputError, NoKernel
 from bn3dlab.core.target import Target
 from bn3dlab.core.tensors import Tensor
 from bn3dlab.operators.base import Expected, Operator, Peers, Spec
 from bn3dlab.operators.fingerprint import fingerprint
 from bn3dlab.operators.golden import Reference, as_floats, references
-from bn3dlab.operators.knobs import IDENTIFIER
 from bn3dlab.operators.launch_tiler import LaunchTiler, Program
 from bn3dlab.operators.loader import describe
 from bn3dlab.operators.tolerance import Tolerance
+from bn3dlab.operators.user_functions import as_arrays, as_stored, call_by_name
 from bn3dlab.toolchain.build import digest
 
 _PIECE = 1 << 16
-_TENSOR_DTYPES = (*DTYPES, *OTHER_DTYPES, "float64")
 
 
 def _key(case: Case) -> str:
     return json.dumps(case.to_dict())
-
-
-def call_by_name(function: Callable[..., Any], case: Case, arrays: Mapping[str, Any]) -> Any:
-    """With those of the tensors, the options and `case` that it has parameters for."""
-    offered = {"case": case, **case.options, **arrays}
-    parameters = inspect.signature(function).parameters.values()
-    names = {p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
-    for p in parameters:
-        if p.kind is p.VAR_KEYWORD:
-            names |= {*case.options, *arrays}
-        elif p.name in names and p.name not in offered and p.default is p.empty:
-            raise TypeError(f"it takes {p.name}, which is none of the inputs and options ({', '.join(offered)})")
-    return function(**{name: value for name, value in offered.items() if name in names})
-
-
-def _arrays(who: str, given: Any) -> Arrays:
-    if not isinstance(given, Mapping):
-        raise DefinitionError(
-            f'{who} must return a dict of arrays by name, as in {{"x": x}}, not {type(given).__name__}.'
-        )
-    arrays = {}
-    for name, value in given.items():
-        if not (isinstance(name, str) and IDENTIFIER.fullmatch(name)):
-            raise DefinitionError(f"{who} returns a tensor named {name!r}; expected letters, digits and underscores.")
-        try:
-            arrays[name] = np.asarray(tensors.to_numpy(value) if tensors.is_torch(value) else value)
-        except (TypeError, ValueError) as error:
-            raise DefinitionError(f"{who} returns a {name} that is no array: {error}") from None
-        if type_name(arrays[name].dtype) not in _TENSOR_DTYPES:
-            raise DefinitionError(f"{who} returns {name} as {arrays[name].dtype}; expected floats, integers or bools.")
-    return arrays
 
 
 class Definition(Operator):
@@ -125,7 +93,7 @@ class Definition(Operator):
             hint = " numpy's dtype for the case is case.numpy_dtype." if repr(case.dtype) in str(error) else ""
             raise DefinitionError(f"inputs of {case} raised {describe(error)}{hint}") from None
         # Copies, so that a kernel cannot harm an array that the function keeps, or see two inputs as one.
-        inputs = {name: np.array(array, order="C") for name, array in _arrays("inputs", drawn).items()}
+        inputs = {name: np.array(array, order="C") for name, array in as_arrays("inputs", drawn).items()}
         for name in inputs.keys() & self.options.keys():
             raise DefinitionError(f"{name} is both an input and an option of {self.name}.")
         specs = {name: Spec(array.shape, type_name(array.dtype)) for name, array in inputs.items()}
@@ -142,7 +110,7 @@ class Definition(Operator):
             raise
         except Exception as error:
             raise DefinitionError(f"The golden of {case} raised {describe(error)}") from None
-        return _arrays("The golden", given)
+        return as_arrays("The golden", given)
 
     def input_specs(self, case: Case) -> dict[str, Spec]:
         if _key(case) not in self._input_specs:
@@ -222,7 +190,7 @@ class Definition(Operator):
                         f"The golden must give {name} the shape {spec.shape} for all inputs of {case}."
                     )
                 if answers[name].size:
-                    values[name] = _as_stored(name, answers[name].ravel(), spec)
+                    values[name] = as_stored(name, answers[name].ravel(), spec)
             self._references = key, references(partial(self._answers, case), inputs, values)
         return self._references[1]
 
@@ -249,14 +217,3 @@ class Definition(Operator):
 
         named = dict(zip(self.input_specs(case), inputs, strict=True))
         return {name: partial(call, name) for name in self.peer_functions}
-
-
-def _as_stored(name: str, answer: Array, spec: Spec) -> Array:
-    dtype = numpy_dtype(spec.dtype)
-    if is_float(dtype):
-        return answer.astype(np.float64)
-    with np.errstate(invalid="ignore"):
-        stored = answer.astype(dtype)
-    if (lost := np.flatnonzero(stored != answer)).size:
-        raise DefinitionError(f"{name} is {spec.dtype}, which cannot hold the golden's {answer[lost[0]]}.")
-    return stored

@@ -20,6 +20,7 @@ from bn3dlab.core.journal import recorded
 from bn3dlab.core.progress import counter, progress_bar
 from bn3dlab.tuning import finals, settings, shared_studies, studies, table
 from bn3dlab.tuning.proposing import Proposer, proposer_for
+from bn3dlab.tuning.records import is_finished
 from bn3dlab.tuning.sampler import DEFAULT_SAMPLER, check_sampler
 from bn3dlab.tuning.starts import warm_starts
 from bn3dlab.tuning.storage import HEARTBEAT_SECONDS, Store, locate, open_store
@@ -119,7 +120,7 @@ def search(
             for trial in progress_bar([trial for trial in keeper.sweep().trials if trial.time_us], "trial", progress):
                 keeper.replace([runners[0].run(trial.config)], run)
         size = keeper.space_size
-        if size is None or sum(map(studies.is_finished, keeper.taken(asdict(limits)))) < min(trials, size):
+        if size is None or sum(map(is_finished, keeper.taken(asdict(limits)))) < min(trials, size):
             space = runners[0].space()
             runners[0].rehearse(space.legal[0] if space.legal else kernel.tiler.default)
             keeper.create(space.size)
@@ -160,7 +161,7 @@ def _fill(
     # A modelled sweep goes in whole rounds, so that its course does not depend on which worker finishes first.
     in_rounds = runners[0].kernel.backend.is_exact
     busy: dict[Future[Trial], tuple[TrialRunner, int]] = {}
-    done = sum(map(studies.is_finished, keeper.taken(limits)))
+    done = sum(map(is_finished, keeper.taken(limits)))
     beat_at = time.monotonic() + HEARTBEAT_SECONDS
     with counter(budget, done, "trial", progress) as bar, ThreadPoolExecutor(len(runners)) as threads:
         try:
@@ -186,7 +187,7 @@ def _fill(
                     keeper.free_abandoned()
                     beat_at = time.monotonic() + HEARTBEAT_SECONDS
                 if ready or not busy:
-                    done = sum(map(studies.is_finished, keeper.taken(limits)))
+                    done = sum(map(is_finished, keeper.taken(limits)))
                     bar.update(min(done, budget) - bar.n)
         except BaseException:
             for runner in runners:

@@ -1,11 +1,10 @@
-"""Studies in Optuna's storage, each under a key of all that shapes its times."""
+"""Writes studies to Optuna's storage, each under a key of all that shapes its times."""
 
 import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -15,34 +14,23 @@ from optuna.exceptions import UpdateFinishedTrialError
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from bn3dlab.backends.bound import BoundKernel
-from bn3dlab.core import workspace
 from bn3dlab.core.case import Config
-from bn3dlab.core.errors import StoreError, check_version
 from bn3dlab.toolchain.build import digest
 from bn3dlab.tuning import sources
-from bn3dlab.tuning.storage import Store, locate, open_to_read
+from bn3dlab.tuning.records import (
+    ATTRIBUTE,
+    FORMAT_VERSION,
+    Header,
+    latest,
+    point_key,
+    roles_of,
+    to_sweep,
+    trials_digest,
+)
+from bn3dlab.tuning.storage import Store
 from bn3dlab.tuning.sweep import Retimed, Sweep, Trial
 
-FORMAT_VERSION = 1
-_ATTRIBUTE = "bn3dlab"  # a study's header, and a trial's result
 _STATES = {"ok": TrialState.COMPLETE, "pruned": TrialState.PRUNED}
-
-
-class _Header(msgspec.Struct):
-    title: str
-    case: dict[str, Any]
-    identity: dict[str, Any]
-    time_source: str
-    space_size: int
-    baseline_label: str
-    cache: str = ""
-
-
-def _header(stored: Any) -> dict[str, Any]:
-    header = msgspec.convert(stored, _Header)
-    # The first release did not store it, and only its cpu back end timed with a warm cache.
-    header.cache = header.cache or ("warm" if header.identity["backend"] == "cpu" else "cold")
-    return msgspec.structs.asdict(header)
 
 
 def study_name(kernel: BoundKernel) -> str:
@@ -63,7 +51,7 @@ class StudyKeeper:
         self._study: optuna.Study | None = None
         with store.lock(self.name), suppress(KeyError):
             study = optuna.load_study(study_name=self.name, storage=store.optuna)
-            if _ATTRIBUTE in study.user_attrs:
+            if ATTRIBUTE in study.user_attrs:
                 to_sweep(store, study)  # refuses a damaged or newer one before anything is written to it
                 self._study = study
                 study.set_user_attr("used", time.time())
@@ -76,35 +64,35 @@ class StudyKeeper:
     @property
     def space_size(self) -> int | None:
         """None until the study exists."""
-        return int(self._study.user_attrs[_ATTRIBUTE]["space_size"]) if self._study else None
+        return int(self._study.user_attrs[ATTRIBUTE]["space_size"]) if self._study else None
 
     def create(self, space_size: int) -> None:
         kernel = self._kernel
         case, backend, label = kernel.case, kernel.backend, kernel.tiler.baseline_label
-        fields = _Header(
+        fields = Header(
             str(case), case.to_dict(), kernel.identity(), backend.time_source, space_size, label, backend.cache
         )
         header = {"version": FORMAT_VERSION, **msgspec.structs.asdict(fields)}
         with self._store.lock(self.name):
             self._study = optuna.create_study(storage=self._store.optuna, study_name=self.name, load_if_exists=True)
-            if _ATTRIBUTE not in self._study.user_attrs:
+            if ATTRIBUTE not in self._study.user_attrs:
                 self.notes += _why_new(self._store, header)
                 self._study.set_metric_names([f"time_us ({kernel.backend.time_source})"])
                 self._study.set_user_attr("used", time.time())
-                self._study.set_user_attr(_ATTRIBUTE, header)
+                self._study.set_user_attr(ATTRIBUTE, header)
 
     def taken(self, limits: Mapping[str, float]) -> list[FrozenTrial]:
         """The finished and the running trials. One that ran out of time is tried again under a longer limit."""
 
         def stands(trial: FrozenTrial) -> bool:
-            timed_out = trial.user_attrs.get(_ATTRIBUTE, {}).get("status") == "timeout"
+            timed_out = trial.user_attrs.get(ATTRIBUTE, {}).get("status") == "timeout"
             return not (timed_out and any(trial.user_attrs["run"][key] < limit for key, limit in limits.items()))
 
         trials = self.study.get_trials(deepcopy=False)
         ours = [
-            t for t in trials if _ATTRIBUTE in t.user_attrs or ("owner" in t.user_attrs and not t.state.is_finished())
+            t for t in trials if ATTRIBUTE in t.user_attrs or ("owner" in t.user_attrs and not t.state.is_finished())
         ]
-        return list(filter(stands, _latest(ours)))
+        return list(filter(stands, latest(ours)))
 
     def claim(
         self, config: Config, distributions: dict[str, BaseDistribution], run: dict[str, Any], device: int | None
@@ -121,7 +109,7 @@ class StudyKeeper:
 
     def record(self, trial_id: int, trial: Trial) -> None:
         with suppress(UpdateFinishedTrialError):  # given up after a missed heartbeat; another has its point
-            self._store.optuna.set_trial_user_attr(trial_id, _ATTRIBUTE, asdict(trial))
+            self._store.optuna.set_trial_user_attr(trial_id, ATTRIBUTE, asdict(trial))
             _close(self._store, trial_id, asdict(trial))
 
     def beat(self, trial_ids: Sequence[int]) -> None:
@@ -135,9 +123,9 @@ class StudyKeeper:
 
     def replace(self, trials: Sequence[Trial], run: dict[str, Any]) -> None:
         """Stores new results of points that were tried before. The old ones stay in the storage, out of use."""
-        replaced = {_key(trial.config): trial for trial in trials}
-        for old in _latest(self.study.get_trials(deepcopy=False)):
-            if trial := replaced.get(_key(old.params)):
+        replaced = {point_key(trial.config): trial for trial in trials}
+        for old in latest(self.study.get_trials(deepcopy=False)):
+            if trial := replaced.get(point_key(old.params)):
                 self.record(self.claim(trial.config, old.distributions, run, None), trial)
 
     def conclude(
@@ -145,11 +133,11 @@ class StudyKeeper:
     ) -> Sweep:
         """Stores the final rounds of this state of the study, which others may have added to since."""
         self.replace(demoted, run)
-        replaced = {_key(trial.config): trial for trial in demoted}
-        trials = [replaced.get(_key(trial.config), trial) for trial in sweep.trials]
-        final = {"of": _digest(trials), **{role: list(map(asdict, timed)) for role, timed in roles.items()}}
+        replaced = {point_key(trial.config): trial for trial in demoted}
+        trials = [replaced.get(point_key(trial.config), trial) for trial in sweep.trials]
+        final = {"of": trials_digest(trials), **{role: list(map(asdict, timed)) for role, timed in roles.items()}}
         self.study.set_user_attr("final", final)
-        return Sweep(**{**vars(sweep), "trials": trials, **_roles(final)})
+        return Sweep(**{**vars(sweep), "trials": trials, **roles_of(final)})
 
     def sweep(self) -> Sweep:
         return to_sweep(self._store, self.study)
@@ -181,40 +169,13 @@ def _close_abandoned(store: Store, me: str, own: bool) -> None:
         if isinstance(owner, str) and (own if owner == me else store.is_abandoned(owner)):
             with suppress(UpdateFinishedTrialError):
                 # Read again: the owner may have stored its result just before it ended.
-                _close(store, trial_id, store.optuna.get_trial(trial_id).user_attrs.get(_ATTRIBUTE, {}))
-
-
-def is_finished(trial: FrozenTrial) -> bool:
-    return _ATTRIBUTE in trial.user_attrs
-
-
-def _key(config: Mapping[str, Any]) -> frozenset[tuple[str, Any]]:
-    return frozenset(config.items())
-
-
-def _latest(trials: Sequence[FrozenTrial]) -> list[FrozenTrial]:
-    """A later trial of a point takes the place of an earlier one."""
-    return list({_key(trial.params): trial for trial in trials}.values())
-
-
-def _digest(trials: Sequence[Trial]) -> str:
-    """Over the fields that every release has stored."""
-    return digest(
-        [{name: getattr(trial, name) for name in ("config", "status", "time_us", "reason")} for trial in trials]
-    )
-
-
-def _roles(final: Mapping[str, Any]) -> dict[str, Any]:
-    timed = {
-        role: [Retimed(**each) for each in final.get(role, [])] for role in ("best", "default", "baseline", "finalists")
-    }
-    return {role: each if role == "finalists" else next(iter(each), None) for role, each in timed.items()}
+                _close(store, trial_id, store.optuna.get_trial(trial_id).user_attrs.get(ATTRIBUTE, {}))
 
 
 def _why_new(store: Store, header: dict[str, Any]) -> list[str]:
     for study in reversed(store.optuna.get_all_studies()):
         with suppress(KeyError, TypeError, AttributeError):  # another program's study, or a damaged one
-            old = study.user_attrs[_ATTRIBUTE]
+            old = study.user_attrs[ATTRIBUTE]
             if old["version"] != FORMAT_VERSION or old["title"] != header["title"]:
                 continue
             before, now = ({**h["case"], **h["identity"]} for h in (old, header))
@@ -229,34 +190,3 @@ def _why_new(store: Store, header: dict[str, Any]) -> list[str]:
                 f"Started afresh, since {'; '.join(changes)}. The earlier results are kept as {study.study_name!r}."
             ]
     return []
-
-
-def to_sweep(store: Store, study: optuna.Study) -> Sweep:
-    name = f"The study {study.study_name!r} in {store.name}"
-    try:
-        attributes = study.user_attrs
-        check_version(name, attributes[_ATTRIBUTE].get("version"), FORMAT_VERSION)
-        stored = _latest(list(filter(is_finished, study.get_trials(deepcopy=False))))
-        trials = [msgspec.convert(trial.user_attrs[_ATTRIBUTE], Trial) for trial in stored]
-        runs: dict[str, dict[str, Any]] = {}
-        for number, trial in enumerate(stored):
-            run = trial.user_attrs["run"]
-            runs.setdefault(digest(run), {**run, "trials": []})["trials"].append(number)
-        final = attributes.get("final", {})
-        # A verdict on other trials than the study now has is out of date.
-        fields = _roles(final if final.get("of") == _digest(trials) else {})
-        fields |= _header(attributes[_ATTRIBUTE])
-    except (KeyError, TypeError, AttributeError, msgspec.ValidationError) as error:
-        raise StoreError(f"{name} is damaged ({error!r}). Restore it, or delete that study.") from None
-    return Sweep(study.study_name, **fields, trials=trials, runs=list(runs.values()))
-
-
-def load_sweeps(results: workspace.PathLike | None = None, *, storage: str | None = None) -> list[Sweep]:
-    """Every stored sweep, with the one last tuned at the end, whatever kernel or machine it was made with."""
-    place = locate(workspace.results_folder(results), storage)
-    if isinstance(place, Path) and not place.exists():
-        return []
-    with open_to_read(place) as store:
-        ours = [study for study in store.optuna.get_all_studies() if _ATTRIBUTE in study.user_attrs]
-        names = [study.study_name for study in sorted(ours, key=lambda study: study.user_attrs.get("used", 0))]
-        return [to_sweep(store, optuna.load_study(study_name=name, storage=store.optuna)) for name in names]

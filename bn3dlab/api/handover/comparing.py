@@ -13,8 +13,8 @@ from bn3dlab.core.journal import recorded
 from bn3dlab.core.text import number, table
 from bn3dlab.operators import Option
 from bn3dlab.tuning import shared_studies
+from bn3dlab.tuning.records import load_sweeps
 from bn3dlab.tuning.storage import locate, public_name
-from bn3dlab.tuning.studies import load_sweeps
 from bn3dlab.tuning.sweep import Sweep
 
 _TOLERANCE = Option(0.0, "", bounds=(0, 100))

@@ -16,7 +16,7 @@ from bn3dlab.core.journal import recorded
 from bn3dlab.operators import Operator
 from bn3dlab.toolchain.build import digest
 from bn3dlab.tuning import sources, table
-from bn3dlab.tuning.studies import load_sweeps
+from bn3dlab.tuning.records import load_sweeps
 
 
 class _StoredWinner(msgspec.Struct):
