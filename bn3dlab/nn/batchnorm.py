@@ -1,5 +1,6 @@
 """A drop-in for torch.nn.BatchNorm3d."""
 
+import warnings
 from typing import Any
 
 import torch
@@ -9,6 +10,8 @@ from bn3dlab.api.functions import EPSILON
 from bn3dlab.nn import batchnorm_ops
 from bn3dlab.nn.library import backend_name, has_kernel
 from bn3dlab.operators import choose
+
+_NORMALISE_5D = (torch.nn.BatchNorm3d, torch.nn.LazyBatchNorm3d, torch.nn.SyncBatchNorm)
 
 
 class BatchNorm3d(torch.nn.BatchNorm3d):
@@ -49,6 +52,10 @@ class BatchNorm3d(torch.nn.BatchNorm3d):
         y, mean, variance = batchnorm_ops.apply(input, self.weight, self.bias, self.eps, self.backend, self.arithmetic)
         if self.training and self.track_running_stats:
             self._track(mean, variance, input.numel() // self.num_features)
+            if y.requires_grad and not torch.compiler.is_compiling():
+                # A checkpoint's second pass stops at the last tensor that is saved for the backward pass. torch's
+                # layer has updated its statistics by then, so save one more, of no size, after our update.
+                torch.empty(0, device="cpu", requires_grad=True).exp()
         return y
 
     def _track(self, mean: Tensor, variance: Tensor, num: int) -> None:
@@ -75,14 +82,23 @@ def convert_batchnorm(model: torch.nn.Module, *, backend: str = "auto", arithmet
     """Turn each torch.nn.BatchNorm3d in `model` into ours, in place, and return `model`.
 
     The layers stay the same objects, so parameters, hooks and an existing optimiser carry on. Subclasses of torch's
-    layer, which may have a forward of their own, are left alone.
+    layer, which may have a forward of their own, and lazy and synchronised layers are left alone, with a warning.
     """
     settings = _settings(backend, arithmetic)
-    for layer in model.modules():
+    left = []
+    for name, layer in model.named_modules():
         if type(layer) is torch.nn.BatchNorm3d:
             layer.__class__ = BatchNorm3d
         if isinstance(layer, BatchNorm3d):
             layer.backend, layer.arithmetic = settings
+        elif isinstance(layer, _NORMALISE_5D):
+            left.append(f"{name or 'the model itself'} ({type(layer).__name__})")
+    if left:
+        warnings.warn(
+            f"These layers were left alone, and run on torch's kernels: {', '.join(left)}. Only torch.nn.BatchNorm3d "
+            "itself is converted; a lazy layer becomes one in its first forward pass.",
+            stacklevel=2,
+        )
     return model
 
 
