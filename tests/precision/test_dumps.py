@@ -88,7 +88,7 @@ def test_a_truncated_file_is_named(writer, kept):
     [
         (lambda t: t.pop("scale"), "also needs scale"),
         (lambda t: t.update(scale=t["scale"][:2]), "expected (3,)"),
-        (lambda t: t.update(y=t["y"].transpose(0, 2, 3, 4, 1)), "--layout"),
+        (lambda t: t.update(y=t["y"].transpose(0, 2, 3, 4, 1)), "in layout NCDHW"),
         (lambda t: t.update(x=t["x"].astype(float)), "dtype float64"),
         (lambda t: t.update(result=t.pop("y")), "has the size of y"),
         (lambda t: t.update(X=t["x"]), "twice"),
@@ -104,7 +104,7 @@ def test_a_bad_dump_is_refused_with_its_cause(change, cause):
     ("name", "size", "cause"),
     [
         ("dx.npy", 1000, "cannot be read"),
-        ("output_0.bin", 2880 + 24, "is large enough for y"),
+        ("output_0.bin", 2880 + 24, "nothing accounts for"),
         ("y.raw", 8, "has the name of y"),
         ("outputs/y.bin", 8, "truncated"),
     ],

@@ -11,7 +11,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -19,7 +19,7 @@ from typing import IO, Any
 import numpy as np
 
 from bn3dlab.core import tensors
-from bn3dlab.core.case import DTYPES, Array, Shape
+from bn3dlab.core.case import DTYPES, Array, Shape, numpy_dtype
 from bn3dlab.core.errors import InputError
 from bn3dlab.precision.dumps.mapped import CHUNK_BYTES, Mapped, flat_run
 
@@ -29,6 +29,9 @@ _SAFETENSORS_TYPES: dict[str, Any] = {
     "BF16": DTYPES["bf16"],
     "BOOL": bool,
 }
+_ATB_HEADER = re.compile(rb"([$\w.]+=.*\n)*?\$End=.*\n")  # lines of name=value, and then the data
+_ACL_TYPES = {0: "fp32", 1: "fp16", 2: "int8", 3: "int32", 4: "uint8", 6: "int16", 7: "uint16", 8: "uint32"}
+_ACL_TYPES |= {9: "int64", 10: "uint64", 11: "float64", 12: "bool", 27: "bf16"}
 _DAMAGE = (ValueError, TypeError, KeyError, EOFError, SyntaxError, RuntimeError, tokenize.TokenError)
 
 
@@ -38,6 +41,19 @@ class Entry:
     where: str  # for messages: the file, and the name in it
     load: Callable[[], Array]
     raw: bool = False  # only bytes, with no shape or dtype
+    text: bool = False  # a file of words, so no tensor
+    position: int | None = None  # among the inputs or the outputs, from a tool that knows no names
+    side: str | None = None  # "input" or "output", if its folder or its tool says so
+    aside: bool = False  # in a folder other than the usual ones
+
+
+def unread(name: str, where: str, cause: str, text: bool = False) -> Entry:
+    """Something in a dump that we cannot read. It is listed, since it may be an output."""
+
+    def load() -> Array:
+        raise InputError(cause)
+
+    return Entry(name, where, load, text=text)
 
 
 @contextmanager
@@ -95,10 +111,10 @@ def _load_member(path: Path, member: zipfile.ZipInfo, where: str, mapped: Mapped
 
 def _npz(path: Path, mapped: Mapped) -> Iterator[Entry]:
     with _reading(path, "a .npz file"), zipfile.ZipFile(path) as archive:
-        members = [member for member in archive.infolist() if member.filename.lower().endswith(".npy")]
+        members = [member for member in archive.infolist() if not member.is_dir()]
     for member in members:
-        where = f"{Path(member.filename).stem} in {path}"
-        yield Entry(Path(member.filename).stem, where, partial(_load_member, path, member, where, mapped))
+        name = re.sub(r"(?i)\.npy$", "", Path(member.filename).name)
+        yield Entry(name, f"{name} in {path}", partial(_load_member, path, member, f"{name} in {path}", mapped))
 
 
 def _safetensors(path: Path, mapped: Mapped) -> Iterator[Entry]:
@@ -176,30 +192,25 @@ def _npy(path: Path, mapped: Mapped) -> Iterator[Entry]:
     yield Entry(path.stem, str(path), partial(_load_npy, path, mapped))
 
 
+def _load_atb(path: Path, header: bytes, mapped: Mapped) -> Array:
+    with _reading(path, "an ATB tensor of a known dtype"):
+        fields = dict(line.split("=", 1) for line in header.decode().splitlines())
+        dtype = numpy_dtype(_ACL_TYPES[int(fields["dtype"])])
+        shape = tuple(int(axis) for axis in fields["dims"].split(",") if axis)
+        _require_size(path, path.stat().st_size - len(header), shape, dtype)
+        return mapped.view(path, len(header), shape, dtype)
+
+
+def head(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(4096)
+
+
 def _bin(path: Path, mapped: Mapped) -> Iterator[Entry]:
-    yield Entry(path.stem, str(path), lambda: mapped.view(path, 0, (path.stat().st_size,), np.uint8), raw=True)
+    if header := _ATB_HEADER.match(head(path)):
+        yield Entry(path.stem, str(path), partial(_load_atb, path, header[0], mapped))
+    else:
+        yield Entry(path.stem, str(path), lambda: mapped.view(path, 0, (path.stat().st_size,), np.uint8), raw=True)
 
 
-_READERS = {".npz": _npz, ".npy": _npy, ".safetensors": _safetensors, ".pt": _pt, ".pth": _pt, ".bin": _bin}
-
-
-def entries(path: Path, mapped: Mapped) -> list[Entry]:
-    """The tensors of one file, or of all the files in a folder and in its folders `input(s)` and `output(s)`.
-
-    A file of another kind comes as raw bytes under its whole name, which is no tensor's.
-    """
-    if not path.exists():
-        raise InputError(f"{path} does not exist.")
-    files, strays = [path], []
-    if path.is_dir():
-        inner = [sub for sub in path.iterdir() if re.fullmatch("(in|out)puts?", sub.name.lower()) and sub.is_dir()]
-        # macOS leaves a hidden ._NAME beside each file that it copies.
-        listed = sorted(file for folder in (path, *inner) for file in folder.iterdir() if not file.name.startswith("."))
-        files = [file for file in listed if file.suffix.lower() in _READERS]
-        strays = [file for file in listed if file.suffix.lower() not in _READERS and file.is_file()]
-    elif path.suffix.lower() in (".npy", ".bin"):
-        raise InputError(f"{path} is one tensor. Give the folder that holds a file for each, such as x{path.suffix}.")
-    if not files or files[0].suffix.lower() not in _READERS or not all(file.is_file() for file in files):
-        raise InputError(f"{path} is not a dump. Expected .npz, .safetensors, .pt, or a folder of .npy or .bin files.")
-    found = [entry for file in files for entry in _READERS[file.suffix.lower()](file, mapped)]
-    return found + [replace(entry, name=file.name) for file in strays for entry in _bin(file, mapped)]
+READERS = {".npz": _npz, ".npy": _npy, ".safetensors": _safetensors, ".pt": _pt, ".pth": _pt, ".bin": _bin}
