@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from bn3dlab.core.errors import InputError
 
 # What our users' tools write. Unlimited, the detection takes a short GBK file for Japanese.
-_ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp1252"]
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "gb18030", "cp1252"]
 
 
 def decode(data: bytes, where: object) -> str:
     from charset_normalizer import from_bytes
 
-    text = from_bytes(data, cp_isolation=_ENCODINGS, threshold=1.0).best()
+    # Tables of numbers look like noise to its scoring, which then takes UTF-8 for GBK. With no sample to score,
+    # valid UTF-8 wins, and then the multi-byte encoding in which all the bytes are valid.
+    text = from_bytes(data, cp_isolation=_ENCODINGS, threshold=1.0, steps=1, chunk_size=0).best()
     if text is None:
         raise InputError(f"{where} is not text in UTF-8, UTF-16, GBK or Windows-1252. Save it as UTF-8.")
     return str(text)

@@ -5,14 +5,17 @@ import io
 import json
 import os
 import re
+import unicodedata
+import warnings
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 from bn3dlab.core import workspace
-from bn3dlab.core.case import Case, dtype_name
+from bn3dlab.core.case import Case, dtype_name, type_name
 from bn3dlab.core.errors import InputError
+from bn3dlab.core.text import decode
 from bn3dlab.operators.base import Operator
 
 MAX_BYTES = 2**20
@@ -20,6 +23,13 @@ _TITLE_LINES = 50
 _SHOWN_FAULTS = 10
 _SYNONYMS = {"shapes": "shape", "data_type": "dtype", "datatype": "dtype", "format": "layout", "data_format": "layout"}
 _AXIS = re.compile(r"(torch\.Size)?[\s(\[]*-?\d+[\s)\]]*")
+_SHAPE = r"(torch\.Size)?[\s(\[]*\d+(\s*[,xX×*]\s*\d+)+[\s)\]]*"
+_NUMBER = re.compile(r"[-+]?\d*[.,]?\d+(e[-+]?\d+)? ?%?", re.IGNORECASE)
+# Columns that only describe a case, whatever their cells look like.
+_LABEL = re.compile(
+    r"(.*_)?(name|id|index|no|nr|note|comment|remark|description|label|tag|layer|network|model|case|count|date)s?_?\d*"
+    r"|note_.*|row|stage|calls|序号|编号|.*名称|备注|说明|层|网络|模型"
+)
 
 
 def locate(operator: Operator, name: workspace.PathLike) -> Path:
@@ -35,7 +45,10 @@ def locate(operator: Operator, name: workspace.PathLike) -> Path:
     if os.fspath(name) in shipped:
         return shipped[os.fspath(name)]
     hint = f" The lists that come with {operator.name}: {', '.join(shipped)}." if shipped else ""
-    raise InputError(f"The cases file {file} {'is a folder' if os.path.isdir(file) else 'does not exist'}.{hint}")
+    if os.path.isdir(file):
+        raise InputError(f"The cases file {file} is a folder.{hint}")
+    sought = "" if file.is_absolute() else f" Sought: {file.absolute()}."
+    raise InputError(f"The cases file {file} does not exist.{sought}{hint}")
 
 
 def read_cases(operator: Operator, file: Path, defaults: Mapping[str, Any]) -> list[Case]:
@@ -46,17 +59,26 @@ def read_cases(operator: Operator, file: Path, defaults: Mapping[str, Any]) -> l
     start, delimiter, columns = _header(file, lines, known)
     cases: dict[str, Case] = {}
     faults = []
-    # A comment may hold a lone quote, which would swallow the lines after it.
-    body = ("\n" if _is_remark(line) else line for line in lines[start + 1 :])
+    numbered = columns[0] not in known
+    body = []
+    for number, line in enumerate(lines[start + 1 :], start + 2):
+        if _is_remark(line, numbered):
+            if numbered and re.match(rf"\s*#\w.*[,;\t|]\W*{_SHAPE}", _narrow(line)):
+                warnings.warn(f"{file}, line {number} starts with #, so its case is left out.", stacklevel=2)
+            body.append("\n")  # a remark may hold a lone quote, which would swallow the lines after it
+        elif len(_split(line, delimiter)) < len(columns):
+            body.append(_narrow(line))
+        else:  # it has all its cells, so a full-width comma belongs to one
+            body.append(line)
     rows = csv.reader(body, delimiter=delimiter, skipinitialspace=True)
     number = start + 2
     try:
         for row in rows:
-            cells = [cell.strip().strip("'‘’“”") for cell in row]  # noqa: RUF001
+            cells = [_narrow(cell).strip().strip("'‘’“”") for cell in row]  # noqa: RUF001
             try:
                 if any("\n" in cell and re.search(r"\n\W*\d+\s*[,xX×]\s*\d", cell) for cell in cells):
                     raise InputError("A quote is not closed.")
-                if any(cells) and not _is_remark(",".join(cells)) and _names(cells, known) != columns:
+                if any(cells) and not _is_remark(",".join(cells), numbered) and _names(cells, known) != columns:
                     case = _case(operator, {**defaults, **_fields(operator, columns, cells, known)})
                     cases.setdefault(json.dumps(case.to_dict()), case)
             except InputError as error:
@@ -82,13 +104,24 @@ def _lines(file: Path) -> list[str]:
         raise InputError(f"{file} is a workbook or an archive. Save the sheet as CSV.")
     if len(data) > MAX_BYTES:
         raise InputError(f"{file} is larger than the limit of 1 MiB for a cases file.")
-    # All that matters is ASCII, so a remark in a legacy encoding does no harm.
-    return io.StringIO(data.decode(json.detect_encoding(data), errors="replace"), newline=None).readlines()
+    return io.StringIO(decode(data, file), newline=None).readlines()
 
 
-def _is_remark(line: str) -> bool:
-    """`#1 stem,2x8x4x6x6` is a numbered row, and `#2x8x4x6x6` a case that is switched off."""
-    return line.lstrip().startswith("#") and not re.match(r"\s*#\d+( +[^\W\dxX][^,;\t|]*)?[,;\t|].*\dx\d", line)
+def _narrow(text: str) -> str:
+    """Only the full-width forms: on all the text, NFKC would also make 562 of 56²."""
+    return re.sub("[\u3000\uff01-\uff5e]+", lambda wide: unicodedata.normalize("NFKC", wide[0]), text)
+
+
+def _split(line: str, delimiter: str) -> list[str]:
+    return next(csv.reader([line[:4096]], delimiter=delimiter, skipinitialspace=True))
+
+
+def _is_remark(line: str, numbered: bool = False) -> bool:
+    """`#2x8x4x6x6` is a case that is switched off. If the first column may be `numbered`, `#1 stem,2x8` is a row."""
+    line = _narrow(line).lstrip()
+    row = r"#\d.*[,;\t|].*\d" if numbered else r"#\d+( +[^\W\dxX][^,;\t|]*)?[,;\t|].*\d[xX×*]\d"
+    failed_formula = r"#(N/A|(REF|VALUE|NUM|DIV/0)!|NAME\?)"
+    return line.startswith("#") and not re.match(f"{row}|{failed_formula}", line)
 
 
 def _name(cell: str, known: Sequence[str]) -> str:
@@ -105,7 +138,7 @@ def _names(cells: Sequence[str], known: Sequence[str]) -> list[str]:
 def _header(file: Path, lines: Sequence[str], known: Sequence[str]) -> tuple[int, str, list[str]]:
     """The line and the delimiter that give the most known columns: a title may have the word shape in it too."""
     readings = [
-        (n, delimiter, _names(next(csv.reader([line[:4096]], delimiter=delimiter, skipinitialspace=True)), known))
+        (n, delimiter, _names(_split(_narrow(line), delimiter), known))
         for n, line in enumerate(lines[:_TITLE_LINES])
         for delimiter in ",;\t|"
     ]
@@ -113,6 +146,12 @@ def _header(file: Path, lines: Sequence[str], known: Sequence[str]) -> tuple[int
     if not readings:
         raise InputError(f"{file} has no header. Put the line `shape,dtype,layout` above the cases.")
     header = max(readings, key=lambda reading: (len({*reading[2]} & {*known}), not _is_remark(lines[reading[0]])))
+    for number, line in enumerate(lines[: header[0]], 1):
+        if not _is_remark(line) and re.search(rf'(^|[,;\t|"]){_SHAPE}($|[,;\t|"])', _narrow(line)):
+            raise InputError(
+                f"{file}, line {number}: This looks like a case, above the header in line {header[0] + 1}. "
+                "Keep one header above all cases, or start the line with #."
+            )
     for name in header[2]:
         if name in ("backend", "chip"):
             raise InputError(
@@ -120,9 +159,39 @@ def _header(file: Path, lines: Sequence[str], known: Sequence[str]) -> tuple[int
             )
         if name in known and header[2].count(name) > 1:
             raise InputError(f"{file}, line {header[0] + 1}: There are two columns for {name}.")
-        if name not in known and (close := get_close_matches(name, {*known} - {*header[2]}, 1, 0.8)):
+        absent = [other for other in known if other not in header[2]]
+        close = get_close_matches(name, absent, 1, 0.8) or [other for other in absent if other.startswith(f"{name}_")]
+        if name not in known and close:
             raise InputError(f"{file}, line {header[0] + 1}: Unknown column {name!r}. Did you mean {close[0]!r}?")
     return header
+
+
+def _lookalikes(operator: Operator, cell: str) -> list[str]:
+    """The settings that could have this value."""
+    names = [name for name, option in operator.options.items() if cell.lower() in map(str.lower, option.choices)]
+    if dtype_name(cell) or type_name(cell) in operator.dtypes:
+        names.append("dtype")
+    if cell.upper() in operator.layouts:
+        names.append("layout")
+    if _NUMBER.fullmatch(cell):
+        names += [name for name, option in operator.options.items() if option.kind in (int, float)]
+    elif re.fullmatch(_SHAPE, cell) and len(re.findall(r"\d+", cell)) in operator.ranks:
+        names.append("shape")
+    if cell.lower() in ("true", "false", "yes", "no", "1", "0"):
+        names += [name for name, option in operator.options.items() if option.kind is bool]
+    return names
+
+
+def _require_free_text(operator: Operator, columns: list[str], position: int, cell: str) -> None:
+    """Else a setting under another name would be dropped, and another case tuned."""
+    name, meant = columns[position], _lookalikes(operator, cell)
+    if _LABEL.fullmatch(name) or (position, name) == (0, ""):
+        meant = [each for each in meant if each in ("dtype", "layout") and each not in columns]
+    if meant:
+        free = [each for each in meant if each not in columns]
+        advice = f"Call it {' or '.join(free)}" if free else f"There is one for {meant[0]} already, so drop it"
+        column = repr(name) if name else f"{position + 1}, which has no name,"
+        raise InputError(f"The column {column} holds {cell!r}. {advice}; if it is only a remark, call it note.")
 
 
 def _fields(operator: Operator, columns: list[str], cells: list[str], known: Sequence[str]) -> dict[str, str]:
@@ -135,14 +204,15 @@ def _fields(operator: Operator, columns: list[str], cells: list[str], known: Seq
         cells = [*cells[:first], ",".join(cells[first:last]), *cells[last:]]
     if any(cells[len(columns) :]):
         raise InputError("There are more cells than the header has. Quote a shape with commas, or write 8x64x16.")
+    pair = cells[first : first + 2]
+    if len(pair) == 2 and all(map(str.isdigit, pair)) and columns[first + 1] not in known:
+        raise InputError(f"The shape may be {pair[0]} or {','.join(pair)}. Write ({pair[0]}) or {'x'.join(pair)}.")
     fields: dict[str, str] = {}
-    for name, cell in zip(columns, cells, strict=False):
-        if name in known:
-            fields |= {name: cell} if cell else {}
-        elif dtype_name(cell) and "dtype" not in columns:
-            raise InputError(f"The column {name!r} holds {cell!r}. Call it dtype.")
-        elif cell.upper() in operator.layouts and "layout" not in columns:
-            raise InputError(f"The column {name!r} holds {cell!r}. Call it layout.")
+    for position, (name, cell) in enumerate(zip(columns, cells, strict=False)):
+        if name not in known:
+            _require_free_text(operator, columns, position, cell)
+        elif cell:
+            fields[name] = cell
     if "shape" not in fields:
         raise InputError("The shape is blank. Start the line with # if it is a remark.")
     return fields

@@ -27,13 +27,33 @@ def read(content, operator=BN, **defaults):
         'shape,dtype,layout,note\n8x64x16x56x56,bf16,,"größte\nForm"\n# a,"b\n2x4x7x7x3,,NDHWC\n'.encode("cp1252"),
         "shape,dtype,layout\ntorch.Size([8, 64, 16, 56, 56]),torch.bfloat16\nshape,dtype,layout\n"
         "2x4x7x7x3,fp32,NDHWC\n8x64x16x56x56,bf16,NCDHW\n",
-        "# shape,dtype,layout\nlayer,shape,layout,dtype\n#1 stem,8x64x16x56x56,,bf16\n#off,1x1x1x1x1\n"
+        "# shape,dtype,layout\nlayer,shape,layout,dtype\n#1 stem,8x64x16x56x56,,bf16\n# off,1x1x1x1x1\n"
         "#2,2x4x7x7x3,NDHWC",
+        'name,shape,dtype,layout\n#1,"8,64,16,56,56",bf16\n#2b,2*4*7*7*3,fp32,NDHWC\n',
+        "shape,dtype,layout\n8×64×16×56×56,bf16,NCDHW\n2×4×7×7×3,fp32,NDHWC\n".encode("gbk"),
+        "shape，dtype，layout\n（８，64，16，56，56），bf16，NCDHW\n2x4x7x7x3，fp32，NDHWC\n",  # noqa: RUF001
+        "shape,备注,dtype，layout\n8x64x16x56x56,主干，第一层,bf16,\n2x4x7x7x3,2,fp32，NDHWC\n".encode("gbk"),  # noqa: RUF001
+        ",shape,layer,dtype,layout,owner\n0,8x64x16x56x56,1,bf16,,Ann\n1,2x4x7x7x3,2.1,fp32,NDHWC,Bo\n",
     ],
-    ids=["clean", "excel", "typed", "moved", "unicode text", "remarks", "joined", "numbered"],
+    ids=lambda content: ascii(content[:24]),
 )
 def test_a_file_as_people_save_it(content):
     assert [(case.shape, case.dtype, case.layout) for case in read(content)] == TWO
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "gbk"])
+@pytest.mark.parametrize("rows", [1, 2, 30])
+@pytest.mark.parametrize("title", ["", "网络形状列表\n"])
+def test_the_encoding_is_found_in_a_table_of_numbers(title, rows, encoding):
+    text = title + "shape,dtype,note\n" + "".join(f"{n + 1}×2×3×4×5,bf16,a\n" for n in range(rows))
+    assert [case.shape for case in read(text.encode(encoding))] == [(n + 1, 2, 3, 4, 5) for n in range(rows)]
+
+
+def test_nothing_is_dropped_in_silence():
+    with pytest.warns(UserWarning, match="line 2 starts with #"):
+        assert len(read("name,shape\n#stem,1x1x1x1x1\nhead,2x3x4x5x6\n")) == 1
+    with pytest.raises(bn3dlab.InputError, match=r"'dropout'\. Did you mean 'dropout_ratio'"):
+        read("shape,dtype,dropout\n64x128,bf16,0.1\n", NORM)
 
 
 def test_a_row_overrides_the_keywords():
@@ -52,6 +72,16 @@ def test_a_row_overrides_the_keywords():
         ("shape,dtpye\n2x3x4x5x6,bf16\n", "Did you mean 'dtype'"),
         ("shape,precision\n2x3x4x5x6,bf16\n", "Call it dtype"),
         ("shape,order\n2x3x4x5x6,ndhwc\n", "Call it layout"),
+        ("shape,tiny\n2x3x4x5x6,1e-3\n", "line 2: The column 'tiny' holds '1e-3'. Call it epsilon"),
+        ("shape,layer_norm_eps\n2x3x4x5x6,1e-3\n", "Call it epsilon"),
+        ("shape,mode\n2x3x4x5x6,Folded\n", "Call it arithmetic"),
+        ("shape,dtype,\n2x3x4x5x6,bf16,0.1\n", "column 3, which has no name"),
+        ("shape,dtype,result\n2x3x4x5x6,bf16,fp16\n", "one for dtype already"),
+        ("shape,large\n2x3x4x5x6,9x3x4x5x6\n", "one for shape already"),
+        ("shape\n2x3x4x5x6\nshape,dtype\n3x3x4x5x6,bf16\n", "line 2: .* above the header in line 3"),
+        ("shape,dtype\n2x3x4x5x6,bf16\n#REF!,bf16\n", "line 3: .*#REF!"),
+        ("shape,note\n16,64\n", "may be 16 or 16,64"),
+        ("shape\n2x3x4x5x6²\n", "whole numbers"),
         ("shape,dtype,dtype\n2x3x4x5x6,bf16,fp16\n", "two columns"),
         ("shape,count\n2,3,4,5,6,7\n", "Quote a shape"),
         ("shape,dtype\n,bf16\n", "shape is blank"),
@@ -86,7 +116,7 @@ def test_the_shipped_list_is_found_by_name():
     shapes = [case.shape for case in read_cases(operator, locate(operator, "networks"), {})]
     assert len(shapes) == 35
     assert {(8, 512, 2, 7, 7), (1, 64, 28, 44, 44), (8, 432, 16, 7, 7)} < set(shapes)
-    with pytest.raises(bn3dlab.InputError, match=r"does not exist.*networks"):
+    with pytest.raises(bn3dlab.InputError, match=rf"does not exist. Sought: {Path.cwd()}/nets\..*networks"):
         bn3dlab.tune_cases(BN, "nets")
 
 
