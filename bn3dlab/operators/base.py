@@ -181,7 +181,7 @@ class Operator(ABC):
             raise InputTypeError(f"{name} has dtype {tensors.type_name(tensor)}; expected {spec.dtype}.")
 
     def because(self, case: Case) -> str:
-        layout = f" in layout {case.layout} (see `layout`)" if len(self.layouts) > 1 else ""
+        layout = f" in layout {case.layout} (see --layout, or layout= in Python)" if len(self.layouts) > 1 else ""
         return f"since the data are {case.dtype} {case.shape}{layout}"
 
     def keywords(self, case: Case) -> dict[str, Any]:

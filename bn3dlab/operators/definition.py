@@ -170,7 +170,10 @@ class Definition(Operator):
 
     @property
     def leading_inputs(self) -> Sequence[str]:
-        return [name for name in inspect.signature(self.golden).parameters if name not in ("case", *self.options)]
+        named = [
+            each.name for each in inspect.signature(self.golden).parameters.values() if each.kind != each.VAR_KEYWORD
+        ]
+        return [name for name in named if name not in ("case", *self.options)]
 
     def because(self, case: Case) -> str:
         return f"which is what `inputs` makes for shape {case.shape} and dtype {case.dtype}"

@@ -122,7 +122,8 @@ def search(
         size = keeper.space_size
         if size is None or sum(map(is_finished, keeper.taken(asdict(limits)))) < min(trials, size):
             space = runners[0].space()
-            runners[0].rehearse(space.legal[0] if space.legal else kernel.tiler.default)
+            if size is None:
+                runners[0].rehearse(space.legal[0] if space.legal else kernel.tiler.default)
             keeper.create(space.size)
             listed, budget = [*space.legal, *space.refused], min(trials, space.size)
             first = [config for config in kernel.tiler.named if config in listed or not listed]

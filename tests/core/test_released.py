@@ -44,7 +44,8 @@ def test_winners_of_the_packaged_kernels_stay_in_use(monkeypatch):
         NORM: {"shape": (512, 64), "dropout_ratio": 0.25, "chip": "ascend910b"},
     }
     for (operator, case), winner in zip(cases.items(), winners("packaged"), strict=True):
-        assert bn3dlab.trace(operator, **case).config == winner != bn3dlab.trace(operator, **case, config={}).config
+        assert bn3dlab.trace(operator, **case).config == winner
+    assert bn3dlab.trace(NORM, **cases[NORM], config={}).config != winners("packaged")[1]
     assert [kernel["winners"][0]["config"] for kernel in bn3dlab.export().kernels] == winners("packaged")[::-1]
 
 

@@ -127,8 +127,8 @@ def test_only_an_atomic_merge_depends_on_the_order_of_the_cores():
 def test_trace_names_a_bad_input():
     for inputs, message in [
         ({"X": np.ones((2, 8), np.float32)}, "Did you mean 'x'"),
-        ({"x": np.ones((2, 8))}, r"x is float64 \(2, 8\); expected fp32"),
-        ({"var": np.ones(1, np.float32)}, r"expected fp32 \(2,\)"),
+        ({"x": np.ones((2, 8))}, "x has dtype float64; expected fp32"),
+        ({"var": np.ones(1, np.float32)}, r"var has shape \(1,\); expected \(2,\)"),
         ({"mask": None}, "mask must be a numpy array"),
         ([1], "inputs must be a mapping"),
     ]:

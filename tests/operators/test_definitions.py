@@ -70,7 +70,7 @@ TILING = {"rows": 37, "columns": 200, "keep": 0.75}
 def test_a_mistake_is_named_before_any_trial(name, changes, message):
     with pytest.raises(bn3dlab.DefinitionError, match=message):
         bn3dlab.tune(kernel(name, **changes), **SIM)
-    assert bn3dlab.load_sweeps() == []
+    assert [trial for sweep in bn3dlab.load_sweeps() for trial in sweep.trials] == []
 
 
 def test_a_knob_that_the_source_overrides_is_named():

@@ -88,7 +88,7 @@ def test_a_truncated_file_is_named(writer, kept):
     [
         (lambda t: t.pop("scale"), "also needs scale"),
         (lambda t: t.update(scale=t["scale"][:2]), "expected (3,)"),
-        (lambda t: t.update(y=t["y"].transpose(0, 2, 3, 4, 1)), "in layout NCDHW"),
+        (lambda t: t.update(y=t["y"].transpose(0, 2, 3, 4, 1)), "in layout NCDHW (see --layout"),
         (lambda t: t.update(x=t["x"].astype(float)), "dtype float64"),
         (lambda t: t.update(result=t.pop("y")), "has the size of y"),
         (lambda t: t.update(X=t["x"]), "twice"),

@@ -31,7 +31,7 @@ def test_an_untuned_shape_takes_the_nearest_entry_of_its_variant():
     assert [tile((n, 64, 4, 14, 14)) for n in (1, 2, 3, 5, 8, 32)] == [1000] * 3 + [3000] * 3
     others = [{"dtype": "fp16"}, {"layout": "NDHWC"}, {"arithmetic": "folded"}, {"backend": "cpu"}]
     for other in [kernel((33, 64, 4, 14, 14)), *(kernel((2, 64, 4, 14, 14), **change) for change in others)]:
-        assert table.choose(RESULTS, other, None) == other.default
+        assert table.choose(RESULTS, other, None) == other.tiler.default
 
 
 def test_an_entry_that_does_not_fit_is_passed_over():
