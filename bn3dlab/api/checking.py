@@ -1,15 +1,20 @@
 """`check`: judge a kernel on seeded inputs or on a list of cases, or judge the outputs in a dump."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from bn3dlab import backends, operators
+from bn3dlab.api.tracing import trace_kernel
+from bn3dlab.backends.bound import BoundKernel
+from bn3dlab.backends.sim import Sim
 from bn3dlab.core import workspace
-from bn3dlab.core.case import Case, numpy_dtype
-from bn3dlab.core.errors import HazardError, Infeasible, InputError
+from bn3dlab.core.case import Arrays, Case, Config, numpy_dtype
+from bn3dlab.core.errors import Bn3dlabError, HazardError, Infeasible, InputError, whole_number
 from bn3dlab.core.progress import progress_bar
 from bn3dlab.operators.numerics import DUMP
+from bn3dlab.precision import tiles
 from bn3dlab.precision.checking import Checker, examine
 from bn3dlab.precision.dumps import fitting
 from bn3dlab.precision.dumps.mapped import Mapped
@@ -30,6 +35,8 @@ def check(
     config: Mapping[str, Any] | str | None = None,
     seed: int = 0,
     progress: bool = True,
+    tile: int | None = None,
+    cores: int | None = None,
     **options: Any,
 ) -> Report:
     """Judge a result against float64: the kernel's on seeded inputs of `shape`, or the one in `tensors`.
@@ -37,6 +44,7 @@ def check(
     `tensors` is a mapping, a .npz, .safetensors or .pt file, or a folder of .npy or .bin files. It holds the inputs,
     named as the operator's arguments, and your kernel's outputs; without those its own kernel is judged.
     Raw .bin files need `shape` and `dtype`. `distribution` is as in `make_inputs`, and `config` as in a call.
+    `tile`, in elements, and `cores` describe the tiling of a dump's kernel, so that the wrong tiles can be named.
 
     On sim, a finding raises HazardError, whose `report` has the verdict on that run's values.
     """
@@ -45,6 +53,21 @@ def check(
         raise InputError("Give a dump to judge (--tensors), or a shape for seeded inputs (--shape).")
     if tensors is not None and distribution is not None:
         raise InputError("Give tensors or a distribution, not both: a dump brings its own inputs.")
+    if cores is not None and tile is None:
+        raise InputError("Give the elements in a tile (--tile) with the number of cores.")
+    tile = None if tile is None else whole_number("tile", tile, 1)
+    cores = None if cores is None else whole_number("cores", cores, 1, 65535)
+    asked = {"shape": shape, "dtype": dtype, "layout": layout, "backend": backend, "chip": chip, "config": config}
+    asked |= {"distribution": distribution, "seed": seed, "tile": tile, "cores": cores, **options}
+    origin = "the given tensors" if isinstance(tensors, Mapping) else str(tensors)
+
+    def finish(report: Report, judged: str, ran: tuple[BoundKernel, Config, Arrays] | None = None) -> Report:
+        if tile is not None:
+            _name_given_tiles(report, tile, cores)
+        elif ran:
+            _name_own_tiles(report, *ran)
+        return replace(report, judged=judged, asked=asked)
+
     with Mapped() as mapped:
         if tensors is None:
             dump, case = None, operator.case(shape, dtype, layout, **options)
@@ -55,17 +78,48 @@ def check(
             notes = list(dump.notes)
             if (backend, chip, config) != ("auto", None, None):
                 notes.append("The dump has outputs of its own, so no back end was run.")
-            return replace(examine(operator, case, DUMP, dump.inputs, dump.outputs, progress), notes=notes)
+            report = replace(examine(operator, case, DUMP, dump.inputs, dump.outputs, progress), notes=notes)
+            return finish(report, f"The dump's own outputs, from {origin}")
 
         kernel = backends.kernel_for(operator, case, backend, chip)
         chosen = table.choose(workspace.results_folder(), kernel, config)
         if dump is None:
             inputs = operator.draw_inputs(case, seed, "ordinary" if distribution is None else distribution)
-            return Checker(kernel, inputs).report(chosen, progress)
-        inputs = {name: mapped.plain(array, aligned=True) for name, array in dump.inputs.items()}
-        specs = operator.output_specs(case)
-        outputs = {name: mapped.empty(spec.shape, numpy_dtype(spec.dtype)) for name, spec in specs.items()}
-        return Checker(kernel, inputs, outputs).report(chosen, progress, dump.notes)
+            checker, judged = Checker(kernel, inputs), "The operator's own kernel, on seeded inputs"
+        else:
+            inputs = {name: mapped.plain(array, aligned=True) for name, array in dump.inputs.items()}
+            specs = operator.output_specs(case)
+            outputs = {name: mapped.empty(spec.shape, numpy_dtype(spec.dtype)) for name, spec in specs.items()}
+            checker = Checker(kernel, inputs, outputs)
+            judged = f"The operator's own kernel, on the dump's inputs, from {origin}"
+        try:
+            return finish(
+                checker.report(chosen, progress, dump.notes if dump else ()), judged, (kernel, chosen, inputs)
+            )
+        except HazardError as error:
+            error.report = finish(error.report, judged, (kernel, chosen, inputs))
+            raise
+
+
+def _name_given_tiles(report: Report, tile: int, cores: int | None) -> None:
+    """A smaller output, such as a sum over the rows, is tiled in some other way."""
+    largest = max(measures.elements for measures in report.outputs.values())
+    for measures in report.outputs.values():
+        if measures.wrong_runs and measures.elements == largest:
+            measures.tiling = tiles.dealt(measures.places, measures.elements, tile, cores)
+
+
+def _name_own_tiles(report: Report, kernel: BoundKernel, config: Config, inputs: Arrays) -> None:
+    failed = {name: measures for name, measures in report.outputs.items() if measures.wrong_runs}
+    emulated = kernel.backend.model() or kernel.backend
+    if not failed or not isinstance(emulated, Sim):
+        return
+    # Where a kernel stores may depend on its data. But a card's case can be too large to emulate with values.
+    data = inputs if emulated is kernel.backend else None
+    with suppress(Bn3dlabError):  # a card's kernel may use what the emulator lacks, and its verdict must survive that
+        owners = trace_kernel(BoundKernel(kernel.operator, kernel.case, emulated), config, data, timeline=True).owners
+        for name, measures in failed.items():
+            measures.tiling = tiles.stored(measures.places, owners[name][1])
 
 
 @dataclass(frozen=True)

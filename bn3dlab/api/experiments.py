@@ -57,12 +57,13 @@ def speed_and_error(report: Report, option: str = "arithmetic", distribution: st
     if option not in operator.options or not operator.options[option].choices:
         raise InputError(f"{operator.name} has no option {option!r} with choices to compare.")
     inputs, outputs, rows, launches = operator.draw_inputs(case, 0, distribution), operator.make_outputs(case), [], []
+    backend = "auto" if report.backend == DUMP else report.backend
     for choice in operator.options[option].choices:
         try:
             each = operator.case(case.shape, case.dtype, case.layout, **{**case.options, option: choice})
         except InputError:  # this choice does not go with the other options
             continue
-        kernel = backends.kernel_for(operator, each, "auto" if report.backend == DUMP else report.backend)
+        kernel = backends.kernel_for(operator, each, backend, report.asked.get("chip"))
         config = table.choose(workspace.results_folder(), kernel, None)
         launches.append(kernel.launcher(config))
         measured = Checker(kernel, inputs, outputs).report(config).outputs.values()

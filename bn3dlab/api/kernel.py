@@ -24,7 +24,7 @@ _TAKEN = frozenset(
     """operator case cases shape shapes dtype dtypes layout layouts backend chip config out seed trials results progress
     storage devices sampler warm_start timeout build_timeout tensors distribution rounds peers values inputs core_order
     auto_sync timeline json help study best default baseline speedup outcome ties cache identity runs notes passed
-    reason outputs vendor host machine versions status error trial winner""".split()  # noqa: SIM905
+    reason outputs vendor host machine versions status error trial winner tile cores judged""".split()  # noqa: SIM905
 )
 
 

@@ -26,9 +26,11 @@ def _config(ctx: click.Context, parameter: click.Parameter, text: str | None) ->
 @click.option("--cases", metavar="FILE", help="A CSV of cases to judge the kernel on, instead of --shape.")
 @click.option("--config", metavar="JSON", callback=_config, help="The knobs. [the tuned ones, else the default]")
 @click.option("--distribution", help="Of the seeded inputs, such as large_mean or extremes. [ordinary]")
+@click.option("--tile", type=int, help="Elements in each of your kernel's tiles, to name the wrong ones.")
+@click.option("--cores", type=int, help="The cores that share those tiles, to name the wrong ones.")
 @json_option
 def check(as_json: bool, cases: str | None, **options: Any) -> None:
-    """Judge a result of OPERATOR against float64, and say where its error comes from.
+    """Judge a result of OPERATOR against float64, and say where it is wrong and why.
 
     A dump holds the inputs, named as the operator's arguments, and your kernel's outputs. Without those, or with
     --shape alone, the operator's own kernel is judged.

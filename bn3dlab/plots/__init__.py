@@ -1,6 +1,6 @@
 """The notebooks' plots. Each returns a matplotlib figure, and every time axis names its source."""
 
-from bn3dlab.plots.accuracy import errors
+from bn3dlab.plots.accuracy import error_map, errors
 from bn3dlab.plots.ascend import modelled_times, tiling, timeline, ub_budget
 from bn3dlab.plots.precision import (
     class_tables,
@@ -12,6 +12,7 @@ from bn3dlab.plots.precision import (
     step_shares,
     summation_growth,
 )
+from bn3dlab.plots.sections import show_report
 from bn3dlab.plots.speed import modelled_against_measured, throughput
 from bn3dlab.plots.sweeps import convergence, history, importance, knob_map, winner
 from bn3dlab.plots.training import losses
@@ -22,6 +23,7 @@ __all__ = [
     "convergence",
     "error_against_conditioning",
     "error_by_channel",
+    "error_map",
     "errors",
     "explorer",
     "history",
@@ -31,6 +33,7 @@ __all__ = [
     "merge_spread",
     "modelled_against_measured",
     "modelled_times",
+    "show_report",
     "speed_against_error",
     "standards",
     "step_shares",

@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from bn3dlab.plots.style import BLUE, COLOURS, GREY, ORANGE, RED, figure
 from bn3dlab.precision.comparison import CLASSES
 from bn3dlab.precision.measures import CONDITION_EDGES, RELATIVE_EDGES
-from bn3dlab.precision.report import Report
+from bn3dlab.precision.report import NO_STEP, Report
 
 
 def _panels(title: str, names: Sequence[str], **options: Any) -> tuple[Figure, Iterator[tuple[str, Any]]]:
@@ -27,12 +27,16 @@ def error_by_channel(report: Report) -> Figure:
     for name, panel in panels:
         measures = report.outputs[name]
         panel.plot(np.minimum(measures.channel_units, 1e12), ".", color=BLUE)
+        if (lost := np.flatnonzero(measures.channel_wrong_class)).size:
+            top = panel.get_xaxis_transform()
+            panel.plot(lost, np.full(lost.size, 0.96), "x", color=RED, transform=top, label="wrong by NaN or Inf")
+            panel.legend(loc="center right")
         panel.axhline(measures.limit_units, color=GREY, linestyle="--")
         panel.set(title=f"{name} (limit {measures.limit_units:g})", xlabel="channel")
         panel.set_yscale("symlog", linthresh=1)
         panel.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
     made.axes[0].set(ylabel="units, beyond half an ULP")
-    made.axes[0].set_ylim(-0.1, 2 * made.axes[0].get_ylim()[1])
+    made.axes[0].set_ylim(-0.1, 4 * max(made.axes[0].get_ylim()[1], 1))
     return made
 
 
@@ -46,22 +50,34 @@ def error_against_conditioning(report: Report) -> Figure:
         cells = panel.pcolormesh(CONDITION_EDGES, RELATIVE_EDGES, counts, norm=scale, cmap="viridis")
         limit = CONDITION_EDGES * measures.limit_units * 2.0**-24 + measures.half_ulp
         panel.plot(CONDITION_EDGES, limit, color=RED, linestyle="--", label="limit")
+        if measures.wrong_class:
+            panel.axhspan(*RELATIVE_EDGES[[-3, -1]], color=RED, alpha=0.3)
+            name += f"\n{measures.wrong_class:,} wrong by NaN or Inf"
         panel.set(title=name, xscale="log", yscale="log", ylim=RELATIVE_EDGES[[0, -1]], xlabel="condition number")
     made.axes[0].set(ylabel="relative error")
-    made.axes[0].legend(frameon=False, loc="upper left")
+    made.axes[0].legend(frameon=False, loc="lower right")
     made.colorbar(cells, ax=made.axes, label="elements")
     return made
 
 
 def step_shares(report: Report) -> Figure:
     """Each step's share of the final error in plain fp32, and the elements in which it is the first to overflow."""
-    made, panels = _panels("Where the error of the plain fp32 steps comes from", list(report.steps), height=3.2)
+    heights = [max(len(origins), 3) for origins in report.steps.values()] or [3]
+    title = "Where the error of the plain fp32 steps comes from"
+    made, axes = figure(
+        title, len(heights), height=0.5 + 0.8 * len(heights) + 0.3 * sum(heights), height_ratios=heights
+    )
     if not report.steps:
         made.axes[0].text(0.5, 0.5, f"{report.case.operator} declares no steps.", ha="center")
         made.axes[0].set_axis_off()
-    for name, panel in panels:
-        origins, overflows = report.steps[name], report.outputs[name].first_overflows
-        bars = panel.barh([origin.step for origin in origins], [origin.share for origin in origins], color=BLUE)
+    for (name, origins), panel in zip(report.steps.items(), axes.flat, strict=False):
+        if not report.outputs[name].only_fp32_overflows:
+            panel.text(0.5, 0.5, f"{name}: {NO_STEP}", ha="center")
+            panel.set_axis_off()
+            continue
+        overflows = report.outputs[name].first_overflows
+        labels = [f"{origin.step}: {origin.meaning}" if origin.meaning else origin.step for origin in origins]
+        bars = panel.barh(labels, [origin.share for origin in origins], color=BLUE)
         lost = [f", first overflow in {overflows[o.step]:,}" if overflows[o.step] else "" for o in origins]
         panel.bar_label(bars, [f"{o.share:.0%}{text}" for o, text in zip(origins, lost, strict=True)], padding=3)
         panel.set(title=name, xlabel="share of an element's error, on average", xlim=(0, 1.15))

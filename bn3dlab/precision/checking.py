@@ -1,7 +1,9 @@
 """Runs a kernel and judges what it wrote: for the tuner by the verdict alone, and for `check` with a whole report."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,10 +14,11 @@ from bn3dlab.core.case import Array, Arrays, Case, Config
 from bn3dlab.core.errors import HazardError
 from bn3dlab.core.progress import progress_bar
 from bn3dlab.operators import Operator
-from bn3dlab.precision import mistakes, origins
+from bn3dlab.precision import mistakes, origins, places
 from bn3dlab.precision.extents import require_goldens_shapes
 from bn3dlab.precision.measures import Measures
 from bn3dlab.precision.report import Report
+from bn3dlab.precision.values import Relaunch
 from bn3dlab.precision.verdict import Errors, Verdict, judge
 
 _PROGRESS_ELEMENTS = 1 << 22  # a smaller check is over before a bar could be read
@@ -58,15 +61,26 @@ class Checker:
             self._passed |= {name: (bits[name], errors) for name, errors in judged.items() if not errors.faults()}
         return Verdict(case, backend, known | judged, misconduct)
 
+    def _relaunch(self, launch: Launch, name: str, offsets: Array, filling: Array) -> Array:
+        flat = self.outputs[name].reshape(-1)
+        judged = flat[offsets]
+        self.operator.blank(self.kernel.case, self.inputs, self.outputs)
+        flat[offsets] = filling
+        with suppress(HazardError):  # the first launch has reported it
+            self.kernel.backend.run(launch, self.arrays)
+        after, flat[offsets] = flat[offsets], judged
+        return np.asarray(after)
+
     def report(self, config: Config, progress: bool = False, notes: Sequence[str] = ()) -> Report:
         """Raises HazardError on a finding, with the report on that run's values."""
-        kernel, hazard = self.kernel, None
+        kernel, hazard, launch = self.kernel, None, self.kernel.launcher(config)
         try:
-            self.run(kernel.launcher(config))
+            self.run(launch)
         except HazardError as error:
             hazard = error
-        report = examine(self.operator, kernel.case, kernel.backend.name, self.inputs, self.outputs, progress)
-        report = replace(report, misconduct=self._misconduct(), notes=[*notes, *report.notes, *kernel.notes])
+        misconduct, again = self._misconduct(), partial(self._relaunch, launch)
+        report = examine(self.operator, kernel.case, kernel.backend.name, self.inputs, self.outputs, progress, again)
+        report = replace(report, misconduct=misconduct, notes=[*notes, *report.notes, *kernel.notes])
         if hazard or not report.passed:
             require_goldens_shapes(kernel, config, self.inputs)
         if hazard:
@@ -75,15 +89,36 @@ class Checker:
         return report
 
 
-def examine(operator: Operator, case: Case, backend: str, inputs: Arrays, outputs: Arrays, progress: bool) -> Report:
+def _locate(case: Case, output: Array, measures: Measures) -> None:
+    names = [f"axis {axis} =" for axis in range(output.ndim)]
+    if output.shape == case.shape and len(case.layout) == output.ndim > 2:
+        names = [f"{letter} =" for letter in case.layout]
+    elif output.ndim == 2:
+        names = ["row", "column"]
+    runs, total = measures.places.runs()
+    measures.wrong_elements, measures.wrong_runs, measures.wrong_runs_total = measures.places.count, runs, total
+    measures.pattern = places.pattern(measures.places, runs, total, output, names)
+
+
+def examine(
+    operator: Operator,
+    case: Case,
+    backend: str,
+    inputs: Arrays,
+    outputs: Arrays,
+    progress: bool,
+    relaunch: Relaunch | None = None,
+) -> Report:
     total = sum(output.size for output in outputs.values())
     wanted = progress and case.elements >= _PROGRESS_ELEMENTS
     bar: Any = progress_bar(range(total), "element", wanted, desc="check", unit_scale=True)
     with np.errstate(all="ignore"), bar:
         measured, steps = judge(operator, case, backend, inputs, outputs, Measures, bar.update), {}
         for name, measures in measured.items():
+            if measures.places.count and measures.faults():
+                _locate(case, outputs[name], measures)
             if operator.numerics.steps(case) and name not in operator.numerics.summed:
                 origins.explain(operator, case, inputs, name, measures)
                 steps[name] = origins.breakdown(operator, case, inputs, name, outputs[name].dtype)
-        diagnosis = mistakes.diagnose(operator, case, inputs, outputs, measured)
+        diagnosis = mistakes.diagnose(operator, case, inputs, outputs, measured, relaunch)
     return Report(case, backend, measured, steps=steps, diagnosis=diagnosis, operator=operator)

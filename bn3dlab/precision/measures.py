@@ -11,10 +11,11 @@ import numpy as np
 from bn3dlab.core.case import Array, Shape, is_float
 from bn3dlab.operators.numerics import Caveats
 from bn3dlab.precision.comparison import CLASSES, Compared, classes
+from bn3dlab.precision.places import ErrorMap, Places
 from bn3dlab.precision.verdict import Errors
 
 # Histogram edges, four to an octave. The first and last bins also take all that lies beyond them.
-BIN_EDGES = 2.0 ** (np.arange(-32, 49) / 4)
+BIN_EDGES = 2.0 ** (np.arange(-32, 161) / 4)
 WORST = 5
 # Octaves of the condition number and of the relative error. The outer ones take all that lies beyond them.
 CONDITION_EDGES, RELATIVE_EDGES = 2.0 ** np.arange(0, 33), 2.0 ** np.arange(-36, 9)
@@ -64,6 +65,14 @@ class Measures(Errors):
     faulty: int = field(default=0, repr=False)
     first_faulty: int = field(default=0, repr=False)  # in memory order
     first_faulty_in_run: int = field(default=0, repr=False)
+    places: Places = field(default_factory=Places, repr=False)
+    # These are filled in only for an output that failed.
+    wrong_elements: int = 0
+    wrong_runs: list[list[int]] = field(default_factory=list)  # the first ones, as [start, length] in flat offsets
+    wrong_runs_total: int = 0
+    pattern: list[str] = field(default_factory=list)
+    wrong_values: dict[str, str] = field(default_factory=dict)  # by kind, with descriptions
+    tiling: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -74,31 +83,41 @@ class Measures(Errors):
         self.run = self.plane if self.plane > 1 else self.channels  # what a kernel's innermost loop covers
         self.first_faulty, self.first_faulty_in_run = math.prod(self.shape), self.run
         self.channel_units, self.channel_ulp = np.zeros((2, self.channels))
+        self.channel_wrong_class = np.zeros(self.channels, bool)
+        self.map = ErrorMap(math.prod(self.shape), self.run if self.run > 1 else math.prod(self.shape[-1:]))
         self.conditioning = np.zeros((len(CONDITION_EDGES) - 1, len(RELATIVE_EDGES) - 1), np.int64)
 
     @property
     def channel_axis(self) -> int | None:
         return self.axis
 
+    @property
+    def only_fp32_overflows(self) -> bool:
+        """Whether each faulty element, if there is any, is one that the plain fp32 steps lose too."""
+        return self.faulty == max(self.like_plain, self.unrepaired)
+
     def _wants_standards(self) -> bool:
         return True
 
-    def add(self, piece: Compared, caveats: Caveats | None) -> tuple[Compared, Array]:
+    def add(self, piece: Compared, caveats: Caveats | None) -> tuple[Compared, Array, Array]:
         if piece.finite.all():
             self.confusion[0, 0] += piece.finite.size
         else:
             self.confusion += np.bincount(classes(piece.golden) * 4 + classes(piece.actual), minlength=16).reshape(4, 4)
         if caveats:
             self.first_overflows += caveats.first_overflows
-        piece, over = super().add(piece, caveats)
+        piece, over, bits = super().add(piece, caveats)
         self.units_histogram += _histogram(piece.units)
         self.ulp_histogram += _histogram(piece.ulps)
         if (faulty := piece.expected.start + np.flatnonzero(over | piece.wrong_class)).size:
             self.faulty += faulty.size
             self.first_faulty = min(self.first_faulty, int(faulty[0]))
             self.first_faulty_in_run = min(self.first_faulty_in_run, int((faulty % self.run).min()))
+        wrong = over | piece.wrong_class | bits
+        self.places.add(piece.expected.start, wrong)
+        self.map.add(piece, wrong)
         self._spread(piece, over)
-        return piece, over
+        return piece, over, bits
 
     def _spread(self, piece: Compared, over: Array) -> None:
         """Where the errors lie: by channel, by conditioning, and the worst of them."""
@@ -108,6 +127,7 @@ class Measures(Errors):
         channel = np.arange(start, start + size.size) // self.plane % self.channels
         np.maximum.at(self.channel_units, channel, piece.units)
         np.maximum.at(self.channel_ulp, channel, piece.ulps)
+        self.channel_wrong_class[channel[piece.wrong_class]] = True
         cell = _octaves(condition, CONDITION_EDGES) * self.conditioning.shape[1] + _octaves(relative, RELATIVE_EDGES)
         self.conditioning.reshape(-1)[:] += np.bincount(cell[piece.error > 0], minlength=self.conditioning.size)
         self.max_absolute = max(self.max_absolute, float(piece.error.max()))
@@ -138,6 +158,7 @@ class Measures(Errors):
         table = zip(CLASSES, self.confusion.tolist(), strict=True)
         return {
             **super().to_dict(),
+            "steps_explain": self.only_fp32_overflows,
             "first_overflows": dict(self.first_overflows),
             "classes": {expected: dict(zip(CLASSES, row, strict=True)) for expected, row in table},
             "worst": [asdict(element) for element in self.worst],

@@ -1,6 +1,6 @@
 """Wrong results. They prove that the verdict rejects them, and tell a user which one a failed output resembles."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 from bn3dlab.core.case import DTYPES, Array, Arrays, Case
 from bn3dlab.operators.base import Expected, Operator
 from bn3dlab.operators.numerics import DUMP, Mistake
-from bn3dlab.precision import casts
+from bn3dlab.precision import casts, values
 from bn3dlab.precision.comparison import classes, compare, piece_of
 from bn3dlab.precision.measures import Measures
 
@@ -27,8 +27,8 @@ class Wrong:
     values: Callable[[Arrays], Iterator[Expected]]  # what the wrong kernel works out, before its cast
     cast: Callable[[Array, Any], Array] = casts.nearest  # for 16-bit outputs
 
-    def narrow(self, values: Array, dtype: np.dtype[Any]) -> Array:
-        return (self.cast if dtype.itemsize == 2 else casts.nearest)(values, dtype)
+    def narrow(self, wide: Array, dtype: np.dtype[Any]) -> Array:
+        return (self.cast if dtype.itemsize == 2 else casts.nearest)(wide, dtype)
 
 
 def _stepwise(
@@ -128,17 +128,31 @@ def _lost_tail(name: str, output: Array, measures: Measures) -> str | None:
     return None
 
 
+def _overflow(failed: Iterable[Measures]) -> str:
+    steps = dict.fromkeys(step for measures in failed for step, count in measures.first_overflows.items() if count)
+    first = f", first at {' or '.join(map(repr, steps))}" if steps else ""
+    return (
+        f"every wrong element is one where plain fp32 gives Inf or NaN, and is left so. These inputs overflow the "
+        f"formula's own steps{first}, so any kernel that does them in fp32 fails here, unless it redoes such elements"
+    )
+
+
 def diagnose(
-    operator: Operator, case: Case, inputs: Arrays, outputs: Arrays, measured: Mapping[str, Measures]
+    operator: Operator,
+    case: Case,
+    inputs: Arrays,
+    outputs: Arrays,
+    measured: Mapping[str, Measures],
+    relaunch: values.Relaunch | None,
 ) -> dict[str, str]:
-    """The mistakes that would explain the faults, by name, with their descriptions."""
+    """The mistakes that would explain the faults, by name, with their descriptions. Fills in `wrong_values`."""
     known = {wrong.name: wrong for wrong in catalogue(operator, case)}
     found = {TIES_AWAY: known[TIES_AWAY].description} if any(m.ties.all_away for m in measured.values()) else {}
-    failed = {name: measures for name, measures in measured.items() if measures.faulty}
+    failed = {name: measures for name, measures in measured.items() if measures.faulty and measures.faults()}
     if not failed:
         return found
-    if all(m.faulty == max(m.like_plain, m.unrepaired) for m in failed.values()):
-        return found | {NO_REPAIR: "every wrong element is one where plain fp32 gives Inf or NaN, and is left so"}
+    if all(measures.only_fp32_overflows for measures in failed.values()):
+        return found | {NO_REPAIR: _overflow(failed.values())}
     # A few elements may miss, such as those that underflow, but nearly every fault must be explained.
     misses = sum(measures.faulty for measures in failed.values()) // 100
     for name, wrong in known.items():
@@ -146,8 +160,18 @@ def diagnose(
             found[name] = wrong.description
     if found:
         return found
-    if all(tails := [_lost_tail(name, outputs[name], measures) for name, measures in failed.items()]):
+    for name, measures in failed.items():
+        suspect = values.Suspect(operator, case, inputs, name, outputs[name])
+        measures.wrong_values = suspect.kinds(measures.places, relaunch)
+        for kind, description in measures.wrong_values.items():
+            found[kind] = f"{found[kind]}; {description}" if kind in found else description
+    # Nobody knows what a dump's output held before its launch.
+    like_unwritten = {values.ZEROS, values.NAN, values.ONE_VALUE}
+    unwritten = found.keys() == {values.UNWRITTEN} if relaunch else found.keys() <= like_unwritten
+    if unwritten and all(tails := [_lost_tail(name, outputs[name], measures) for name, measures in failed.items()]):
         return {TAIL: "; ".join(filter(None, tails))}
+    if found:
+        return found
     if HALF in known and _like_half(operator, case, known[HALF], inputs, outputs):
         return {HALF: f"the errors are noise of the size seen when {known[HALF].description}"}
     return {}

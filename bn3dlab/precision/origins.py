@@ -25,6 +25,7 @@ class Origin:
     result: str  # the chain's last value
     max_ulp: float = 0.0  # of that value against float64, in fp32
     share: float = 0.0  # of all that the chains move an element by; the mean over the elements
+    meaning: str = ""  # what the chain works out, where the operator's numerics have a `legend`
 
 
 def _chains(steps: Sequence[Step], narrow: Arrays, operands: Arrays) -> Iterator[tuple[Step, Array]]:
@@ -62,6 +63,7 @@ def breakdown(operator: Operator, case: Case, inputs: Arrays, output: str, dtype
             origin.share += float((abs(move) / total).sum(where=usable))
     for origin in origins.values():
         origin.share /= max(count, 1)
+        origin.meaning = {"cast": "round to the output's dtype", **getattr(numerics, "legend", {})}.get(origin.step, "")
     return list(origins.values())
 
 

@@ -13,6 +13,8 @@ from bn3dlab.precision.origins import Origin
 from bn3dlab.precision.vendor import TITLES
 from bn3dlab.precision.verdict import Verdict
 
+NO_STEP = "No step is to blame: rounding cannot explain this error."
+_SHOWN_RUNS = 8
 _APART = {
     "repaired": "repaired",
     "underflow": "excused for an underflow",
@@ -43,6 +45,12 @@ class Report(Verdict):
     notes: Sequence[str] = ()
     operator: Operator | None = None
     findings: Sequence[Any] = ()  # the emulator's
+    judged: str = ""  # whose output it was
+    asked: Mapping[str, Any] = field(default_factory=dict)  # the keywords that `check` was given, but for `tensors`
+
+    @property
+    def headline(self) -> str:
+        return f"{self.judged}: {super().headline}" if self.judged else super().headline
 
     @property
     def vendor(self) -> dict[str, bool]:
@@ -54,10 +62,13 @@ class Report(Verdict):
     @property
     def conclusion(self) -> str:
         """Whether to look for a bug."""
+        said = ["Mend what the kernel does first: its values prove nothing until then."] if self.misconduct else []
         if self.diagnosis:
-            return "This matches: " + "; or ".join(f"{name} ({why})" for name, why in self.diagnosis.items()) + "."
-        if self.misconduct:
-            return "Mend what the kernel does first: its values prove nothing until then."
+            # Known mistakes are alternatives. Kinds of wrong values each hold for their own elements.
+            joint = "; " if any(m.wrong_values for m in self.outputs.values()) else "; or "
+            said.append(f"This matches: {joint.join(f'{name} ({why})' for name, why in self.diagnosis.items())}.")
+        if said:
+            return " ".join(said)
         if not self.passed:
             return "No known mistake matches. Conditioning does not explain it: the unit already allows for that."
         if all(self.vendor.values()):
@@ -82,6 +93,7 @@ class Report(Verdict):
             output["steps"] = [asdict(origin) for origin in self.steps.get(name, ())]
         diagnosis = [{"mistake": name, "description": why} for name, why in self.diagnosis.items()]
         return data | {
+            "judged": self.judged,
             "vendor": self.vendor,
             "diagnosis": diagnosis,
             "conclusion": self.conclusion,
@@ -97,7 +109,12 @@ class Report(Verdict):
             if m.underflow
         ]
         standards = [f"The vendor's standards: {vendor}."] if vendor else []
-        return "\n".join([self.headline, *excused, *self.notes, *standards, self.conclusion])
+        where = [
+            f"{name}: {' '.join([*m.pattern, m.tiling.get('description', '')]).strip()}"
+            for name, m in self.outputs.items()
+            if m.pattern
+        ]
+        return "\n".join([self.headline, *where, *excused, *self.notes, *standards, self.conclusion])
 
     def __repr__(self) -> str:
         return str(self)
@@ -112,6 +129,12 @@ class Report(Verdict):
             f"\n{name}: {m.elements:,} elements; at most {m.max_units:.3g} units, {m.max_ulp:.3g} ULP, "
             f"{m.max_absolute:.3g} absolute, {m.max_relative:.3g} relative"
         )
+        if m.wrong_runs:
+            shown = ", ".join(map(str, m.wrong_runs[:_SHOWN_RUNS]))
+            more = f" and {m.wrong_runs_total - _SHOWN_RUNS:,} more" if m.wrong_runs_total > _SHOWN_RUNS else ""
+            yield f"  Wrong runs, as [start, length]: {shown}{more}"
+        for kind, description in m.wrong_values.items():
+            yield f"  The values: {kind} ({description})"
         if apart := [f"{getattr(m, key):,} {label}" for key, label in _APART.items() if getattr(m, key)]:
             yield f"  Counted apart: {'; '.join(apart)}"
         if m.first_overflows:
@@ -125,10 +148,12 @@ class Report(Verdict):
             yield "  The vendor's standards"
             verdicts = m.standards.verdicts().items()
             yield from _table([[TITLES[key], "passed" if v["passed"] else "failed", _pairs(v)] for key, v in verdicts])
-        if origins := self.steps.get(name):
+        if self.steps.get(name) and not m.only_fp32_overflows:
+            yield f"  {NO_STEP}"
+        elif origins := self.steps.get(name):
             yield "  The steps in plain fp32"
-            rows = [[o.step, o.result, o.max_ulp, f"{o.share:.0%}"] for o in origins]
-            yield from _table([["step", "result", "largest error in fp32 ULP", "share of the final error"], *rows])
+            rows = [[o.step, o.result, o.max_ulp, f"{o.share:.0%}", o.meaning] for o in origins]
+            yield from _table([["step", "result", "largest error in fp32 ULP", "share of the final error", ""], *rows])
         if m.worst:
             yield "  The worst elements"
             rows = [

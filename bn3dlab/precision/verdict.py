@@ -51,8 +51,8 @@ class Errors:
     def index(self, flat: int) -> Shape:
         return tuple(map(int, np.unravel_index(flat, self.shape)))
 
-    def add(self, piece: Compared, caveats: Caveats | None) -> tuple[Compared, Array]:
-        """Returns the piece without what is excused, and which of its elements are over the limit."""
+    def add(self, piece: Compared, caveats: Caveats | None) -> tuple[Compared, Array, Array]:
+        """Returns the piece without what is excused, and which elements are over the limit or have the wrong bits."""
         if self.standards and self._wants_standards():
             self.standards.add(piece, caveats.peer if caveats else piece.expected.peer)
         limit, bits = piece.expected.limit, wrong_bits(piece)
@@ -69,7 +69,7 @@ class Errors:
         self.over_limit += _count(over)
         self.wrong_class += _count(piece.wrong_class)
         self.wrong_bits += _count(bits)
-        return piece, over
+        return piece, over, bits
 
     def _wants_standards(self) -> bool:
         return self.standard is not None

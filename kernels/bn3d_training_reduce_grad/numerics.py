@@ -122,6 +122,14 @@ class ReduceGradNumerics(Numerics):
         "ties": _ties,
     }
     small_case: Mapping[str, Any] = {"shape": (2, 5, 4, 15, 17)}
+    legend: Mapping[str, str] = {
+        "S": "s = √(variance + epsilon)",
+        "A1": "t_a = (x − mean)·diff_scale/num",
+        "A2": "t1 = grads − t_a/s",
+        "B": "t2 = t1 − diff_offset/num",
+        "C": "y = t2·scale/s",
+        "A, B, K": "each channel's coefficients",
+    }
 
     def steps(self, case: Case) -> list[Step]:
         return CHAIN if case.options["arithmetic"] == "chain" else FOLDED

@@ -108,6 +108,19 @@ class NormNumerics(Numerics):
     }
     summed = ("d_weight", "d_bias")
     small_case: Mapping[str, Any] = {"shape": (37, 520), "dropout_ratio": 0.5}
+    legend: Mapping[str, str] = {
+        "mean": "the row's mean of x",
+        "var": "the row's mean of (x − mean)²",
+        "q": "1/√(var + eps)",
+        "h": "(x − mean)·q",
+        "output": "dropout of u·(h·weight + bias)",
+        "g": "dropout of d_out",
+        "d_u": "g·(h·weight + bias)",
+        "w": "g·u·weight",
+        "row means": "of w and of w·h",
+        "bracket": "w − mean(w) − h·mean(w·h)",
+        "d_x": "bracket·q",
+    }
 
     def steps(self, case: Case) -> list[Step]:
         return numerics.leading_to(self.operator.output_names, STEPS, self.operator.input_names)

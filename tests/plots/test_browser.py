@@ -1,14 +1,18 @@
 """The error explorer in JupyterLab, in a real browser."""
 
+import re
 import shutil
 import socket
 import subprocess
 import sys
 import time
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from support import ROOT, need
+from support import BN, ROOT, chain, need
+
+import bn3dlab
 
 MINUTE = 60_000
 
@@ -38,25 +42,47 @@ def lab(tmp_path, monkeypatch):
         server.wait()
 
 
-def test_a_widget_changes_the_plot(lab):
+def test_the_widgets_drive_the_verdict(lab):
     need("chromium")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1400, "height": 2000})
+        page = browser.new_page(viewport={"width": 1400, "height": 3400})
         page.goto(lab)
         expect(page.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]")).to_be_attached(timeout=MINUTE)
-        page.locator(".jp-Cell", has_text="In JupyterLab, each change").first.click()
-        for _ in range(2):  # to the cell after the explorer's
-            page.keyboard.press("j")
         page.get_by_role("menuitem", name="Run", exact=True).click()
-        page.get_by_role("menuitem", name="Run All Above Selected Cell").click()
+        page.get_by_role("menuitem", name="Run All Cells").first.click()
+        verdict, plots = page.locator(".bn3dlab-verdict"), page.locator("img.widget-image")
 
-        plot = page.locator("img.widget-image").first
-        expect(plot).to_be_visible(timeout=2 * MINUTE)
-        before = plot.screenshot()
-        source = plot.get_attribute("src")
+        def shows(word, text):
+            expect(verdict).to_contain_text(re.compile(f"^{word}.*{text}", re.DOTALL), timeout=2 * MINUTE)
+            return verdict.evaluate("box => getComputedStyle(box).borderLeftColor")
+
+        def enter(name, text):
+            page.get_by_label(name, exact=True).fill(text)
+            page.get_by_label(name, exact=True).press("Enter")
+
+        green = shows("PASSED", "seeded inputs.*fp32 NCDHW chain full on cpu")
+        source = plots.first.get_attribute("src")
         page.get_by_label("dtype").select_option("bf16")
-        expect(page.locator(".widget-html pre", has_text="bf16 NCDHW").first).to_be_visible(timeout=MINUTE)
-        expect(plot).not_to_have_attribute("src", source, timeout=MINUTE)
-        assert plot.screenshot() != before
+        shows("PASSED", "bf16 NCDHW")
+        expect(plots.first).not_to_have_attribute("src", source)
+
+        inputs = bn3dlab.make_inputs(BN, shape=(2, 3, 2, 4, 5), layout="NDHWC", epsilon=0.01)
+        y = chain(inputs, "NDHWC", 0.01)
+        np.savez("dump.npz", **inputs, y=y, layout="NDHWC", epsilon=0.01)
+        enter("tensors", "dump.npz")
+        shows("PASSED", "from dump.npz.*fp32 NDHWC.*epsilon is 0.01, from the dump")
+
+        np.savez("dump.npz", **inputs, y=y * np.nan, layout="NDHWC", epsilon=0.01)
+        shows("The dump has changed", "")
+        expect(plots).to_have_count(0)
+        page.get_by_role("button", name="Check again").click()
+        assert shows("FAILED", "240 of 240 elements wrong.*are NaN") != green
+        expect(plots).to_have_count(5)
         page.screenshot(path="explorer.png")
+
+        page.get_by_text("Experiments", exact=True).click()
+        expect(page.get_by_text("Each row is a wrong result in fp32")).to_be_visible(timeout=MINUTE)
+        enter("tensors", "missing.npz")
+        shows("Error", "missing.npz")
+        expect(plots).to_have_count(0)
