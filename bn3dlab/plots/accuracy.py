@@ -72,7 +72,7 @@ def error_map(report: Report) -> Figure:
         marks = np.ma.masked_equal(grid.marks, 0)
         panel.imshow(marks, cmap=ListedColormap(_MARK_COLOURS), vmin=0.5, vmax=len(MARKS) + 0.5, **cells)
         panel.set_title(f"{name}: {measures.wrong_elements:,} of {measures.elements:,} wrong", fontsize=10)
-        panel.set(xlabel="offset in the row", ylabel=f"row of {grid.width:,}" if grid.rows > 1 else "")
+        panel.set(xlabel="offset in the row", ylabel=f"row ({grid.width:,} elements each)" if grid.rows > 1 else "")
         panel.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
         panel.yaxis.set_major_locator(MaxNLocator("auto", integer=True) if grid.rows > 1 else NullLocator())
     made.colorbar(shades, ax=made.axes, label="error / limit", aspect=8 + 2 * sum(heights))

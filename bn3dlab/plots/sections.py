@@ -86,7 +86,8 @@ def png(figure: Figure) -> bytes:
 
 
 def as_text(text: str) -> str:
-    return f'<pre style="white-space: pre-wrap; line-height: 1.3">{html.escape(text)}</pre>'
+    style = "white-space: pre-wrap; word-break: normal; line-height: 1.3"
+    return f'<pre style="{style}">{html.escape(text)}</pre>'
 
 
 def banner(word: str, text: str = "") -> str:

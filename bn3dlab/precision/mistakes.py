@@ -133,7 +133,7 @@ def _overflow(failed: Iterable[Measures]) -> str:
     first = f", first at {' or '.join(map(repr, steps))}" if steps else ""
     return (
         f"every wrong element is one where plain fp32 gives Inf or NaN, and is left so. These inputs overflow the "
-        f"formula's own steps{first}, so any kernel that does them in fp32 fails here, unless it redoes such elements"
+        f"formula's own steps{first}, so a kernel that does them in fp32 fails here, unless it redoes such elements"
     )
 
 

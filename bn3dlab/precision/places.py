@@ -13,7 +13,7 @@ from bn3dlab.core.text import counted
 from bn3dlab.precision.comparison import Compared
 
 LISTED_RUNS = 1000
-MARKS = ("NaN or Inf, and right", "wrong", "wrong: Inf", "wrong: NaN")  # a cell shows the last that it holds
+MARKS = ("NaN or Inf, and no fault", "wrong", "wrong: Inf", "wrong: NaN")  # a cell shows the last that it holds
 _MAP_CELLS = 96, 256  # fewer than a plot has pixels, so that one wrong element stays visible
 _LONGEST_AXIS = 1 << 22
 _BLOCK_BYTES = 32
@@ -147,6 +147,6 @@ def pattern(
     if places.count == output.size:
         return found
     found.append(_rhythm(runs, total, output.itemsize))
-    if total == 1 and sum(runs[0]) == output.size:
+    if total == 1 and sum(runs[0]) == output.size > 2 * places.count:
         found.append("It is the tensor's tail.")
     return [*found, *_axes(places, output.shape, axis_names)]

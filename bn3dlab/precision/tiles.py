@@ -55,6 +55,8 @@ def stored(places: Places, owners: Ownership) -> dict[str, Any]:
         sides = {"after": owners.tiles[:after][-1:], "before": owners.tiles[after:][:1]}
         beside = [f"{side} tile {tile} (core {owners.cores[tile]})" for side, near in sides.items() for tile in near]
         said.append(f"No copy stored {unstored:,} of them; the first lies {' and '.join(beside)}.")
+        if (idle := np.setdiff1d(np.arange(owners.cores.max()), owners.cores)).size:
+            said.append(f"No part of this output was stored by {_named('core', idle)}.")
     found = {"tiles": tiles[:LISTED_RUNS].tolist(), "cores": cores.tolist(), "lines": lines.tolist()}
     return {**found, "unstored": unstored, "description": " ".join(said)}
 

@@ -49,8 +49,9 @@ def test_the_widgets_drive_the_verdict(lab):
         page = browser.new_page(viewport={"width": 1400, "height": 3400})
         page.goto(lab)
         expect(page.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]")).to_be_attached(timeout=MINUTE)
+        page.locator(".jp-Cell", has_text="In JupyterLab, each change").first.click()
         page.get_by_role("menuitem", name="Run", exact=True).click()
-        page.get_by_role("menuitem", name="Run All Cells").first.click()
+        page.locator('.lm-Menu-item[data-command="runmenu:run-all"]').click()
         verdict, plots = page.locator(".bn3dlab-verdict"), page.locator("img.widget-image")
 
         def shows(word, text):

@@ -44,7 +44,7 @@ PLANTED = {
     "read offset": (5, [MOVED], [2], ["8 elements (32 bytes) later", "tile 6 of 16"]),
     "factor": (6, ["a constant factor"], [0, 1, 2, 3], ["times 0.5"]),
     "copied input": (7, ["an input"], [3], ["the input a", "tile 3 of 16"]),
-    "idle core": (8, ["never written"], [], ["after tile 0 (core 0) and before tile 1 (core 2)"]),
+    "idle core": (8, ["never written"], [], ["and before tile 1 (core 2)", "was stored by core 1."]),
     "short copy": (9, ["never written"], [], ["8 elements (32 bytes) long", "period of 256 elements"]),
     "term": (10, ["a constant term"], [1], ["plus 3"]),
     "computed NaN": (11, ["NaN"], [3], ["tile 7 of 16", "multiple of 512 bytes"]),
