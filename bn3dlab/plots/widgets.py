@@ -11,7 +11,7 @@ import ipywidgets
 
 from bn3dlab import backends, operators
 from bn3dlab.api.checking import check
-from bn3dlab.core.case import parse_shape, shape_text
+from bn3dlab.core.case import Shape, parse_shape, shape_text
 from bn3dlab.core.errors import Bn3dlabError, HazardError
 from bn3dlab.core.progress import HEADLESS
 from bn3dlab.emulator import CHIPS
@@ -29,9 +29,14 @@ def _stamp(dump: str) -> object:
     """Changes when a dump is written again."""
     try:
         path = Path(os.path.expanduser(dump))
-        return [(file, file.stat().st_mtime_ns, file.stat().st_size) for file in [path, *sorted(path.rglob("*"))]]
+        files = sorted([path, *path.glob("*"), *path.glob("*/*")])  # no deeper: a mistyped path may be a huge tree
+        return [(file, file.stat().st_mtime_ns, file.stat().st_size) for file in files]
     except (OSError, ValueError):
         return None
+
+
+def _small_shape(operator: Operator) -> Shape | None:
+    return operator.numerics.small_case.get("shape") or min(operator.bench_shapes, default=None)
 
 
 def _described(error: Exception) -> str:
@@ -88,8 +93,7 @@ class Explorer:
             return
         given = {name: value for name, value in start.items() if value is not None}
         self._kept = {name: given[name] for name in ("config", "seed") if name in given}
-        small = operator.numerics.small_case.get("shape") or min(operator.bench_shapes, default=None)
-        if shape := given.get("shape", None if given.get("tensors") else small):
+        if shape := given.get("shape", None if given.get("tensors") else _small_shape(operator)):
             given["shape"] = shape_text(parse_shape(shape))
         choices = {
             "dtype": ["", *operator.dtypes],
@@ -127,9 +131,8 @@ class Explorer:
                 shape.value = controls["dtype"].value = ""
         elif controls["distribution"].value != _A_DUMP:
             operator = self._find()
-            if change.owner is controls["distribution"] and not shape.value and self.report:
-                shape.value = shape_text(self.report.case.shape)
-                controls["layout"].value = self.report.case.layout
+            if change.owner is controls["distribution"] and not shape.value and (small := _small_shape(operator)):
+                shape.value = shape_text(operator.in_layout(small, controls["layout"].value or None))
             if change.owner is controls["layout"]:
                 with suppress(Bn3dlabError, KeyError):  # the check names a bad shape
                     old, new = (layout or next(iter(operator.layouts)) for layout in (change.old, change.new))

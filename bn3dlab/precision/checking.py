@@ -81,6 +81,10 @@ class Checker:
         misconduct, again = self._misconduct(), partial(self._relaunch, launch)
         report = examine(self.operator, kernel.case, kernel.backend.name, self.inputs, self.outputs, progress, again)
         report = replace(report, misconduct=misconduct, notes=[*notes, *report.notes, *kernel.notes])
+        if misconduct:  # the reference came from inputs that the kernel had changed, so any likeness misleads
+            report = replace(report, diagnosis={})
+            for measures in report.outputs.values():
+                measures.wrong_values = {}
         if hazard or not report.passed:
             require_goldens_shapes(kernel, config, self.inputs)
         if hazard:

@@ -20,6 +20,7 @@ _SAMPLE = 2048
 _NEARLY_ALL = 0.98
 _DISTINCT = 5  # fewer values than this can agree by chance
 _ANCHORS, _STRETCH = 8, 8  # places whose values are sought in the reference, and how many in a row must be found
+_CANDIDATES = 512  # in one piece. A value that is more common than this says little of where it came from.
 _PAIRS = 12  # each costs a user's golden about 11 runs
 # Launches the kernel again with these values at these offsets of an output, and returns what is there afterwards.
 Relaunch = Callable[[str, Array, Array], Array]
@@ -41,6 +42,19 @@ def _near(actual: Array, value: Array, allowed: Any) -> Array:
 
 
 @dataclass(frozen=True)
+class _Sample:
+    offsets: Array
+    actual: Array
+    right: Array
+    allowed: Array
+    inputs: Arrays  # those of the output's size, rounded as it is
+
+    def where(self, mask: Array) -> "_Sample":
+        inputs = {name: values[mask] for name, values in self.inputs.items()}
+        return _Sample(self.offsets[mask], self.actual[mask], self.right[mask], self.allowed[mask], inputs)
+
+
+@dataclass(frozen=True)
 class Suspect:
     """One wrong output, with all that it was made from."""
 
@@ -58,13 +72,22 @@ class Suspect:
                 at = offsets[low:high] - expected.start
                 yield slice(low, high), expected.value[at].astype(np.float64), _allowed(expected, self.output.dtype, at)
 
-    def _actual(self, offsets: Any) -> Array:
-        return np.asarray(self.output.reshape(-1)[offsets], np.float64)
+    def _sample(self, offsets: Array) -> _Sample:
+        """Read in step with the reference: all at once, it would bring the whole of a mapped dump into memory."""
+        actual, right, allowed = np.zeros((3, offsets.size))
+        alike = {name: array.reshape(-1) for name, array in self.inputs.items() if array.size == self.output.size}
+        inputs = {name: np.zeros(offsets.size) for name in alike}
+        for run, *reference in self._reference(offsets, self.inputs):
+            right[run], allowed[run] = reference
+            actual[run] = self.output.reshape(-1)[offsets[run]]
+            for name, flat in alike.items():
+                inputs[name][run] = flat[offsets[run]].astype(self.output.dtype)
+        return _Sample(offsets, actual, right, allowed, inputs)
 
-    def _explained_by(self, offsets: Array, sources: Array, inputs: Arrays) -> bool:
-        """Whether the values at `offsets` are the reference on `inputs` at `sources`. Gives up early."""
+    def _explained_by(self, actual: Array, sources: Array, inputs: Arrays) -> bool:
+        """Whether these values are the reference on `inputs` at `sources`. Gives up early."""
         order = np.argsort(sources)
-        actual, matches = self._actual(offsets[order]), np.ones(offsets.size, bool)
+        actual, matches = actual[order], np.ones(actual.size, bool)
         for run, value, allowed in self._reference(sources[order], inputs):
             matches[run] = _near(actual[run], value, allowed)
             if matches.mean() < _NEARLY_ALL:
@@ -73,17 +96,15 @@ class Suspect:
 
     def kinds(self, places: Places, relaunch: Relaunch | None) -> dict[str, str]:
         """By name, each with a description."""
-        offsets, found = places.sample(_SAMPLE), {}
-        actual, (right, allowed) = self._actual(offsets), np.zeros((2, offsets.size))
-        for run, *reference in self._reference(offsets, self.inputs):
-            right[run], allowed[run] = reference
+        sample, found = self._sample(places.sample(_SAMPLE)), {}
+        offsets, actual, right = sample.offsets, sample.actual, sample.right
 
         def tell(kind: str, count: int, description: str) -> None:
-            which = f"{'all' if count == actual.size else f'{count:,} of'} {actual.size:,}"
+            which = f"{count:,} of {actual.size:,}"
             sampled = " sampled" if actual.size < places.count else ""
             found[kind] = f"{which}{sampled} wrong values of {self.name} {description}"
 
-        left = ~_near(actual, right, allowed)  # the others differ only in their last bits
+        left = ~_near(actual, right, sample.allowed)  # the others differ only in their last bits
         blank = np.isnan(actual) | np.isnan(right) | (not is_float(self.output.dtype))
         if relaunch and self.name not in self.inputs and blank.any():
             # A kernel can compute a NaN too. Only what keeps a second, different filling was never written.
@@ -94,31 +115,27 @@ class Suspect:
                 left &= ~unwritten
         if not left.any():
             return found
-        suspect = offsets[left], actual[left], right[left], allowed[left]
-        for kind, matches, description in self._plain_kinds(*suspect):
+        rest = sample.where(left)
+        for kind, matches, description in self._plain_kinds(rest):
             tell(kind, int(matches.sum()), description)
             if kind != FACTOR:  # which swapped arguments can also give, as in a − b
                 return found
         widespread = np.ptp(offsets) >= self.output.size // 2
         if FACTOR not in found:
-            if widespread and self._is_transposed(offsets[left]):
+            if widespread and self._is_transposed(rest):
                 return found | {"transposed": f"{self.name} is the golden's with its last two axes exchanged"}
             if moved := self._moved(offsets[left & np.isfinite(actual) & (actual != 0)]):
                 return found | {"another place's values": moved}
-        return found | (self._swapped(offsets[left]) if widespread else {})
+        return found | (self._swapped(rest) if widespread else {})
 
-    def _plain_kinds(
-        self, offsets: Array, actual: Array, right: Array, allowed: Array
-    ) -> Iterator[tuple[str, Array, str]]:
+    def _plain_kinds(self, sample: _Sample) -> Iterator[tuple[str, Array, str]]:
+        actual, right, allowed = sample.actual, sample.right, sample.allowed
         for kind, matches in {ZEROS: actual == 0, NAN: np.isnan(actual)}.items():
             if matches.mean() >= _NEARLY_ALL:
                 yield kind, matches, f"are {kind}"
-        for name, array in self.inputs.items():
-            if array.size == self.output.size:
-                matches = array.reshape(-1)[offsets].astype(self.output.dtype).astype(np.float64) == actual
-                if _fits(matches, actual):
-                    kind = "never updated" if name == self.name else "an input"
-                    yield kind, matches, f"are those of the input {name}"
+        for name, values in sample.inputs.items():
+            if _fits(matches := values == actual, actual):
+                yield "never updated" if name == self.name else "an input", matches, f"are those of the input {name}"
         if _fits(matches := actual == np.median(actual), right):
             yield ONE_VALUE, matches, f"are {np.median(actual):.8g}"
         usable = np.isfinite(actual) & np.isfinite(right) & (right != 0)
@@ -135,12 +152,13 @@ class Suspect:
                 yield kind, matches, f"are the right ones {description}"
                 return
 
-    def _is_transposed(self, offsets: Array) -> bool:
+    def _is_transposed(self, sample: _Sample) -> bool:
         if self.output.ndim < 2:
             return False
         rows, columns = self.output.shape[-2:]
-        within = offsets % (rows * columns)
-        return self._explained_by(offsets, offsets - within + within % rows * columns + within // rows, self.inputs)
+        within = sample.offsets % (rows * columns)
+        sources = sample.offsets - within + within % rows * columns + within // rows
+        return self._explained_by(sample.actual, sources, self.inputs)
 
     def _moved(self, offsets: Array) -> str:
         """Seeks the values around a few wrong elements in the reference of every output."""
@@ -150,20 +168,19 @@ class Suspect:
         sought, reach = {}, np.arange(1 - _STRETCH, _STRETCH)
         for anchor in anchors:
             inside = (anchor + reach >= 0) & (anchor + reach < self.output.size)
-            sought[int(anchor)] = np.where(inside, self._actual((anchor + reach) % self.output.size), np.nan)
-        sources = []
+            around = self.output.reshape(-1)[(anchor + reach) % self.output.size].astype(np.float64)
+            sought[int(anchor)] = np.where(inside, around, np.nan)
+        sources: dict[int, tuple[str, int]] = {}  # the nearest, since data may repeat itself
         for expected in self.operator.expect(self.case, self.inputs, DUMP):
-            if not sought:
-                break
             value, allowed = expected.value.astype(np.float64), _allowed(expected, self.output.dtype)
             low, high = value - allowed, value + allowed
-            for anchor, around in list(sought.items()):
-                if (place := _find(around, low, high)) is not None:
-                    sources.append((expected.output, expected.start + place - anchor))
-                    del sought[anchor]
+            for anchor, around in sought.items():
+                for distance in (_find(around, low, high) + expected.start - anchor).tolist():
+                    if anchor not in sources or abs(distance) < abs(sources[anchor][1]):
+                        sources[anchor] = expected.output, distance
         if len(sources) < 0.8 * len(anchors):
             return ""
-        (source, distance), *others = dict.fromkeys(sources)
+        (source, distance), *others = dict.fromkeys(sources.values())
         side = "later" if distance > 0 else "earlier"
         where = f"{abs(distance):,} elements ({abs(distance) * self.output.itemsize:,} bytes) {side}"
         return (
@@ -172,31 +189,29 @@ class Suspect:
             "tile or a wrong address"
         )
 
-    def _swapped(self, offsets: Array) -> dict[str, str]:
+    def _swapped(self, sample: _Sample) -> dict[str, str]:
         specs = self.operator.input_specs(self.case)
         alike = [(a, b) for a, b in itertools.combinations(specs, 2) if specs[a] == specs[b] and specs[a].nbytes]
         for a, b in alike[:_PAIRS]:
             with suppress(DefinitionError):  # a golden may refuse such inputs
-                if self._explained_by(offsets, offsets, self.inputs | {a: self.inputs[b], b: self.inputs[a]}):
+                swapped = self.inputs | {a: self.inputs[b], b: self.inputs[a]}
+                if self._explained_by(sample.actual, sample.offsets, swapped):
                     return {"swapped arguments": f"{self.name} is what {a} and {b} give in each other's place"}
         return {}
 
 
-def _find(around: Array, low: Array, high: Array) -> int | None:
-    """A place within the bounds of the middle value, where a stretch of its neighbours fits too."""
+def _find(around: Array, low: Array, high: Array) -> Array:
+    """The places within the bounds of the middle value, where a stretch of its neighbours fits too."""
     middle = around[_STRETCH - 1]
-    candidates = np.flatnonzero((low <= middle) & (middle <= high))[:4096]
-    if not candidates.size:
-        return None
+    candidates = np.flatnonzero((low <= middle) & (middle <= high))[:_CANDIDATES]
     at = candidates[:, None] + np.arange(1 - _STRETCH, _STRETCH)
     clipped = at.clip(0, low.size - 1)
     matches = (at == clipped) & (low[clipped] <= around) & (around <= high[clipped])
-    if matches.sum(axis=1).max() < _STRETCH:
-        return None
-    for first in range(_STRETCH):
-        stretch = slice(first, first + _STRETCH)
-        # Values that lie within one another's bounds would fit anywhere.
-        apart = np.diff(np.sort(around[stretch])) > (high - low)[clipped[:, stretch]].max(axis=1, keepdims=True)
-        if (whole := matches[:, stretch].all(axis=1) & (apart.sum(axis=1) + 1 >= _DISTINCT)).any():
-            return int(candidates[whole][0])
-    return None
+    found = np.zeros(candidates.size, bool)
+    if (matches.sum(axis=1) >= _STRETCH).any():
+        widths = high[clipped] - low[clipped]
+        for stretch in (slice(first, first + _STRETCH) for first in range(_STRETCH)):
+            # Values that lie within one another's bounds would fit anywhere.
+            apart = np.diff(np.sort(around[stretch])) > widths[:, stretch].max(axis=1, keepdims=True)
+            found |= matches[:, stretch].all(axis=1) & (apart.sum(axis=1) + 1 >= _DISTINCT)
+    return np.asarray(candidates[found])

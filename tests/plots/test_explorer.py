@@ -39,8 +39,9 @@ def test_only_what_the_user_sets_overrides_a_dump():
     explorer.controls["epsilon"].value = ""
     assert "PASSED" in explorer.message.value
     explorer.controls["distribution"].value = "ordinary"
-    explorer.controls["layout"].value = "NCDHW"
-    assert (explorer.report.backend, explorer.report.case.shape) == ("cpu", (2, 5, 3, 2, 4))
+    assert explorer.report.backend == "cpu" and not explorer.controls["layout"].value
+    explorer.controls["layout"].value = "NDHWC"
+    assert explorer.report.case.shape == (2, 4, 15, 17, 5)
 
 
 @pytest.mark.usefixtures("no_pictures")

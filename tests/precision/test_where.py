@@ -84,6 +84,12 @@ def test_a_skipped_row_of_integers_and_of_an_output_in_place(name, output, kind)
     assert list(report.diagnosis) == [kind] and "only at row 5," in str(report)
 
 
+def test_no_values_are_named_when_the_kernel_changed_its_input():
+    report = on_sim(own_kernels.kernel("decay", "kOwn"), shape=own_kernels.SHAPE)
+    assert "wrote to its input x" in report.reason
+    assert not report.diagnosis and "The values" not in report.details()
+
+
 def test_an_output_with_no_axes():
     total = planted(golden=lambda a, b, k: {"y": (a * b * k).sum()})
     inputs = bn3dlab.make_inputs(total, shape=(8,))
@@ -167,6 +173,13 @@ def test_a_dumps_values_are_named_in_each_dtype_and_noise_is_not(dtype):
     for noisy in (run, slice(77, 78), slice(300, 303), slice(0, None, 2)):
         assert named(noisy, rng.normal(size=flat[noisy].size)) == []
     assert named(run, rng.permutation(flat[run])) == []
+
+
+def test_the_nearest_source_is_named_where_the_data_repeats():
+    inputs = {name: np.tile(array, 4) for name, array in bn3dlab.make_inputs(planted(), shape=(256,)).items()}
+    y = (inputs["a"] - inputs["b"]) * inputs["k"]
+    y[900:964] = y[836:900]
+    assert "from 64 elements (256 bytes) earlier," in str(bn3dlab.check(planted(), tensors={**inputs, "y": y}))
 
 
 def test_exchanged_outputs():
