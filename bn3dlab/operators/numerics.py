@@ -137,6 +137,7 @@ class Numerics:
 
     distributions: Mapping[str, Distribution] = {}  # beside "ordinary"
     summed: tuple[str, ...] = ()  # outputs that are sums over the first axis of all pieces; their step gives the terms
+    legend: Mapping[str, str] = {}  # what each step works out, for its label
     small_case: Mapping[str, Any] = {}  # a shape and options on which every mistake shows
 
     def __init__(self, operator: Any) -> None:
