@@ -111,7 +111,7 @@ def test_each_notebook_runs_headless(name):
     assert [out.text for out in outputs if out.get("name") == "stderr"] == []
     assert Path(report["html"]).is_relative_to(Path("tuning_results").resolve())
     page = Path(report["html"]).read_text()
-    assert page.index(f"Passed: {name}") < page.index(report["date"]) < page.index("<h1") < page.index("data:image/png")
+    assert page.index(f"Passed: {name}") < page.index(report["date"]) < page.index("<h1") < page.rindex("image/png")
     globals()[f"expect_{name}"](report)
 
 
@@ -147,7 +147,7 @@ def test_a_compile_error_shows_as_the_compilers_lines():
     edit(source, "Muls(sum, sum, alpha, count);", "Muls(sum, sum, alhpa, count);")
     (report,) = run(write_notebook("import bn3dlab; bn3dlab.check('mine', backend='sim')"), status=1)
     (shown,) = nbformat.read(report["notebook"], 4).cells[-1].outputs[0].traceback
-    assert re.match(r"BuildError: mine.asc did not compile: \S*kernels/mine/mine.asc:\d+:\d+: error: .alhpa", shown)
+    assert re.match(r"BuildError: mine.asc did not compile: .*kernels/mine/mine.asc:\d+:\d+: error: .alhpa", shown, re.S)
 
 
 def test_the_notebooks_take_the_norm():

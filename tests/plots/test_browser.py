@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -87,3 +88,8 @@ def test_the_widgets_drive_the_verdict(lab):
         enter("tensors", "missing.npz")
         shows("Error", "missing.npz")
         expect(plots).to_have_count(0)
+
+        Path("mine.asc").write_text("template <int N> void kernel() {}")
+        page.goto(lab.replace("error_explorer.ipynb", "mine.asc"))
+        editor = page.locator(".jp-FileEditor .cm-content")
+        expect(editor).to_have_attribute("data-language", "cpp", timeout=MINUTE)
