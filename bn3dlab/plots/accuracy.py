@@ -45,6 +45,8 @@ def errors(*verdicts: Report) -> Figure:
             va="top",
             transform=in_units.get_xaxis_transform(),
         )
+    if not any(measured.max_units or measured.wrong_class for _, measured in results):
+        in_units.text(0.05, 0.5, "Every element is within half an ULP.", transform=in_units.transAxes)
     # The limits are set by hand, since a result that is exact or all NaN leaves a log axis nothing to go by.
     in_units.set_ylim(0.5 / max(measured.elements for _, measured in results), 2)
     for panel, largest in [
