@@ -147,7 +147,8 @@ def test_a_compile_error_shows_as_the_compilers_lines():
     edit(source, "Muls(sum, sum, alpha, count);", "Muls(sum, sum, alhpa, count);")
     (report,) = run(write_notebook("import bn3dlab; bn3dlab.check('mine', backend='sim')"), status=1)
     (shown,) = nbformat.read(report["notebook"], 4).cells[-1].outputs[0].traceback
-    assert re.match(r"BuildError: mine.asc did not compile: .*kernels/mine/mine.asc:\d+:\d+: error: .alhpa", shown, re.S)
+    assert shown.startswith("BuildError: mine.asc did not compile:")
+    assert re.search(r"kernels/mine/mine.asc:\d+:\d+: error: .alhpa", shown)
 
 
 def test_the_notebooks_take_the_norm():
