@@ -111,11 +111,7 @@ def call(
     given = inputs if outputs is None else inputs + outputs
     try:
         knobs = config if config is None or isinstance(config, str) else (*config.items(), *map(type, config.values()))
-        chosen = (
-            options
-            if isinstance(options, tuple)
-            else (options.shape, options.dtype, *options.options.values(), options.layout)
-        )
+        chosen = options if isinstance(options, tuple) else _facts(operators.find(operator), options)
         signature: object = (operator, chosen, backend, chip, knobs, tensors.facts(given))
         plan = _plans.by_signature.get(signature)
     except (AttributeError, TypeError, RuntimeError):  # planning names the faulty argument
@@ -160,6 +156,10 @@ def host_launch(name: str, shape: Sequence[int], dtype: Any, options: tuple[Any,
         case = operator.case(tuple(shape), dtype, **_named(operator, options))
         launch = known[signature] = _launcher(backends.kernel_for(operator, case, "cpu", None), None)
     return launch
+
+
+def _facts(operator: Operator, case: Case) -> tuple[Any, ...]:
+    return operator.revision, case.shape, case.dtype, *case.options.values(), case.layout
 
 
 def _named(operator: Operator, options: tuple[Any, ...]) -> dict[str, Any]:

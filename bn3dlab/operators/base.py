@@ -74,6 +74,7 @@ class Operator(ABC):
     dtypes: Sequence[str] = tuple(DTYPES)  # the first is the default
     options: Mapping[str, Option] = {}
     default_shape: Shape | None = None
+    revision = 0  # rises when the definition is seen to have changed
     bench_shapes: tuple[Shape, ...] = ()  # in the default layout
     awkward_shapes: tuple[Shape, ...] = ()  # small ones, which an export's self-check runs in each dtype and layout
     bench_options: Mapping[str, Any] = {}  # where the standard cases differ from the options' defaults

@@ -72,6 +72,7 @@ class Definition(Operator):
         if (digests := self.digests()) != self._digests:
             self._forget()
             self._digests = digests
+            self.revision += 1
         return super().case(shape, dtype, layout, **options)
 
     def defines(self, options: Mapping[str, Any]) -> dict[str, str]:

@@ -5,6 +5,7 @@ Source text would not do. A function from a REPL has none, and a golden changes 
 
 import dis
 import functools
+import inspect
 import os
 import sys
 import sysconfig
@@ -80,12 +81,13 @@ class _Describer:
             if not (self._note(module) or module is None or value.__module__ == "__main__"):
                 return [value.__module__, value.__qualname__]
             members = vars(value).items()
-            return [value.__bases__, [pair for pair in members if callable(pair[1]) or not pair[0].startswith("_")]]
+            return [value.__bases__, [pair for pair in members if callable(pair[1]) or not pair[0].startswith("__")]]
         if hasattr(value, "__array__") and hasattr(value, "shape"):
             with suppress(TypeError, RuntimeError):
                 array = np.asarray(value)
                 return [str(array.dtype), array.shape, digest(array.tobytes())]
-        state = getattr(value, "__dict__", None)
+        slots = inspect.getmembers(type(value), inspect.ismemberdescriptor) if hasattr(value, "__slots__") else []
+        state = {**getattr(value, "__dict__", {}), **{name: getattr(value, name, None) for name, _ in slots}}
         text = repr(value)
         return [type(value), state or (None if " at 0x" in text else text), getattr(value, "__name__", None)]
 
@@ -106,20 +108,26 @@ class _Describer:
         codes = _nested(function.__code__)
         instructions = [instruction for code in codes for instruction in dis.get_instructions(code)]
         loaded = sorted({i.argval for i in instructions if i.opname in ("LOAD_GLOBAL", "LOAD_NAME")})
-        used = [*cells, *(function.__globals__.get(name) for name in loaded)]
+        imported = _imports(function, instructions)
+        used = [*cells, *(function.__globals__.get(name) for name in loaded), *imported]
         names = sorted({name for code in codes for name in code.co_names})
         for value in used:  # the list grows, which follows package.module.function
             if self._note(value):
                 members = [vars(value)[name] for name in names if name in vars(value)]
                 used += [member for member in members if all(member is not other for other in used)]
-        imported = [_imported(i.argval) for i in instructions if i.opname == "IMPORT_NAME"]
-        return [function.__code__, function.__defaults__, function.__kwdefaults__, used, imported]
+        # A worker imports such a module afresh, so its file counts as well as what this process has of it.
+        files = [digest(Path(vars(each)["__file__"]).read_bytes()) for each in used if imported and is_users(each)]
+        return [function.__code__, function.__defaults__, function.__kwdefaults__, used, files]
 
 
-def _imported(name: str) -> str | None:
-    """The content of a module of the user's that a function imports when it runs."""
-    with suppress(ImportError, ValueError, OSError):
-        spec = find_spec(name)
-        if spec and spec.origin and not _is_installed(spec.origin):
-            return digest(Path(spec.origin).read_bytes())
-    return None
+def _imports(function: FunctionType, instructions: list[dis.Instruction]) -> list[ModuleType]:
+    """The user's modules that a function imports when it runs."""
+    modules = []
+    plain = [instruction for instruction in instructions if instruction.opname != "EXTENDED_ARG"]
+    for level, names, statement in zip(plain, plain[1:], plain[2:], strict=False):
+        if statement.opname == "IMPORT_NAME":
+            with suppress(Exception):  # the function meets the same error when it is called, and that is reported
+                spec = None if level.argval else find_spec(statement.argval.partition(".")[0])
+                if not (spec and _is_installed(spec.origin)):
+                    modules.append(__import__(statement.argval, function.__globals__, None, names.argval, level.argval))
+    return modules

@@ -17,7 +17,8 @@ _ROUNDING = 2.0**-24
 _PROBES = 4
 _STRIDE = 16  # roundings that a probe moves an input by, so that it also finds a jump that lies nearby
 _FLOAT32_SHARE = 0.25  # of the float32 golden's own error, in a unit
-_NEIGHBOURS = 32  # a few probes misjudge one element in thousands, but not all of its neighbours too
+_NEIGHBOURS = 32
+_MOST_MISJUDGED = 8  # times; four probes fall further short for one element in 2,000
 _JUMP = 2.0**-8  # of the output's size: a larger move is no rounding
 _MOST_JUMPS = 0.01  # of the elements. If more jump, the golden reads its inputs' bits, and is exact.
 Golden = Callable[[Arrays], Arrays]
@@ -59,10 +60,16 @@ def _moved_keeping_ties(inputs: Arrays, probe: int, sign: int) -> Arrays:
     return moved
 
 
-def _neighbourhood(spread: Array) -> Array:
-    starts = np.arange(0, spread.size, _NEIGHBOURS)
-    counts = np.diff(starts, append=spread.size)
-    return np.asarray(np.maximum(spread, np.repeat(np.add.reduceat(spread, starts) / counts, counts)))
+def _steadied(spread: Array, size: Array) -> Array:
+    """A few probes misjudge one element in thousands, so each may take the mean spread of its neighbours.
+
+    But beside a mask's -1e9 that would let any small value through. So it takes no more than one of its size has.
+    """
+    runs = np.arange(spread.size) // _NEIGHBOURS
+    nearby = (np.bincount(runs, spread) / np.bincount(runs))[runs]
+    exponents, largest = size.view(np.int64) >> 52, np.zeros(2048)  # float64 has 52 bits of fraction, 11 of exponent
+    np.maximum.at(largest, exponents, spread)
+    return np.asarray(np.maximum(spread, np.minimum(nearby, np.maximum(largest[exponents], _MOST_MISJUDGED * spread))))
 
 
 class _Prober:
@@ -116,8 +123,9 @@ def references(golden: Golden, inputs: Arrays, values: Arrays) -> dict[str, Refe
                 np.sqrt(squares[name] / _PROBES) / _STRIDE,
                 _FLOAT32_SHARE * np.minimum(farthest[name], prober.jump_from[name] / _STRIDE),
             )
+            size = prober.sizes[name]
             # A card takes a subnormal for zero.
-            unit = np.maximum(_neighbourhood(spread), np.maximum(prober.sizes[name] * _ROUNDING, 2.0**-126))
+            unit = np.maximum(_steadied(spread, size), np.maximum(size * _ROUNDING, 2.0**-126))
             found[name] = Reference(value, unit, np.zeros(value.size), narrow[0][name] if narrow[0] else None)
 
         # Beside a jump, as of floor() or argmax(), a right kernel may land on either side.

@@ -157,6 +157,8 @@ class LaunchTiler(Tiler):
                     f"{self.program.source.name} sets {name} itself, so the knob {name} would change nothing. "
                     f"Take that line out, or put it under #ifndef {name}."
                 )
+            if name not in seen and launches.sets(given, name):
+                raise DefinitionError(f"launch sets {name} in its defines, so the knob {name} would change nothing.")
             in_source = source.may_read(name) or re.search(rf"<.*\b{name}\b", f"{self.program.entry}\n{given}")
             if given and not (name in seen or repr(name) in named or (knob.define and in_source)):
                 reader = f"{self.program.source.name} never uses it, and launch" if knob.define else "launch"

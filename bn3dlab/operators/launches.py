@@ -51,6 +51,13 @@ def read(given: Any, entry: str | None, source: Declarations, macros: Mapping[st
     return Plan(calls, {name: value for name, value in used.items() if source.may_read(name)} | defines, workspace)
 
 
+def sets(given: Any, name: str) -> bool:
+    """Is this macro among the `defines` of what `launch` returned?"""
+    if isinstance(given, list | tuple):
+        return any(sets(launch, name) for launch in given)
+    return isinstance(given, Mapping) and isinstance(given.get("defines"), Mapping) and name in given["defines"]
+
+
 def _defines(launches: Sequence[Mapping[str, Any]]) -> dict[str, str]:
     defines: dict[str, str] = {}
     for launch in launches:

@@ -5,6 +5,7 @@ and what a workspace lacks comes from the package.
 """
 
 import sys
+import sysconfig
 import traceback
 import uuid
 from contextlib import suppress
@@ -144,7 +145,7 @@ def describe(error: BaseException) -> str:
     """An exception from the user's code, with the last line of that code that it passed through."""
     if isinstance(error, Bn3dlabError):
         return str(error)
-    ours = (str(Path(__file__).parents[1]), "<frozen")
+    ours = (str(Path(__file__).parents[1]), "<frozen", sysconfig.get_path("stdlib"))
     frames = traceback.extract_tb(error.__traceback__)
     own = [f for f in frames if not f.filename.startswith(ours) and "-packages" not in f.filename]
     place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""

@@ -71,6 +71,8 @@ class Report(Verdict):
             return " ".join(said)
         if not self.passed:
             return "No known mistake matches. Conditioning does not explain it: the unit already allows for that."
+        if any(m.standard and m.over_limit for m in self.outputs.values()):
+            return "It passes the standard that was asked for, but its error is more than fp32 rounding explains."
         if all(self.vendor.values()):
             return "No sign of a bug."
         name, measures = max(self.outputs.items(), key=lambda pair: pair[1].max_relative)

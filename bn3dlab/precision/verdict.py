@@ -159,7 +159,8 @@ class Verdict:
     @property
     def headline(self) -> str:
         worst = ", ".join(
-            f"{name} {e.max_units:.2f} units (limit {e.limit_units:g})" for name, e in self.outputs.items()
+            f"{name} {e.max_units:.2f} units ({f'by {e.standard}' if e.standard else f'limit {e.limit_units:g}'})"
+            for name, e in self.outputs.items()
         )
         outcome = f"passed, largest error: {worst}" if self.passed else f"FAILED. {self.reason}"
         return f"{self.case} on {self.backend}: {outcome}"

@@ -57,6 +57,11 @@ TILING = {"rows": 37, "columns": 200, "keep": 0.75}
         ("row_scale", {"golden": lambda x, k: {"y": x * k[:, None], "z": x}}, "never gives .* the output z"),
         ("row_scale", {"knobs": {"cores": [8], "TILE": [1, 2]}}, "Nothing reads the knob TILE"),
         ("row_scale", {"knobs": {"cores": [8], "tile": [1, 2]}}, "Nothing reads the knob tile"),
+        (
+            "row_scale",
+            {"knobs": {"TILE": [1, 2]}, "launch": lambda case, config: {"blocks": 1, "defines": {"TILE": 2}}},
+            "sets TILE in its defines",
+        ),
         ("row_scale", {"knobs": {"cores": 8}}, "cores must be a list"),
         ("row_scale", {"options": {"seed": 1}}, "cannot be called seed"),
         ("row_scale", {"outputs": {"z": "fp16"}}, "speaks of an output z"),
@@ -98,6 +103,44 @@ def test_each_edit_starts_a_fresh_study_and_says_why():
     with pytest.raises(bn3dlab.NoWinner) as caught:
         tune()
     assert caught.value.sweep.notes[0].startswith("Started afresh, since the golden changed.")
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "class Golden:\n _GAIN = 1\n def __call__(self, x, k): return {'y': x * k[:, None] * self._GAIN}\n"
+        "golden = Golden()\ndef change(): Golden._GAIN = 2",
+        "class Box: __slots__ = ('gain',)\nbox = Box()\nbox.gain = 1\ndef change(): box.gain = 2\n"
+        "def golden(x, k): return {'y': x * k[:, None] * box.gain}",
+        "def golden(x, k):\n from my_refs import gains\n return {'y': x * k[:, None] * gains.GAIN}\n"
+        "def change(): open('my_refs/gains.py', 'w').write('GAIN = 2.0')",
+    ],
+)
+def test_a_change_is_seen_wherever_the_golden_keeps_it(code, monkeypatch):
+    Path("my_refs").mkdir()
+    Path("my_refs/__init__.py").touch()
+    Path("my_refs/gains.py").write_text("GAIN = 1")
+    monkeypatch.syspath_prepend(Path.cwd())
+    repl = {"__name__": "__main__"}
+    exec(code, repl)
+    row_scale = kernel("row_scale", golden=repl["golden"])
+    bn3dlab.tune(row_scale, **SIM, trials=1)
+    repl["change"]()
+    with pytest.raises(bn3dlab.NoWinner) as caught:
+        bn3dlab.tune(row_scale, **SIM, trials=1)
+    assert caught.value.sweep.notes[0].startswith("Started afresh, since the golden changed.")
+
+
+def test_a_call_follows_a_global_that_launch_reads():
+    rows = [3]
+
+    def launch(case, config):
+        return {"blocks": 1, "arguments": ["x", "k", "y", rows[0], 8]}
+
+    row_scale, x, k = kernel("row_scale", launch=launch, knobs={}), np.ones((3, 8), "f4"), np.float32([1, 2, 3])
+    assert row_scale(x, k, out=np.zeros_like(x), backend="sim")[:, 0].tolist() == [1, 2, 3]
+    rows[0] = 2
+    assert row_scale(x, k, out=np.zeros_like(x), backend="sim")[:, 0].tolist() == [1, 2, 0]
 
 
 def test_a_script_with_no_main_guard_and_a_module_beside_it():

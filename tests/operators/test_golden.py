@@ -54,6 +54,19 @@ def test_right_kernels_pass_and_an_fp16_intermediate_fails(kind, seed, rows, col
     assert not passes(golden, x, implementation(x, half))
 
 
+@pytest.mark.parametrize("fill", [-1e4, -1e9, -3e38])
+def test_large_values_do_not_excuse_the_small_ones_beside_them(fill):
+    rng = np.random.default_rng(0)
+    masked = rng.random((64, 128)) < 0.5
+    x = np.where(masked, fill, rng.normal(size=masked.shape)).astype("f4")
+    assert passes(lambda x: x / 3, x, one_ulp_off(x / 3))
+    assert not passes(lambda x: x / 3, x, np.where(masked, x, half(x * ~masked)) / 3)
+
+    x = rng.uniform(-20, 10, masked.shape).astype("f4")
+    assert passes(np.exp, x, one_ulp_off(np.exp(x)))
+    assert not passes(np.exp, x, np.where(x < -18, 0, np.exp(x)))
+
+
 def test_a_tie_in_the_data_has_one_right_answer():
     x = np.random.default_rng(0).normal(size=(500, 64)).astype("f4")
     x[3, [5, 9]], x[7, 0] = np.pi * 2, 0.5

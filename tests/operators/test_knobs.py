@@ -63,8 +63,8 @@ def test_mistakes_are_named_with_the_file(cpu_kernel, addition, message):
         bn3dlab.tune(BN, shape=SHAPE)
 
 
-def test_a_space_too_large_to_list_is_searched(cpu_kernel):
-    with (cpu_kernel / "knobs.toml").open("a") as file:
+def test_a_space_too_large_to_list_is_searched(kernels):
+    with (kernels / BN / "ascend/knobs.toml").open("a") as file:
         file.writelines(f"[knobs.k{n}]\nvalues = {list(range(100))}\n" for n in range(3))
-    sweep = bn3dlab.tune(BN, shape=SHAPE, trials=10)
+    sweep = bn3dlab.tune(BN, shape=SHAPE, backend="sim", trials=10)  # measured times would steer it anew in each run
     assert sweep.space_size > 10**8 and len({trial.config["k0"] for trial in sweep.trials}) > 5
