@@ -2,6 +2,7 @@
 
 from bn3dlab.emulator.building import identity, library, runtimes, sources
 from bn3dlab.emulator.chips import CHIPS, Chip
+from bn3dlab.emulator.process import Limits
 from bn3dlab.emulator.results import Emulation, Finding, Launch, PipeUse, Run, Span
 from bn3dlab.emulator.running import Region, emulate, run
 
@@ -11,6 +12,7 @@ __all__ = [
     "Emulation",
     "Finding",
     "Launch",
+    "Limits",
     "PipeUse",
     "Region",
     "Run",

@@ -5,35 +5,46 @@ import os
 import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 from bn3dlab.core import workspace
 from bn3dlab.core.errors import BuildError
+from bn3dlab.emulator import missing
 from bn3dlab.emulator.chips import FOLDER, find_chip
 from bn3dlab.emulator.rewriting import rewrite
 from bn3dlab.toolchain import build
 from bn3dlab.toolchain.compiler import Compiler, host_compiler
 
-# -O2 builds sooner than -O3. The runtime's loops over lanes are to be vectorised; its four-word bit sets are not,
-# because a wide load of narrow stores stalls.
-_FLAGS = (
-    "-O2",
-    "-ftree-vectorize",
-    "-fno-tree-slp-vectorize",
-    "-fno-trapping-math",
-    "-fwrapv",
-    "-UNDEBUG",
-    "-Wno-unknown-pragmas",
-)
+# A kernel only calls the runtime, so it gains nothing from more than -O1.
+_FLAGS = ("-O1", "-fno-trapping-math", "-fwrapv", "-UNDEBUG", "-Wno-unknown-pragmas")
+# Loops over lanes are to be vectorised. The four-word bit sets are not, because a wide load of narrow stores stalls.
+_FAST = ("-O2", "-ftree-vectorize", "-fno-tree-slp-vectorize")
+# The runtime's translation units, slowest first, each optimised only as far as its share of a run repays.
+_UNITS = {"launch": (), "registers": (), "tensors": (), "arithmetic": _FAST, "host": ("-Og",)}
+_INCLUDE = FOLDER / "include"
+_KEEP = () if os.uname().sysname == "Darwin" else ("-Wl,--no-as-needed",)
 # Each runtime that this process has built against. Another compiler or other flags make another.
 _runtimes: dict[Path, ctypes.CDLL] = {}
+
+
+@dataclass(frozen=True)
+class Options:
+    """How every file of a library or a program is compiled."""
+
+    defines: Mapping[str, str]
+    chip: str
+    auto_sync: bool
+    folders: Sequence[Path]
+    includes: Sequence[Path] = ()  # read before the file itself
 
 
 def identity() -> dict[str, str]:
     """What a study on sim depends on. Raise a version when a change moves a modelled time, a value or a finding."""
     chips = build.digest((FOLDER / "chips.toml").read_bytes())
-    return {"emulator/cost model": "1", "emulator/checks": "1", "emulator/chips.toml": chips}
+    return {"emulator/cost model": "1", "emulator/checks": "2", "emulator/chips.toml": chips}
 
 
 def sources() -> list[Path]:
@@ -51,8 +62,24 @@ def _compiler() -> Compiler:
     return _with(compiler, *_FLAGS, *quiet)
 
 
+def _object(compiler: Compiler, source: Path) -> str:
+    return str(build.library(_with(compiler, "-c"), source, {}))
+
+
+@cache
+def _build_runtime(compiler: Compiler, _cache_folder: Path) -> Path:
+    def unit(name: str) -> str:
+        return _object(_with(compiler, *_UNITS[name]), FOLDER / "runtime" / f"{name}.cpp")
+
+    with ThreadPoolExecutor(min(len(_UNITS), os.cpu_count() or 1)) as pool:
+        objects = [*pool.map(unit, _UNITS)]
+    return build.library(_with(compiler, *objects), FOLDER / "runtime" / "lifeline.cpp", {})
+
+
 def _runtime(compiler: Compiler) -> Path:
-    path = build.library(compiler, FOLDER / "runtime" / "runtime.cpp", {})
+    if not _build_runtime(compiler, build.cache_folder()).exists():  # the cache has been emptied
+        _build_runtime.cache_clear()
+    path = _build_runtime(compiler, build.cache_folder())
     if path not in _runtimes:
         try:
             _runtimes[path] = ctypes.CDLL(str(path))
@@ -66,47 +93,85 @@ def runtimes() -> list[ctypes.CDLL]:
     return list(_runtimes.values())
 
 
-def _call(command: Sequence[str | Path], problem: str) -> bytes:
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
-    if done.returncode:
-        raise BuildError(f"{problem}:\n" + "\n".join(done.stderr.decode(errors="replace").splitlines()[:25]))
-    return done.stdout
+def _call(command: Sequence[str | Path]) -> subprocess.CompletedProcess[bytes]:
+    # The errors are read in English, with plain quotes.
+    return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env={**os.environ, "LC_ALL": "C"})
 
 
-def _translate(
-    compiler: Compiler, source: Path, defines: Mapping[str, str], chip: str, auto_sync: bool, folders: Sequence[Path]
-) -> Path:
-    """Rewrites after preprocessing, so that headers and macros are covered and line markers name the real files."""
-    found = find_chip(chip)
+def _preprocessor(compiler: Compiler, source: Path, options: Options) -> list[str]:
+    chip = find_chip(options.chip)
     built_in = {
-        "__NPU_ARCH__": found.arch.removeprefix("dav-"),
-        "BN3DLAB_CHIP": f'"{found.row}"',
-        "BN3DLAB_AUTO_SYNC": str(int(auto_sync)),
+        "__NPU_ARCH__": chip.arch.removeprefix("dav-"),
+        "BN3DLAB_CHIP": f'"{chip.row}"',
+        "BN3DLAB_AUTO_SYNC": str(int(options.auto_sync)),
     }
-    include = FOLDER / "include"
-    command = [*compiler.command, "-E", "-x", "c++", "-include", str(include / "emulator" / "language.h")]
-    command += [f"-I{folder}" for folder in (*folders, *workspace.roots("kernels"), include)]
-    command += [f"-D{name}={value}" for name, value in {**built_in, **defines}.items()]
-    expanded = _call([*command, os.path.abspath(source)], f"{source.name} did not compile")
-    text = rewrite(expanded.decode("latin-1")).encode("latin-1")
-    path = build.cache_folder() / "ascendc" / build.digest(text) / source.name
+    command = [*compiler.command, "-E", "-x", "c++"]
+    for header in (_INCLUDE / "emulator" / "language.h", *options.includes):
+        command += ["-include", os.path.abspath(header)]
+    command += [f"-I{folder}" for folder in (*options.folders, *workspace.roots("kernels"), _INCLUDE, _aliases())]
+    command += [f"-D{name}={value}" for name, value in {**built_in, **options.defines}.items()]
+    return [*command, os.path.abspath(source)]
+
+
+def _store(path: Path, content: bytes) -> Path:
     try:
-        if not path.exists() or path.read_bytes() != text:
+        if not path.exists() or path.read_bytes() != content:
             path.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as scratch:
-                scratch.write(text)
+                scratch.write(content)
             os.replace(scratch.name, path)
     except OSError as error:
         raise BuildError(f"Cannot build in {path.parent}: {error}. Set BN3DLAB_CACHE to a writable folder.") from None
     return path
 
 
-def _link(compiler: Compiler, translated: Path, *flags: str) -> Path:
-    # The runtime comes before the source on the command line, where --as-needed would drop it.
-    keep = () if os.uname().sysname == "Darwin" else ("-Wl,--no-as-needed",)
-    return build.library(
-        _with(compiler, *flags, *keep, str(_runtime(compiler)), "-x", "c++-cpp-output"), translated, {}
+def _aliases() -> Path:
+    """A folder of the vendor's other names for our headers."""
+    table = (_INCLUDE / "aliases.toml").read_bytes()
+    folder = build.cache_folder() / "aliases" / build.digest(table)
+    if not (folder / "complete").exists():
+        for header, names in workspace.read_toml(_INCLUDE / "aliases.toml", 1)["headers"].items():
+            for name in names:
+                _store(folder / name, f"#include <{header}>\n".encode())
+        _store(folder / "complete", b"")
+    return folder
+
+
+def _translate(compiler: Compiler, source: Path, options: Options) -> Path:
+    """Rewrites after preprocessing, so that headers and macros are covered and line markers name the real files."""
+    command = _preprocessor(compiler, source, options)
+    done = _call(command)
+    if done.returncode:
+        raise _failure(compiler, source, options, done.stderr.decode(errors="replace"))
+    text = rewrite(done.stdout.decode("latin-1")).encode("latin-1")
+    return _store(build.cache_folder() / "ascendc" / build.digest(text) / source.name, text)
+
+
+def _failure(compiler: Compiler, source: Path, options: Options, errors: str) -> BuildError:
+    """Compiles on past each missing header, so that one message names all that the emulator lacks."""
+    headers: list[str] = []
+    with tempfile.TemporaryDirectory() as scratch:
+        command = [*_preprocessor(compiler, source, options), f"-I{scratch}"]
+        while (header := missing.header((done := _call(command)).stderr)) and header not in headers:
+            headers.append(header)
+            if ".." not in header and not os.path.isabs(header):
+                _store(Path(scratch, header), b"")
+        expanded = _store(Path(scratch, "expanded"), rewrite(done.stdout.decode("latin-1")).encode("latin-1"))
+        limit = "-ferror-limit=0" if "clang" in compiler.version else "-fmax-errors=0"
+        if not done.returncode:
+            done = _call([*compiler.command, "-fsyntax-only", limit, "-x", "c++-cpp-output", expanded])
+    found = done.stderr.decode(errors="replace")
+    return BuildError(
+        missing.message(source.name, headers, found, found if done.returncode and not headers else errors)
     )
+
+
+def _compile(compiler: Compiler, source: Path, options: Options, *flags: str) -> Path:
+    translated = _translate(compiler, source, options)
+    try:
+        return build.library(_with(compiler, *flags, "-x", "c++-cpp-output"), translated, {})
+    except BuildError as error:
+        raise _failure(compiler, source, options, str(error)) from None
 
 
 def library(
@@ -116,16 +181,25 @@ def library(
     chip: str = "ascend950",
     auto_sync: bool = True,
     folders: Sequence[Path] = (),
+    includes: Sequence[Path] = (),
 ) -> Path:
     """A cached shared library of the source, for ctypes. It exports what the source marks as visible."""
     compiler = _compiler()
-    return _link(compiler, _translate(compiler, Path(source), defines, chip, auto_sync, folders))
+    # The runtime comes before the source on the command line, where --as-needed would drop it.
+    options = Options(defines, chip, auto_sync, folders, includes)
+    return _compile(compiler, Path(source), options, *_KEEP, str(_runtime(compiler)))
 
 
-def program(
-    source: Path, defines: Mapping[str, str], output: Path, *, chip: str, auto_sync: bool, folders: Sequence[Path]
-) -> None:
-    """Links an executable at `output`, whose main() is in the cached library."""
+def program(files: Sequence[Path], output: Path, options: Options) -> None:
+    """Links an executable at `output`. A program that uses gtest gets the system's, and its main() if it has none."""
     compiler = _compiler()
-    built = _link(compiler, _translate(compiler, source, defines, chip, auto_sync, folders), "-fvisibility=default")
-    _call([*compiler.command, built, "-o", output], f"{source.name} does not link as a program with a main()")
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        objects = [*pool.map(lambda file: _compile(compiler, file, options, "-c"), files)]
+    uses_gtest = any(b"_ZN7testing" in path.read_bytes() for path in objects)
+    libraries = ("-lgtest_main", "-lgtest") if uses_gtest else ()
+    done = _call([*compiler.command, *objects, *libraries, *_KEEP, _runtime(compiler), "-o", output])
+    if done.returncode:
+        errors = "\n".join(done.stderr.decode(errors="replace").splitlines()[:25])
+        raise BuildError(
+            f"{files[0].name} does not link as a program with a main(). Name its other files with --source.\n{errors}"
+        )

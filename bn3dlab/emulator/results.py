@@ -62,10 +62,11 @@ class Emulation(Run):
     exit_code: int  # negative for a signal
     stdout: str
     stderr: str
+    limit: str | None = None  # a sentence that names the limit at which the program was stopped
 
     @property
     def passed(self) -> bool:
-        return self.exit_code == 0 and not self.findings
+        return self.exit_code == 0 and not self.findings and not self.limit
 
     def to_dict(self) -> dict[str, Any]:
         return {**asdict(self), "launches": [launch.to_dict() for launch in self.launches], "time_source": "modelled"}

@@ -1,7 +1,6 @@
 """Runs a kernel in this process on the caller's buffers, or a stand-alone program in a process of its own."""
 
 import os
-import subprocess
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from ctypes import c_bool, c_char_p, c_int64, c_uint64
@@ -9,8 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bn3dlab.core.errors import InputError
-from bn3dlab.emulator import building
+from bn3dlab.emulator import building, process
 from bn3dlab.emulator.chips import find_chip
+from bn3dlab.emulator.process import Echo, Limits
 from bn3dlab.emulator.results import Emulation, Run, parse
 from bn3dlab.toolchain.build import cache_folder
 
@@ -68,21 +68,32 @@ def emulate(
     arguments: Sequence[str] = (),
     values: bool = True,
     timeline: bool = False,
+    sources: Sequence[str | os.PathLike[str]] = (),
+    includes: Sequence[str | os.PathLike[str]] = (),
+    output: str | os.PathLike[str] | None = None,
+    limits: Limits | None = None,
+    echo: Echo | None = None,
 ) -> Emulation:
-    """Builds a stand-alone AscendC program and runs it in the current folder."""
-    source = Path(file).expanduser()
-    if not source.is_file():
-        raise InputError(f"{source} is not a file.")
+    """Builds a stand-alone AscendC program from `file` and its other `sources`, and runs it in the current folder.
+
+    Each is compiled after the headers in `includes`. The executable is kept if `output` names a place for it.
+    `echo` gets what the program prints, as it comes.
+    """
+    files, headers = ([Path(name).expanduser() for name in names] for names in ((file, *sources), includes))
+    for path in (*files, *headers):
+        if not path.is_file():
+            raise InputError(f"{path} is not a file.")
+    if output and any(Path(output).resolve() == path.resolve() for path in (*files, *headers)):
+        raise InputError(f"The executable would replace {output}. Give it another name.")
     cache_folder().mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=cache_folder()) as scratch:
-        program, report = Path(scratch, "program"), Path(scratch, "report")
-        building.program(source, defines or {}, program, chip=chip, auto_sync=auto_sync, folders=folders)
+        program, report = Path(output or Path(scratch, "program")).absolute(), Path(scratch, "report")
+        building.program(files, program, building.Options(defines or {}, chip, auto_sync, folders, headers))
         report.touch()
         environment = {
-            **os.environ,
             "BN3DLAB_EMULATOR_REPORT": str(report),
             "BN3DLAB_EMULATOR_OPTIONS": f" values={values:d} timeline={timeline:d}",
         }
-        done = subprocess.run([program, *arguments], env=environment, capture_output=True, text=True, errors="replace")
+        done = process.run([program, *arguments], environment, limits or Limits(), echo)
         found = parse(report.read_bytes())
-    return Emulation(found.findings, found.launches, done.returncode, done.stdout, done.stderr)
+    return Emulation(found.findings, found.launches, done.exit_code, done.stdout, done.stderr, done.limit)

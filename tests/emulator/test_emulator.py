@@ -172,7 +172,7 @@ def test_the_model_is_near_the_vendors_nine_cases_and_in_their_order(column, chi
     assert modelled == pytest.approx(measured, rel=tolerance)
     for a, b in permutations(measured, 2):
         assert modelled[a] > modelled[b] or measured[a] <= 1.1 * measured[b], (a, b)
-    (table,) = (path for path in emulator.sources() if path.suffix == ".toml")
+    (table,) = (path for path in emulator.sources() if path.name == "chips.toml")
     assert len(tomli.loads(table.read_text())[chip]["fitted"]) <= 8
 
 
@@ -275,7 +275,7 @@ def test_a_finding_a_failure_and_a_crash_each_exit_with_1(program):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["-DBODY=AscendC::SyncAll()"], "SyncAll is not emulated"),
+        (["-DBODY=AscendC::SyncAll<false>()"], "SyncAll with cube cores is not emulated"),
         (["-DBODY=AscendC::Mmad(text)"], "Mmad"),
         (["-DBODY=AscendC::Reg::MaskReg mask", "--chip", "ascend910b"], "Reg"),
         (["-DBODY=AscendC::SetCtrlSpr<60, 60>(0)", "--chip", "ascend910b"], "only Ascend 950 has control bit 60"),

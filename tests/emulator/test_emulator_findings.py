@@ -15,13 +15,13 @@ KINDS = {
     "race": "load_to_compute compute_to_store reuse_after_compute through_a_third_pipe copies_in_flight through_gm "
     "two_cores shared_sum reload function_to_scalar scalar_to_function tail_into_copy",
     "out-of-bounds": "gm_overrun wild_offset ub_overrun store_overrun gather_overrun",
-    "uninitialised": "unwritten_tail rounded_down arbitrary_padding load_overrun unwritten_scalar unwritten_input "
+    "uninitialised": "unwritten_tail arbitrary_padding load_overrun unwritten_scalar unwritten_input "
     "kept_remainder unzeroed_sum",
     "misaligned": "copy_misaligned register_misaligned",
     "capacity": "ub_full too_many_buffers too_many_queued queue_depth",
     "flag": "hanging_wait unconsumed_set second_set never_freed empty_queue",
     "api-limit": "too_many_runs too_many_repeats partial_overlap overlap_in_a_repeat overlapping_copy select_mode "
-    "atomic_type",
+    "atomic_type rounded_down",
 }
 KIND_OF = {name: kind for kind, names in KINDS.items() for name in names.split()}
 

@@ -1,5 +1,3 @@
-import ctypes
-import functools
 from fractions import Fraction
 
 import ml_dtypes
@@ -7,52 +5,19 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import ROOT, assert_same_bits, random_bits
-
-from bn3dlab import emulator
+from probing import execute, images, ordinary, tree_sum
+from support import assert_same_bits, random_bits
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
-BYTES = 4096
 HALVES = [np.float16, ml_dtypes.bfloat16]
 RINT, FLOOR, CEIL, ROUND, TRUNC = range(1, 6)
-
-
-@functools.cache
-def instructions():
-    return ctypes.CDLL(emulator.library(ROOT / "tests/programs/instructions.asc", {}))
-
-
-def images(dtype):
-    return [random_bits(BYTES // np.dtype(dtype).itemsize, dtype, seed) for seed in range(3)]
-
-
-def ordinary():
-    return [*np.random.default_rng(0).standard_normal((3, BYTES // 4), np.float32)]
-
-
-def execute(name, a, b, out, *numbers, saturate=False):
-    arrays = {"a": a, "b": b, "out": out.copy()}
-    entry = getattr(instructions(), name)
-    pointers = [ctypes.c_void_p(array.ctypes.data) for array in arrays.values()]
-    result = emulator.run(
-        lambda: entry(*pointers, (ctypes.c_int64 * 12)(*numbers or [BYTES]), saturate),
-        [emulator.Region(key, array.ctypes.data, array.nbytes, True) for key, array in arrays.items()],
-    )
-    assert result.findings == []
-    return arrays["out"]
 
 
 def flushed(values):
     return np.where(abs(values) < np.finfo(np.float32).tiny, np.copysign(np.float32(0), values), values)
 
 
-def tree_sum(rows):
-    while rows.shape[-1] > 1:
-        rows = rows[..., ::2] + rows[..., 1::2]
-    return rows[..., 0]
-
-
-@pytest.mark.parametrize("dtype", [np.float32, *HALVES, np.int32, np.uint32])
+@pytest.mark.parametrize("dtype", [np.float32, *HALVES, np.int32, np.uint32, np.int64, np.uint64, np.int8])
 @pytest.mark.parametrize("name", ["add", "sub", "mul", "max", "min"])
 def test_arithmetic_matches_numpy_and_zeroes_masked_lanes(name, dtype):
     a, b, out = images(dtype)
@@ -200,9 +165,9 @@ def test_tensor_calls_touch_only_their_elements():
     assert_same_bits(execute("tensor_strided", a, b, out, 43), expected)
 
 
-def test_a_plain_copy_rounds_its_size_down():
+def test_a_plain_copy_rounds_its_size_down_and_is_reported():
     a, b, out = images(np.int32)
-    np.testing.assert_array_equal(execute("copy_count", a, b, out, 23), [*a[:16], *out[16:]])
+    np.testing.assert_array_equal(execute("copy_count", a, b, out, 23, kinds=["api-limit"]), [*a[:16], *out[16:]])
 
 
 @given(st.integers(1, 8), st.integers(1, 40), st.integers(0, 20), st.integers(0, 3), *[st.integers(0, 2)] * 2)

@@ -2,7 +2,6 @@
 #pragma once
 #include <string.h>
 
-#include <algorithm>
 #include <vector>
 
 #include "../include/emulator/abi.h"
@@ -56,7 +55,10 @@ HOT int end_of(const Bits& a) {
 }
 
 HOT uint64_t lowest_bits(int size) {
-    return size == 1 ? ~0ull : size == 2 ? 0x5555555555555555ull : 0x1111111111111111ull;
+    return size == 1   ? ~0ull
+           : size == 2 ? 0x5555555555555555ull
+           : size == 4 ? 0x1111111111111111ull
+                       : 0x0101010101010101ull;
 }
 
 // The bytes of the elements that a mask enables: each element goes by its lowest bit.
@@ -71,23 +73,20 @@ HOT Bits touched(const Bits& bytes, int size) {
     return enabled(each_word([&](int i) {
                        uint64_t word = bytes.words[i];
                        if (size > 1) word |= word >> 1;
-                       return size > 2 ? word | word >> 2 : word;
+                       if (size > 2) word |= word >> 2;
+                       return size > 4 ? word | word >> 4 : word;
                    }),
                    size);
 }
 
+// The bytes of one 32-byte block, and those of a set that lie in it.
+HOT Bits block_bits(int block) { return leading((block + 1) * kBlock) & ~leading(block * kBlock); }
+HOT uint32_t in_block(const Bits& bits, int block) { return uint32_t(bits.words[block / 2] >> block % 2 * kBlock); }
+
+void blend_part(uint8_t* target, const uint8_t* source, const Bits& where);
+
 inline void blend(uint8_t* target, const uint8_t* source, const Bits& where) {
-    if (!any(~where)) return void(memcpy(target, source, kVector));
-    for (int i = 0; i < 4; ++i) {
-        if (where.words[i] == ~0ull) {
-            memcpy(target + 64 * i, source + 64 * i, 64);
-            continue;
-        }
-        for (uint64_t word = where.words[i]; word; word &= word - 1) {
-            const int at = 64 * i + __builtin_ctzll(word);
-            target[at] = source[at];
-        }
-    }
+    any(~where) ? blend_part(target, source, where) : void(memcpy(target, source, kVector));
 }
 
 class Bitmap {
@@ -111,14 +110,7 @@ public:
         }
     }
 
-    void fill(int64_t from, int64_t to, bool on) {
-        while (from < to) {
-            const int64_t count = std::min(to - from, 64 - (from & 63));
-            const uint64_t mask = ~0ull >> (64 - count) << (from & 63);
-            words_[from >> 6] = on ? words_[from >> 6] | mask : words_[from >> 6] & ~mask;
-            from += count;
-        }
-    }
+    void fill(int64_t from, int64_t to, bool on);
 
 private:
     std::vector<uint64_t> words_;

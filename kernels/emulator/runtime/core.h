@@ -1,10 +1,10 @@
-// The state of the core that is running, and the one place where instructions reach the checker and the cost model.
+// The state of the core that is running. Its instructions leave it as records.
 #pragma once
-#include <deque>
 #include <optional>
 
-#include "cost.h"
-#include "hazards.h"
+#include "arithmetic.h"
+#include "memory.h"
+#include "record.h"
 
 namespace bn3dlab::emu {
 
@@ -14,6 +14,7 @@ struct Session {
     bool checked = true;  // false for a launch outside any session, whose pointers are unknown
     bool values = true, timeline = false;
     uint64_t seed = 0;
+    std::optional<uint64_t> tiling_key;  // from the CPU test harness
     Allocations memory;
     Report report;
 };
@@ -36,12 +37,23 @@ struct Buffer {
 struct Queue {
     Pipe producer, consumer;
     int depth, first, count;
+    int pool;
     int next = 0;
-    std::deque<int> queued{};
+    std::vector<int> queued{};
+};
+
+// A part of UB that hands out buffers. The first is the TPipe's.
+struct Pool {
+    int64_t begin = 0, end = 0, next = 0;
+    int64_t buffers = 0;
 };
 
 struct Flag {
-    std::deque<std::pair<Token, Call>> sets;
+    struct Set {
+        Token token;
+        Call call;
+    };
+    std::vector<Set> sets;
     std::optional<Call> early_wait;  // issued before its set
     uint32_t early_at = 0;
     Call last_wait{};
@@ -54,7 +66,17 @@ struct PendingLoad {
     int stretch = 0;                        // register bytes for each byte loaded; 0 if any lane needs all
     int used = -1;                          // register bytes; -1 while unknown
     int stale = kVector;                    // the first byte that this function has stored, with no barrier since
+    int overtaken = kVector;                // the first byte that a later store may reach before it is loaded
+    uint32_t stale_store = 0, overtaking_store = 0;
+    uint64_t name = 0;  // of the register
     Call call{};
+};
+
+struct PastStore {
+    int64_t at;
+    Bits where;
+    uint64_t name;
+    Call call;
 };
 
 struct Range {
@@ -62,130 +84,155 @@ struct Range {
     Call call;
 };
 
+// Loads and stores are numbered from 1 over a core's life, so that the tables by block need no clearing.
 struct VectorFunction {
     int depth = 0;
     Call call{};
     VectorWork work;
     PendingLoad loads[64];
-    uint64_t load_count = 0, fully_used = 0;
+    uint64_t fully_used = 0, stored_on = 0;  // bits for the loads; the second, if a store has waited for it
+    uint32_t last_load = 0, last_store = 0;
+    uint32_t loads_before = 0, stores_before = 0;                // the function began
+    uint32_t loads_fenced = 0, stores_fenced = 0;                // against later stores
+    uint32_t loads_before_reload = 0, stores_before_reload = 0;  // the last barrier between stores and loads
+    uint64_t name = 0;       // of the register that the current instruction loads or stores
+    Origin origin;           // of what it stores
+    Register spare, result;  // kept here, so that no instruction pays to clear them
+    std::vector<PastStore> stores;
+    std::vector<uint32_t> load_of_block, store_of_block;
     std::vector<Range> reads, writes;
     int64_t stored_from = INT64_MAX, stored_to = 0;  // around the set bits of Core::stored
+};
+
+// The registers that outlive a kernel, each with the call that last moved it from its default.
+struct Modes {
+    Operation atomic{Op::Move, Type::None};
+    Call atomic_call{};
+    bool counter = false;
+    std::optional<Call> counter_call;
+    bool mask_known = false;  // else it is whatever the last kernel left
+    uint64_t mask[2] = {~0ull, ~0ull};
+    CopyLoops loops[2];  // of stores and of loads
+    Call loops_call[2] = {};
+    int64_t control = kDefaultControl;
+    Call control_call{};
+    std::optional<float> dequantise_scale;
+
+    static constexpr int64_t kDefaultControl = int64_t{1} << 60;
 };
 
 // What each block starts afresh.
 struct Block {
     int64_t index = 0;
-    int64_t control = int64_t{1} << 60;
-    Operation atomic{Op::Move, Type::None};
+    Modes modes;
+    Locals locals;
     std::vector<Buffer> buffers;
     std::vector<Queue> queues;
-    int64_t allocated = 0, pipe_buffers = 0;
+    std::vector<Pool> pools = std::vector<Pool>(1);
     Flag flags[kPipes][kPipes][8];
     uint8_t reserved_ids[kPipes][kPipes] = {};
-    VectorFunction function;
+    Register accumulator;  // ReduceSum's result
+
     bool read_undefined = false;                  // GetValue has returned the poison pattern
     std::optional<Call> overrun, unwritten_read;  // likely sources of undefined data
     std::string unwritten_name;
 };
 
+class Hazards;
+struct Launch;
+
 struct Core {
-    Core(Session& owner, const Build& build, int64_t count)
-        : session(owner),
-          report(owner.report),
-          values(owner.values),
-          blocks(count),
-          chip(owner.chip.empty() ? build.chip : owner.chip.c_str()),
-          hazards(report, calls, owner.memory, build.auto_sync, chip.vector_in_order),
-          cost(chip, count) {}
+    Core(Launch&, Hazards&);
 
     int64_t physical_bytes() const { return chip.ub_bytes + chip.ub_reserved_bytes; }
 
-    Instruction issue(Pipe pipe, Call call, bool on_tensors = true) {
-        return hazards.issue(pipe, calls.number(call), on_tensors);
-    }
-    Token signal(Pipe pipe) { return {hazards.signal(pipe), cost.signal(pipe)}; }
+    // An instruction is begin(), its touches, its work or transfer, and emit().
+    void begin(Pipe, Call, bool on_tensors = true);
+    void touch(bool global, int64_t from, int64_t to, Use);
+    void emit();
 
-    uint32_t await(Pipe pipe, const Token& token) {
-        cost.await(pipe, token.step);
-        return hazards.await(pipe, token.clock);
-    }
+    Token signal(Pipe);
+    uint32_t await(Pipe, const Token&);  // returns the wait's number on its pipe
+    uint32_t issued(Pipe) const;
+    void order(Pipe from, Pipe to);  // a flag within an API call, whose cost is in that of the call
 
-    // Call before the instruction's own cost is recorded, so that what auto-sync adds comes first.
-    void access(const Instruction& now, bool global, int64_t from, int64_t to, Use use) {
-        if (!session.checked) return;
-        const unsigned synced = hazards.access(now, global, from, to, use);
-        for (int pipe = 0; pipe < kPipes; ++pipe) {
-            if (synced >> pipe & 1) cost.await(now.pipe, cost.signal(Pipe(pipe)));
-        }
-    }
-
-    [[noreturn]] void stop(const char* kind, Call call, const std::string& message) {
-        report.find(kind, call, message);
-        throw Stop{};
-    }
-
-    // Reports, and returns false, if `bytes` from this place leave its buffer or are not aligned.
-    bool admits(const Local& local, int64_t bytes, int alignment, Call call) {
-        if (local.buffer < 0 || local.buffer >= int(block.buffers.size())) {
-            report.find("out-of-bounds", call,
-                        "uses a tensor that has no buffer: InitBuffer was not called, or its TPipe is gone");
-        } else if (local.at < local.begin || bytes > local.end - local.at) {
-            report.find("out-of-bounds", call,
-                        text("touches bytes %lld to %lld of the %lld-byte UB buffer from %s",
-                             whole(local.at - local.begin), whole(local.at - local.begin + bytes),
-                             whole(local.end - local.begin), describe(block.buffers[local.buffer].made).c_str()));
-        } else {
-            return aligned(local.at, alignment, call);
-        }
-        return false;
-    }
-
+    // Each reports, and returns false, if its rule is broken.
+    bool admits(const Local&, int64_t bytes, int alignment, Call);  // the bytes lie in the place's buffer
     bool aligned(int64_t at, int alignment, Call call) {
-        if (at % alignment == 0) return true;
-        report.find("misaligned", call,
-                    text("uses UB address %lld, which is not a multiple of %d bytes", whole(at), alignment));
-        return false;
+        return !(at & (alignment - 1)) || misaligned(at, alignment, call);
     }
+    bool within(const char* what, int64_t value, int64_t low, int64_t high, Call);
 
-    bool within(const char* what, int64_t value, int64_t low, int64_t high, Call call) {
-        if (value >= low && value <= high) return true;
-        report.find("api-limit", call,
-                    text("has %s %lld, outside %lld to %lld", what, whole(value), whole(low), whole(high)));
-        return false;
-    }
+    [[noreturn]] void stop(const char* kind, Call, const std::string& message);
 
     // Control bit 60 hands the choice to bit 48, which is clear for saturation.
-    bool saturates(bool by_trait) const { return block.control >> 60 & 1 ? saturates() : by_trait; }
-    bool saturates() const { return !(block.control >> 48 & 1); }
+    bool saturates() const { return !(block.modes.control >> 48 & 1); }
+    bool saturates(const Conversion& how) const {
+        return block.modes.control >> 60 & 1 ? !is_float(how.to) || saturates() : how.saturate;
+    }
 
     // A scalar carries no undefined bit, but a NaN's payload survives arithmetic.
-    bool is_undefined(uint32_t scalar, int size) const {
+    bool is_undefined(uint64_t scalar, int size) const {
         if (!block.read_undefined || size == 1) return false;
         return size == 2 ? (scalar & 0x7fff) == kPoison : (scalar & 0x7fffffff) == kPoison * 0x10001u;
     }
 
+    Launch& launch;
+    Hazards& hazards;
     Session& session;
     Report& report;
     const bool values;
     const int64_t blocks;
-    const Chip chip;
-    Calls calls;
-    Hazards hazards;
-    CostModel cost;
+    const Chip& chip;
+    Calls& calls;
+    Record record;
     Ub ub;
     Bitmap stored;               // by the running vector function, since its last barrier
+    Bitmap float_results;        // undefined bytes that a single float was stored to
     std::vector<int32_t> reach;  // for each block of UB, the end of its buffer once GetPhyAddr has exposed it
+    VectorFunction function;
     Block block;
+
+private:
+    bool misaligned(int64_t at, int alignment, Call);
 };
 
 inline thread_local Core* running = nullptr;
 
+[[noreturn]] void outside_a_kernel();
+
 inline Core& core() {
-    if (!running) {
-        fputs("An AscendC call was made outside a kernel. Launch the kernel with <<<blocks, 0, stream>>>.\n", stderr);
-        abort();
-    }
-    return *running;
+    Core* const found = running;
+    if (!found) outside_a_kernel();
+    return *found;
 }
+
+inline int64_t whole_blocks(int64_t bytes) { return (bytes + kBlock - 1) / kBlock * kBlock; }
+
+// Visits `count` evenly spaced runs, as one run if they abut.
+template <class F>
+inline void each_run(int64_t count, int64_t bytes, int64_t pitch, F visit) {
+    if (pitch == bytes || pitch == 0) return visit(0, pitch ? count * bytes : bytes);
+    for (int64_t run = 0; run < count; ++run) visit(run * pitch, bytes);
+}
+
+// After a refused instruction, so that one fault gives one finding.
+inline void assume_defined(Core& c, const Local& local) {
+    if (c.values && local.at >= local.begin) c.ub.define(local.at, local.end);
+}
+
+inline const Register& operand(const Core& c, const Register* given, Register& spare, uint64_t scalar, int size) {
+    if (given) return *given;
+    splat(spare, scalar, size);
+    if (c.is_undefined(scalar, size)) spare.undefined = kAll;
+    return spare;
+}
+
+inline Unit unit_of(const Operation& operation) {
+    return operation.exact ? kExact : operation.op >= Op::Div ? kDivide : kSimple;
+}
+
+void run_launch(Session&, const Build&, Call, int64_t blocks, bool harness, void (*kernel)(void*), void* arguments);
+void check_block_end(Core&);  // what the block leaves for the next kernel
 
 }  // namespace bn3dlab::emu

@@ -1,46 +1,49 @@
-// Finds races from the happens-before order: vector clocks within a core, and no order at all between cores.
+// Finds races within one core, from the happens-before order of its pipes, and hands what it did to GM on to Sharing.
 #pragma once
-#include <algorithm>
 #include <array>
-#include <queue>
 
-#include "memory.h"
+#include "scalar_cache.h"
 
 namespace bn3dlab::emu {
 
-// For each pipe, how many of its instructions are known to be complete.
-using Clock = std::array<uint32_t, kPipes>;
-
-enum class Use : uint8_t { Read, Write, Atomic };
-
-struct Instruction {
-    Pipe pipe;
-    uint16_t call;
-    bool on_tensors;      // the compiler's auto-sync follows tensor objects, and not raw pointers
-    uint32_t number = 0;  // on its pipe, from 1
-};
-
 class Hazards {
 public:
-    Hazards(Report& report, const Calls& calls, Allocations& memory, bool auto_sync, bool vector_in_order)
+    Hazards(Report& report, const Calls& calls, Allocations& memory, Sharing& sharing, bool auto_sync,
+            bool vector_in_order)
         : report_(report),
           calls_(calls),
           memory_(memory),
+          sharing_(sharing),
+          cache_(report, calls, memory, sharing),
           auto_sync_(auto_sync),
           vector_in_order_(vector_in_order || auto_sync) {}
 
     void start_block(int64_t block) {
-        block_ = block;
+        block_ = int32_t(block);
         known_ = {};
-        issued_ = {};
+        issued_ = published_ = {};
     }
 
-    Instruction issue(Pipe pipe, uint16_t call, bool on_tensors) {
+    // Returns the pipes that auto-sync makes the instruction wait for, in turn.
+    const std::vector<Pipe>& read(const Record& record) {
+        const Pipe pipe = record.pipe;
         join(known_[pipe], known_[kScalarPipe]);  // what S has waited for precedes all that it issues
-        return {pipe, call, on_tensors, ++issued_[pipe]};
+        Instruction now{pipe, record.on_tensors, record.call, ++issued_[pipe], known_[pipe].world};
+        synced_.clear();
+        for (const Touch& touch : record.touches) {
+            now.call = touch.call;
+            access(now, touch);
+            if (!touch.global) continue;
+            if (pipe == kScalarPipe) {
+                cache_.scalar_access(block_, touch, now.number, now.world);
+            } else if (!cache_.empty()) {
+                cache_.copy(touch);
+            }
+        }
+        return synced_;
     }
 
-    Clock signal(Pipe pipe) const {
+    Clock signal(Pipe pipe) {
         Clock clock = known_[pipe];
         join(clock, known_[kScalarPipe]);
         clock[pipe] = issued_[pipe];
@@ -54,13 +57,63 @@ public:
     }
 
     uint32_t issued(Pipe pipe) const { return issued_[pipe]; }
+    bool caches_lines() const { return !cache_.empty(); }
+    void flush_line(int64_t address) { cache_.flush(block_, address, ++issued_[kScalarPipe]); }
+    void flush_cache() { cache_.flush_all(block_, ++issued_[kScalarPipe]); }
 
-    // Returns a bit for each pipe that auto-sync makes this instruction wait for.
-    unsigned access(const Instruction& now, bool global, int64_t from, int64_t to, Use use) {
-        if (from >= to) return 0;
-        Shadow& shadow = global ? gm_ : ub_;
-        const auto last = split(shadow, to), first = split(shadow, from);
-        unsigned synced = 0;
+    // Hands on what the core has done to GM since it last did so. Other cores are about to learn of `released`.
+    void publish(const Clock& released) {
+        const auto is_released = [&](const Instruction& seen) { return seen.number <= released[seen.pipe]; };
+        for (int slot = 0; slot < kSlots; ++slot) {
+            Instruction previous{};
+            for (auto at = gm_.begin(); at != gm_.end();) {
+                const auto first = at++;
+                Instruction seen = first->second[slot];
+                const auto is_alike = [&](const Instruction& other) {
+                    return other.number > published_[other.pipe] && other.call == seen.call &&
+                           other.world == seen.world && is_released(other) == is_released(seen);
+                };
+                if (seen.number <= published_[seen.pipe]) continue;
+                for (; is_alike(at->second[slot]); ++at)  // the last key ends every range
+                    seen.number = std::max(seen.number, at->second[slot].number);
+                sharing_.remember(
+                    {first->first, at->first, block_, seen.call, use_of(slot), seen.pipe, seen.number, seen.world},
+                    is_alike(previous));
+                previous = seen;
+            }
+        }
+        published_ = issued_;
+    }
+
+    // After a barrier on all pipes, nothing to come on this core can race with the past.
+    void forget() {
+        ub_.clear();
+        gm_.clear();
+    }
+
+    void finish_block() {
+        cache_.flush_all(block_, UINT32_MAX);
+        publish({});
+        forget();
+    }
+
+private:
+    struct Instruction {
+        Pipe pipe;
+        bool on_tensors;
+        uint16_t call;
+        uint32_t number;  // on its pipe, from 1
+        uint32_t world;
+    };
+
+    // The last read by each pipe, the last write and the last atomic write. A key starts a range that ends at the next.
+    static constexpr int kWrite = kPipes, kAtomic = kWrite + 1, kSlots = kAtomic + 1;
+    using Shadow = std::map<int64_t, std::array<Instruction, kSlots>>;
+
+    void access(const Instruction& now, const Touch& touch) {
+        const Use use = touch.use;
+        Shadow& shadow = touch.global ? gm_ : ub_;
+        const auto last = split(shadow, touch.to), first = split(shadow, touch.from);
         for (auto at = first; at != last; ++at) {
             for (int slot = use == Use::Read ? kWrite : 0; slot < (use == Use::Atomic ? kAtomic : kSlots); ++slot) {
                 const Instruction& then = at->second[slot];
@@ -68,9 +121,9 @@ public:
                 if (auto_sync_ && then.on_tensors && now.on_tensors &&
                     (then.pipe == kScalarPipe || now.pipe == kScalarPipe)) {
                     await(now.pipe, signal(then.pipe));
-                    synced |= 1u << then.pipe;
+                    synced_.push_back(then.pipe);
                 } else {
-                    race(now, use, then, use_of(slot), global, at->first);
+                    race(now, use, then, use_of(slot), touch.global, at->first);
                 }
             }
             at->second[use == Use::Read ? int{now.pipe} : use == Use::Write ? kWrite : kAtomic] = now;
@@ -80,85 +133,13 @@ public:
             first->second = {};
             first->second[kWrite] = now;
         }
-        return synced;
-    }
-
-    void finish_block() {
-        for (int slot = 0; slot < kSlots; ++slot) {
-            for (auto at = gm_.begin(); at != gm_.end();) {
-                const auto first = at++;
-                const Instruction& seen = first->second[slot];
-                if (!seen.number) continue;
-                while (at->second[slot].number && at->second[slot].call == seen.call)
-                    ++at;  // the last key ends every range
-                remember({first->first, at->first, int32_t(block_), seen.call, use_of(slot)});
-            }
-        }
-        ub_.clear();
-        gm_.clear();
-    }
-
-    // Sweeps over GM run by run, keeping for each use the two furthest-reaching runs of different blocks.
-    void finish_launch() {
-        const auto later = [](const Footprint& a, const Footprint& b) {
-            return std::tie(a.from, a.block) > std::tie(b.from, b.block);
-        };
-        std::priority_queue pending(later, std::move(footprints_));
-        Footprint open[3][2] = {};
-        while (!pending.empty()) {
-            Footprint now = pending.top();
-            pending.pop();
-            for (const auto& pair : open) {
-                const Footprint& other = pair[pair[0].block == now.block];
-                if (other.to > now.from && (other.use != now.use || now.use == Use::Write)) race(now, other);
-            }
-            auto& [best, second] = open[static_cast<int>(now.use)];
-            if (now.to > best.to) {
-                if (best.block != now.block) second = best;
-                best = now;
-            } else if (best.block != now.block && now.to > second.to) {
-                second = now;
-            }
-            now.from += now.pitch, now.to += now.pitch;
-            if (--now.runs) pending.push(now);
-        }
-    }
-
-private:
-    // The last read by each pipe, the last write and the last atomic write. A key starts a range that ends at the next.
-    static constexpr int kWrite = kPipes, kAtomic = kWrite + 1, kSlots = kAtomic + 1;
-    using Shadow = std::map<int64_t, std::array<Instruction, kSlots>>;
-
-    // Evenly spaced runs, so that a band of columns takes one entry however many rows it has.
-    struct Footprint {
-        int64_t from, to;  // the first run
-        int32_t block;
-        uint16_t call;
-        Use use;
-        int64_t runs = 1, pitch = 0;
-    };
-
-    void remember(const Footprint& run) {
-        if (!footprints_.empty()) {
-            Footprint& last = footprints_.back();
-            const int64_t pitch = last.runs == 1 ? run.from - last.from : last.pitch;
-            if (last.block == run.block && last.call == run.call && last.use == run.use && pitch > 0 &&
-                run.from == last.from + last.runs * pitch && run.to == last.to + last.runs * pitch) {
-                last.pitch = pitch;
-                ++last.runs;
-                return;
-            }
-        }
-        footprints_.push_back(run);
     }
 
     static Use use_of(int slot) { return slot < kWrite ? Use::Read : slot == kWrite ? Use::Write : Use::Atomic; }
-    static const char* verb(Use use) {
-        return use == Use::Read ? "reads" : use == Use::Write ? "writes" : "atomically updates";
-    }
 
-    static void join(Clock& into, const Clock& other) {
+    void join(Clock& into, const Clock& other) {
         for (int pipe = 0; pipe < kPipes; ++pipe) into[pipe] = std::max(into[pipe], other[pipe]);
+        if (into.world != other.world) into.world = sharing_.join(into.world, other.world);
     }
 
     static Shadow::iterator split(Shadow& shadow, int64_t at) {
@@ -174,12 +155,6 @@ private:
                (now.pipe == kScalarPipe || (now.pipe == kVectorPipe && vector_in_order_) || then.number == now.number);
     }
 
-    std::string place(bool global, int64_t at) const {
-        const Allocation* owner = global ? memory_.holding(at) : nullptr;
-        return owner ? text("byte %lld of %s", whole(at - owner->begin), owner->name.c_str())
-                     : text("byte %lld of UB", whole(at));
-    }
-
     __attribute__((noinline)) void race(const Instruction& now, Use use, const Instruction& then, Use earlier,
                                         bool global, int64_t at) {
         const Call a = calls_[now.call], b = calls_[then.call];
@@ -189,28 +164,21 @@ private:
             then.pipe == now.pipe ? text("PipeBarrier<PIPE_%s>", to) : text("a queue or a %s_%s flag", from, to);
         report_.add("race", a.site,
                     text("%s (%s) %s %s, which %s (%s) %s, with nothing ordering them. They need %s between them.",
-                         describe(a).c_str(), to, verb(use), place(global, at).c_str(), describe(b).c_str(), from,
-                         verb(earlier), cure.c_str()));
-    }
-
-    __attribute__((noinline)) void race(const Footprint& now, const Footprint& other) {
-        const Call a = calls_[now.call], b = calls_[other.call];
-        if (!report_.is_new("race", a.site, b.site)) return;
-        report_.add("race", a.site,
-                    text("%s on core %d %s %s, which %s on core %d %s. Nothing orders two cores of one launch.",
-                         describe(a).c_str(), now.block, verb(now.use), place(true, now.from).c_str(),
-                         describe(b).c_str(), other.block, verb(other.use)));
+                         describe(a).c_str(), to, verb(use), place(memory_, global, at).c_str(), describe(b).c_str(),
+                         from, verb(earlier), cure.c_str()));
     }
 
     Report& report_;
     const Calls& calls_;
     Allocations& memory_;
+    Sharing& sharing_;
+    ScalarCache cache_;
     bool auto_sync_, vector_in_order_;
-    int64_t block_ = 0;
+    int32_t block_ = 0;
     std::array<Clock, kPipes> known_{};
-    Clock issued_{};
+    Clock issued_{}, published_{};
     Shadow ub_, gm_;
-    std::vector<Footprint> footprints_;
+    std::vector<Pipe> synced_;
 };
 
 }  // namespace bn3dlab::emu

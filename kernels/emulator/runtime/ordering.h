@@ -1,13 +1,69 @@
-// Buffers, queues, flags and barriers.
+// Buffers, queues, flags and barriers within one core, and the checks of a call's arguments.
 #pragma once
+#include <stdlib.h>
+
 #include <exception>
 #include <utility>
 
-#include "core.h"
+#include "modes.h"
 
 namespace bn3dlab::emu {
 
-inline int64_t whole_blocks(int64_t bytes) { return (bytes + kBlock - 1) / kBlock * kBlock; }
+void outside_a_kernel() {
+    fputs("An AscendC call was made outside a kernel. Launch the kernel with <<<blocks, 0, stream>>>.\n", stderr);
+    abort();
+}
+
+int64_t block_index() { return core().block.index; }
+int64_t block_count() { return core().blocks; }
+Locals& locals() { return core().block.locals; }
+
+uint64_t tiling_key(Call call) {
+    Core& c = core();
+    if (!c.session.tiling_key)
+        c.stop("api-limit", call, "has no tiling key: build with -D TILING_KEY_VAR=KEY, or call ICPU_SET_TILING_KEY");
+    return *c.session.tiling_key;
+}
+
+void Core::stop(const char* kind, Call call, const std::string& message) {
+    report.find(kind, call, "%s", message.c_str());
+    throw Stop{};
+}
+
+bool Core::admits(const Local& local, int64_t bytes, int alignment, Call call) {
+    if (local.buffer < 0 || local.buffer >= int(block.buffers.size())) {
+        report.find("out-of-bounds", call,
+                    "uses a tensor that has no buffer: InitBuffer was not called, or its TPipe is gone");
+    } else if (local.at < local.begin || bytes > local.end - local.at) {
+        report.find("out-of-bounds", call, "touches bytes %lld to %lld of the %lld-byte UB buffer from %s",
+                    whole(local.at - local.begin), whole(local.at - local.begin + bytes),
+                    whole(local.end - local.begin), describe(block.buffers[local.buffer].made).c_str());
+    } else {
+        return aligned(local.at, alignment, call);
+    }
+    return false;
+}
+
+bool Core::misaligned(int64_t at, int alignment, Call call) {
+    report.find("misaligned", call, "uses UB address %lld, which is not a multiple of %d bytes", whole(at), alignment);
+    return false;
+}
+
+bool Core::within(const char* what, int64_t value, int64_t low, int64_t high, Call call) {
+    if (value >= low && value <= high) return true;
+    report.find("api-limit", call, "has %s %lld, outside %lld to %lld", what, whole(value), whole(low), whole(high));
+    return false;
+}
+
+bool within(const char* what, int64_t value, int64_t low, int64_t high, Call call) {
+    return core().within(what, value, low, high, call);
+}
+void misuse(const char* problem, Call call) { core().report.find("api-limit", call, "%s", problem); }
+void trap(const char* problem, Call call) {
+    if (running) running->stop("api-limit", call, problem);
+    fprintf(stderr, "%s %s.\n", describe(call).c_str(), problem);  // an assertion in host code
+    abort();
+}
 
 inline Local view_of(const Core& c, int buffer) {
     const Buffer& found = c.block.buffers[buffer];
@@ -16,27 +72,74 @@ inline Local view_of(const Core& c, int buffer) {
 
 inline void must_fit(Core& c, int64_t end, Call call) {
     if (end <= c.chip.ub_bytes) return;
-    c.report.find("capacity", call,
-                  text("needs %lld bytes of UB in all, and %lld are available", whole(end), whole(c.chip.ub_bytes)));
+    c.report.find("capacity", call, "needs %lld bytes of UB in all, and %lld are available", whole(end),
+                  whole(c.chip.ub_bytes));
     if (end > c.physical_bytes()) throw Stop{};
 }
 
-// Returns the first one's index.
-inline int add_buffers(Core& c, int count, int64_t bytes, int queue, Call call) {
-    Block& block = c.block;
-    must_fit(c, block.allocated + count * whole_blocks(bytes), call);
-    if ((block.pipe_buffers += count) > c.chip.buffers) {
-        c.stop(
-            "capacity", call,
-            text("makes %lld buffers, and a kernel may hold %lld", whole(block.pipe_buffers), whole(c.chip.buffers)));
-    }
-    for (int i = 0; i < count; ++i, block.allocated += whole_blocks(bytes)) {
-        block.buffers.push_back({block.allocated, block.allocated + whole_blocks(bytes), call, queue});
-    }
-    return int(block.buffers.size()) - count;
+inline Pool& pool_at(Core& c, int id, Call call) {
+    if (id < 0 || id >= int(c.block.pools.size()))
+        c.stop("api-limit", call, "uses a TBufPool that InitBufPool has not set up");
+    return c.block.pools[id];
 }
 
-Local init_buffer(int64_t bytes, Call call) { return view_of(core(), add_buffers(core(), 1, bytes, -1, call)); }
+// Returns where the bytes start.
+inline int64_t carve(Core& c, int id, int64_t bytes, Call call) {
+    Pool& pool = pool_at(c, id, call);
+    if (!c.within("a length in bytes of", bytes, 0, UINT32_MAX, call)) throw Stop{};
+    if (id && pool.next + bytes > pool.end) {
+        c.report.find("capacity", call, "needs %lld bytes of its TBufPool, which has %lld",
+                      whole(pool.next + bytes - pool.begin), whole(pool.end - pool.begin));
+    }
+    must_fit(c, pool.next + bytes, call);
+    return (pool.next += bytes) - bytes;
+}
+
+// Returns the first one's index.
+inline int add_buffers(Core& c, int pool, int count, int64_t bytes, int queue, Call call) {
+    bytes = bytes < 0 ? bytes : whole_blocks(bytes);
+    const int64_t at = carve(c, pool, count * bytes, call), held = c.block.pools[pool].buffers += count;
+    if (held > c.chip.buffers) {
+        c.stop("capacity", call,
+               text("makes %lld buffers, and a kernel may hold %lld", whole(held), whole(c.chip.buffers)));
+    }
+    for (int i = 0; i < count; ++i) c.block.buffers.push_back({at + i * bytes, at + (i + 1) * bytes, call, queue});
+    return int(c.block.buffers.size()) - count;
+}
+
+Local init_buffer(int pool, int64_t bytes, Call call) {
+    return view_of(core(), add_buffers(core(), pool, 1, bytes, -1, call));
+}
+
+int init_pool(int parent, int shared, int64_t bytes, Call call) {
+    Core& c = core();
+    bytes = whole_blocks(bytes);
+    const int64_t at = shared ? pool_at(c, shared, call).begin : carve(c, parent, bytes, call);
+    if (shared) c.within("a length in bytes of", bytes, 0, c.block.pools[shared].end - at, call);
+    c.block.pools.push_back({at, at + bytes, at});
+    return int(c.block.pools.size()) - 1;
+}
+
+// It waits for the pool's freed buffers, as their next AllocTensor would have.
+void reset_pool(int id, Call call) {
+    Core& c = core();
+    Pool& pool = pool_at(c, id, call);
+    pool.next = pool.begin;
+    pool.buffers = 0;
+    for (Queue& queue : c.block.queues) {
+        if (queue.pool != id) continue;
+        for (int i = 0; i < queue.count; ++i) {
+            const Buffer& buffer = c.block.buffers[queue.first + i];
+            if (buffer.state == Buffer::Idle && buffer.token) c.await(queue.producer, *buffer.token);
+        }
+        queue.count = 0;
+    }
+}
+
+Local stack_buffer(Call call) {
+    const int64_t at = std::min(core().block.pools[0].next, core().chip.ub_bytes);
+    return place_buffer(at, core().chip.ub_bytes - at, call);
+}
 
 Local place_buffer(int64_t at, int64_t bytes, Call call) {
     Core& c = core();
@@ -60,21 +163,21 @@ inline void check_queue_ids(Core& c, Call call) {
         if (queue.producer == added.producer && queue.consumer == added.consumer) alike += queue.count;
     }
     if (all > c.chip.queue_buffers) {
-        c.report.find(
-            "capacity", call,
-            text("makes %lld queue buffers, and this chip has ids for %lld", whole(all), whole(c.chip.queue_buffers)));
+        c.report.find("capacity", call, "makes %lld queue buffers, and this chip has ids for %lld", whole(all),
+                      whole(c.chip.queue_buffers));
     } else if (alike > c.chip.position_buffers) {
         c.report.find("capacity", call,
-                      text("makes %lld queue buffers in one position, and this chip has event ids for %lld",
-                           whole(alike), whole(c.chip.position_buffers)));
+                      "makes %lld queue buffers in one position, and this chip has event ids for %lld", whole(alike),
+                      whole(c.chip.position_buffers));
     }
 }
 
-int init_queue(Pipe producer, Pipe consumer, int depth, int buffers, int64_t bytes, Call call) {
+int init_queue(int pool, Pipe producer, Pipe consumer, int depth, int64_t buffers, int64_t bytes, Call call) {
     Core& c = core();
-    if (!buffers) c.stop("api-limit", call, "gives a queue no buffers");
+    if (!c.within("a number of buffers of", buffers, 1, 255, call)) throw Stop{};
     const int id = int(c.block.queues.size());
-    c.block.queues.push_back({producer, consumer, depth, add_buffers(c, buffers, bytes, id, call), buffers});
+    c.block.queues.push_back(
+        {producer, consumer, depth, add_buffers(c, pool, int(buffers), bytes, id, call), int(buffers), pool});
     check_queue_ids(c, call);
     return id;
 }
@@ -92,7 +195,7 @@ void release_buffers() noexcept {
     barrier(kPipes);
     c.block.buffers.clear();
     c.block.queues.clear();
-    c.block.allocated = c.block.pipe_buffers = 0;
+    c.block.pools.assign(1, {});
     std::fill(c.reach.begin(), c.reach.end(), 0);
 }
 
@@ -106,7 +209,7 @@ char* expose(const Local& local) {
 }
 
 inline Queue& queue_at(Core& c, int id, Call call) {
-    if (id < 0 || id >= int(c.block.queues.size()))
+    if (id < 0 || id >= int(c.block.queues.size()) || !c.block.queues[id].count)
         c.stop("api-limit", call, "uses a queue that InitBuffer has not set up");
     return c.block.queues[id];
 }
@@ -125,7 +228,8 @@ inline void hand_over(Core& c, int id, const Local& local, Pipe pipe, Buffer::St
     }
     Buffer& buffer = c.block.buffers[local.buffer];
     if (buffer.state != Buffer::Held) {
-        c.stop("flag", call, "sets its buffer's flag again, with no wait since " + describe(buffer.last));
+        c.stop("flag", call,
+               text("sets its buffer's flag again, with no wait since %s", describe(buffer.last).c_str()));
     }
     buffer.token = c.signal(pipe);
     buffer.state = state;
@@ -145,25 +249,24 @@ Local queue_alloc(int id, Call call) {
                 queue.count, describe(c.block.buffers[queue.first + queue.next].last).c_str()));
 }
 
-void queue_push(int id, const Local& local, Call call) {
+void queue_push(int id, const Local& local, Pipe from, Call call) {
     Core& c = core();
     Queue& queue = queue_at(c, id, call);
-    hand_over(c, id, local, queue.producer, Buffer::Queued, call);
+    hand_over(c, id, local, from, Buffer::Queued, call);
     if (int(queue.queued.size()) >= queue.depth) {
-        c.report.find("capacity", call,
-                      text("overfills a queue of depth %d, which still holds the tensor of %s", queue.depth,
-                           describe(c.block.buffers[queue.queued.front()].last).c_str()));
+        c.report.find("capacity", call, "overfills a queue of depth %d, which still holds the tensor of %s",
+                      queue.depth, describe(c.block.buffers[queue.queued.front()].last).c_str());
     }
     queue.queued.push_back(local.buffer);
 }
 
-Local queue_pop(int id, Call call) {
+Local queue_pop(int id, Pipe to, Call call) {
     Core& c = core();
     Queue& queue = queue_at(c, id, call);
     if (queue.queued.empty()) c.stop("flag", call, "would wait forever: the queue is empty");
     const int index = queue.queued.front();
-    queue.queued.pop_front();
-    return take(c, index, queue.consumer, call);
+    queue.queued.erase(queue.queued.begin());
+    return take(c, index, to, call);
 }
 
 void queue_free(int id, const Local& local, Call call) {
@@ -182,9 +285,9 @@ inline std::string flag_name(int from, int to, int id) {
 }
 
 inline void hangs(Core& c, Flag& flag, int from, int to, int id) {
-    c.report.find("flag", *flag.early_wait,
-                  "would wait forever: nothing has set " + flag_name(from, to, id) +
-                      (flag.last_wait_number ? " since " + describe(flag.last_wait) : ""));
+    c.report.find("flag", *flag.early_wait, "would wait forever: nothing has set %s%s%s",
+                  flag_name(from, to, id).c_str(), flag.last_wait_number ? " since " : "",
+                  flag.last_wait_number ? describe(flag.last_wait).c_str() : "");
     flag.early_wait.reset();
 }
 
@@ -194,17 +297,17 @@ void set_flag(Pipe from, Pipe to, int id, Call call) {
     Flag& flag = c.block.flags[from][to][id];
     const Token token = c.signal(from);
     // A wait does not stall S, so its set may follow it, as long as nothing was issued behind the wait.
-    if (flag.early_wait && (to == kScalarPipe || flag.early_at != c.hazards.issued(to))) hangs(c, flag, from, to, id);
+    if (flag.early_wait && (to == kScalarPipe || flag.early_at != c.issued(to))) hangs(c, flag, from, to, id);
     if (!flag.sets.empty()) {
+        c.report.find("flag", call, "sets %s again, with no wait since %s", flag_name(from, to, id).c_str(),
+                      describe(flag.sets.back().call).c_str());
+    } else if (to != kScalarPipe && token.clock[to] < flag.last_wait_number) {
         c.report.find(
             "flag", call,
-            "sets " + flag_name(from, to, id) + " again, with no wait since " + describe(flag.sets.back().second));
-    } else if (to != kScalarPipe && token.clock[to] < flag.last_wait_number) {
-        c.report.find("flag", call,
-                      "sets " + flag_name(from, to, id) + " again, and nothing orders it after " +
-                          describe(flag.last_wait) + ", so the two sets can fall together. Use another id");
+            "sets %s again, and nothing orders it after %s, so the two sets can fall together. Use another id",
+            flag_name(from, to, id).c_str(), describe(flag.last_wait).c_str());
     }
-    flag.sets.emplace_back(token, call);
+    flag.sets.push_back({token, call});
     if (flag.early_wait) wait_flag(from, to, id, *std::exchange(flag.early_wait, std::nullopt));
 }
 
@@ -215,12 +318,12 @@ void wait_flag(Pipe from, Pipe to, int id, Call call) {
     if (flag.early_wait) hangs(c, flag, from, to, id);
     if (flag.sets.empty()) {
         flag.early_wait = call;
-        flag.early_at = c.hazards.issued(to);
+        flag.early_at = c.issued(to);
         return;
     }
-    flag.last_wait_number = c.await(to, flag.sets.front().first);
+    flag.last_wait_number = c.await(to, flag.sets.front().token);
     flag.last_wait = call;
-    flag.sets.pop_front();
+    flag.sets.erase(flag.sets.begin());
 }
 
 inline void check_flags_settled(Core& c) {
@@ -230,12 +333,18 @@ inline void check_flags_settled(Core& c) {
                 Flag& flag = c.block.flags[from][to][id];
                 if (flag.early_wait) hangs(c, flag, from, to, id);
                 if (flag.sets.empty()) continue;
-                c.report.find(
-                    "flag", flag.sets.back().second,
-                    "sets " + flag_name(from, to, id) + ", which no wait consumes. It stays set for the next kernel");
+                c.report.find("flag", flag.sets.back().call,
+                              "sets %s, which no wait consumes. It stays set for the next kernel",
+                              flag_name(from, to, id).c_str());
             }
         }
     }
+}
+
+void check_block_end(Core& c) {
+    check_queues_drained(c);
+    check_flags_settled(c);
+    check_modes_restored(c);
 }
 
 int event_id(Pipe from, Pipe to, bool reserve, Call call) {

@@ -5,23 +5,40 @@
 #pragma once
 #include <utility>
 
-#include "arithmetic.h"
 #include "core.h"
 
 namespace bn3dlab::emu {
 
+// Two accesses through one register are ordered. A register is known by its address and the line that declares it.
+inline uint64_t name_of(const Register& named) { return uint64_t(address_of(&named)) << 16 ^ named.declared.line; }
+inline uint64_t name_of(const Mask& named) { return uint64_t(address_of(&named)) << 16; }
+
 inline Core& begin_instruction(Unit unit, Call call) {
     Core& c = core();
-    if (!c.block.function.depth)
-        c.stop("api-limit", call, "is a register instruction outside any __simd_vf__ function or __VEC_SCOPE__");
-    ++c.block.function.work.counts[unit];
+    if (!c.function.depth) trap("is a register instruction outside any __simd_vf__ function or __VEC_SCOPE__", call);
+    ++c.function.work.counts[unit];
     return c;
 }
 
-inline Origin operator|(const Origin& a, const Origin& b) { return {a.loads | b.loads, std::max(a.ready, b.ready)}; }
+// A load or a store.
+inline Core& begin_access(Unit unit, uint64_t name, const Origin& stored, Call call) {
+    Core& c = begin_instruction(unit, call);
+    c.function.name = name;
+    c.function.origin = stored;
+    return c;
+}
+
+inline Origin operator|(const Origin& a, const Origin& b) {
+    return {a.loads | b.loads, a.after | b.after, std::max(a.ready, b.ready), std::max(a.newest, b.newest)};
+}
+
+inline Origin without_loads(Origin origin) {
+    origin.loads = 0;
+    return origin;
+}
 
 inline void use(Core& c, uint64_t loads, int register_bytes) {
-    VectorFunction& function = c.block.function;
+    VectorFunction& function = c.function;
     if (register_bytes == kVector) {
         function.fully_used |= loads;
         return;
@@ -36,17 +53,17 @@ inline void use(Core& c, uint64_t loads, int register_bytes) {
 inline Origin derive(Core& c, Unit unit, Origin origin, const Bits& active = kAll) {
     if (const int end = end_of(active); end < kVector) use(c, std::exchange(origin.loads, 0), end);
     origin.ready += c.chip.latency[unit];
-    c.block.function.work.longest_chain = std::max(c.block.function.work.longest_chain, origin.ready);
+    c.function.work.longest_chain = std::max(c.function.work.longest_chain, origin.ready);
     return origin;
 }
 
 // For an instruction that moves data between lanes.
 inline Origin consume(Core& c, Unit unit, const Origin& origin, const Bits& active = kAll) {
     use(c, origin.loads, end_of(active));
-    return derive(c, unit, {0, origin.ready});
+    return derive(c, unit, without_loads(origin));
 }
 
-inline void record(Core& c, std::vector<Range>& ranges, int64_t from, int64_t to, Call call) {
+__attribute__((noinline)) inline void record(Core& c, std::vector<Range>& ranges, int64_t from, int64_t to, Call call) {
     constexpr size_t kStreams = 16;  // a loop walks a few buffers side by side
     for (size_t back = 1; back <= std::min(ranges.size(), kStreams); ++back) {
         Range& range = ranges[ranges.size() - back];
@@ -59,18 +76,71 @@ inline void record(Core& c, std::vector<Range>& ranges, int64_t from, int64_t to
     ranges.push_back({from, to, call});
 }
 
-inline void report_reload(Core& c, int64_t at, Call call) {
-    for (const Range& write : c.block.function.writes) {
-        if (at < write.from || at >= write.to) continue;
-        return c.report.find("race", call,
-                             text("reloads byte %lld of UB, which %s stored in the same vector function. They need "
-                                  "LocalMemBar<VEC_STORE, VEC_LOAD> between them",
-                                  whole(at), describe(write.call).c_str()));
+inline const PastStore& past_store(const VectorFunction& function, uint32_t number) {
+    return function.stores[number - function.stores_before - 1];
+}
+
+__attribute__((noinline)) inline void report_unordered(Core& c, Call later, const char* does, int64_t at, Call earlier,
+                                                       const char* did, const char* order) {
+    c.report.find("race", later,
+                  "%s byte %lld of UB, which %s %s in the same vector function through another register. They need "
+                  "LocalMemBar<%s> between them",
+                  does, whole(at), describe(earlier).c_str(), did, order);
+}
+
+inline void report_reload(Core& c, int64_t at, uint32_t store, Call call) {
+    report_unordered(c, call, "reloads", at, past_store(c.function, store).call, "stored", "VEC_STORE, VEC_LOAD");
+}
+
+// Whether the current load may come before the store of this byte.
+inline bool is_stale(const Core& c, int64_t at) {
+    return c.stored.at(at) && past_store(c.function, c.function.store_of_block[at / kBlock]).name != c.function.name;
+}
+
+__attribute__((noinline)) inline void note_stale(const Core& c, PendingLoad& load) {
+    const Bits stored = c.stored.get(load.at) & leading(load.bytes);
+    for (int i = first_of(stored), end = end_of(stored); i < end; ++i) {
+        if (!is_stale(c, load.at + i)) continue;
+        load.stale = i;
+        load.stale_store = c.function.store_of_block[(load.at + i) / kBlock];
+        return;
     }
 }
 
-inline void settle(Core& c, int slot) {
-    VectorFunction& function = c.block.function;
+// Checks the newest store against the last load and the last store of one block.
+// A store waits for the loads that its value derives from, and so for all that a barrier put before those.
+// The vendor's own examples take a load as complete once any store has waited for it.
+__attribute__((noinline)) inline void check_store(Core& c, int64_t block) {
+    VectorFunction& function = c.function;
+    const PastStore& now = function.stores.back();
+    const bool after_barrier = function.origin.newest > function.loads_before_reload;
+    const uint32_t loaded = function.load_of_block[block], stored = function.store_of_block[block];
+    PendingLoad& load = function.loads[loaded % 64];
+    const bool may_overtake = loaded > function.loads_fenced && loaded + 64 > function.last_load &&
+                              load.name != now.name && !(function.stored_on >> loaded % 64 & 1) &&
+                              !(after_barrier && loaded <= function.loads_before_reload);
+    const PastStore* then =
+        stored > function.stores_fenced && !(after_barrier && stored <= function.stores_before_reload)
+            ? &past_store(function, stored)
+            : nullptr;
+    if (then && then->name == now.name) then = nullptr;
+    if (!then && !may_overtake) return;
+    const auto holds = [](const PastStore& store, int64_t at) {
+        return at >= store.at && at < store.at + kVector && test(store.where, int(at - store.at));
+    };
+    for (int64_t at = block * kBlock; at < (block + 1) * kBlock; ++at) {
+        if (!holds(now, at)) continue;
+        if (may_overtake && at >= load.at && at - load.at < load.overtaken) {
+            load.overtaken = int(at - load.at);
+            load.overtaking_store = function.last_store;
+        }
+        if (then && holds(*then, at))
+            return report_unordered(c, now.call, "stores to", at, then->call, "stored", "VEC_STORE, VEC_STORE");
+    }
+}
+
+__attribute__((noinline)) inline void settle(Core& c, int slot) {
+    VectorFunction& function = c.function;
     const PendingLoad& load = function.loads[slot];
     const int used = function.fully_used >> slot & 1 ? kVector : load.used;
     const int64_t bytes = used == 0                   ? 0
@@ -78,7 +148,11 @@ inline void settle(Core& c, int slot) {
                                                       : (used + load.stretch - 1) / load.stretch;
     if (used > 0 && bytes > load.inside) c.block.overrun = load.call;
     if (const int64_t read = std::min(bytes, load.inside); read > 0) {
-        if (load.stale < read) report_reload(c, load.at + load.stale, load.call);
+        if (load.stale < read) report_reload(c, load.at + load.stale, load.stale_store, load.call);
+        if (load.overtaken < read && used > 0) {
+            report_unordered(c, past_store(function, load.overtaking_store).call, "stores to", load.at + load.overtaken,
+                             load.call, "loaded", "VEC_LOAD, VEC_STORE");
+        }
         record(c, function.reads, load.at, load.at + read, load.call);
     }
 }
@@ -91,9 +165,9 @@ inline int64_t room(const Core& c, int64_t at) {
 }
 
 // Loads `bytes` into the start of the register. What lies past the buffer is undefined.
-inline void fetch(Core& c, Register& into, int64_t at, int bytes, int alignment, int element, int stretched,
-                  Call call) {
-    VectorFunction& function = c.block.function;
+__attribute__((noinline)) inline void fetch(Core& c, Register& into, int64_t at, int bytes, int alignment, int element,
+                                            int stretched, Call call) {
+    VectorFunction& function = c.function;
     const bool in_ub = at >= 0 && at <= c.physical_bytes() - bytes;
     if (!in_ub) c.report.find("out-of-bounds", call, "loads from an address outside UB");
     if (!in_ub || !c.aligned(at, alignment, call)) {
@@ -101,20 +175,25 @@ inline void fetch(Core& c, Register& into, int64_t at, int bytes, int alignment,
         into.origin = {};
         return;
     }
-    const int slot = function.load_count % 64;
-    if (function.load_count++ >= 64) settle(c, slot);
+    const int slot = ++function.last_load % 64;
+    if (function.last_load > function.loads_before + 64) settle(c, slot);
     const int64_t inside = std::min<int64_t>(bytes, room(c, at));
-    const bool near_stores = at < function.stored_to && at + bytes > function.stored_from;
-    function.loads[slot] = {at, bytes, inside, stretched, -1, near_stores ? first_of(c.stored.get(at)) : kVector, call};
+    PendingLoad& load =
+        function.loads[slot] = {at, bytes, inside, stretched, -1, kVector, kVector, 0, 0, function.name, call};
+    if (at < function.stored_to && at + bytes > function.stored_from) note_stale(c, load);
+    for (int64_t block = at / kBlock; block * kBlock < at + inside; ++block)
+        function.load_of_block[block] = function.last_load;
     function.fully_used &= ~(uint64_t{1} << slot);
-    into.origin = {uint64_t{1} << slot, c.chip.latency[kLoad]};
+    function.stored_on &= ~(uint64_t{1} << slot);
+    into.origin = {uint64_t{1} << slot, uint64_t{1} << slot, c.chip.latency[kLoad], function.last_load};
     if (!c.values) return;
     c.ub.read(into, at, inside, element);
     into.undefined = into.undefined & leading(bytes);
 }
 
 // Stores the bytes in `where`.
-inline void deposit(Core& c, int64_t at, const Register& value, const Bits& where, int alignment, Call call) {
+__attribute__((noinline)) inline void deposit(Core& c, int64_t at, const Register& value, const Bits& where,
+                                              int alignment, Call call) {
     const int first = first_of(where), end = end_of(where);
     if (!c.aligned(at, alignment, call) || !end) return;
     if (const int64_t left = room(c, at + first); at < 0 || left < end - first) {
@@ -127,10 +206,19 @@ inline void deposit(Core& c, int64_t at, const Register& value, const Bits& wher
                 text("stores %lld bytes past the end of the %lld-byte UB buffer from %s", whole(at + end - buffer.end),
                      whole(buffer.end - buffer.begin), describe(buffer.made).c_str());
         }
-        return c.report.find("out-of-bounds", call, message);
+        return c.report.find("out-of-bounds", call, "%s", message.c_str());
     }
-    VectorFunction& function = c.block.function;
+    VectorFunction& function = c.function;
     record(c, function.writes, at + first, at + end, call);
+    function.stores.push_back({at, where, function.name, call});
+    ++function.last_store;
+    function.stored_on |= function.origin.after;
+    for (int64_t block = (at + first) / kBlock; block * kBlock < at + end; ++block) {
+        if (function.load_of_block[block] > function.loads_fenced ||
+            function.store_of_block[block] > function.stores_fenced)
+            check_store(c, block);
+        function.store_of_block[block] = function.last_store;
+    }
     c.stored.put(at, kAll, where);
     function.stored_from = std::min(function.stored_from, at + first);
     function.stored_to = std::max(function.stored_to, at + end);
@@ -138,40 +226,48 @@ inline void deposit(Core& c, int64_t at, const Register& value, const Bits& wher
 }
 
 inline void forget_stores(Core& c) {
-    VectorFunction& function = c.block.function;
+    VectorFunction& function = c.function;
     c.stored.fill(std::exchange(function.stored_from, INT64_MAX), std::exchange(function.stored_to, 0), false);
 }
 
-void memory_barrier(bool stores_before_loads, Call call) {
+void memory_barrier(Fence fence, Call call) {
     Core& c = begin_instruction(kBarrier, call);
-    if (stores_before_loads) forget_stores(c);
+    VectorFunction& function = c.function;
+    if (fence.loads_before_stores) function.loads_fenced = function.last_load;
+    if (fence.stores_before_stores) function.stores_fenced = function.last_store;
+    if (!fence.stores_before_loads) return;
+    forget_stores(c);
+    function.loads_before_reload = function.last_load;
+    function.stores_before_reload = function.last_store;
 }
 
 void enter_vector_function(Call call) {
-    VectorFunction& function = core().block.function;
+    VectorFunction& function = core().function;
     if (!function.depth++) function.call = call;
 }
 
 void leave_vector_function() noexcept {
     Core& c = core();
-    VectorFunction& function = c.block.function;
+    VectorFunction& function = c.function;
     if (--function.depth) return;
-    for (uint64_t load = function.load_count - std::min<uint64_t>(function.load_count, 64); load < function.load_count;
-         ++load)
-        settle(c, load % 64);
-    const Instruction whole_function = c.issue(kVectorPipe, function.call, false);
+    for (uint32_t load = function.last_load - std::min(function.last_load - function.loads_before, 64u);
+         load < function.last_load;)
+        settle(c, ++load % 64);
+    c.begin(kVectorPipe, function.call, false);
     for (const Use use : {Use::Read, Use::Write}) {
         auto& ranges = use == Use::Read ? function.reads : function.writes;
         for (const Range& range : ranges) {
-            Instruction part = whole_function;
-            part.call = c.calls.number(range.call);
-            c.access(part, false, range.from, range.to, use);
+            if (c.session.checked)
+                c.record.touches.push_back({range.from, range.to, c.calls.number(range.call), use, false});
         }
         ranges.clear();
     }
-    c.cost.vector(whole_function.call, std::exchange(function.work, {}));
+    c.record.work = std::exchange(function.work, {});
+    c.emit();
     forget_stores(c);
-    function.load_count = 0;
+    function.stores.clear();
+    function.loads_before = function.loads_fenced = function.loads_before_reload = function.last_load;
+    function.stores_before = function.stores_fenced = function.stores_before_reload = function.last_store;
 }
 
 }  // namespace bn3dlab::emu

@@ -24,10 +24,13 @@ struct Call {
 constexpr int kBlock = 32, kVector = 256;
 
 enum Pipe : uint8_t { kScalarPipe, kVectorPipe, kLoadPipe, kStorePipe, kPipes };
-enum class Type : uint8_t { U8, I8, U16, I16, F16, BF16, U32, I32, F32, None };
+enum class Type : uint8_t { U8, I8, U16, I16, F16, BF16, U32, I32, F32, U64, I64, None };
 enum class Rounding : uint8_t { None, Even, Floor, Ceil, Away, Zero, Odd };  // in RoundMode's order
 
-constexpr int size_of(Type type) { return type <= Type::I8 ? 1 : type <= Type::BF16 ? 2 : 4; }
+constexpr int size_of(Type type) { return type <= Type::I8 ? 1 : type <= Type::BF16 ? 2 : type <= Type::F32 ? 4 : 8; }
+constexpr bool is_signed(Type type) {
+    return type == Type::I8 || type == Type::I16 || type == Type::I32 || type == Type::I64;
+}
 constexpr bool is_float(Type type) { return type == Type::F16 || type == Type::BF16 || type == Type::F32; }
 
 enum class Op : uint8_t {
@@ -47,6 +50,8 @@ enum class Op : uint8_t {
     Neg,
     Relu,
     LeakyRelu,
+    MulHigh,
+
     MulAddDst,
     MulDstAdd,  // these two also read the destination
     Div,
@@ -54,7 +59,9 @@ enum class Op : uint8_t {
     Rsqrt,
     Reciprocal,
     Exp,
-    Ln,  // these take subnormals as zero, unless told otherwise
+    Ln,
+    Log2,
+    Log10,  // these take subnormals as zero, unless told otherwise
 };
 enum class Relation : uint8_t { LT, GT, EQ, LE, GE, NE };  // in CMPMODE's order
 
@@ -72,7 +79,10 @@ struct Conversion {
     int part = 0;           // where the narrower element sits in the wider lane
     bool saturate = false;  // counts only while control bit 60 is clear
     bool merging = false;
+    float scale = 1;  // from int32 to half
 };
+
+uint64_t convert_scalar(const Conversion&, uint64_t bits);
 
 // Launches
 
@@ -80,15 +90,68 @@ struct Build {
     const char* chip;  // its row of chips.toml, as name=value words
     bool auto_sync;
 };
-void launch(const Build&, Call, int64_t blocks, void (*kernel)(void*), void* arguments);
+using Stream = uintptr_t;
+
+struct Grid {
+    int64_t blocks;
+    Stream stream = 0;
+    bool harness = false;  // the CPU test harness launches it
+
+    // No API reaches the dynamic UB.
+    template <class Count, class Bytes = int, class Handle = int>
+    explicit Grid(Count count, const Bytes& = 0, Handle handle = 0)
+        : blocks(static_cast<int64_t>(count)), stream((Stream)handle) {}
+};
+
+// What the vendor's headers keep in variables of which each core has its own.
+struct Locals {
+    void* pipe = nullptr;
+    uint8_t* workspace = nullptr;
+    bool harness = false;
+    int64_t squeezed_last = 0, squeezed_stored = 0;  // bytes: of the last Squeeze, and the AR register
+    uint16_t merged[4] = {};                         // from each list, by the last MrgSort
+};
+
+void launch(const Build&, Call, const Grid&, void (*kernel)(void*), void* arguments);
 int64_t block_index();
 int64_t block_count();
+Locals& locals();
 double chip_constant(const Build&, const char* name);
-int64_t& control_register();
+void set_tiling_key(uint64_t);
+uint64_t tiling_key(Call);
 
-void* allocate_global(size_t bytes, Site);
+// The host. With no stream, a call acts at once, or on all streams.
+
+void* allocate_global(size_t bytes, bool zeroed, Call);
 bool free_global(void*);
-bool host_access(const void* address, size_t bytes, bool write, Call);
+void* allocate_pinned(size_t bytes);
+void free_pinned(void*);
+bool host_copy(void* target, bool to_device, const void* source, bool from_device, size_t bytes, const Stream*, Call);
+bool host_fill(void* target, int value, size_t bytes, const Stream*, Call);
+void synchronise(const Stream*);
+
+// Each of these makes an api-limit finding, and the last also ends the block.
+
+bool within(const char* what, int64_t value, int64_t low, int64_t high, Call);
+void misuse(const char* problem, Call);
+[[noreturn]] void trap(const char* problem, Call);
+
+// Modes
+
+struct CopyLoops {
+    int64_t sizes[2] = {1, 1}, source_strides[2] = {}, target_strides[2] = {};  // inner, outer; in bytes
+
+    bool repeats() const { return sizes[0] != 1 || sizes[1] != 1; }
+};
+
+void init_soc_state();
+int64_t control_bit(int bit);
+void set_control_bit(int bit, bool on, Call);
+void set_atomic(Op, Type, Call);  // Op::Move for none
+void set_mask_mode(bool counter, Call);
+void set_vector_mask(uint64_t high, uint64_t low);
+void set_dequantise_scale(float);
+void set_copy_loops(bool load, const CopyLoops&, Call);
 
 // Buffers and ordering
 
@@ -104,15 +167,19 @@ struct Global {
     bool bypass_reads = false, bypass_writes = false;
 };
 
-Local init_buffer(int64_t bytes, Call);
+// Pool 0 is the TPipe, and as `shared` it means none.
+int init_pool(int parent, int shared, int64_t bytes, Call);
+void reset_pool(int pool, Call);
+Local init_buffer(int pool, int64_t bytes, Call);
+Local stack_buffer(Call);  // all of UB that the TPipe has not handed out
 Local place_buffer(int64_t at, int64_t bytes, Call);
-int init_queue(Pipe producer, Pipe consumer, int depth, int buffers, int64_t bytes, Call);
+int init_queue(int pool, Pipe producer, Pipe consumer, int depth, int64_t buffers, int64_t bytes, Call);
 void release_buffers() noexcept;
 char* expose(const Local&);
 
 Local queue_alloc(int queue, Call);
-void queue_push(int queue, const Local&, Call);
-Local queue_pop(int queue, Call);
+void queue_push(int queue, const Local&, Pipe from, Call);
+Local queue_pop(int queue, Pipe to, Call);
 void queue_free(int queue, const Local&, Call);
 struct QueueCounts {
     int queued, idle, depth;
@@ -125,6 +192,15 @@ int event_id(Pipe from, Pipe to, bool reserve, Call);
 void release_event_id(Pipe from, Pipe to, int id);
 void barrier(Pipe);  // kPipes for all
 
+// The blocks that a cross-core flag waits for.
+struct Group {
+    int64_t first, count;
+};
+void cross_core_set(Group, int64_t id, Pipe, Call);
+void cross_core_wait(int64_t id, Pipe, Call);
+void sync_all(Group, bool in_hardware, Call);
+void check_sync_space(const Global& counters, const Local& scratch, int64_t cores, Call);
+
 // Copies
 
 struct Runs {
@@ -136,6 +212,7 @@ struct Runs {
     bool fill = false;
     int left = 0, right = 0;  // bytes
     uint64_t value = 0;
+    int dropped = 0;  // bytes of a count that fill no block
 };
 
 struct Loop {
@@ -146,38 +223,9 @@ void copy_in(const Local&, const Global&, const Runs&, Call);
 void copy_out(const Global&, const Local&, const Runs&, Call);
 void copy_local(const Local& target, const Local& source, const Runs&, Call);
 void copy_loops(const Local&, const Global&, const Loop*, int rank, int element, uint64_t padding, Call);
-void set_atomic(Op, Type);  // Op::Move for none
-void scalar_access(const Local&, void* value, int bytes, bool write, Call);
-void scalar_access(const Global&, void* value, int bytes, bool write, Call);
-
-// Tensor-level compute
-
-void misuse(const char* problem, Call);  // an api-limit finding
-
-struct Operand {
-    Local local;
-    int block_stride = 1, repeat_stride = 8;  // in blocks
-};
-
-// Either `count` dense elements, or `repeats` times the elements of `lanes`.
-struct Extent {
-    int64_t count = 0;
-    bool strided = false;
-    int64_t repeats = 0;
-    uint64_t lanes[2] = {};
-    uint64_t leading = 0;  // a mask given as a number of lanes
-};
-
-// An absent operand is the scalar.
-void tensor_compute(Operation, const Operand& target, const Operand* a, const Operand* b, uint32_t scalar,
-                    const Extent&, Call);
-void tensor_cast(Conversion, const Local& target, const Local& source, int64_t count, Call);
-void tensor_reduce_repeats(Op, Type, const Local& target, int target_stride, const Operand&, const Extent&, Call);
-void tensor_reduce(Op, Type, const Local& target, const Local& source, const Local& scratch, int64_t count, Call);
-void tensor_compare(Relation, Type, const Local& bits, const Local& a, const Local* b, uint32_t scalar, int64_t count,
-                    Call);
-void tensor_select(Type, const Local& target, const Local& bits, const Local& a, const Local* b, uint32_t scalar,
-                   int64_t count, Call);
+void scalar_access(const Local&, void* value, int bytes, bool integer, bool write, Call);
+void scalar_access(const Global&, void* value, int bytes, bool integer, bool write, Call);
+void flush_scalar_cache(const Global* line, Call);  // with no line, all of it
 
 // Registers
 
@@ -187,14 +235,26 @@ struct Bits {
 };
 
 struct Origin {
-    uint64_t loads = 0;  // the recent loads that these lanes derive from
-    uint32_t ready = 0;  // the cycle at which the value exists, were issue unlimited
+    uint64_t loads = 0;   // the recent loads that these lanes derive from, while it is open how much of them is used
+    uint64_t after = 0;   // all the recent loads that they derive from
+    uint32_t ready = 0;   // the cycle at which the value exists, were issue unlimited
+    uint32_t newest = 0;  // the number of the last of those loads
+};
+
+// It stays with a variable when another is assigned to it.
+struct Declaration {
+    Declaration() = default;
+    Declaration(const Declaration&) = default;
+    Declaration& operator=(const Declaration&) { return *this; }
+    int line = 0;
+    bool holds_floats = false;
 };
 
 struct Register {
     alignas(8) uint8_t bytes[kVector] = {};
     Bits undefined = {{~0ull, ~0ull, ~0ull, ~0ull}};
     Origin origin;
+    Declaration declared;
 };
 
 struct Mask {
@@ -208,6 +268,11 @@ struct Remainder {
     Register held;
     char* address = nullptr;
     int bytes = 0;
+    uint64_t name = 0;  // of the register that they came from
+};
+
+struct Fence {
+    bool stores_before_loads, loads_before_stores, stores_before_stores;
 };
 
 enum class Spread : uint8_t { Dense, Unaligned, Element, Block, ElementToBlock, Unpack, Unpack4, Upsample };
@@ -215,29 +280,36 @@ enum class Gathering : uint8_t { Dense, First, Pack, Pack4 };
 
 void enter_vector_function(Call);
 void leave_vector_function() noexcept;
-void memory_barrier(bool stores_before_loads, Call);
+void memory_barrier(Fence, Call);
 
 void load(Register&, const void*, Spread, int size, Call);
 void load_pair(Register& even, Register& odd, const void*, int size, Call);
 void load_blocks(Register&, const void*, int64_t stride, const Mask&, int size, Call);
-void load_mask(Mask&, const void*, bool upsample, Call);
+void load_unaligned(Register&, const void*, Remainder&, int64_t stride, int size, Call);
+void load_mask(Mask&, const void*, int bytes, Call);
 void gather(Register&, const void*, const Register& index, const Mask&, int size, Call);
 void store(void*, const Register&, const Mask&, Gathering, int size, Call);
 void store_pair(void*, const Register& even, const Register& odd, int size, Call);
 void store_blocks(void*, const Register&, int64_t stride, const Mask&, int size, Call);
-void store_mask(void*, const Mask&, Call);
+void store_mask(void*, const Mask&, int bytes, Call);
+void scatter(void*, const Register&, const Register& index, const Mask&, int size, Call);
 void store_unaligned(void*, const Register&, Remainder&, int64_t bytes, Call);
 void store_remainder(Remainder&, Call);
 
 // An absent operand is the scalar, and an absent mask is all lanes.
-void compute(const Operation&, Register&, const Register* a, const Register* b, uint32_t scalar, const Mask*, Call);
+void compute(const Operation&, Register&, const Register* a, const Register* b, uint64_t scalar, const Mask*, Call);
 void cast(const Conversion&, Register&, const Register&, const Mask&, Call);
-void compare(Relation, Type, Mask&, const Register& a, const Register* b, uint32_t scalar, const Mask&, Call);
+void compare(Relation, Type, Mask&, const Register& a, const Register* b, uint64_t scalar, const Mask&, Call);
 void select(Register&, const Register& a, const Register& b, const Mask&, int size, Call);
-void reduce(Op, Type, Register&, const Register&, const Mask&, Call);
-void arange(Type, Register&, uint32_t start, bool decreasing, Call);
+void reduce(Op, Type, int group, Register&, const Register&, const Mask&, Call);
+void arange(Type, Register&, uint64_t start, bool decreasing, Call);
 void broadcast(Register&, const Register&, bool highest, const Mask&, int size, bool merging, Call);
 void interleave(Register& low, Register& high, const Register& a, const Register& b, int size, bool undo, Call);
+void pack_lanes(Register&, const Register&, int size, bool highest, Call);
+void unpack_lanes(Register&, const Register&, Type from, Type to, bool highest, Call);
+void permute(Register&, const Register&, const Register& index, int size, Call);
+void squeeze(Register&, const Register&, const Mask&, int size, bool counted, Call);
+void mask_shuffle(Mask& low, Mask* high, const Mask& a, const Mask& b, int (*source)(int), Call);
 Mask make_mask(int size, uint32_t lanes, int step, Call);
 void mask_logic(Op, Mask&, const Mask& a, const Mask& b, const Mask& governing, Call);
 void mask_select(Mask&, const Mask& a, const Mask& b, const Mask& choice, Call);

@@ -1,5 +1,6 @@
-// DataCopy, DataCopyPad, NDDMA and the atomic modes of a copy to GM.
+// DataCopy, DataCopyPad and NDDMA.
 #pragma once
+#include "arguments.h"
 #include "tensors.h"
 
 namespace AscendC {
@@ -8,36 +9,36 @@ enum class PaddingMode : uint8_t { Normal, Compact };
 
 struct DataCopyParams {
     DataCopyParams() {}
-    DataCopyParams(uint16_t count, uint16_t length, uint16_t source, uint16_t target)
+    DataCopyParams(detail::Given count, detail::Given length, detail::Given source, detail::Given target)
         : blockCount(count), blockLen(length), srcStride(source), dstStride(target) {}
-    uint16_t blockCount = 1, blockLen = 0;
+    detail::Field<uint16_t> blockCount{1}, blockLen{0};
     union {
-        uint16_t srcStride = 0, srcGap;
+        detail::Field<uint16_t> srcStride{0}, srcGap;
     };
     union {
-        uint16_t dstStride = 0, dstGap;
+        detail::Field<uint16_t> dstStride{0}, dstGap;
     };
 };
 
 struct DataCopyExtParams {
-    using Stride = std::conditional_t<emu::kIs950<>, int64_t, uint32_t>;
     DataCopyExtParams() {}
-    DataCopyExtParams(uint16_t count, uint32_t length, Stride source, Stride target, uint32_t reserved)
+    DataCopyExtParams(detail::Given count, detail::Given length, detail::Given source, detail::Given target,
+                      uint32_t reserved)
         : blockCount(count), blockLen(length), srcStride(source), dstStride(target), rsv(reserved) {}
-    uint16_t blockCount = 1;
-    uint32_t blockLen = 0;
-    Stride srcStride = 0, dstStride = 0;
+    detail::Field<uint16_t> blockCount{1};
+    detail::Field<uint32_t> blockLen{0};
+    detail::Field<std::conditional_t<emu::kIs950<>, int64_t, uint32_t>> srcStride{0}, dstStride{0};
     uint32_t rsv = 0;
 };
 
 template <class T>
 struct DataCopyPadExtParams {
     DataCopyPadExtParams() {}
-    DataCopyPadExtParams(bool pad, uint8_t left, uint8_t right, T value)
+    DataCopyPadExtParams(bool pad, detail::Given left, detail::Given right, T value)
         : isPad(pad), leftPadding(left), rightPadding(right), paddingValue(value) {}
     bool isPad = false;
-    uint8_t leftPadding = 0, rightPadding = 0;
-    T paddingValue = 0;
+    detail::Field<uint8_t> leftPadding{0}, rightPadding{0};
+    T paddingValue{};
 };
 
 struct DataCopyPadParams : DataCopyPadExtParams<uint64_t> {
@@ -76,15 +77,27 @@ inline constexpr NdDmaConfig kDefaultNdDmaConfig{};
 
 namespace detail {
 
-// A count is rounded down to whole blocks, silently, as on the chip.
 template <class T>
-emu::Runs runs(uint32_t count) {
-    return {1, int64_t{count} * int64_t{sizeof(T)} / emu::kBlock * emu::kBlock, 0, 0, sizeof(T)};
+emu::Runs runs(uint32_t count, emu::Call) {
+    static_assert(!emu::kIsPacked<T>, "4-bit types are not emulated");
+    const int64_t bytes = int64_t{count} * int64_t{sizeof(T)};
+    emu::Runs result{1, bytes / emu::kBlock * emu::kBlock, 0, 0, sizeof(T)};
+    result.dropped = bytes % emu::kBlock;
+    return result;
+}
+
+// The length and the gaps, with the number of bytes in a unit of each.
+template <class T, class Params>
+emu::Runs runs(const Params& p, int length, int source, int target, emu::Call call) {
+    static_assert(!emu::kIsPacked<T>, "4-bit types are not emulated");
+    const int64_t count = BN3DLAB_FIELD(p, blockCount, true);
+    return {count, BN3DLAB_FIELD(p, blockLen, count > 0) * length, BN3DLAB_FIELD(p, srcStride, count > 1) * source,
+            BN3DLAB_FIELD(p, dstStride, count > 1) * target, sizeof(T)};
 }
 
 template <class T>
-emu::Runs runs(const DataCopyParams& p) {
-    return {p.blockCount, p.blockLen * emu::kBlock, p.srcStride * emu::kBlock, p.dstStride * emu::kBlock, sizeof(T)};
+emu::Runs runs(const DataCopyParams& p, emu::Call call) {
+    return runs<T>(p, emu::kBlock, emu::kBlock, emu::kBlock, call);
 }
 
 template <PaddingMode mode>
@@ -94,25 +107,23 @@ constexpr bool compact() {
 }
 
 template <class T, PaddingMode mode, class Params, class Value>
-emu::Runs runs_in(const Params& p, const DataCopyPadExtParams<Value>& pad) {
-    constexpr int size = sizeof(T);
-    return {p.blockCount,
-            p.blockLen,
-            p.srcStride,
-            int64_t{p.dstStride} * emu::kBlock,
-            size,
-            true,
-            compact<mode>(),
-            pad.isPad,
-            pad.leftPadding * size,
-            pad.rightPadding * size,
-            emu::bits_of(pad.paddingValue)};
+emu::Runs runs_in(const Params& p, const DataCopyPadExtParams<Value>& pad, emu::Call call) {
+    emu::Runs result = runs<T>(p, 1, 1, emu::kBlock, call);
+    result.padded = true;
+    result.compact = compact<mode>();
+    result.fill = pad.isPad;
+    result.left = int(BN3DLAB_FIELD(pad, leftPadding, true) * sizeof(T));
+    result.right = int(BN3DLAB_FIELD(pad, rightPadding, true) * sizeof(T));
+    result.value = emu::bits_of(pad.paddingValue);
+    return result;
 }
 
 template <class T, PaddingMode mode, class Params>
-emu::Runs runs_out(const Params& p) {
-    return {p.blockCount, p.blockLen,     int64_t{p.srcStride} * emu::kBlock, p.dstStride, sizeof(T),
-            true,         compact<mode>()};
+emu::Runs runs_out(const Params& p, emu::Call call) {
+    emu::Runs result = runs<T>(p, 1, emu::kBlock, 1, call);
+    result.padded = true;
+    result.compact = compact<mode>();
+    return result;
 }
 
 }  // namespace detail
@@ -120,39 +131,42 @@ emu::Runs runs_out(const Params& p) {
 #define BN3DLAB_COPY(Target, Source, function)                                                                \
     template <class T>                                                                                        \
     inline void DataCopy(const Target<T>& dst, const Source<T>& src, uint32_t count, BN3DLAB_SITE) {          \
-        emu::function(dst.view, src.view, detail::runs<T>(count), {"DataCopy", site});                        \
+        emu::function(dst.view, src.view, detail::runs<T>(count, {"DataCopy", site}), {"DataCopy", site});    \
     }                                                                                                         \
     template <class T>                                                                                        \
     inline void DataCopy(const Target<T>& dst, const Source<T>& src, const DataCopyParams& p, BN3DLAB_SITE) { \
-        emu::function(dst.view, src.view, detail::runs<T>(p), {"DataCopy", site});                            \
-    }
-BN3DLAB_COPY(LocalTensor, GlobalTensor, copy_in)
-BN3DLAB_COPY(GlobalTensor, LocalTensor, copy_out)
-BN3DLAB_COPY(LocalTensor, LocalTensor, copy_local)
+        emu::function(dst.view, src.view, detail::runs<T>(p, {"DataCopy", site}), {"DataCopy", site});        \
+    }                                                                                                         \
+    static_assert(true)
+BN3DLAB_COPY(LocalTensor, GlobalTensor, copy_in);
+BN3DLAB_COPY(GlobalTensor, LocalTensor, copy_out);
+BN3DLAB_COPY(LocalTensor, LocalTensor, copy_local);
 #undef BN3DLAB_COPY
 
 template <class T, PaddingMode mode = PaddingMode::Normal>
 inline void DataCopyPad(const LocalTensor<T>& dst, const GlobalTensor<T>& src, const DataCopyExtParams& params,
                         const DataCopyPadExtParams<T>& pad, BN3DLAB_SITE) {
-    emu::copy_in(dst.view, src.view, detail::runs_in<T, mode>(params, pad), {"DataCopyPad", site});
+    emu::copy_in(dst.view, src.view, detail::runs_in<T, mode>(params, pad, {"DataCopyPad", site}),
+                 {"DataCopyPad", site});
 }
 
 template <class T, PaddingMode mode = PaddingMode::Normal>
 inline void DataCopyPad(const LocalTensor<T>& dst, const GlobalTensor<T>& src, const DataCopyParams& params,
                         const DataCopyPadParams& pad, BN3DLAB_SITE) {
-    emu::copy_in(dst.view, src.view, detail::runs_in<T, mode>(params, pad), {"DataCopyPad", site});
+    emu::copy_in(dst.view, src.view, detail::runs_in<T, mode>(params, pad, {"DataCopyPad", site}),
+                 {"DataCopyPad", site});
 }
 
 template <class T, PaddingMode mode = PaddingMode::Normal>
 inline void DataCopyPad(const GlobalTensor<T>& dst, const LocalTensor<T>& src, const DataCopyExtParams& params,
                         BN3DLAB_SITE) {
-    emu::copy_out(dst.view, src.view, detail::runs_out<T, mode>(params), {"DataCopyPad", site});
+    emu::copy_out(dst.view, src.view, detail::runs_out<T, mode>(params, {"DataCopyPad", site}), {"DataCopyPad", site});
 }
 
 template <class T, PaddingMode mode = PaddingMode::Normal>
 inline void DataCopyPad(const GlobalTensor<T>& dst, const LocalTensor<T>& src, const DataCopyParams& params,
                         BN3DLAB_SITE) {
-    emu::copy_out(dst.view, src.view, detail::runs_out<T, mode>(params), {"DataCopyPad", site});
+    emu::copy_out(dst.view, src.view, detail::runs_out<T, mode>(params, {"DataCopyPad", site}), {"DataCopyPad", site});
 }
 
 template <class T, uint8_t dim, const NdDmaConfig& config = kDefaultNdDmaConfig>
@@ -173,20 +187,5 @@ inline void DataCopy(const LocalTensor<T>& dst, const GlobalTensor<T>& src, cons
 
 // NDDMA reads GM itself here, so it has no cache to refresh.
 inline void NdDmaDci() {}
-
-template <class T>
-inline void SetAtomicAdd() {
-    emu::set_atomic(emu::Op::Add, emu::type_of<T>());
-}
-template <class T>
-inline void SetAtomicMax() {
-    emu::set_atomic(emu::Op::Max, emu::type_of<T>());
-}
-template <class T>
-inline void SetAtomicMin() {
-    emu::set_atomic(emu::Op::Min, emu::type_of<T>());
-}
-inline void DisableDmaAtomic() { emu::set_atomic(emu::Op::Move, emu::Type::None); }
-inline void SetAtomicNone() { DisableDmaAtomic(); }
 
 }  // namespace AscendC

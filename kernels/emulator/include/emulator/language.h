@@ -9,6 +9,8 @@
 #define __global__
 #define __vector__
 #define __aicore__
+#define __mix__(cube, vector)
+#define __schedmode__(mode)
 #define __host__
 #define __host_aicore__
 #define __gm__
@@ -20,12 +22,36 @@
 #define GM_ADDR uint8_t*
 #define ASCEND_IS_AIV constexpr(true)
 #define ASCEND_IS_AIC constexpr(false)
-#define KERNEL_TASK_TYPE_DEFAULT(type) static_assert(type == KERNEL_TYPE_AIV_ONLY)
+#define ASCEND_IS_NOT_AIC constexpr(true)
+#define KERNEL_TASK_TYPE_DEFAULT(type) \
+    static_assert(::bn3dlab::emu::is_vector_only(type), "cube cores are not emulated")
+#define KERNEL_TASK_TYPE(key, type) KERNEL_TASK_TYPE_DEFAULT(type)
+
+#define ASC_DEVKIT_MAJOR 9
+#ifndef __CCE_AICORE__
+#define __CCE_AICORE__ (__NPU_ARCH__ == 3510 ? 310 : 220)
+#endif
+#if __NPU_ARCH__ == 3510
+#define __DAV_C310__ 1
+#else
+#define __DAV_C220_VEC__ 1
+#endif
 
 // Ends the parameters of every API call.
 #define BN3DLAB_SITE ::bn3dlab::emu::Site site = ::bn3dlab::emu::here()
 
-enum KernelMetaType { KERNEL_TYPE_AIV_ONLY };
+enum KernelMetaType : uint8_t {
+    KERNEL_TYPE_AIV_ONLY,
+    KERNEL_TYPE_AIC_ONLY,
+    KERNEL_TYPE_MIX_AIV_1_0,
+    KERNEL_TYPE_MIX_AIC_1_0,
+    KERNEL_TYPE_MIX_AIC_1_1,
+    KERNEL_TYPE_MIX_AIC_1_2,
+    KERNEL_TYPE_AICORE,
+    KERNEL_TYPE_VECTORCORE,
+    KERNEL_TYPE_MIX_AICORE,
+    KERNEL_TYPE_MIX_VECTOR_CORE
+};
 
 namespace bn3dlab::emu {
 
@@ -38,22 +64,23 @@ constexpr bool kNever = false;
 template <class...>
 constexpr bool kIs950 = __NPU_ARCH__ == 3510;
 
-struct Grid {
-    int64_t blocks;
-    // Launches finish before they return, so the stream orders nothing. No API reaches the dynamic UB.
-    template <class Count, class... Rest>
-    explicit Grid(Count count, const Rest&...) : blocks(static_cast<int64_t>(count)) {
-        static_assert(sizeof...(Rest) <= 2, "a launch takes <<<blocks, dynamic UB, stream>>>");
-    }
-};
+constexpr bool is_vector_only(KernelMetaType type) {
+    return type == KERNEL_TYPE_AIV_ONLY || type == KERNEL_TYPE_MIX_AIV_1_0 || type == KERNEL_TYPE_VECTORCORE ||
+           type == KERNEL_TYPE_MIX_VECTOR_CORE;
+}
 
 template <class Kernel>
 auto launcher(Kernel kernel, const char* name, Grid grid, BN3DLAB_SITE) {
     return [=](auto... arguments) {
         auto block = [&] { kernel(arguments...); };
-        launch(kBuild, {name, site}, grid.blocks, [](void* body) { (*static_cast<decltype(block)*>(body))(); }, &block);
+        launch(kBuild, {name, site}, grid, [](void* body) { (*static_cast<decltype(block)*>(body))(); }, &block);
     };
 }
+
+template <int64_t (*read)()>
+struct Variable {
+    operator int64_t() const { return read(); }
+};
 
 struct VectorScope {
     explicit VectorScope(const char* name, BN3DLAB_SITE) { enter_vector_function({name, site}); }
@@ -81,9 +108,7 @@ namespace AscendC {
 
 namespace emu = ::bn3dlab::emu;
 
-constexpr uint32_t VECTOR_REG_WIDTH = emu::kVector;
-constexpr uint16_t ONE_BLK_SIZE = emu::kBlock;
-constexpr uint16_t ONE_REPEAT_BYTE_SIZE = emu::kVector;
+constexpr int32_t MIX = 0, AIC = 1, AIV = 2;
 
 enum class RoundMode : uint8_t {
     CAST_NONE,
@@ -93,6 +118,7 @@ enum class RoundMode : uint8_t {
     CAST_ROUND,
     CAST_TRUNC,
     CAST_ODD,
+    CAST_HYBRID,
     UNKNOWN = 255
 };
 enum class CMPMODE : uint8_t { LT, GT, EQ, LE, GE, NE };
@@ -100,31 +126,15 @@ enum class ReduceType { SUM, MAX, MIN };
 
 inline int64_t GetBlockIdx() { return emu::block_index(); }
 inline int64_t GetBlockNum() { return emu::block_count(); }
-constexpr uint32_t GetVecLen() { return emu::kVector; }
-constexpr int16_t GetDataBlockSizeInBytes() { return emu::kBlock; }
-inline void InitSocState() { emu::set_atomic(emu::Op::Move, emu::Type::None); }
+constexpr int64_t GetSubBlockIdx() { return 0; }
+constexpr int64_t GetSubBlockNum() { return 1; }
+constexpr int64_t GetTaskRation() { return 1; }
 
-template <int8_t first, int8_t last>
-inline int64_t GetCtrlSpr() {
-    static_assert(first == last && (first == 48 || first == 60), "only control bits 48 and 60 are emulated");
-    static_assert(first == 48 || emu::kIs950<>, "only Ascend 950 has control bit 60");
-    return emu::control_register() >> first & 1;
+namespace detail {
+constexpr emu::Op operation_of(ReduceType type) {
+    return type == ReduceType::SUM ? emu::Op::Add : type == ReduceType::MAX ? emu::Op::Max : emu::Op::Min;
 }
-
-template <int8_t first, int8_t last>
-inline void SetCtrlSpr(int64_t value) {
-    emu::control_register() ^= (GetCtrlSpr<first, last>() ^ (value & 1)) << first;
-}
-
-template <int8_t first, int8_t last>
-inline void ResetCtrlSpr() {
-    SetCtrlSpr<first, last>(first == 60);
-}
-
-template <bool vectorOnly = true, class... Arguments>
-inline void SyncAll(const Arguments&...) {
-    static_assert(emu::kNever<Arguments...>, "SyncAll is not emulated, because cores run in turn: use a second launch");
-}
+}  // namespace detail
 
 using ::printf;
 template <class First, class... Rest>
@@ -137,28 +147,12 @@ inline void PRINTF(const char* format, Values... values) {
     AscendC::printf(format, values..., 0);
 }
 
-template <class A, class B>
-using IsSameType = std::is_same<A, B>;
-
-namespace Std {
-using std::conditional;
-using std::conditional_t;
-using std::enable_if;
-using std::enable_if_t;
-using std::is_same;
-using std::is_same_v;
-}  // namespace Std
-
-template <class A, class B>
-constexpr auto CeilDivision(A a, B b) {
-    return b == 0 ? 0 : (a + b - 1) / b;
-}
-
-constexpr uint32_t DivCeil(uint32_t a, uint32_t b) { return (a + b - 1) / b; }
-
-template <class A, class B>
-constexpr auto AlignUp(A a, B b) {
-    return CeilDivision(a, b) * b;
-}
-
 }  // namespace AscendC
+
+constexpr int32_t g_coreType = AscendC::AIV;
+
+// The compiler's own names for the block's index and the number of blocks.
+inline int64_t get_block_idx() { return AscendC::GetBlockIdx(); }
+inline int64_t get_block_num() { return AscendC::GetBlockNum(); }
+inline constexpr bn3dlab::emu::Variable<get_block_idx> block_idx{};
+inline constexpr bn3dlab::emu::Variable<get_block_num> block_num{};

@@ -8,6 +8,15 @@
 
 namespace bn3dlab::emu {
 
+// A constant of a 16-bit type needs the compiler's own bit cast, which g++ has from version 11.
+#if defined(__clang__) || __GNUC__ >= 11
+#define BN3DLAB_CONSTEXPR constexpr
+template <class To, class From>
+constexpr To bit_cast(const From& value) {
+    return __builtin_bit_cast(To, value);
+}
+#else
+#define BN3DLAB_CONSTEXPR inline
 template <class To, class From>
 inline To bit_cast(const From& value) {
     static_assert(sizeof(To) == sizeof(From));
@@ -15,22 +24,23 @@ inline To bit_cast(const From& value) {
     __builtin_memcpy(static_cast<void*>(&result), &value, sizeof result);
     return result;
 }
+#endif
 
 // Rounds to odd, so that a second rounding to 16 bits gives what one rounding would.
-inline float to_odd_float(double value) {
+BN3DLAB_CONSTEXPR float to_odd_float(double value) {
     const float near = static_cast<float>(value);
     if (static_cast<double>(near) == value || value != value) return near;
     return bit_cast<float>((bit_cast<uint32_t>(near) - (__builtin_fabs(near) > __builtin_fabs(value))) | 1u);
 }
 
 struct Half {
-    static float widen(uint16_t bits) {
+    static BN3DLAB_CONSTEXPR float widen(uint16_t bits) {
         const uint32_t rest = (bits & 0x7fffu) << 13, exponent = rest & 0x0f800000u;
         const uint32_t normal = rest + (exponent == 0x0f800000u ? 0x70000000u : 0x38000000u);
         const uint32_t small = bit_cast<uint32_t>(bit_cast<float>(rest + 0x38800000u) - 0x1p-14f);
         return bit_cast<float>((exponent ? normal : small) | (bits & 0x8000u) << 16);
     }
-    static uint16_t narrow(float value) {
+    static BN3DLAB_CONSTEXPR uint16_t narrow(float value) {
         const uint32_t bits = bit_cast<uint32_t>(value), rest = bits & 0x7fffffffu;
         // Adding 0.5 leaves a subnormal's rounded bits at the bottom of the mantissa.
         const uint32_t small = bit_cast<uint32_t>(bit_cast<float>(rest) + 0.5f) - 0x3f000000u;
@@ -41,8 +51,8 @@ struct Half {
 };
 
 struct Brain {
-    static float widen(uint16_t bits) { return bit_cast<float>(uint32_t{bits} << 16); }
-    static uint16_t narrow(float value) {
+    static BN3DLAB_CONSTEXPR float widen(uint16_t bits) { return bit_cast<float>(uint32_t{bits} << 16); }
+    static BN3DLAB_CONSTEXPR uint16_t narrow(float value) {
         const uint32_t bits = bit_cast<uint32_t>(value);
         return uint16_t((bits & 0x7fffffffu) > 0x7f800000u ? bits >> 16 | 0x40
                                                            : (bits + 0x7fff + (bits >> 16 & 1)) >> 16);
@@ -55,9 +65,11 @@ struct Float16 {
 
     Float16() = default;
     template <class T, std::enable_if_t<std::is_arithmetic_v<T>, int> = 0>
-    Float16(T value) : bits(Format::narrow(to_odd_float(static_cast<double>(value)))) {}
-    operator float() const { return Format::widen(bits); }
-    Float16 operator-() const { return -float(*this); }
+    constexpr Float16(T value) : bits(Format::narrow(to_odd_float(static_cast<double>(value)))) {}
+    template <class Other, std::enable_if_t<!std::is_same_v<Other, Format>, int> = 0>
+    constexpr explicit Float16(Float16<Other> value) : Float16(float(value)) {}
+    constexpr operator float() const { return Format::widen(bits); }
+    constexpr Float16 operator-() const { return -float(*this); }
     Float16& operator+=(Float16 other) { return *this = float(*this) + float(other); }
     Float16& operator-=(Float16 other) { return *this = float(*this) - float(other); }
     Float16& operator*=(Float16 other) { return *this = float(*this) * float(other); }
@@ -84,19 +96,26 @@ Float16<F> operator/(Float16<F> a, Float16<F> b) {
 
 template <class T>
 constexpr Type type_of() {
-    constexpr Type type = std::is_same_v<T, float>            ? Type::F32
-                          : std::is_same_v<T, Float16<Half>>  ? Type::F16
-                          : std::is_same_v<T, Float16<Brain>> ? Type::BF16
-                          : std::is_same_v<T, int32_t>        ? Type::I32
-                          : std::is_same_v<T, uint32_t>       ? Type::U32
-                          : std::is_same_v<T, int16_t>        ? Type::I16
-                          : std::is_same_v<T, uint16_t>       ? Type::U16
-                          : std::is_same_v<T, int8_t>         ? Type::I8
-                          : std::is_same_v<T, uint8_t>        ? Type::U8
-                                                              : Type::None;
+    constexpr Type type = std::is_integral_v<T> && sizeof(T) == 8 ? (std::is_signed_v<T> ? Type::I64 : Type::U64)
+                          : std::is_same_v<T, bool>               ? Type::U8
+                          : std::is_same_v<T, float>              ? Type::F32
+                          : std::is_same_v<T, Float16<Half>>      ? Type::F16
+                          : std::is_same_v<T, Float16<Brain>>     ? Type::BF16
+                          : std::is_same_v<T, int32_t>            ? Type::I32
+                          : std::is_same_v<T, uint32_t>           ? Type::U32
+                          : std::is_same_v<T, int16_t>            ? Type::I16
+                          : std::is_same_v<T, uint16_t>           ? Type::U16
+                          : std::is_same_v<T, int8_t>             ? Type::I8
+                          : std::is_same_v<T, uint8_t>            ? Type::U8
+                                                                  : Type::None;
     static_assert(type != Type::None, "vector instructions on this element type are not emulated");
     return type;
 }
+
+template <int size>
+using Unsigned =
+    std::conditional_t<size == 1, uint8_t,
+                       std::conditional_t<size == 2, uint16_t, std::conditional_t<size == 4, uint32_t, uint64_t>>>;
 
 template <class T>
 inline auto bits_of(T value) {
@@ -107,8 +126,9 @@ inline auto bits_of(T value) {
 
 constexpr bool supports(Op op, Type type) {
 #if defined(__NPU_ARCH__) && __NPU_ARCH__ == 2201
-    if (size_of(type) == 1 || op == Op::Move) return size_of(type) > 1;
-    if (op >= Op::And && op <= Op::ShiftRight) return !is_float(type) && (op > Op::Not || size_of(type) == 2);
+    if (size_of(type) == 1 || size_of(type) == 8) return false;
+    if (op == Op::Move) return true;
+    if (op >= Op::And && op <= Op::ShiftRight) return op <= Op::Not || !is_float(type);
     if (type == Type::I16 || type == Type::I32) return op <= Op::Min || (op == Op::Relu && type == Type::I32);
     if (type != Type::F16 && type != Type::F32) return false;
 #endif
@@ -117,13 +137,57 @@ constexpr bool supports(Op op, Type type) {
     return (op < Op::Div && op != Op::LeakyRelu) || type == Type::F16 || type == Type::F32;
 }
 
-// Narrowing one integer type to another depends on a control bit that is not emulated.
+// The types that Cast takes each type to, as the vendor's table lists them.
 constexpr bool converts(Type to, Type from) {
-    if (is_float(to)) return to != from && from != Type::U32 && from != Type::U16;
-    return is_float(from) ? to == Type::I32 : size_of(to) > size_of(from);
+    const auto among = [to](auto... types) { return ((to == types) || ...); };
+#if defined(__NPU_ARCH__) && __NPU_ARCH__ == 2201
+    constexpr bool later = false;
+#else
+    constexpr bool later = true;
+#endif
+    switch (from) {
+        case Type::U8: return among(Type::F16) || (later && among(Type::U16, Type::U32));
+        case Type::I8: return among(Type::F16) || (later && among(Type::I16, Type::I32));
+        case Type::U16: return later && among(Type::U8, Type::U32);
+        case Type::I16: return among(Type::F16, Type::F32) || (later && among(Type::U8, Type::I32, Type::U32));
+        case Type::F16:
+            return among(Type::U8, Type::I8, Type::I16, Type::I32, Type::F32) || (later && among(Type::BF16));
+        case Type::BF16: return among(Type::I32, Type::F32) || (later && among(Type::F16));
+        case Type::U32: return later && among(Type::U8, Type::U16, Type::I16);
+        case Type::I32:
+            return among(Type::I16, Type::F16, Type::F32, Type::I64) || (later && among(Type::U8, Type::U16));
+        case Type::F32: return among(Type::I16, Type::F16, Type::BF16, Type::I32, Type::F32, Type::I64);
+        case Type::I64: return among(Type::I32, Type::F32);
+        default: return false;
+    }
 }
+
+// Kernels name these types in branches that they do not take. No instruction accepts them.
+template <int bits, int kind>
+struct Opaque {
+    uint8_t byte;
+};
+template <class T>
+constexpr bool kIsPacked = false;
+template <int kind>
+constexpr bool kIsPacked<Opaque<4, kind>> = true;
 
 }  // namespace bn3dlab::emu
 
 using half = bn3dlab::emu::Float16<bn3dlab::emu::Half>;
 using bfloat16_t = bn3dlab::emu::Float16<bn3dlab::emu::Brain>;
+using float16_t = half;
+using float32_t = float;
+using float_t = float;
+using hifloat8_t = bn3dlab::emu::Opaque<8, 0>;
+using fp8_e4m3fn_t = bn3dlab::emu::Opaque<8, 1>;
+using fp8_e5m2_t = bn3dlab::emu::Opaque<8, 2>;
+using fp8_e8m0_t = bn3dlab::emu::Opaque<8, 3>;
+using fp4x2_e2m1_t = bn3dlab::emu::Opaque<4, 1>;
+using fp4x2_e1m2_t = bn3dlab::emu::Opaque<4, 2>;
+using int4x2_t = bn3dlab::emu::Opaque<8, 4>;
+using int4b_t = bn3dlab::emu::Opaque<4, 0>;
+
+namespace AscendC {
+using ::int4b_t;
+}

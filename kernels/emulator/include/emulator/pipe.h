@@ -14,6 +14,8 @@ enum class HardEvent : uint8_t {
     S_MTE3 = 0x03,
     V_S = 0x10,
     V_V = 0x11,
+    MTE2_MTE2 = 0x22,
+    MTE3_MTE3 = 0x33,
     V_MTE2 = 0x12,
     V_MTE3 = 0x13,
     MTE2_S = 0x20,
@@ -46,7 +48,21 @@ inline void PipeBarrier() {
     emu::barrier(emu::Pipe(pipe));
 }
 
-template <TPosition source, TPosition target, int32_t depth>
+template <pipe_t from, pipe_t to>
+struct TQueSync {
+    void SetFlag(int32_t id, BN3DLAB_SITE) { emu::set_flag(emu::Pipe(from), emu::Pipe(to), id, {"SetFlag", site}); }
+    void WaitFlag(int32_t id, BN3DLAB_SITE) { emu::wait_flag(emu::Pipe(from), emu::Pipe(to), id, {"WaitFlag", site}); }
+};
+
+namespace detail {
+class Buffers;
+
+// The pipe that moves data from one position to the next is MTE2 or MTE3, and V is at the other end.
+constexpr emu::Pipe producer(TPosition source) { return source == TPosition::GM ? emu::kLoadPipe : emu::kVectorPipe; }
+constexpr emu::Pipe consumer(TPosition target) { return target == TPosition::GM ? emu::kStorePipe : emu::kVectorPipe; }
+}  // namespace detail
+
+template <TPosition source, TPosition target, int32_t depth, auto mask = 0>
 class TQueBind {
     static_assert(depth > 0, "in-place queues (depth 0) are not emulated");
 
@@ -57,15 +73,24 @@ public:
     }
     template <class T>
     bool EnQue(const LocalTensor<T>& tensor, BN3DLAB_SITE) {
-        emu::queue_push(id_, tensor.view, {"EnQue", site});
+        emu::queue_push(id_, tensor.view, kProducer, {"EnQue", site});
         return true;
     }
-    template <class T>
+    template <class T = uint8_t>
     LocalTensor<T> DeQue(BN3DLAB_SITE) {
-        return LocalTensor<T>(emu::queue_pop(id_, {"DeQue", site}));
+        return LocalTensor<T>(emu::queue_pop(id_, kConsumer, {"DeQue", site}));
+    }
+    template <TPosition from, TPosition, class T>
+    bool EnQue(const LocalTensor<T>& tensor, BN3DLAB_SITE) {
+        emu::queue_push(id_, tensor.view, detail::producer(from), {"EnQue", site});
+        return true;
+    }
+    template <TPosition, TPosition to, class T>
+    LocalTensor<T> DeQue(BN3DLAB_SITE) {
+        return LocalTensor<T>(emu::queue_pop(id_, detail::consumer(to), {"DeQue", site}));
     }
     template <class T>
-    void FreeTensor(LocalTensor<T>& tensor, BN3DLAB_SITE) {
+    void FreeTensor(const LocalTensor<T>& tensor, BN3DLAB_SITE) {
         emu::queue_free(id_, tensor.view, {"FreeTensor", site});
     }
 
@@ -75,15 +100,15 @@ public:
     bool HasIdleBuffer(BN3DLAB_SITE) { return emu::queue_counts(id_, {"HasIdleBuffer", site}).idle > 0; }
 
 private:
-    friend class TPipe;
+    friend class detail::Buffers;
     static constexpr bool kThrough = source == TPosition::VECIN && target == TPosition::VECOUT;
-    static constexpr emu::Pipe kProducer = source == TPosition::GM || kThrough ? emu::kLoadPipe : emu::kVectorPipe;
-    static constexpr emu::Pipe kConsumer = target == TPosition::GM || kThrough ? emu::kStorePipe : emu::kVectorPipe;
+    static constexpr emu::Pipe kProducer = kThrough ? emu::kLoadPipe : detail::producer(source);
+    static constexpr emu::Pipe kConsumer = kThrough ? emu::kStorePipe : detail::consumer(target);
     static_assert(kProducer != kConsumer || source == target, "a queue between these positions is not emulated");
     int id_ = -1;
 };
 
-template <TPosition position, int32_t depth>
+template <TPosition position, int32_t depth, auto mask = 0>
 class TQue : public TQueBind<position == TPosition::VECIN ? TPosition::GM : position,
                              position == TPosition::VECOUT ? TPosition::GM : position, depth> {};
 
@@ -106,39 +131,80 @@ public:
         return tensor;
     }
 
+    // A TBuf answers to a queue's calls, and orders nothing.
+    template <class T>
+    LocalTensor<T> AllocTensor() const {
+        return Get<T>();
+    }
+    template <class T>
+    LocalTensor<T> DeQue() const {
+        return Get<T>();
+    }
+    template <class T>
+    void EnQue(const LocalTensor<T>&) const {}
+    template <class T>
+    void FreeTensor(const LocalTensor<T>&) const {}
+
 private:
-    friend class TPipe;
+    friend class detail::Buffers;
     emu::Local view_;
 };
 
-class TPipe;
 namespace detail {
-inline thread_local TPipe* current_pipe = nullptr;
-}
-inline TPipe* GetTPipePtr() { return detail::current_pipe; }
 
-class TPipe {
+// What TPipe and TBufPool share: handing out a part of UB.
+class Buffers {
 public:
-    TPipe() { Init(); }
+    template <TPosition source, TPosition target, int32_t depth, auto mask>
+    bool InitBuffer(TQueBind<source, target, depth, mask>& queue, int64_t count, int64_t bytes, BN3DLAB_SITE) {
+        queue.id_ = emu::init_queue(pool_, queue.kProducer, queue.kConsumer, depth, count, bytes, {"InitBuffer", site});
+        return true;
+    }
+    template <TPosition position>
+    bool InitBuffer(TBuf<position>& buffer, int64_t bytes, BN3DLAB_SITE) {
+        buffer.view_ = emu::init_buffer(pool_, bytes, {"InitBuffer", site});
+        return true;
+    }
+    bool InitBufPool(Buffers& pool, int64_t bytes, BN3DLAB_SITE) {
+        pool.pool_ = emu::init_pool(pool_, 0, bytes, {"InitBufPool", site});
+        return true;
+    }
+    bool InitBufPool(Buffers& pool, int64_t bytes, Buffers& shared, BN3DLAB_SITE) {
+        pool.pool_ = emu::init_pool(pool_, shared.pool_, bytes, {"InitBufPool", site});
+        return true;
+    }
+
+protected:
+    explicit Buffers(int pool) : pool_(pool) {}
+    int pool_;
+};
+
+}  // namespace detail
+
+template <TPosition, uint32_t buffers = 4>
+class TBufPool : public detail::Buffers {
+public:
+    TBufPool() : Buffers(-1) {}
+    void Reset(BN3DLAB_SITE) { emu::reset_pool(pool_, {"Reset", site}); }
+};
+
+class TPipe;
+inline TPipe* GetTPipePtr() { return static_cast<TPipe*>(emu::locals().pipe); }
+
+class TPipe : public detail::Buffers {
+public:
+    TPipe() : Buffers(0) { Init(); }
     TPipe(const TPipe&) = delete;
     ~TPipe() { Destroy(); }
 
     void Init() {
-        detail::current_pipe = this;
-        emu::control_register() |= int64_t{1} << 60;
+        emu::locals().pipe = this;
+        emu::init_soc_state();
     }
     void Destroy() { emu::release_buffers(); }
-    void Reset() { emu::release_buffers(); }
-
-    template <TPosition source, TPosition target, int32_t depth>
-    bool InitBuffer(TQueBind<source, target, depth>& queue, uint8_t count, uint32_t bytes, BN3DLAB_SITE) {
-        queue.id_ = emu::init_queue(queue.kProducer, queue.kConsumer, depth, count, bytes, {"InitBuffer", site});
-        return true;
-    }
-    template <TPosition position>
-    bool InitBuffer(TBuf<position>& buffer, uint32_t bytes, BN3DLAB_SITE) {
-        buffer.view_ = emu::init_buffer(bytes, {"InitBuffer", site});
-        return true;
+    void Reset() {
+        emu::release_buffers();
+        emu::init_soc_state();
     }
 
     TEventID FetchEventID(HardEvent event, BN3DLAB_SITE) {

@@ -1,18 +1,161 @@
 // What the vendor's build gives the kernel of an operator project: tiling keys, tiling data and the workspace.
+// A project's own test headers may have defined some of these already.
 #pragma once
 #include "language.h"
 
-// A build has one tiling key, which it gets as TILING_KEY_VAR.
+// A build has one tiling key, which it gets as TILING_KEY_VAR. The CPU test harness sets it at run time instead.
+#ifndef TILING_KEY_VAR
+inline constexpr struct {
+    operator uint64_t() const { return bn3dlab::emu::tiling_key({"TILING_KEY_VAR", bn3dlab::emu::here()}); }
+} TILING_KEY_VAR{};
+#endif
+#ifndef TILING_KEY_IS
 #define TILING_KEY_IS(key) (TILING_KEY_VAR == (key))
+#endif
 
+#ifndef REGISTER_TILING_DEFAULT
 #define REGISTER_TILING_DEFAULT(Struct) using bn3dlab_default_tiling [[maybe_unused]] = Struct
+#endif
+#define REGISTER_TILING_FOR_TILINGKEY(condition, Struct)
+#define REGISTER_NONE_TILING
+#ifndef GET_TILING_DATA_WITH_STRUCT
 #define GET_TILING_DATA_WITH_STRUCT(Struct, name, address) Struct name = *reinterpret_cast<const Struct*>(address)
-#define GET_TILING_DATA(name, address) GET_TILING_DATA_WITH_STRUCT(bn3dlab_default_tiling, name, address)
+#endif
+#ifndef GET_TILING_DATA
+#define GET_TILING_DATA(name, address) \
+    bn3dlab_default_tiling name = *reinterpret_cast<const bn3dlab_default_tiling*>(address)
+#endif
+#ifndef GET_TILING_DATA_MEMBER
+#define GET_TILING_DATA_MEMBER(Struct, member, name, address) \
+    auto name = reinterpret_cast<const Struct*>(address)->member
+#endif
+#ifndef GET_TILING_DATA_PTR_WITH_STRUCT
+#define GET_TILING_DATA_PTR_WITH_STRUCT(Struct, name, address) \
+    const Struct* name = reinterpret_cast<const Struct*>(address)
+#endif
+#define __tiling_data_ptr__
+
+// The values of ORIG_DTYPE_<INPUT> and FORMAT_<INPUT>.
+#ifndef DT_FLOAT
+#define DT_FLOAT 0
+#endif
+#ifndef DT_FLOAT16
+#define DT_FLOAT16 1
+#endif
+#ifndef DT_INT8
+#define DT_INT8 2
+#endif
+#ifndef DT_INT32
+#define DT_INT32 3
+#endif
+#ifndef DT_UINT8
+#define DT_UINT8 4
+#endif
+#ifndef DT_INT16
+#define DT_INT16 6
+#endif
+#ifndef DT_UINT16
+#define DT_UINT16 7
+#endif
+#ifndef DT_UINT32
+#define DT_UINT32 8
+#endif
+#ifndef DT_INT64
+#define DT_INT64 9
+#endif
+#ifndef DT_UINT64
+#define DT_UINT64 10
+#endif
+#ifndef DT_DOUBLE
+#define DT_DOUBLE 11
+#endif
+#ifndef DT_BOOL
+#define DT_BOOL 12
+#endif
+#ifndef DT_COMPLEX64
+#define DT_COMPLEX64 16
+#endif
+#ifndef DT_BF16
+#define DT_BF16 27
+#endif
+#ifndef DT_INT4
+#define DT_INT4 29
+#endif
+#ifndef DT_HIFLOAT8
+#define DT_HIFLOAT8 34
+#endif
+#ifndef DT_FLOAT8_E5M2
+#define DT_FLOAT8_E5M2 35
+#endif
+#ifndef DT_FLOAT8_E4M3FN
+#define DT_FLOAT8_E4M3FN 36
+#endif
+#ifndef FORMAT_NCHW
+#define FORMAT_NCHW 0
+#endif
+#ifndef FORMAT_NHWC
+#define FORMAT_NHWC 1
+#endif
+#ifndef FORMAT_ND
+#define FORMAT_ND 2
+#endif
+#ifndef FORMAT_NC1HWC0
+#define FORMAT_NC1HWC0 3
+#endif
+#ifndef FORMAT_NDHWC
+#define FORMAT_NDHWC 27
+#endif
+#ifndef FORMAT_FRACTAL_NZ
+#define FORMAT_FRACTAL_NZ 29
+#endif
+#ifndef FORMAT_NCDHW
+#define FORMAT_NCDHW 30
+#endif
+#ifndef FORMAT_NDC1HWC0
+#define FORMAT_NDC1HWC0 32
+#endif
+
+// The vendor's CPU build checks these, and its build for a card drops them.
+#ifndef ASSERT
+#if defined(ASCENDC_CPU_DEBUG) && ASCENDC_CPU_DEBUG
+#define ASSERT(...) ascendc_assert(__VA_ARGS__)
+#else
+#define ASSERT(...)
+#endif
+#endif
+#define ASSERT_MSG(condition, ...) ASSERT(condition)
+#define ASCENDC_ASSERT(condition, ...) ASSERT(condition)
+#define ascendc_assert(...) ::AscendC::detail::check(::bn3dlab::emu::here(), __VA_ARGS__)
+#undef assert
+#define assert(...) ascendc_assert(__VA_ARGS__)
 
 namespace AscendC {
 
-constexpr uint64_t RESERVED_WORKSPACE = 16 << 20;  // the system's part, which comes first
+constexpr uint64_t RESERVED_WORKSPACE = 16 << 20;  // the system's part, which comes first, except in the test harness
 
-inline GM_ADDR GetUserWorkspace(GM_ADDR workspace) { return workspace + RESERVED_WORKSPACE; }
+inline GM_ADDR GetUserWorkspace(GM_ADDR workspace) {
+    return emu::locals().harness ? workspace : workspace + RESERVED_WORKSPACE;
+}
+inline void SetSysWorkspace(GM_ADDR workspace) { emu::locals().workspace = workspace; }
+inline void SetSysWorkspaceForce(GM_ADDR workspace) { SetSysWorkspace(workspace); }
+
+// They only warm the instruction cache, which is not modelled.
+inline void ICachePreLoad(int64_t) {}
+inline void PRELOAD(int64_t) {}
+
+inline void Trap(BN3DLAB_SITE) { emu::trap("stops the kernel", {"Trap", site}); }
+
+namespace detail {
+template <class Condition, class... Message>
+void check(emu::Site site, const Condition& holds, const Message&...) {
+    if (!holds) emu::trap("fails", {"An assertion", site});
+}
+}  // namespace detail
 
 }  // namespace AscendC
+
+inline GM_ADDR GetSysWorkSpacePtr() { return bn3dlab::emu::locals().workspace; }
+
+namespace AscendC {
+using ::GetSysWorkSpacePtr;
+}

@@ -10,9 +10,9 @@ constexpr bool shifts(emu::Op op) { return op == emu::Op::ShiftLeft || op == emu
 
 constexpr bool in_registers(emu::Op op, emu::Type type) {
     using emu::Op, emu::Type;
-    if (op == Op::And || op == Op::Or || op == Op::Xor) return !emu::is_float(type);
+
     if (op != Op::Abs && op != Op::Neg && op != Op::Relu) return true;
-    return type == Type::I32 || type == Type::F16 || type == Type::F32 ||
+    return type == Type::I64 || type == Type::I32 || type == Type::F16 || type == Type::F32 ||
            (op != Op::Relu && (type == Type::I8 || type == Type::I16));
 }
 
@@ -22,16 +22,14 @@ constexpr emu::Operation operation() {
     static_assert(emu::supports(op, type) && in_registers(op, type),
                   "this instruction does not take this element type");
     if constexpr (std::is_pointer_v<decltype(mode)>) {
-        using Algo = decltype(mode->algo);
-        static_assert(op == (std::is_same_v<Algo, DivAlgo> ? emu::Op::Div : emu::Op::Sqrt),
+        using Algo = std::remove_const_t<decltype(mode->algo)>;
+        static_assert((op == emu::Op::Div) == std::is_same_v<Algo, DivAlgo> &&
+                          (op == emu::Op::Sqrt) == std::is_same_v<Algo, SqrtAlgo>,
                       "the mode is another instruction's");
-        static_assert(mode->mrgMode == MaskMergeMode::ZEROING, "Div and Sqrt take only ZEROING");
-        constexpr bool subnormals =
-            mode->algo == Algo::PRECISION_0ULP_FTZ_FALSE || mode->algo == Algo::PRECISION_1ULP_FTZ_FALSE;
-        static_assert(op == emu::Op::Div || subnormals || !mode->precisionMode,
-                      "Sqrt's precisionMode alone is not emulated");
-        constexpr bool plain = mode->algo == Algo::INTRINSIC || mode->algo == Algo::PRECISION_1ULP_FTZ_TRUE;
-        return {op, type, false, mode->precisionMode || !plain, subnormals};
+        static_assert(mode->mrgMode == MaskMergeMode::ZEROING, "this instruction takes only ZEROING");
+        emu::Operation result = AscendC::detail::with_algo(op, type, mode->algo);
+        result.exact |= mode->precisionMode;
+        return result;
     } else {
         constexpr bool merges = op == emu::Op::Move || op == emu::Op::Add || op == emu::Op::Max || op == emu::Op::Min;
         static_assert(mode != MaskMergeMode::MERGING || merges, "this instruction takes only ZEROING");
@@ -40,7 +38,7 @@ constexpr emu::Operation operation() {
 }
 
 template <class R, class S>
-uint32_t scalar(S value) {
+uint64_t scalar(S value) {
     return emu::bits_of(static_cast<typename R::ActualT>(value));
 }
 
@@ -61,65 +59,143 @@ inline MaskReg UpdateMask(uint32_t& remaining, BN3DLAB_SITE) {
     return emu::make_mask(detail::size<T>(), count, 1, {"UpdateMask", site});
 }
 
-#define BN3DLAB_BINARY(Name)                                                                                           \
-    template <class T = DefaultType, auto mode = MaskMergeMode::ZEROING, class U>                                      \
-    inline void Name(RegTensor<U>& dst, RegTensor<U>& a, RegTensor<U>& b, MaskReg& mask, BN3DLAB_SITE) {               \
-        emu::compute(detail::operation<emu::Op::Name, T, RegTensor<U>, mode>(), dst, &a, &b, 0, &mask, {#Name, site}); \
-    }
+#define BN3DLAB_BINARY(Name, op)                                                                                     \
+    template <class T = DefaultType, auto mode = MaskMergeMode::ZEROING, class U>                                    \
+    inline void Name(RegTensor<U>& dst, const RegTensor<U>& a, const RegTensor<U>& b, const MaskReg& mask,           \
+                     BN3DLAB_SITE) {                                                                                 \
+        emu::compute(detail::operation<emu::Op::op, T, RegTensor<U>, mode>(), dst, &a, &b, 0, &mask, {#Name, site}); \
+    }                                                                                                                \
+    static_assert(true)
 #define BN3DLAB_SCALAR(Name, op)                                                                                    \
     template <class T = DefaultType, class S, MaskMergeMode mode = MaskMergeMode::ZEROING, class U>                 \
-    inline void Name(RegTensor<U>& dst, RegTensor<U>& a, S value, MaskReg& mask, BN3DLAB_SITE) {                    \
+    inline void Name(RegTensor<U>& dst, const RegTensor<U>& a, S value, const MaskReg& mask, BN3DLAB_SITE) {        \
         static_assert(!detail::shifts(emu::Op::op) || std::is_same_v<S, int16_t>, #Name " takes an int16_t count"); \
         static_assert(mode == MaskMergeMode::ZEROING, #Name " takes only ZEROING");                                 \
         emu::compute(detail::operation<emu::Op::op, T, RegTensor<U>, mode>(), dst, &a, nullptr,                     \
                      detail::scalar<RegTensor<U>>(value), &mask, {#Name, site});                                    \
-    }
+    }                                                                                                               \
+    static_assert(true)
 #define BN3DLAB_UNARY(Name, op)                                                                           \
     template <class T = DefaultType, auto mode = MaskMergeMode::ZEROING, class U>                         \
-    inline void Name(RegTensor<U>& dst, RegTensor<U>& a, MaskReg& mask, BN3DLAB_SITE) {                   \
+    inline void Name(RegTensor<U>& dst, const RegTensor<U>& a, const MaskReg& mask, BN3DLAB_SITE) {       \
         emu::compute(detail::operation<emu::Op::op, T, RegTensor<U>, mode>(), dst, &a, nullptr, 0, &mask, \
                      {#Name, site});                                                                      \
-    }
-#define BN3DLAB_LOGIC(Name, op)                                                           \
-    inline void Name(MaskReg& dst, MaskReg& a, MaskReg& b, MaskReg& mask, BN3DLAB_SITE) { \
-        emu::mask_logic(emu::Op::op, dst, a, b, mask, {#Name, site});                     \
-    }
-#define BN3DLAB_REDUCE(Name, type)                                                              \
-    template <class T = DefaultType, class U>                                                   \
-    inline void Name(RegTensor<U>& dst, RegTensor<U>& src, const MaskReg& mask, BN3DLAB_SITE) { \
-        Reduce<ReduceType::type, T>(dst, src, mask, site);                                      \
-    }
+    }                                                                                                     \
+    static_assert(true)
+#define BN3DLAB_SHIFT(Name)                                                                                        \
+    template <class T = DefaultType, class S = DefaultType, class U, class V>                                      \
+    inline void Name(RegTensor<U>& dst, const RegTensor<U>& a, const RegTensor<V>& by, const MaskReg& mask,        \
+                     BN3DLAB_SITE) {                                                                               \
+        static_assert(sizeof(U) == sizeof(V), #Name " takes counts as wide as the data");                          \
+        emu::compute(detail::operation<emu::Op::Name, T, RegTensor<U>, MaskMergeMode::ZEROING>(), dst, &a, &by, 0, \
+                     &mask, {#Name, site});                                                                        \
+    }                                                                                                              \
+    static_assert(true)
+#define BN3DLAB_LOGIC(Name, op)                                                                             \
+    inline void Name(MaskReg& dst, const MaskReg& a, const MaskReg& b, const MaskReg& mask, BN3DLAB_SITE) { \
+        emu::mask_logic(emu::Op::op, dst, a, b, mask, {#Name, site});                                       \
+    }                                                                                                       \
+    static_assert(true)
 
-BN3DLAB_BINARY(Add)
-BN3DLAB_BINARY(Sub) BN3DLAB_BINARY(Mul) BN3DLAB_BINARY(Div) BN3DLAB_BINARY(Max) BN3DLAB_BINARY(Min) BN3DLAB_BINARY(And)
-    BN3DLAB_BINARY(Or) BN3DLAB_BINARY(Xor) BN3DLAB_BINARY(MulAddDst) BN3DLAB_BINARY(MulDstAdd) BN3DLAB_SCALAR(Adds, Add)
-        BN3DLAB_SCALAR(Muls, Mul) BN3DLAB_SCALAR(Maxs, Max) BN3DLAB_SCALAR(Mins, Min) BN3DLAB_SCALAR(Axpy, MulAddDst)
-            BN3DLAB_SCALAR(LeakyRelu, LeakyRelu) BN3DLAB_SCALAR(ShiftLefts, ShiftLeft)
-                BN3DLAB_SCALAR(ShiftRights, ShiftRight) BN3DLAB_UNARY(Abs, Abs) BN3DLAB_UNARY(Neg, Neg)
-                    BN3DLAB_UNARY(Relu, Relu) BN3DLAB_UNARY(Not, Not) BN3DLAB_UNARY(Sqrt, Sqrt) BN3DLAB_UNARY(Exp, Exp)
-                        BN3DLAB_UNARY(Ln, Ln) BN3DLAB_UNARY(Log, Ln) BN3DLAB_LOGIC(And, And) BN3DLAB_LOGIC(Or, Or)
-                            BN3DLAB_LOGIC(Xor, Xor) BN3DLAB_LOGIC(MaskAnd, And) BN3DLAB_LOGIC(MaskOr, Or)
-                                BN3DLAB_LOGIC(MaskXor, Xor)
+BN3DLAB_BINARY(Add, Add);
+BN3DLAB_BINARY(Sub, Sub);
+BN3DLAB_BINARY(Mul, Mul);
+BN3DLAB_BINARY(Div, Div);
+BN3DLAB_BINARY(Max, Max);
+BN3DLAB_BINARY(Min, Min);
+BN3DLAB_BINARY(And, And);
+BN3DLAB_BINARY(Or, Or);
+BN3DLAB_BINARY(Xor, Xor);
+BN3DLAB_BINARY(MulAddDst, MulAddDst);
+BN3DLAB_BINARY(MulDstAdd, MulDstAdd);
+BN3DLAB_BINARY(FusedMulDstAdd, MulDstAdd);
+BN3DLAB_BINARY(Mula, MulAddDst);
+BN3DLAB_BINARY(Prelu, LeakyRelu);
+BN3DLAB_SCALAR(Adds, Add);
+BN3DLAB_SCALAR(Muls, Mul);
+BN3DLAB_SCALAR(Maxs, Max);
+BN3DLAB_SCALAR(Mins, Min);
+BN3DLAB_SCALAR(Axpy, MulAddDst);
+BN3DLAB_SCALAR(LeakyRelu, LeakyRelu);
+BN3DLAB_SCALAR(ShiftLefts, ShiftLeft);
+BN3DLAB_SCALAR(ShiftRights, ShiftRight);
+BN3DLAB_UNARY(Abs, Abs);
+BN3DLAB_UNARY(Neg, Neg);
+BN3DLAB_UNARY(Relu, Relu);
+BN3DLAB_UNARY(Not, Not);
+BN3DLAB_UNARY(Sqrt, Sqrt);
+BN3DLAB_UNARY(Exp, Exp);
+BN3DLAB_UNARY(Ln, Ln);
+BN3DLAB_UNARY(Log2, Log2);
+BN3DLAB_UNARY(Log10, Log10);
+BN3DLAB_UNARY(Log, Ln);
+BN3DLAB_SHIFT(ShiftLeft);
+BN3DLAB_SHIFT(ShiftRight);
+BN3DLAB_LOGIC(And, And);
+BN3DLAB_LOGIC(Or, Or);
+BN3DLAB_LOGIC(Xor, Xor);
+BN3DLAB_LOGIC(MaskAnd, And);
+BN3DLAB_LOGIC(MaskOr, Or);
+BN3DLAB_LOGIC(MaskXor, Xor);
 
-                                    inline void Not(MaskReg& dst, MaskReg& src, MaskReg& mask, BN3DLAB_SITE) {
+inline void Not(MaskReg& dst, MaskReg& src, const MaskReg& mask, BN3DLAB_SITE) {
     emu::mask_logic(emu::Op::Not, dst, src, src, mask, {"Not", site});
 }
-inline void MaskNot(MaskReg& dst, MaskReg& src, MaskReg& mask, BN3DLAB_SITE) { Not(dst, src, mask, site); }
-inline void Move(MaskReg& dst, MaskReg& src, MaskReg& mask, BN3DLAB_SITE) { And(dst, src, src, mask, site); }
+inline void MaskNot(MaskReg& dst, MaskReg& src, const MaskReg& mask, BN3DLAB_SITE) { Not(dst, src, mask, site); }
+inline void Move(MaskReg& dst, MaskReg& src, const MaskReg& mask, BN3DLAB_SITE) { And(dst, src, src, mask, site); }
 inline void Move(MaskReg& dst, MaskReg& src) { dst = src; }
-inline void Select(MaskReg& dst, MaskReg& a, MaskReg& b, MaskReg& mask, BN3DLAB_SITE) {
+inline void MaskMov(MaskReg& dst, MaskReg& src) { dst = src; }
+inline void MaskSel(MaskReg& dst, MaskReg& a, MaskReg& b, const MaskReg& mask, BN3DLAB_SITE) {
+    emu::mask_select(dst, a, b, mask, {"MaskSel", site});
+}
+inline void Select(MaskReg& dst, MaskReg& a, MaskReg& b, const MaskReg& mask, BN3DLAB_SITE) {
     emu::mask_select(dst, a, b, mask, {"Select", site});
 }
 
-template <class T = DefaultType, MaskMergeMode mode = MaskMergeMode::MERGING, class U>
-inline void Move(RegTensor<U>& dst, RegTensor<U>& src, const MaskReg& mask, BN3DLAB_SITE) {
-    emu::compute(detail::operation<emu::Op::Move, T, RegTensor<U>, mode>(), dst, &src, nullptr, 0, &mask,
-                 {"Move", site});
+#define BN3DLAB_MOVE(Name)                                                                                    \
+    template <class T = DefaultType, MaskMergeMode mode = MaskMergeMode::MERGING, class U>                    \
+    inline void Name(RegTensor<U>& dst, const RegTensor<U>& src, const MaskReg& mask, BN3DLAB_SITE) {         \
+        emu::compute(detail::operation<emu::Op::Move, T, RegTensor<U>, mode>(), dst, &src, nullptr, 0, &mask, \
+                     {#Name, site});                                                                          \
+    }                                                                                                         \
+    template <class T = DefaultType, class U>                                                                 \
+    inline void Name(RegTensor<U>& dst, const RegTensor<U>& src, BN3DLAB_SITE) {                              \
+        emu::compute({emu::Op::Move, detail::element<T, RegTensor<U>>()}, dst, &src, nullptr, 0, nullptr,     \
+                     {#Name, site});                                                                          \
+    }                                                                                                         \
+    static_assert(true)
+BN3DLAB_MOVE(Move);
+BN3DLAB_MOVE(Copy);
+
+// The low and the high half of each product.
+template <class T = DefaultType, class U>
+inline void Mull(RegTensor<U>& low, RegTensor<U>& high, const RegTensor<U>& a, const RegTensor<U>& b,
+                 const MaskReg& mask, BN3DLAB_SITE) {
+    static_assert(std::is_integral_v<U> && sizeof(U) == 4, "Mull takes 32-bit integers");
+    RegTensor<U> product;
+    Mul<T>(product, a, b, mask, site);
+    emu::compute({emu::Op::MulHigh, emu::type_of<U>()}, high, &a, &b, 0, &mask, {"Mull", site});
+    low = product;
 }
 
-template <class T = DefaultType, class U>
-inline void Move(RegTensor<U>& dst, RegTensor<U>& src, BN3DLAB_SITE) {
-    emu::compute({emu::Op::Move, detail::element<T, RegTensor<U>>()}, dst, &src, nullptr, 0, nullptr, {"Move", site});
+#define BN3DLAB_OF_DIFFERENCE(Name, Then)                                                                  \
+    template <class T = DefaultType, class = DefaultType, class U>                                         \
+    inline void Name(RegTensor<U>& dst, const RegTensor<U>& a, const RegTensor<U>& b, const MaskReg& mask, \
+                     BN3DLAB_SITE) {                                                                       \
+        Sub<T>(dst, a, b, mask, site);                                                                     \
+        Then<T>(dst, dst, mask, site);                                                                     \
+    }                                                                                                      \
+    static_assert(true)
+BN3DLAB_OF_DIFFERENCE(AbsSub, Abs);
+BN3DLAB_OF_DIFFERENCE(ExpSub, Exp);
+BN3DLAB_OF_DIFFERENCE(FusedExpSub, Exp);
+
+template <class T = DefaultType, RoundMode rounding = RoundMode::CAST_NONE, MaskMergeMode mode = MaskMergeMode::ZEROING,
+          class U>
+inline void Truncate(RegTensor<U>& dst, const RegTensor<U>& src, const MaskReg& mask, BN3DLAB_SITE) {
+    constexpr emu::Type type = detail::element<T, RegTensor<U>>();
+    static_assert(emu::is_float(type) && mode == MaskMergeMode::ZEROING, "Truncate takes floats, and only ZEROING");
+    emu::cast({type, type, emu::Rounding(rounding)}, dst, src, mask, {"Truncate", site});
 }
 
 template <class T = DefaultType, class S, class U>
@@ -130,14 +206,14 @@ inline void Duplicate(RegTensor<U>& dst, S value, BN3DLAB_SITE) {
 
 template <class T = DefaultType, MaskMergeMode mode = MaskMergeMode::ZEROING, class S, class U,
           std::enable_if_t<!std::is_base_of_v<emu::Register, S>, int> = 0>
-inline void Duplicate(RegTensor<U>& dst, S value, MaskReg& mask, BN3DLAB_SITE) {
+inline void Duplicate(RegTensor<U>& dst, S value, const MaskReg& mask, BN3DLAB_SITE) {
     emu::compute(detail::operation<emu::Op::Move, T, RegTensor<U>, mode>(), dst, nullptr, nullptr,
                  detail::scalar<RegTensor<U>>(value), &mask, {"Duplicate", site});
 }
 
 template <class T = DefaultType, HighLowPart part = HighLowPart::LOWEST, MaskMergeMode mode = MaskMergeMode::ZEROING,
           class U>
-inline void Duplicate(RegTensor<U>& dst, RegTensor<U>& src, MaskReg& mask, BN3DLAB_SITE) {
+inline void Duplicate(RegTensor<U>& dst, const RegTensor<U>& src, const MaskReg& mask, BN3DLAB_SITE) {
     emu::broadcast(dst, src, part == HighLowPart::HIGHEST, mask, detail::size<U>(), mode == MaskMergeMode::MERGING,
                    {"Duplicate", site});
 }
@@ -150,25 +226,18 @@ inline void Arange(RegTensor<U>& dst, S start, BN3DLAB_SITE) {
                 order == IndexOrder::DECREASE_ORDER, {"Arange", site});
 }
 
-template <class T = DefaultType, class U>
-inline void Interleave(RegTensor<U>& low, RegTensor<U>& high, RegTensor<U>& a, RegTensor<U>& b, BN3DLAB_SITE) {
-    emu::interleave(low, high, a, b, detail::size<U>(), false, {"Interleave", site});
-}
-
-template <class T = DefaultType, class U>
-inline void DeInterleave(RegTensor<U>& even, RegTensor<U>& odd, RegTensor<U>& a, RegTensor<U>& b, BN3DLAB_SITE) {
-    emu::interleave(even, odd, a, b, detail::size<U>(), true, {"DeInterleave", site});
-}
-
 template <class T, class F, const CastTrait& trait, class U, class V>
-inline void Cast(RegTensor<U>& dst, RegTensor<V>& src, MaskReg& mask, BN3DLAB_SITE) {
+inline void Cast(RegTensor<U>& dst, const RegTensor<V>& src, const MaskReg& mask, BN3DLAB_SITE) {
     constexpr emu::Type to = detail::element<T, RegTensor<U>>(), from = detail::element<F, RegTensor<V>>();
     constexpr int ratio = sizeof(U) > sizeof(V) ? sizeof(U) / sizeof(V) : sizeof(V) / sizeof(U);
+
     constexpr int part = ratio == 1 ? 0 : static_cast<int>(trait.layoutMode);
+    static_assert(sizeof(U) < 8 && sizeof(V) < 8, "Cast to or from 64-bit registers is not emulated");
     constexpr bool rounds = trait.roundMode != RoundMode::UNKNOWN && trait.roundMode != RoundMode::CAST_NONE;
-    static_assert(emu::converts(to, from), "Cast between these types is not emulated");
+    static_assert(emu::converts(to, from) && to != from && !(to == emu::Type::F16 && from == emu::Type::I32),
+                  "Cast between these types is not emulated");
     static_assert(part >= 0 && part < ratio, "Cast between these widths needs another RegLayout");
-    static_assert(rounds || (sizeof(U) > sizeof(V) && (emu::is_float(to) || !emu::is_float(from))),
+    static_assert(rounds || !(emu::is_float(to) || emu::is_float(from)) || (sizeof(U) > sizeof(V) && emu::is_float(to)),
                   "this Cast needs a RoundMode");
     emu::cast({to, from, rounds ? emu::Rounding(trait.roundMode) : emu::Rounding::None, part,
                trait.satMode == SatMode::SAT, trait.mrgMode == MaskMergeMode::MERGING},
@@ -176,42 +245,32 @@ inline void Cast(RegTensor<U>& dst, RegTensor<V>& src, MaskReg& mask, BN3DLAB_SI
 }
 
 template <class T = DefaultType, CMPMODE mode = CMPMODE::EQ, class U>
-inline void Compare(MaskReg& dst, RegTensor<U>& a, RegTensor<U>& b, MaskReg& mask, BN3DLAB_SITE) {
+inline void Compare(MaskReg& dst, const RegTensor<U>& a, const RegTensor<U>& b, const MaskReg& mask, BN3DLAB_SITE) {
     emu::compare(emu::Relation(mode), detail::element<T, RegTensor<U>>(), dst, a, &b, 0, mask, {"Compare", site});
 }
 
 template <class T = DefaultType, CMPMODE mode = CMPMODE::EQ, class U, class S>
-inline void Compares(MaskReg& dst, RegTensor<U>& a, S value, MaskReg& mask, BN3DLAB_SITE) {
+inline void Compares(MaskReg& dst, const RegTensor<U>& a, S value, const MaskReg& mask, BN3DLAB_SITE) {
     emu::compare(emu::Relation(mode), detail::element<T, RegTensor<U>>(), dst, a, nullptr,
                  detail::scalar<RegTensor<U>>(value), mask, {"Compares", site});
 }
 
 template <class T = DefaultType, CMPMODE mode = CMPMODE::EQ, class U, class S>
-inline void CompareScalar(MaskReg& dst, RegTensor<U>& a, S value, MaskReg& mask, BN3DLAB_SITE) {
+inline void CompareScalar(MaskReg& dst, const RegTensor<U>& a, S value, const MaskReg& mask, BN3DLAB_SITE) {
     Compares<T, mode>(dst, a, value, mask, site);
 }
 
 template <class T = DefaultType, class U>
-inline void Select(RegTensor<U>& dst, RegTensor<U>& a, RegTensor<U>& b, MaskReg& mask, BN3DLAB_SITE) {
+inline void Select(RegTensor<U>& dst, const RegTensor<U>& a, const RegTensor<U>& b, const MaskReg& mask, BN3DLAB_SITE) {
     emu::select(dst, a, b, mask, emu::size_of(detail::element<T, RegTensor<U>>()), {"Select", site});
 }
-
-template <ReduceType type = ReduceType::SUM, class T = DefaultType, class F = DefaultType,
-          MaskMergeMode mode = MaskMergeMode::ZEROING, class U>
-inline void Reduce(RegTensor<U>& dst, const RegTensor<U>& src, const MaskReg& mask, BN3DLAB_SITE) {
-    static_assert(mode == MaskMergeMode::ZEROING, "Reduce takes only ZEROING");
-    static_assert(sizeof(U) == 4 || std::is_same_v<U, half>, "Reduce is emulated for half and 32-bit types");
-    constexpr emu::Op op = type == ReduceType::SUM   ? emu::Op::Add
-                           : type == ReduceType::MAX ? emu::Op::Max
-                                                     : emu::Op::Min;
-    emu::reduce(op, detail::element<T, RegTensor<U>>(), dst, src, mask, {"Reduce", site});
-}
-BN3DLAB_REDUCE(ReduceSum, SUM) BN3DLAB_REDUCE(ReduceMax, MAX) BN3DLAB_REDUCE(ReduceMin, MIN)
 
 #undef BN3DLAB_BINARY
 #undef BN3DLAB_SCALAR
 #undef BN3DLAB_UNARY
 #undef BN3DLAB_LOGIC
-#undef BN3DLAB_REDUCE
+#undef BN3DLAB_SHIFT
+#undef BN3DLAB_MOVE
+#undef BN3DLAB_OF_DIFFERENCE
 
 }  // namespace AscendC::Reg

@@ -1,18 +1,10 @@
 // The registers of AscendC::Reg and the modes of their instructions. A mode that is missing is not emulated.
 #pragma once
-#include "language.h"
+#include "precision.h"
 
 namespace AscendC {
 
-enum class DivAlgo {
-    INTRINSIC,
-    DIFF_COMPENSATION,
-    PRECISION_1ULP_FTZ_TRUE,
-    PRECISION_0ULP_FTZ_TRUE,
-    PRECISION_0ULP_FTZ_FALSE,
-    PRECISION_1ULP_FTZ_FALSE,
-};
-enum class SqrtAlgo { INTRINSIC, PRECISION_1ULP_FTZ_TRUE, PRECISION_0ULP_FTZ_FALSE, PRECISION_1ULP_FTZ_FALSE };
+enum class SpecialPurposeReg { AR };
 
 namespace Reg {
 
@@ -24,7 +16,9 @@ enum class HighLowPart { LOWEST, HIGHEST };
 enum class PostLiteral { POST_MODE_NORMAL, POST_MODE_UPDATE };
 enum class DataCopyMode { DATA_BLOCK_COPY };
 enum class MemType { VEC_STORE, VEC_LOAD, SCALAR_STORE, SCALAR_LOAD, VEC_ALL, SCALAR_ALL };
-enum class MaskDist { DIST_NORM, DIST_US };
+enum class MaskDist { DIST_NORM = 32, DIST_US = 16, DIST_DS = 64, DIST_PACK = 16 };  // the bytes in UB
+enum class GatherMaskMode { NO_STORE_REG, STORE_REG };
+enum class PairReduce { SUM };
 using ReduceType = AscendC::ReduceType;
 
 // A positive value is a number of leading lanes.
@@ -75,6 +69,7 @@ enum class StoreDist {
     DIST_FIRST_ELEMENT_B32 = 0x14,
     DIST_PACK_B16 = 0x22,
     DIST_PACK_B32 = 0x24,
+    DIST_PACK_B64 = 0x28,
     DIST_PACK4_B32 = 0x34,
     DIST_INTLV_B8 = 0xF1,
     DIST_INTLV_B16 = 0xF2,
@@ -100,17 +95,31 @@ struct SqrtSpecificMode {
     SqrtAlgo algo = SqrtAlgo::INTRINSIC;
 };
 
+template <class Algo>
+struct SpecificMode {
+    MaskMergeMode mrgMode = MaskMergeMode::ZEROING;
+    Algo algo = Algo::INTRINSIC;
+    static constexpr bool precisionMode = false;
+};
+using ExpSpecificMode = SpecificMode<ExpAlgo>;
+using LnSpecificMode = SpecificMode<LnAlgo>;
+using LogSpecificMode = SpecificMode<LogAlgo>;
+
 struct RegTrait {
     int REG_NUM = 1;
 };
-inline constexpr RegTrait RegTraitNumOne{};
+inline constexpr RegTrait RegTraitNumOne{}, RegTraitNumTwo{2};
 struct DefaultType {};
 
 // All have one layout, because kernels reinterpret a register by casting a reference to it.
-template <class T, const RegTrait& = RegTraitNumOne>
+template <class T, const RegTrait& regTrait = RegTraitNumOne>
 struct RegTensor : emu::Register {
+    static_assert(regTrait.REG_NUM == 1, "RegTraitNumTwo is not emulated");
     using ActualT = T;
-    RegTensor() {}
+    RegTensor(BN3DLAB_SITE) {
+        declared.line = site.line;
+        declared.holds_floats = std::is_same_v<T, float>;
+    }
 };
 
 struct MaskReg : emu::Mask {

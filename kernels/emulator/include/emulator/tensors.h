@@ -10,6 +10,28 @@ enum class CacheMode { CACHE_MODE_DISABLE, CACHE_MODE_NORMAL };
 enum class CacheRwMode { READ = 1, WRITE = 2, RW = 3 };
 enum class Hardware { UB };
 
+namespace detail {
+
+// What tensor(index) gives: an element that is read or written when it is used.
+template <class Tensor>
+struct Reference {
+    using T = typename Tensor::PrimType;
+    operator T() const { return tensor.GetValue(0, site); }
+    const Reference& operator=(T value) const {
+        tensor.SetValue(0, value, site);
+        return *this;
+    }
+    const Reference& operator=(const Reference& other) const { return *this = T(other); }
+    const Reference& operator+=(T value) const { return *this = T(*this) + value; }
+    Reference(const Tensor& at, emu::Site where) : tensor(at), site(where) {}
+    Reference(const Reference&) = default;
+
+    Tensor tensor;
+    emu::Site site;
+};
+
+}  // namespace detail
+
 template <class T>
 class LocalTensor {
 public:
@@ -23,6 +45,7 @@ public:
     }
 
     LocalTensor operator[](uint32_t offset) const {
+        static_assert(!emu::kIsPacked<T>, "4-bit types are not emulated");
         LocalTensor result = *this;
         result.view.at += offset * kSize;
         result.size_ -= offset * kSize;
@@ -41,17 +64,20 @@ public:
     }
     uint32_t GetSize() const { return static_cast<uint32_t>(size_ / kSize); }
     void SetSize(uint32_t count) { size_ = count * kSize; }
+    uint32_t GetLength() const { return static_cast<uint32_t>(size_); }
+    void SetBufferLen(uint32_t bytes) { size_ = bytes; }
+    detail::Reference<LocalTensor> operator()(uint32_t index, BN3DLAB_SITE) const { return {(*this)[index], site}; }
 
     T GetValue(uint32_t index, BN3DLAB_SITE) const {
         T value{};
-        emu::scalar_access((*this)[index].view, &value, kSize, false, {"GetValue", site});
+        emu::scalar_access((*this)[index].view, &value, kSize, std::is_integral_v<T>, false, {"GetValue", site});
         return value;
     }
 
     template <class U>
     void SetValue(uint32_t index, U given, BN3DLAB_SITE) const {
         T value = static_cast<T>(given);
-        emu::scalar_access((*this)[index].view, &value, kSize, true, {"SetValue", site});
+        emu::scalar_access((*this)[index].view, &value, kSize, std::is_integral_v<T>, true, {"SetValue", site});
     }
 
     emu::Local view;
@@ -73,6 +99,7 @@ public:
     }
 
     GlobalTensor operator[](uint64_t offset) const {
+        static_assert(!emu::kIsPacked<T>, "4-bit types are not emulated");
         GlobalTensor result = *this;
         result.view.offset += static_cast<int64_t>(offset * sizeof(T));
         result.size_ -= size_ ? offset : 0;
@@ -87,15 +114,24 @@ public:
 
     T* GetPhyAddr(uint64_t offset = 0) const { return reinterpret_cast<T*>(view.base + view.offset) + offset; }
     uint64_t GetSize() const { return size_; }
+    detail::Reference<GlobalTensor> operator()(uint64_t index, BN3DLAB_SITE) const { return {(*this)[index], site}; }
+
+    template <class U>
+    GlobalTensor<U> ReinterpretCast() const {
+        GlobalTensor<U> result;
+        result.SetGlobalBuffer(nullptr, size_ * sizeof(T) / sizeof(U));
+        result.view = view;
+        return result;
+    }
 
     T GetValue(uint64_t index, BN3DLAB_SITE) const {
         std::remove_const_t<T> value{};
-        emu::scalar_access((*this)[index].view, &value, sizeof(T), false, {"GetValue", site});
+        emu::scalar_access((*this)[index].view, &value, sizeof(T), std::is_integral_v<T>, false, {"GetValue", site});
         return value;
     }
 
     void SetValue(uint64_t index, T value, BN3DLAB_SITE) const {
-        emu::scalar_access((*this)[index].view, &value, sizeof(T), true, {"SetValue", site});
+        emu::scalar_access((*this)[index].view, &value, sizeof(T), std::is_integral_v<T>, true, {"SetValue", site});
     }
 
     emu::Global view;
@@ -103,6 +139,12 @@ public:
 private:
     uint64_t size_ = 0;
 };
+
+template <class T, TPosition>
+inline bool PopStackBuffer(LocalTensor<T>& tensor, BN3DLAB_SITE) {
+    tensor = LocalTensor<T>(emu::stack_buffer({"PopStackBuffer", site}));
+    return tensor.GetSize() > 0;
+}
 
 template <Hardware = Hardware::UB>
 class LocalMemAllocator {

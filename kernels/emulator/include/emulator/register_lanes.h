@@ -1,0 +1,130 @@
+// Register instructions that move data between lanes: reductions, packing and interleaving.
+#pragma once
+#include "register_types.h"
+
+namespace AscendC {
+
+// The bytes that unaligned stores have written after Squeeze.
+template <SpecialPurposeReg>
+inline int64_t GetSpr() {
+    return emu::locals().squeezed_stored;
+}
+template <SpecialPurposeReg>
+inline void ClearSpr() {
+    emu::locals().squeezed_stored = 0;
+}
+
+namespace Reg {
+
+using AscendC::ClearSpr;
+using AscendC::GetSpr;
+
+namespace detail {
+
+// `bytes` of the source give one result.
+template <ReduceType type, class T, MaskMergeMode mode, class U>
+void reduce(RegTensor<U>& dst, const RegTensor<U>& src, const MaskReg& mask, int bytes, emu::Call call) {
+    static_assert(mode == MaskMergeMode::ZEROING, "a reduction takes only ZEROING");
+    static_assert(sizeof(U) >= 4 || std::is_same_v<U, half>,
+                  "a reduction is emulated for half and for types of 32 bits or more");
+    emu::reduce(AscendC::detail::operation_of(type), element<T, RegTensor<U>>(), bytes / sizeof(U), dst, src, mask,
+                call);
+}
+
+}  // namespace detail
+
+#define BN3DLAB_REDUCE(Name, type, bytes, ...)                                                        \
+    template <__VA_ARGS__, MaskMergeMode mode = MaskMergeMode::ZEROING, class U>                      \
+    inline void Name(RegTensor<U>& dst, const RegTensor<U>& src, const MaskReg& mask, BN3DLAB_SITE) { \
+        detail::reduce<type, T, mode>(dst, src, mask, bytes, {#Name, site});                          \
+    }                                                                                                 \
+    static_assert(true)
+BN3DLAB_REDUCE(Reduce, type, emu::kVector, ReduceType type = ReduceType::SUM, class T = DefaultType,
+               class = DefaultType);
+BN3DLAB_REDUCE(ReduceDataBlock, type, emu::kBlock, ReduceType type = ReduceType::SUM, class T = DefaultType);
+BN3DLAB_REDUCE(PairReduceElem, ReduceType::SUM, 2 * sizeof(U), PairReduce = PairReduce::SUM, class T = DefaultType);
+BN3DLAB_REDUCE(PairReduceSum, ReduceType::SUM, 2 * sizeof(U), class T = DefaultType);
+BN3DLAB_REDUCE(ReduceSum, ReduceType::SUM, emu::kVector, class T = DefaultType, class = DefaultType);
+BN3DLAB_REDUCE(ReduceMax, ReduceType::MAX, emu::kVector, class T = DefaultType);
+BN3DLAB_REDUCE(ReduceMin, ReduceType::MIN, emu::kVector, class T = DefaultType);
+BN3DLAB_REDUCE(ReduceSumWithDataBlock, ReduceType::SUM, emu::kBlock, class T = DefaultType);
+BN3DLAB_REDUCE(ReduceMaxWithDataBlock, ReduceType::MAX, emu::kBlock, class T = DefaultType);
+BN3DLAB_REDUCE(ReduceMinWithDataBlock, ReduceType::MIN, emu::kBlock, class T = DefaultType);
+#undef BN3DLAB_REDUCE
+
+template <class T = DefaultType, class U>
+inline void Interleave(RegTensor<U>& low, RegTensor<U>& high, const RegTensor<U>& a, const RegTensor<U>& b,
+                       BN3DLAB_SITE) {
+    emu::interleave(low, high, a, b, detail::size<U>(), false, {"Interleave", site});
+}
+
+template <class T = DefaultType, class U>
+inline void DeInterleave(RegTensor<U>& even, RegTensor<U>& odd, const RegTensor<U>& a, const RegTensor<U>& b,
+                         BN3DLAB_SITE) {
+    emu::interleave(even, odd, a, b, detail::size<U>(), true, {"DeInterleave", site});
+}
+
+template <class T = DefaultType, class F = DefaultType, HighLowPart part = HighLowPart::LOWEST, class U, class V>
+inline void Pack(RegTensor<U>& dst, const RegTensor<V>& src, BN3DLAB_SITE) {
+    static_assert(std::is_unsigned_v<U> && std::is_integral_v<V> && sizeof(V) == 2 * sizeof(U),
+                  "Pack takes integers to unsigned ones of half the width");
+    emu::pack_lanes(dst, src, sizeof(U), part == HighLowPart::HIGHEST, {"Pack", site});
+}
+
+template <class T = DefaultType, class F = DefaultType, HighLowPart part = HighLowPart::LOWEST, class U, class V>
+inline void UnPack(RegTensor<U>& dst, const RegTensor<V>& src, BN3DLAB_SITE) {
+    static_assert(std::is_integral_v<U> && std::is_integral_v<V> && sizeof(U) == 2 * sizeof(V),
+                  "UnPack takes integers to those of twice the width");
+    emu::unpack_lanes(dst, src, emu::type_of<V>(), emu::type_of<U>(), part == HighLowPart::HIGHEST, {"UnPack", site});
+}
+
+template <class T = DefaultType, class F = DefaultType, class U, class I>
+inline void Gather(RegTensor<U>& dst, const RegTensor<U>& src, const RegTensor<I>& index, BN3DLAB_SITE) {
+    static_assert(sizeof(I) == sizeof(U) && std::is_unsigned_v<I>,
+                  "Gather takes an unsigned index as wide as the data");
+    emu::permute(dst, src, index, detail::size<U>(), {"Gather", site});
+}
+
+template <class T = DefaultType, GatherMaskMode mode = GatherMaskMode::NO_STORE_REG, class U>
+inline void Squeeze(RegTensor<U>& dst, const RegTensor<U>& src, const MaskReg& mask, BN3DLAB_SITE) {
+    emu::squeeze(dst, src, mask, detail::size<U>(), mode == GatherMaskMode::STORE_REG, {"Squeeze", site});
+}
+
+template <class T = DefaultType, GatherMaskMode mode = GatherMaskMode::NO_STORE_REG, class U>
+inline void GatherMask(RegTensor<U>& dst, const RegTensor<U>& src, const MaskReg& mask, BN3DLAB_SITE) {
+    Squeeze<T, mode>(dst, src, mask, site);
+}
+
+// For masks: the name, with or without "Mask" before it, and the bit of the sources that bit i takes.
+#define BN3DLAB_HALVES(Name, source)                                                            \
+    template <HighLowPart part = HighLowPart::LOWEST>                                           \
+    inline void Name(MaskReg& dst, const MaskReg& src, BN3DLAB_SITE) {                          \
+        constexpr int high = part == HighLowPart::HIGHEST;                                      \
+        emu::mask_shuffle(dst, nullptr, src, src, [](int i) { return source; }, {#Name, site}); \
+    }                                                                                           \
+    static_assert(true)
+#define BN3DLAB_PAIRS(Name, source)                                                                   \
+    template <class T>                                                                                \
+    inline void Name(MaskReg& low, MaskReg& high, const MaskReg& a, const MaskReg& b, BN3DLAB_SITE) { \
+        emu::mask_shuffle(low, &high, a, b,                                                           \
+                          [](int bit) {                                                               \
+                              constexpr int size = sizeof(T), lanes = emu::kVector / size;            \
+                              const int i = bit / size;                                               \
+                              return (source) * size + bit % size;                                    \
+                          },                                                                          \
+                          {#Name, site});                                                             \
+    }                                                                                                 \
+    static_assert(true)
+#define BN3DLAB_TWICE(Form, Name, source) \
+    Form(Name, source);                   \
+    Form(Mask##Name, source)
+BN3DLAB_TWICE(BN3DLAB_HALVES, Pack, i / 128 == high ? i % 128 * 2 : -1);
+BN3DLAB_TWICE(BN3DLAB_HALVES, UnPack, i % 2 ? -1 : high * 128 + i / 2);
+BN3DLAB_TWICE(BN3DLAB_PAIRS, Interleave, i % 2 * lanes + i / 2);
+BN3DLAB_TWICE(BN3DLAB_PAIRS, DeInterleave, i % lanes * 2 + i / lanes);
+#undef BN3DLAB_HALVES
+#undef BN3DLAB_PAIRS
+#undef BN3DLAB_TWICE
+
+}  // namespace Reg
+}  // namespace AscendC

@@ -1,0 +1,432 @@
+// The values of vector instructions. The loops over lanes are written to be vectorised.
+#include "arithmetic.h"
+
+#include <stdlib.h>
+
+#include "ub.h"
+
+namespace bn3dlab::emu {
+
+template <class Stored, class Wide, class F>
+inline void unpack_as(Wide* __restrict out, const uint8_t* __restrict bytes, F convert) {
+    for (size_t i = 0; i < kVector / sizeof(Stored); ++i) {
+        Stored value;
+        memcpy(&value, bytes + i * sizeof value, sizeof value);
+        out[i] = convert(value);
+    }
+}
+
+template <class Stored, class Wide, class F>
+inline void pack_as(uint8_t* __restrict bytes, const Wide* __restrict in, F convert) {
+    for (size_t i = 0; i < kVector / sizeof(Stored); ++i) {
+        const Stored value = static_cast<Stored>(convert(in[i]));
+        memcpy(bytes + i * sizeof value, &value, sizeof value);
+    }
+}
+
+// Floats are computed in fp32, which has over twice the bits of the 16-bit types, so that rounding twice is harmless.
+// Integers are computed in 64 bits and wrap when they are packed.
+__attribute__((noinline)) static void unpack(float* out, const uint8_t* bytes, Type type) {
+    if (type == Type::F32) memcpy(out, bytes, kVector);
+    if (type == Type::F16) unpack_as<uint16_t>(out, bytes, [](uint16_t bits) { return Half::widen(bits); });
+    if (type == Type::BF16) unpack_as<uint16_t>(out, bytes, [](uint16_t bits) { return Brain::widen(bits); });
+}
+
+__attribute__((noinline)) static void unpack(int64_t* out, const uint8_t* bytes, Type type) {
+    const auto same = [](auto value) { return value; };
+    switch (type) {
+        case Type::U8: return unpack_as<uint8_t>(out, bytes, same);
+        case Type::I8: return unpack_as<int8_t>(out, bytes, same);
+        case Type::U16: return unpack_as<uint16_t>(out, bytes, same);
+        case Type::I16: return unpack_as<int16_t>(out, bytes, same);
+        case Type::U32: return unpack_as<uint32_t>(out, bytes, same);
+        case Type::I32: return unpack_as<int32_t>(out, bytes, same);
+        default: memcpy(out, bytes, kVector);
+    }
+}
+
+// Saturation turns Inf into the largest finite value, and NaN into zero. fp32 never saturates.
+__attribute__((noinline)) static void pack(uint8_t* bytes, const float* in, Type type, bool saturate) {
+    if (type == Type::F32) memcpy(bytes, in, kVector);
+    if (type == Type::F16) pack_as<uint16_t>(bytes, in, [](float value) { return Half::narrow(value); });
+    if (type == Type::BF16) pack_as<uint16_t>(bytes, in, [](float value) { return Brain::narrow(value); });
+    if (type == Type::F32 || !saturate) return;
+    const uint16_t infinity = type == Type::F16 ? 0x7c00 : 0x7f80;
+    uint16_t halves[kVector / 2];
+    memcpy(halves, bytes, kVector);
+    pack_as<uint16_t>(bytes, halves, [&](uint16_t bits) {
+        return (bits & 0x7fff) > infinity ? 0 : bits - ((bits & 0x7fff) == infinity);
+    });
+}
+
+__attribute__((noinline)) static void pack(uint8_t* bytes, const int64_t* in, Type type, bool) {
+    const auto same = [](int64_t value) { return value; };
+    if (size_of(type) == 1) pack_as<uint8_t>(bytes, in, same);
+    if (size_of(type) == 2) pack_as<uint16_t>(bytes, in, same);
+    if (size_of(type) == 4) pack_as<uint32_t>(bytes, in, same);
+    if (size_of(type) == 8) memcpy(bytes, in, kVector);
+}
+
+void splat(Register& into, uint64_t scalar, int size) {
+    const uint64_t ones = size == 8 ? 1 : size == 4 ? 0x100000001 : size == 2 ? 0x1000100010001 : 0x101010101010101;
+    const uint64_t word = (scalar & ~0ull >> (64 - 8 * size)) * ones;
+    for (int at = 0; at < kVector; at += 8) memcpy(into.bytes + at, &word, 8);
+    into.undefined = kNone;
+}
+
+void count_lanes(Register& into, Type type, int64_t first, int step) {
+    float reals[kVector];
+    int64_t wholes[kVector];
+    for (int i = 0; i < lanes_of(type); ++i) reals[i] = float(wholes[i] = first + i * step);
+    is_float(type) ? pack(into.bytes, reals, type, false) : pack(into.bytes, wholes, type, false);
+    into.undefined = kNone;
+}
+
+// NaN wins, and +0 is above -0.
+inline float larger(float a, float b) {
+    return a == b ? bit_cast<float>(bit_cast<uint32_t>(a) & bit_cast<uint32_t>(b)) : a > b || a != a ? a : b;
+}
+inline float smaller(float a, float b) { return -larger(-a, -b); }
+
+inline float fused(float a, float b, float c, Type type) {
+    return type == Type::F32 ? __builtin_fmaf(a, b, c) : to_odd_float(double{a} * b + c);
+}
+
+#define LANES(expression)                            \
+    for (int i = 0; i < n; ++i) d[i] = (expression); \
+    break
+
+inline void evaluate(const Operation& operation, float* __restrict d, float* __restrict a, float* __restrict b) {
+    const Type type = operation.type;
+    const int n = type == Type::F32 ? kVector / 4 : kVector / 2;
+    const float least = type == Type::F16 ? 0x1p-14f : 0x1p-126f;
+    const auto flush = [&](float* values) {
+        if (operation.op < Op::Div || operation.subnormals) return;
+        for (int i = 0; i < n; ++i)
+            values[i] = __builtin_fabsf(values[i]) < least ? __builtin_copysignf(0.0f, values[i]) : values[i];
+    };
+    flush(a);
+    flush(b);
+    switch (operation.op) {
+        case Op::Add: LANES(a[i] + b[i]);
+        case Op::Sub: LANES(a[i] - b[i]);
+        case Op::Mul: LANES(a[i] * b[i]);
+        case Op::Div: LANES(a[i] / b[i]);
+        case Op::Max: LANES(larger(a[i], b[i]));
+        case Op::Min: LANES(smaller(a[i], b[i]));
+        case Op::Abs: LANES(__builtin_fabsf(a[i]));
+        case Op::Neg: LANES(-a[i]);
+        case Op::Relu: LANES(larger(a[i], 0));
+        case Op::LeakyRelu: LANES(a[i] > 0 ? a[i] : a[i] * b[i]);
+        case Op::MulAddDst: LANES(fused(a[i], b[i], d[i], type));
+        case Op::MulDstAdd: LANES(fused(d[i], a[i], b[i], type));
+        case Op::Sqrt: LANES(__builtin_sqrtf(a[i]));
+        case Op::Rsqrt: LANES(float(1 / __builtin_sqrt(double{a[i]})));
+        case Op::Reciprocal: LANES(1 / a[i]);
+        case Op::Exp: LANES(float(__builtin_exp(double{a[i]})));
+        case Op::Ln: LANES(float(__builtin_log(double{a[i]})));
+        case Op::Log2: LANES(float(__builtin_log2(double{a[i]})));
+        case Op::Log10: LANES(float(__builtin_log10(double{a[i]})));
+        default: abort();  // supports() keeps these from compiling
+    }
+    flush(d);
+}
+
+// What flips the order of unsigned 64-bit lanes into that of signed ones.
+inline int64_t bias_of(Type type) { return type == Type::U64 ? INT64_MIN : 0; }
+
+inline int64_t quotient(int64_t a, int64_t b, Type type) {
+    if (!b) return -1;
+    if (size_of(type) < 8) return int64_t(double(a) / double(b));  // exact, and faster
+    return type == Type::U64 ? int64_t(uint64_t(a) / uint64_t(b)) : b == -1 ? -a : a / b;
+}
+
+inline int64_t shifted_right(int64_t a, uint64_t by, Type type) {
+    return type != Type::U64 ? a >> std::min<uint64_t>(by, 63) : by < 64 ? int64_t(uint64_t(a) >> by) : 0;
+}
+
+inline void evaluate(const Operation& operation, int64_t* __restrict d, int64_t* __restrict a, int64_t* __restrict b) {
+    const Type type = operation.type;
+    const int n = lanes_of(type);
+    const int64_t bias = bias_of(type);
+    switch (operation.op) {
+        case Op::Add: LANES(a[i] + b[i]);
+        case Op::Sub: LANES(a[i] - b[i]);
+        case Op::Mul: LANES(a[i] * b[i]);
+        case Op::MulHigh: LANES(int64_t(uint64_t(a[i] * b[i]) >> 32));
+        case Op::Div: LANES(quotient(a[i], b[i], type));
+        case Op::Max: LANES(std::max(a[i] ^ bias, b[i] ^ bias) ^ bias);
+        case Op::Min: LANES(std::min(a[i] ^ bias, b[i] ^ bias) ^ bias);
+        case Op::Abs: LANES(a[i] < 0 ? -a[i] : a[i]);
+        case Op::Neg: LANES(-a[i]);
+        case Op::Relu: LANES(std::max<int64_t>(a[i], 0));
+        case Op::MulAddDst: LANES(a[i] * b[i] + d[i]);
+        case Op::MulDstAdd: LANES(d[i] * a[i] + b[i]);
+        case Op::ShiftLeft: LANES(uint64_t(b[i]) < 64 ? int64_t(uint64_t(a[i]) << b[i]) : 0);
+        case Op::ShiftRight: LANES(shifted_right(a[i], b[i], type));
+        default: abort();
+    }
+}
+
+inline void evaluate_bits(Op op, uint8_t* __restrict d, const uint8_t* a, const uint8_t* b) {
+    constexpr int n = kVector;
+    switch (op) {
+        case Op::And: LANES(a[i] & b[i]);
+        case Op::Or: LANES(a[i] | b[i]);
+        case Op::Xor: LANES(a[i] ^ b[i]);
+        case Op::Not: LANES(uint8_t(~a[i]));
+        default: memcpy(d, a, kVector);
+    }
+}
+
+template <class Wide>
+inline void evaluate_as(const Operation& operation, Register& out, const Register& old, const Register& a,
+                        const Register& b, bool saturate) {
+    Wide d[kVector], x[kVector], y[kVector];
+    unpack(x, a.bytes, operation.type);
+    unpack(y, b.bytes, operation.type);
+    if (reads_target(operation.op)) unpack(d, old.bytes, operation.type);
+    evaluate(operation, d, x, y);
+    pack(out.bytes, d, operation.type, saturate);
+}
+
+// The commonest instructions, straight from and to the registers' bytes.
+static void evaluate_plain(Op op, float* __restrict d, const float* a, const float* b) {
+    constexpr int n = kVector / sizeof(float);
+    switch (op) {
+        case Op::Add: LANES(a[i] + b[i]);
+        case Op::Sub: LANES(a[i] - b[i]);
+        default: LANES(a[i] * b[i]);
+    }
+}
+
+void apply(const Operation& operation, Register& out, const Register& old, const Register& a, const Register& b,
+           bool saturate) {
+    const Op op = operation.op;
+    if (op == Op::Move || (op >= Op::And && op <= Op::Not)) {
+        evaluate_bits(op, out.bytes, a.bytes, b.bytes);
+    } else if (operation.type == Type::F32 && op <= Op::Mul) {
+        evaluate_plain(op, reinterpret_cast<float*>(out.bytes), reinterpret_cast<const float*>(a.bytes),
+                       reinterpret_cast<const float*>(b.bytes));
+    } else if (is_float(operation.type)) {
+        // Instructions that only choose or change a sign cannot overflow.
+        const bool passes_on = op == Op::Max || op == Op::Min || op == Op::Abs || op == Op::Neg || op == Op::Relu;
+        evaluate_as<float>(operation, out, old, a, b, saturate && !passes_on);
+    } else {
+        evaluate_as<int64_t>(operation, out, old, a, b, saturate);
+    }
+    out.undefined =
+        touched(a.undefined | b.undefined | (reads_target(op) ? old.undefined : kNone), size_of(operation.type));
+}
+
+template <class Wide>
+inline Bits relate_as(Relation relation, Type type, const Register& left, const Register& right) {
+    Wide a[kVector], b[kVector];
+    uint8_t d[kVector];
+    unpack(a, left.bytes, type);
+    unpack(b, right.bytes, type);
+    const int n = lanes_of(type), size = size_of(type);
+    if constexpr (std::is_integral_v<Wide>) {
+        for (int i = 0; i < n && type == Type::U64; ++i) a[i] ^= bias_of(type), b[i] ^= bias_of(type);
+    }
+    switch (relation) {
+        case Relation::LT: LANES(a[i] < b[i]);
+        case Relation::GT: LANES(a[i] > b[i]);
+        case Relation::EQ: LANES(a[i] == b[i]);
+        case Relation::LE: LANES(a[i] <= b[i]);
+        case Relation::GE: LANES(a[i] >= b[i]);
+        default: LANES(a[i] != b[i]);
+    }
+    return each_word([&](int word) {
+        uint64_t bits = 0;
+        for (int i = 0; i < n / 4; ++i) bits |= uint64_t{d[word * (n / 4) + i]} << i * size;
+        return bits;
+    });
+}
+#undef LANES
+
+Bits relate(Relation relation, Type type, const Register& a, const Register& b) {
+    return is_float(type) ? relate_as<float>(relation, type, a, b) : relate_as<int64_t>(relation, type, a, b);
+}
+
+template <class Lane>
+inline void shuffle_as(uint8_t* out, const uint8_t* in, const int16_t* sources) {
+    for (size_t i = 0; i < kVector / sizeof(Lane); ++i) {
+        Lane value = 0;
+        if (sources[i] >= 0) memcpy(&value, in + sources[i] * sizeof value, sizeof value);
+        memcpy(out + i * sizeof value, &value, sizeof value);
+    }
+}
+
+void shuffle_lanes(Register& out, const Register& in, int size, const int16_t* sources) {
+    if (size == 1) shuffle_as<uint8_t>(out.bytes, in.bytes, sources);
+    if (size == 2) shuffle_as<uint16_t>(out.bytes, in.bytes, sources);
+    if (size == 4) shuffle_as<uint32_t>(out.bytes, in.bytes, sources);
+    if (size == 8) shuffle_as<uint64_t>(out.bytes, in.bytes, sources);
+    out.undefined = kNone;
+    if (!any(in.undefined)) return;
+    const Bits lost = touched(in.undefined, size);
+    for (int i = 0; i < kVector / size; ++i)
+        set(out.undefined, i * size, sources[i] >= 0 && test(lost, sources[i] * size));
+    out.undefined = enabled(out.undefined, size);
+}
+
+Register shifted_down(const Register& source, int bytes) {
+    Register result;
+
+    memcpy(result.bytes, source.bytes + bytes, kVector - bytes);
+    result.undefined = kNone;
+    for (int i = bytes, end = end_of(source.undefined); i < end; ++i)
+        set(result.undefined, i - bytes, test(source.undefined, i));
+    return result;
+}
+
+void commit(Register& target, const Register& value, const Bits& active, const Bits& unsure, bool merging) {
+    if (!merging && any(~active)) memset(target.bytes, 0, kVector);
+    blend(target.bytes, value.bytes, active);
+    target.undefined = (value.undefined & active) | (merging ? target.undefined & ~active : kNone) | unsure;
+}
+
+Bits one_per_lane(const Bits& bytes, int size) {
+    Bits lanes = {};
+    for (int lane = 0, end = end_of(bytes); lane * size < end; ++lane) set(lanes, lane, test(bytes, lane * size));
+    return lanes;
+}
+
+Bits one_per_byte(const Bits& lanes, int size) {
+    const int end = std::min(end_of(lanes), kVector / size);
+    if (!any(leading(end) & ~lanes)) return leading(end * size);
+    Bits bytes = {};
+    for (int lane = 0; lane < end; ++lane) set(bytes, lane * size, test(lanes, lane));
+    return enabled(bytes, size);
+}
+
+void stretch(Register& out, const Register& in, int size, int ratio, int part) {
+    if (size == 2 && ratio == 2 && part == 0 && !any(in.undefined)) {
+        uint32_t lanes[kVector / 2];
+        unpack_as<uint16_t>(lanes, in.bytes, [](uint16_t bits) { return bits; });
+        memcpy(out.bytes, lanes, kVector);
+        out.undefined = kNone;
+        return;
+    }
+    if (ratio == 1) return void(out = in);
+    shuffle(out, in, size, [=](int i) { return (i & (ratio - 1)) == part ? i >> ratio / 2 : -1; });
+}
+
+void thin(Register& out, const Register& in, int size, int ratio, int part) {
+    if (size == 2 && ratio == 2 && part == 0 && !any(in.undefined)) {
+        uint16_t halves[kVector / 4];
+        unpack_as<uint32_t>(halves, in.bytes, [](uint32_t bits) { return uint16_t(bits); });
+        memcpy(out.bytes, halves, kVector / 2);
+        memset(out.bytes + kVector / 2, 0, kVector / 2);
+        out.undefined = kNone;
+        return;
+    }
+    if (ratio == 1) return void(out = in);
+    shuffle(out, in, size, [=](int i) { return i * ratio * size < kVector ? i * ratio + part : -1; });
+}
+
+inline double round_whole(double value, Rounding rounding) {
+    switch (rounding) {
+        case Rounding::Floor: return __builtin_floor(value);
+        case Rounding::Ceil: return __builtin_ceil(value);
+        case Rounding::Away: return __builtin_round(value);
+        case Rounding::Zero: return __builtin_trunc(value);
+        case Rounding::Odd:
+            return __builtin_trunc(value) == value
+                       ? value
+                       : __builtin_copysign(2 * __builtin_floor(__builtin_fabs(value) / 2) + 1, value);
+        default: return __builtin_nearbyint(value);
+    }
+}
+
+inline float round_to(Type type, double value, Rounding rounding) {
+    if (!__builtin_isfinite(value) || value == 0) return float(value);
+    const int bits = type == Type::F32 ? 23 : type == Type::F16 ? 10 : 7, top = type == Type::F16 ? 15 : 127;
+    const int unit = std::max(__builtin_ilogb(value), 1 - top) - bits;
+    const double result = __builtin_ldexp(round_whole(__builtin_ldexp(value, -unit), rounding), unit);
+    const double largest = __builtin_ldexp(2 - __builtin_ldexp(1.0, -bits), top);
+    if (__builtin_fabs(result) <= largest) return float(result);
+    const bool inwards = rounding == Rounding::Zero || rounding == Rounding::Odd ||
+                         rounding == (value > 0 ? Rounding::Floor : Rounding::Ceil);
+    return float(__builtin_copysign(inwards ? largest : __builtin_inf(), value));
+}
+
+// Rounds to odd, so that a second rounding to float gives what one rounding would.
+inline double to_odd_double(int64_t value) {
+    return double(value > -(1ll << 53) && value < 1ll << 53 ? value : (value >> 11 | ((value & 0x7ff) != 0)) * 2048);
+}
+
+inline int64_t to_whole(double value, Rounding rounding) {
+    const double rounded = round_whole(value, rounding);
+    return value != value ? 0 : rounded >= 0x1p63 ? INT64_MAX : rounded < -0x1p63 ? INT64_MIN : int64_t(rounded);
+}
+
+inline int64_t largest_of(Type type) { return int64_t(~0ull >> (64 - 8 * size_of(type) + is_signed(type))); }
+inline int64_t least_of(Type type) { return is_signed(type) ? ~largest_of(type) : 0; }
+
+void convert(const Conversion& how, uint8_t* out, const uint8_t* in, bool saturate) {
+    const int n = std::min(lanes_of(how.to), lanes_of(how.from));
+    float reals[kVector / 2] = {};
+    if (is_float(how.from)) unpack(reals, in, how.from);
+    if (is_float(how.from) && is_float(how.to) && how.from != how.to && how.rounding <= Rounding::Even)
+        return pack(out, reals, how.to, saturate);
+    int64_t wholes[kVector] = {};
+    if (!is_float(how.from)) unpack(wholes, in, how.from);
+    // A float that is too large for 32 bits or more saturates in either mode.
+    const bool clamps = size_of(how.to) < 8 && (saturate || (is_float(how.from) && size_of(how.to) == 4));
+    for (int i = 0; i < n; ++i) {
+        if (!is_float(how.to)) {
+            if (is_float(how.from)) wholes[i] = to_whole(reals[i], how.rounding);
+            if (clamps) wholes[i] = std::min(std::max(wholes[i], least_of(how.to)), largest_of(how.to));
+        } else if (how.to == how.from) {
+            reals[i] = float(round_whole(reals[i], how.rounding));
+        } else {
+            const double value = is_float(how.from) ? double{reals[i]} : to_odd_double(wholes[i]) * how.scale;
+            reals[i] = round_to(how.to, value, how.rounding);
+        }
+    }
+    is_float(how.to) ? pack(out, reals, how.to, saturate && how.to != how.from) : pack(out, wholes, how.to, saturate);
+}
+
+uint64_t convert_scalar(const Conversion& how, uint64_t bits) {
+    Register in, out;
+    memcpy(in.bytes, &bits, sizeof bits);
+    convert(how, out.bytes, in.bytes, !is_float(how.to));
+    memcpy(&bits, out.bytes, sizeof bits);
+    return bits;
+}
+
+inline uint64_t identity(Op op, Type type) {
+    if (op == Op::Add) return 0;
+    const bool max = op == Op::Max;
+    if (type == Type::F32) return max ? 0xff800000u : 0x7f800000u;
+    if (type == Type::F16) return max ? 0xfc00u : 0x7c00u;
+    return uint64_t(max ? least_of(type) : largest_of(type));
+}
+
+Register fold(Op op, Type type, const Register& in, const Bits& active, int group, bool saturate) {
+    const int size = size_of(type), results = lanes_of(type) / group;
+    Register level, even, odd, result;
+    splat(level, identity(op, type), size);
+    blend(level.bytes, in.bytes, active);
+    for (int width = group; width > 1; width /= 2) {
+        thin(even, level, size, 2, 0);
+        thin(odd, level, size, 2, 1);
+        apply({op, type}, level, even, even, odd, saturate);
+    }
+    memcpy(result.bytes, level.bytes, results * size);
+    const Bits lost = in.undefined & active;
+    Bits groups = {};
+    for (int at = first_of(lost); at < end_of(lost); ++at) set(groups, at / size / group, test(lost, at));
+    result.undefined = one_per_byte(groups, size);
+    return result;
+}
+
+int lane_holding(const Register& in, const Bits& active, const Register& wanted, int size) {
+    int at = 0;
+    while (at < kVector && !(test(active, at) && !memcmp(in.bytes + at, wanted.bytes, size))) at += size;
+    return at / size;
+}
+
+}  // namespace bn3dlab::emu

@@ -1,0 +1,86 @@
+// What the composite calls of the headers are made of.
+#pragma once
+#include "tensor_compute.h"
+
+namespace bn3dlab::emu {
+
+void composite_begin(Call call) {
+    core().begin(kVectorPipe, call);
+    if (!core().chip.registers) Walk::restore_mask(core());
+}
+
+bool composite_touch(const Local& local, const Rows& rows, int alignment, bool write, Call call) {
+    Core& c = core();
+    if (!rows.count || !rows.bytes) return true;
+    if (!c.within("a size in bytes of", std::min(rows.count, rows.bytes), 0, INT32_MAX, call) ||
+        !c.admits(local, (rows.count - 1) * rows.pitch + rows.bytes, alignment, call)) {
+        if (write) assume_defined(c, local);
+        return false;
+    }
+    each_run(rows.count, rows.bytes, rows.pitch, [&](int64_t at, int64_t bytes) {
+        c.touch(false, local.at + at, local.at + at + bytes, write ? Use::Write : Use::Read);
+    });
+    return true;
+}
+
+// The scratch is left undefined, except where the caller has also made it an operand.
+void composite_scratch(const Local& scratch, int64_t bytes, Call call) {
+    Core& c = core();
+    if (bytes <= 0 || !c.admits(scratch, bytes, kBlock, call)) return;
+    for (int64_t at = scratch.at; at < scratch.at + bytes && c.values && c.session.checked; at += kBlock) {
+        bool taken = false;
+        for (const Touch& touch : c.record.touches) taken |= touch.from < at + kBlock && at < touch.to;
+        if (!taken) c.ub.undefine(at, std::min(at + kBlock, scratch.at + bytes));
+    }
+    c.touch(false, scratch.at, scratch.at + bytes, Use::Write);
+}
+
+bool composite_emit(int steps, int64_t bytes) {
+    Core& c = core();
+    const int64_t repeats = (bytes + kVector - 1) / kVector;
+    VectorWork& work = c.record.work;
+    work.counts[kSimple] = repeats * steps;
+    work.counts[kLoad] = work.counts[kStore] = repeats;
+    // Without registers each step is an instruction, with its own start-up.
+    work.longest_chain = uint32_t(steps * (c.chip.registers ? c.chip.latency[kSimple] : c.chip.vector_start_cycles));
+    c.emit();
+    if (steps > 1) c.order(kVectorPipe, kVectorPipe);
+    return c.values;
+}
+
+bool computes_values() { return core().values; }
+bool saturates() { return core().saturates(); }
+
+bool read_element(int64_t at, void* value, int size) {
+    Core& c = core();
+    memcpy(value, c.ub.bytes + at, size);
+    return any(c.ub.undefined(at, size, size));
+}
+
+bool read_bit(int64_t at, int bit, bool& value) {
+    const MaskBytes byte = core().ub.read_mask(at, 1);
+    value = test(byte.on, bit);
+    return test(byte.undefined, bit);
+}
+
+void write_element(int64_t at, const void* value, int size, bool undefined) {
+    Core& c = core();
+    if (undefined) return c.ub.undefine(at, at + size);
+    memcpy(c.ub.bytes + at, value, size);
+    c.ub.define(at, at + size);
+}
+
+bool is_undefined(uint64_t scalar, int size) { return core().is_undefined(scalar, size); }
+
+Local local_at(uint64_t address) {
+    const Core& c = core();
+    const int64_t at = int64_t(address) - address_of(c.ub.bytes);
+    for (int i = 0; i < int(c.block.buffers.size()); ++i) {
+        const Buffer& buffer = c.block.buffers[i];
+        if (at >= buffer.begin && at < buffer.end && buffer.end == c.reach[at / kBlock])
+            return {at, buffer.begin, buffer.end, i};
+    }
+    return {};
+}
+
+}  // namespace bn3dlab::emu

@@ -1,0 +1,89 @@
+// The GM side of a copy or of a scalar access.
+#pragma once
+#include "core.h"
+
+namespace bn3dlab::emu {
+
+class GlobalAccess {
+public:
+    GlobalAccess(Core& c, const Global& global)
+        : start(address_of(global.base) + global.offset), c_(c), base_(address_of(global.base)) {}
+
+    // Whether the bytes [low, high) from the start lie in the allocation that the tensor was set to.
+    bool admits(int64_t low, int64_t high, Call call) {
+        if (!c_.session.checked) return true;
+        owner = c_.session.memory.holding(base_);
+        if (owner && start >= owner->begin && start <= owner->end && low >= owner->begin - start &&
+            high <= owner->end - start)
+            return true;
+        if (owner) {
+            c_.report.find("out-of-bounds", call, "on core %lld touches bytes %lld to %lld of %s, which has %lld",
+                           whole(c_.block.index), whole(start - owner->begin + low), whole(start - owner->begin + high),
+                           owner->name.c_str(), whole(owner->end - owner->begin));
+        } else {
+            c_.report.find("out-of-bounds", call,
+                           "on core %lld uses a GlobalTensor that points outside every GM allocation",
+                           whole(c_.block.index));
+        }
+        return false;
+    }
+
+    // Lines count from the allocation's start, so that the time does not depend on where the host put it.
+    void touch(int64_t offset, int64_t bytes, Use use) {
+        const int64_t from = start + offset, line = c_.chip.line_bytes, inside = from - (owner ? owner->begin : 0);
+        c_.touch(true, from, from + bytes, use);
+        if (owner) (use == Use::Read ? owner->launch_reads : owner->launch_writes).include(from, from + bytes);
+        Transfer& transfer = c_.record.transfer;
+        transfer.bytes += bytes;
+        transfer.runs += 1;
+        const int64_t sector = c_.chip.sector_bytes;
+        const bool straddles = inside % line + (bytes - 1) % line >= line;
+        transfer.moved += (bytes + sector - 1) / sector * sector + straddles * line;
+    }
+
+    uint8_t* pointer(int64_t offset) const { return reinterpret_cast<uint8_t*>(start + offset); }
+
+    void read(int64_t ub, int64_t offset, int64_t bytes, Call call) {
+        memcpy(c_.ub.bytes + ub, pointer(offset), bytes);
+        c_.ub.define(ub, ub + bytes);
+        if (!owner) return;
+        owner->each_unwritten(start + offset, start + offset + bytes, [&](int64_t from, int64_t to) {
+            const int64_t shift = ub - start - offset;
+            // Our own allocations bring the pattern with them, unless a raw pointer wrote there.
+            owner->poisoned&& shift % 2 == 0 ? c_.ub.mark_undefined(from + shift, to + shift)
+                                             : c_.ub.undefine(from + shift, to + shift);
+            c_.block.unwritten_read = call;
+            c_.block.unwritten_name = owner->name;
+        });
+    }
+
+    bool has_unwritten(int64_t offset, int64_t bytes) const {
+        bool found = false;
+        if (!owner) return found;
+        owner->each_unwritten(start + offset, start + offset + bytes, [&](int64_t from, int64_t to) {
+            for (int64_t at = from; at < to && !found; at += 2) {
+                found = !owner->poisoned || (*pointer(at - start) == poison_at(at) &&
+                                             (at + 1 == to || *pointer(at + 1 - start) == poison_at(at + 1)));
+            }
+        });
+        return found;
+    }
+
+    void written(int64_t offset, int64_t bytes) {
+        if (owner) owner->write(start + offset, start + offset + bytes);
+    }
+
+    const int64_t start;
+    Allocation* owner = nullptr;
+
+private:
+    Core& c_;
+    int64_t base_;
+};
+
+inline void fill(Core& c, int64_t from, int64_t to, uint64_t value, int element) {
+    for (int64_t at = from; at < to; at += element) memcpy(c.ub.bytes + at, &value, element);
+    c.ub.define(from, to);
+}
+
+}  // namespace bn3dlab::emu

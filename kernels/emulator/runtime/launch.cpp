@@ -1,0 +1,69 @@
+// A launch, and the one place where a core's records reach the checker and the cost model.
+#include "cores.h"
+
+namespace bn3dlab::emu {
+
+void run_launch(Session& session, const Build& build, Call call, int64_t blocks, bool harness, void (*kernel)(void*),
+                void* arguments) {
+    Launch launch(session, build, blocks);
+    launch.harness = harness;
+    launch.kernel = kernel;
+    launch.arguments = arguments;
+    run_blocks(launch);
+    if (!session.checked) return;
+    launch.sharing.sweep();
+    session.report.write(launch.cost.finish(call, launch.calls, session.timeline));
+}
+
+Core::Core(Launch& owner, Hazards& checker)
+    : launch(owner),
+      hazards(checker),
+      session(owner.session),
+      report(session.report),
+      values(session.values),
+      blocks(owner.blocks),
+      chip(owner.chip),
+      calls(owner.calls) {
+    stored.reset(physical_bytes(), false);
+    function.load_of_block.resize((physical_bytes() + kVector) / kBlock + 1);
+    function.store_of_block = function.load_of_block;
+}
+
+void Core::begin(Pipe pipe, Call call, bool on_tensors) {
+    record.pipe = pipe;
+    record.call = calls.number(call);
+    record.on_tensors = on_tensors;
+    record.touches.clear();
+    record.work = {};
+    record.transfer = {};
+}
+
+void Core::touch(bool global, int64_t from, int64_t to, Use use) {
+    if (from < to && session.checked) record.touches.push_back({from, to, record.call, use, global});
+}
+
+void Core::emit() {
+    for (const Pipe pipe : hazards.read(record))  // what auto-sync adds comes first
+        launch.cost.await(block.index, record.pipe, launch.cost.signal(block.index, pipe));
+    launch.cost.read(record);
+}
+
+Token Core::signal(Pipe pipe) { return {hazards.signal(pipe), launch.cost.signal(block.index, pipe)}; }
+
+uint32_t Core::await(Pipe pipe, const Token& token) {
+    launch.cost.await(block.index, pipe, token.step);
+    return hazards.await(pipe, token.clock);
+}
+
+uint32_t Core::issued(Pipe pipe) const { return hazards.issued(pipe); }
+
+void Core::order(Pipe from, Pipe to) { hazards.await(to, hazards.signal(from)); }
+
+void flush_scalar_cache(const Global* line, Call call) {
+    Core& c = core();
+    c.begin(kScalarPipe, call);
+    c.emit();
+    line ? c.hazards.flush_line(address_of(line->base) + line->offset) : c.hazards.flush_cache();
+}
+
+}  // namespace bn3dlab::emu

@@ -1,0 +1,225 @@
+// The register instructions that compute. When only the time is wanted, they keep masks and skip the values.
+#include "register_moves.h"
+
+namespace bn3dlab::emu {
+
+inline Origin origin_of(const Register* given) { return given ? given->origin : Origin{}; }
+
+void compute(const Operation& operation, Register& target, const Register* a, const Register* b, uint64_t scalar,
+             const Mask* mask, Call call) {
+    Core& c = begin_instruction(unit_of(operation), call);
+    const int size = size_of(operation.type);
+    const Bits active = mask ? enabled(mask->on, size) : kAll;
+    const Origin inputs = origin_of(a) | origin_of(b) | (mask ? mask->origin : Origin{}) |
+                          origin_of(reads_target(operation.op) ? &target : nullptr);
+    if (operation.merging) {
+        target.origin = derive(c, unit_of(operation), inputs | without_loads(target.origin), active) | target.origin;
+    } else {
+        target.origin = derive(c, unit_of(operation), inputs, active);
+    }
+    if (!c.values) return;
+    Register& result = c.function.result;
+    const Register& second = operand(c, b, c.function.spare, scalar, size);
+    apply(operation, result, target, a ? *a : second, second, c.saturates());
+    commit(target, result, active, mask ? enabled(mask->undefined, size) : kNone, operation.merging);
+}
+
+// The mask goes by the source's elements.
+void cast(const Conversion& how, Register& target, const Register& source, const Mask& mask, Call call) {
+    Core& c = begin_instruction(kCast, call);
+    const int from = size_of(how.from), to = size_of(how.to), wide = std::max(from, to),
+              shift = from < to ? how.part * from : 0;
+    const auto lanes = [&](const Bits& bits) {
+        return enabled(each_word([&](int i) { return bits.words[i] >> shift; }), wide);
+    };
+    const Bits active = lanes(mask.on), undefined = lanes(touched(source.undefined, from));
+    target.origin = derive(c, kCast, source.origin | mask.origin, active) | origin_of(how.merging ? &target : nullptr);
+    if (!c.values) return;
+    Register dense, result;
+    dense = source;
+    dense.undefined = result.undefined = kNone;
+    if (from < to) {
+        thin(result, dense, from, to / from, how.part);
+        convert(how, result.bytes, result.bytes, c.saturates(how));
+    } else {
+        convert(how, dense.bytes, source.bytes, c.saturates(how));
+        stretch(result, dense, to, from / to, how.part);
+    }
+    const uint64_t own = lowest_bits(wide) * ((1u << to) - 1) << (to < from ? how.part * to : 0);
+    const Bits written = {{own, own, own, own}};
+    result.undefined = undefined & written;
+    commit(target, result, how.merging ? active & written : active, lanes(mask.undefined), how.merging);
+}
+
+void compare(Relation relation, Type type, Mask& target, const Register& a, const Register* b, uint64_t scalar,
+             const Mask& mask, Call call) {
+    Core& c = begin_instruction(kSimple, call);
+    const int size = size_of(type);
+    const Bits active = enabled(mask.on, size);
+    Mask result{kNone, kNone, derive(c, kSimple, a.origin | origin_of(b) | mask.origin, active)};
+    if (c.values) {
+        Register spare;
+        const Register& second = operand(c, b, spare, scalar, size);
+        result.on = relate(relation, type, a, second) & active;
+        result.undefined = (touched(a.undefined | second.undefined, size) & active) | enabled(mask.undefined, size);
+    }
+    target = result;
+}
+
+void select(Register& target, const Register& a, const Register& b, const Mask& mask, int size, Call call) {
+    Core& c = begin_instruction(kSimple, call);
+    const Bits chosen = enabled(mask.on, size);
+    const Origin origin =
+        derive(c, kSimple, a.origin | mask.origin, mask.origin.loads ? kAll : chosen) | derive(c, kSimple, b.origin);
+    if (c.values) {
+        Register result;
+        result = b;
+        commit(result, a, chosen, enabled(mask.undefined, size), true);
+        target = result;
+    }
+    target.origin = origin;
+}
+
+// Of a whole register, Max and Min also leave the first such element's index in lane 1.
+void reduce(Op op, Type type, int group, Register& target, const Register& source, const Mask& mask, Call call) {
+    Core& c = begin_instruction(kReduce, call);
+    const int size = size_of(type);
+    const Bits active = enabled(mask.on, size);
+    const Origin origin = consume(c, kReduce, source.origin | mask.origin, active);
+    if (c.values) {
+        Register result = fold(op, type, source, active, group, c.saturates());
+        if (any(enabled(mask.undefined, size))) result.undefined = leading(kVector / group);
+        if (op != Op::Add && group == lanes_of(type)) {
+            result.bytes[size] = uint8_t(lane_holding(source, active, result, size) % group);
+            if (any(result.undefined)) result.undefined = leading(2 * size);
+        }
+        target = result;
+    }
+    target.origin = origin;
+}
+
+void arange(Type type, Register& target, uint64_t start, bool decreasing, Call call) {
+    Core& c = begin_instruction(kSimple, call);
+    target.origin = derive(c, kSimple, {});
+    if (!c.values) return;
+    Register steps, spare;
+    count_lanes(steps, type, decreasing ? lanes_of(type) - 1 : 0, decreasing ? -1 : 1);
+    apply({Op::Add, type}, target, steps, steps, operand(c, nullptr, spare, start, size_of(type)), c.saturates());
+}
+
+void broadcast(Register& target, const Register& source, bool highest, const Mask& mask, int size, bool merging,
+               Call call) {
+    Core& c = begin_instruction(kSimple, call);
+    const int lane = highest ? kVector / size - 1 : 0;
+    target.origin =
+        consume(c, kSimple, source.origin, leading((lane + 1) * size)) | origin_of(merging ? &target : nullptr);
+    if (!c.values) return;
+    Register result;
+    shuffle(result, source, size, [=](int) { return lane; });
+    commit(target, result, enabled(mask.on, size), enabled(mask.undefined, size), merging);
+}
+
+void interleave(Register& low, Register& high, const Register& a, const Register& b, int size, bool undo, Call call) {
+    Core& c = begin_instruction(kSimple, call);
+    const Origin origin = consume(begin_instruction(kSimple, call), kSimple, a.origin | b.origin);
+    if (c.values) weave(low, high, a, b, size, undo);
+    low.origin = high.origin = origin;
+}
+
+// Keeps the low half of each wide element, in one half of the register. `size` is that of the narrow ones.
+void pack_lanes(Register& target, const Register& source, int size, bool highest, Call call) {
+    Core& c = begin_instruction(kSimple, call);
+    const int half = kVector / size / 2;
+    Register result;
+    result.origin = consume(c, kSimple, source.origin);
+    if (c.values) shuffle(result, source, size, [=](int i) { return i / half == highest ? i % half * 2 : -1; });
+    target = result;
+}
+
+void unpack_lanes(Register& target, const Register& source, Type from, Type to, bool highest, Call call) {
+    Core& c = begin_instruction(kSimple, call);
+    Register result;
+    result.origin = consume(c, kSimple, source.origin, leading(highest ? kVector : kVector / 2));
+    if (c.values) {
+        const Register half = shifted_down(source, highest ? kVector / 2 : 0);
+        convert({to, from, Rounding::None}, result.bytes, half.bytes, false);
+        result.undefined =
+            one_per_byte(one_per_lane(touched(half.undefined, size_of(from)), size_of(from)), size_of(to));
+    }
+    target = result;
+}
+
+void permute(Register& target, const Register& source, const Register& index, int size, Call call) {
+    Core& c = begin_instruction(kSimple, call);
+    Register result;
+    result.origin = consume(c, kSimple, source.origin | index.origin);
+    if (c.values) {
+        shuffle(result, source, size, [&](int i) { return index.bytes[i * size] % (kVector / size); });
+        result.undefined = result.undefined | touched(index.undefined, size);
+    }
+    target = result;
+}
+
+void squeeze(Register& target, const Register& source, const Mask& mask, int size, bool counted, Call call) {
+    Core& c = begin_instruction(kReduce, call);
+    const Bits active = enabled(mask.on, size);
+    int16_t sources[kVector];
+    int kept = 0;
+    for (int lane = 0; lane < kVector / size; ++lane) {
+        sources[lane] = -1;
+        if (test(active, lane * size)) sources[kept++] = int16_t(lane);
+    }
+    Register result;
+    result.origin = consume(c, kReduce, source.origin | mask.origin, active);
+    shuffle_lanes(result, source, size, sources);
+    if (any(enabled(mask.undefined, size))) result.undefined = kAll;
+    if (counted) c.block.locals.squeezed_last = kept * size;
+    target = result;
+}
+
+// Bit i of `low`, and then of `high`, takes bit source(i) of the 512 in a and b, or is clear if that is negative.
+void mask_shuffle(Mask& low, Mask* high, const Mask& a, const Mask& b, int (*source)(int), Call call) {
+    Core& c = begin_instruction(kSimple, call);
+    const Origin origin = consume(c, kSimple, a.origin | b.origin);
+    Mask results[2] = {{kNone, kNone, origin}, {kNone, kNone, origin}};
+    for (int bit = 0; bit < (high ? 2 : 1) * kVector; ++bit) {
+        const int from = source(bit);
+        if (from < 0) continue;
+        const Mask& given = from < kVector ? a : b;
+        set(results[bit / kVector].on, bit % kVector, test(given.on, from % kVector));
+        set(results[bit / kVector].undefined, bit % kVector, test(given.undefined, from % kVector));
+    }
+    low = results[0];
+    if (high) *high = results[1];
+}
+
+Mask make_mask(int size, uint32_t lanes, int step, Call call) {
+    begin_instruction(kSimple, call);
+    Bits pattern = each_word([&](int) { return lowest_bits(size); });
+    if (step > 1) {
+        pattern = kNone;
+        for (int bit = 0; bit < kVector; bit += step * size) set(pattern, bit);
+    }
+    return {pattern & leading(int64_t{lanes} * size), kNone, {}};
+}
+
+// A defined 0 decides an And, and a defined 1 an Or, whatever the other operand is.
+void mask_logic(Op op, Mask& target, const Mask& a, const Mask& b, const Mask& governing, Call call) {
+    Core& c = begin_instruction(kSimple, call);
+    const Bits on = op == Op::And ? a.on & b.on : op == Op::Or ? a.on | b.on : op == Op::Xor ? a.on ^ b.on : ~a.on;
+    const auto decides = [&](const Mask& m) {
+        return ~m.undefined & (op == Op::And ? ~m.on : op == Op::Or ? m.on : kNone);
+    };
+    const Bits undefined = (a.undefined | b.undefined) & ~decides(a) & ~decides(b);
+    target = {on & governing.on, (undefined & governing.on) | governing.undefined,
+              derive(c, kSimple, a.origin | b.origin | governing.origin, touched(governing.on, 4))};
+}
+
+void mask_select(Mask& target, const Mask& a, const Mask& b, const Mask& choice, Call call) {
+    Core& c = begin_instruction(kSimple, call);
+    const auto choose = [&](const Bits& set, const Bits& clear) { return (set & choice.on) | (clear & ~choice.on); };
+    target = {choose(a.on, b.on), choose(a.undefined, b.undefined) | choice.undefined,
+              derive(c, kSimple, a.origin | b.origin | choice.origin)};
+}
+
+}  // namespace bn3dlab::emu

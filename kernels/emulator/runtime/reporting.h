@@ -1,0 +1,79 @@
+// The text of reports.
+#pragma once
+#include <stdarg.h>
+#include <string.h>
+
+#include "report.h"
+
+namespace bn3dlab::emu {
+
+static std::string format_list(const char* format, va_list arguments) {
+    va_list again;
+    va_copy(again, arguments);
+    std::string result(vsnprintf(nullptr, 0, format, arguments), ' ');
+    vsnprintf(result.data(), result.size() + 1, format, again);
+    va_end(again);
+    return result;
+}
+
+std::string text(const char* format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    std::string result = format_list(format, arguments);
+    va_end(arguments);
+    return result;
+}
+
+std::string quoted(const char* plain) {
+    std::string result = "\"";
+    for (; *plain; ++plain) {
+        const unsigned char c = *plain;
+        result += text(c < 32 || c == '"' || c == '\\' ? "\\u%04x" : "%c", c);
+    }
+    return result + '"';
+}
+
+std::string describe(Call call) { return text("%s at %s:%d", call.name, call.site.file, call.site.line); }
+
+uint16_t Calls::add(Call call) {
+    by_line_[call.site.line % kBuckets].push_back(uint16_t(calls_.size()));
+    calls_.push_back(call);
+    return uint16_t(calls_.size() - 1);
+}
+
+bool Report::has(const char* kind, Site site, Site other) const {
+    const auto same = [](Site a, Site b) { return a.line == b.line && (a.file == b.file || !strcmp(a.file, b.file)); };
+    for (const Seen& seen : seen_) {
+        if (same(seen.site, site) && same(seen.other, other) && !strcmp(seen.kind, kind)) return true;
+    }
+    return false;
+}
+
+bool Report::is_new(const char* kind, Site site, Site other) {
+    if (has(kind, site, other)) return false;
+    seen_.push_back({kind, site, other});
+    return true;
+}
+
+void Report::add(const char* kind, Site site, const std::string& message) {
+    write(text("{\"finding\":{\"kind\":\"%s\",\"file\":%s,\"line\":%d,\"message\":%s}}\n", kind,
+               quoted(site.file).c_str(), site.line, quoted(message.c_str()).c_str()));
+}
+
+void Report::find(const char* kind, Call call, const char* format, ...) {
+    if (!is_new(kind, call.site)) return;
+    va_list arguments;
+    va_start(arguments, format);
+    add(kind, call.site, text("%s %s.", describe(call).c_str(), format_list(format, arguments).c_str()));
+    va_end(arguments);
+}
+
+void Report::write(const std::string& line) {
+    if (!file) {
+        lines += line;
+    } else if (fputs(line.c_str(), file) >= 0) {
+        fflush(file);  // the program may crash next
+    }
+}
+
+}  // namespace bn3dlab::emu

@@ -1,0 +1,188 @@
+// The elements that a tensor-level call touches in each operand, one repeat at a time.
+#pragma once
+#include "arithmetic.h"
+#include "core.h"
+
+namespace bn3dlab::emu {
+
+class Walk {
+public:
+    // `size` is that of the widest element. This also does to the mask register what the call does.
+    Walk(Core& c, const Extent& extent, int size, Call call)
+        : c_(c), dense_(!extent.strided), size_(size), lanes_(kVector / size), call_(call) {
+        Modes& modes = c.block.modes;
+        if (dense_) {
+            count(extent.count);
+            if (!c.chip.registers) restore_mask(c);
+            return;
+        }
+        if (modes.counter) {
+            count_by_mask(extent);
+            return;
+        }
+        repeats = extent.repeats;
+        legal = c.within("repeatTime", repeats, 0, 255, call);
+        if (extent.own_mask) {
+            legal = legal && c.within("mask", int64_t(extent.leading), 0, lanes_, call);
+            const Bits first = leading(legal ? int64_t(extent.leading) : 0);
+            set_vector_mask(extent.lanes[1] | first.words[1], extent.lanes[0] | first.words[0]);
+        } else if (!modes.mask_known) {
+            c.report.find("state", call, "uses the mask that the last kernel left: call SetVectorMask or InitSocState");
+        }
+        mask_ = Bits{{modes.mask[0], modes.mask[1]}} & leading(lanes_);
+        if (extent.own_mask && legal) mask_ = mask_ | leading(int64_t(extent.leading));
+        bytes_ = one_per_byte(mask_, size);
+    }
+
+    // On the 910B a call with a count ends by going back to normal mode and a full mask.
+    static void restore_mask(Core& c) {
+        c.block.modes.counter = false;
+        set_vector_mask(~0ull, ~0ull);
+    }
+
+    int size_of(const Operand& operand) const { return operand.size ? operand.size : size_; }
+    int lanes() const { return lanes_; }
+    bool empty() const { return !repeats || !any(active(0, size_)); }
+
+    Bits active(int64_t repeat, int size) const {
+        if (count_ >= 0) return leading(std::min<int64_t>(count_ - repeat * lanes_, lanes_) * size);
+        return size == size_ ? bytes_ : one_per_byte(mask_, size);
+    }
+
+    int64_t span(const Operand& operand) const {
+        int64_t end = 0;
+        // Strides are not negative, so the end is in the last repeat, or in the last whole one.
+        each_range(operand, std::max<int64_t>(repeats - 2, 0), [&](int64_t, int64_t to) { end = std::max(end, to); });
+        return end;
+    }
+
+    bool admits(const Operand& operand) const {
+        return legal && c_.within("a block stride of", operand.block_stride, 0, 65535, call_) &&
+               (repeats < 2 || c_.within("a repeat stride of", operand.repeat_stride, 0, 65535, call_)) &&
+               c_.admits(operand.local, span(operand), kBlock, call_);
+    }
+
+    void touch(const Operand& operand, Use use) const {
+        each_range(operand, 0, [&](int64_t from, int64_t to) {
+            c_.touch(false, operand.local.at + from, operand.local.at + to, use);
+        });
+    }
+
+    void read(Register& into, const Operand& operand, int64_t repeat) const {
+        const int size = size_of(operand), end = end_of(active(repeat, size));
+        if (operand.block_stride == 1) return c_.ub.read(into, start(operand, repeat, 0), end, size);
+        into.undefined = kNone;
+        for (int block = 0; block * kBlock < end; ++block) {
+            const int64_t at = start(operand, repeat, block);
+            memcpy(into.bytes + block * kBlock, c_.ub.bytes + at, kBlock);
+            into.undefined.words[block / 2] |= c_.ub.undefined(at, kBlock, size).words[0] << block % 2 * kBlock;
+        }
+    }
+
+    void write(const Operand& operand, int64_t repeat, const Register& value) const {
+        const Bits where = active(repeat, size_of(operand));
+        if (operand.block_stride == 1) return c_.ub.write(start(operand, repeat, 0), value, where);
+        for (int block = 0; block * kBlock < end_of(where); ++block)
+            c_.ub.write(start(operand, repeat, block), shifted_down(value, block * kBlock), {{in_block(where, block)}});
+    }
+
+    // Repeats are pipelined, so none may read what an earlier one writes, unless the call `accumulates`.
+    // Within one repeat, a block may be written only where the same block of the source lies.
+    void check_overlap(const Operand& target, const Operand& source, bool accumulates = false) const {
+        const int64_t begin = target.local.at, end = begin + span(target);
+        if (begin >= source.local.at + span(source) || source.local.at >= end) return;
+        const bool same_size = size_of(target) == size_of(source);
+        if (dense_ && same_size && begin == source.local.at) return;
+        std::vector<int32_t> written((end - begin) / kBlock + 1, -1);  // by which repeat and block first
+        constexpr int kBlocks = kVector / kBlock;
+        for (int64_t repeat = 0; repeat < repeats; ++repeat) {
+            const Bits to = active(repeat, size_of(target)), from = active(repeat, size_of(source));
+            for (int block = 0; block < kBlocks; ++block) {
+                if (!in_block(to, block)) continue;
+                int32_t& first = written[(start(target, repeat, block) - begin) / kBlock];
+                if (first < 0) first = int32_t(repeat * kBlocks + block);
+            }
+            for (int block = 0; block < kBlocks; ++block) {
+                const int64_t at = start(source, repeat, block);
+                const int32_t writer =
+                    in_block(from, block) && at >= begin && at < end ? written[(at - begin) / kBlock] : -1;
+                if (writer >= 0 && writer / kBlocks < repeat && !accumulates) {
+                    return c_.report.find("api-limit", call_,
+                                          "reads byte %lld of UB in repeat %lld, which its repeat %d writes", whole(at),
+                                          whole(repeat), writer / kBlocks);
+                }
+                if (writer >= 0 && writer / kBlocks == repeat && writer % kBlocks != block && same_size)
+                    return misuse("writes blocks that partly overlap its source within one repeat", call_);
+            }
+        }
+    }
+
+    int64_t start(const Operand& operand, int64_t repeat, int block) const {
+        const int64_t pitch = dense_ ? lanes_ * size_of(operand) : operand.repeat_stride * kBlock;
+        return operand.local.at + repeat * pitch + block * operand.block_stride * kBlock;
+    }
+
+    int64_t repeats = 0;
+    bool legal = true;
+
+private:
+    void count(int64_t elements) {
+        legal = c_.within("count", elements, 0, INT32_MAX, call_);
+        count_ = legal ? elements : 0;
+        repeats = (count_ + lanes_ - 1) / lanes_;
+    }
+
+    // In counter mode the mask is a number of elements, and repeatTime counts for nothing.
+    void count_by_mask(const Extent& extent) {
+        Modes& modes = c_.block.modes;
+        if (extent.own_mask) set_vector_mask(0, extent.leading | extent.lanes[0]);
+        count(int64_t(modes.mask[0]));
+        if (!extent.own_mask || extent.repeats < 2 || extent.repeats == repeats || !modes.counter_call) return;
+        c_.report.find("state", call_,
+                       "has its mask read as a count of %lld elements, and its repeatTime of %lld ignored, "
+                       "because counter mode is still on from %s. Call SetMaskNorm first",
+                       whole(count_), whole(extent.repeats), describe(*modes.counter_call).c_str());
+        modes.counter_call.reset();  // one fault gives one finding
+    }
+
+    // Visits the operand's byte ranges, from its start.
+    template <class F>
+    void each_range(const Operand& operand, int64_t first_repeat, F visit) const {
+        if (dense_) return visit(0, count_ * size_of(operand));
+        int64_t from = 0, to = 0;
+        for (int64_t repeat = first_repeat; repeat < repeats; ++repeat) {
+            if (!operand.repeat_stride && repeat > first_repeat) break;
+            const Bits where = active(repeat, size_of(operand));
+            for (int block = 0; block < kVector / kBlock; ++block) {
+                const uint32_t bytes = in_block(where, block);
+                if (!bytes) continue;
+                const int64_t at = start(operand, repeat, block) - operand.local.at;
+                const int64_t low = at + __builtin_ctz(bytes), high = at + kBlock - __builtin_clz(bytes);
+                if (low < from || low > to) {
+                    visit(from, to);
+                    from = to = low;
+                }
+                to = std::max(to, high);
+            }
+        }
+        visit(from, to);
+    }
+
+    Core& c_;
+    bool dense_;
+    int size_, lanes_;
+    Call call_;
+    int64_t count_ = -1;  // negative if the mask picks the lanes
+    Bits mask_ = {}, bytes_ = {};
+};
+
+// Completes the record of a tensor-level call.
+inline void charge(Core& c, Unit unit, int64_t repeats, int loads) {
+    VectorWork& work = c.record.work;
+    work.counts[unit] = work.counts[kStore] = repeats;
+    work.counts[kLoad] = repeats * loads;
+    work.longest_chain = c.chip.latency[unit];
+    c.emit();
+}
+
+}  // namespace bn3dlab::emu
