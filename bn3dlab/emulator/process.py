@@ -21,7 +21,7 @@ _MIB = 1 << 20
 @dataclass(frozen=True)
 class Limits:
     time_s: float = 120
-    memory_mib: float = 4096  # resident; watched only where there is a /proc
+    memory_mib: float = 8192  # resident; watched only where there is a /proc
     output_mib: float = 16  # standard output and standard error together
 
     def __post_init__(self) -> None:

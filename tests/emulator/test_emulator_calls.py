@@ -134,6 +134,13 @@ def test_casts_with_strides_a_scale_or_in_place(call):
     assert_same_bits(call("scaled_cast", wholes, b, out).view(np.float16)[:1024], np.float16(wholes / 4))
 
 
+def test_four_bit_integers_saturate_and_go_two_to_a_byte(call):
+    a = np.tile(np.linspace(-10, 10, 512).astype(np.float16), 4)
+    wholes, found = np.rint(a[:512]).clip(-8, 7).astype(np.int8), call("nibbles", a, a, a)
+    assert_equal(found.view(np.int8)[32:288], wholes[::2] & 15 | wholes[1::2] << 4)
+    assert_equal(found[1024:1536], wholes)
+
+
 def test_masks_set_outside_the_call_and_strides(call):
     a, b, out = ordinary()
     index, expected = np.arange(1024), out.copy()

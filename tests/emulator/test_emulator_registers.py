@@ -75,3 +75,8 @@ def test_masks_are_interleaved_and_packed():
         p[::2],
     ]
     assert_equal(bits(call("masks", a, b, out)[:208]), np.concatenate([part.ravel() for part in expected]))
+
+
+def test_the_compilers_own_masks():
+    a, b, out = ordinary()
+    assert_equal(call("intrinsics", a, b, out)[:192], [*a[:64], *a[:6], *out[70:128], *a[:64]])

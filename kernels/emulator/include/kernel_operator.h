@@ -3,6 +3,7 @@
 #include "emulator/copies.h"
 #include "emulator/cores.h"
 #include "emulator/filling.h"
+#include "emulator/intrinsics.h"
 #include "emulator/math.h"
 #include "emulator/modes.h"
 #include "emulator/normalising.h"

@@ -56,8 +56,7 @@ struct Flag {
     std::vector<Set> sets;
     std::optional<Call> early_wait;  // issued before its set
     uint32_t early_at = 0;
-    Call last_wait{};
-    uint32_t last_wait_number = 0;
+    std::optional<Call> last_wait;
 };
 
 // A register load. It counts as a read only as far as its lanes turn out to be used.
@@ -152,7 +151,7 @@ struct Core {
     void emit();
 
     Token signal(Pipe);
-    uint32_t await(Pipe, const Token&);  // returns the wait's number on its pipe
+    void await(Pipe, const Token&);
     uint32_t issued(Pipe) const;
     void order(Pipe from, Pipe to);  // a flag within an API call, whose cost is in that of the call
 

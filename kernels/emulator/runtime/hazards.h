@@ -50,10 +50,9 @@ public:
         return clock;
     }
 
-    // Returns the wait's number on its pipe.
-    uint32_t await(Pipe pipe, const Clock& clock) {
+    void await(Pipe pipe, const Clock& clock) {
         join(known_[pipe], clock);
-        return ++issued_[pipe];
+        ++issued_[pipe];
     }
 
     uint32_t issued(Pipe pipe) const { return issued_[pipe]; }

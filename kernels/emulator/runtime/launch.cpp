@@ -50,9 +50,9 @@ void Core::emit() {
 
 Token Core::signal(Pipe pipe) { return {hazards.signal(pipe), launch.cost.signal(block.index, pipe)}; }
 
-uint32_t Core::await(Pipe pipe, const Token& token) {
+void Core::await(Pipe pipe, const Token& token) {
     launch.cost.await(block.index, pipe, token.step);
-    return hazards.await(pipe, token.clock);
+    hazards.await(pipe, token.clock);
 }
 
 uint32_t Core::issued(Pipe pipe) const { return hazards.issued(pipe); }

@@ -286,8 +286,8 @@ inline std::string flag_name(int from, int to, int id) {
 
 inline void hangs(Core& c, Flag& flag, int from, int to, int id) {
     c.report.find("flag", *flag.early_wait, "would wait forever: nothing has set %s%s%s",
-                  flag_name(from, to, id).c_str(), flag.last_wait_number ? " since " : "",
-                  flag.last_wait_number ? describe(flag.last_wait).c_str() : "");
+                  flag_name(from, to, id).c_str(), flag.last_wait ? " since " : "",
+                  flag.last_wait ? describe(*flag.last_wait).c_str() : "");
     flag.early_wait.reset();
 }
 
@@ -301,11 +301,6 @@ void set_flag(Pipe from, Pipe to, int id, Call call) {
     if (!flag.sets.empty()) {
         c.report.find("flag", call, "sets %s again, with no wait since %s", flag_name(from, to, id).c_str(),
                       describe(flag.sets.back().call).c_str());
-    } else if (to != kScalarPipe && token.clock[to] < flag.last_wait_number) {
-        c.report.find(
-            "flag", call,
-            "sets %s again, and nothing orders it after %s, so the two sets can fall together. Use another id",
-            flag_name(from, to, id).c_str(), describe(flag.last_wait).c_str());
     }
     flag.sets.push_back({token, call});
     if (flag.early_wait) wait_flag(from, to, id, *std::exchange(flag.early_wait, std::nullopt));
@@ -321,7 +316,7 @@ void wait_flag(Pipe from, Pipe to, int id, Call call) {
         flag.early_at = c.issued(to);
         return;
     }
-    flag.last_wait_number = c.await(to, flag.sets.front().token);
+    c.await(to, flag.sets.front().token);
     flag.last_wait = call;
     flag.sets.erase(flag.sets.begin());
 }

@@ -159,8 +159,10 @@ void tensor_compare(Relation relation, Type type, const Local& bits, const Opera
     if (extent.count % lanes && !c.chip.registers)
         c.report.find("api-limit", call, "has count %lld, which is not a whole number of 256-byte repeats",
                       whole(extent.count));
-    if (extent.strided && !c.chip.registers && !c.block.modes.counter)  // the 910B compares every lane
-        extent = {0, true, extent.repeats, {}, uint64_t(lanes)};
+    // The 910B ignores the mask and compares every lane. What lies outside a kernel's mask is taken as undefined.
+    const bool unmasked = extent.strided && !c.chip.registers && !c.block.modes.counter;
+    if (unmasked && extent.own_mask && !extent.lanes[0] && (!extent.leading || extent.leading > uint64_t(lanes)))
+        extent.leading = lanes;
     const Walk walk(c, extent, size, call);
     if (walk.legal && walk.empty()) return;
     const int64_t bytes = extent.strided ? walk.repeats * lanes / 8 : (extent.count + 7) / 8;
@@ -175,9 +177,9 @@ void tensor_compare(Relation relation, Type type, const Local& bits, const Opera
         if (b) walk.read(second, *b, repeat);
         const Bits active = walk.active(repeat, size), lost = touched(first.undefined | second.undefined, size);
         const int64_t at = repeat * lanes / 8;
-        c.ub.write_mask(
-            bits.at + at, int(std::min<int64_t>(lanes / 8, bytes - at)),
-            {one_per_lane(relate(relation, type, first, second) & active, size), one_per_lane(lost & active, size)});
+        c.ub.write_mask(bits.at + at, int(std::min<int64_t>(lanes / 8, bytes - at)),
+                        {one_per_lane(relate(relation, type, first, second) & active, size),
+                         one_per_lane(unmasked ? lost | ~active : lost & active, size)});
     }
 }
 

@@ -79,8 +79,7 @@ namespace detail {
 
 template <class T>
 emu::Runs runs(uint32_t count, emu::Call) {
-    static_assert(!emu::kIsPacked<T>, "4-bit types are not emulated");
-    const int64_t bytes = int64_t{count} * int64_t{sizeof(T)};
+    const int64_t bytes = emu::bytes_of<T>(count);
     emu::Runs result{1, bytes / emu::kBlock * emu::kBlock, 0, 0, sizeof(T)};
     result.dropped = bytes % emu::kBlock;
     return result;
@@ -89,7 +88,6 @@ emu::Runs runs(uint32_t count, emu::Call) {
 // The length and the gaps, with the number of bytes in a unit of each.
 template <class T, class Params>
 emu::Runs runs(const Params& p, int length, int source, int target, emu::Call call) {
-    static_assert(!emu::kIsPacked<T>, "4-bit types are not emulated");
     const int64_t count = BN3DLAB_FIELD(p, blockCount, true);
     return {count, BN3DLAB_FIELD(p, blockLen, count > 0) * length, BN3DLAB_FIELD(p, srcStride, count > 1) * source,
             BN3DLAB_FIELD(p, dstStride, count > 1) * target, sizeof(T)};

@@ -162,15 +162,24 @@ constexpr bool converts(Type to, Type from) {
     }
 }
 
-// Kernels name these types in branches that they do not take. No instruction accepts them.
+// Kernels name these types in branches that they do not take. Copies move them, and Cast takes int4b_t.
 template <int bits, int kind>
 struct Opaque {
     uint8_t byte;
 };
 template <class T>
 constexpr bool kIsPacked = false;
-template <int kind>
-constexpr bool kIsPacked<Opaque<4, kind>> = true;
+template <>
+inline constexpr bool kIsPacked<Opaque<4, 0>> = true;
+
+template <class T>
+constexpr int64_t bytes_of(int64_t count) {
+    return kIsPacked<T> ? count / 2 : count * int64_t{sizeof(T)};
+}
+template <class T>
+constexpr int64_t count_of(int64_t bytes) {
+    return kIsPacked<T> ? bytes * 2 : bytes / int64_t{sizeof(T)};
+}
 
 }  // namespace bn3dlab::emu
 
@@ -183,8 +192,8 @@ using hifloat8_t = bn3dlab::emu::Opaque<8, 0>;
 using fp8_e4m3fn_t = bn3dlab::emu::Opaque<8, 1>;
 using fp8_e5m2_t = bn3dlab::emu::Opaque<8, 2>;
 using fp8_e8m0_t = bn3dlab::emu::Opaque<8, 3>;
-using fp4x2_e2m1_t = bn3dlab::emu::Opaque<4, 1>;
-using fp4x2_e1m2_t = bn3dlab::emu::Opaque<4, 2>;
+using fp4x2_e2m1_t = bn3dlab::emu::Opaque<8, 5>;
+using fp4x2_e1m2_t = bn3dlab::emu::Opaque<8, 6>;
 using int4x2_t = bn3dlab::emu::Opaque<8, 4>;
 using int4b_t = bn3dlab::emu::Opaque<4, 0>;
 

@@ -1,5 +1,6 @@
 // Element-wise instructions on LocalTensors. Each is a row: its name, its operation and the type of its modes.
 #pragma once
+#include "nibbles.h"
 #include "precision.h"
 #include "repeats.h"
 
@@ -195,7 +196,11 @@ emu::Conversion conversion(RoundMode mode) {
 
 template <class T, class U>
 inline void Cast(const LocalTensor<T>& dst, const LocalTensor<U>& src, RoundMode mode, uint32_t count, BN3DLAB_SITE) {
-    emu::tensor_cast(detail::conversion<T, U>(mode), {dst.view}, {src.view}, {count}, {"Cast", site});
+    if constexpr (emu::kIsPacked<T> || emu::kIsPacked<U>) {
+        detail::cast_nibbles(dst, src, mode, count, site);
+    } else {
+        emu::tensor_cast(detail::conversion<T, U>(mode), {dst.view}, {src.view}, {count}, {"Cast", site});
+    }
 }
 
 // The mask counts the elements of the wider type.

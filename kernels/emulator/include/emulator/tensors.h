@@ -40,35 +40,35 @@ public:
     LocalTensor() = default;
     explicit LocalTensor(const emu::Local& local) : view(local), size_(local.end - local.at) {}
     LocalTensor(TPosition, uint32_t address, uint32_t count, BN3DLAB_SITE)
-        : LocalTensor(emu::place_buffer(address, count * kSize, {"LocalTensor", site})) {
+        : LocalTensor(emu::place_buffer(address, emu::bytes_of<T>(count), {"LocalTensor", site})) {
         SetSize(count);
     }
 
     LocalTensor operator[](uint32_t offset) const {
-        static_assert(!emu::kIsPacked<T>, "4-bit types are not emulated");
         LocalTensor result = *this;
-        result.view.at += offset * kSize;
-        result.size_ -= offset * kSize;
+        result.view.at += emu::bytes_of<T>(offset);
+        result.size_ -= emu::bytes_of<T>(offset);
         return result;
     }
 
     template <class U>
     LocalTensor<U> ReinterpretCast() const {
         LocalTensor<U> result(view);
-        result.SetSize(static_cast<uint32_t>(size_ / int64_t{sizeof(U)}));
+        result.SetSize(static_cast<uint32_t>(emu::count_of<U>(size_)));
         return result;
     }
 
     uint64_t GetPhyAddr(uint32_t offset = 0) const {
-        return reinterpret_cast<uintptr_t>(emu::expose(view)) + offset * sizeof(T);
+        return reinterpret_cast<uintptr_t>(emu::expose(view)) + emu::bytes_of<T>(offset);
     }
-    uint32_t GetSize() const { return static_cast<uint32_t>(size_ / kSize); }
-    void SetSize(uint32_t count) { size_ = count * kSize; }
+    uint32_t GetSize() const { return static_cast<uint32_t>(emu::count_of<T>(size_)); }
+    void SetSize(uint32_t count) { size_ = emu::bytes_of<T>(count); }
     uint32_t GetLength() const { return static_cast<uint32_t>(size_); }
     void SetBufferLen(uint32_t bytes) { size_ = bytes; }
     detail::Reference<LocalTensor> operator()(uint32_t index, BN3DLAB_SITE) const { return {(*this)[index], site}; }
 
     T GetValue(uint32_t index, BN3DLAB_SITE) const {
+        static_assert(!emu::kIsPacked<T>, "GetValue of int4b_t is not emulated");
         T value{};
         emu::scalar_access((*this)[index].view, &value, kSize, std::is_integral_v<T>, false, {"GetValue", site});
         return value;
@@ -99,9 +99,8 @@ public:
     }
 
     GlobalTensor operator[](uint64_t offset) const {
-        static_assert(!emu::kIsPacked<T>, "4-bit types are not emulated");
         GlobalTensor result = *this;
-        result.view.offset += static_cast<int64_t>(offset * sizeof(T));
+        result.view.offset += emu::bytes_of<T>(static_cast<int64_t>(offset));
         result.size_ -= size_ ? offset : 0;
         return result;
     }

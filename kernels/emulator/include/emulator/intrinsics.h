@@ -1,0 +1,29 @@
+// The few of the compiler's own instructions that kernels mix into the API.
+#pragma once
+#include "pipe.h"
+
+inline void pipe_barrier(pipe_t pipe, BN3DLAB_SITE) {
+    pipe == PIPE_S ? bn3dlab::emu::misuse("does not accept PIPE_S", {"pipe_barrier", site})
+                   : bn3dlab::emu::barrier(bn3dlab::emu::Pipe(pipe));
+}
+
+#if __NPU_ARCH__ == 3510
+#include "register_compute.h"
+
+using vector_bool = AscendC::Reg::MaskReg;
+inline constexpr struct PostUpdate {
+} POST_UPDATE;
+inline constexpr struct AllLanes {
+} PAT_ALL;
+
+#define BN3DLAB_MASKS(bits)                                                                                            \
+    inline vector_bool plt_b##bits(uint32_t& remaining, PostUpdate, BN3DLAB_SITE) {                                    \
+        return AscendC::Reg::UpdateMask<uint##bits##_t>(remaining, site);                                              \
+    }                                                                                                                  \
+    inline vector_bool pset_b##bits(AllLanes, BN3DLAB_SITE) { return AscendC::Reg::CreateMask<uint##bits##_t>(site); } \
+    static_assert(true)
+BN3DLAB_MASKS(8);
+BN3DLAB_MASKS(16);
+BN3DLAB_MASKS(32);
+#undef BN3DLAB_MASKS
+#endif
