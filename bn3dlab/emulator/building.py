@@ -14,7 +14,7 @@ from bn3dlab.core import workspace
 from bn3dlab.core.errors import BuildError
 from bn3dlab.emulator import missing
 from bn3dlab.emulator.chips import FOLDER, find_chip
-from bn3dlab.emulator.rewriting import rewrite
+from bn3dlab.emulator.rewriting import DEVICE_MARK, part_twins, rewrite
 from bn3dlab.toolchain import build
 from bn3dlab.toolchain.compiler import Compiler, host_compiler
 
@@ -39,6 +39,7 @@ class Options:
     auto_sync: bool
     folders: Sequence[Path]
     includes: Sequence[Path] = ()  # read before the file itself
+    twins: Sequence[str] = ()  # functions that both the host and the device define
 
 
 def identity() -> dict[str, str]:
@@ -137,18 +138,13 @@ def _aliases() -> Path:
     return folder
 
 
-def _translate(compiler: Compiler, source: Path, options: Options) -> Path:
-    """Rewrites after preprocessing, so that headers and macros are covered and line markers name the real files."""
-    command = _preprocessor(compiler, source, options)
-    done = _call(command)
-    if done.returncode:
-        raise _failure(compiler, source, options, done.stderr.decode(errors="replace"))
-    text = rewrite(done.stdout.decode("latin-1")).encode("latin-1")
-    return _store(build.cache_folder() / "ascendc" / build.digest(text) / source.name, text)
+def _rewritten(expanded: bytes, options: Options) -> bytes:
+    text = expanded.decode("latin-1")
+    return rewrite(part_twins(text, options.twins) if options.twins else text).encode("latin-1")
 
 
-def _failure(compiler: Compiler, source: Path, options: Options, errors: str) -> BuildError:
-    """Compiles on past each missing header, so that one message names all that the emulator lacks."""
+def _diagnose(compiler: Compiler, source: Path, options: Options) -> tuple[list[str], str]:
+    """The missing headers, and all the errors that are left when empty files stand in for them."""
     headers: list[str] = []
     with tempfile.TemporaryDirectory() as scratch:
         command = [*_preprocessor(compiler, source, options), f"-I{scratch}"]
@@ -156,22 +152,29 @@ def _failure(compiler: Compiler, source: Path, options: Options, errors: str) ->
             headers.append(header)
             if ".." not in header and not os.path.isabs(header):
                 _store(Path(scratch, header), b"")
-        expanded = _store(Path(scratch, "expanded"), rewrite(done.stdout.decode("latin-1")).encode("latin-1"))
-        limit = "-ferror-limit=0" if "clang" in compiler.version else "-fmax-errors=0"
         if not done.returncode:
+            expanded = _store(Path(scratch, "expanded"), _rewritten(done.stdout, options))
+            limit = "-ferror-limit=0" if "clang" in compiler.version else "-fmax-errors=0"
             done = _call([*compiler.command, "-fsyntax-only", limit, "-x", "c++-cpp-output", expanded])
-    found = done.stderr.decode(errors="replace")
-    return BuildError(
-        missing.message(source.name, headers, found, found if done.returncode and not headers else errors)
-    )
+    return headers, done.stderr.decode(errors="replace") if done.returncode else ""
 
 
 def _compile(compiler: Compiler, source: Path, options: Options, *flags: str) -> Path:
-    translated = _translate(compiler, source, options)
-    try:
-        return build.library(_with(compiler, *flags, "-x", "c++-cpp-output"), translated, {})
-    except BuildError as error:
-        raise _failure(compiler, source, options, str(error)) from None
+    """Rewrites after preprocessing, so that headers and macros are covered and line markers name the real files."""
+    done = _call(_preprocessor(compiler, source, options))
+    first_errors = done.stderr.decode(errors="replace")
+    if not done.returncode:
+        text = _rewritten(done.stdout, options)
+        translated = _store(build.cache_folder() / "ascendc" / build.digest(text) / source.name, text)
+        try:
+            return build.library(_with(compiler, *flags, "-x", "c++-cpp-output"), translated, {})
+        except BuildError as error:
+            first_errors = str(error)
+    headers, errors = _diagnose(compiler, source, options)
+    if not options.twins and (twins := missing.redefined(errors)):
+        defines = {**options.defines, "__aicore__": DEVICE_MARK}
+        return _compile(compiler, source, replace(options, defines=defines, twins=twins), *flags)
+    raise BuildError(missing.message(source.name, headers, errors, errors if errors and not headers else first_errors))
 
 
 def library(

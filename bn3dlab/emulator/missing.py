@@ -10,6 +10,7 @@ _NAMES = re.compile(
 )
 _OVERLOADS = re.compile(r"error: no matching (?:member )?function for call to '([\w:]+)")
 _REFUSALS = re.compile(r"error: static.assert(?:ion)? failed(?: due to requirement '.*')?:? \"?([^\"\n]+)")
+_REDEFINED = re.compile(r"error: redefinition of '(?:[^'(]*?(\w+)\(|(\w+)')")
 _SHOWN_LINES = 25
 _OUT_OF_SCOPE = "Cube cores, SIMT, atvoss, and 8-bit and 4-bit floats are not emulated."
 
@@ -17,6 +18,10 @@ _OUT_OF_SCOPE = "Cube cores, SIMT, atvoss, and 8-bit and 4-bit floats are not em
 def header(errors: bytes) -> str | None:
     found = _HEADER.search(errors)
     return (found[1] or found[2]).decode(errors="replace") if found else None
+
+
+def redefined(errors: str) -> list[str]:
+    return sorted({"".join(row) for row in _REDEFINED.findall(errors)})
 
 
 def message(name: str, headers: list[str], all_errors: str, shown_errors: str) -> str:

@@ -1,6 +1,7 @@
-"""Turns the two AscendC forms that no macro can express into C++, in preprocessed text, keeping every line."""
+"""Turns the AscendC forms that no macro can express into C++, in preprocessed text, keeping every line."""
 
 import re
+from collections.abc import Sequence
 
 _LITERAL = r"""R"(?P<tag>[^\s(]*)\((?s:.*?)\)(?P=tag)"|"(?:\\.|[^"\\\n])*"|'(?:\\.[^'\n]*|[^'\\\n])'"""
 _FORMS = re.compile(rf"{_LITERAL}|operator\s*<<|(?P<launch><<<)|(?P<function>__simd_vf__\b)")
@@ -10,6 +11,8 @@ _DECLARED = re.compile(r"(?<!\w)(?!__attribute__)(\w+)\s*(?:<[^()]*>\s*)?\(")
 # It changes nothing here, and clang's preprocessor leaves a macro in it unexpanded.
 _UNROLL = re.compile(r"^#pragma unroll\b.*", re.MULTILINE)
 _LONGEST_NAME = 400
+_BRACES = re.compile(rf"{_LITERAL}|[{{}}]")
+DEVICE_MARK = "bn3dlab_device_function"
 
 
 def _next_mark(text: str, start: int, *wanted: str) -> re.Match[str] | None:
@@ -31,6 +34,30 @@ def _kernel_name(text: str, end: int) -> re.Match[str] | None:
         if not parentheses:
             angles += (text[end] == ">") - (text[end] == "<")
     return _NAME.search(text, max(end - _LONGEST_NAME, 0), end)
+
+
+def _function_end(text: str, start: int) -> int:
+    body = _next_mark(text, start, "{", ";")
+    if not body or body[0] == ";":
+        return body.end() if body else start
+    depth = 0
+    for mark in _BRACES.finditer(text, body.start()):
+        depth += (mark[0] == "{") - (mark[0] == "}")
+        if not depth:
+            return mark.end()
+    return start
+
+
+def part_twins(text: str, names: Sequence[str]) -> str:
+    """The host and the device may each have a function of one signature. This renames the device's."""
+    twins = re.compile(rf"\b(?:{'|'.join(names)})\b")
+    pieces, done = [], 0
+    for mark in re.finditer(DEVICE_MARK, text):
+        if mark.start() >= done:
+            end = _function_end(text, mark.end())
+            pieces += [text[done : mark.start()], twins.sub(r"\g<0>_on_device", text[mark.end() : end])]
+            done = end
+    return "".join([*pieces, text[done:]]).replace(DEVICE_MARK, "")
 
 
 def rewrite(text: str) -> str:

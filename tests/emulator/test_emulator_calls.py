@@ -39,6 +39,7 @@ for name in IN_NUMPY.split():
 ONLY_950 = {
     "Subs": lambda a, b, out: 3 - a,
     "Divs": lambda a, b, out: a / 3,
+    "Duplicate": lambda a, b, out: np.full(1024, a[8]),
     "Neg": lambda a, b, out: -a,
     "Truncate": lambda a, b, out: np.floor(a),
 }
@@ -148,6 +149,7 @@ def test_masks_set_outside_the_call_and_strides(call):
     assert_same_bits(call("counter_mode", a, b, out), expected)
     assert_same_bits(call("outer_mask", a, b, out), np.where(index % 2, out, a + 1))
     assert_same_bits(call("copy_rows", a, b, out), np.concatenate([np.tile(a[:24], 10), out[240:]]))
+    assert_same_bits(call("copy_counted", a, b, out), np.concatenate([np.tile(a[:200], 3), out[600:]]))
     assert_same_bits(call("accumulate", a, b, out)[:64], functools.reduce(np.add, a.reshape(16, 64), out[:64]))
     assert_same_bits(call("choose", a, b, out), np.where(np.tile((a < b)[:64], 16), a, out))
 
@@ -201,7 +203,7 @@ def test_layer_normalisation(call):
         assert_close(matrix(found), (x - mean[:, None]) * rstd[:, None] * b[:30] + b[32:62])
         assert_close(found[768:778], rstd)
     assert_close(found[512:522], x.mean(1))
-    np.testing.assert_allclose(call("welford", a, b, out)[[0, 8]], [a[:200].mean(), a[:200].var()], rtol=1e-5)
+    np.testing.assert_allclose(call("welford", a, b, out)[:32:8], [a[:200].mean(), a[:200].var()] * 2, rtol=1e-5)
 
 
 def test_gathers_and_transposes(call):
@@ -235,7 +237,7 @@ def test_filling_gm_scalars_and_lists_of_tensors(call):
     expected = [7] * 100 + [-3] * 11 + [*a[111:]]
     assert_equal(call("fill", a, b, out), expected)
     a, b, out = images(np.int64)
-    assert_equal(call("scalars", a, b, out, 0b101100)[:11], [3, 61, 58, 2, 3, 256, -65504, -32768, 7, 44, 64])
+    assert_equal(call("scalars", a, b, out, 0b101100)[:11], [3, 61, 58, 2, 3, 516, -65504, -32768, 7, 44, 64])
     a[:9] = 56, 2, 5, 6, 2 + (1 << 32), 7, 8, 1000, 2000
     assert_equal(call("list", a, b, out)[:5], [2, 2, 1, 8, 2000])
 

@@ -26,6 +26,16 @@ def test_a_unit_test_runs_with_its_kernel_on_the_vendors_harness():
     assert Path("built").is_file()
 
 
+def test_the_host_and_the_device_may_each_define_a_function():
+    Path("k.asc").write_text(
+        """__aicore__ inline int Side(int n) { return n + 1; }
+        int Side(int n) { return n + 2; }
+        __global__ __aicore__ void k() { if (true) { printf("}"); } printf("%d", Side(0)); }
+        int main() { k<<<1>>>(); printf("%d", Side(0)); }"""
+    )
+    assert emulator.emulate("k.asc").stdout == "}12"
+
+
 def test_a_build_with_no_tiling_key_is_a_finding_and_not_an_empty_kernel():
     Path("k.asc").write_text(
         '#include "kernel_operator.h"\nvoid k() { if (TILING_KEY_IS(3)) puts("3"); }\nint main() { k<<<1>>>(); }'

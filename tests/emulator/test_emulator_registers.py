@@ -80,3 +80,8 @@ def test_masks_are_interleaved_and_packed():
 def test_the_compilers_own_masks():
     a, b, out = ordinary()
     assert_equal(call("intrinsics", a, b, out)[:192], [*a[:64], *a[:6], *out[70:128], *a[:64]])
+
+
+def test_a_number_is_an_address_in_ub():
+    a, b, out = ordinary()
+    assert_equal(call("numbered_address", a, b, out)[:64], b[8:72])

@@ -257,6 +257,7 @@ void store_unaligned(void* address, const Register& source, Remainder& remainder
 
 void store_remainder(Remainder& remainder, Call call) {
     Core& c = begin_access(kStore, remainder.name, remainder.held.origin, call);
+    if (!remainder.bytes) return;
     deposit(c, offset_of(c, remainder.address), remainder.held, leading(std::exchange(remainder.bytes, 0)), 1, call);
 }
 

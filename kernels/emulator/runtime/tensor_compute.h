@@ -1,5 +1,7 @@
 // Element-wise instructions on LocalTensors.
 #pragma once
+#include <utility>
+
 #include "../include/emulator/tensor_abi.h"
 #include "walk.h"
 
@@ -68,6 +70,18 @@ void tensor_compute(Operation operation, const Operand& target, const Operand* a
         apply(operation, result, old, a ? first : constant, b ? second : constant, c.saturates());
         walk.write(target, repeat, result);
     }
+}
+
+// Unlike the other instructions, Copy keeps its repeats in counter mode, and the count is that of each.
+void tensor_copy(Type type, Operand target, Operand source, Extent extent, Call call) {
+    Core& c = core();
+    if (!c.block.modes.counter) return tensor_compute({Op::Move, type}, target, &source, nullptr, 0, extent, call);
+    const int64_t repeats = std::exchange(extent.repeats, 1);
+    const int64_t to_pitch = std::exchange(target.repeat_stride, 8 * target.block_stride) * kBlock;
+    const int64_t from_pitch = std::exchange(source.repeat_stride, 8 * source.block_stride) * kBlock;
+    if (!c.within("repeatTime", repeats, 0, 255, call)) return;
+    for (int64_t repeat = 0; repeat < repeats; ++repeat, target.local.at += to_pitch, source.local.at += from_pitch)
+        tensor_compute({Op::Move, type}, target, &source, nullptr, 0, extent, call);
 }
 
 // Filling bytes with the value that they already hold disturbs no copy that still reads them.

@@ -157,7 +157,13 @@ __attribute__((noinline)) inline void settle(Core& c, int slot) {
     }
 }
 
-inline int64_t offset_of(const Core& c, const void* address) { return address_of(address) - address_of(c.ub.bytes); }
+// On the chip a UB pointer is an offset, so a kernel may make one from a number. All of UB is then its buffer.
+inline int64_t offset_of(Core& c, const void* address) {
+    const int64_t at = address_of(address);
+    if (at < 0 || at >= c.chip.ub_bytes) return at - address_of(c.ub.bytes);
+    if (!c.reach[at / kBlock]) expose({0, 0, c.chip.ub_bytes});
+    return at;
+}
 
 // How many bytes from here lie in a buffer whose address the kernel has taken.
 inline int64_t room(const Core& c, int64_t at) {

@@ -8,7 +8,9 @@
 
 #define __global__
 #define __vector__
+#ifndef __aicore__  // the build defines it when it must tell device functions from those of the host
 #define __aicore__
+#endif
 #define __mix__(cube, vector)
 #define __schedmode__(mode)
 #define __host__

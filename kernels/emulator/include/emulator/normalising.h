@@ -117,24 +117,25 @@ void welford_update(const LocalTensor<float>& newMeans, const LocalTensor<float>
     }
 }
 
-// Each lane has seen headCount values, or tailCount if it is past headCountLength.
+// Each lane has seen its count of values. With no counts that is headCount, or tailCount past headCountLength.
 inline void welford_finalize(const LocalTensor<float>& mean, const LocalTensor<float>& variance,
                              const LocalTensor<float>& means, const LocalTensor<float>& squares,
-                             const WelfordFinalizePara& p, Scratch scratch, emu::Site site) {
-    const bool even = !p.tailCount || !p.tailCountLength;
-    const int64_t lanes = p.headCountLength + (even ? 0 : p.tailCountLength);
+                             const LocalTensor<int32_t>* counts, const WelfordFinalizePara& p, Scratch scratch,
+                             emu::Site site) {
+    const bool even = !counts && (!p.tailCount || !p.tailCountLength);
+    const int64_t lanes = counts ? p.abLength : p.headCountLength + (even ? 0 : p.tailCountLength);
     const auto weight = [&](int64_t i) {
-        return even ? p.rnLength : i < p.headCountLength ? p.headCount : p.tailCount;
+        return counts ? real(*counts, i) : Real(even ? p.rnLength : i < p.headCountLength ? p.headCount : p.tailCount);
     };
     Composite call("WelfordFinalize", site);
+    if (counts) call.reads(*counts, lanes);
     call.reads(means, lanes).reads(squares, lanes).writes(mean, 1, sizeof(float)).writes(variance, 1, sizeof(float));
     if (!call.dirties(scratch, emu::kVector).emit(8, lanes * sizeof(float))) return;
     Real centre, spread;
-    for (int64_t i = 0; i < lanes; ++i)
-        centre = centre + real(means, i) * (even ? p.abRec : double(p.rRec) * weight(i));
+    for (int64_t i = 0; i < lanes; ++i) centre = centre + real(means, i) * (even ? Real(p.abRec) : weight(i) * p.rRec);
     for (int64_t i = 0; i < lanes; ++i) {
         const Real deviation = real(means, i) - centre;
-        spread = spread + real(squares, i) + deviation * deviation * double(weight(i));
+        spread = spread + real(squares, i) + deviation * deviation * weight(i);
     }
     put(mean, 0, centre);
     put(variance, 0, spread * p.rRec);
@@ -180,7 +181,14 @@ inline void welford_finalize(const LocalTensor<float>& mean, const LocalTensor<f
     inline void WelfordFinalize(const LocalTensor<float>& mean, const LocalTensor<float>& variance,                   \
                                 const LocalTensor<float>& means, const LocalTensor<float>& squares,                   \
                                 __VA_ARGS__ const WelfordFinalizePara& p, BN3DLAB_SITE) {                             \
-        detail::welford_finalize(mean, variance, means, squares, p, scratch, site);                                   \
+        detail::welford_finalize(mean, variance, means, squares, nullptr, p, scratch, site);                          \
+    }                                                                                                                 \
+    template <bool isReuseSource = false>                                                                             \
+    inline void WelfordFinalize(const LocalTensor<float>& mean, const LocalTensor<float>& variance,                   \
+                                const LocalTensor<float>& means, const LocalTensor<float>& squares,                   \
+                                const LocalTensor<int32_t>& counts, __VA_ARGS__ const WelfordFinalizePara& p,         \
+                                BN3DLAB_SITE) {                                                                       \
+        detail::welford_finalize(mean, variance, means, squares, &counts, p, scratch, site);                          \
     }                                                                                                                 \
     static_assert(true)
 BN3DLAB_NORMALISING(nullptr, );

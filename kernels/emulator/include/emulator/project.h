@@ -143,6 +143,10 @@ inline void SetSysWorkspaceForce(GM_ADDR workspace) { SetSysWorkspace(workspace)
 inline void ICachePreLoad(int64_t) {}
 inline void PRELOAD(int64_t) {}
 
+// The scalar unit idles for a few cycles, which are not modelled.
+template <int count = 1>
+inline void Nop() {}
+
 inline void Trap(BN3DLAB_SITE) { emu::trap("stops the kernel", {"Trap", site}); }
 
 namespace detail {

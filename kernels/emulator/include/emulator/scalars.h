@@ -93,6 +93,9 @@ inline float ToFloat(const T& value) {
 }
 inline bfloat16_t ToBfloat16(float value) { return value; }
 
+inline float Cast(bfloat16_t value) { return value; }
+inline bfloat16_t Cast(float value) { return value; }
+
 template <class From, class To, RoundMode mode>
 inline To ScalarCast(From value) {
     static_assert(std::is_same_v<From, float> ? SupportType<To, half, int32_t>()

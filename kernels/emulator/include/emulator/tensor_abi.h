@@ -24,6 +24,7 @@ struct Extent {
 // An absent operand is the scalar.
 void tensor_compute(Operation, const Operand& target, const Operand* a, const Operand* b, uint64_t scalar,
                     const Extent&, Call);
+void tensor_copy(Type, Operand target, Operand source, Extent, Call);
 void tensor_refill(Type, const Local& target, uint64_t scalar, int64_t count, Call);  // then V_MTE3
 void tensor_index(Type, const Operand& target, uint64_t first, const Extent&, Call);
 void tensor_cast(Conversion, Operand target, Operand source, const Extent&, Call);

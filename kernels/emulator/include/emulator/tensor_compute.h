@@ -148,6 +148,16 @@ inline void Duplicate(const LocalTensor<T>& dst, detail::Scalar<T> scalar, int32
     detail::compute<emu::Op::Move, detail::kNeither>({{dst.view}, {}, {}}, scalar, {count}, {"Duplicate", site});
 }
 
+// Repeats the source's first element.
+template <class T>
+inline void Duplicate(const LocalTensor<T>& dst, const LocalTensor<T>& src, int32_t count, BN3DLAB_SITE) {
+    static_assert(emu::kIs950<T>, "only Ascend 950 has Duplicate from a tensor");
+    if (!detail::Composite("Duplicate", site).reads(src, 1, sizeof(T)).writes(dst, count).emit(1, count * sizeof(T)))
+        return;
+    const detail::Element<T> first = detail::element(src, 0);
+    for (int32_t i = 0; i < count; ++i) detail::put(dst, i, first);
+}
+
 template <class T, bool isSetMask = true>
 inline void Duplicate(const LocalTensor<T>& dst, detail::Scalar<T> scalar, detail::Lanes mask, int64_t repeats,
                       detail::Given blockStride, detail::Given repeatStride, BN3DLAB_SITE) {
@@ -164,11 +174,11 @@ inline void Copy(const LocalTensor<T>& dst, const LocalTensor<T>& src, detail::L
     if (repeats > 1)
         emu::within("a repeat stride of", p.dstRepeatSize > p.srcRepeatSize ? p.dstRepeatSize : p.srcRepeatSize, 0,
                     4095, call);
-    detail::compute<emu::Op::Move, detail::kFirst>(
-        {{dst.view, BN3DLAB_FIELD(p, dstStride, true), BN3DLAB_FIELD(p, dstRepeatSize, repeats > 1)},
-         {src.view, BN3DLAB_FIELD(p, srcStride, true), BN3DLAB_FIELD(p, srcRepeatSize, repeats > 1)},
-         {}},
-        T{}, mask.times<T>(repeats, isSetMask), call);
+    static_assert(emu::supports(emu::Op::Move, emu::type_of<T>()), "Copy does not take this element type");
+    emu::tensor_copy(emu::type_of<T>(),
+                     {dst.view, BN3DLAB_FIELD(p, dstStride, true), BN3DLAB_FIELD(p, dstRepeatSize, repeats > 1)},
+                     {src.view, BN3DLAB_FIELD(p, srcStride, true), BN3DLAB_FIELD(p, srcRepeatSize, repeats > 1)},
+                     mask.times<T>(repeats, isSetMask), call);
 }
 
 template <class T, bool isSetMask = true>
