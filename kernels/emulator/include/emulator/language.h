@@ -19,6 +19,7 @@
 #define __ubuf__
 #define __local_mem__
 #define __simd_callee__
+#define __no_simd_vf_fusion__
 #define __forceinline__ inline
 #define __VEC_SCOPE__ if (::bn3dlab::emu::VectorScope bn3dlab_scope{"__VEC_SCOPE__"}; true)
 #define GM_ADDR uint8_t*
