@@ -23,7 +23,7 @@ _FLAGS = ("-O1", "-fno-trapping-math", "-fwrapv", "-UNDEBUG", "-Wno-unknown-prag
 # Loops over lanes are to be vectorised. The four-word bit sets are not, because a wide load of narrow stores stalls.
 _FAST = ("-O2", "-ftree-vectorize", "-fno-tree-slp-vectorize")
 # The runtime's translation units, slowest first, each optimised only as far as its share of a run repays.
-_UNITS = {"launch": (), "registers": (), "tensors": (), "arithmetic": _FAST, "host": ("-Og",)}
+_UNITS = {"registers": _FAST, "launch": (), "tensors": (), "arithmetic": _FAST, "host": ("-Og",)}
 _INCLUDE = FOLDER / "include"
 _KEEP = () if os.uname().sysname == "Darwin" else ("-Wl,--no-as-needed",)
 # Each runtime that this process has built against. Another compiler or other flags make another.
