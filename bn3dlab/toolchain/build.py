@@ -75,7 +75,11 @@ def cache_folder() -> Path:
 
 def store(name: str, content: bytes) -> Path:
     """A generated source, in a folder of the cache that is named after its content."""
-    path = cache_folder() / "sources" / digest(content) / name
+    return write(cache_folder() / "sources" / digest(content) / name, content)
+
+
+def write(path: Path, content: bytes) -> Path:
+    """Atomically, since other processes share the cache."""
     try:
         if not path.exists() or path.read_bytes() != content:
             path.parent.mkdir(parents=True, exist_ok=True)

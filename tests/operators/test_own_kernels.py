@@ -1,6 +1,7 @@
 """bn3dlab.Kernel: the verdict on right and wrong twins, and the whole loop."""
 
 import json
+import platform
 from pathlib import Path
 
 import numpy as np
@@ -72,6 +73,15 @@ def test_a_vendors_standard_decides_and_leaves_integers_exact():
     assert bn3dlab.check(kernel("softmax", standard="L1"), **SIM).passed
     assert not bn3dlab.check(kernel("quantise", "kOwn", atol=2), **SIM).passed
     assert bn3dlab.check(kernel("quantise", "kOwn", atol={"q": 1}), **SIM).passed
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86 traps on it")
+def test_an_integer_division_by_zero_is_a_finding():
+    _, source = bn3dlab.new("mine")
+    edit(source, "Muls(sum, sum, alpha, count);", "Muls(sum, sum, alpha, count / GetBlockIdx());")
+    for _ in range(2):
+        with pytest.raises(bn3dlab.HazardError, match="divides an integer by zero"):
+            bn3dlab.check("mine", **SIM)
 
 
 def test_a_direct_call():

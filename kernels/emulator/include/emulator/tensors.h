@@ -10,6 +10,28 @@ enum class CacheMode { CACHE_MODE_DISABLE, CACHE_MODE_NORMAL };
 enum class CacheRwMode { READ = 1, WRITE = 2, RW = 3 };
 enum class Hardware { UB };
 
+namespace detail {
+
+// What tensor(index) gives: an element that is read or written when it is used.
+template <class Tensor>
+struct Reference {
+    using T = typename Tensor::PrimType;
+    operator T() const { return tensor.GetValue(0, site); }
+    const Reference& operator=(T value) const {
+        tensor.SetValue(0, value, site);
+        return *this;
+    }
+    const Reference& operator=(const Reference& other) const { return *this = T(other); }
+    const Reference& operator+=(T value) const { return *this = T(*this) + value; }
+    Reference(const Tensor& at, emu::Site where) : tensor(at), site(where) {}
+    Reference(const Reference&) = default;
+
+    Tensor tensor;
+    emu::Site site;
+};
+
+}  // namespace detail
+
 template <class T>
 class LocalTensor {
 public:
@@ -18,40 +40,44 @@ public:
     LocalTensor() = default;
     explicit LocalTensor(const emu::Local& local) : view(local), size_(local.end - local.at) {}
     LocalTensor(TPosition, uint32_t address, uint32_t count, BN3DLAB_SITE)
-        : LocalTensor(emu::place_buffer(address, count * kSize, {"LocalTensor", site})) {
+        : LocalTensor(emu::place_buffer(address, emu::bytes_of<T>(count), {"LocalTensor", site})) {
         SetSize(count);
     }
 
     LocalTensor operator[](uint32_t offset) const {
         LocalTensor result = *this;
-        result.view.at += offset * kSize;
-        result.size_ -= offset * kSize;
+        result.view.at += emu::bytes_of<T>(offset);
+        result.size_ -= emu::bytes_of<T>(offset);
         return result;
     }
 
     template <class U>
     LocalTensor<U> ReinterpretCast() const {
         LocalTensor<U> result(view);
-        result.SetSize(static_cast<uint32_t>(size_ / int64_t{sizeof(U)}));
+        result.SetSize(static_cast<uint32_t>(emu::count_of<U>(size_)));
         return result;
     }
 
     uint64_t GetPhyAddr(uint32_t offset = 0) const {
-        return reinterpret_cast<uintptr_t>(emu::expose(view)) + offset * sizeof(T);
+        return reinterpret_cast<uintptr_t>(emu::expose(view)) + emu::bytes_of<T>(offset);
     }
-    uint32_t GetSize() const { return static_cast<uint32_t>(size_ / kSize); }
-    void SetSize(uint32_t count) { size_ = count * kSize; }
+    uint32_t GetSize() const { return static_cast<uint32_t>(emu::count_of<T>(size_)); }
+    void SetSize(uint32_t count) { size_ = emu::bytes_of<T>(count); }
+    uint32_t GetLength() const { return static_cast<uint32_t>(size_); }
+    void SetBufferLen(uint32_t bytes) { size_ = bytes; }
+    detail::Reference<LocalTensor> operator()(uint32_t index, BN3DLAB_SITE) const { return {(*this)[index], site}; }
 
     T GetValue(uint32_t index, BN3DLAB_SITE) const {
+        static_assert(!emu::kIsPacked<T>, "GetValue of int4b_t is not emulated");
         T value{};
-        emu::scalar_access((*this)[index].view, &value, kSize, false, {"GetValue", site});
+        emu::scalar_access((*this)[index].view, &value, kSize, std::is_integral_v<T>, false, {"GetValue", site});
         return value;
     }
 
     template <class U>
     void SetValue(uint32_t index, U given, BN3DLAB_SITE) const {
         T value = static_cast<T>(given);
-        emu::scalar_access((*this)[index].view, &value, kSize, true, {"SetValue", site});
+        emu::scalar_access((*this)[index].view, &value, kSize, std::is_integral_v<T>, true, {"SetValue", site});
     }
 
     emu::Local view;
@@ -74,7 +100,7 @@ public:
 
     GlobalTensor operator[](uint64_t offset) const {
         GlobalTensor result = *this;
-        result.view.offset += static_cast<int64_t>(offset * sizeof(T));
+        result.view.offset += emu::bytes_of<T>(static_cast<int64_t>(offset));
         result.size_ -= size_ ? offset : 0;
         return result;
     }
@@ -87,15 +113,24 @@ public:
 
     T* GetPhyAddr(uint64_t offset = 0) const { return reinterpret_cast<T*>(view.base + view.offset) + offset; }
     uint64_t GetSize() const { return size_; }
+    detail::Reference<GlobalTensor> operator()(uint64_t index, BN3DLAB_SITE) const { return {(*this)[index], site}; }
+
+    template <class U>
+    GlobalTensor<U> ReinterpretCast() const {
+        GlobalTensor<U> result;
+        result.SetGlobalBuffer(nullptr, size_ * sizeof(T) / sizeof(U));
+        result.view = view;
+        return result;
+    }
 
     T GetValue(uint64_t index, BN3DLAB_SITE) const {
         std::remove_const_t<T> value{};
-        emu::scalar_access((*this)[index].view, &value, sizeof(T), false, {"GetValue", site});
+        emu::scalar_access((*this)[index].view, &value, sizeof(T), std::is_integral_v<T>, false, {"GetValue", site});
         return value;
     }
 
     void SetValue(uint64_t index, T value, BN3DLAB_SITE) const {
-        emu::scalar_access((*this)[index].view, &value, sizeof(T), true, {"SetValue", site});
+        emu::scalar_access((*this)[index].view, &value, sizeof(T), std::is_integral_v<T>, true, {"SetValue", site});
     }
 
     emu::Global view;
@@ -103,6 +138,12 @@ public:
 private:
     uint64_t size_ = 0;
 };
+
+template <class T, TPosition>
+inline bool PopStackBuffer(LocalTensor<T>& tensor, BN3DLAB_SITE) {
+    tensor = LocalTensor<T>(emu::stack_buffer({"PopStackBuffer", site}));
+    return tensor.GetSize() > 0;
+}
 
 template <Hardware = Hardware::UB>
 class LocalMemAllocator {
