@@ -14,7 +14,7 @@ from typing import Any
 
 from bn3dlab.core import workspace
 from bn3dlab.core.case import Case, dtype_name, type_name
-from bn3dlab.core.errors import InputError
+from bn3dlab.core.errors import InputError, InputTypeError
 from bn3dlab.core.text import decode
 from bn3dlab.operators.base import Operator
 
@@ -25,6 +25,13 @@ _SYNONYMS = {"shapes": "shape", "data_type": "dtype", "datatype": "dtype", "form
 _AXIS = re.compile(r"(torch\.Size)?[\s(\[]*-?\d+[\s)\]]*")
 _SHAPE = r"(torch\.Size)?[\s(\[]*\d+(\s*[,xX×*]\s*\d+)+[\s)\]]*"
 _NUMBER = re.compile(r"[-+]?\d*[.,]?\d+(e[-+]?\d+)? ?%?", re.IGNORECASE)
+_SWALLOWED_ROW = re.compile(r"\n(.*[,;\t|])?[^\w\n]*(torch\.Size\W*)?\d")  # any cell of it may be the shape
+_ASSIGNED = re.compile(r"""([a-z]\w*)["']?\s*[=:]\s*["']?([\w.+-]+)""", re.IGNORECASE)
+# Other tools' words for a setting, in a column's name or in its cells.
+_FOREIGN = {
+    "dtype": re.compile(r"(?<![a-z])(d(ata_?)?types?|precision|k?(b?float|half|bf|fp)(16|32)?)(?![a-z])|精度|数据类型"),
+    "layout": re.compile(r"(?<![a-z])(layouts?|formats?|fmt|channels?.?(last|first)|n[cdhw01]{3,})(?![a-z])|格式"),
+}
 # Columns that only describe a case, whatever their cells look like.
 _LABEL = re.compile(
     r"(.*_)?(name|id|index|no|nr|note|comment|remark|description|label|tag|layer|network|model|case|count|date)s?_?\d*"
@@ -34,6 +41,8 @@ _LABEL = re.compile(
 
 def locate(operator: Operator, name: workspace.PathLike) -> Path:
     """A file, or else the name of one of the lists in the operator's kernel folder."""
+    if not isinstance(name, str | os.PathLike):
+        raise InputTypeError(f"The cases must be the path of a CSV file, or the name of a list, not {name!r:.60}.")
     file = Path(name).expanduser()
     shipped = {
         path.stem: path
@@ -76,7 +85,7 @@ def read_cases(operator: Operator, file: Path, defaults: Mapping[str, Any]) -> l
         for row in rows:
             cells = [_narrow(cell).strip().strip("'‘’“”") for cell in row]  # noqa: RUF001
             try:
-                if any("\n" in cell and re.search(r"\n\W*\d+\s*[,xX×]\s*\d", cell) for cell in cells):
+                if any(_SWALLOWED_ROW.search(_narrow(cell)) for cell in row):
                     raise InputError("A quote is not closed.")
                 if any(cells) and not _is_remark(",".join(cells), numbered) and _names(cells, known) != columns:
                     case = _case(operator, {**defaults, **_fields(operator, columns, cells, known)})
@@ -88,7 +97,7 @@ def read_cases(operator: Operator, file: Path, defaults: Mapping[str, Any]) -> l
         faults.append(f"{file}, line {number}: {error}.")
     if faults:
         more = [f"... and {len(faults) - _SHOWN_FAULTS} more."] if len(faults) > _SHOWN_FAULTS else []
-        raise InputError("\n".join([*faults[:_SHOWN_FAULTS], *more, "Nothing was tuned."]))
+        raise InputError("\n".join([*faults[:_SHOWN_FAULTS], *more, "No case was run."]))
     if not cases:
         raise InputError(f"{file} has a header and no cases.")
     return list(cases.values())
@@ -119,7 +128,11 @@ def _split(line: str, delimiter: str) -> list[str]:
 def _is_remark(line: str, numbered: bool = False) -> bool:
     """`#2x8x4x6x6` is a case that is switched off. If the first column may be `numbered`, `#1 stem,2x8` is a row."""
     line = _narrow(line).lstrip()
-    row = r"#\d.*[,;\t|].*\d" if numbered else r"#\d+( +[^\W\dxX][^,;\t|]*)?[,;\t|].*\d[xX×*]\d"
+    row = (
+        r"#\d.*[,;\t|].*\d|#\s+\d.*[,;\t|]\W*(torch\.Size\W*)?\d"
+        if numbered
+        else r"#\d+( +[^\W\dxX][^,;\t|]*)?[,;\t|].*\d[xX×*]\d"
+    )
     failed_formula = r"#(N/A|(REF|VALUE|NUM|DIV/0)!|NAME\?)"
     return line.startswith("#") and not re.match(f"{row}|{failed_formula}", line)
 
@@ -187,8 +200,13 @@ def _require_free_text(operator: Operator, columns: list[str], position: int, ce
     name, meant = columns[position], _lookalikes(operator, cell)
     if _LABEL.fullmatch(name) or (position, name) == (0, ""):
         meant = [each for each in meant if each in ("dtype", "layout") and each not in columns]
+    elif cell and not meant:
+        for key, value in _ASSIGNED.findall(cell):
+            option = _name(key, [*operator.options])
+            meant += [option] if option in operator.options else _lookalikes(operator, value)
+        meant = meant or [setting for setting, words in _FOREIGN.items() if words.search(f"{name} {cell.lower()}")]
     if meant:
-        free = [each for each in meant if each not in columns]
+        free = [each for each in dict.fromkeys(meant) if each not in columns]
         advice = f"Call it {' or '.join(free)}" if free else f"There is one for {meant[0]} already, so drop it"
         column = repr(name) if name else f"{position + 1}, which has no name,"
         raise InputError(f"The column {column} holds {cell!r}. {advice}; if it is only a remark, call it note.")
@@ -220,7 +238,7 @@ def _fields(operator: Operator, columns: list[str], cells: list[str], known: Seq
 
 def _case(operator: Operator, fields: dict[str, Any]) -> Case:
     if (named := fields.pop("operator", operator.name)).lower() != operator.name.lower():
-        raise InputError(f"The operator is {named!r}, and this run tunes {operator.name}.")
+        raise InputError(f"The operator is {named!r}, and this run is for {operator.name}.")
     shape = fields["shape"] = fields["shape"].removeprefix("torch.Size")
     if "," in shape and re.search("[xX×*]", shape):
         raise InputError(f"The shape {shape!r} mixes commas and x. Use one of them, and no thousands separator.")

@@ -29,6 +29,7 @@ def read(content, operator=BN, **defaults):
         "2x4x7x7x3,fp32,NDHWC\n8x64x16x56x56,bf16,NCDHW\n",
         "# shape,dtype,layout\nlayer,shape,layout,dtype\n#1 stem,8x64x16x56x56,,bf16\n# off,1x1x1x1x1\n"
         "#2,2x4x7x7x3,NDHWC",
+        "name,shape,dtype,layout\n# 2 layers, both small\n# 1,8x64x16x56x56,bf16\n2,2x4x7x7x3,fp32,NDHWC\n",
         'name,shape,dtype,layout\n#1,"8,64,16,56,56",bf16\n#2b,2*4*7*7*3,fp32,NDHWC\n',
         "shape,dtype,layout\n8×64×16×56×56,bf16,NCDHW\n2×4×7×7×3,fp32,NDHWC\n".encode("gbk"),
         "shape，dtype，layout\n（８，64，16，56，56），bf16，NCDHW\n2x4x7x7x3，fp32，NDHWC\n",  # noqa: RUF001
@@ -87,10 +88,17 @@ def test_a_row_overrides_the_keywords():
         ("shape,dtype\n,bf16\n", "shape is blank"),
         ('shape,dtype\n"1,024x3x4x5",bf16\n', "thousands"),
         ('shape,note\n2x3x4x5x6,"big\n3x3x4x5x6,small\n', "line 2: A quote is not closed"),
+        ('dtype,shape,note\nfp32,2x3x4x5x6,"big\nfp16,3x3x4x5x6,ok\n', "line 2: A quote is not closed"),
+        ('name,shape,note\na,2x3x4x5x6,"\nb,3x3x4x5x6,ok"\n', "line 2: A quote is not closed"),
+        ("shape,Input Data Types\n2x3x4x5x6,FLOAT16;FLOAT16;FLOAT\n", "Call it dtype"),
+        ("shape,kind\n2x3x4x5x6,at::kHalf\n", "Call it dtype"),
+        ("shape,order\n2x3x4x5x6,channels_last_3d\n", "Call it layout"),
+        ("shape,fmt\n2x3x4x5x6,blocked\n", "Call it layout"),
+        ("shape,attrs\n2x3x4x5x6,epsilon=0.01\n", "(?s)Call it epsilon.*No case was run"),
         ("shape,epsilon\n2x3x4x5x6,tiny\n", "must be a number"),
         ("shape,eps\n2x3x4x5x6,tiny\n", "epsilon must be a number"),
         ("shape,Backend\n2x3x4x5x6,sim\n", "pass --backend"),
-        (f"operator,shape\n{NORM},2x3x4x5x6\n", "this run tunes"),
+        (f"operator,shape\n{NORM},2x3x4x5x6\n", "this run is for"),
         ("PK\x03\x04", "workbook"),
         pytest.param("shape\n" + "2x3x4x5x6\n" * 110_000, "limit", id="large"),
     ],
@@ -109,6 +117,12 @@ def test_a_fault_is_named_before_any_work(content, message):
 def test_a_bad_keyword_is_not_blamed_on_a_case(keywords, message):
     with pytest.raises(bn3dlab.InputError, match=message):
         bn3dlab.tune_cases(BN, "networks", **keywords)
+
+
+@pytest.mark.parametrize("function", [bn3dlab.check_cases, bn3dlab.tune_cases])
+def test_the_cases_must_be_a_path(function):
+    with pytest.raises(bn3dlab.InputError, match="path of a CSV file"):
+        function(BN, [(2, 3, 4, 5, 6)])
 
 
 def test_the_shipped_list_is_found_by_name():
