@@ -39,12 +39,14 @@ def check(
     progress: bool = True,
     tile: int | None = None,
     cores: int | None = None,
+    require_outputs: bool = False,
     **options: Any,
 ) -> Report:
     """Judge a result against float64: the kernel's on seeded inputs of `shape`, or the one in `tensors`.
 
     `tensors` is a mapping, a .npz, .safetensors or .pt file, or a folder of .npy or .bin files. It holds the inputs,
     named as the operator's arguments, and your kernel's outputs; without those its own kernel is judged.
+    With `require_outputs`, a dump that lacks any output is refused.
     Raw .bin files need `shape` and `dtype`. `distribution` is as in `make_inputs`, and `config` as in a call.
     `tile`, in elements, and `cores` describe the tiling of a dump's kernel, so that the wrong tiles can be named.
 
@@ -55,6 +57,8 @@ def check(
         raise InputError("Give a dump to judge (--tensors), or a shape for seeded inputs (--shape).")
     if tensors is not None and distribution is not None:
         raise InputError("Give tensors or a distribution, not both: a dump brings its own inputs.")
+    if require_outputs and tensors is None:
+        raise InputError("Give the dump (--tensors) whose outputs are required.")
     if cores is not None and tile is None:
         raise InputError("Give the elements in a tile (--tile) with the number of cores.")
     tile = None if tile is None else whole_number("tile", tile, 1)
@@ -75,6 +79,8 @@ def check(
         else:
             dump = fitting.read(operator, tensors, shape, dtype, {"layout": layout, **options}, mapped)
             case = dump.case
+            if require_outputs and dump.lacking:
+                raise InputError(f"{dump.source} lacks {', '.join(dump.lacking)}, and every output is required.")
         if dump and dump.outputs:
             notes = list(dump.notes)
             if (backend, chip, config) != ("auto", None, None):
@@ -118,9 +124,10 @@ def _name_own_tiles(report: Report, kernel: BoundKernel, config: Config, inputs:
     # Where a kernel stores may depend on its data. But a card's case can be too large to emulate with values.
     data = inputs if emulated is kernel.backend else None
     with suppress(Bn3dlabError):  # a card's kernel may use what the emulator lacks, and its verdict must survive that
-        owners = trace_kernel(BoundKernel(kernel.operator, kernel.case, emulated), config, data, timeline=True).owners
+        trace = trace_kernel(BoundKernel(kernel.operator, kernel.case, emulated), config, data, timeline=True)
+        blocks = max((launch.blocks for launch in trace.run.launches), default=0)
         for name, measures in failed.items():
-            measures.tiling = tiles.stored(measures.places, owners[name][1])
+            measures.tiling = tiles.stored(measures.places, trace.owners[name][1], blocks)
 
 
 @dataclass(frozen=True)

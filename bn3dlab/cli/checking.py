@@ -23,6 +23,7 @@ def _config(ctx: click.Context, parameter: click.Parameter, text: str | None) ->
 @click.command(cls=OperatorCommand)
 @one_case
 @click.option("--tensors", metavar="PATH", help="A dump: .npz, .safetensors, .pt, or a folder of .npy or .bin files.")
+@click.option("--require-outputs", is_flag=True, help="Refuse a dump that lacks any of your kernel's outputs.")
 @click.option("--cases", metavar="FILE", help="A CSV of cases to judge the kernel on, instead of --shape.")
 @click.option("--config", metavar="JSON", callback=_config, help="The knobs. [the tuned ones, else the default]")
 @click.option("--distribution", help="Of the seeded inputs, such as large_mean or extremes. [ordinary]")

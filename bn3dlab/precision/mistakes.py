@@ -166,10 +166,10 @@ def diagnose(
         for kind, description in measures.wrong_values.items():
             found[kind] = f"{found[kind]}; {description}" if kind in found else description
     # Nobody knows what a dump's output held before its launch.
-    like_unwritten = {values.ZEROS, values.NAN, values.ONE_VALUE}
-    unwritten = found.keys() == {values.UNWRITTEN} if relaunch else found.keys() <= like_unwritten
+    like_unwritten = {values.UNWRITTEN} if relaunch else {values.ZEROS, values.NAN, values.ONE_VALUE}
+    unwritten = found.keys() <= like_unwritten and all(measures.wrong_values for measures in failed.values())
     if unwritten and all(tails := [_lost_tail(name, outputs[name], measures) for name, measures in failed.items()]):
-        return {TAIL: "; ".join(filter(None, tails))}
+        return {TAIL: "; ".join([*filter(None, tails), *([] if relaunch else found.values())])}
     if found:
         return found
     if HALF in known and _like_half(operator, case, known[HALF], inputs, outputs):

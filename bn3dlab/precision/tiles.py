@@ -29,7 +29,7 @@ def _shape_of_work(wrong: Array, cores: Array) -> str:
     return "all but the first tile of every core" if np.array_equal(np.flatnonzero(~wrong), np.sort(firsts)) else ""
 
 
-def stored(places: Places, owners: Ownership) -> dict[str, Any]:
+def stored(places: Places, owners: Ownership, blocks: int) -> dict[str, Any]:
     """From the copies that the emulator saw."""
     wrong, ends = np.zeros(len(owners.cores), bool), np.sort(owners.ends)
     unstored, shared, gap = 0, 0, 0
@@ -55,7 +55,7 @@ def stored(places: Places, owners: Ownership) -> dict[str, Any]:
         sides = {"after": owners.tiles[:after][-1:], "before": owners.tiles[after:][:1]}
         beside = [f"{side} tile {tile} (core {owners.cores[tile]})" for side, near in sides.items() for tile in near]
         said.append(f"No copy stored {unstored:,} of them; the first lies {' and '.join(beside)}.")
-        if (idle := np.setdiff1d(np.arange(owners.cores.max()), owners.cores)).size:
+        if (idle := np.setdiff1d(np.arange(blocks), owners.cores)).size:
             said.append(f"No part of this output was stored by {_named('core', idle)}.")
     found = {"tiles": tiles[:LISTED_RUNS].tolist(), "cores": cores.tolist(), "lines": lines.tolist()}
     return {**found, "unstored": unstored, "description": " ".join(said)}
@@ -80,11 +80,13 @@ def dealt(places: Places, elements: int, tile: int, cores: int | None) -> dict[s
         ways["in contiguous runs of the rounded-up length"] = numbers // (each + 1)
     fits = {way: work for way, owners in ways.items() if (work := _shape_of_work(wrong, owners))}
     suspects = {way: np.unique(ways[way][wrong]) for way in fits or ways}
+    first, *others = suspects.values()
+    agreed = first.tolist() if all(np.array_equal(first, other) for other in others) else []
     if fits:
         said += "".join(f" Dealt {way}, those are {work}." for way, work in fits.items())
+    elif agreed:
+        said += f" They belong to {_named('core', first)}, whether dealt round-robin or in contiguous runs."
     else:
         either = "; ".join(f"{_named('core', each)} if {way}" for way, each in suspects.items())
         said += f" That does not show how tiles are dealt: {either}."
-    first, *others = suspects.values()
-    agreed = first.tolist() if all(np.array_equal(first, other) for other in others) else []
     return found | {"cores": agreed, "dealing": list(fits), "description": said}

@@ -10,6 +10,7 @@ import numpy as np
 
 from bn3dlab.core.case import Array, Arrays, Case, is_float
 from bn3dlab.core.errors import DefinitionError
+from bn3dlab.core.text import counted
 from bn3dlab.operators.base import Expected, Operator
 from bn3dlab.operators.numerics import DUMP
 from bn3dlab.precision.comparison import ulp_of
@@ -125,6 +126,10 @@ class Suspect:
             if widespread and self._is_transposed(rest):
                 return found | {"transposed": f"{self.name} is the golden's with its last two axes exchanged"}
             if moved := self._moved(offsets[left & np.isfinite(actual) & (actual != 0)]):
+                # These were not sought. Moved values bring only as many of them as the right ones have.
+                for kind, is_kind in {ZEROS: np.logical_not, NAN: np.isnan, "Inf": np.isinf}.items():
+                    if (matches := is_kind(rest.actual)).mean() > 2 * is_kind(rest.right).mean() + 1 - _NEARLY_ALL:
+                        tell(kind, int(matches.sum()), f"are {kind}")
                 return found | {"another place's values": moved}
         return found | (self._swapped(rest) if widespread else {})
 
@@ -182,7 +187,7 @@ class Suspect:
             return ""
         (source, distance), *others = dict.fromkeys(sources.values())
         side = "later" if distance > 0 else "earlier"
-        where = f"{abs(distance):,} elements ({abs(distance) * self.output.itemsize:,} bytes) {side}"
+        where = f"{counted(abs(distance), 'element')} ({counted(abs(distance) * self.output.itemsize, 'byte')}) {side}"
         return (
             f"at {len(sources)} of {len(anchors)} wrong places examined, {self.name} holds the right values of {source}"
             f"{' from ' + where if distance else ''}{', or from other distances' if others else ''}, as after a stale "

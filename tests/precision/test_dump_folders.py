@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from norm_support import BACKWARD
 from own_kernels import kernel
-from support import BN, DTYPES, chain
+from support import BN, DTYPES, chain, cli
 
 import bn3dlab
 from bn3dlab.precision.dumps import fitting, folders
@@ -46,7 +46,7 @@ def y():
     return chain(inputs)
 
 
-@pytest.mark.parametrize("name", ["npu/y.npy", "a/b/c/d/Y.npy", ".run/output_y.npy", "card/y.bin"])
+@pytest.mark.parametrize("name", ["y.npy", "npu/y.npy", "a/b/c/d/Y.npy", ".run/output_y.npy", "card/y.bin"])
 def test_an_output_is_judged_at_any_depth(y, name):
     for output, passed in (y, True), (y + 1, False):
         write(name, output.tobytes() if name.endswith(".bin") else output)
@@ -70,21 +70,74 @@ STRAYS = {
     "empty.npy": np.ones(0),
     "more/results.npz": b"PK",
     "golden/y.npy": np.ones(SHAPE, np.float32),
+    "GoldenData/y.npy": np.ones(SHAPE, np.float32),
+    "golden/y.raw": bytes(2880),
+    "y_ref.npy": np.ones(SHAPE, np.float32),
+    "tiling.bin": bytes(64),
+    "y_npu.npy": np.ones(7),
+    "card.npy": np.ones(720),
+    "words.npy": np.ones(720).astype(str),
+    "card.raw": bytes(2880),
+    "npu_vs_ref/y.npy": np.ones(SHAPE, np.float32),
+    "output_0.pb": b"\x08\x02" + bytes(2880),
+    "y.log": b"0.5\n" * 720,
+    "result.txt": b"y = 0.12\n" * 720,
+    "run.log": b"y[7] = 0.12\n" * 720,
 }
+NO_RIVALS = {"y.txt", "short.npy", "empty.npy", "tiling.bin", "run.log"}
+NO_RIVALS |= {"golden/y.npy", "GoldenData/y.npy", "golden/y.raw", "y_ref.npy"}
 
 
 @pytest.mark.parametrize("name", STRAYS)
-def test_a_tensor_that_nothing_accounts_for_is_refused_unless_the_output_is_there(y, name):
+def test_a_tensor_that_nothing_accounts_for_is_refused(y, name):
     write(name, STRAYS[name])
     with pytest.raises(bn3dlab.InputError, match=f"^dump/{name} .* y, which the dump lacks"):
         check()
     write("y.npy", y)
-    assert list(read().outputs) == ["y"]
+    if name in NO_RIVALS:
+        assert list(read().outputs) == ["y"]
+    else:
+        with pytest.raises(bn3dlab.InputError, match=f"^dump/{name} may be y, .* so may dump/y.npy"):
+            read()
+
+
+@pytest.mark.parametrize(("file", "key"), [("golden.npz", "y"), ("Expected.npz", "y"), ("all.npz", "golden/y")])
+def test_a_reference_in_an_archive_is_never_judged(y, file, key):
+    np.savez(f"dump/{file}", **{key: y})
+    with pytest.raises(bn3dlab.InputError, match=f"^{key} in dump/{file} has the size of y, which the dump lacks"):
+        check()
+    write("y.npy", y + 1)
+    assert not check().passed
+
+
+def test_a_folder_for_outputs_must_hold_one(y):
+    Path("dump/logs").mkdir()
+    assert read().outputs == {}
+    write("output/run.log", b"The launch failed.\n")
+    with pytest.raises(bn3dlab.InputError, match=r"^dump/output .*no tensor"):
+        read()
+
+
+def test_outputs_can_be_required(y):
+    for source in (["--tensors", "dump"], ["--shape", "1,2,1,2,2"]):
+        done = cli("check", BN, *source, "--require-outputs")
+        assert done.exit_code == 2 and "required" in done.stderr
+    write("y.npy", y)
+    assert check(require_outputs=True).passed
+    inputs = bn3dlab.make_inputs(BACKWARD, shape=(9, 24))
+    with pytest.raises(bn3dlab.InputError, match="lacks d_u, d_weight, d_bias"):
+        bn3dlab.check(BACKWARD, tensors={**inputs, "d_x": inputs["x"]}, require_outputs=True)
+
+
+def test_eps_is_epsilon(y):
+    save({"eps": 0.25})
+    assert read().stored == {"epsilon": 0.25}
 
 
 def test_words_and_pictures_beside_the_tensors_are_fine(y):
     write("README", "说明\n".encode("gbk"))
-    write("logs/y.log", "1\n2\n".encode("utf-16"))
+    write("logs/y.log", "core 1 is done\n".encode("utf-16"))
+    write("logs/train.log", b"2025-01-02 10:11:12,345 step 1 loss 0.25\n" * 200)
     write("logs/empty.log", b"")
     write("nohup.out", b"\x1b[1mlaunched 8 cores\x1b[0m\n")
     write("tiling.json", b'{"cores": 8}')

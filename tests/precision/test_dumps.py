@@ -111,9 +111,9 @@ def test_a_bad_dump_is_refused_with_its_cause(change, cause):
 )
 def test_an_output_that_cannot_be_read_is_not_replaced_by_ours(name, size, cause):
     folder({key: array for key, array in tensors().items() if key != "y"}, np.save)
-    Path("dump/outputs").mkdir()
     Path("dump/notes.txt").write_text("from the card")
     assert cli_json("check", BN, "--tensors", "dump")["backend"] == "cpu"
+    Path("dump/outputs").mkdir()
     Path("dump", name).write_bytes(bytes(size))
     done = cli("check", BN, "--tensors", "dump")
     assert done.exit_code == 2 and name in done.stderr and cause in done.stderr

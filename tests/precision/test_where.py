@@ -70,6 +70,13 @@ def test_a_right_result_has_no_wrong_runs():
     assert report.passed and (y["wrong_runs"], y["wrong_runs_total"], y["pattern"], y["tiling"]) == ([], 0, [], {})
 
 
+def test_an_idle_last_core_is_named():
+    def launch(case, config):
+        return {"blocks": 2, "arguments": ["a", "b", "k", "y", case.elements, TILE, PLANTED["idle core"][0]]}
+
+    assert "was stored by core 1." in str(on_sim(planted(launch=launch), shape=(ELEMENTS,)))
+
+
 def test_a_transposed_golden():
     report = on_sim(planted(golden=lambda a, b, k: {"y": ((a - b) * k).T}), shape=(40, 100))
     assert list(report.diagnosis) == ["transposed"]
@@ -143,6 +150,7 @@ def test_a_dumps_tiles_and_cores(tiles, dealing, cores):
     data = cli_json("check", BN, "--tensors", "dump.npz", "--tile", 850, "--cores", count, status=1)
     tiling = data["outputs"]["y"]["tiling"]
     assert (tiling["tiles"], tiling["dealing"], tiling["cores"]) == (tiles, dealing, cores)
+    assert ("does not show" in tiling["description"]) == (not cores)
 
 
 @pytest.mark.parametrize("given", [["--cores", 4], ["--tile", 0], ["--tile", 8, "--cores", -1]])
@@ -173,6 +181,17 @@ def test_a_dumps_values_are_named_in_each_dtype_and_noise_is_not(dtype):
     for noisy in (run, slice(77, 78), slice(300, 303), slice(0, None, 2)):
         assert named(noisy, rng.normal(size=flat[noisy].size)) == []
     assert named(run, rng.permutation(flat[run])) == []
+    assert named(slice(-512, None), rng.normal(size=512)) == []
+    assert named(slice(-512, None), 0) == ["lost tail"]
+    for kind, value in {"zeros": 0, "NaN": np.nan, "Inf": np.inf}.items():
+        assert named(slice(2048, 4096), np.append(flat[:128], np.full(1920, value, flat.dtype))) == [kind, MOVED]
+
+
+def test_a_lost_tail_says_what_it_holds():
+    inputs = bn3dlab.make_inputs(BN, shape=SHAPE)
+    y = chain(inputs)
+    y.flat[-512:] = 0
+    assert "512 of 512 wrong values of y are zeros" in bn3dlab.check(BN, tensors={**inputs, "y": y}).conclusion
 
 
 def test_the_nearest_source_is_named_where_the_data_repeats():

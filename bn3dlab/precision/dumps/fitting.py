@@ -25,6 +25,7 @@ class Dump:
     case: Case
     inputs: Arrays
     outputs: Arrays  # those that the dump holds
+    lacking: list[str]  # the others
     notes: list[str]
     source: str  # its path, or "tensors" for a mapping
     stored: dict[str, Any]  # the options, with the layout, that came from the dump and not from the caller
@@ -123,7 +124,8 @@ def _stored_option(entry: Entry, kind: type) -> Any:
 
 
 def _settings(operator: Operator, label: str, entries: list[Entry]) -> dict[str, Entry]:
-    found = {name: naming.setting(entries, name) for name in (VERSION_KEY, "layout", *operator.options)}
+    names = (VERSION_KEY, "layout", *operator.options)
+    found = {name: naming.setting(entries, name, names) for name in names}
     if (entry := found[VERSION_KEY]) and (version := _stored_option(entry, float)) != VERSION:
         raise StoreError(f"{label} has format version {version:g}; this release reads {VERSION}. Upgrade bn3dlab.")
     return {name: entry for name, entry in found.items() if entry}
@@ -159,18 +161,18 @@ def read(operator: Operator, source: Any, shape: Any, dtype: Any, options: dict[
     input_arrays = {name: fitted(name, given_inputs.get(name), spec) for name, spec in inputs.items()}
     output_arrays = {name: fitted(name, entry, outputs[name]) for name, entry in given_outputs.items()}
     output_arrays = {name: array for name, array in output_arrays.items() if array.size}  # an empty one proves nothing
-    for name, entry in given_outputs.items():
-        if entry.aside or entry.position is not None:
-            notes.append(f"{name} is {entry.where}.")
+    if not isinstance(source, Mapping):
+        notes += [f"{name} is {given_outputs[name].where}." for name in output_arrays]
 
     used = [*settings.values(), *given_inputs.values(), *given_outputs.values()]
     others = [entry for entry in entries if entry not in used]
     if lacking := {name: spec for name, spec in outputs.items() if spec.nbytes and name not in output_arrays}:
         naming.refuse_unaccounted(others, lacking)
+    naming.refuse_rivals(others, {name: (given_outputs[name], outputs[name]) for name in output_arrays}, inputs)
     if not output_arrays:
         notes.append(f"The dump holds no {', '.join(lacking)}, so the operator's own kernel was judged on its inputs.")
     elif lacking:
         notes.append(f"Not judged, since the dump lacks them: {', '.join(lacking)}.")
     if others:
         notes.append(f"Ignored in the dump: {', '.join(entry.name for entry in others[:20])}.")
-    return Dump(case, input_arrays, output_arrays, notes, label, stored)
+    return Dump(case, input_arrays, output_arrays, list(lacking), notes, label, stored)

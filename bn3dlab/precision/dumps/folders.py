@@ -13,13 +13,13 @@ from bn3dlab.core.case import DTYPES, Array
 from bn3dlab.core.errors import InputError
 from bn3dlab.precision.dumps.formats import READERS, Entry, head, unread
 from bn3dlab.precision.dumps.mapped import Mapped, flat_run
+from bn3dlab.precision.dumps.naming import REFERENCE, RESULT, is_reference
 
 MAX_FILES = 10_000
 # What other programs leave in a folder. macOS puts a ._NAME beside each file that it copies.
 _LITTER = re.compile(r"\._.*|\.DS_Store|Thumbs\.db|__MACOSX|__pycache__|\.git.*|\.ipynb_checkpoints")
 _USUAL_FOLDER = re.compile(r"\.|(in|out)puts?|before")
-_REFERENCE_FOLDER = re.compile(r"(?<![a-z])(goldens?|expect(ed)?|ref(erence)?s?)(?![a-z])")
-_NO_DATA = (".png", ".jpg", ".jpeg", ".svg", ".pdf", ".xlsx", ".docx", ".o", ".so", ".pb")
+_NO_DATA = (".png", ".jpg", ".jpeg", ".svg", ".pdf", ".docx", ".so")
 _PROSE = re.compile(r"readme.*|.*\.(md|rst|log)(\.\d+)?")
 _TEXT = (".txt", ".csv", ".json", ".yaml", ".yml", ".toml", ".ini", ".py", ".sh", ".cpp", ".h", ".asc", ".err")
 _NUMBER = re.compile(r"[-+]?([\d.]+(e[-+]?\d+)?|nan|inf(inity)?|true|false|0x[\da-f]+)", re.IGNORECASE)
@@ -30,7 +30,8 @@ _MINDSPORE_NAME = re.compile(
 )
 
 
-def _files(top: Path) -> list[Path]:
+def _walk(top: Path) -> tuple[list[Path], list[Path]]:
+    """The files, and the subfolders."""
     files: list[Path] = []
     folders, seen, count = [top], {top.resolve()}, 0
     for folder in folders:
@@ -45,7 +46,15 @@ def _files(top: Path) -> list[Path]:
                 elif path.resolve() not in seen:  # links may go in a circle
                     seen.add(path.resolve())
                     folders.append(path)
-    return sorted(files)
+    return sorted(files), sorted(folders[1:])
+
+
+def _is_numbers(text: str, share: float) -> bool:
+    """A printed tensor is all numbers, or has this share of them among a few words that repeat: `y[7] = 0.12`."""
+    words = re.findall(r"[\w.+-]+", re.sub(r"\d\d:\d\d:[\d.,]+", " time ", text))
+    others = [word for word in words if not _NUMBER.fullmatch(word)]
+    numbers = len(words) - len(others)
+    return numbers > (share if numbers > 8 * len(set(others)) else 0.9) * len(words)
 
 
 def _other_file(file: Path) -> Iterator[Entry]:
@@ -53,13 +62,13 @@ def _other_file(file: Path) -> Iterator[Entry]:
     start, suffix, is_prose = head(file), file.suffix.lower(), _PROSE.fullmatch(file.name.lower())
     text = start.decode("utf-16" if start.startswith(b"\xff\xfe") else "utf-8", errors="replace")
     is_text = not re.search(r"[\x00-\x06\x0e-\x1a]", text)
-    if suffix in _NO_DATA or start.startswith(b"\x7fELF") or (is_prose and is_text):
+    is_numbers = _is_numbers(text, 0.3 if RESULT.search(file.name.lower()) and not is_prose else 0.6)
+    if suffix in _NO_DATA or start.startswith(b"\x7fELF") or (is_prose and is_text and not is_numbers):
         return
     if suffix not in _TEXT:  # a few raw bytes may have no control character by chance
         is_text = is_text and "\ufffd" not in text[:-1] and bool(re.search(r"\w\w.*\s", text))
-    words = re.findall(r"[\w.+-]+", text)
-    is_numbers = sum(bool(_NUMBER.fullmatch(word)) for word in words) > 0.9 * len(words)
-    yield unread(file.name, str(file), "it is in no form that bn3dlab reads", text=is_text and not is_numbers)
+    cause = "it is in no form that bn3dlab reads"
+    yield unread(file.name, str(file), cause, is_text and not is_numbers, file.stat().st_size)
 
 
 def _narrowed(entry: Entry, mapped: Mapped) -> Array:
@@ -75,13 +84,13 @@ def _narrowed(entry: Entry, mapped: Mapped) -> Array:
     return mapped.gather(array.shape, DTYPES["bf16"], narrow) if array.dtype == np.float32 else array
 
 
-def _read(file: Path, folder: str, mapped: Mapped) -> Iterator[Entry]:
-    """`folder` is the path from the dump to the file, in lower case."""
+def _read(file: Path, folder: str, mapped: Mapped, alone: bool) -> Iterator[Entry]:
+    """`folder` is the path from the dump to the file, in lower case. A file that is `alone` is the whole dump."""
     if not file.is_file():
         yield unread(file.name, str(file), "it is a broken link, or no plain file")
         return
     if file.suffix.lower() not in READERS:
-        yield from _other_file(file)
+        yield from (replace(entry, harmless=is_reference(folder)) for entry in _other_file(file))
         return
     aside, slot = not _USUAL_FOLDER.fullmatch(folder), _slot(file)
     side = "output" if re.search(r"(^|/)(out(puts?)?|after)$", folder) else None
@@ -92,11 +101,12 @@ def _read(file: Path, folder: str, mapped: Mapped) -> Iterator[Entry]:
             raise
         held = [unread(file.name, str(file), str(error))]
     for entry in held:
+        archive = "" if alone or entry.name == file.stem else file.name
+        place = Path(folder, archive, entry.within.lstrip("/")).as_posix()
         # Neither a reference nor the output's memory before the launch says anything about the kernel.
-        if _REFERENCE_FOLDER.search(folder) or (
-            slot and slot["side"].lower() == "out" and file.parent.name == "before"
-        ):
-            yield replace(entry, name=f"{folder}/{entry.name}")
+        is_before = bool(slot and slot["side"].lower() == "out" and file.parent.name == "before")
+        if is_before or REFERENCE.search(place.lower()):
+            yield replace(entry, name=f"{place}/{entry.name}", harmless=is_before)
         elif slot:
             load = partial(_narrowed, entry, mapped) if entry.name.lower().endswith(".bfloat16") else entry.load
             yield replace(entry, load=load, position=int(slot["slot"]), side=f"{slot['side'].lower()}put", aside=aside)
@@ -112,7 +122,7 @@ def _require_one_launch(path: Path, files: list[Path]) -> None:
     """Else one operator's inputs could be matched with another's outputs."""
     launches = set()
     for file in files:
-        if (slot := _slot(file)) and not _REFERENCE_FOLDER.search(str(file.parent.relative_to(path)).lower()):
+        if (slot := _slot(file)) and not REFERENCE.search(str(file.parent.relative_to(path)).lower()):
             is_half = re.fullmatch("before|after|(in|out)puts?", file.parent.name)
             launches.add((file.parent.parent if is_half else file.parent) / slot.groupdict().get("operator", ""))
     if len(launches) > 1:
@@ -130,15 +140,20 @@ def entries(path: Path, mapped: Mapped) -> list[Entry]:
             raise InputError(f"{path} does not exist." + ("" if path.is_absolute() else f" Sought: {path.absolute()}."))
         if path.is_file() and path.suffix.lower() in (".npy", ".bin"):
             raise InputError(f"{path} is one tensor. Give the folder that holds a file for each.")
-        files = _files(path) if path.is_dir() else [path]
+        files, subfolders = _walk(path) if path.is_dir() else ([path], [])
         if not any(file.suffix.lower() in READERS and file.is_file() for file in files):
             raise InputError(
                 f"{path} is not a dump. Expected .npz, .safetensors, .pt, or a folder of .npy or .bin files."
             )
         top = path if path.is_dir() else path.parent
         _require_one_launch(top, files)
-        return [
-            entry for file in files for entry in _read(file, file.parent.relative_to(top).as_posix().lower(), mapped)
-        ]
+        held = {
+            file: list(_read(file, file.parent.relative_to(top).as_posix().lower(), mapped, file == path))
+            for file in files
+        }
+        filled = {folder for file in files if not all(entry.text for entry in held[file]) for folder in file.parents}
+        bare = [folder for folder in subfolders if RESULT.search(folder.name.lower()) and folder not in filled]
+        empty = [unread(f"{folder.name}/", str(folder), "it is a folder with no tensor") for folder in bare]
+        return [entry for file in files for entry in held[file]] + empty
     except OSError as error:
         raise InputError(f"{error.filename or path} cannot be read: {error.strerror}.") from None

@@ -45,15 +45,18 @@ class Entry:
     position: int | None = None  # among the inputs or the outputs, from a tool that knows no names
     side: str | None = None  # "input" or "output", if its folder or its tool says so
     aside: bool = False  # in a folder other than the usual ones
+    within: str = ""  # its folder in an archive
+    nbytes: int | None = None  # of a file that we cannot read
+    harmless: bool = False  # its place shows that it is not what the kernel wrote
 
 
-def unread(name: str, where: str, cause: str, text: bool = False) -> Entry:
+def unread(name: str, where: str, cause: str, text: bool = False, nbytes: int | None = None) -> Entry:
     """Something in a dump that we cannot read. It is listed, since it may be an output."""
 
     def load() -> Array:
         raise InputError(cause)
 
-    return Entry(name, where, load, text=text)
+    return Entry(name, where, load, text=text, nbytes=nbytes)
 
 
 @contextmanager
@@ -113,8 +116,9 @@ def _npz(path: Path, mapped: Mapped) -> Iterator[Entry]:
     with _reading(path, "a .npz file"), zipfile.ZipFile(path) as archive:
         members = [member for member in archive.infolist() if not member.is_dir()]
     for member in members:
-        name = re.sub(r"(?i)\.npy$", "", Path(member.filename).name)
-        yield Entry(name, f"{name} in {path}", partial(_load_member, path, member, f"{name} in {path}", mapped))
+        whole = re.sub(r"(?i)\.npy$", "", member.filename)
+        (within, _, name), where = whole.rpartition("/"), f"{whole} in {path}"
+        yield Entry(name, where, partial(_load_member, path, member, where, mapped), within=within)
 
 
 def _safetensors(path: Path, mapped: Mapped) -> Iterator[Entry]:
