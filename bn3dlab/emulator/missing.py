@@ -37,4 +37,5 @@ def message(name: str, headers: list[str], all_errors: str, shown_errors: str) -
     lines = shown_errors.splitlines()
     # A template's error comes after its list of callers, which can be long.
     first = next((index for index, line in enumerate(lines) if "error" in line), 0)
-    return "\n".join([f"{name} did not compile.", *summary, *lines[max(first - 8, 0) :][:_SHOWN_LINES]])
+    headline = f"{name} did not compile: {lines[first] if lines else ''}"
+    return "\n".join([headline, *summary, *lines[max(first - 8, 0) :][:_SHOWN_LINES]])

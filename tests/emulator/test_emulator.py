@@ -176,6 +176,12 @@ def test_the_model_is_near_the_vendors_nine_cases_and_in_their_order(column, chi
     assert len(tomli.loads(table.read_text())[chip]["fitted"]) <= 8
 
 
+def test_the_model_predicts_a_case_that_it_was_not_fitted_on():
+    """Scenario 5 of the vendor's data_copy example, on the 950."""
+    (launch,) = emulator.emulate(PROGRAMS / "calibration.asc", arguments=["read_four_times"], values=False).launches
+    assert launch.time_us == pytest.approx(741.58, rel=0.15)
+
+
 def test_the_910b_takes_its_barriers_from_auto_sync_and_its_vector_times_from_the_vendors_fit():
     result = emulator.emulate(PROGRAMS / "chips.asc", chip="ascend910b", arguments=["no_barrier"], timeline=True)
     assert result.passed

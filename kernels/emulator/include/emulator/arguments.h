@@ -46,4 +46,4 @@ private:
 }  // namespace AscendC::detail
 
 // The value of a Field, under its own name.
-#define BN3DLAB_FIELD(params, name, used) params.name.get(#name, call, used)
+#define BN3DLAB_PARAM(params, name, used) params.name.get(#name, call, used)

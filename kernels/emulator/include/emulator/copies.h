@@ -88,9 +88,9 @@ emu::Runs runs(uint32_t count, emu::Call) {
 // The length and the gaps, with the number of bytes in a unit of each.
 template <class T, class Params>
 emu::Runs runs(const Params& p, int length, int source, int target, emu::Call call) {
-    const int64_t count = BN3DLAB_FIELD(p, blockCount, true);
-    return {count, BN3DLAB_FIELD(p, blockLen, count > 0) * length, BN3DLAB_FIELD(p, srcStride, count > 1) * source,
-            BN3DLAB_FIELD(p, dstStride, count > 1) * target, sizeof(T)};
+    const int64_t count = BN3DLAB_PARAM(p, blockCount, true);
+    return {count, BN3DLAB_PARAM(p, blockLen, count > 0) * length, BN3DLAB_PARAM(p, srcStride, count > 1) * source,
+            BN3DLAB_PARAM(p, dstStride, count > 1) * target, sizeof(T)};
 }
 
 template <class T>
@@ -110,8 +110,8 @@ emu::Runs runs_in(const Params& p, const DataCopyPadExtParams<Value>& pad, emu::
     result.padded = true;
     result.compact = compact<mode>();
     result.fill = pad.isPad;
-    result.left = int(BN3DLAB_FIELD(pad, leftPadding, true) * sizeof(T));
-    result.right = int(BN3DLAB_FIELD(pad, rightPadding, true) * sizeof(T));
+    result.left = int(BN3DLAB_PARAM(pad, leftPadding, true) * sizeof(T));
+    result.right = int(BN3DLAB_PARAM(pad, rightPadding, true) * sizeof(T));
     result.value = emu::bits_of(pad.paddingValue);
     return result;
 }

@@ -91,16 +91,16 @@ inline bool repeats_again(const emu::Extent& extent) { return extent.repeats > 1
 inline Operands operands(const emu::Local& dst, const emu::Local& a, const emu::Local& b, const BinaryRepeatParams& p,
                          const emu::Extent& extent, emu::Call call) {
     const bool again = repeats_again(extent);
-    return {{dst, BN3DLAB_FIELD(p, dstBlkStride, true), BN3DLAB_FIELD(p, dstRepStride, again)},
-            {a, BN3DLAB_FIELD(p, src0BlkStride, true), BN3DLAB_FIELD(p, src0RepStride, again)},
-            {b, BN3DLAB_FIELD(p, src1BlkStride, true), BN3DLAB_FIELD(p, src1RepStride, again)}};
+    return {{dst, BN3DLAB_PARAM(p, dstBlkStride, true), BN3DLAB_PARAM(p, dstRepStride, again)},
+            {a, BN3DLAB_PARAM(p, src0BlkStride, true), BN3DLAB_PARAM(p, src0RepStride, again)},
+            {b, BN3DLAB_PARAM(p, src1BlkStride, true), BN3DLAB_PARAM(p, src1RepStride, again)}};
 }
 
 inline Operands operands(const emu::Local& dst, const emu::Local& a, const UnaryRepeatParams& p,
                          const emu::Extent& extent, emu::Call call) {
     const bool again = repeats_again(extent);
-    return {{dst, BN3DLAB_FIELD(p, dstBlkStride, true), BN3DLAB_FIELD(p, dstRepStride, again)},
-            {a, BN3DLAB_FIELD(p, srcBlkStride, true), BN3DLAB_FIELD(p, srcRepStride, again)},
+    return {{dst, BN3DLAB_PARAM(p, dstBlkStride, true), BN3DLAB_PARAM(p, dstRepStride, again)},
+            {a, BN3DLAB_PARAM(p, srcBlkStride, true), BN3DLAB_PARAM(p, srcRepStride, again)},
             {}};
 }
 

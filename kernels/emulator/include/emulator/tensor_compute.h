@@ -176,8 +176,8 @@ inline void Copy(const LocalTensor<T>& dst, const LocalTensor<T>& src, detail::L
                     4095, call);
     static_assert(emu::supports(emu::Op::Move, emu::type_of<T>()), "Copy does not take this element type");
     emu::tensor_copy(emu::type_of<T>(),
-                     {dst.view, BN3DLAB_FIELD(p, dstStride, true), BN3DLAB_FIELD(p, dstRepeatSize, repeats > 1)},
-                     {src.view, BN3DLAB_FIELD(p, srcStride, true), BN3DLAB_FIELD(p, srcRepeatSize, repeats > 1)},
+                     {dst.view, BN3DLAB_PARAM(p, dstStride, true), BN3DLAB_PARAM(p, dstRepeatSize, repeats > 1)},
+                     {src.view, BN3DLAB_PARAM(p, srcStride, true), BN3DLAB_PARAM(p, srcRepeatSize, repeats > 1)},
                      mask.times<T>(repeats, isSetMask), call);
 }
 
@@ -236,7 +236,7 @@ inline void Brcb(const LocalTensor<T>& dst, const LocalTensor<T>& src, int64_t r
     static_assert(emu::supports(emu::Op::Move, emu::type_of<T>()), "Brcb does not take this element type");
     const emu::Call call{"Brcb", site};
     emu::tensor_broadcast(sizeof(T),
-                          {dst.view, BN3DLAB_FIELD(p, dstBlkStride, true), BN3DLAB_FIELD(p, dstRepStride, repeats > 1)},
+                          {dst.view, BN3DLAB_PARAM(p, dstBlkStride, true), BN3DLAB_PARAM(p, dstRepStride, repeats > 1)},
                           src.view, repeats, call);
 }
 
