@@ -8,7 +8,7 @@ import click
 import bn3dlab
 from bn3dlab.cli.options import OperatorCommand, json_option, one_case, only_given, results_option, show, trials_option
 from bn3dlab.core import workspace
-from bn3dlab.core.errors import NoWinner
+from bn3dlab.core.errors import CheckFailed, NoWinner
 
 storage_option = click.option("--storage", metavar="URL", help="postgresql://USER@HOST/DATABASE, for hosts to share.")
 sampler_option = click.option("--sampler", help="bayes, random, or Optuna's tpe, nsga2 or gp. [bayes]")
@@ -32,7 +32,7 @@ def tune(as_json: bool, cases: str | None, **options: Any) -> None:
     if cases is not None:
         summary = bn3dlab.tune_cases(cases_file=cases, **only_given(options))
         show(as_json, summary.to_dict(), summary)
-        sys.exit(0 if summary.passed else 1)
+        sys.exit(int(not summary.passed or any(each.sweep and each.sweep.default_fault for each in summary.outcomes)))
     if options["shape"] is None and bn3dlab.operators.find(options["operator"]).default_shape is None:
         raise click.UsageError("Give --shape, or a list of cases with --cases.")
     try:
@@ -41,6 +41,8 @@ def tune(as_json: bool, cases: str | None, **options: Any) -> None:
         show(as_json, error.sweep.to_dict(), error.sweep)
         raise
     show(as_json, sweep.to_dict(), sweep)
+    if sweep.default_fault:
+        raise CheckFailed("The winner is stored, but the default configuration fails. Correct the kernel.")
 
 
 @click.command()

@@ -131,10 +131,14 @@ class Sweep:
     def faults(self) -> str:
         """Empty unless a trial was wrong, had a finding or crashed."""
         faulty = [trial for trial in self.trials if trial.status in FAULTS]
-        if not faulty:
-            return ""
-        first = faulty[0]
-        return f"{counted(len(faulty), 'trial')} failed; the first, {config_text(first.config)}: {first.reason}"
+        first = [f"{config_text(trial.config)}: {trial.reason}" for trial in faulty[:1]]
+        return f"{counted(len(faulty), 'trial')} failed; the first, {first[0]}" if faulty else ""
+
+    @property
+    def default_fault(self) -> str:
+        """As `faults`, for the default configuration, which is the first trial."""
+        own = (t for t in self.trials if t.status in FAULTS and t.config == (self.default or self.trials[0]).config)
+        return next((f"THE DEFAULT FAILS ({t.status}), and untuned shapes run it: {t.reason}" for t in own), "")
 
     @property
     def noise(self) -> float:
@@ -144,12 +148,9 @@ class Sweep:
 
     @property
     def warnings(self) -> list[str]:
-        if self.noise <= _NOISY:
-            return []
-        return [
-            f"NOISY: the middle half of the samples spans {self.noise:.0%} of their median. When the machine is quiet, "
-            "time it again with --remeasure, or remeasure=True."
-        ]
+        noisy = f"NOISY: the middle half of the samples spans {self.noise:.0%} of their median. "
+        noisy += "When the machine is quiet, time it again with --remeasure, or remeasure=True."
+        return list(filter(None, [self.default_fault, noisy if self.noise > _NOISY else ""]))
 
     @property
     def provenance(self) -> dict[str, Any]:

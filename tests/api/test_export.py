@@ -193,3 +193,28 @@ def test_a_mistake_gets_a_sentence(arguments, message):
     done = cli("export", *arguments)
     assert done.exit_code == 2 and message in done.stderr
     assert not Path("none").exists()
+
+
+def test_a_wrong_default_fails_tune_and_export_warns():
+    _, source = bn3dlab.new("mine")
+    edit(source, "Muls(sum, sum, alpha,", "Muls(sum, sum, tile == 1024 ? 2.f : alpha,")
+    Path("cases.csv").write_text("shape\n64x512\n")
+    for case in (["--shape", "64,512"], ["--cases", "cases.csv"]):
+        done = cli("tune", "mine", *case, "--backend", "sim", "--trials", 3)
+        assert done.exit_code == 1 and "THE DEFAULT FAILS (wrong)" in done.stdout
+    exported = bn3dlab.export(out=OUT)
+    assert exported.kernels and "THE DEFAULT FAILS" in str(exported)
+
+
+def test_an_export_that_would_run_a_wrong_default_is_refused(kernels):
+    source, scalar = kernels / BN / "ascend/kernel.asc", "static_cast<float>(scalars[0])"
+    edit(source, scalar, f"{scalar} + (UNROLL == 2)")
+    bn3dlab.outcome_of(bn3dlab.tune, BN, shape=(2, 3, 4, 5, 6), backend="sim", trials=1)
+    enter(kernel((64, 16, 8, 8, 8), "fp32"), unroll=4)
+    done = cli("export", "--out", OUT)
+    assert done.exit_code == 1 and "THE DEFAULT FAILS" in done.stderr and not OUT.exists()
+    edit(source, " + (UNROLL == 2)", "")
+    enter(kernel((64, 16, 8, 8, 8), "fp32"), unroll=4)
+    assert bn3dlab.export(out=OUT).notes == [
+        f"{s.title} on sim has no winner in the study {s.study!r}." for s in bn3dlab.load_sweeps()
+    ]

@@ -11,12 +11,13 @@ from bn3dlab.api.handover.project import Files, Winner, project_files, project_n
 from bn3dlab.api.handover.trial_files import t4, t4_name, trials_csv
 from bn3dlab.api.handover.writing import write_folder
 from bn3dlab.core import VERSION, workspace
-from bn3dlab.core.errors import InputError, StoreError
+from bn3dlab.core.errors import CheckFailed, InputError, StoreError
 from bn3dlab.core.journal import recorded
 from bn3dlab.operators import Operator
 from bn3dlab.toolchain.build import digest
 from bn3dlab.tuning import sources, table
 from bn3dlab.tuning.records import load_sweeps
+from bn3dlab.tuning.sweep import Sweep
 
 
 class _StoredWinner(msgspec.Struct):
@@ -94,6 +95,20 @@ def _projects(winners: list[Winner]) -> dict[str, list[Winner]]:
     return projects
 
 
+def _default_faults(winners: list[Winner], sweeps: list[Sweep]) -> list[str]:
+    """Refuses a kernel whose export would serve other shapes with a default that is known to fail."""
+    notes = []
+    for kernel in (winner.kernel for winner in winners):
+        own = (s for s in sweeps if s.case["operator"] == kernel.case.operator and s.backend != "cpu")
+        current = (s for s in own if not sources.changed(s.identity["sources"], kernel.digests))
+        latest = {str([s.case, s.identity["machine"]]): s for s in current}
+        faults = [f"{sweep.title}: {sweep.default_fault}" for sweep in latest.values() if sweep.default_fault]
+        if faults and kernel.tiler.serves_neighbours:
+            raise CheckFailed(f"Nothing was exported. Correct the kernel, and tune it again. {faults[0]}")
+        notes += [f"WARNING: only the exported cases and knobs were found correct. {fault}" for fault in faults]
+    return list(dict.fromkeys(notes))
+
+
 def _describe(name: str, winners: list[Winner]) -> dict[str, Any]:
     kernel = winners[0].kernel
     return {
@@ -130,6 +145,7 @@ def export(
     sweeps = [s for s in load_sweeps(source, storage=storage) if s.trials and name in (None, s.case["operator"])]
     if not (sweeps or projects):
         raise InputError(" ".join([f"{source} has no results{f' of {name}' if name else ''} to export.", *notes]))
+    notes += _default_faults(winners, sweeps)
     if not (projects or notes):
         notes.append("No kernel was exported, since no case has a winner on sim or npu. Tune with `--backend sim`.")
     if not sweeps:
