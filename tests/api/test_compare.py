@@ -37,6 +37,15 @@ def longer(old, time_us):
     return replace(old, trials=trials, best=Retimed({"tile": 7}, [time_us]))
 
 
+def searched(sources, times):
+    """Modelled. `times` is by tile, and the first is the default."""
+    timed = [Retimed({"tile": tile}, [time]) for tile, time in times.items()]
+    trials = [Trial(each.config, "ok", each.time_us) for each in timed]
+    identity = sweep().identity | {"sources": sources}
+    best = min(timed, key=lambda each: each.time_us)
+    return replace(sweep(noise=0), identity=identity, trials=trials, best=best, default=timed[0])
+
+
 @pytest.fixture
 def compare(monkeypatch):
     def run(old, new, *arguments):
@@ -73,6 +82,12 @@ def compare(monkeypatch):
         (sweep(statuses=["ok", "wrong"]), sweep(statuses=["ok", "wrong", "wrong"]), "same"),
         (sweep(), replace(sweep(), best=None), "WORSE"),
         (sweep(statuses=["wrong"]), sweep(), "new"),
+        (searched("a", {0: 100, 1: 90}), searched("b", {0: 100, 2: 200, 3: 80}), "SLOWER"),
+        (searched("a", {0: 100, 1: 90, 2: 99}), searched("b", {0: 100, 3: 80, 1: 200}), "SLOWER"),
+        (searched("a", {0: 100, 1: 90, 2: 99}), searched("b", {0: 100, 1: 95, 2: 70}), "faster"),
+        (searched("a", {0: 100, 1: 90}), searched("a", {0: 100, 2: 95}), "same"),
+        (searched("a", {0: 100, 2: 95}), searched("a", {0: 100, 1: 90}), "same"),
+        (searched("a", {0: 100, 1: 90}), searched("b", {0: 100, 2: 95}), "SLOWER"),
     ],
 )
 def test_the_result_and_the_exit_status(compare, old, new, result):
@@ -86,6 +101,12 @@ def test_cases_on_one_side_only(compare):
     assert compare(both[:1], [sweep(), sweep(shape=(4, 5), statuses=["wrong"])]).exit_code == 1
     done = compare(both, both[:1])
     assert done.exit_code == 1 and "MISSING" in done.stdout
+
+
+def test_rows_of_one_title_say_what_sets_them_apart(compare):
+    both = [sweep(), replace(sweep(machine="another"), case={"shape": (2, 3), "alpha": 2})]
+    rows = compare(both, both).stdout.splitlines()
+    assert "(machine=a card)" in rows[1] and "(alpha=2, machine=another)" in rows[2]
 
 
 def test_what_cannot_be_compared_does_not_pass(compare):

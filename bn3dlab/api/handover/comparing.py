@@ -1,7 +1,7 @@
 """Compares two results folders, for a CI job: is any case slower beyond the noise, or less correct?"""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -87,6 +87,14 @@ def _latest(place: workspace.PathLike, storage: str | None, shared: bool) -> tup
     return name, {json.dumps(key, sort_keys=True): sweep for key, sweep in zip(keys, sweeps, strict=True)}
 
 
+def _title(sweep: Sweep, sweeps: Iterable[Sweep]) -> str:
+    """With what sets it apart from the others of that title."""
+    alike = [other for other in sweeps if (other.title, other.backend) == (sweep.title, sweep.backend)]
+    own, *others = ({**s.case, "machine": s.identity["machine"], "timer": s.identity["timer"]} for s in (sweep, *alike))
+    apart = [f"{name}={value}" for name, value in own.items() if any(other.get(name) != value for other in others)]
+    return f"{sweep.title} ({', '.join(apart)})" if apart else sweep.title
+
+
 @recorded(lambda comparison: "" if comparison.passed else str(comparison))
 def compare(
     old: workspace.PathLike,
@@ -97,9 +105,9 @@ def compare(
 ) -> Comparison:
     """Set the times, verdicts and errors of two results folders side by side. `passed` is false if `new` has regressed.
 
-    A case is slower if the gap between the 95% intervals of the two winners, or of the two defaults, is more than
-    `tolerance`, a fraction: by default 0.1 for measured times, and 0.01 for modelled ones. `storage` is the URL that
-    both were tuned with, or one for each. A URL may also stand in a folder's place.
+    A case is slower if the gap between the 95% intervals of the two winners, of the two defaults, or of the old winner
+    on both sides, is more than `tolerance`, a fraction: by default 0.1 for measured times, and 0.01 for modelled ones.
+    `storage` is the URL that both were tuned with, or one for each. A URL may also stand in a folder's place.
     """
     tolerance = None if tolerance is None else _TOLERANCE.parse("tolerance", tolerance)
     if not (old and new):
@@ -121,7 +129,6 @@ def compare(
         status, reason = judge(*pair, tolerance)
         old_us, new_us = (side.best.time_us if side and side.best else None for side in pair)
         old_study, new_study = (side.study if side else None for side in pair)
-        rows.append(
-            Row(sweep.title, sweep.backend, sweep.time_source, status, old_us, new_us, reason, old_study, new_study)
-        )
+        title = _title(sweep, (before | after).values())
+        rows.append(Row(title, sweep.backend, sweep.time_source, status, old_us, new_us, reason, old_study, new_study))
     return Comparison(old_name, new_name, rows)

@@ -66,6 +66,38 @@ def _slower_by(new: Retimed, old: Retimed) -> float:
     return median_interval(new.samples_us)[0] / median_interval(old.samples_us)[1] - 1
 
 
+def _old_winner_again(old: Sweep, new: Sweep, margin: float) -> list[tuple[str, Retimed, Retimed]]:
+    """With exact times on both sides. Not if the change trades it for a gain elsewhere: then the winners decide."""
+    before, after = ({_key(t.config): t.time_us or 0 for t in each.trials if t.status == "ok"} for each in (old, new))
+    traded = any(before[key] > after[key] * (1 + margin) for key in before.keys() & after.keys())
+    if not old.best or new.time_source != "modelled" or traded or (key := _key(old.winning_trial)) not in after:
+        return []
+    return [(f"The old winner, {config_text(old.best.config)},", old.best, Retimed(old.best.config, [after[key]]))]
+
+
+def _speed(old: Sweep, new: Sweep, margin: float) -> tuple[str, str]:
+    assert new.best
+    # More trials find faster winners, which is neither the change's merit nor its fault.
+    budget, remarks = min(len(old.trials), len(new.trials)), []
+    first, second = _best_within(old, budget), _best_within(new, budget)
+    if len(old.trials) != len(new.trials):
+        remarks.append(f"Of {len(old.trials)} and {len(new.trials)} trials, the first {budget} choose the winners.")
+    seeds = [str(sweep.provenance["seed"]) if sweep.runs else "" for sweep in (old, new)]
+    if seeds[0] != seeds[1]:
+        remarks.append(f"The searches have seeds {' and '.join(seeds)}; use one seed to take luck out of it.")
+    if luck := old.identity == new.identity and first.config != second.config:
+        remarks.append("The kernel is unchanged, so another winner is the search's luck.")
+    pairs = [] if luck else [("The winner", first, new.best), ("The winner", first, second)]
+    if old.default and new.default and old.default.samples_us:
+        pairs.append(("The default rule, which serves the shapes that are not tuned,", old.default, new.default))
+    for what, then, now in pairs + _old_winner_again(old, new, margin):
+        if (loss := _slower_by(now, then)) > margin:
+            times = f"{now.time_us:.1f} µs against {then.time_us:.1f}"
+            reason = f"{what} takes {times}: at least {loss:.1%} more, and the tolerance is {margin:.1%}."
+            return "slower", " ".join([reason, *(remarks if what == "The winner" else [])])
+    return "faster" if not luck and _slower_by(first, second) > margin else "same", " ".join(remarks)
+
+
 def judge(old: Sweep | None, new: Sweep | None, tolerance: float | None) -> tuple[str, str]:
     """A status, and the reason."""
     if new is None:
@@ -78,21 +110,9 @@ def judge(old: Sweep | None, new: Sweep | None, tolerance: float | None) -> tupl
         return ("worse", f"A new case, with a trial of status {faults[0]}.") if faults else ("new", "")
     if reason := _grown_error(old, new):
         return "worse", reason
+    if new.default_fault or (old.default and new.default and old.default.samples_us and not new.default.samples_us):
+        return "worse", new.default_fault or "The default rule no longer runs."
     if not old.best:
         return "new", "The old sweep has no winner."
-
-    margin = TOLERANCES[new.time_source] if tolerance is None else tolerance
-    # More trials find faster winners, which is neither the change's merit nor its fault.
-    pairs = {"The winner": (_best_within(old, len(new.trials)), new.best)}
-    if old.default and new.default and old.default.samples_us:
-        if not new.default.samples_us:
-            return "worse", "The default rule no longer runs."
-        pairs["The default rule, which serves the shapes that are not tuned,"] = old.default, new.default
-    for what, (then, now) in pairs.items():
-        if (loss := _slower_by(now, then)) > margin:
-            times = f"{now.time_us:.1f} µs against {then.time_us:.1f}"
-            return "slower", f"{what} takes {times}: at least {loss:.1%} more, and the tolerance is {margin:.1%}."
-    if len(old.trials) != len(new.trials):
-        budgets = f"The sweeps have {len(old.trials)} and {len(new.trials)} trials; the smaller number is compared."
-        remark = f"{budgets} {remark}".strip()
-    return "faster" if _slower_by(old.best, _best_within(new, len(old.trials))) > margin else "same", remark
+    status, reason = _speed(old, new, TOLERANCES[new.time_source] if tolerance is None else tolerance)
+    return status, f"{reason} {remark}".strip()
