@@ -29,6 +29,10 @@ from bn3dlab.core.progress import HEADLESS
 from bn3dlab.core.text import decode
 
 _SHOWN_FAULTS = 5
+# This cell of the first release's special_values shows two failed verdicts on purpose, and had no way to say so.
+_RELEASED_CELL = """case = {"shape": shape, "dtype": dtype, "backend": backend, "distribution": "extremes"}
+reports = {repair: bn3dlab.check(operator, **case, repair=repair) for repair in repairs}
+plots.class_tables(reports)"""
 # papermill overlooks a parameter that is annotated with `|`. We have checked the names before it sees them.
 logging.getLogger("papermill").addFilter(lambda record: not record.getMessage().startswith("Passed unknown parameter"))
 
@@ -164,9 +168,10 @@ def _execute(name: str, notebook: nbformat.NotebookNode, given: dict[str, Any], 
         raised = _run_cells(copy, given, {"BN3DLAB_RESULTS": str(results), HEADLESS: "1", JOURNAL: journal.name})
         records = [json.loads(line) for line in journal if line.endswith("\n")]
 
-    # The first release's special_values shows failed verdicts on purpose, and had no way to say so.
-    if name == "special_values" and not any("expecting_faults" in cell.source for cell in notebook.cells):
-        records = [record | {"planned": record["data"].get("repair") != "full"} for record in records]
+    if any(cell.cell_type == "code" and cell.source == _RELEASED_CELL for cell in notebook.cells):
+        for repair in ("off", "inf"):
+            for record in [r for r in records if r["kind"] == "check" and r["data"].get("repair") == repair][:1]:
+                record["planned"] |= not record["data"]["findings"]
     executed = nbformat.read(copy, as_version=4)
     stop = _stop(executed, raised)
     faults = [f"{r['kind']}: {r['fault']}" for r in records if not (r["passed"] or r["planned"] or r["fault"] in stop)]

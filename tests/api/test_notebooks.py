@@ -62,7 +62,7 @@ def expect_ascend(report):
 
 
 def expect_special_values(report):
-    wrong = {check["repair"]: check["outputs"]["y"]["wrong_class"] for check in data(report, "check")}
+    wrong = {check["repair"]: check["outputs"]["y"]["wrong_class"] for check in reversed(data(report, "check"))}
     assert wrong["off"] >= wrong["inf"] > wrong["full"] == 0
 
 
@@ -125,6 +125,28 @@ def test_a_race_fails_each_notebook_after_its_whole_report(kernels):
         assert f"FAILED: {report['name']}" in Path(report["html"]).read_text()
     (title,) = {axes.get_title("left") for axes in plots.timeline({"a": bn3dlab.trace(norm, shape=(64, 64))}).axes}
     assert "NOT VALID: race at kernel.asc:" in title
+
+
+def test_a_wrong_variant_fails_ascend_and_a_wrong_kernel_is_reported_in_full():
+    _, source = bn3dlab.new("mine")
+    edit(source, "Muls(sum, sum, alpha,", "Muls(sum, sum, BUFFERS == 1 ? 2.f : alpha,")
+    (report,) = run("ascend", operator="mine", shape="64,512", status=1)
+    assert ran_to_its_end(report) and re.search(r"buffers = 1 \(FAILED.*\n.*\nbuffers = 2: ", report["summary"])
+    edit(source, "BUFFERS == 1 ? 2.f : alpha", "2.f")
+    (report,) = run("throughput", operator="mine", shapes="64,512", backend="sim", n_trials=1, status=1)
+    assert ran_to_its_end(report) and "1 wrong" in report["summary"]
+
+
+def test_only_the_released_special_values_is_excused():
+    start = f"import bn3dlab; from bn3dlab import plots; operator, repairs = {BN!r}, ['off', 'inf', 'full']"
+    start += "; shape, dtype, backend = [2, 64, 2, 4, 4], 'fp32', 'cpu'"
+    released = """case = {"shape": shape, "dtype": dtype, "backend": backend, "distribution": "extremes"}
+reports = {repair: bn3dlab.check(operator, **case, repair=repair) for repair in repairs}
+plots.class_tables(reports)"""
+    own = "bn3dlab.check(operator, shape=shape, distribution='extremes', repair='off', backend=backend)"
+    for cells, planned in [([released, own], [True, True, False, False]), ([own], [False])]:
+        (report,) = run(Path(write_notebook(start, *cells)).replace("special_values.ipynb"), status=1)
+        assert [result["planned"] for result in report["results"]] == planned
 
 
 def test_a_wrong_dump_fails_the_explorer():
