@@ -55,6 +55,7 @@ def bench(as_json: bool, **options: Any) -> None:
     """Tune each case, then time it beside its peers and the memory roof. OPERATOR may also be BatchNorm3d."""
     benchmark = bn3dlab.bench(**only_given(options))
     show(as_json, benchmark.to_dict(), benchmark)
+    sys.exit(1 if benchmark.identity.get("faults") else 0)
 
 
 @click.command()

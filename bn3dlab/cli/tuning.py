@@ -32,7 +32,7 @@ def tune(as_json: bool, cases: str | None, **options: Any) -> None:
     if cases is not None:
         summary = bn3dlab.tune_cases(cases_file=cases, **only_given(options))
         show(as_json, summary.to_dict(), summary)
-        sys.exit(int(not summary.passed or any(each.sweep and each.sweep.default_fault for each in summary.outcomes)))
+        sys.exit(0 if summary.passed else 1)
     if options["shape"] is None and bn3dlab.operators.find(options["operator"]).default_shape is None:
         raise click.UsageError("Give --shape, or a list of cases with --cases.")
     try:

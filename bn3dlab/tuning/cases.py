@@ -22,9 +22,13 @@ class Outcome:
     sweep: Sweep | None  # None if the search could not run
     error: str = ""
 
+    @property
+    def passed(self) -> bool:
+        return not (self.error or (self.sweep and self.sweep.default_fault))
+
     def to_dict(self) -> dict[str, Any]:
         fields = self.sweep.to_dict() if self.sweep else {**self.case.to_dict(), "best": None, "trials": []}
-        return {**fields, "passed": not self.error, "error": self.error or None}
+        return {**fields, "passed": self.passed, "error": self.error or None}
 
     def row(self) -> list[str]:
         name, sweep = str(self.case).removeprefix(f"{self.case.operator} "), self.sweep
@@ -48,8 +52,8 @@ class Summary:
 
     @property
     def passed(self) -> bool:
-        """Has every case a winner?"""
-        return not any(outcome.error for outcome in self.outcomes)
+        """Has every case a winner, and a default that is not wrong?"""
+        return all(outcome.passed for outcome in self.outcomes)
 
     @property
     def faults(self) -> str:

@@ -202,6 +202,9 @@ def test_a_wrong_default_fails_tune_and_export_warns():
     for case in (["--shape", "64,512"], ["--cases", "cases.csv"]):
         done = cli("tune", "mine", *case, "--backend", "sim", "--trials", 3)
         assert done.exit_code == 1 and "THE DEFAULT FAILS (wrong)" in done.stdout
+    assert not bn3dlab.tune_cases("mine", "cases.csv", backend="sim", trials=3).passed
+    done = cli("bench", "mine", "--shape", "64,512", "--dtype", "fp32", "--backend", "sim", "--trials", 3)
+    assert done.exit_code == 1 and "over the limit" in done.stdout
     exported = bn3dlab.export(out=OUT)
     assert exported.kernels and "THE DEFAULT FAILS" in str(exported)
 
