@@ -80,8 +80,13 @@ class Emulation(Run):
     limit: str | None = None  # a sentence that names the limit at which the program was stopped
 
     @property
+    def reason(self) -> str:
+        ending = self.limit or (f"The program exited with status {self.exit_code}." if self.exit_code else "")
+        return "\n".join(filter(None, [*map(str, self.findings), ending]))
+
+    @property
     def passed(self) -> bool:
-        return self.exit_code == 0 and not self.findings and not self.limit
+        return not self.reason
 
     def to_dict(self) -> dict[str, Any]:
         return {**asdict(self), "launches": [launch.to_dict() for launch in self.launches], "time_source": "modelled"}

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bn3dlab.core.errors import InputError
+from bn3dlab.core.journal import recorded
 from bn3dlab.emulator import building, process
 from bn3dlab.emulator.chips import find_chip
 from bn3dlab.emulator.process import Echo, Limits
@@ -58,6 +59,7 @@ def run(
     return parse(report)
 
 
+@recorded(lambda emulation: emulation.reason)
 def emulate(
     file: str | os.PathLike[str],
     defines: Mapping[str, str] | None = None,

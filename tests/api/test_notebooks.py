@@ -149,6 +149,12 @@ plots.class_tables(reports)"""
         assert [result["planned"] for result in report["results"]] == planned
 
 
+def test_a_program_that_fails_on_the_emulator_fails_its_notebook():
+    Path("fails.asc").write_text("int main() { return 3; }")
+    (report,) = run(write_notebook("from bn3dlab import emulator; emulator.emulate('fails.asc')"), status=1)
+    assert ran_to_its_end(report) and report["error"] == "emulate: The program exited with status 3."
+
+
 def test_a_wrong_dump_fails_the_explorer():
     inputs = bn3dlab.make_inputs(BN, shape=(2, 3, 4, 5, 6))
     np.savez("dump.npz", **inputs, y=inputs["x"])
