@@ -12,7 +12,7 @@ from bn3dlab.backends.sim import Sim
 from bn3dlab.core import workspace
 from bn3dlab.core.case import Arrays, Case, Config, numpy_dtype
 from bn3dlab.core.errors import Bn3dlabError, HazardError, Infeasible, InputError, whole_number
-from bn3dlab.core.journal import recorded
+from bn3dlab.core.journal import outcome_of, recorded
 from bn3dlab.core.progress import progress_bar
 from bn3dlab.operators.numerics import DUMP
 from bn3dlab.precision import tiles
@@ -170,9 +170,8 @@ def check_cases(
     reports: list[tuple[Case, Report | str]] = []
     for case in progress_bar(cases, "case", keywords.get("progress", True)):
         try:
-            reports.append((case, check(**{**keywords, **case.to_dict(), "operator": operator, "progress": False})))
-        except HazardError as error:
-            reports.append((case, error.report))
+            asked = {**keywords, **case.to_dict(), "operator": operator, "progress": False}
+            reports.append((case, outcome_of(check, **asked)))
         except Infeasible as error:
             reports.append((case, str(error)))
     return CaseReports(str(file), reports)

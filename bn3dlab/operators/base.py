@@ -122,6 +122,10 @@ class Operator(ABC):
         return self.numerics_type(self)
 
     @property
+    def small_shape(self) -> Shape | None:
+        return self.numerics.small_case.get("shape") or min(self.bench_shapes, default=None)
+
+    @property
     def bench_dtypes(self) -> Sequence[str]:
         return self.dtypes
 

@@ -67,12 +67,15 @@ class Definition(Operator):
         digests = {name: digest(fingerprint(part)) for name, part in parts.items()}
         return digests | {name: own for name, own in super().digests().items() if name != f"{self.name}/op.py"}
 
-    def case(self, shape: Any, dtype: Any = None, layout: str | None = None, **options: Any) -> Case:
-        # A notebook may have changed a global that the golden reads.
+    def _notice_changes(self) -> None:
+        """A notebook may have changed a global that the golden reads."""
         if (digests := self.digests()) != self._digests:
             self._forget()
             self._digests = digests
             self.revision += 1
+
+    def case(self, shape: Any, dtype: Any = None, layout: str | None = None, **options: Any) -> Case:
+        self._notice_changes()
         return super().case(shape, dtype, layout, **options)
 
     def defines(self, options: Mapping[str, Any]) -> dict[str, str]:
@@ -156,7 +159,9 @@ class Definition(Operator):
         shapes = [own for own, _ in facts.values() if own and 0 not in own] if shape is None else [shape]
         own_dtypes = sorted((own for _, own in facts.values() if own in self.dtypes), key=lambda own: own not in DTYPES)
         dtypes = [*own_dtypes, self.dtypes[0]] if dtype is None else [dtype]
-        cases = [self.case(each, kind, **options) for each in shapes or [None] for kind in dict.fromkeys(dtypes)]
+        self._notice_changes()  # once, since it walks all of the definition's code
+        make_case = super().case
+        cases = [make_case(each, kind, **options) for each in shapes or [None] for kind in dict.fromkeys(dtypes)]
         for case in cases:
             with suppress(DefinitionError):
                 specs = self.input_specs(case)

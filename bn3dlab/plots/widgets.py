@@ -11,7 +11,7 @@ import ipywidgets
 
 from bn3dlab import backends, operators
 from bn3dlab.api.checking import check
-from bn3dlab.core.case import Shape, parse_shape, shape_text
+from bn3dlab.core.case import parse_shape, shape_text
 from bn3dlab.core.errors import Bn3dlabError
 from bn3dlab.core.journal import outcome_of
 from bn3dlab.core.progress import HEADLESS
@@ -34,10 +34,6 @@ def _stamp(dump: str) -> object:
         return [(file, file.stat().st_mtime_ns, file.stat().st_size) for file in files]
     except (OSError, ValueError):
         return None
-
-
-def _small_shape(operator: Operator) -> Shape | None:
-    return operator.numerics.small_case.get("shape") or min(operator.bench_shapes, default=None)
 
 
 def _described(error: Exception) -> str:
@@ -94,7 +90,7 @@ class Explorer:
             return
         given = {name: value for name, value in start.items() if value is not None}
         self._kept = {name: given[name] for name in ("config", "seed") if name in given}
-        if shape := given.get("shape", None if given.get("tensors") else _small_shape(operator)):
+        if shape := given.get("shape", None if given.get("tensors") else operator.small_shape):
             given["shape"] = shape_text(parse_shape(shape))
         choices = {
             "dtype": ["", *operator.dtypes],
@@ -132,7 +128,7 @@ class Explorer:
                 shape.value = controls["dtype"].value = ""
         elif controls["distribution"].value != _A_DUMP:
             operator = self._find()
-            if change.owner is controls["distribution"] and not shape.value and (small := _small_shape(operator)):
+            if change.owner is controls["distribution"] and not shape.value and (small := operator.small_shape):
                 shape.value = shape_text(operator.in_layout(small, controls["layout"].value or None))
             if change.owner is controls["layout"]:
                 with suppress(Bn3dlabError, KeyError):  # the check names a bad shape
