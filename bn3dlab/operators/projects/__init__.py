@@ -1,0 +1,1 @@
+"""Operator projects in the vendor's form, run as they are."""
