@@ -62,13 +62,18 @@ def locate(operator: Operator, name: workspace.PathLike) -> Path:
 
 def read_cases(operator: Operator, file: Path, defaults: Mapping[str, Any]) -> list[Case]:
     """The distinct cases, in the file's order. `defaults` fills blank cells and absent columns."""
+    return [case for case, _ in read_rows(operator, file, defaults)]
+
+
+def read_rows(operator: Operator, file: Path, defaults: Mapping[str, Any]) -> list[tuple[Case, list[str]]]:
+    """Each case with the cell under `weight` of each of its rows, if there is such a column."""
     operator.settings(**defaults)  # a bad keyword is not the file's fault
     lines = _lines(file)
-    known = ["shape", "dtype", "layout", "operator", *operator.options]
+    known = ["shape", "dtype", "layout", "operator", "weight", *operator.options]
     start, delimiter, columns = _header(file, lines, known)
-    cases: dict[str, Case] = {}
+    cases: dict[str, tuple[Case, list[str]]] = {}
     faults = []
-    numbered = columns[0] not in known
+    numbered, weighted = columns[0] not in known, "weight" in columns and "weight" not in operator.options
     body = []
     for number, line in enumerate(lines[start + 1 :], start + 2):
         if _is_remark(line, numbered):
@@ -88,8 +93,10 @@ def read_cases(operator: Operator, file: Path, defaults: Mapping[str, Any]) -> l
                 if any(_SWALLOWED_ROW.search(_narrow(cell)) for cell in row):
                     raise InputError("A quote is not closed.")
                 if any(cells) and not _is_remark(",".join(cells), numbered) and _names(cells, known) != columns:
-                    case = _case(operator, {**defaults, **_fields(operator, columns, cells, known)})
-                    cases.setdefault(json.dumps(case.to_dict()), case)
+                    fields = {**defaults, **_fields(operator, columns, cells, known)}
+                    weight = [fields.pop("weight", "1")] if weighted else []
+                    case = _case(operator, fields)
+                    cases.setdefault(json.dumps(case.to_dict()), (case, []))[1].extend(weight)
             except InputError as error:
                 faults.append(f"{file}, line {number}: {error}")
             number = start + 2 + rows.line_num
@@ -141,7 +148,7 @@ def _name(cell: str, known: Sequence[str]) -> str:
     name = re.sub(r"\W+", "_", re.sub(r"\(.*?\)", "", cell.lower())).strip("_")
     if name in ("eps", "epsilon"):
         return "eps" if "eps" in known else "epsilon"
-    return _SYNONYMS.get(name, name)
+    return "weight" if name in ("weights", "权重") and name not in known else _SYNONYMS.get(name, name)
 
 
 def _names(cells: Sequence[str], known: Sequence[str]) -> list[str]:
@@ -172,7 +179,7 @@ def _header(file: Path, lines: Sequence[str], known: Sequence[str]) -> tuple[int
             )
         if name in known and header[2].count(name) > 1:
             raise InputError(f"{file}, line {header[0] + 1}: There are two columns for {name}.")
-        absent = [other for other in known if other not in header[2]]
+        absent = [other for other in known if other not in header[2] and (other, name) != ("weight", "height")]
         close = get_close_matches(name, absent, 1, 0.8) or [other for other in absent if other.startswith(f"{name}_")]
         if name not in known and close:
             raise InputError(f"{file}, line {header[0] + 1}: Unknown column {name!r}. Did you mean {close[0]!r}?")
