@@ -77,7 +77,7 @@ class Tiler(ABC):
     baseline: Config | None = None  # a named configuration that every sweep reports beside its winner
     baseline_label = ""
     most_listed: int
-    # Can a winner serve a similar shape? Only if the tiling function refuses whatever the kernel cannot do.
+    # Is the tiling a C++ function, so that an export serves the shapes that are not tuned by its default rule?
     serves_neighbours: bool
 
     def __init__(self, case: Case, target: Target) -> None:

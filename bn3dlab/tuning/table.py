@@ -1,4 +1,8 @@
-"""The tuned table: the winner of each sweep, for later calls on the same shape or a similar one."""
+"""The tuned table: the winner of each sweep, for later calls on the same case.
+
+A winner serves no other shape. Its tile and cores divide its own shape evenly, and a batch of another size may lose
+more by them than the tuned one gains.
+"""
 
 import json
 import os
@@ -17,8 +21,6 @@ from bn3dlab.toolchain.build import digest
 from bn3dlab.tuning import sources
 
 FORMAT_VERSION = 1
-# A winner's tile and cores suit its own size. Past this factor in elements, the default rule is the better guess.
-MAX_SIZE_RATIO = 4
 watchers: list[Callable[[], None]] = []  # each is called when this process has entered a winner
 
 
@@ -62,39 +64,31 @@ def _is_current(entry: Mapping[str, Any], kernel: BoundKernel) -> bool:
     return not sources.changed(then.pop("sources", {"": ""}), now.pop("sources")) and then == now
 
 
-def _may_serve(case: Case, kernel: BoundKernel) -> bool:
-    here = kernel.case
-    if not kernel.tiler.serves_neighbours:
-        return case == here
-    # Options that are passed at launch, such as epsilon, do not change which configuration is fastest.
-    smaller, larger = sorted([case.elements, here.elements])
-    return larger <= MAX_SIZE_RATIO * smaller
-
-
-def _neighbours(entries: Mapping[str, Any], kernel: BoundKernel, strict: bool) -> Iterator[Config]:
-    """The legal winners, nearest first. `strict` admits only those of the same variant, machine and rough size."""
-    here, tiler, ranked = kernel.case, kernel.tiler, []
+def _stored(entries: Mapping[str, Any], kernel: BoundKernel) -> Iterator[tuple[Case, Any]]:
+    """The entries of this operator and back end, the latest first."""
     for entry in reversed(list(entries.values())):
         fields = dict(entry["case"])
-        if fields.pop("operator", None) != here.operator or entry["identity"].get("backend") != kernel.backend.name:
-            continue
-        with suppress(InputError, TypeError):  # options that the operator no longer has
-            case = kernel.operator.case(**fields)
-            stale = not _is_current(entry, kernel)
-            unlike = [stale, case.layout != here.layout, case.dtype != here.dtype, case.defines != here.defines]
-            if not strict or (not any(unlike) and _may_serve(case, kernel)):
-                distance = tiler.distance(case)
-                rank = max(distance, 1) * 4 ** sum(unlike), distance, case.shape
-                ranked.append((rank, entry["config"]))
-    for (_, distance, _), winner in sorted(ranked, key=lambda row: row[0]):
-        try:
-            config = tiler.complete(winner)
-            tiler.tiling(config)
-        except InputError:
-            if strict and not distance:
-                raise  # the case's own entry is damaged
-            continue
-        yield config
+        operator, backend = fields.pop("operator", None), entry["identity"].get("backend")
+        if (operator, backend) == (kernel.case.operator, kernel.backend.name):
+            with suppress(InputError, TypeError):  # options that the operator no longer has
+                yield kernel.operator.case(**fields), entry
+
+
+def _own(entries: Mapping[str, Any], kernel: BoundKernel) -> Config | None:
+    here = kernel.case
+    for case, entry in _stored(entries, kernel):
+        # A tiling header never sees the options that are passed at launch, such as epsilon.
+        same_tiling = kernel.tiler.serves_neighbours and case.defines == here.defines
+        same_tensors = (case.shape, case.dtype, case.layout) == (here.shape, here.dtype, here.layout)
+        if (case == here or (same_tiling and same_tensors)) and _is_current(entry, kernel):
+            return _legal(kernel, entry["config"])
+    return None
+
+
+def _legal(kernel: BoundKernel, stored: Config) -> Config:
+    config = kernel.tiler.complete(stored)
+    kernel.tiler.tiling(config)
+    return config
 
 
 def nearest(results: Path, kernel: BoundKernel) -> list[Config]:
@@ -103,18 +97,26 @@ def nearest(results: Path, kernel: BoundKernel) -> list[Config]:
     Those of another dtype, layout, option, machine or source count as farther. A knob may have a value that is not
     in `kernel.tiler.values`, since another case's default rule chose it.
     """
-    return list({tuple(c.values()): c for c in _neighbours(read(results), kernel, strict=False)}.values())
+    here, ranked = kernel.case, []
+    for case, entry in _stored(read(results), kernel):
+        stale, distance = not _is_current(entry, kernel), kernel.tiler.distance(case)
+        unlike = [stale, case.layout != here.layout, case.dtype != here.dtype, case.defines != here.defines]
+        with suppress(InputError):
+            ranked.append(
+                ((max(distance, 1) * 4 ** sum(unlike), distance, case.shape), _legal(kernel, entry["config"]))
+            )
+    return list({tuple(config.values()): config for _, config in sorted(ranked, key=lambda row: row[0])}.values())
 
 
 def choose(results: Path, kernel: BoundKernel, config: Mapping[str, Any] | str | None) -> Config:
-    """The caller's configuration, else the case's winner, else the nearest legal one, else the default.
+    """The caller's configuration, else the case's winner, else the default.
 
     A bad table costs speed, not the result.
     """
     if config is not None:
         return kernel.tiler.complete(config)
     try:
-        return next(_neighbours(read(results), kernel, strict=True), kernel.tiler.default)
+        return _own(read(results), kernel) or kernel.tiler.default
     except (StoreError, InputError) as error:
         warnings.warn(f"Using the default configuration instead of {path(results)}. {error}", stacklevel=2)
         return kernel.tiler.default

@@ -104,8 +104,21 @@ def test_the_exported_function_chooses_as_a_call_does():
         here = kernel(*case)
         config = table.choose(RESULTS, here, None)
         assert line.split()[::2] == [str(config["unroll"]), here.tiler.tiling(config).hex()], case
-    assert {line.split()[1] for line in lines} == {"0", "1", "2"}
+    assert {line.split()[1] for line in lines} == {"0", "2"}
     assert "at least 1" in empty and "channel axis" in axis and "dtype" in dtype
+
+
+def test_an_untuned_shape_gets_the_build_that_the_rule_asks_for(kernels):
+    (header,) = [file for file in (kernels / BN / "ascend").rglob("tiling.h") if "default_knobs" in file.read_text()]
+    start = "inline void default_knobs(const Case& c, const Machine& chip, Knobs& knobs) {"
+    edit(header, start, start + "if (c.shape[0] > 2) knobs.unroll = 4;")
+    enter(kernel((2, 3, 4, 5, 6)), unroll=1)
+    bn3dlab.export(out=OUT)
+    body = """for (int64_t n = 1; n < 5; ++n) {
+        const int64_t shape[] = {n, 3, 4, 5, 6};
+        printf("%d\\n", int(kVariants[tuned_tiling(make_case(kFp32, shape, 5)).variant].knobs.unroll));
+    }"""
+    assert host_program(PROJECT, body) == ["2", "1", "4", "4"]
 
 
 def test_a_card_goes_before_the_model_and_an_edited_kernel_is_left_out(kernels):

@@ -25,21 +25,14 @@ def tile(*case, **options):
     return table.choose(RESULTS, kernel(*case, **options), None)["tile"]
 
 
-def test_an_untuned_shape_takes_the_nearest_entry_of_its_variant():
+def test_a_winner_serves_its_own_case_alone():
     enter(kernel((2, 64, 4, 14, 14)), tile=1000)
     enter(kernel((8, 64, 4, 14, 14)), tile=3000)
-    assert [tile((n, 64, 4, 14, 14)) for n in (1, 2, 3, 5, 8, 32)] == [1000] * 3 + [3000] * 3
+    assert [tile((n, 64, 4, 14, 14), epsilon=0.5) for n in (2, 8)] == [1000, 3000]
     others = [{"dtype": "fp16"}, {"layout": "NDHWC"}, {"arithmetic": "folded"}, {"backend": "cpu"}]
-    for other in [kernel((33, 64, 4, 14, 14)), *(kernel((2, 64, 4, 14, 14), **change) for change in others)]:
+    shapes = [(2, 64, 14, 14, 4), (2, 65, 4, 14, 14), *((n, 64, 4, 14, 14) for n in (1, 3, 4, 6, 33))]
+    for other in [*map(kernel, shapes), *(kernel((2, 64, 4, 14, 14), **change) for change in others)]:
         assert table.choose(RESULTS, other, None) == other.tiler.default
-
-
-def test_an_entry_that_does_not_fit_is_passed_over():
-    # 64 channels leave UB room for this tile, and the coefficients of 2048 do not.
-    enter(kernel((32, 1, 7, 7, 64), layout="NDHWC"), tile=8192)
-    enter(kernel((64, 1, 7, 7, 32), layout="NDHWC"), tile=1000)
-    assert tile((31, 1, 7, 7, 64), layout="NDHWC") == 8192
-    assert tile((1, 1, 7, 7, 2048), layout="NDHWC") == 1000
 
 
 def test_a_search_may_start_from_other_dtypes_and_sizes():
@@ -52,14 +45,14 @@ def test_a_search_may_start_from_other_dtypes_and_sizes():
     assert [config["tile"] for config in table.nearest(RESULTS, kernel((2, 64, 4, 14, 14)))] == [1000, 2000, 3000]
 
 
-def test_a_call_uses_a_neighbour_without_optuna_or_pandas():
+def test_a_call_uses_a_winner_without_optuna_or_pandas():
     enter(kernel((2, 3, 4, 5, 6), backend="cpu"), tile=1000)
     code = f"""
         import sys, bn3dlab
         from bn3dlab.backends import BoundKernel as Kernel
         real = Kernel.launcher
         Kernel.launcher = lambda self, config: print(config["tile"]) or real(self, config)
-        bn3dlab.{BN}(**bn3dlab.make_inputs("{BN}", shape=(3, 3, 4, 5, 6)))
+        bn3dlab.{BN}(**bn3dlab.make_inputs("{BN}", shape=(2, 3, 4, 5, 6)))
         print(sorted({{"optuna", "pandas"}} & set(sys.modules)))
     """
     assert python(code).split() == ["1000", "[]"]

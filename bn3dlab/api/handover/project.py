@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,10 +14,10 @@ from bn3dlab.backends.bound import BoundKernel
 from bn3dlab.backends.sim import EmulatedLaunch
 from bn3dlab.core import VERSION
 from bn3dlab.core.case import Case, Config, config_text, shape_text
+from bn3dlab.core.errors import InputError
 from bn3dlab.core.templates import render
 from bn3dlab.operators.header_tiler import HeaderTiler
 from bn3dlab.operators.launch_tiler import LaunchTiler
-from bn3dlab.tuning.table import MAX_SIZE_RATIO
 
 _QUICK_ELEMENTS = 1 << 16  # a self-check's data are files, so a larger case is cut down to this
 Files = dict[str, str | bytes]
@@ -62,7 +63,6 @@ def project_name(kernel: BoundKernel) -> str:
 
 def project_files(name: str, winners: Sequence[Winner], full: bool) -> Files:
     """All the winners are of one operator, chip and build."""
-    # In the tuned table's order among equally near ones, so that both choose alike.
     winners = sorted(winners, key=lambda winner: (winner.kernel.case.shape, str(winner.kernel.case)))
     first, kernel = winners[0], winners[0].kernel
     fields: dict[str, Any] = {
@@ -121,14 +121,31 @@ def _c_case(case: Case, namespace: str = "") -> str:
     return f"{{{case.item_bytes}, {case.channel_axis}, {len(case.shape)}, {{{axes}}}, {dtype}}}"
 
 
+def _untuned(kernel: BoundKernel) -> Iterator[BoundKernel]:
+    """A spread of cases around this one, in every dtype, to see which builds the default rule asks for."""
+    operator, case = kernel.operator, kernel.case
+    shapes = {
+        (*case.shape[:axis], max(int(length * factor), 1), *case.shape[axis + 1 :])
+        for axis, length in enumerate(case.shape)
+        for factor in (0, 1 / 8, 1 / 2, 1, 2, 8, 512)
+    }
+    for shape, dtype in itertools.product(shapes, operator.dtypes):
+        with suppress(InputError):
+            yield BoundKernel(operator, operator.case(shape, dtype, case.layout, **case.options), kernel.backend)
+
+
 def _variants(winners: Sequence[Winner]) -> list[tuple[str, Config]]:
-    """Each winner's build, and for every dtype the builds that the default rule chose at the tuned shapes."""
+    """The default rule's builds, and then the winners'. In that order, no winner's stands in for one of the rule's."""
     kernel = winners[0].kernel
-    wanted = [(winner.kernel.case.dtype, winner.config) for winner in winners]
-    wanted += [(dtype, winner.kernel.tiler.default) for dtype in kernel.operator.dtypes for winner in winners]
     knobs = kernel.tiler.knobs
-    distinct = {(dtype, tuple(c[name] if knobs[name].define else 0 for name in knobs)) for dtype, c in wanted}
-    return [(dtype, dict(zip(knobs, values, strict=True))) for dtype, values in sorted(distinct)]
+    by_rule = [(dtype, winner.kernel.tiler.default) for dtype in kernel.operator.dtypes for winner in winners]
+    if any(knob.define for knob in knobs.values()):
+        for tuned in {winner.kernel.case.layout: winner.kernel for winner in winners}.values():
+            by_rule += [(other.case.dtype, other.tiler.default) for other in _untuned(tuned)]
+    builds = []
+    for wanted in (by_rule, [(winner.kernel.case.dtype, winner.config) for winner in winners]):
+        builds += sorted((dtype, tuple(c[name] if knobs[name].define else 0 for name in knobs)) for dtype, c in wanted)
+    return [(dtype, dict(zip(knobs, values, strict=True))) for dtype, values in dict.fromkeys(builds)]
 
 
 def _shrunk(winner: Winner, options: dict[str, Any]) -> Case:
@@ -169,7 +186,6 @@ def _tiled_fields(winners: Sequence[Winner], full: bool) -> dict[str, Any]:
         "layouts": operator.layouts,
         "lowest_rank": operator.ranks[0],
         "highest_rank": operator.ranks[-1],
-        "max_size_ratio": MAX_SIZE_RATIO,
         "scalars": [name for name, option in operator.options.items() if option.kind is not str],
         "scalar_values": list(kernel.case.scalars),
     }
