@@ -18,7 +18,7 @@ from bn3dlab.core import tensors, timing, workspace
 from bn3dlab.core.case import Arrays, Config
 from bn3dlab.core.errors import CheckFailed
 from bn3dlab.core.tensors import Tensor
-from bn3dlab.emulator import CHIPS
+from bn3dlab.emulator import CHIPS, in_force
 from bn3dlab.operators.definition import Definition
 from bn3dlab.operators.tiler import Buffer, Variant, pack
 from bn3dlab.precision.checking import Checker
@@ -54,7 +54,7 @@ def on_sim(checker: Checker, configs: Mapping[str, Config], with_peers: bool, ro
     chip, read = CHIPS[str(backend.chip)], sum(array.nbytes for array in checker.inputs.values())
     written = operator.bytes_moved(case) - read
     cached = min(written, chip.l2_bytes)
-    rates = chip.constants
+    rates = in_force(chip.name)
     samples[ROOF] = [(read + written - cached) / rates["gm_bytes_per_us"] + cached / rates["l2_bytes_per_us"]]
     if with_peers and isinstance(operator, Definition):
         calls = operator.peers(case, checker.inputs, checker.outputs, 1)

@@ -36,16 +36,23 @@ class Trace:
         return sum(launch.time_us for launch in self.run.launches)
 
     @property
+    def interval_us(self) -> tuple[float, float]:
+        """Where a card's time is expected, nine times in ten."""
+        return emulator.interval(self.time_us)
+
+    @property
     def findings(self) -> list[emulator.Finding]:
         return list(self.run.findings)
 
     def to_dict(self) -> dict[str, Any]:
         run = {"chip": self.chip.name, "config": self.config, "tiling": self.tiling}
         findings = [asdict(finding) for finding in self.findings]
-        return {**self.case.to_dict(), **run, "time_us": self.time_us, "time_source": "modelled", "findings": findings}
+        time = {"time_us": self.time_us, "interval_us": list(self.interval_us), "time_source": "modelled"}
+        return {**self.case.to_dict(), **run, **time, "findings": findings}
 
     def __repr__(self) -> str:
-        lines = [f"{self.case} on an emulated {self.chip.name}: {self.time_us:.1f} µs (modelled)  {self.config}"]
+        time = f"{self.time_us:.1f} µs (modelled), {emulator.interval_text(self.time_us)}"
+        lines = [f"{self.case} on an emulated {self.chip.name}: {time}  {self.config}"]
         return "\n".join([*lines, *map(str, self.findings)])
 
 

@@ -1,7 +1,7 @@
 """The sim back end: the AscendC source on the emulator. Its times are modelled."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -29,9 +29,15 @@ class EmulatedLaunch:
         self._entry = variant.entry(library, "bn3dlab_launch")
         self.variant, self._chip = variant.finish(variant, library), chip
         self.time_us: float | None = None  # of the last run; it does not depend on the data
+        self.constants: dict[str, float] = {}  # the cost model's, in that run
 
     def trace(
-        self, addresses: Sequence[int], values: bool = True, timeline: bool = False, core_order: int = 0
+        self,
+        addresses: Sequence[int],
+        values: bool = True,
+        timeline: bool = False,
+        core_order: int = 0,
+        constants: Mapping[str, float] | None = None,
     ) -> emulator.Run:
         variant = self.variant
         workspace = np.empty(variant.workspace_bytes, np.uint8)  # each run's own, so that threads can share a launch
@@ -40,8 +46,8 @@ class EmulatedLaunch:
             for buffer, address in zip(variant.buffers, addresses, strict=True)
         ]
         memory.append(emulator.Region("the workspace", workspace.ctypes.data, workspace.nbytes, False))
-        constants = np.frombuffer(bytearray(variant.constants), np.uint8)
-        memory.append(emulator.Region("the tiling data", constants.ctypes.data, constants.nbytes, True))
+        data = np.frombuffer(bytearray(variant.constants), np.uint8)
+        memory.append(emulator.Region("the tiling data", data.ctypes.data, data.nbytes, True))
         run = emulator.run(
             lambda: self._entry(variant.tiling, pointers([region.address for region in memory]), variant.scalars, None),
             memory,
@@ -49,7 +55,9 @@ class EmulatedLaunch:
             values=values,
             timeline=timeline,
             seed=core_order,
+            constants=constants,
         )
+        self.constants = emulator.in_force(self._chip, constants)
         self.time_us = sum(launch.time_us for launch in run.launches)
         return run
 
@@ -93,7 +101,7 @@ class Sim(Backend):
         times = []
         for launch in launches:
             assert isinstance(launch, EmulatedLaunch)
-            if launch.time_us is None:
+            if launch.constants != emulator.in_force(self.chip):
                 launch.trace(addresses_of(arrays), values=False)
             times.append([launch.time_us or 0.0])
         return times

@@ -1,10 +1,11 @@
 """Runs AscendC on the host: values, findings and a modelled time. docs/emulator.md is the manual."""
 
 from bn3dlab.emulator.building import identity, library, runtimes, sources
-from bn3dlab.emulator.chips import CHIPS, Chip
+from bn3dlab.emulator.chips import CHIPS, Chip, Uncertain
 from bn3dlab.emulator.process import Limits
-from bn3dlab.emulator.results import Emulation, Finding, Launch, PipeUse, Run, Span
+from bn3dlab.emulator.results import Emulation, Finding, Launch, LineUse, PipeUse, Run, Site, Span, Traffic, Wait
 from bn3dlab.emulator.running import Region, emulate, run
+from bn3dlab.emulator.uncertainty import constants, in_force, interval, interval_text, plausible
 
 __all__ = [
     "CHIPS",
@@ -13,13 +14,23 @@ __all__ = [
     "Finding",
     "Launch",
     "Limits",
+    "LineUse",
     "PipeUse",
     "Region",
     "Run",
+    "Site",
     "Span",
+    "Traffic",
+    "Uncertain",
+    "Wait",
+    "constants",
     "emulate",
     "identity",
+    "in_force",
+    "interval",
+    "interval_text",
     "library",
+    "plausible",
     "run",
     "runtimes",
     "sources",

@@ -13,6 +13,22 @@ FOLDER = workspace.SHIPPED / "kernels" / "emulator"
 
 
 @dataclass(frozen=True)
+class Uncertain:
+    """A constant of the cost model, with the range in which a real card's may lie."""
+
+    value: float
+    low: float
+    high: float
+    origin: str  # "physical", "cited" or "fitted"
+    mechanism: str
+
+
+def words(constants: Mapping[str, float]) -> str:
+    """For the runtime, whose strtod would read a decimal point by the locale."""
+    return "".join(f" {name}={round(value * 1e6)}e-6" for name, value in constants.items())
+
+
+@dataclass(frozen=True)
 class Chip:
     name: str
     arch: str
@@ -20,27 +36,34 @@ class Chip:
     ub_bytes: int
     l2_bytes: int
     constants: Mapping[str, float] = field(repr=False, compare=False)  # every number in its row
+    uncertain: Mapping[str, Uncertain] = field(default_factory=dict, repr=False, compare=False)
 
     @property
     def row(self) -> str:
-        """For the runtime, whose strtod would read a decimal point by the locale."""
-        return "".join(f" {name}={round(value * 1e6)}e-6" for name, value in self.constants.items())
+        return words(self.constants)
 
 
 def _chip(name: str, row: dict[str, Any]) -> Chip:
-    constants = dict(row["fitted"])
+    constants: dict[str, float] = {}
+    uncertain: dict[str, Uncertain] = {}
     for key, value in row.items():
-        if isinstance(value, list):
+        if isinstance(value, dict):
+            for constant, (number, low, high, origin) in value.items():
+                uncertain[constant] = Uncertain(number, low, high, origin, key)
+        elif isinstance(value, list):
             constants |= {f"{key}.{index}": item for index, item in enumerate(value)}
         elif isinstance(value, int | float):
             constants[key] = value
-    return Chip(name, row["arch"], row["cores"], row["ub_bytes"], row["l2_bytes"], constants)
+    constants |= {constant: entry.value for constant, entry in uncertain.items()}
+    return Chip(name, row["arch"], row["cores"], row["ub_bytes"], row["l2_bytes"], constants, uncertain)
 
 
-_TABLE = workspace.read_toml(FOLDER / "chips.toml", 1)
+_TABLE = workspace.read_toml(FOLDER / "chips.toml", 2)
 CHIPS: Mapping[str, Chip] = MappingProxyType(
-    {name: _chip(name, row) for name, row in _TABLE.items() if name != "version"}
+    {name: _chip(name, row) for name, row in _TABLE.items() if isinstance(row, dict)}
 )
+# The factors on a modelled time between which nine in ten published times lay, with their family left out of the fit.
+INTERVAL: tuple[float, float] = tuple(_TABLE["interval"])
 
 
 def find_chip(name: str) -> Chip:

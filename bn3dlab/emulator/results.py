@@ -4,6 +4,8 @@ import json
 from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
+from bn3dlab.emulator.uncertainty import interval, interval_text
+
 _PICOSECONDS = 1e6  # in a microsecond
 
 
@@ -46,6 +48,44 @@ class PipeUse:
 
 
 @dataclass(frozen=True)
+class Site:
+    """A call in the kernel's source."""
+
+    name: str
+    file: str
+    line: int
+
+
+@dataclass(frozen=True)
+class LineUse(PipeUse):
+    pipe: str
+    site: Site
+
+
+@dataclass(frozen=True)
+class Wait:
+    """Time that a pipe stood idle before its last instruction."""
+
+    pipe: str
+    at: Site  # the DeQue, AllocTensor or WaitFlag; or, where no call names the wait, the instruction held up
+    on_pipe: str  # "S" while the next instruction is not issued yet; "cores" at a cross-core flag
+    on: Site  # the instruction there whose end it waited for
+    time_us: float  # the mean of the cores
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """What a launch asks of the memory and of the vector unit over all cores, and what the chip offers."""
+
+    hbm_bytes: int = 0  # misses, bypasses, and writes that do not stay in L2; with the rounding of runs
+    l2_bytes: int = 0  # read hits, and writes that stay
+    hbm_bytes_per_us: float = 0
+    l2_bytes_per_us: float = 0
+    vector_slots: int = 0  # arithmetic instructions on 256 bytes, each weighted by its time in the unit
+    vector_slots_per_us: float = 0  # the peak of all the chip's cores
+
+
+@dataclass(frozen=True)
 class Launch:
     time_us: float
     name: str
@@ -55,15 +95,27 @@ class Launch:
     spans: tuple[Span, ...]  # empty unless a timeline was asked for, as are the next two
     stores: tuple[Store, ...] = ()
     buffers: tuple[tuple[int, int], ...] = ()  # the first block's UB: each source line, with the bytes that it takes
+    lines: tuple[LineUse, ...] = ()  # a vector function counts at the line that calls it
+    waits: tuple[Wait, ...] = ()
+    finish_us: tuple[float, ...] = ()  # of each core, from the start of the launch
+    fixed_us: float = 0  # the launch's own cost, which passes before any core starts
+    traffic: Traffic = Traffic()
+
+    @property
+    def interval_us(self) -> tuple[float, float]:
+        """Where a card's time is expected, nine times in ten."""
+        return interval(self.time_us)
 
     def to_dict(self) -> dict[str, Any]:
         fields = asdict(replace(self, spans=(), stores=()))
         del fields["stores"], fields["buffers"]
-        return {**fields, "spans": [span._asdict() for span in self.spans], "time_source": "modelled"}
+        spans = [span._asdict() for span in self.spans]
+        return {**fields, "spans": spans, "interval_us": list(self.interval_us), "time_source": "modelled"}
 
     def __str__(self) -> str:
         busy = ", ".join(f"{name} {use.busy_us / self.time_us:.0%}" for name, use in self.pipes.items())
-        return f"{self.name}<<<{self.blocks}>>>: {self.time_us:.2f} us modelled; busy: {busy}"
+        time = f"{self.time_us:.2f} us modelled ({interval_text(self.time_us)})"
+        return f"{self.name}<<<{self.blocks}>>>: {time}; busy: {busy}"
 
 
 @dataclass(frozen=True)

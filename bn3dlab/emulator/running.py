@@ -10,9 +10,10 @@ from pathlib import Path
 from bn3dlab.core.errors import InputError
 from bn3dlab.core.journal import recorded
 from bn3dlab.emulator import building, process
-from bn3dlab.emulator.chips import find_chip
+from bn3dlab.emulator.chips import words
 from bn3dlab.emulator.process import Echo, Limits
 from bn3dlab.emulator.results import Emulation, Run, parse
+from bn3dlab.emulator.uncertainty import in_force
 from bn3dlab.toolchain.build import cache_folder
 
 
@@ -34,13 +35,14 @@ def run(
     values: bool = True,
     timeline: bool = False,
     seed: int = 0,
+    constants: Mapping[str, float] | None = None,
 ) -> Run:
     """Checks and times the launches that `call` makes on this thread, in libraries from `library`.
 
     Without `values` no byte of GM is touched, so the regions need not be mapped. A `seed` other than 0 shuffles the
-    order in which the cores run.
+    order in which the cores run. `constants` replace those of the cost model.
     """
-    row = find_chip(chip).row.encode()
+    row = words(in_force(chip, constants)).encode()
     opened = []
     report = b""
     try:
@@ -75,11 +77,12 @@ def emulate(
     output: str | os.PathLike[str] | None = None,
     limits: Limits | None = None,
     echo: Echo | None = None,
+    constants: Mapping[str, float] | None = None,
 ) -> Emulation:
     """Builds a stand-alone AscendC program from `file` and its other `sources`, and runs it in the current folder.
 
     Each is compiled after the headers in `includes`. The executable is kept if `output` names a place for it.
-    `echo` gets what the program prints, as it comes.
+    `echo` gets what the program prints, as it comes. `constants` replace those of the cost model.
     """
     files, headers = ([Path(name).expanduser() for name in names] for names in ((file, *sources), includes))
     for path in (*files, *headers):
@@ -95,6 +98,7 @@ def emulate(
         environment = {
             "BN3DLAB_EMULATOR_REPORT": str(report),
             "BN3DLAB_EMULATOR_OPTIONS": f" values={values:d} timeline={timeline:d}",
+            "BN3DLAB_EMULATOR_CHIP": words(in_force(chip, constants)),
         }
         done = process.run([program, *arguments], environment, limits or Limits(), echo)
         found = parse(report.read_bytes())

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import tomli
 from hypothesis import given
 from hypothesis import strategies as st
 from support import DTYPES, ROOT, assert_same_bits, cli, cli_json, need, python, shifted
@@ -172,8 +171,7 @@ def test_the_model_is_near_the_vendors_nine_cases_and_in_their_order(column, chi
     assert modelled == pytest.approx(measured, rel=tolerance)
     for a, b in permutations(measured, 2):
         assert modelled[a] > modelled[b] or measured[a] <= 1.1 * measured[b], (a, b)
-    (table,) = (path for path in emulator.sources() if path.name == "chips.toml")
-    assert len(tomli.loads(table.read_text())[chip]["fitted"]) <= 8
+    assert sum(entry.origin == "fitted" for entry in emulator.CHIPS[chip].uncertain.values()) <= 8
 
 
 def test_the_model_predicts_a_case_that_it_was_not_fitted_on():

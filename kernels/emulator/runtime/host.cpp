@@ -254,6 +254,7 @@ __attribute__((constructor)) static void open_program_session() {
     program = new Program;
     program->values = constant(options, "values");
     program->timeline = constant(options, "timeline");
+    if (const char* chip = getenv("BN3DLAB_EMULATOR_CHIP")) program->chip = chip;
     program->report.file = fopen(path, "a");
     atexit([] { program->streams.abandon(program->report, nullptr, INT64_MAX); });
 }
