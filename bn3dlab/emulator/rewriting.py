@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 
 _LITERAL = r"""R"(?P<tag>[^\s(]*)\((?s:.*?)\)(?P=tag)"|"(?:\\.|[^"\\\n])*"|'(?:\\.[^'\n]*|[^'\\\n])'"""
-_FORMS = re.compile(rf"{_LITERAL}|operator\s*<<|(?P<launch><<<)|(?P<function>__simd_vf__\b)")
+_UB = r"(?P<ub>__ubuf__\b)(?:\s+(?P<type>[\w:]+)\s+(?P<array>\w+)\s*(?P<sizes>(?:\[[^\];\n]+\])+)(?=\s*;))?"
+_FORMS = re.compile(rf"{_LITERAL}|operator\s*<<|(?P<launch><<<)|(?P<function>__simd_vf__\b)|{_UB}")
 _MARKS = re.compile(rf"{_LITERAL}|>>>(?=\s*\()|[(){{;]")
 _NAME = re.compile(r"(?:::)?(?:\w+::)*\w+\s*$")
 _DECLARED = re.compile(r"(?<!\w)(?!__attribute__)(\w+)\s*(?:<[^()]*>\s*)?\(")
@@ -12,6 +13,9 @@ _DECLARED = re.compile(r"(?<!\w)(?!__attribute__)(\w+)\s*(?:<[^()]*>\s*)?\(")
 _UNROLL = re.compile(r"^#pragma unroll\b.*", re.MULTILINE)
 _LONGEST_NAME = 400
 _BRACES = re.compile(rf"{_LITERAL}|[{{}}]")
+_REGISTER_CALL = re.compile(r"inline void (\w+)\([^{;]*?\b(?:RegTensor|MaskReg)\b[^{;]*?::Site site")
+_TYPE = re.compile(r"\b(?:class|struct|namespace|using|enum) +(\w+)(?!\w|::)")
+_STATIC_MODE = re.compile(r"(?:static\s+constexpr|constexpr\s+static)\s+[\w:]*(?:CastTrait|Config)\s+(\w+)")
 DEVICE_MARK = "bn3dlab_device_function"
 
 
@@ -60,9 +64,22 @@ def part_twins(text: str, names: Sequence[str]) -> str:
     return "".join([*pieces, text[done:]]).replace(DEVICE_MARK, "")
 
 
+def _declare_register_calls(text: str) -> str:
+    """Before C++20 only clang, and so bisheng, finds `LoadAlign<T>(...)` by its arguments' namespace. g++ does once
+    any template of that name is in sight."""
+    names = set(_REGISTER_CALL.findall(text)) - set(_TYPE.findall(text))
+    return "".join(f"template <class> void {name}(struct bn3dlab_never); " for name in sorted(names)) + "\n" + text
+
+
+def _name_modes_by_address(text: str) -> str:
+    """g++ 12 crashes on a template's own `static constexpr CastTrait` as a template argument, unless it is `*&` it."""
+    names = "|".join(set(_STATIC_MODE.findall(text)))
+    return re.sub(rf"([<,]\s*)({names})(?=\s*>\s*\()", r"\1*&\2", text) if names else text
+
+
 def rewrite(text: str) -> str:
     """What is malformed is left for the compiler to report, with its line."""
-    text = _UNROLL.sub("", text)
+    text = _name_modes_by_address(_declare_register_calls(_UNROLL.sub("", text)))
     edits: list[tuple[int, int, str]] = []
     for form in _FORMS.finditer(text):
         if form["function"]:
@@ -71,6 +88,11 @@ def rewrite(text: str) -> str:
             name = _DECLARED.search(text, form.end())
             if body and name and body[0] == "{":
                 edits.append((*body.span(), f'{{ ::bn3dlab::emu::VectorScope bn3dlab_function{{"{name[1]}"}};'))
+        elif form["array"]:
+            array = f'::bn3dlab::emu::ub_array<{form["type"]}{form["sizes"]}>("{form["array"]}")'
+            edits.append((*form.span(), f"auto& {form['array']} = {array}" + "\n" * form[0].count("\n")))
+        elif form["ub"]:
+            edits.append((*form.span(), ""))
         elif form["launch"]:
             name, close = _kernel_name(text, form.start()), _next_mark(text, form.end(), ">>>", ";")
             if name and close and close[0] == ">>>":

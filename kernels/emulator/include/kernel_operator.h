@@ -11,6 +11,7 @@
 #include "emulator/project.h"
 #include "emulator/rearranging.h"
 #include "emulator/rows.h"
+#include "emulator/row_steps.h"
 #include "emulator/scalars.h"
 #include "emulator/sorting.h"
 #include "emulator/tensor_compute.h"
@@ -22,4 +23,5 @@
 #include "emulator/register_compute.h"
 #include "emulator/register_lanes.h"
 #include "emulator/register_moves.h"
+#include "emulator/register_pairs.h"
 #endif

@@ -23,6 +23,8 @@ bool composite_touch(const Local& local, const Rows& rows, int alignment, bool w
     return true;
 }
 
+bool composite_aligned(const Local& local, Call call) { return core().aligned(local.at, kBlock, call); }
+
 // The scratch is left undefined, except where the caller has also made it an operand.
 void composite_scratch(const Local& scratch, int64_t bytes, Call call) {
     Core& c = core();

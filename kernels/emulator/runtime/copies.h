@@ -231,6 +231,26 @@ void scalar_access(const Local& local, void* value, int bytes, bool integer, boo
     }
 }
 
+void scalar_atomic(const Global& global, Op op, Type type, void* value, Call call) {
+    Core& c = core();
+    const int bytes = size_of(type);
+    GlobalAccess gm(c, global);
+    if (!gm.admits(0, bytes, call)) return;
+    c.begin(kScalarPipe, call, false);  // auto-sync does not order it
+    gm.touch(0, bytes, Use::Atomic);
+    c.emit();
+    Register old, given, result;
+    memcpy(given.bytes, value, bytes);
+    if (c.values) {
+        if (gm.has_unwritten(0, bytes)) c.report.find("uninitialised", call, "lands on GM that was never written");
+        memcpy(old.bytes, gm.pointer(0), bytes);
+        apply({op, type}, result, old, old, given, false);
+        memcpy(gm.pointer(0), result.bytes, bytes);
+        gm.written(0, bytes);
+    }
+    memcpy(value, old.bytes, bytes);
+}
+
 void scalar_access(const Global& global, void* value, int bytes, bool integer, bool write, Call call) {
     Core& c = core();
     GlobalAccess gm(c, global);

@@ -34,7 +34,7 @@ public:
             now.call = touch.call;
             access(now, touch);
             if (!touch.global) continue;
-            if (pipe == kScalarPipe) {
+            if (pipe == kScalarPipe && touch.use != Use::Atomic) {  // a scalar atomic passes the cache by
                 cache_.scalar_access(block_, touch, now.number, now.world);
             } else if (!cache_.empty()) {
                 cache_.copy(touch);

@@ -215,6 +215,18 @@ char* expose(const Local& local) {
     return reinterpret_cast<char*>(address_of(c.ub.bytes) + local.at);
 }
 
+// The compiler places an array once, however often its declaration is passed.
+char* declare_array(int64_t bytes, Call call) {
+    Core& c = core();
+    for (int i = 0; i < int(c.block.buffers.size()); ++i) {
+        const Buffer& buffer = c.block.buffers[i];
+        const bool same_place = buffer.made.site.line == call.site.line && buffer.made.site.file == call.site.file;
+        if (same_place && buffer.made.name == call.name && buffer.end - buffer.begin == whole_blocks(bytes))
+            return expose(view_of(c, i));
+    }
+    return expose(init_buffer(0, bytes, call));
+}
+
 inline Queue& queue_at(Core& c, int id, Call call) {
     if (id < 0 || id >= int(c.block.queues.size()) || !c.block.queues[id].count)
         c.stop("api-limit", call, "uses a queue that InitBuffer has not set up");

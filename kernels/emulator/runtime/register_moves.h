@@ -99,22 +99,22 @@ void load_mask(Mask& target, const void* address, int bytes, Call call) {
     }
 }
 
-template <class Lane>
+template <class Lane, int size = sizeof(Lane)>
 inline void gather_as(Core& c, Register& result, int64_t start, const Register& index, const Bits& known, Call call) {
-    constexpr int size = sizeof(Lane), lanes = kVector / size;
+    constexpr int width = sizeof(Lane), lanes = kVector / width;
     const int64_t elements = room(c, start) / size;
     Lane indices[lanes], values[lanes] = {};
     memcpy(indices, index.bytes, kVector);
     const auto each_lane = [&](auto visit) {
         for (int word = 0; word < 4; ++word) {
-            for (uint64_t bits = known.words[word] & lowest_bits(size); bits; bits &= bits - 1)
-                visit((64 * word + __builtin_ctzll(bits)) / size);
+            for (uint64_t bits = known.words[word] & lowest_bits(width); bits; bits &= bits - 1)
+                visit((64 * word + __builtin_ctzll(bits)) / width);
         }
     };
     const uint8_t* base = c.ub.bytes + (elements ? start : 0);
     int64_t low = INT64_MAX, high = -1;
     each_lane([&](int lane) {
-        const int64_t element = indices[lane];
+        const int64_t element = std::min<uint64_t>(indices[lane], INT64_MAX);
         low = std::min(low, element), high = std::max(high, element);
         if (element < elements) memcpy(&values[lane], base + element * size, size);
     });
@@ -131,14 +131,15 @@ inline void gather_as(Core& c, Register& result, int64_t start, const Register& 
     for (int64_t at = from; at < to && !doubtful; at += kVector) doubtful = any(c.ub.undefined(at, to - at, size));
     if (!doubtful) return;
     each_lane([&](int lane) {
-        const int64_t at = start + int64_t{indices[lane]} * size;
+        const int64_t at = start + int64_t(indices[lane]) * size;
         if (is_stale(c, at)) report_reload(c, at, function.store_of_block[at / kBlock], call);
-        set(result.undefined, lane * size, any(c.ub.undefined(at, size, size)));
+        set(result.undefined, lane * width, any(c.ub.undefined(at, size, size)));
     });
-    result.undefined = touched(result.undefined, size);
+    result.undefined = touched(result.undefined, width);
 }
 
-void gather(Register& target, const void* base, const Register& index, const Mask& mask, int size, Call call) {
+void gather(Register& target, const void* base, const Register& index, const Mask& mask, int size, int element,
+            Call call) {
     Core& c = begin_access(kGather, name_of(target), {}, call);
     const Bits active = enabled(mask.on, size);
     const int64_t start = offset_of(c, base);
@@ -146,12 +147,15 @@ void gather(Register& target, const void* base, const Register& index, const Mas
     result.origin = consume(c, kGather, index.origin | mask.origin, active);
     result.undefined = (touched(index.undefined, size) & active) | enabled(mask.undefined, size);
     result.origin.newest = UINT32_MAX;  // it is a load, though not one of the numbered
-    c.aligned(start, size, call);
+    c.aligned(start, kBlock, call);
     if (c.values) {
-        (size == 4 ? gather_as<uint32_t> : gather_as<uint16_t>)(c, result, start, index, active & ~result.undefined,
-                                                                call);
+        const auto collect = element == 4   ? gather_as<uint32_t>
+                             : element == 2 ? gather_as<uint16_t>
+                             : element == 1 ? gather_as<uint16_t, 1>
+                                            : gather_as<uint64_t>;
+        collect(c, result, start, index, active & ~result.undefined, call);
     } else if (any(active) && room(c, start)) {
-        record(c, c.function.reads, start, start + size, call);  // the indices are unknown
+        record(c, c.function.reads, start, start + element, call);  // the indices are unknown
     }
     target = result;
 }
@@ -211,24 +215,26 @@ void store_mask(void* address, const Mask& mask, int bytes, Call call) {
         c.ub.write_mask(at, bytes, {one_per_lane(mask.on, step), one_per_lane(mask.undefined, step)});
 }
 
-void scatter(void* base, const Register& source, const Register& index, const Mask& mask, int size, Call call) {
+void scatter(void* base, const Register& source, const Register& index, const Mask& mask, int size, int element,
+             Call call) {
     const Origin origin = source.origin | index.origin | mask.origin;
     Core& c = begin_access(kGather, name_of(source), origin, call);
     const Bits active = enabled(mask.on, size);
-    const int64_t start = offset_of(c, base), elements = room(c, start) / size;
+    const int64_t start = offset_of(c, base), elements = room(c, start) / element;
     consume(c, kGather, origin, active);
-    if (!c.values || !c.aligned(start, size, call)) return;
+    c.aligned(start, kBlock, call);
+    if (!c.values) return;
     if (any((index.undefined & active) | enabled(mask.undefined, size)))
         return c.report.find("uninitialised", call, "has an index or a mask that comes from bytes never written");
     for (int at = 0; at < kVector; at += size) {
         if (!test(active, at)) continue;
-        int64_t element = 0;
-        memcpy(&element, index.bytes + at, size);
-        if (element >= elements) {
+        int64_t place = 0;
+        memcpy(&place, index.bytes + at, size);
+        if (place < 0 || place >= elements) {
             return c.report.find("out-of-bounds", call, "has index %lld, and its UB buffer ends after %lld elements",
-                                 whole(element), whole(elements));
+                                 whole(place), whole(elements));
         }
-        deposit(c, start + element * size, shifted_down(source, at), leading(size), size, call);
+        deposit(c, start + place * element, shifted_down(source, at), leading(element), 1, call);
     }
 }
 

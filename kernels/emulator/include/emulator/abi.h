@@ -176,6 +176,7 @@ Local place_buffer(int64_t at, int64_t bytes, Call);
 int init_queue(int pool, Pipe producer, Pipe consumer, int depth, int64_t buffers, int64_t bytes, Call);
 void release_buffers() noexcept;
 char* expose(const Local&);
+char* declare_array(int64_t bytes, Call);  // of `__ubuf__ T name[n]`
 
 Local queue_alloc(int queue, Call);
 void queue_push(int queue, const Local&, Pipe from, Call);
@@ -225,7 +226,8 @@ void copy_local(const Local& target, const Local& source, const Runs&, Call);
 void copy_loops(const Local&, const Global&, const Loop*, int rank, int element, uint64_t padding, Call);
 void scalar_access(const Local&, void* value, int bytes, bool integer, bool write, Call);
 void scalar_access(const Global&, void* value, int bytes, bool integer, bool write, Call);
-void flush_scalar_cache(const Global* line, Call);  // with no line, all of it
+void scalar_atomic(const Global&, Op, Type, void* value, Call);  // leaves the old value
+void flush_scalar_cache(const Global* line, Call);               // with no line, all of it
 
 // Registers
 
@@ -287,12 +289,13 @@ void load_pair(Register& even, Register& odd, const void*, int size, Call);
 void load_blocks(Register&, const void*, int64_t stride, const Mask&, int size, Call);
 void load_unaligned(Register&, const void*, Remainder&, int64_t stride, int size, Call);
 void load_mask(Mask&, const void*, int bytes, Call);
-void gather(Register&, const void*, const Register& index, const Mask&, int size, Call);
+// The index has lanes of `size`, and 8-bit elements take the low half of a 16-bit lane.
+void gather(Register&, const void*, const Register& index, const Mask&, int size, int element, Call);
 void store(void*, const Register&, const Mask&, Gathering, int size, Call);
 void store_pair(void*, const Register& even, const Register& odd, int size, Call);
 void store_blocks(void*, const Register&, int64_t stride, const Mask&, int size, Call);
 void store_mask(void*, const Mask&, int bytes, Call);
-void scatter(void*, const Register&, const Register& index, const Mask&, int size, Call);
+void scatter(void*, const Register&, const Register& index, const Mask&, int size, int element, Call);
 void store_unaligned(void*, const Register&, Remainder&, int64_t bytes, Call);
 void store_remainder(Remainder&, Call);
 

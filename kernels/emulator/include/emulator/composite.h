@@ -88,6 +88,13 @@ public:
         return touch(tensor.view, shape, sizeof(T), alignment, true);
     }
 
+    // An operand that offsets lead into. The tensor itself must start on a block.
+    template <class T>
+    Composite& starts(const LocalTensor<T>& tensor) {
+        refused_ |= !emu::composite_aligned(tensor.view, call);
+        return *this;
+    }
+
     // Name it after the operands. The vendor's code takes at least a copy of the data, or all that there is.
     Composite& dirties(Scratch scratch, int64_t bytes) {
         if (refused_ || !bytes) return *this;

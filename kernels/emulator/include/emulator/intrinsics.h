@@ -7,8 +7,18 @@ inline void pipe_barrier(pipe_t pipe, BN3DLAB_SITE) {
                    : bn3dlab::emu::barrier(bn3dlab::emu::Pipe(pipe));
 }
 
+inline int64_t clz(uint64_t value) { return value ? __builtin_clzll(value) : 64; }
+inline int64_t bcnt1(uint64_t value) { return __builtin_popcountll(value); }
+inline int64_t bcnt0(uint64_t value) { return bcnt1(~value); }
+inline int64_t sff1(uint64_t value) { return __builtin_ffsll(static_cast<long long>(value)) - 1; }
+inline int64_t sff0(uint64_t value) { return sff1(~value); }
+
 #if __NPU_ARCH__ == 3510
 #include "register_compute.h"
+
+inline constexpr bn3dlab::emu::Fence VST_VLD{true, false, false}, VLD_VST{false, true, false},
+    VST_VST{false, false, true}, VV_ALL{true, true, true};
+inline void mem_bar(bn3dlab::emu::Fence fence, BN3DLAB_SITE) { bn3dlab::emu::memory_barrier(fence, {"mem_bar", site}); }
 
 using vector_bool = AscendC::Reg::MaskReg;
 inline constexpr struct PostUpdate {

@@ -1,5 +1,6 @@
 // What the vendor's compiler builds in: qualifiers, launches and vector functions. Every source gets this first.
-// `<<<>>>` and `__simd_vf__` are not macros: the build rewrites them into launcher() and VectorScope.
+// `<<<>>>`, `__simd_vf__` and `__ubuf__` are not macros: the build rewrites them into launcher(), VectorScope and
+// ub_array().
 #pragma once
 #include <stdio.h>
 
@@ -16,7 +17,6 @@
 #define __host__
 #define __host_aicore__
 #define __gm__
-#define __ubuf__
 #define __local_mem__
 #define __simd_callee__
 #define __no_simd_vf_fusion__
@@ -90,6 +90,11 @@ struct VectorScope {
     VectorScope(const VectorScope&) = delete;
     ~VectorScope() { leave_vector_function(); }
 };
+
+template <class Array>
+Array& ub_array(const char* name, BN3DLAB_SITE) {
+    return *reinterpret_cast<Array*>(declare_array(sizeof(Array), {name, site}));
+}
 
 template <class T>
 auto printable(T value) {

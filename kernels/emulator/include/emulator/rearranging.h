@@ -29,7 +29,7 @@ inline void Gather(const LocalTensor<T>& dst, const LocalTensor<T>& src, const L
                    uint32_t base, uint32_t count, BN3DLAB_SITE) {
     constexpr int64_t size = sizeof(T);
     detail::Composite call("Gather", site);
-    if (!count || call.reads(offsets, count).writes(dst, count).refused()) return;
+    if (!count || call.reads(offsets, count).writes(dst, count).starts(src).refused()) return;
     int64_t low = INT64_MAX, high = 0;
     for (uint32_t i = 0; i < count && emu::computes_values(); ++i) {
         const auto offset = detail::element(offsets, i);
@@ -46,6 +46,72 @@ inline void Gather(const LocalTensor<T>& dst, const LocalTensor<T>& src, const L
                     offset.undefined ? detail::Element<T>{T{}, true}
                                      : detail::element(src, uint32_t(base + offset.value) / size));
     }
+}
+
+// The offsets are in bytes. With no values they are unknown, so nothing counts as written.
+template <class T>
+inline void Scatter(const LocalTensor<T>& dst, const LocalTensor<T>& src, const LocalTensor<uint32_t>& offsets,
+                    uint32_t base, uint32_t count, BN3DLAB_SITE) {
+    static_assert(emu::kIs950<T>, "only Ascend 950 has Scatter");
+    constexpr int64_t size = sizeof(T);
+    detail::Composite call("Scatter", site);
+    if (!count || call.reads(offsets, count).reads(src, count).starts(dst).refused()) return;
+    for (uint32_t i = 0; i < count && emu::computes_values() && !call.refused(); ++i) {
+        const auto offset = detail::element(offsets, i);
+        if (offset.undefined) return emu::misuse("has an offset that was never written", call.call);
+        if ((base + offset.value) % size)
+            return emu::misuse("has an offset that is not a multiple of the element's size", call.call);
+        call.writes(dst[(base + offset.value) / size], 1, size);
+    }
+    if (!call.emit(8, count * size)) return;
+    for (uint32_t i = 0; i < count; ++i)
+        detail::put(dst, (base + detail::element(offsets, i).value) / size, detail::element(src, i));
+}
+
+namespace detail {
+
+// Element i of dst0 and then dst1 takes element source(i) of src0 and then src1. Each of the four has `count`.
+template <class T, class Source>
+void weave(const LocalTensor<T> (&dst)[2], const LocalTensor<T> (&src)[2], int64_t count, bool even, Source source,
+           const char* name, emu::Site site) {
+    static_assert(emu::kIs950<T>, "only Ascend 950 interleaves tensors");
+    Composite call(name, site);
+    if (!even) return emu::misuse("has an odd count", call.call);
+    for (int i = 0; i < 4; ++i) {
+        const int64_t gap = dst[i / 2].view.at - src[i % 2].view.at, bytes = count * sizeof(T);
+        if (gap > -bytes && gap < bytes) return emu::misuse("writes bytes that overlap its source", call.call);
+    }
+    call.reads(src[0], count).reads(src[1], count, sizeof(T)).writes(dst[0], count).writes(dst[1], count);
+    if (!call.emit(1, 2 * count * sizeof(T))) return;
+    for (int64_t i = 0; i < 2 * count; ++i)
+        put(dst[i / count], i % count, element(src[source(i) / count], source(i) % count));
+}
+
+}  // namespace detail
+
+template <class T>
+inline void Interleave(const LocalTensor<T>& dst0, const LocalTensor<T>& dst1, const LocalTensor<T>& src0,
+                       const LocalTensor<T>& src1, int32_t count, BN3DLAB_SITE) {
+    detail::weave<T>(
+        {dst0, dst1}, {src0, src1}, count, count % 2 == 0, [=](int64_t i) { return i % 2 * count + i / 2; },
+        "Interleave", site);
+}
+
+template <class T>
+inline void DeInterleave(const LocalTensor<T>& dst0, const LocalTensor<T>& dst1, const LocalTensor<T>& src0,
+                         const LocalTensor<T>& src1, int32_t count, BN3DLAB_SITE) {
+    detail::weave<T>(
+        {dst0, dst1}, {src0, src1}, count, count % 2 == 0, [=](int64_t i) { return i % count * 2 + i / count; },
+        "DeInterleave", site);
+}
+
+template <class T>
+inline void DeInterleave(const LocalTensor<T>& dst0, const LocalTensor<T>& dst1, const LocalTensor<T>& src,
+                         int32_t total, BN3DLAB_SITE) {
+    const int64_t count = total / 2;
+    detail::weave<T>(
+        {dst0, dst1}, {src, src[count]}, count, total % 2 == 0, [=](int64_t i) { return i % count * 2 + i / count; },
+        "DeInterleave", site);
 }
 
 namespace detail {

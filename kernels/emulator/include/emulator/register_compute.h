@@ -42,21 +42,27 @@ uint64_t scalar(S value) {
     return emu::bits_of(static_cast<typename R::ActualT>(value));
 }
 
-}  // namespace detail
-
-template <class T, MaskPattern pattern = MaskPattern::ALL, const RegTrait& = RegTraitNumOne>
-inline MaskReg CreateMask(BN3DLAB_SITE) {
-    constexpr int value = static_cast<int>(pattern), lanes = emu::kVector / detail::size<T>();
-    constexpr int count = value >= 0 ? value : value >= -2 ? lanes / (-2 * value) : lanes;
-    return emu::make_mask(detail::size<T>(), count, value < -2 ? -value : 1, {"CreateMask", site});
+// A pair of registers has a lane of 32 bits for each 64-bit element.
+template <class T>
+constexpr int lane_size(RegTrait trait) {
+    return trait.REG_NUM == 2 && sizeof(T) == 8 ? 4 : size<T>();
 }
 
-template <class T, const RegTrait& = RegTraitNumOne>
+}  // namespace detail
+
+template <class T, MaskPattern pattern = MaskPattern::ALL, const RegTrait& trait = RegTraitNumOne>
+inline MaskReg CreateMask(BN3DLAB_SITE) {
+    constexpr int value = static_cast<int>(pattern), size = detail::lane_size<T>(trait), lanes = emu::kVector / size;
+    constexpr int count = value >= 0 ? value : value >= -2 ? lanes / (-2 * value) : lanes;
+    return emu::make_mask(size, count, value < -2 ? -value : 1, {"CreateMask", site});
+}
+
+template <class T, const RegTrait& trait = RegTraitNumOne>
 inline MaskReg UpdateMask(uint32_t& remaining, BN3DLAB_SITE) {
-    constexpr uint32_t lanes = emu::kVector / detail::size<T>();
+    constexpr uint32_t size = detail::lane_size<T>(trait), lanes = emu::kVector / size;
     const uint32_t count = remaining < lanes ? remaining : lanes;
     remaining -= count;
-    return emu::make_mask(detail::size<T>(), count, 1, {"UpdateMask", site});
+    return emu::make_mask(size, count, 1, {"UpdateMask", site});
 }
 
 #define BN3DLAB_BINARY(Name, op)                                                                                     \
@@ -232,7 +238,6 @@ inline void Cast(RegTensor<U>& dst, const RegTensor<V>& src, const MaskReg& mask
     constexpr int ratio = sizeof(U) > sizeof(V) ? sizeof(U) / sizeof(V) : sizeof(V) / sizeof(U);
 
     constexpr int part = ratio == 1 ? 0 : static_cast<int>(trait.layoutMode);
-    static_assert(sizeof(U) < 8 && sizeof(V) < 8, "Cast to or from 64-bit registers is not emulated");
     constexpr bool rounds = trait.roundMode != RoundMode::UNKNOWN && trait.roundMode != RoundMode::CAST_NONE;
     static_assert(emu::converts(to, from) && to != from && !(to == emu::Type::F16 && from == emu::Type::I32),
                   "Cast between these types is not emulated");

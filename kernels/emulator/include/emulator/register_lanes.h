@@ -25,8 +25,10 @@ namespace detail {
 template <ReduceType type, class T, MaskMergeMode mode, class U>
 void reduce(RegTensor<U>& dst, const RegTensor<U>& src, const MaskReg& mask, int bytes, emu::Call call) {
     static_assert(mode == MaskMergeMode::ZEROING, "a reduction takes only ZEROING");
-    static_assert(sizeof(U) >= 4 || std::is_same_v<U, half>,
-                  "a reduction is emulated for half and for types of 32 bits or more");
+    static_assert(
+        sizeof(U) >= 4 || std::is_same_v<U, half> ||
+            (sizeof(U) == 2 && std::is_integral_v<U> && type != ReduceType::SUM),
+        "a reduction is emulated for half and for types of 32 bits or more, and MAX and MIN for 16-bit integers");
     emu::reduce(AscendC::detail::operation_of(type), element<T, RegTensor<U>>(), bytes / sizeof(U), dst, src, mask,
                 call);
 }

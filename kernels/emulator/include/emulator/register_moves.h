@@ -26,7 +26,20 @@ T* step(T*& address, int64_t stride) {
 
 template <class Index, class Data>
 constexpr bool indexes() {
-    return sizeof(Index) == sizeof(Data) && (sizeof(Data) == 2 || sizeof(Data) == 4) && std::is_unsigned_v<Index>;
+    return std::is_unsigned_v<Index> &&
+           (sizeof(Data) == 8 ? sizeof(Index) >= 4 : sizeof(Index) == (sizeof(Data) + 1) / 2 * 2);
+}
+
+// 64-bit data takes the first half of a 32-bit index.
+template <class Data, class I>
+decltype(auto) widened(const RegTensor<I>& index, emu::Call call) {
+    if constexpr (sizeof(Data) == 8 && sizeof(I) == 4) {
+        RegTensor<uint64_t> wide;
+        emu::unpack_lanes(wide, index, emu::Type::U32, emu::Type::U64, false, call);
+        return wide;
+    } else {
+        return index;
+    }
 }
 
 }  // namespace detail
@@ -109,19 +122,22 @@ inline void Store(T* address, const RegTensor<U>& src, uint32_t count = emu::kVe
     StoreUnAlignPost(address, held, 0, site);
 }
 
+// An 8-bit element has a 16-bit lane, whose high byte Gather clears and Scatter ignores.
 #define BN3DLAB_INDEXED(Gather, Scatter)                                                                            \
     template <class T0 = DefaultType, class T1, class T2 = DefaultType, class U, class I>                           \
     inline void Gather(RegTensor<U>& dst, T1* base, const RegTensor<I>& index, const MaskReg& mask, BN3DLAB_SITE) { \
-        static_assert(sizeof(U) == sizeof(T1) && detail::indexes<I, U>(),                                           \
-                      #Gather " is emulated for 16-bit or 32-bit data, with an unsigned index of the same width");  \
-        emu::gather(dst, base, index, mask, detail::size<U>(), {#Gather, site});                                    \
+        static_assert(sizeof(U) == (sizeof(T1) + 1) / 2 * 2 && detail::indexes<I, T1>(),                            \
+                      #Gather " takes an unsigned index as wide as the data, and 16-bit lanes for 8-bit data");     \
+        emu::gather(dst, base, detail::widened<T1>(index, {#Gather, site}), mask, detail::size<U>(), sizeof(T1),    \
+                    {#Gather, site});                                                                               \
     }                                                                                                               \
     template <class T = DefaultType, class T2 = DefaultType, class U, class I>                                      \
     inline void Scatter(T* base, const RegTensor<U>& src, const RegTensor<I>& index, const MaskReg& mask,           \
                         BN3DLAB_SITE) {                                                                             \
         static_assert(sizeof(U) == sizeof(T) && detail::indexes<I, U>(),                                            \
-                      #Scatter " is emulated for 16-bit or 32-bit data, with an unsigned index of the same width"); \
-        emu::scatter(base, src, index, mask, detail::size<U>(), {#Scatter, site});                                  \
+                      #Scatter " takes an unsigned index as wide as the data, and of 16 bits for 8-bit data");      \
+        emu::scatter(base, src, detail::widened<U>(index, {#Scatter, site}), mask, sizeof(U) > 1 ? sizeof(U) : 2,   \
+                     sizeof(U), {#Scatter, site});                                                                  \
     }                                                                                                               \
     static_assert(true)
 BN3DLAB_INDEXED(Gather, Scatter);

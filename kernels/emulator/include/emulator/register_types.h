@@ -114,12 +114,21 @@ struct DefaultType {};
 // All have one layout, because kernels reinterpret a register by casting a reference to it.
 template <class T, const RegTrait& regTrait = RegTraitNumOne>
 struct RegTensor : emu::Register {
-    static_assert(regTrait.REG_NUM == 1, "RegTraitNumTwo is not emulated");
+    static_assert(regTrait.REG_NUM == 1, "a RegTrait is RegTraitNumOne or RegTraitNumTwo");
     using ActualT = T;
     RegTensor(BN3DLAB_SITE) {
         declared.line = site.line;
         declared.holds_floats = std::is_same_v<T, float>;
     }
+};
+
+// 64 elements of 64 bits: their low words, and their high words.
+template <class T>
+struct RegTensor<T, RegTraitNumTwo> {
+    static_assert(sizeof(T) == 8, "RegTraitNumTwo is emulated for 64-bit integers");
+    using ActualT = T;
+    RegTensor(BN3DLAB_SITE) : reg{site, site} {}
+    RegTensor<uint32_t> reg[2];
 };
 
 struct MaskReg : emu::Mask {

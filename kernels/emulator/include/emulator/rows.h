@@ -70,6 +70,14 @@ void reduce_pattern(Fold how, const LocalTensor<T>& dst, const LocalTensor<T>& s
                 name, site);
 }
 
+template <class T>
+bool has_rows(const SoftMaxShapeInfo& info, emu::Call call) {
+    if (!info.srcM || !info.srcK)
+        emu::trap("takes its shape from the tensor's ShapeInfo, which is not emulated: give a SoftMaxShapeInfo", call);
+    if (info.srcK != padded<T>(info.srcK)) emu::misuse("has an srcK that is not a multiple of 32 bytes", call);
+    return emu::within("oriSrcK", info.oriSrcK, 1, info.srcK, call);
+}
+
 // The sums and maxima each fill a block for their row.
 template <class T, class U>
 void softmax(const LocalTensor<T>& dst, const LocalTensor<U>* sums, const LocalTensor<U>* maxima,
@@ -77,11 +85,7 @@ void softmax(const LocalTensor<T>& dst, const LocalTensor<U>* sums, const LocalT
     static_assert(kIsReal<T>, "SoftMax is emulated for half and float");
     constexpr int64_t per_block = emu::kBlock / sizeof(U);
     Composite call("SoftMax", site);
-    if (!info.srcM || !info.srcK)
-        emu::trap("takes its shape from the tensor's ShapeInfo, which is not emulated: give a SoftMaxShapeInfo",
-                  call.call);
-    if (info.srcK != padded<T>(info.srcK)) emu::misuse("has an srcK that is not a multiple of 32 bytes", call.call);
-    if (!emu::within("oriSrcK", info.oriSrcK, 1, info.srcK, call.call)) return;
+    if (!has_rows<T>(info, call.call)) return;
     call.reads(src, {info.srcM, info.oriSrcK, info.srcK}).writes(dst, {info.srcM, info.oriSrcK, info.srcK});
     if (sums) call.writes(*sums, info.srcM * per_block).writes(*maxima, info.srcM * per_block);
     const int64_t bytes = int64_t{info.srcM} * info.srcK * sizeof(T);

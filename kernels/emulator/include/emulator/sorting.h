@@ -1,4 +1,5 @@
-// Sorting, from the largest down. A sorted list is of 8-byte pairs: a score, padded to 4 bytes, and an index.
+// Sorting. With no SortConfig it goes from the largest down, and a sorted list is of 8-byte pairs: a score, padded to 4
+// bytes, and an index.
 #pragma once
 #include "composite.h"
 
@@ -35,6 +36,20 @@ constexpr uint32_t GetSortOffset(uint32_t count) {
 
 namespace detail {
 
+// It is stable. <algorithm> would add to the build of every kernel.
+template <class Entry, class Before>
+void merge_sort(Entry* entries, Entry* merged, int64_t count, Before before) {
+    for (int64_t width = 1; width < count; width *= 2) {
+        for (int64_t start = 0; start < count; start += 2 * width) {
+            const int64_t middle = start + width < count ? start + width : count,
+                          end = middle + width < count ? middle + width : count;
+            for (int64_t a = start, b = middle, i = start; i < end; ++i)
+                merged[i] = a == middle || (b != end && before(entries[b], entries[a])) ? entries[b++] : entries[a++];
+        }
+        for (int64_t i = 0; i < count; ++i) entries[i] = merged[i];
+    }
+}
+
 // Equal scores keep their order. One undefined score leaves the order of its whole group open.
 template <class T>
 void sort_groups(const LocalTensor<T>& dst, const LocalTensor<T>& scores, const LocalTensor<uint32_t>& indices,
@@ -49,17 +64,7 @@ void sort_groups(const LocalTensor<T>& dst, const LocalTensor<T>& scores, const 
         Pair* part = pairs + first;
         bool open = false;
         for (int64_t i = 0; i < group; ++i) open |= part[i].score.undefined;
-        for (int64_t width = 1; width < group; width *= 2) {
-            for (int64_t start = 0; start < group; start += 2 * width) {
-                const int64_t middle = start + width < group ? start + width : group,
-                              end = middle + width < group ? middle + width : group;
-                for (int64_t a = start, b = middle, i = start; i < end; ++i)
-                    merged[i] = a == middle || (b<end&& float(part[b].score.value)> float(part[a].score.value))
-                                    ? part[b++]
-                                    : part[a++];
-            }
-            for (int64_t i = 0; i < group; ++i) part[i] = merged[i];
-        }
+        merge_sort(part, merged, group, [](const Pair& a, const Pair& b) { return a.score.value > b.score.value; });
         const auto words = dst.template ReinterpretCast<uint32_t>();
         for (int64_t i = 0; i < group; ++i) {
             put(words, 2 * (first + i), Element<uint32_t>{emu::bits_of(part[i].score.value), open});
@@ -140,6 +145,69 @@ inline void Sort(const LocalTensor<T>& dst, const LocalTensor<T>& scores, const 
                  const LocalTensor<T>& scratch, int32_t repeats, BN3DLAB_SITE) {
     detail::sort(dst, scores, indices, isFullSort ? &scratch : nullptr, repeats, "Sort", site);
 }
+
+enum class SortType { RADIX_SORT, MERGE_SORT };
+struct SortConfig {
+    SortType type = SortType::RADIX_SORT;
+    bool isDescend = false;
+};
+inline constexpr SortConfig DEFAULT_SORT_CONFIG{};
+
+namespace detail {
+
+// Values and indices stay apart. Equal values keep their order, and with no indices given they count from 0.
+template <class T, class U>
+void sort_values(const LocalTensor<T>& dst, const LocalTensor<U>* sorted_indices, const LocalTensor<T>& src,
+                 const LocalTensor<U>* indices, Scratch scratch, int64_t count, SortConfig config, emu::Site site) {
+    static_assert(emu::kIs950<T>, "only Ascend 950 has Sort with a SortConfig");
+    Composite call("Sort", site);
+    call.reads(src, count).writes(dst, config.type == SortType::MERGE_SORT ? GetSortLen<T>(count) : count);
+    if (indices) call.reads(*indices, count);
+    if (sorted_indices) call.writes(*sorted_indices, count);
+    if (!call.dirties(scratch, count * sizeof(T)).emit(32 * sizeof(T), count * sizeof(T))) return;
+    struct Entry {
+        Element<T> value;
+        Element<U> index;
+    };
+    Entry *entries = new Entry[count], *merged = new Entry[count];
+    bool open = false;
+    for (int64_t i = 0; i < count; ++i) {
+        entries[i] = {element(src, i), indices ? element(*indices, i) : Element<U>{U(i), false}};
+        open |= entries[i].value.undefined;
+    }
+    merge_sort(entries, merged, count, [&](const Entry& a, const Entry& b) {
+        return config.isDescend ? a.value.value > b.value.value : a.value.value < b.value.value;
+    });
+    for (int64_t i = 0; i < count; ++i) {
+        put(dst, i, Element<T>{entries[i].value.value, open});
+        if (sorted_indices)
+            put(*sorted_indices, i, Element<U>{entries[i].index.value, open || entries[i].index.undefined});
+    }
+    delete[] entries;
+    delete[] merged;
+}
+
+}  // namespace detail
+
+#define BN3DLAB_SORTS(scratch, ...)                                                                                    \
+    template <class T, bool isReuseSource = false, const SortConfig& config = DEFAULT_SORT_CONFIG>                     \
+    inline void Sort(const LocalTensor<T>& dst, const LocalTensor<T>& src, __VA_ARGS__ uint32_t count, BN3DLAB_SITE) { \
+        detail::sort_values<T, uint32_t>(dst, nullptr, src, nullptr, scratch, count, config, site);                    \
+    }                                                                                                                  \
+    template <class T, bool isReuseSource = false, const SortConfig& config = DEFAULT_SORT_CONFIG>                     \
+    inline void Sort(const LocalTensor<T>& dst, const LocalTensor<uint32_t>& order, const LocalTensor<T>& src,         \
+                     __VA_ARGS__ uint32_t count, BN3DLAB_SITE) {                                                       \
+        detail::sort_values<T, uint32_t>(dst, &order, src, nullptr, scratch, count, config, site);                     \
+    }                                                                                                                  \
+    template <class T, class U, bool isReuseSource = false, const SortConfig& config = DEFAULT_SORT_CONFIG>            \
+    inline void Sort(const LocalTensor<T>& dst, const LocalTensor<U>& order, const LocalTensor<T>& src,                \
+                     const LocalTensor<U>& indices, __VA_ARGS__ uint32_t count, BN3DLAB_SITE) {                        \
+        detail::sort_values(dst, &order, src, &indices, scratch, count, config, site);                                 \
+    }                                                                                                                  \
+    static_assert(true)
+BN3DLAB_SORTS(nullptr, );
+BN3DLAB_SORTS(&space, const LocalTensor<uint8_t>& space, );
+#undef BN3DLAB_SORTS
 
 // These chips sort the scores as they are.
 template <class T>

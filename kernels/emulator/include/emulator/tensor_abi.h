@@ -59,6 +59,7 @@ struct Rows {
 
 void composite_begin(Call);
 bool composite_touch(const Local&, const Rows&, int alignment, bool write, Call);
+bool composite_aligned(const Local&, Call);
 void composite_scratch(const Local&, int64_t bytes, Call);
 bool composite_emit(int steps, int64_t bytes);
 bool computes_values();

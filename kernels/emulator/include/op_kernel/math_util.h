@@ -6,7 +6,7 @@ namespace Ops::Base {
 
 template <class T>
 constexpr T CeilDiv(T a, T b) {
-    return b == 0 ? a : T((a + b - 1) / b);
+    return b == 0 ? a : T((uint64_t(a) + uint64_t(b) - 1) / uint64_t(b));
 }
 template <class T>
 constexpr T FloorDiv(T a, T b) {
