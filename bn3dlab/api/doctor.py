@@ -11,7 +11,12 @@ from bn3dlab.core import workspace
 from bn3dlab.core.errors import Bn3dlabError, DefinitionError, NoKernel
 from bn3dlab.operators import Operator
 from bn3dlab.operators.definition import Definition
+from bn3dlab.toolchain import cann
 from bn3dlab.toolchain.build import cache_folder
+
+
+def small_shape(operator: Operator) -> list[int]:
+    return [2, 3, 4, 5, 16][-operator.ranks[0] :]
 
 
 def _try_backend(name: str, shipped: list[Operator]) -> dict[str, Any]:
@@ -19,7 +24,7 @@ def _try_backend(name: str, shipped: list[Operator]) -> dict[str, Any]:
         identity = backends.select(name).identity()
         for operator in shipped:
             with suppress(NoKernel):
-                verdict = check(operator, shape=[2, 3, 4, 5, 16][-operator.ranks[0] :], backend=name, config={})
+                verdict = check(operator, shape=small_shape(operator), backend=name, config={})
                 if not verdict.passed:
                     return {"works": False, "reason": str(verdict)}
     except Bn3dlabError as error:
@@ -34,8 +39,13 @@ def _installed(package: str) -> str | None:
         return None
 
 
-def examine() -> dict[str, Any]:
+def versions() -> dict[str, str | None]:
     packages = {name: _installed(name) for name in ("bn3dlab", "numpy", "optuna", "papermill", "torch", "torch_npu")}
+    return {"python": platform.python_version(), **packages}
+
+
+def shipped_operators() -> tuple[list[Operator], dict[str, str]]:
+    """Those that take any small shape, and the reason of each that does not load."""
     shipped, broken = [], {}
     for name in operators.names():
         try:
@@ -45,6 +55,11 @@ def examine() -> dict[str, Any]:
             continue
         if operator.bench_shapes and not isinstance(operator, Definition):  # a Kernel may take only some shapes
             shipped.append(operator)
+    return shipped, broken
+
+
+def examine() -> dict[str, Any]:
+    shipped, broken = shipped_operators()
     return {
         "backends": {name: _try_backend(name, shipped) for name in backends.BACKENDS},
         "operators": {
@@ -53,7 +68,7 @@ def examine() -> dict[str, Any]:
         "kernels": str(workspace.roots("kernels")[0]),
         "results": str(workspace.results_folder()),
         "cache": str(cache_folder()),
-        "versions": {"python": platform.python_version(), **packages},
+        "versions": {**versions(), "cann": cann.release()},
     }
 
 
@@ -66,5 +81,5 @@ def describe(report: dict[str, Any]) -> str:
         lines.append(f"{name:<9}{outcome}")
     lines += [f"broken   {state['reason']}" for state in report["operators"].values() if not state["loads"]]
     lines += [f"{name:<9}{report[name]}" for name in ("kernels", "results", "cache")]
-    versions = ", ".join(f"{name} {number or 'not installed'}" for name, number in report["versions"].items())
-    return "\n".join([*lines, f"versions {versions}"])
+    installed = ", ".join(f"{name} {number or 'not installed'}" for name, number in report["versions"].items())
+    return "\n".join([*lines, f"versions {installed}"])

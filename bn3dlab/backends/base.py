@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from bn3dlab.core.case import Array
-from bn3dlab.core.errors import unknown
 from bn3dlab.core.target import Target
 from bn3dlab.core.tensors import addresses_of
 from bn3dlab.emulator import CHIPS, Chip
+from bn3dlab.emulator.chips import find_chip
 from bn3dlab.operators.tiler import Variant
 from bn3dlab.toolchain.compiler import Compiler, host_compiler
 
@@ -38,9 +38,7 @@ class Backend(Target, ABC):
     packages: Sequence[str] = ()  # whose versions a sweep records
 
     def __init__(self, chip: str | None) -> None:
-        self.chip = None if chip is None else str(chip).strip().lower()
-        if self.chip is not None and self.chip not in CHIPS:
-            raise unknown("chip", chip, CHIPS)
+        self.chip = None if chip is None else find_chip(chip).name
         self.host_compiler: Compiler = host_compiler()
 
     def _take_chip(self, name: str) -> Chip:

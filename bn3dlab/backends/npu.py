@@ -13,12 +13,8 @@ from bn3dlab.backends.sim import Sim
 from bn3dlab.core.case import Array
 from bn3dlab.core.errors import BackendError
 from bn3dlab.core.tensors import Tensor, to_torch
-from bn3dlab.emulator import CHIPS
 from bn3dlab.operators.tiler import Variant
 from bn3dlab.toolchain import build, cann
-
-# How a device's name starts. Older CANN releases call the 950 Ascend910_95.
-_CHIP_NAMES = {"Ascend950": "ascend950", "Ascend910_95": "ascend950", "Ascend910B": "ascend910b"}
 
 
 class CardLaunch:
@@ -69,10 +65,11 @@ class Npu(Backend):
         super().__init__(chip)
         bisheng = cann.find_bisheng()
         self.card = Card()
-        found = next((name for start, name in _CHIP_NAMES.items() if self.card.name.startswith(start)), None)
+        found = cann.chip_of(self.card.name)
         if found is None:
             raise BackendError(
-                f"The card is an {self.card.name}, which is not supported. Supported: {', '.join(CHIPS)}."
+                f"The card is an {self.card.name}, which is not supported. Supported: Ascend950, Ascend910B1 to B4 "
+                "(Atlas A2) and Ascend910_93 (Atlas A3). The bare name Ascend910B is a first-generation 910."
             )
         if self.chip not in (None, found):
             raise BackendError(f"chip is {self.chip}, but the card is an {self.card.name}. Use backend sim for others.")

@@ -59,11 +59,18 @@ def bench(as_json: bool, **options: Any) -> None:
 
 
 @click.command()
+@click.option("--card", is_flag=True, help="Build, launch, check and profile on a card, and write a file to send us.")
+@results_option
 @json_option
-def doctor(as_json: bool) -> None:
+def doctor(card: bool, results: str | None, as_json: bool) -> None:
     """Say which back ends work here, and why the others do not."""
+    from bn3dlab.api.card_report import describe_card, examine_card
     from bn3dlab.api.doctor import describe, examine
 
+    if card:
+        report = examine_card(results)
+        show(as_json, report, describe_card(report))
+        sys.exit(0 if report["passed"] else 1)
     report = examine()
     show(as_json, report, describe(report))
     sys.exit(0 if any(state["works"] for state in report["backends"].values()) else 1)

@@ -42,6 +42,10 @@ class BuildError(BackendError):
     """A variant did not compile or load."""
 
 
+class ToolchainError(BuildError):
+    """A build failed through no fault of the variant's, so the failure is never stored."""
+
+
 class DeviceFault(BackendError):
     """The card reported an error while running."""
 

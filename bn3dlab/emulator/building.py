@@ -61,6 +61,7 @@ def _with(compiler: Compiler, *flags: str) -> Compiler:
 
 def _compiler() -> Compiler:
     compiler = host_compiler()
+    compiler.require_gcc(8, "The emulator")  # many servers with cards have 7.3
     quiet = ("-Wno-pass-failed", "-Wno-unused-command-line-argument") if "clang" in compiler.version else ()
     return _with(compiler, *_FLAGS, *quiet)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from bn3dlab.core import workspace
 from bn3dlab.core.errors import unknown
+from bn3dlab.toolchain.cann import chip_of
 
 # Always the package's own: the runtime's entry points must match this release.
 FOLDER = workspace.SHIPPED / "kernels" / "emulator"
@@ -67,6 +68,8 @@ INTERVAL: tuple[float, float] = tuple(_TABLE["interval"])
 
 
 def find_chip(name: str) -> Chip:
-    if (key := str(name).strip().lower()) not in CHIPS:
+    """By our name, or by a device's, such as Ascend910B2."""
+    key = str(name).strip().lower()
+    if (key := chip_of(key) or key) not in CHIPS:
         raise unknown("chip", name, CHIPS)
     return CHIPS[key]

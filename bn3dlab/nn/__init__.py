@@ -7,6 +7,15 @@ except ModuleNotFoundError as error:
 
 from bn3dlab.nn.batchnorm import BatchNorm3d, convert_batchnorm, revert_batchnorm
 from bn3dlab.nn.capturing import Capture, capture
+from bn3dlab.nn.library import device_for
 from bn3dlab.nn.norm import NormMultiplyDropout
 
-__all__ = ["BatchNorm3d", "Capture", "NormMultiplyDropout", "capture", "convert_batchnorm", "revert_batchnorm"]
+__all__ = [
+    "BatchNorm3d",
+    "Capture",
+    "NormMultiplyDropout",
+    "capture",
+    "convert_batchnorm",
+    "device_for",
+    "revert_batchnorm",
+]

@@ -15,7 +15,10 @@ from bn3dlab.nn.library import is_bare, on_cpu_kernels, on_torch_threads, regist
 
 Triple = tuple[Tensor, Tensor, Tensor]
 _FORMATS = {"NCDHW": torch.contiguous_format, "NDHWC": torch.channels_last_3d}
-_OTHER_AXES = (0, 2, 3, 4)
+# torch_npu allocates no tensor by that second format, and raises in the operators that ask it to. So torch's operators
+# get views with the axes in the order of memory. These are the other axes than C, and the shape of a vector along C.
+_OTHER_AXES = {"NCDHW": (0, 2, 3, 4), "NDHWC": (0, 1, 2, 3)}
+_ALONG_CHANNELS = {"NCDHW": (-1, 1, 1, 1), "NDHWC": (-1,)}
 
 
 def layout_of(x: Tensor) -> str:
@@ -30,11 +33,21 @@ def in_layout(tensor: Tensor, layout: str) -> Tensor:
     return tensor.permute(0, 2, 3, 4, 1) if layout == "NDHWC" else tensor
 
 
+def _packed(tensor: Tensor, layout: str) -> Tensor:
+    if tensor.is_cpu or layout == "NCDHW":
+        return tensor.contiguous(memory_format=_FORMATS[layout])
+    return _from_layout(in_layout(tensor, layout).contiguous(), layout)
+
+
+def _from_layout(tensor: Tensor, layout: str) -> Tensor:
+    return tensor.permute(0, 4, 1, 2, 3) if layout == "NDHWC" else tensor
+
+
 def _dense(x: Tensor) -> tuple[Tensor, str, tuple[int, ...]]:
     if x.dim() != 5:
         raise InputError(f"The input has {x.dim()} axes, {tuple(x.shape)}; expected 5.")
     layout, (n, c, d, h, w) = layout_of(x), x.shape
-    return x.contiguous(memory_format=_FORMATS[layout]), layout, (n, d, h, w, c) if layout == "NDHWC" else x.shape
+    return _packed(x, layout), layout, (n, d, h, w, c) if layout == "NDHWC" else x.shape
 
 
 def _vector(name: str, given: Tensor | None, x: Tensor, missing: float = 0.0) -> Tensor:
@@ -54,8 +67,12 @@ def _results(x: Tensor, wanted: bool = True) -> Triple:
     return torch.empty_like(x) if wanted else x.new_empty(0), vector, torch.empty_like(vector)
 
 
-def _along_channels(*vectors: Tensor) -> list[Tensor]:
-    return [vector.view(-1, 1, 1, 1) for vector in vectors]
+def _moments(x: Tensor, layout: str) -> Triple:
+    """The mean, the biased variance, and x less its mean with the axes in the layout's order."""
+    wide = in_layout(x, layout).float()
+    mean = wide.mean(_OTHER_AXES[layout])
+    centred = wide - mean.view(_ALONG_CHANNELS[layout])
+    return mean, centred.square().mean(_OTHER_AXES[layout]), centred
 
 
 @on_torch_threads
@@ -74,12 +91,9 @@ def batch_norm(
             (data, *moments, scale.data_ptr(), offset.data_ptr(), *moments, y.data_ptr(), *[unused.data_ptr()] * 4)
         )
     else:
-        wide = x.float()
-        mean = wide.mean(_OTHER_AXES)
-        centred = wide - mean.view(-1, 1, 1, 1)
-        variance = centred.square().mean(_OTHER_AXES)
-        gain, shift = _along_channels(scale * (variance + eps).rsqrt(), offset)
-        y.copy_(centred * gain + shift)
+        mean, variance, centred = _moments(x, layout)
+        gain, along = scale * (variance + eps).rsqrt(), _ALONG_CHANNELS[layout]
+        in_layout(y, layout).copy_(centred * gain.view(along) + offset.view(along))
     return y, mean, variance
 
 
@@ -99,7 +113,7 @@ def batch_norm_backward(
     x, layout, shape = _dense(x)
     if (grads.shape, grads.dtype, grads.device) != (x.shape, x.dtype, x.device):
         raise InputError(f"grads must be like the input: {x.dtype} {tuple(x.shape)} on {x.device}.")
-    grads = grads.contiguous(memory_format=_FORMATS[layout])
+    grads = _packed(grads, layout)
     scale, mean, variance = _vector("weight", weight, x, 1), _vector("mean", mean, x), _vector("variance", variance, x)
     d_x, d_weight, d_bias = _results(x, input_grad)
     if on_cpu_kernels(x, backend):
@@ -110,9 +124,9 @@ def batch_norm_backward(
             launch = host_launch("bn3d_training_reduce_grad", shape, x.dtype, (layout, eps, arithmetic, "full"))
             launch((*data, *sums, scale.data_ptr(), *moments, d_x.data_ptr()))
         return d_x, d_weight, d_bias
-    wide = grads.float()
-    d_weight = (wide * (x.float() - mean.view(-1, 1, 1, 1))).sum(_OTHER_AXES) * (variance + eps).rsqrt()
-    d_bias = wide.sum(_OTHER_AXES)
+    wide, centred = in_layout(grads, layout).float(), in_layout(x, layout).float() - mean.view(_ALONG_CHANNELS[layout])
+    d_weight = (wide * centred).sum(_OTHER_AXES[layout]) * (variance + eps).rsqrt()
+    d_bias = wide.sum(_OTHER_AXES[layout])
     if input_grad:
         operands = (in_layout(grads, layout), in_layout(x, layout), d_weight, d_bias, scale, mean, variance)
         bn3d_training_reduce_grad(
@@ -132,15 +146,26 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Triple) -> None:
     ctx.settings = inputs[3:]
 
 
+def _differentiable_backward(grads: Tensor, x: Tensor, weight: Tensor | None, eps: float) -> Triple:
+    """In plain operators. On a 910B, native_batch_norm_backward reads save_invstd as the variance while its
+    derivative reads it as 1/s, so no value of it is right for both."""
+    layout = layout_of(x)
+    axes, along, num = _OTHER_AXES[layout], _ALONG_CHANNELS[layout], x.numel() // x.size(1)
+    _, variance, centred = _moments(_packed(x, layout), layout)
+    inverse = (variance + eps).rsqrt()
+    wide, normal = in_layout(_packed(grads, layout), layout).float(), centred * inverse.view(along)
+    d_weight, d_bias = (wide * normal).sum(axes), wide.sum(axes)
+    gain = inverse if weight is None else inverse * weight.float()
+    d_x = (wide - (d_bias.view(along) + normal * d_weight.view(along)) / num) * gain.view(along)
+    return _from_layout(d_x.to(x.dtype), layout), d_weight, d_bias
+
+
 def _differentiate(ctx: Any, grads: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
     if grads is None:
         return (None,) * 6
     (x, weight, mean, variance), needed = ctx.saved_tensors, ctx.needs_input_grad[:3]
-    if torch.is_grad_enabled():  # create_graph: torch's backward has a derivative of its own
-        eps, scale = ctx.settings[0], None if weight is None else weight.float()
-        d_x, d_weight, d_bias = torch.ops.aten.native_batch_norm_backward(
-            grads.float(), x.float(), scale, None, None, mean, (variance + eps).rsqrt(), True, eps, list(needed)
-        )
+    if torch.is_grad_enabled():  # create_graph: the kernels have no derivative of their own
+        d_x, d_weight, d_bias = _differentiable_backward(grads, x, weight, ctx.settings[0])
     else:
         backward = batch_norm_backward if is_bare(grads) and is_bare(x) else BACKWARD
         d_x, d_weight, d_bias = backward(grads, x, weight, mean, variance, *ctx.settings, needed[0])

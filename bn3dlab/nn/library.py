@@ -11,8 +11,10 @@ import torch
 from torch.autograd import forward_ad
 
 from bn3dlab.backends.cpu import on_team
-from bn3dlab.core.errors import InputError
+from bn3dlab.backends.npu import Npu
+from bn3dlab.core.errors import BackendError, InputError
 from bn3dlab.operators import choose
+from bn3dlab.toolchain import cann
 
 KERNEL_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 _LIBRARY = torch.library.Library("bn3dlab", "DEF")
@@ -58,6 +60,18 @@ def is_bare(tensor: torch.Tensor) -> bool:
 
 def backend_name(backend: str) -> str:
     return choose("backend", backend, ["auto", "cpu", "sim", "npu"])
+
+
+def device_for(backend: str = "auto") -> torch.device:
+    """Where a model's tensors belong: on the card for "npu", and for "auto" if one works; else on the host."""
+    if backend_name(backend) == "npu" or (backend_name(backend) == "auto" and cann.card_in_sight()):
+        try:
+            device: torch.device = Npu(None).card.device
+            return device
+        except BackendError:
+            if backend_name(backend) == "npu":
+                raise
+    return torch.device("cpu")
 
 
 def has_kernel(tensor: torch.Tensor, backend: str) -> bool:

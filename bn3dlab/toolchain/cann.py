@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -13,6 +14,17 @@ from bn3dlab.toolchain.compiler import Compiler
 
 VISIBLE_CARDS = "ASCEND_RT_VISIBLE_DEVICES"
 _SET_UP = "Install the CANN toolkit, then run `source /usr/local/Ascend/cann/set_env.sh` in this shell."
+
+# The package with the AscendC headers goes first, since it can be upgraded alone.
+_VERSION_FILES = ("share/info/asc-devkit/version.info", "*-linux/ascend_toolkit_install.info", "compiler/version.info")
+_RELEASE = re.compile(r"^version\s*=\s*(\d+\.\d+(?:\.\S+)?)\s*$", re.IGNORECASE | re.MULTILINE)
+# Atlas A3, Ascend910_93, has the 910B's architecture. Older CANN releases call the 950 Ascend910_95.
+_DEVICE_NAMES = {"ascend950": r"ascend(950|910_95)", "ascend910b": r"ascend910(b\d|_93)"}
+
+
+def chip_of(device_name: str) -> str | None:
+    """None for a card of another architecture, such as the bare Ascend910B: a first-generation 910."""
+    return next((chip for chip, start in _DEVICE_NAMES.items() if re.match(start, device_name.lower())), None)
 
 
 def card_in_sight() -> bool:
@@ -39,12 +51,27 @@ def find_bisheng() -> str:
     return path
 
 
+def release() -> str | None:
+    """Of the toolkit, such as 9.1.0 or 9.0.0-beta.2. None if no file of it says."""
+    home = Path(os.environ.get("ASCEND_HOME_PATH", os.devnull))
+    for pattern in _VERSION_FILES:
+        for file in sorted(home.glob(pattern)):
+            with suppress(OSError):
+                if found := _RELEASE.search(file.read_text(errors="replace")):
+                    return found[1]
+    return None
+
+
 def compiler(bisheng: str, arch: str, auto_sync: bool = True) -> Compiler:
     # The version line of bisheng is that of its clang, which several CANN releases share.
     toolkit = os.path.realpath(os.environ["ASCEND_HOME_PATH"])
     command = (bisheng, "-std=c++17", "-O3", f"--npu-arch={arch}", "-DASCENDC_DUMP=0")
-    flags = () if auto_sync else ("--cce-auto-sync=off",)
-    return Compiler(command + flags, _version(bisheng, os.stat(bisheng).st_ctime_ns), os.path.basename(toolkit))
+    flags = [] if auto_sync else ["--cce-auto-sync=off"]
+    if number := release():
+        major, minor = number.split(".")[:2]
+        flags.append(f"-DBN3DLAB_CANN={int(major) * 100 + int(minor)}")
+    version = _version(bisheng, os.stat(bisheng).st_ctime_ns)
+    return Compiler((*command, *flags), version, f"CANN {number}" if number else os.path.basename(toolkit))
 
 
 @cache

@@ -3,13 +3,14 @@
 import hashlib
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
 from dataclasses import dataclass
 from functools import cache
 
-from bn3dlab.core.errors import BackendError
+from bn3dlab.core.errors import BackendError, BuildError
 
 FLAGS = (
     "-std=c++17",
@@ -31,6 +32,14 @@ class Compiler:
     command: tuple[str, ...]  # with all its flags
     version: str
     target: str  # a digest of the predefined macros, which say what -march=native came to
+    gcc: int | None = None  # the major version, if it is GCC
+
+    def require_gcc(self, oldest: int, job: str) -> None:
+        if self.gcc is not None and self.gcc < oldest:
+            raise BuildError(
+                f"{job} needs GCC {oldest} or newer, or clang, and {self.command[0]} is GCC {self.gcc}: "
+                f"{self.version}. {_INSTALL}"
+            )
 
     def __str__(self) -> str:
         return f"{self.version}, {shlex.join(flag for flag in self.command[1:] if flag not in FLAGS)} [{self.target}]"
@@ -66,4 +75,8 @@ def _probe(command: tuple[str, ...], _installed_ns: int) -> Compiler:
         return done.stdout
 
     macros = "\n".join(sorted(ask("-x", "c++", "-dM", "-E", "-").splitlines()))
-    return Compiler(command, ask("--version").splitlines()[0], hashlib.sha256(macros.encode()).hexdigest()[:8])
+    gcc = None if "__clang__" in macros else re.search(r"#define __GNUC__ (\d+)", macros)
+    target = hashlib.sha256(macros.encode()).hexdigest()[:8]
+    compiler = Compiler(command, ask("--version").splitlines()[0], target, int(gcc[1]) if gcc else None)
+    compiler.require_gcc(7, "bn3dlab")
+    return compiler

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from bn3dlab import backends
+from bn3dlab.backends import blame
 from bn3dlab.backends.base import Launch
 from bn3dlab.backends.bound import BoundKernel
 from bn3dlab.core.case import Case, Config
@@ -38,7 +39,7 @@ class TrialExecutor:
         if tuple(config.values()) in self._launches:
             return
         try:
-            self._launches[tuple(config.values())] = kernel.launcher(config)
+            self._launches[tuple(config.values())] = blame.launcher(kernel, config)
         finally:
             if kernel.tiler.read_sources().digests != kernel.sources.digests:
                 raise BackendError(SOURCES_CHANGED)

@@ -1,8 +1,6 @@
 """Tries configurations in a worker: build, check, time. Whatever a variant does, the result is a trial."""
 
-import errno
 import math
-import os
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -12,6 +10,7 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Any, TypeVar
 
+from bn3dlab.backends.blame import is_the_machines
 from bn3dlab.backends.bound import BoundKernel
 from bn3dlab.core.case import Config
 from bn3dlab.core.errors import BackendError, BuildError, CheckFailed, DeviceFault, HazardError, Infeasible
@@ -26,13 +25,6 @@ from bn3dlab.tuning.worker import Lost, Worker
 T = TypeVar("T")
 _SAMPLES, _EARLY_SAMPLES = 7, 3
 _SET_UP_SECONDS = 600
-# A build that fails with one of these says nothing about the variant, and must be tried again.
-_MACHINE_TROUBLE = (
-    *map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ENOMEM)),
-    "File size limit exceeded",
-    "Killed signal terminated",
-    "Cannot build in",
-)
 _STATUSES = {Infeasible: "infeasible", BuildError: "build", HazardError: "hazard", DeviceFault: "crash"}
 
 
@@ -156,7 +148,7 @@ class TrialRunner:
                 return self._attempt(work, retrying=True)
             raise Failure(lost.status, str(lost)) from None
         except (Infeasible, BuildError, CheckFailed, DeviceFault) as error:
-            if isinstance(error, BuildError) and any(sign in str(error) for sign in _MACHINE_TROUBLE):
+            if isinstance(error, BuildError) and is_the_machines(error):
                 raise
             if isinstance(error, CheckFailed | DeviceFault):
                 self.close()  # its memory, or its card, is no longer to be trusted

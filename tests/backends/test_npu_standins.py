@@ -1,8 +1,10 @@
 """The whole npu path, with stand-ins for the vendor's compiler and torch_npu. This proves nothing about a card."""
 
 import json
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from support import BN, ROOT, cli, cli_json, edit, python
@@ -75,7 +77,7 @@ def test_the_notebooks_tune_on_the_card(card):
     assert [row["time_us"] for row in ours] == pytest.approx([row["modelled_us"] for row in ours], rel=0.1)
 
 
-@pytest.mark.parametrize("name", ["Ascend950PR_9579", "Ascend910B2"])
+@pytest.mark.parametrize("name", ["Ascend950PR_9579", "Ascend910_9382"])
 def test_an_own_kernel(card, monkeypatch, name):
     monkeypatch.setenv("STANDIN_CARD", name)
     code = f"""
@@ -110,7 +112,7 @@ def test_no_torch_npu_and_auto_says_why_it_took_the_cpu(cann, monkeypatch):
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("broken", "does not load: libhccl.so"), ("none", "finds no card"), ("Ascend310P3", "Ascend310P3, which is not")],
+    [("broken", "does not load: libhccl.so"), ("none", "finds no card"), ("Ascend910B", "Ascend910B, which is not")],
 )
 def test_a_card_that_cannot_be_used(card, monkeypatch, name, message):
     monkeypatch.setenv("STANDIN_CARD", name)
@@ -130,3 +132,44 @@ def test_a_device_fault_is_recorded_and_the_sweep_goes_on(card, kernels):
     done = command(*TUNE)
     assert done.returncode == 1 and "The card reported a fault" in done.stderr and "507035" in done.stderr
     assert [trial["status"] for trial in cli_json("studies")["studies"][0]["trials"]] == ["crash"] * 2
+
+
+@pytest.mark.parametrize(
+    ("name", "chip"),
+    [("Ascend910B4-1", "ascend910b"), ("Ascend910_9391", "ascend910b"), ("Ascend950DT_95A1", "ascend950")],
+)
+def test_a_devices_name_names_its_chip(name, chip):
+    assert bn3dlab.backends.select("sim", name).chip == chip
+
+
+def toolkit(monkeypatch, tmp_path, release):
+    """A copy of the stand-in CANN that can be damaged."""
+    shutil.copytree(STANDINS, tmp_path / "standins")
+    edit(tmp_path / "standins/cann/x86_64-linux/ascend_toolkit_install.info", "9.1.0", release)
+    monkeypatch.setenv("ASCEND_HOME_PATH", str(tmp_path / "standins/cann"))
+    return tmp_path / "standins"
+
+
+def test_doctor_writes_its_file_without_a_card():
+    report = cli_json("doctor", "--card", status=1)
+    assert "needs CANN" in json.loads(Path(report["file"]).read_text())["steps"][0]["reason"]
+
+
+def test_a_broken_toolkit_leaves_no_trial_and_doctor_names_the_step(card, monkeypatch, tmp_path):
+    script = toolkit(monkeypatch, tmp_path, "9.1.7") / "bisheng.py"
+    right = script.read_text()
+    error = "kernel_operator.h:9:10: error: unknown type name"
+    edit(script, "options = parser.parse_args()", f"parser.parse_args(); sys.exit({error!r})")
+    done = command(*TUNE)
+    assert done.returncode == 2 and "toolchain of the npu back end is broken" in done.stderr and error in done.stderr
+    steps = json.loads(command("doctor", "--card", "--json").stdout)["steps"]
+    assert {step["step"] for step in steps if error in step.get("reason", "")} == {"build"}
+    script.write_text(right)
+    assert [trial["status"] for trial in json.loads(command(*TUNE).stdout)["trials"]] == ["ok", "ok"]
+
+
+@pytest.mark.parametrize("name", ["Ascend950PR_9579"])
+def test_the_modules_on_a_card(card, monkeypatch, name):
+    monkeypatch.setenv("STANDIN_CARD", name)
+    done = subprocess.run([sys.executable, ROOT / "tests/nn/on_a_card.py"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

@@ -83,3 +83,12 @@ def test_a_failed_build_gives_the_line_and_the_next_call_recovers(cpu_kernel):
         call()
     edit(cpu_kernel / "kernel.cpp", "arithmetic(pp);", "arithmetic(p);")
     assert_same_bits(call(), chain(INPUTS))
+
+
+def test_an_old_gcc_is_refused_by_name(monkeypatch):
+    monkeypatch.setenv("CXX", "g++ -w -D__GNUC__=7")
+    with pytest.raises(bn3dlab.BackendError, match=r"emulator needs GCC 8 or newer.* is GCC 7"):
+        bn3dlab.emulator.runtimes()
+    monkeypatch.setenv("CXX", "g++ -w -D__GNUC__=6")
+    with pytest.raises(bn3dlab.BackendError, match=r"bn3dlab needs GCC 7 or newer.* is GCC 6"):
+        call()

@@ -102,6 +102,30 @@ def test_a_build_on_a_full_disk_is_not_held_against_the_variant(toy, monkeypatch
     assert statuses(kernel.tune()) == {0: "ok", 1: "ok"}
 
 
+@pytest.mark.parametrize(
+    "trouble",
+    [
+        "touch broken; echo 'stdint.h:1:1: error: stray byte' >&2; exit 1",
+        "kill -9 $$",
+        "echo 'cc1plus: out of memory allocating 65536 bytes' >&2; exit 1",
+    ],
+)
+def test_a_toolchain_that_breaks_during_a_sweep_is_not_held_against_the_variant(toy, monkeypatch, trouble):
+    kernel = toy(2)
+    compiler_that(trouble, monkeypatch)
+    edit(Path("cxx"), "case", "[ -e broken ] && [ ! -e go ] && exit 1\ncase")
+    with pytest.raises(bn3dlab.BuildError):
+        kernel.tune()
+    Path("go").touch()
+    assert statuses(kernel.tune()) == {0: "ok", 1: "ok"}
+
+
+def test_a_build_that_fails_once_with_no_line_to_blame_is_tried_again(toy, monkeypatch):
+    kernel = toy(2)
+    compiler_that("touch go; echo 'ld: Stale file handle' >&2; exit 1", monkeypatch)
+    assert statuses(kernel.tune()) == {0: "ok", 1: "ok"}
+
+
 def test_a_database_that_cannot_grow_loses_nothing(toy):
     kernel = toy(30)
     before = kernel.tune(trials=2)

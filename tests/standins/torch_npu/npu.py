@@ -8,11 +8,12 @@ from . import _device
 _CARDS = os.environ.get("STANDIN_CARD", "Ascend950PR_9579").split(",")
 _FIRST_VISIBLE = int(os.environ.get("ASCEND_RT_VISIBLE_DEVICES", "0").split(",")[0])
 CARD = _CARDS[_FIRST_VISIBLE] if len(_CARDS) > _FIRST_VISIBLE else "none"
+CHIP = "ascend950" if "950" in CARD else "ascend910b"
 
 
 class Stream:
     def __init__(self):
-        self._launch = _device.make_stream(self, "ascend910b" if "910B" in CARD else "ascend950")
+        self._launch = _device.make_stream(self, CHIP)
 
     @property
     def npu_stream(self):
@@ -48,7 +49,9 @@ def current_device():
 
 
 def get_device_properties(device_name=None):
-    return SimpleNamespace(name=CARD, vector_core_num=56, cube_core_num=28, L2_cache_size=2**20)
+    return SimpleNamespace(
+        name=CARD, vector_core_num=56 if CHIP == "ascend950" else 40, cube_core_num=28, L2_cache_size=2**20
+    )
 
 
 def synchronize(device=None):
