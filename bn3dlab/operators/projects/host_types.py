@@ -71,3 +71,5 @@ class Tiling:
     local_memory_bytes: int = 0
     schedule_mode: int = 0
     template_struct: str | None = None  # the ASCENDC_TPL_TILING_STRUCT_SEL of these template arguments
+    # CANN's functions for which ours gave an estimate. The emulator does not read their results; a card would.
+    estimates: tuple[str, ...] = ()
