@@ -17,7 +17,7 @@ from bn3dlab.api.tracing import trace_kernel
 from bn3dlab.backends.bound import BoundKernel
 from bn3dlab.core import workspace
 from bn3dlab.core.case import Case, parse_shape, shape_text
-from bn3dlab.core.errors import InputError
+from bn3dlab.core.errors import Infeasible, InputError, NoWinner
 from bn3dlab.core.progress import progress_bar
 from bn3dlab.operators import Operator
 from bn3dlab.precision.checking import Checker
@@ -102,10 +102,15 @@ def bench_operator(
     # Times from two back ends do not belong in one table: if `auto` finds a case that a card cannot run, all go to cpu.
     lead = max(kernels, key=lambda kernel: len(kernel.notes))
     chosen, model, rows = lead.backend, lead.backend.model(), []
-    faults: list[str] = []
+    faults, failures = list[str](), list[Exception]()
     for label, case in progress_bar(cases, "case", progress):
         kernel = backends.kernel_for(operator, case, chosen.name, chip)
-        sweep = search(kernel, trials, seed, results, progress=False)
+        try:
+            sweep = search(kernel, trials, seed, results, progress=False)
+        except (NoWinner, Infeasible) as error:
+            faults.append(f"{case} has no winner, and so no row. {error}")
+            failures.append(error)
+            continue
         if sweep.faults:
             faults.append(f"{case}: {sweep.faults}")
         # Only what passed its trial is timed.
@@ -122,6 +127,8 @@ def bench_operator(
                 row["modelled_us"] = emulated.time_us
                 faults += [f"{case}, {name}: {finding}" for finding in emulated.findings]
             rows.append({**row, "config": configs.get(name)})
+    if not rows:
+        raise failures[0]
     notes = [*lead.notes, *faults]
     if lead.tiler.baseline:
         notes.append(f"The {BASELINE} is {lead.tiler.baseline_label}.")

@@ -105,3 +105,11 @@ class Sim(Backend):
                 launch.trace(addresses_of(arrays), values=False)
             times.append([launch.time_us or 0.0])
         return times
+
+    def plausible(self, launch: Launch, arrays: Sequence[Array]) -> list[float]:
+        assert isinstance(launch, EmulatedLaunch)
+        runs = (launch.trace(addresses_of(arrays), values=False, constants=c) for c in emulator.plausible(self.chip))
+        return [sum(each.time_us for each in run.launches) for run in runs]
+
+    def likely(self, time_us: float) -> list[float]:
+        return list(emulator.interval(time_us))

@@ -14,9 +14,20 @@ storage_option = click.option("--storage", metavar="URL", help="postgresql://USE
 sampler_option = click.option("--sampler", help="bayes, random, or Optuna's tpe, nsga2 or gp. [bayes]")
 
 
+def _knobs(given: tuple[str, ...]) -> dict[str, list[str] | None] | None:
+    knobs: dict[str, list[str] | None] = {}
+    for name, equals, values in (text.replace(" ", "").partition("=") for text in given):
+        if name in knobs:
+            raise click.UsageError(f"--knob names {name} twice. List its values in one, as {name}=1,2.")
+        knobs[name] = values.split(",") if equals else None
+    return knobs or None
+
+
 @click.command(cls=OperatorCommand)
 @one_case
 @click.option("--cases", metavar="FILE", help="A CSV of shape, dtype and layout, or `networks`, instead of --shape.")
+@click.option("--joint", is_flag=True, help="Search one configuration for all of --cases.")
+@click.option("--knob", multiple=True, metavar="NAME[=1,2]", help="With --joint: search only these knobs or values.")
 @trials_option
 @results_option
 @storage_option
@@ -27,10 +38,18 @@ sampler_option = click.option("--sampler", help="bayes, random, or Optuna's tpe,
 @click.option("--build-timeout", type=float, metavar="SECONDS", help="The limit on one build. [300]")
 @click.option("--remeasure", is_flag=True, help="Time the stored trials and the winner again.")
 @json_option
-def tune(as_json: bool, cases: str | None, **options: Any) -> None:
+def tune(as_json: bool, cases: str | None, joint: bool, knob: tuple[str, ...], **options: Any) -> None:
     """Search OPERATOR's knobs for one case or a list of them, and store each winner."""
+    if (joint and cases is None) or (knob and not joint):
+        raise click.UsageError(
+            "--joint needs a list of cases, given with --cases." if joint else "--knob needs --joint."
+        )
     if cases is not None:
-        summary = bn3dlab.tune_cases(cases_file=cases, **only_given(options))
+        try:
+            summary = bn3dlab.tune_cases(cases_file=cases, joint=joint, **only_given(options | {"knobs": _knobs(knob)}))
+        except NoWinner as error:
+            show(as_json, error.sweep.to_dict(), error.sweep)
+            raise
         show(as_json, summary.to_dict(), summary)
         sys.exit(0 if summary.passed else 1)
     if options["shape"] is None and bn3dlab.operators.find(options["operator"]).default_shape is None:

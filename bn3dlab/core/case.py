@@ -70,7 +70,7 @@ class Case:
 
 
 def config_text(config: Config) -> str:
-    return " ".join(f"{name}={value}" for name, value in config.items())
+    return " ".join(f"{name}={'(rule)' if value is None else value}" for name, value in config.items())
 
 
 def shape_text(shape: Shape) -> str:

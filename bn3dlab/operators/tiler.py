@@ -111,11 +111,11 @@ class Tiler(ABC):
     @property
     def values(self) -> dict[str, list[Any]]:
         """What a search tries, the default first. The two rules may have chosen values that are not listed."""
-        values = {}
-        for name, knob in self.knobs.items():
-            listed = knob.values if knob.modelled or self.target.time_source == "measured" else ()
-            values[name] = list(dict.fromkeys([*(config[name] for config in self.named), *listed]))
-        return values
+        return {name: list(dict.fromkeys([*(c[name] for c in self.named), *self.listed(name)])) for name in self.knobs}
+
+    def listed(self, name: str) -> Sequence[Any]:
+        knob = self.knobs[name]
+        return knob.values if knob.modelled or self.target.time_source == "measured" else ()
 
     def space(self) -> Space:
         values = self.values
@@ -140,7 +140,7 @@ class Tiler(ABC):
         return True
 
     def complete(self, config: Mapping[str, Any] | str | None) -> Config:
-        """Check the given knobs, and take the others from the default rule."""
+        """Check the given knobs, and take the others, and those that are None, from the default rule."""
         if isinstance(config, str):
             named = dict(zip(("default", "baseline"), self.named, strict=False))
             if config not in named:
@@ -152,5 +152,6 @@ class Tiler(ABC):
         for name, value in (config or {}).items():
             if name not in self.knobs:
                 raise unknown("knob in config:", name, self.knobs)
-            complete[name] = self.knobs[name].check(value)
+            if value is not None:
+                complete[name] = self.knobs[name].check(value)
         return complete

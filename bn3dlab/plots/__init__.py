@@ -2,6 +2,7 @@
 
 from bn3dlab.plots.accuracy import error_map, errors
 from bn3dlab.plots.ascend import modelled_times, tiling, timeline, ub_budget
+from bn3dlab.plots.joint import joint_cases
 from bn3dlab.plots.precision import (
     class_tables,
     error_against_conditioning,
@@ -28,6 +29,7 @@ __all__ = [
     "explorer",
     "history",
     "importance",
+    "joint_cases",
     "knob_map",
     "losses",
     "merge_spread",

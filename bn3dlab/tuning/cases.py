@@ -11,7 +11,9 @@ from bn3dlab.core.errors import Bn3dlabError, Infeasible, InputError, NoWinner
 from bn3dlab.core.journal import recorded
 from bn3dlab.core.progress import progress_bar
 from bn3dlab.core.text import number, table
-from bn3dlab.tuning.case_file import locate, read_cases
+from bn3dlab.tuning.case_file import locate, read_cases, read_rows
+from bn3dlab.tuning.joint import tune_jointly
+from bn3dlab.tuning.joint_sweep import JointSweep
 from bn3dlab.tuning.search import tune
 from bn3dlab.tuning.sweep import Sweep
 
@@ -78,18 +80,31 @@ class Summary:
 
 @recorded(lambda summary: summary.faults)
 def tune_cases(
-    operator: Any, cases_file: workspace.PathLike, *, dtype: Any = None, layout: str | None = None, **keywords: Any
-) -> Summary:
+    operator: Any,
+    cases_file: workspace.PathLike,
+    *,
+    dtype: Any = None,
+    layout: str | None = None,
+    joint: bool = False,
+    **keywords: Any,
+) -> Summary | JointSweep:
     """Run `tune`, with the same keywords, on each row of a CSV file, or of a shipped list such as "networks".
 
     `dtype`, `layout` and the operator's options fill in what a row leaves out. The whole file is checked first.
     A case that fails is reported in the summary, whose `passed` is then false, and the others go on.
+
+    With `joint`, one configuration is searched for all the cases, by the geometric mean of their speedups, which a
+    column `weight` may weight. `knobs` then names the only ones to search, or maps them to the values to try.
     """
     operator = operators.find(operator)
     if keywords.pop("shape", None) is not None:
         raise InputError("Give either a shape or a cases file, not both.")
     defaults = {"dtype": dtype, "layout": layout, **{n: keywords.pop(n) for n in operator.options if n in keywords}}
     file = locate(operator, cases_file)
+    if joint:
+        return tune_jointly(operator, file, read_rows(operator, file, defaults), **keywords)
+    if "knobs" in keywords:
+        raise InputError("knobs narrows a joint search, so it needs joint=True.")
     outcomes: list[Outcome] = []
     for case in progress_bar(read_cases(operator, file, defaults), "case", keywords.get("progress", True)):
         try:

@@ -1,4 +1,4 @@
-"""What a worker process does: it builds, launches, judges and times the configurations of one case."""
+"""What a worker process does: it builds, launches, judges and times the configurations of a case."""
 
 import pickle
 from collections.abc import Iterator, Sequence
@@ -15,24 +15,36 @@ from bn3dlab.core.errors import BackendError, CheckFailed
 from bn3dlab.operators.tiler import SOURCES_CHANGED, Space
 from bn3dlab.precision.checking import Checker
 from bn3dlab.precision.extents import require_goldens_shapes
+from bn3dlab.tuning.joint_tiler import list_space
 from bn3dlab.tuning.worker import serve
+
+_KEPT_BYTES = 2**29  # of tensors; references and remembered outputs take a few times as much again
 
 
 class TrialExecutor:
-    def open(self, operator: bytes, case: Case, backend: str, chip: str | None) -> dict[str, Any]:
-        self._kernel = backends.kernel_for(pickle.loads(operator), case, backend, chip)
+    def __init__(self, kernel: BoundKernel) -> None:
+        self._kernel = kernel
         self._launches: dict[tuple[Any, ...], Launch] = {}
+        self.nbytes: int | None = None  # of the tensors, once they are made
+
+    def identity(self) -> dict[str, Any]:
         return {**self._kernel.backend.identity(), "sources": self._kernel.sources.digests}
 
     def space(self) -> Space:
         return self._kernel.tiler.space()
 
+    def joint_space(self, cases: Sequence[Case], values: dict[str, list[Any]], named: Sequence[Config]) -> Space:
+        return list_space([self._kernel.operator.tiler(case, self._kernel.backend) for case in cases], values, named)
+
     def prepare(self, seed: int) -> None:
         """All that is no one variant's fault, and so must not count against its limits."""
+        if self.nbytes is not None:
+            return
         operator, case = self._kernel.operator, self._kernel.case
         self._checker = Checker(self._kernel, operator.make_inputs(case, seed))
         operator.blank(case, self._checker.inputs, self._checker.outputs)  # may work out the reference
         self._kernel.backend.prepare()
+        self.nbytes = sum(array.nbytes for array in self._checker.arrays)
 
     def build(self, config: Config) -> None:
         kernel = self._kernel
@@ -70,6 +82,9 @@ class TrialExecutor:
         launches = [self._launches[tuple(config.values())] for config in configs]
         return self._kernel.backend.sample(launches, self._checker.arrays, rounds)
 
+    def plausible(self, config: Config) -> list[float]:
+        return self._kernel.backend.plausible(self._launches[tuple(config.values())], self._checker.arrays)
+
     @cached_property
     def _modelled(self) -> BoundKernel:
         model = self._kernel.backend.model()
@@ -80,5 +95,25 @@ class TrialExecutor:
         return self._modelled.backend.sample([self._modelled.launcher(config)], self._checker.arrays, 1)[0][0]
 
 
+class Executors:
+    """One for each case. Every call but `open` goes to that of the case last opened."""
+
+    def __init__(self) -> None:
+        self._kept: dict[str, TrialExecutor] = {}
+        self._current = ""
+
+    def open(self, operator: bytes, case: Case, backend: str, chip: str | None) -> dict[str, Any]:
+        # The cases come round in a fixed order, so dropping the least recently used would drop each before its turn.
+        if sum(executor.nbytes or 0 for executor in self._kept.values()) > _KEPT_BYTES:
+            del self._kept[self._current]
+        self._current = repr(case)
+        if self._current not in self._kept:
+            self._kept[self._current] = TrialExecutor(backends.kernel_for(pickle.loads(operator), case, backend, chip))
+        return self._kept[self._current].identity()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._kept[self._current], name)
+
+
 def main() -> None:
-    serve(TrialExecutor())
+    serve(Executors())

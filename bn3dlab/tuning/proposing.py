@@ -9,6 +9,7 @@ from optuna.trial import FrozenTrial
 
 from bn3dlab.core.case import Config
 from bn3dlab.operators.tiler import Space, Tiler
+from bn3dlab.tuning.joint_tiler import JointTiler
 from bn3dlab.tuning.sampler import DEFAULT_SAMPLER, SpaceSampler
 
 _RANDOM_POINTS, _LEADERS, _NEIGHBOURS = 200, 3, 60
@@ -18,7 +19,7 @@ _MOST_CATEGORIES = 256  # every trial stores its distributions
 class UnlistedSampler:
     """For each proposal, lists a few hundred points: random ones, and the neighbours of the fastest trials."""
 
-    def __init__(self, tiler: Tiler, first: Sequence[Config], seed: int, method: Any) -> None:
+    def __init__(self, tiler: Tiler | JointTiler, first: Sequence[Config], seed: int, method: Any) -> None:
         self._tiler, self._seed, self._method = tiler, seed, method
         self._values = tiler.values
         self._first = [config for config in first if all(config[name] in own for name, own in self._values.items())]
@@ -54,7 +55,7 @@ Proposer = SpaceSampler | UnlistedSampler
 
 
 def proposer_for(
-    tiler: Tiler, space: Space, first: Sequence[Config], seed: int, method: Any = DEFAULT_SAMPLER
+    tiler: Tiler | JointTiler, space: Space, first: Sequence[Config], seed: int, method: Any = DEFAULT_SAMPLER
 ) -> Proposer:
     if not (space.legal or space.refused):
         return UnlistedSampler(tiler, first, seed, method)

@@ -11,8 +11,10 @@ from optuna.trial import FrozenTrial
 from bn3dlab.core import workspace
 from bn3dlab.core.errors import StoreError, check_version
 from bn3dlab.toolchain.build import digest
+from bn3dlab.tuning.joint_sweep import JointSweep, JointTrial
+from bn3dlab.tuning.retimed import Retimed
 from bn3dlab.tuning.storage import Store, locate, open_to_read
-from bn3dlab.tuning.sweep import Retimed, Sweep, Trial
+from bn3dlab.tuning.sweep import Sweep, Trial
 
 FORMAT_VERSION = 1
 ATTRIBUTE = "bn3dlab"  # a study's header, and a trial's result
@@ -56,9 +58,8 @@ def trials_digest(trials: Sequence[Trial]) -> str:
 
 
 def roles_of(final: Mapping[str, Any]) -> dict[str, Any]:
-    timed = {
-        role: [Retimed(**each) for each in final.get(role, [])] for role in ("best", "default", "baseline", "finalists")
-    }
+    roles = ("best", "default", "baseline", "finalists")
+    timed = {role: msgspec.convert(final.get(role, []), list[Retimed]) for role in roles}
     return {role: each if role == "finalists" else next(iter(each), None) for role, each in timed.items()}
 
 
@@ -68,7 +69,8 @@ def to_sweep(store: Store, study: optuna.Study) -> Sweep:
         attributes = study.user_attrs
         check_version(name, attributes[ATTRIBUTE].get("version"), FORMAT_VERSION)
         stored = latest(list(filter(is_finished, study.get_trials(deepcopy=False))))
-        trials = [msgspec.convert(trial.user_attrs[ATTRIBUTE], Trial) for trial in stored]
+        is_joint = "shape" not in attributes[ATTRIBUTE]["case"]
+        trials = [msgspec.convert(trial.user_attrs[ATTRIBUTE], JointTrial if is_joint else Trial) for trial in stored]
         runs: dict[str, dict[str, Any]] = {}
         for number, trial in enumerate(stored):
             run = trial.user_attrs["run"]
@@ -79,7 +81,7 @@ def to_sweep(store: Store, study: optuna.Study) -> Sweep:
         fields |= _header(attributes[ATTRIBUTE])
     except (KeyError, TypeError, AttributeError, msgspec.ValidationError) as error:
         raise StoreError(f"{name} is damaged ({error!r}). Restore it, or delete that study.") from None
-    return Sweep(study.study_name, **fields, trials=trials, runs=list(runs.values()))
+    return (JointSweep if is_joint else Sweep)(study.study_name, **fields, trials=trials, runs=list(runs.values()))
 
 
 def load_sweeps(results: workspace.PathLike | None = None, *, storage: str | None = None) -> list[Sweep]:

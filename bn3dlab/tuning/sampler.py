@@ -1,7 +1,7 @@
 """An Optuna sampler for a finite, constrained space."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from importlib.util import find_spec
 from typing import Any
@@ -71,7 +71,7 @@ class SpaceSampler(BaseSampler):
 
     def _round(self, point: Point) -> tuple[int, ...]:
         return tuple(
-            codes[point[name] if point[name] in codes else min(codes, key=lambda value: abs(value - point[name]))]
+            codes[point[name] if point[name] in codes else _closest(codes, point[name])]
             for name, codes in self._codes.items()
         )
 
@@ -172,6 +172,10 @@ def outcome(point: Point, time_us: float | None, distributions: dict[str, BaseDi
     """A finished trial for `propose`, outside any study."""
     state = TrialState.COMPLETE if time_us else TrialState.FAIL
     return create_trial(state=state, value=time_us, params=dict(point), distributions=distributions)
+
+
+def _closest(values: Iterable[Any], wish: Any) -> Any:
+    return min(values, key=lambda value: math.inf if None in (value, wish) else abs(value - wish))
 
 
 def _ordered(values: set[Any]) -> list[Any]:

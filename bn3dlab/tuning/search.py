@@ -19,10 +19,10 @@ from bn3dlab.core.errors import NoWinner, whole_number
 from bn3dlab.core.journal import recorded
 from bn3dlab.core.progress import counter, progress_bar
 from bn3dlab.tuning import finals, settings, shared_studies, studies, table
+from bn3dlab.tuning.goal import Goal
 from bn3dlab.tuning.proposing import Proposer, proposer_for
 from bn3dlab.tuning.records import is_finished
 from bn3dlab.tuning.sampler import DEFAULT_SAMPLER, check_sampler
-from bn3dlab.tuning.starts import warm_starts
 from bn3dlab.tuning.storage import HEARTBEAT_SECONDS, Store, locate, open_store
 from bn3dlab.tuning.studies import StudyKeeper
 from bn3dlab.tuning.sweep import Sweep, Trial
@@ -73,7 +73,7 @@ def tune(
 
 
 def search(
-    kernel: BoundKernel,
+    goal: BoundKernel | Goal,
     trials: int,
     seed: int,
     results: workspace.PathLike | None,
@@ -87,10 +87,12 @@ def search(
     build_timeout: float = settings.BUILD_TIMEOUT,
     remeasure: bool = False,
 ) -> Sweep:
+    goal = goal if isinstance(goal, Goal) else Goal(goal)
+    kernel, tiler = goal.kernel, goal.tiler
     trials, seed = whole_number("trials", trials, 1), whole_number("seed", seed, 0)
     limits = Limits(settings.seconds("timeout", timeout), settings.seconds("build_timeout", build_timeout))
-    method, given = check_sampler(sampler), settings.starts(kernel, warm_start)
-    runners = [TrialRunner(kernel, seed, limits, device) for device in settings.devices(devices)]
+    method, given = check_sampler(sampler), settings.starts(tiler, warm_start)
+    runners = [goal.runner(seed, limits, device) for device in settings.devices(devices)]
     folder = workspace.results_folder(results)
     place = locate(folder, storage)
     table.read(folder)  # a table that cannot take the winner is refused before the work
@@ -110,7 +112,7 @@ def search(
 
     with ExitStack() as stack:
         store = stack.enter_context(open_store(place))
-        keeper = stack.enter_context(studies.open_study(store, kernel))
+        keeper = stack.enter_context(studies.open_study(store, goal))
         for runner in runners:
             stack.enter_context(closing(runner))
         keeper.free_abandoned()
@@ -123,15 +125,15 @@ def search(
         if size is None or sum(map(is_finished, keeper.taken(asdict(limits)))) < min(trials, size):
             space = runners[0].space()
             if size is None:
-                runners[0].rehearse(space.legal[0] if space.legal else kernel.tiler.default)
+                runners[0].rehearse(space.legal[0] if space.legal else tiler.default)
             keeper.create(space.size)
             listed, budget = [*space.legal, *space.refused], min(trials, space.size)
-            first = [config for config in kernel.tiler.named if config in listed or not listed]
+            first = [config for config in tiler.named if config in listed or not listed]
             first += [trial.config for trial in keeper.sweep().trials if trial.status == "timeout"]
             if given is None and budget > len(first):
-                given = warm_starts(runners[0], space, folder, seed)
+                given = goal.warm_starts(runners[0], space, folder, seed)
             run["warm_start"] = given or []
-            proposer = proposer_for(kernel.tiler, space, first + (given or []), seed, method)
+            proposer = proposer_for(tiler, space, first + (given or []), seed, method)
             _fill(store, keeper, runners, proposer, budget, run, progress)
         elif not any((old["seed"], old["sampler"]) == (seed, run["sampler"]) for old in keeper.sweep().runs):
             notes.append(
@@ -144,8 +146,8 @@ def search(
         with store.lock(f"final {keeper.name}"):
             sweep = keeper.sweep()
             if (remeasure or sweep.best is None) and any(trial.status == "ok" for trial in sweep.trials):
-                sweep = keeper.conclude(sweep, *finals.final(runners[0], sweep.trials), run)
-    return _publish(replace(sweep, notes=keeper.notes + notes), kernel, folder)
+                sweep = keeper.conclude(sweep, *finals.final(runners[0], tiler, sweep.trials), run)
+    return _publish(replace(sweep, notes=keeper.notes + notes), goal, folder)
 
 
 def _fill(
@@ -175,8 +177,8 @@ def _fill(
                             break
                         config = sampler.propose(taken)
                         trial_id = keeper.claim(config, sampler.distributions, run, runner.device)
-                    named = config in runner.kernel.tiler.named
-                    busy[threads.submit(runner.run, config, math.inf if named else _slow_us(taken))] = runner, trial_id
+                    slow_us = math.inf if config in keeper.goal.tiler.named else _slow_us(taken)
+                    busy[threads.submit(runner.run, config, slow_us)] = runner, trial_id
                 if not busy:  # the last trials are with other processes, which may yet be killed
                     time.sleep(_POLL_SECONDS)
                 ready = wait(busy, _POLL_SECONDS, FIRST_COMPLETED).done
@@ -206,14 +208,13 @@ def _slow_us(taken: Sequence[FrozenTrial]) -> float:
     return slow_us if len(taken) >= _FULL_TRIALS else max(slow_us, timing.BATCH_SECONDS * 1e6)
 
 
-def _publish(sweep: Sweep, kernel: BoundKernel, folder: Path) -> Sweep:
+def _publish(sweep: Sweep, goal: Goal, folder: Path) -> Sweep:
     if sweep.best is None:
         first = sweep.trials[0]
-        error = NoWinner(f"No trial of {kernel.case} was correct. The first has status {first.status}: {first.reason}")
+        error = NoWinner(f"No trial of {goal.title} was correct. The first has status {first.status}: {first.reason}")
         error.sweep = sweep
         raise error
-    winner = {"config": sweep.best.config, "time_us": sweep.best.time_us, "time_source": sweep.time_source}
-    table.record(folder, kernel, {**winner, "study": sweep.study})
+    goal.enter(sweep, folder)
     if folder != workspace.results_folder():
         sweep.notes.append(f"Operator calls use this winner when BN3DLAB_RESULTS is {folder}.")
     return sweep

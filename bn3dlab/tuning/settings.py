@@ -12,6 +12,8 @@ import numpy as np
 from bn3dlab.backends.bound import BoundKernel
 from bn3dlab.core.case import Config
 from bn3dlab.core.errors import InputError, InputTypeError, whole_number
+from bn3dlab.operators.tiler import Tiler
+from bn3dlab.tuning.joint_tiler import JointTiler
 
 TIMEOUT, BUILD_TIMEOUT = 120.0, 300.0
 MAX_DEVICES = 64
@@ -42,15 +44,15 @@ def devices(given: Any) -> list[int | None]:
     return [*numbers]
 
 
-def starts(kernel: BoundKernel, given: Any) -> list[Config] | None:
+def starts(tiler: Tiler | JointTiler, given: Any) -> list[Config] | None:
     """None if they are to be found."""
     if isinstance(given, bool):
         return None if given else []
     if isinstance(given, str | Mapping) or not np.iterable(given):
         raise InputTypeError(f"warm_start must be True, False or a list of configurations, not {given!r}.")
-    configs = [kernel.tiler.complete(config) for config in given]
+    configs = [tiler.complete(config) for config in given]
     for config in configs:
-        kernel.tiler.tiling(config)  # raises, with the reason
+        tiler.tiling(config)  # raises, with the reason
     return configs
 
 

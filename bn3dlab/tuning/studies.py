@@ -4,7 +4,7 @@ import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import msgspec
@@ -13,10 +13,10 @@ from optuna.distributions import BaseDistribution
 from optuna.exceptions import UpdateFinishedTrialError
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
-from bn3dlab.backends.bound import BoundKernel
 from bn3dlab.core.case import Config
 from bn3dlab.toolchain.build import digest
 from bn3dlab.tuning import sources
+from bn3dlab.tuning.goal import Goal
 from bn3dlab.tuning.records import (
     ATTRIBUTE,
     FORMAT_VERSION,
@@ -27,14 +27,15 @@ from bn3dlab.tuning.records import (
     to_sweep,
     trials_digest,
 )
+from bn3dlab.tuning.retimed import Retimed
 from bn3dlab.tuning.storage import Store
-from bn3dlab.tuning.sweep import Retimed, Sweep, Trial
+from bn3dlab.tuning.sweep import Sweep, Trial
 
 _STATES = {"ok": TrialState.COMPLETE, "pruned": TrialState.PRUNED}
 
 
-def study_name(kernel: BoundKernel) -> str:
-    return f"{kernel.case} {kernel.backend.name} {digest([kernel.case.to_dict(), kernel.identity()])}"
+def study_name(goal: Goal) -> str:
+    return f"{goal.title} {goal.kernel.backend.name} {digest([goal.fields, goal.kernel.identity()])}"
 
 
 class StudyKeeper:
@@ -44,9 +45,9 @@ class StudyKeeper:
     heartbeat, becomes FAIL with no result: it does not count, and its point is free again.
     """
 
-    def __init__(self, store: Store, kernel: BoundKernel, owner: str) -> None:
-        self._store, self._kernel, self._owner = store, kernel, owner
-        self.name = study_name(kernel)
+    def __init__(self, store: Store, goal: Goal, owner: str) -> None:
+        self._store, self.goal, self._owner = store, goal, owner
+        self.name = study_name(goal)
         self.notes: list[str] = []
         self._study: optuna.Study | None = None
         with store.lock(self.name), suppress(KeyError):
@@ -67,10 +68,10 @@ class StudyKeeper:
         return int(self._study.user_attrs[ATTRIBUTE]["space_size"]) if self._study else None
 
     def create(self, space_size: int) -> None:
-        kernel = self._kernel
-        case, backend, label = kernel.case, kernel.backend, kernel.tiler.baseline_label
+        goal, kernel = self.goal, self.goal.kernel
+        backend, label = kernel.backend, goal.tiler.baseline_label
         fields = Header(
-            str(case), case.to_dict(), kernel.identity(), backend.time_source, space_size, label, backend.cache
+            goal.title, goal.fields, kernel.identity(), backend.time_source, space_size, label, backend.cache
         )
         header = {"version": FORMAT_VERSION, **msgspec.structs.asdict(fields)}
         with self._store.lock(self.name):
@@ -137,17 +138,17 @@ class StudyKeeper:
         trials = [replaced.get(point_key(trial.config), trial) for trial in sweep.trials]
         final = {"of": trials_digest(trials), **{role: list(map(asdict, timed)) for role, timed in roles.items()}}
         self.study.set_user_attr("final", final)
-        return Sweep(**{**vars(sweep), "trials": trials, **roles_of(final)})
+        return replace(sweep, trials=trials, **roles_of(final))
 
     def sweep(self) -> Sweep:
         return to_sweep(self._store, self.study)
 
 
 @contextmanager
-def open_study(store: Store, kernel: BoundKernel) -> Iterator[StudyKeeper]:
+def open_study(store: Store, goal: Goal) -> Iterator[StudyKeeper]:
     owner = uuid.uuid4().hex
     with store.lock(owner, single_use=True):
-        keeper = StudyKeeper(store, kernel, owner)
+        keeper = StudyKeeper(store, goal, owner)
         try:
             yield keeper
         except BaseException:

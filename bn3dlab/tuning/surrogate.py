@@ -19,6 +19,10 @@ def distances(values: Sequence[Any]) -> Array:
     Any two differ in kind. Numbers also differ in order, and sizes in their alignment: 64 may be more like 128
     than like 48. The fit finds which of these matter.
     """
+    if len(values) > 1 and values[-1] is None:  # left to the default rule, whose choice may lie anywhere
+        tables = np.pad(distances(values[:-1]), [(0, 0), (0, 1), (0, 1)], constant_values=0.5)
+        tables[:, -1, -1] = 0
+        return tables
     ways = [1 - np.eye(len(values))]
     if len(values) > 2 and all(isinstance(value, int | float) for value in values):
         scales = [np.arange(len(values))]

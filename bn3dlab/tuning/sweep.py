@@ -7,14 +7,12 @@ import numpy as np
 
 from bn3dlab.core.case import Config, config_text
 from bn3dlab.core.text import counted
-from bn3dlab.core.timing import median_interval
 from bn3dlab.toolchain.build import digest
+from bn3dlab.tuning.retimed import Retimed, beats, comparison, speedup
 
 if TYPE_CHECKING:
     import pandas as pd
 
-# A measured gain below this is within what code placement and page colouring do from one process to the next.
-_LEAST_GAIN = 1.01
 _NOISY = 0.15  # between the quartiles, of the median. `compare` allows 10%.
 FAULTS = ("wrong", "hazard", "crash")
 
@@ -27,55 +25,6 @@ class Trial:
     reason: str = ""
     max_units: dict[str, float] = field(default_factory=dict)  # each output's largest error, if the trial was correct
     limit_units: dict[str, float] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Retimed:
-    """A configuration's time from the final, interleaved rounds. It has none if it failed its trial."""
-
-    config: Config
-    samples_us: list[float]
-    tried_as: Config | None = None  # the trial, where knobs that had no effect were then set back to their defaults
-
-    @property
-    def time_us(self) -> float | None:
-        return float(np.median(self.samples_us)) if self.samples_us else None
-
-    @property
-    def spread_us(self) -> list[float] | None:
-        """The first and third quartiles."""
-        return [float(q) for q in np.percentile(self.samples_us, [25, 75])] if self.samples_us else None
-
-    @property
-    def interval_us(self) -> list[float] | None:
-        """The median's 95% interval."""
-        return list(median_interval(self.samples_us)) if self.samples_us else None
-
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "time_us": self.time_us,
-            "interval_us": self.interval_us,
-            "spread_us": self.spread_us,
-            "config": self.config,
-            "samples_us": self.samples_us,
-        }
-
-    def __str__(self) -> str:
-        if self.interval_us is None:
-            return f"failed its trial  {self.config}"
-        spread = " (95% interval {:.1f} to {:.1f})".format(*self.interval_us) if len(self.samples_us) > 1 else ""
-        return f"{self.time_us:.1f} µs{spread}  {config_text(self.config)}".rstrip()
-
-
-def speedup(challenger: Retimed, default: Retimed) -> tuple[float, float, float]:
-    """The median of the ratios round by round, and its 95% interval."""
-    ratios = [slow / fast for slow, fast in zip(default.samples_us, challenger.samples_us, strict=True)]
-    return float(np.median(ratios)), *median_interval(ratios)
-
-
-def beats(challenger: Retimed, other: Retimed) -> bool:
-    """A model gives one sample, and has no noise."""
-    return speedup(challenger, other)[1] > (_LEAST_GAIN if len(other.samples_us) > 1 else 1 + 1e-9)
 
 
 @dataclass(frozen=True)
@@ -103,7 +52,7 @@ class Sweep:
 
     @property
     def speedup(self) -> tuple[float, float, float] | None:
-        """The winner against the default: median, and the ends of its 95% interval."""
+        """The winner against the default: median, and the ends of its 95% interval or its plausible range."""
         return speedup(self.best, self.default) if self.best and self.default and self.default.samples_us else None
 
     @property
@@ -222,15 +171,17 @@ class Sweep:
             if self.baseline:
                 lines.append(f"Baseline: {self.baseline}")
             if self.outcome == "faster":
-                lines += _comparison(self.best, self.default, "the default")
+                lines += comparison(self.best, self.default, "the default")
                 if self.ties:
                     lines.append(f"It is in a tie with {len(self.ties)} other finalist(s).")
             elif self.outcome == "tie":
                 lines.append(f"The default stays: it is in a tie with {len(self.ties)} other finalist(s).")
+                for doubted in [other for other in self.ties if other.plausible_us][:1]:
+                    lines += comparison(doubted, self.default, "the default", "The fastest trial")
             else:
                 lines.append("The default stays: no trial was as fast.")
             if self.baseline:
-                lines += _comparison(self.best, self.baseline, f"the baseline, which is {self.baseline_label}")
+                lines += comparison(self.best, self.baseline, f"the baseline, which is {self.baseline_label}")
         if self.runs:
             about = self.provenance
             seeds = ", ".join(dict.fromkeys(str(run["seed"]) for run in self.runs))
@@ -238,12 +189,7 @@ class Sweep:
             lines.append(
                 f"Record:   seed {seeds}, sampler {about['sampler']}, sources {about['source_hash']}, {versions}"
             )
-        return "\n".join([*lines, *self.warnings, *self.notes])
+        return "\n".join([*lines, *self._details(), *self.warnings, *self.notes])
 
-
-def _comparison(best: Retimed, other: Retimed, name: str) -> list[str]:
-    if not other.samples_us:
+    def _details(self) -> list[str]:
         return []
-    ratio, low, high = speedup(best, other)
-    interval = f" (95% interval {low:.2f} to {high:.2f})" if len(best.samples_us) > 1 else ""
-    return [f"The winner is {ratio:.2f}×{interval} as fast as {name}."]

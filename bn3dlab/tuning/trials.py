@@ -6,7 +6,8 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from statistics import median
 from typing import Any, TypeVar
 
@@ -18,13 +19,15 @@ from bn3dlab.core.timing import BATCH_SECONDS
 from bn3dlab.operators.sending import pickled
 from bn3dlab.operators.tiler import SOURCES_CHANGED, Space
 from bn3dlab.toolchain import cann
+from bn3dlab.tuning.retimed import Retimed
 from bn3dlab.tuning.sweep import Trial
 from bn3dlab.tuning.turns import turn
 from bn3dlab.tuning.worker import Lost, Worker
 
 T = TypeVar("T")
-_SAMPLES, _EARLY_SAMPLES = 7, 3
+SAMPLES, _EARLY_SAMPLES = 7, 3
 _SET_UP_SECONDS = 600
+_PLAUSIBLE_RUNS = 16  # at most
 _STATUSES = {Infeasible: "infeasible", BuildError: "build", HazardError: "hazard", DeviceFault: "crash"}
 
 
@@ -47,6 +50,7 @@ class TrialRunner:
         self.kernel, self.device, self._seed, self.limits = kernel, device, seed, limits
         self.stopping = threading.Event()
         self._worker: Worker | None = None
+        self._opened: BoundKernel | None = None  # the one that the worker is at
         self._prepared = self._retrying = False
         self.seat = kernel.backend.seat(device)
 
@@ -55,8 +59,11 @@ class TrialRunner:
             self._worker.kill()
 
     def space(self) -> Space:
+        return self._list("space")
+
+    def _list(self, *call: Any) -> Space:
         try:
-            space: Space = self._attempt(lambda: self._call("Listing the configurations", _SET_UP_SECONDS, "space"))
+            space: Space = self._attempt(lambda: self._call("Listing the configurations", _SET_UP_SECONDS, *call))
         except Failure as failure:
             if failure.status == "infeasible":
                 raise Infeasible(str(failure)) from None
@@ -68,14 +75,16 @@ class TrialRunner:
         with suppress(Failure):
             self._attempt(lambda: self._build([config]))
 
-    def run(self, config: Config, slow_us: float = math.inf, rounds: int = _SAMPLES) -> Trial:
+    def run(self, config: Config, slow_us: float = math.inf, rounds: int = SAMPLES) -> Trial:
         try:
             return self._attempt(lambda: self._run(config, slow_us, rounds))
         except Failure as failure:
             return Trial(config, failure.status, reason=str(failure))
 
-    def retime(self, trials: Sequence[Trial], rounds: int) -> list[list[float]]:
+    def retime(self, trials: Sequence[Trial], rounds: int) -> list[Retimed]:
         """Interleaved samples of trials that were ok. Raises Failure if one of them now fails."""
+        if (backend := self.kernel.backend).is_exact:
+            return [Retimed(t.config, [t.time_us or 0], likely_us=backend.likely(t.time_us or 0)) for t in trials]
 
         def work() -> list[list[float]]:
             configs = [trial.config for trial in trials]
@@ -86,7 +95,20 @@ class TrialRunner:
                 self._judge("After repeated launches: ")
             return samples
 
-        return self._attempt(work)
+        return [Retimed(trial.config, times) for trial, times in zip(trials, self._attempt(work), strict=True)]
+
+    def doubt(self, timed: Retimed) -> Retimed:
+        """With its time under each plausible set of a model's constants. Raises Failure."""
+
+        def work() -> list[float]:
+            self._build([timed.config])
+            return list(self._call("The timing", _PLAUSIBLE_RUNS * self.limits.timeout, "plausible", timed.config))
+
+        return replace(timed, plausible_us=self._attempt(work))
+
+    def relabel(self, timed: Retimed, config: Config) -> Retimed:
+        """The same times, for a configuration that is known to take them."""
+        return replace(timed, config=config, tried_as=timed.tried_as or timed.config)
 
     def model(self, config: Config) -> float | None:
         """The emulator's time for a card's configuration."""
@@ -172,9 +194,11 @@ class TrialRunner:
     def _start(self) -> Worker:
         if self._worker is None or not self._worker.alive:
             self._check_stop()
-            self._worker, self._prepared = Worker(self.seat.environment, self._check_stop), False
+            self._worker, self._opened = Worker(self.seat.environment, self._check_stop), None
+        if self._opened is not self.kernel:
+            self._opened, self._prepared = self.kernel, False
             kernel, expected = self.kernel, self.kernel.backend.identity()
-            opening = pickled(kernel.operator), kernel.case, kernel.backend.name, kernel.backend.chip
+            opening = self._operator, kernel.case, kernel.backend.name, kernel.backend.chip
             found = self._set_up("Opening the kernel", _SET_UP_SECONDS, "open", *opening)
             if found["sources"] != kernel.sources.digests:
                 raise BackendError(SOURCES_CHANGED)
@@ -184,6 +208,10 @@ class TrialRunner:
                     f"device {self.device or 0} is {found[key]}. Show one kind of card with {cann.VISIBLE_CARDS}."
                 )
         return self._worker
+
+    @cached_property
+    def _operator(self) -> bytes:
+        return pickled(self.kernel.operator)
 
     def _turn(self, names: Sequence[str], alone: bool) -> AbstractContextManager[None]:
         return turn(names, alone, self._check_stop)

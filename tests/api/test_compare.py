@@ -11,7 +11,8 @@ from support import BN, cli, cli_json, edit
 
 import bn3dlab
 from bn3dlab.api.handover import comparing
-from bn3dlab.tuning.sweep import Retimed, Sweep, Trial
+from bn3dlab.tuning.retimed import Retimed
+from bn3dlab.tuning.sweep import Sweep, Trial
 
 
 def sweep(time_us=100, noise=0.02, statuses=("ok", "ok"), shape=(2, 3), machine="a card", seed=0):

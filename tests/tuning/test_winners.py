@@ -8,12 +8,14 @@ import numpy as np
 import optuna
 import pytest
 from own_kernels import kernel as own_kernel
-from support import BN, edit
+from support import BN, cli_json, edit
 from tuning_support import SHAPE, Toy, samples, states, statuses, tried
 
 import bn3dlab
-from bn3dlab import plots
+from bn3dlab import emulator, plots
 from bn3dlab.backends.cpu import Cpu
+from bn3dlab.tuning.sweep import Trial
+from bn3dlab.tuning.trials import TrialRunner
 
 
 @pytest.fixture
@@ -167,3 +169,43 @@ def test_the_history_shows_ties_and_counts_from_0(toy):
     (panel,) = plots.history(sweep).axes
     assert list(panel.lines[0].get_xdata()) == list(sweep.frame().index) == [0, 1, 2]
     assert panel.get_ylim() == pytest.approx((90, 110))
+
+
+@pytest.mark.parametrize(
+    ("plausible", "winner", "outcome"),
+    [
+        ({1: [90, 95], 2: [96, 96]}, 1, "faster"),
+        ({1: [60, 101], 2: [96, 96]}, 2, "faster"),
+        ({1: [60, 101], 2: [99.5, 90]}, 0, "tie"),
+    ],
+)
+def test_a_modelled_winner_must_hold_under_all_plausible_constants(monkeypatch, plausible, winner, outcome):
+    def doubt(runner, timed):
+        return replace(timed, plausible_us=plausible.get(timed.config["cores"] - 1, [100, 100]))
+
+    monkeypatch.setattr(TrialRunner, "run", lambda _, c, *a: Trial(c, "ok", [100, 80, 95][c["cores"] - 1]))
+    monkeypatch.setattr(TrialRunner, "doubt", doubt)
+    monkeypatch.setattr(TrialRunner, "rehearse", lambda *_: None)
+    operator = own_kernel("row_sum", knobs={"cores": [1, 2, 3]})
+    sweep = bn3dlab.tune(operator, shape=(64, 64), backend="sim", progress=False)
+    assert (sweep.best.config, sweep.outcome) == ({"cores": winner + 1}, outcome)
+    assert "over the model's plausible constants" in str(sweep) and bn3dlab.load_sweeps()[0].outcome == outcome
+
+
+def test_a_modelled_gain_has_the_range_that_the_constants_give_it():
+    operator, case = own_kernel("row_sum", knobs={"cores": [1, 8]}), {"shape": (256, 64)}
+    sweep, ratios = bn3dlab.tune(operator, **case, backend="sim", progress=False), []
+    for constants in [{}, *emulator.plausible()]:
+        with emulator.constants(constants):
+            slow, fast = (bn3dlab.trace(operator, **case, config={"cores": n}).time_us for n in (1, 8))
+        ratios.append(slow / fast)
+    assert sweep.speedup == pytest.approx((ratios[0], min(ratios), max(ratios))) and min(ratios) < max(ratios)
+    assert sweep.to_dict()["best"]["interval_us"] == list(emulator.interval(sweep.best.time_us))
+
+
+def test_a_case_without_a_winner_costs_bench_only_its_own_rows(toy):
+    edit(toy(2, faults="ww").folder / "kernel.cpp", "fault == 'w' ?", "t.elements == 360 && fault == 'w' ?")
+    shapes = ["--shape", "1,3,4,5,6", "--shape", "2,3,4,5,6"]
+    found = cli_json("bench", *shapes, "--dtype", "fp32", "--layout", "NCDHW", "--no-peers", status=1)
+    assert {row["shape"] for row in found["rows"]} == {"2x3x4x5x6"}
+    assert "1x3x4x5x6" in found["faults"][0] and "has no winner" in found["faults"][0]

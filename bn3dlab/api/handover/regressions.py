@@ -4,7 +4,8 @@ import json
 
 from bn3dlab.core.case import config_text
 from bn3dlab.core.timing import median_interval
-from bn3dlab.tuning.sweep import FAULTS, Retimed, Sweep, Trial
+from bn3dlab.tuning.retimed import Retimed
+from bn3dlab.tuning.sweep import FAULTS, Sweep, Trial
 
 # A sweep's interval holds the noise within its own rounds. Another day's clock and memory placement come on top.
 # A model has no noise, but two searches may stop at different points of a plateau.

@@ -31,7 +31,10 @@ def _as_text(cell: object) -> object:
 def trials_csv(sweeps: Sequence[Sweep]) -> str:
     cases, outcomes, knobs = [], [], []
     for sweep in sweeps:
-        case = {**sweep.case, "shape": shape_text(sweep.case["shape"])}
+        # A joint sweep has a list of cases. Its column of shapes names them all, and its times are their mean.
+        listed = [sweep.case] if "shape" in sweep.case else sweep.case["cases"]
+        case = {name: value for name, value in listed[0].items() if all(each[name] == value for each in listed)}
+        case["shape"] = " ".join(shape_text(each["shape"]) for each in listed)
         for number, trial in enumerate(sweep.trials):
             cases.append(case)
             outcomes.append(
