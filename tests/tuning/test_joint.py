@@ -105,7 +105,7 @@ def test_a_kernel_is_tuned_exported_and_compared():
     assert sweep.speedup[0] == pytest.approx(time[1] / min(time.values()))
     (exported,) = bn3dlab.export(operator, out="out").kernels
     assert [winner["config"] for winner in exported["winners"]] == [sweep.best.config] * 2
-    assert {row["shape"] for row in csv.DictReader(Path("out/trials.csv").open())} == {"8x64 256x64"}
+    assert {row["shape"] for row in csv.DictReader(Path("out/trials.csv").read_text().splitlines())} == {"8x64 256x64"}
     assert [row.status for row in bn3dlab.compare("tuning_results", "tuning_results").rows] == ["same"]
 
 
