@@ -11,7 +11,7 @@ from . import precision as precision
 from . import toolchain as toolchain
 from . import tuning as tuning
 from .api.checking import check as check
-from .api.checking import check_cases as check_cases
+from .api.checking_cases import check_cases as check_cases
 from .api.dropout import dropout_mask as dropout_mask
 from .api.functions import bn3d_training_reduce as bn3d_training_reduce
 from .api.functions import bn3d_training_reduce_grad as bn3d_training_reduce_grad
@@ -22,6 +22,8 @@ from .api.functions import norm_multiply_dropout_backward as norm_multiply_dropo
 from .api.handover.comparing import compare as compare
 from .api.handover.exporting import export as export
 from .api.kernel import Kernel as Kernel
+from .api.project import Project as Project
+from .api.starting import adopt as adopt
 from .api.starting import new as new
 from .api.tracing import trace as trace
 from .benchmark import bench as bench

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from bn3dlab import backends, operators
@@ -10,17 +10,16 @@ from bn3dlab.api.tracing import trace_kernel
 from bn3dlab.backends.bound import BoundKernel
 from bn3dlab.backends.sim import Sim
 from bn3dlab.core import workspace
-from bn3dlab.core.case import Arrays, Case, Config, numpy_dtype
-from bn3dlab.core.errors import Bn3dlabError, HazardError, Infeasible, InputError, whole_number
-from bn3dlab.core.journal import outcome_of, recorded
-from bn3dlab.core.progress import progress_bar
+from bn3dlab.core.case import Arrays, Config, numpy_dtype
+from bn3dlab.core.errors import Bn3dlabError, HazardError, InputError, whole_number
+from bn3dlab.core.journal import recorded
 from bn3dlab.operators.numerics import DUMP
 from bn3dlab.precision import tiles
 from bn3dlab.precision.checking import Checker, examine
 from bn3dlab.precision.dumps import fitting
 from bn3dlab.precision.dumps.mapped import Mapped
 from bn3dlab.precision.report import Report
-from bn3dlab.tuning import case_file, table
+from bn3dlab.tuning import table
 
 
 @recorded(lambda report: report.reason)
@@ -71,6 +70,9 @@ def check(
             _name_given_tiles(report, tile, cores)
         elif ran:
             _name_own_tiles(report, *ran)
+        if report.passed and operator.unproven:
+            done = "ran with no finding, but" if ran else "was read, but"
+            raise InputError(f"{report.case} {done} cannot be judged. {operator.unproven}")
         return replace(report, judged=judged, asked=asked)
 
     with Mapped() as mapped:
@@ -85,7 +87,8 @@ def check(
             notes = list(dump.notes)
             if (backend, chip, config) != ("auto", None, None):
                 notes.append("The dump has outputs of its own, so no back end was run.")
-            report = replace(examine(operator, case, DUMP, dump.inputs, dump.outputs, progress), notes=notes)
+            report = examine(operator, case, DUMP, dump.inputs, dump.outputs, progress)
+            report = replace(report, notes=[*notes, *report.notes])
             return finish(report, f"The dump's own outputs, from {dump.source}")
 
         kernel = backends.kernel_for(operator, case, backend, chip)
@@ -128,50 +131,3 @@ def _name_own_tiles(report: Report, kernel: BoundKernel, config: Config, inputs:
         blocks = max((launch.blocks for launch in trace.run.launches), default=0)
         for name, measures in failed.items():
             measures.tiling = tiles.stored(measures.places, trace.owners[name][1], blocks)
-
-
-@dataclass(frozen=True)
-class CaseReports:
-    file: str
-    cases: list[tuple[Case, Report | str]]  # with the refusal, where the kernel does not take the case
-
-    @property
-    def passed(self) -> bool:
-        return all(isinstance(report, Report) and report.passed for _, report in self.cases)
-
-    def to_dict(self) -> dict[str, Any]:
-        cases = [
-            report.to_dict() if isinstance(report, Report) else {**case.to_dict(), "passed": False, "reason": report}
-            for case, report in self.cases
-        ]
-        return {"file": self.file, "passed": self.passed, "cases": cases}
-
-    def __repr__(self) -> str:
-        lines = [
-            report.headline if isinstance(report, Report) else f"{case}: FAILED. {report}"
-            for case, report in self.cases
-        ]
-        failed = sum(not (isinstance(report, Report) and report.passed) for _, report in self.cases)
-        total = f"FAILED: {failed} of {len(self.cases)} cases." if failed else f"PASSED: all {len(self.cases)} cases."
-        return "\n".join([*lines, total])
-
-
-@recorded(lambda reports: "" if reports.passed else repr(reports))
-def check_cases(
-    operator: Any, cases_file: workspace.PathLike, *, dtype: Any = None, layout: str | None = None, **keywords: Any
-) -> CaseReports:
-    """Run `check`, with the same keywords, on each row of a CSV file. One that fails does not stop the others."""
-    operator = operators.find(operator)
-    if keywords.get("shape") is not None or keywords.get("tensors") is not None:
-        raise InputError("Give a cases file alone, without a shape or a dump.")
-    options = {name: keywords.pop(name) for name in operator.options if name in keywords}
-    file = case_file.locate(operator, cases_file)
-    cases = case_file.read_cases(operator, file, {"dtype": dtype, "layout": layout, **options})
-    reports: list[tuple[Case, Report | str]] = []
-    for case in progress_bar(cases, "case", keywords.get("progress", True)):
-        try:
-            asked = {**keywords, **case.to_dict(), "operator": operator, "progress": False}
-            reports.append((case, outcome_of(check, **asked)))
-        except Infeasible as error:
-            reports.append((case, str(error)))
-    return CaseReports(str(file), reports)

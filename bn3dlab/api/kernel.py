@@ -1,12 +1,11 @@
 """The user's own kernel: a plain AscendC file, its inputs, its golden and its launch."""
 
-import traceback
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from bn3dlab.api import defining
 from bn3dlab.api.calling import call
 from bn3dlab.core.case import DTYPES, OTHER_DTYPES, Case, Config, parse_dtype, parse_shape
 from bn3dlab.core.errors import DefinitionError, InputError
@@ -15,18 +14,8 @@ from bn3dlab.emulator import CHIPS
 from bn3dlab.operators import Option, choose, loader
 from bn3dlab.operators.base import STANDARDS
 from bn3dlab.operators.definition import Definition
-from bn3dlab.operators.knobs import ANY_WHOLE_NUMBER, IDENTIFIER, Knob
 from bn3dlab.operators.launch_tiler import Program
 from bn3dlab.operators.tolerance import Bound, Tolerance
-
-# The keywords and JSON keys that stand beside an operator's options.
-_TAKEN = frozenset(
-    """operator case cases shape shapes dtype dtypes layout layouts backend chip config out seed trials results progress
-    remeasure storage devices sampler warm_start timeout build_timeout tensors distribution rounds peers values
-    inputs core_order auto_sync timeline json help study best default baseline speedup outcome ties cache identity
-    runs notes passed reason outputs vendor host machine versions status error trial winner tile cores
-    judged""".split()  # noqa: SIM905
-)
 
 
 class Kernel(Definition):
@@ -71,29 +60,33 @@ class Kernel(Definition):
     ) -> None:
         super().__init__()
         try:
-            self.name = _identifier("The name", name)
-            self.peer_functions = _mapping("peers", peers)
+            self.name = defining.identifier("The name", name)
+            self.peer_functions = defining.mapping("peers", peers)
             for what, function in {"inputs": inputs, "golden": golden, "launch": launch, **self.peer_functions}.items():
                 if not callable(function):
                     raise InputError(f"{what} must be a function, not {function!r:.60}.")
             self.draw, self.golden = inputs, golden
-            folders = [_locate(folder, Path.is_dir) for folder in _list("include", include)]
-            listed = {knob: _knob(knob, values) for knob, values in _mapping("knobs", knobs).items()}
-            self.program = Program(_locate(source, Path.is_file), entry, launch, listed, folders, bool(auto_sync))
-            self.options = {option: _option(option, given) for option, given in _mapping("options", options).items()}
+            folders = [defining.locate(folder, is_folder=True) for folder in defining.listed("include", include)]
+            listed = {knob: defining.knob(knob, values) for knob, values in defining.mapping("knobs", knobs).items()}
+            self.program = Program(defining.locate(source), entry, launch, listed, folders, bool(auto_sync))
+            self.options = {
+                option: _option(option, given) for option, given in defining.mapping("options", options).items()
+            }
             known = (*DTYPES, *OTHER_DTYPES)
-            self.output_dtypes = {key: parse_dtype(dtype, known) for key, dtype in _mapping("outputs", outputs).items()}
+            self.output_dtypes = {
+                key: parse_dtype(dtype, known) for key, dtype in defining.mapping("outputs", outputs).items()
+            }
             self.tolerance = Tolerance(
                 rtol, atol, None if standard is None else choose("standard", standard, STANDARDS)
             )
-            self.bench_shapes = tuple(parse_shape(shape) for shape in _list("shapes", shapes))
+            self.bench_shapes = tuple(parse_shape(shape) for shape in defining.listed("shapes", shapes))
             self.default_shape = self.bench_shapes[-1] if self.bench_shapes else None
-            self._listed_dtypes = [parse_dtype(dtype, known) for dtype in _list("dtypes", dtypes)]
+            self._listed_dtypes = [parse_dtype(dtype, known) for dtype in defining.listed("dtypes", dtypes)]
             self.dtypes = self._listed_dtypes or known
-            self.chips = [choose("chip", chip, list(CHIPS)) for chip in _list("chips", chips)]
+            self.chips = [choose("chip", chip, list(CHIPS)) for chip in defining.listed("chips", chips)]
         except InputError as error:
             raise DefinitionError(f"In the definition of {name}: {error}") from None
-        if _op_folder() is None:
+        if defining.op_folder() is None:
             loader.defined[name] = self
 
     @property
@@ -112,53 +105,8 @@ class Kernel(Definition):
         return f"Kernel {self.name}: {self.program.source.name}; knobs: {knobs}"
 
 
-def _identifier(what: str, name: Any) -> str:
-    if not (isinstance(name, str) and IDENTIFIER.fullmatch(name)):
-        raise InputError(f"{what} must be letters, digits and underscores, and start with no digit, not {name!r}.")
-    return name
-
-
-def _mapping(what: str, given: Any) -> dict[str, Any]:
-    if given is not None and not isinstance(given, Mapping):
-        raise InputError(f"{what} must be a dict, not {given!r:.60}.")
-    return dict(given or {})
-
-
-def _list(what: str, given: Any) -> list[Any]:
-    if isinstance(given, str) or not np.iterable(given):
-        raise InputError(f"{what} must be a list, such as [{given!r}].")
-    return [item.item() if isinstance(item, np.generic) else item for item in given]
-
-
-def _op_folder() -> Path | None:
-    """Of the op.py that is running, if one is."""
-    files = (Path(frame.f_code.co_filename) for frame, _ in traceback.walk_stack(None))
-    return next((file.resolve().parent for file in files if file.name == "op.py"), None)
-
-
-def _locate(given: Any, exists: Callable[[Path], bool]) -> Path:
-    if not isinstance(given, str | Path) or any(mark in str(given) for mark in '"\n\0'):
-        raise InputError(f"Expected a path with no quotes or line breaks, not {given!r:.60}.")
-    places = [start / Path(given).expanduser() for start in filter(None, [_op_folder(), Path.cwd()])]
-    for place in places:
-        if exists(place):
-            if any(mark in str(place.resolve()) for mark in '"\n'):
-                raise InputError(f"#include cannot name {place}, which has a quote or a line break in it.")
-            return place.resolve()
-    raise InputError(f"{given} was not found. Sought: {' and '.join(dict.fromkeys(map(str, places)))}.")
-
-
-def _knob(name: Any, given: Any) -> Knob:
-    _identifier("A knob's name", name)
-    values = _list(f"The knob {name}", given)
-    if not values or not all(isinstance(value, int | float | str) and "\n" not in str(value) for value in values):
-        raise InputError(f"The knob {name} must list at least one number or word, not {given!r:.60}.")
-    span = ANY_WHOLE_NUMBER if all(type(value) is int for value in values) else None
-    return Knob(name, tuple(dict.fromkeys(values)), values[0], name if name.isupper() else None, span)
-
-
 def _option(name: Any, given: Any) -> Option:
-    if _identifier("An option's name", name) in _TAKEN:
+    if defining.identifier("An option's name", name) in defining.TAKEN:
         raise InputError(f"An option cannot be called {name}, which bn3dlab's own commands use.")
     if isinstance(given, Option):
         return given

@@ -4,7 +4,7 @@ from bn3dlab.backends.base import Backend
 from bn3dlab.backends.bound import BoundKernel
 from bn3dlab.backends.cpu import Cpu
 from bn3dlab.backends.npu import Npu
-from bn3dlab.backends.sim import Sim
+from bn3dlab.backends.sim import DEFAULT_CHIP, Sim
 from bn3dlab.core.case import Case
 from bn3dlab.core.errors import BackendError, Infeasible, NoKernel, unknown
 from bn3dlab.operators import Operator
@@ -21,6 +21,8 @@ def select(name: str, chip: str | None = None) -> Backend:
 
 def kernel_for(operator: Operator, case: Case, name: str, chip: str | None = None) -> BoundKernel:
     """A back end that was asked for and cannot run is an error. `auto` takes a card if one can run the case."""
+    if name == "sim" and chip is None and operator.chips and DEFAULT_CHIP not in operator.chips:
+        chip = operator.chips[0]
     if name not in ("auto", "cpu"):
         return BoundKernel(operator, case, select(name, chip))
     notes = [f"This is the cpu kernel. For the AscendC kernel on {chip}, use the sim back end."] if chip else []

@@ -21,17 +21,17 @@ class CardLaunch:
     def __init__(self, variant: Variant, library: ctypes.CDLL, card: Card) -> None:
         self.card, self._entry = card, variant.entry(library, "bn3dlab_launch")
         self._variant = variant.finish(variant, library)
-        self._constants: dict[Any, Tensor] = {}  # by device
+        self._constants: dict[Any, tuple[bytearray, Tensor]] = {}  # by device
 
     def enqueue(self, tensors: Sequence[Tensor]) -> None:
         """On plain tensors of one card. Like torch's own operators, it does not wait."""
         # torch's allocator lends freed memory only to later work on the same stream, so this may go at once.
         size = self._variant.workspace_bytes
         workspace = tensors[0].new_empty(size, dtype=self.card.torch.uint8) if size else None
-        device, content = tensors[0].device, self._variant.constants
-        if content and device not in self._constants:
-            self._constants[device] = to_torch(np.frombuffer(bytearray(content), np.uint8)).to(device)
-        extra = (workspace, self._constants.get(device))
+        device, content = tensors[0].device, self._variant.constants_for([tensor.data_ptr() for tensor in tensors])
+        if content and self._constants.get(device, (None,))[0] != content:
+            self._constants[device] = content, to_torch(np.frombuffer(content, np.uint8)).to(device)
+        extra = (workspace, self._constants[device][1] if content else None)
         addresses = pointers([0 if tensor is None else tensor.data_ptr() for tensor in (*tensors, *extra)])
         self.card.launch(partial(self._entry, self._variant.tiling, addresses, self._variant.scalars), device)
 

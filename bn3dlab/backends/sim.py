@@ -46,7 +46,7 @@ class EmulatedLaunch:
             for buffer, address in zip(variant.buffers, addresses, strict=True)
         ]
         memory.append(emulator.Region("the workspace", workspace.ctypes.data, workspace.nbytes, False))
-        data = np.frombuffer(bytearray(variant.constants), np.uint8)
+        data = np.frombuffer(variant.constants_for(addresses), np.uint8)
         memory.append(emulator.Region("the tiling data", data.ctypes.data, data.nbytes, True))
         run = emulator.run(
             lambda: self._entry(variant.tiling, pointers([region.address for region in memory]), variant.scalars, None),

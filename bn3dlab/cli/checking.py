@@ -24,7 +24,8 @@ def _config(ctx: click.Context, parameter: click.Parameter, text: str | None) ->
 @one_case
 @click.option("--tensors", metavar="PATH", help="A dump: .npz, .safetensors, .pt, or a folder of .npy or .bin files.")
 @click.option("--require-outputs", is_flag=True, help="Refuse a dump that lacks any of your kernel's outputs.")
-@click.option("--cases", metavar="FILE", help="A CSV of cases to judge the kernel on, instead of --shape.")
+@click.option("--cases", metavar="FILE", help="A CSV of cases, ours or ops-test-kit's, instead of --shape.")
+@click.option("--max-elements", type=int, help="Leave out the cases of the list that have a larger tensor.")
 @click.option("--config", metavar="JSON", callback=_config, help="The knobs. [the tuned ones, else the default]")
 @click.option("--distribution", help="Of the seeded inputs, such as large_mean or extremes. [ordinary]")
 @click.option("--tile", type=int, help="Elements in each of your kernel's tiles, to name the wrong ones.")
@@ -40,6 +41,8 @@ def check(as_json: bool, cases: str | None, **options: Any) -> None:
         reports = bn3dlab.check_cases(cases_file=cases, **only_given(options))
         show(as_json, reports.to_dict(), reports)
         sys.exit(0 if reports.passed else 1)
+    if options.pop("max_elements") is not None:
+        raise click.UsageError("--max-elements chooses among --cases.")
     try:
         report = bn3dlab.check(**only_given(options))
     except HazardError as error:

@@ -89,6 +89,17 @@ def new(name: str, as_json: bool) -> None:
 
 
 @click.command()
+@click.argument("path")
+@click.option("--name", help="The operator's name in this workspace. [the project's]")
+@click.option("--op-type", help="Which OpDef, if the project has several.")
+@json_option
+def adopt(path: str, name: str | None, op_type: str | None, as_json: bool) -> None:
+    """Make the operator project in PATH an operator of this workspace. This builds and runs the project's code."""
+    adoption = bn3dlab.adopt(path, name, op_type)
+    show(as_json, adoption.to_dict(), adoption)
+
+
+@click.command()
 @click.argument("folder", default=".")
 @json_option
 def init(folder: str, as_json: bool) -> None:

@@ -105,6 +105,11 @@ def is_float(dtype: np.dtype[Any]) -> bool:
     return dtype.kind == "f" or dtype == DTYPES["bf16"]
 
 
+def ulp_of(values: Array, dtype: Any) -> Array:
+    info = ml_dtypes.finfo(dtype)
+    return np.asarray(np.ldexp(1.0, np.frexp(np.maximum(np.abs(values), float(info.tiny)))[1] - 1 - info.nmant))
+
+
 def parse_shape(shape: Any) -> Shape:
     """From a sequence of integers, or from text such as `8,64,16`, `(8, 64, 16)` or `8x64x16`."""
     if isinstance(shape, str):

@@ -17,6 +17,9 @@ from bn3dlab.operators.tiler import Variant, pack
 
 WORKSPACE = "workspace"
 _ALIGNMENT = 512  # of each constant in GM, as of an allocation
+_SLACK = (
+    1 << 14
+)  # a kernel reads its default struct before it looks at the key, though the data may be of a smaller one
 _TELL = ctypes.CFUNCTYPE(
     None, ctypes.c_char, ctypes.c_int64, ctypes.c_bool, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p
 )
@@ -26,6 +29,28 @@ _TELL = ctypes.CFUNCTYPE(
 class Struct:
     type: str | None  # None if the parameter's own type says it
     fields: dict[str, Any]  # by path, such as inner.rows
+    content: bytes | None = None  # that they are written over; then a field that is None stays as it is
+
+
+@dataclass(frozen=True)
+class Bytes:
+    """Passed through GM."""
+
+    content: bytes
+
+
+@dataclass(frozen=True)
+class TensorList:
+    """Passed through GM, as ListTensorDesc reads it: where the addresses start, each rank and shape, the addresses."""
+
+    shapes: Mapping[str, Sequence[int]]
+
+    @property
+    def header(self) -> bytes:
+        words = []
+        for index, shape in enumerate(self.shapes.values()):
+            words += [len(shape) | index << 32, *(shape or [0xFFFFFFFF])]  # a scalar takes a word too
+        return pack([8 * (1 + len(words)), *words])
 
 
 @dataclass(frozen=True)
@@ -93,10 +118,14 @@ def _number(where: str, value: Any, wanted: _Type) -> bytes:
 
 
 def _struct(where: str, given: Struct, types: Sequence[_Type]) -> bytes:
-    content = bytearray(types[0].content)
+    content = bytearray(types[0].content if given.content is None else given.content)
+    if given.content is not None and not 0 <= len(content) - types[0].nbytes < 32:
+        raise DefinitionError(f"{given.type} has {types[0].nbytes} bytes, and the tiling data {len(content)}.")
     for (path, value), wanted in zip(given.fields.items(), types[1:], strict=True):
         if wanted.kind == "?":
             raise DefinitionError(f"{where} has no field {path!r}, which launch gives it.")
+        if value is None and given.content is not None:
+            continue
         values = list(np.ravel(value).tolist()) if wanted.count and np.ndim(value) else [value]
         if wanted.count and not (np.ndim(value) and len(values) <= wanted.count):
             raise DefinitionError(f"{where}: {path} is an array of {wanted.count}, and launch gives it {value!r:.60}.")
@@ -116,12 +145,12 @@ def _require_pointer(where: str, wanted: _Type, what: str, dtype: np.dtype[Any] 
         raise DefinitionError(f"{where} is {wanted}, and {what} is {type_name(dtype)}.")
 
 
-def packed(calls: Sequence[Call], variant: Variant, library: ctypes.CDLL) -> Variant:
+def packed(calls: Sequence[Call], variant: Variant, library: ctypes.CDLL, all_outputs: bool = True) -> Variant:
     """The variant with the bytes of all its launches, and with what they pass through GM."""
     # An output comes after the input of its name, and so takes its place.
     places = {buffer.name: n for n, buffer in enumerate(variant.buffers)}
     places.setdefault(WORKSPACE, len(variant.buffers))
-    pieces, constants = [], bytearray()
+    pieces, constants, pointers = [], bytearray(), []
 
     def in_gm(content: bytes) -> bytes:
         constants.extend(bytes(-len(constants) % _ALIGNMENT))
@@ -156,12 +185,18 @@ def packed(calls: Sequence[Call], variant: Variant, library: ctypes.CDLL) -> Var
             elif isinstance(value, np.ndarray):
                 _require_pointer(where, wanted, "an array", value.dtype)
                 pieces.append(in_gm(value.tobytes()))
+            elif isinstance(value, Bytes):
+                pieces.append(in_gm(value.content + bytes(_SLACK)))
+            elif isinstance(value, TensorList):
+                start = len(constants) + -len(constants) % _ALIGNMENT + len(value.header)
+                pointers += [(start + 8 * n, places[name]) for n, name in enumerate(value.shapes)]
+                pieces.append(in_gm(value.header + bytes(8 * len(value.shapes))))
             elif value is None and wanted.is_pointer:
                 pieces.append(pack([-1, 0]))
             else:
                 pieces.append(_number(where, value, wanted))
     passed = {value for call in calls for value in call.arguments if isinstance(value, str)}
     for buffer in variant.buffers:
-        if buffer.is_output and buffer.nbytes and buffer.name not in passed:
+        if all_outputs and buffer.is_output and buffer.nbytes and buffer.name not in passed:
             raise DefinitionError(f"launch never gives the kernel the output {buffer.name}, which the golden returns.")
-    return replace(variant, tiling=b"".join(pieces), constants=bytes(constants))
+    return replace(variant, tiling=b"".join(pieces), constants=bytes(constants), pointers=pointers)

@@ -11,46 +11,22 @@ from typing import Any
 import numpy as np
 
 from bn3dlab.core import tensors
-from bn3dlab.core.case import DTYPES, Array, Arrays, Case, Shape, is_float, numpy_dtype, parse_dtype, parse_shape
+from bn3dlab.core.case import DTYPES, Arrays, Case, Shape, is_float, numpy_dtype, parse_dtype, parse_shape
 from bn3dlab.core.errors import InputError, InputTypeError, unknown, whole_number
 from bn3dlab.core.target import Target
 from bn3dlab.core.tensors import Tensor
 from bn3dlab.operators.header_tiler import HeaderTiler
 from bn3dlab.operators.numerics import Numerics
 from bn3dlab.operators.options import Option, choose
+from bn3dlab.operators.specs import Expected, Spec
+from bn3dlab.operators.testcases import Testcase
 from bn3dlab.operators.tiler import Buffer, Tiler
+
+__all__ = ["PLAIN_LAYOUT", "STANDARDS", "Expected", "Home", "Operator", "Peers", "Spec"]
 
 PLAIN_LAYOUT = "ND"  # Ascend's name for a tensor whose axes have no declared meaning
 STANDARDS = ("mere_mare", "mixed", "L0", "L1", "L2")  # the vendor's
 Peers = dict[str, Callable[[], object]]
-
-
-@dataclass(frozen=True)
-class Spec:
-    shape: Shape
-    dtype: str  # one of DTYPES, or numpy's name for another
-    other_shapes: tuple[Shape, ...] = ()  # also accepted: the same elements in the same order
-    trim: Callable[[str, Array], Array] | None = None  # takes a dump's place and array, and drops what is spare
-    remark: str = ""  # follows the dtype in messages
-
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * numpy_dtype(self.dtype).itemsize
-
-
-@dataclass(frozen=True)
-class Expected:
-    """The float64 reference for a run of one output's elements, in memory order."""
-
-    output: str
-    start: int
-    value: Array
-    unit: Array  # 2^-24 times the formula with every term replaced by its absolute value
-    limit: float  # in units
-    exact: Array | None = None  # where the back end promises particular bits
-    slack: Any = 0  # an error that is allowed besides, where the formula jumps
-    peer: Array | None = None  # an independent fp32 result, for the vendor's cross check
-    standard: str | None = None  # the vendor's standard that decides in the place of the limit
 
 
 @dataclass(frozen=True)
@@ -80,6 +56,7 @@ class Operator(ABC):
     bench_options: Mapping[str, Any] = {}  # where the standard cases differ from the options' defaults
     numerics_type: type[Numerics] = Numerics
     home: Home | None = None
+    chips: Sequence[str] = ()  # if it is limited to some; sim takes the first, unless its own default is listed
 
     @abstractmethod
     def inputs(self, case: Case) -> list[Spec]: ...
@@ -120,6 +97,42 @@ class Operator(ABC):
     @property
     def numerics(self) -> Numerics:
         return self.numerics_type(self)
+
+    @property
+    def unproven(self) -> str:
+        """Why a result that meets `expect` is still not known to be right, if it is not."""
+        return ""
+
+    @property
+    def notes(self) -> list[str]:
+        """For the user, beside every verdict."""
+        return []
+
+    @property
+    def case_lists(self) -> dict[str, Path]:
+        """Case files by name, beside those in its folder."""
+        return {}
+
+    def unjudged(self, case: Case, inputs: Arrays) -> list[str]:
+        """The outputs of which the reference says nothing."""
+        return []
+
+    def size_of(self, case: Case) -> int:
+        return case.elements
+
+    def case_of_row(self, row: Testcase, **defaults: Any) -> Case:
+        """For a row of ops-test-kit's. Its data ranges and tolerances give way to the operator's own."""
+        layout = (
+            row.lead.format if len(self.layouts) > 1 and row.lead.format != PLAIN_LAYOUT else defaults.get("layout")
+        )
+        case = self.case(
+            **{**defaults, **row.attributes, "shape": row.lead.shape, "dtype": row.lead.dtype, "layout": layout}
+        )
+        for (name, spec), slots in zip(self.input_specs(case).items(), row.inputs, strict=False):
+            if slots and (slots[0].elements, slots[0].dtype) != (math.prod(spec.shape), spec.dtype):
+                given = f"{slots[0].dtype} {slots[0].shape}"
+                raise InputError(f"{name} is {given}; expected {spec.dtype} {spec.shape}, {self.because(case)}.")
+        return case
 
     @property
     def small_shape(self) -> Shape | None:

@@ -39,7 +39,6 @@ class Definition(Operator):
     golden: Callable[..., Any]
     tolerance: Tolerance
     output_dtypes: Mapping[str, str]
-    chips: Sequence[str]
     peer_functions: Mapping[str, Callable[..., Any]]
 
     def __init__(self) -> None:

@@ -1,8 +1,7 @@
 """The tiler of a kernel folder with a knobs.toml and a tiling.h, whose functions Python calls and `export` ships."""
 
 import ctypes
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from bn3dlab.core import workspace
@@ -10,7 +9,7 @@ from bn3dlab.core.case import Case, Config
 from bn3dlab.core.errors import BackendError, Infeasible, NoKernel
 from bn3dlab.core.target import Target
 from bn3dlab.operators.knobs import read_knobs
-from bn3dlab.operators.tiler import Buffer, Space, Tiler, Variant, pack
+from bn3dlab.operators.tiler import Buffer, Tiler, Variant, pack
 from bn3dlab.toolchain import build
 from bn3dlab.toolchain.compiler import host_compiler
 
@@ -89,15 +88,3 @@ class HeaderTiler(Tiler):
         macros = {knob.define: str(config[name]) for name, knob in self.knobs.items() if knob.define}
         defines = {**self._defines, "DTYPE": self.case.dtype, **macros}
         return Variant(self.case, self.source, defines, tiling, self._buffers, workspace_bytes)
-
-    def _list(self, configs: Iterator[Config]) -> Space:
-        """Those with the same variant and tiling count once, which pins each knob that has no effect to its default."""
-        distinct: dict[object, Config] = {}
-        for config in itertools.chain(self.named, configs):
-            try:
-                distinct.setdefault(self.signature(config), config)
-            except Infeasible:
-                continue
-        if not distinct:
-            self.tiling(self.default)  # raises, with the reason
-        return Space(len(distinct), list(distinct.values()))

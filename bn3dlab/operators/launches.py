@@ -13,7 +13,7 @@ from bn3dlab.operators.knobs import IDENTIFIER
 _KEYS = ("blocks", "arguments", "entry", "workspace", "tiling_key", "defines", "struct")
 _ENTRY = re.compile(r"((?:\w+::)*(\w+))\s*(?:<([\w\s:,<>.+*-]*)>)?")
 _RAW_ADDRESS = re.compile(r"\b(GM_ADDR|uint8_t|char|void)\b")
-_MOST_BLOCKS = 65535
+MOST_BLOCKS = 65535
 _SYSTEM_WORKSPACE_BYTES = 16 << 20  # which GetUserWorkspace skips
 
 
@@ -80,8 +80,8 @@ def _call(launch: Mapping[str, Any], entry: str | None, source: Declarations, ma
     if not isinstance(arguments, list | tuple):
         raise InputError(f"arguments must be a list, in the order of the kernel's parameters, not {arguments!r:.60}.")
     blocks = whole_number("blocks", launch.get("blocks"), -(2**63))
-    if not 1 <= blocks <= _MOST_BLOCKS:
-        raise Infeasible(f"blocks must be from 1 to {_MOST_BLOCKS:,}, not {blocks}.")
+    if not 1 <= blocks <= MOST_BLOCKS:
+        raise Infeasible(f"blocks must be from 1 to {MOST_BLOCKS:,}, not {blocks}.")
     if not (isinstance(entry, str) and (parts := _ENTRY.fullmatch(entry.strip()))):
         raise DefinitionError(f"The entry must be a function's name, such as add or add<float>, not {entry!r}.")
     declared = source.entries.get(parts[2])

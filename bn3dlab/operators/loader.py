@@ -24,7 +24,7 @@ from bn3dlab.core import workspace
 from bn3dlab.core.errors import BackendError, Bn3dlabError, DefinitionError, unknown
 from bn3dlab.operators.base import Home, Operator
 from bn3dlab.operators.tiler import SOURCES_CHANGED
-from bn3dlab.toolchain.build import digest
+from bn3dlab.toolchain.build import digest_of
 
 _PREFIX = "bn3dlab_kernels_"
 _loaded: dict[tuple[Any, ...], Operator] = {}
@@ -93,9 +93,7 @@ def _files(roots: tuple[Path, ...], name: str, imported: list[Path]) -> dict[Pat
     """The folder's own, since a function may import one later, and those that it imported from other folders."""
     own = {file.name: file for root in reversed(roots) for file in (root / name).glob("*.py")}
     files = {*own.values(), *(file for file in imported if file.is_file())}
-    return {
-        file: digest(file.read_bytes().removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")) for file in sorted(files)
-    }
+    return {file: digest_of(file) for file in sorted(files)}
 
 
 def _load(roots: tuple[Path, ...], name: str) -> Operator:

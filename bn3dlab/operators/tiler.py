@@ -51,6 +51,13 @@ class Variant:
     auto_sync: bool = True
     # Only the compiler knows the types of a plain kernel's parameters, so its arguments are packed after the build.
     finish: Callable[["Variant", ctypes.CDLL], "Variant"] = lambda variant, library: variant
+    pointers: Sequence[tuple[int, int]] = ()  # where the constants hold a buffer's address, and which buffer's
+
+    def constants_for(self, addresses: Sequence[int]) -> bytearray:
+        content = bytearray(self.constants)
+        for offset, buffer in self.pointers:
+            struct.pack_into("Q", content, offset, addresses[buffer])
+        return content
 
     @property
     def scalars(self) -> bytes:
@@ -101,8 +108,17 @@ class Tiler(ABC):
     def distance(self, other: Case) -> float:
         """From this case: 0 for the same shape, and at least 1 for another."""
 
-    @abstractmethod
-    def _list(self, configs: Iterator[Config]) -> Space: ...
+    def _list(self, configs: Iterator[Config]) -> Space:
+        """Those with the same variant and tiling count once, which pins each knob that has no effect to its default."""
+        distinct: dict[object, Config] = {}
+        for config in itertools.chain(self.named, configs):
+            try:
+                distinct.setdefault(self.signature(config), config)
+            except Infeasible:
+                continue
+        if not distinct:
+            self.tiling(self.default)  # raises, with the reason
+        return Space(len(distinct), list(distinct.values()))
 
     @property
     def named(self) -> list[Config]:

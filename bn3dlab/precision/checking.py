@@ -125,4 +125,7 @@ def examine(
                 origins.explain(operator, case, inputs, name, measures)
                 steps[name] = origins.breakdown(operator, case, inputs, name, outputs[name].dtype)
         diagnosis = mistakes.diagnose(operator, case, inputs, outputs, measured, relaunch)
-    return Report(case, backend, measured, steps=steps, diagnosis=diagnosis, operator=operator)
+    notes = [f"{name} is not judged: the golden returns None for it." for name in operator.unjudged(case, inputs)]
+    return Report(
+        case, backend, measured, notes=[*notes, *operator.notes], steps=steps, diagnosis=diagnosis, operator=operator
+    )

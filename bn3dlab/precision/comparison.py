@@ -6,7 +6,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from bn3dlab.core.case import Array, is_float
+from bn3dlab.core.case import Array, is_float, ulp_of
 from bn3dlab.operators.base import Expected
 
 CLASSES = ("finite", "+Inf", "-Inf", "NaN")
@@ -36,11 +36,6 @@ def overflow_edge(dtype: Any) -> float:
     """The least size that rounds to Inf."""
     info = ml_dtypes.finfo(dtype)
     return float(float(info.max) + 2.0 ** (info.maxexp - 2 - info.nmant))
-
-
-def ulp_of(values: Array, dtype: Any) -> Array:
-    info = ml_dtypes.finfo(dtype)
-    return np.asarray(np.ldexp(1.0, np.frexp(np.maximum(np.abs(values), float(info.tiny)))[1] - 1 - info.nmant))
 
 
 def piece_of(output: Array, expected: Expected) -> Array:

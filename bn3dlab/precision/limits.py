@@ -7,6 +7,8 @@ REPAIRED = 16
 # A cast fails if it takes every tie away from zero, and this many of them have their even neighbour towards zero.
 # A kernel that only rounds its steps differently lands on either side, and does that once in 2^16 checks at most.
 TIES = 16
+# Elements that may miss a project's tolerance beyond its share, which of a small output is less than one.
+STRAYS = 2
 
 
 class Marks(NamedTuple):

@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from bn3dlab.core.case import Array, Arrays, Case
+from bn3dlab.core.case import Array, Arrays, Case, ulp_of
 from bn3dlab.operators.base import Operator
 from bn3dlab.operators.numerics import Step, first_overflows, leading_to, run
-from bn3dlab.precision.comparison import ulp_of
 from bn3dlab.precision.measures import Element, Measures
 
 SAMPLED_ELEMENTS = 1 << 18

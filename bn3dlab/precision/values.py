@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from bn3dlab.core.case import Array, Arrays, Case, is_float
+from bn3dlab.core.case import Array, Arrays, Case, is_float, ulp_of
 from bn3dlab.core.errors import DefinitionError
 from bn3dlab.core.text import counted
 from bn3dlab.operators.base import Expected, Operator
 from bn3dlab.operators.numerics import DUMP
-from bn3dlab.precision.comparison import ulp_of
 from bn3dlab.precision.places import Places
 
 UNWRITTEN, ZEROS, NAN, ONE_VALUE, FACTOR = "never written", "zeros", "NaN", "one value", "a constant factor"

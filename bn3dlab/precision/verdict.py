@@ -20,6 +20,10 @@ def _count(mask: Any) -> int:
     return int(np.count_nonzero(mask))
 
 
+def _not_near(piece: Compared) -> Any:
+    return piece.expected.near is not None and piece.error > piece.expected.near
+
+
 @dataclass
 class Errors:
     """All that decides one output's verdict. Errors in units are what is left after half an ULP."""
@@ -42,6 +46,8 @@ class Errors:
     ill_conditioned: int = 0  # any class is right
     unrepaired: int = 0  # of `wrong_class`: what the arithmetic gives, so no fault of the kernel
     like_plain: int = field(default=0, repr=False)  # of `wrong_class`: the class that plain fp32 has
+    not_near: int = field(default=0, repr=False)  # within the limit, but not within a project's own tolerance
+    share: float = field(default=0, repr=False)  # of the elements, that may be so
     ties: casts.Ties = field(default_factory=casts.Ties, repr=False)
 
     def __post_init__(self) -> None:
@@ -69,6 +75,7 @@ class Errors:
         self.over_limit += _count(over)
         self.wrong_class += _count(piece.wrong_class)
         self.wrong_bits += _count(bits)
+        self.not_near, self.share = self.not_near + _count(_not_near(piece) & ~over), piece.expected.share
         return piece, over, bits
 
     def _wants_standards(self) -> bool:
@@ -121,6 +128,11 @@ class Errors:
         elif self.over_limit:
             worst = f"up to {self.max_units:.3g} units at {self.worst_index}"
             faults.append(f"{over} over the limit of {self.limit_units:g}, {worst}")
+        elif self.share and self.not_near > self.share * self.elements + limits.STRAYS:
+            faults.append(
+                f"{self.not_near:,} of {self.elements:,} elements miss the project's tolerance, "
+                f"which allows that of {self.share:.2%}"
+            )
         if self.wrong_bits:
             faults.append(f"{self.wrong_bits:,} elements differ from the bits of the fp32 steps")
         if self.ties.all_away:
@@ -162,7 +174,11 @@ class Verdict:
             f"{name} {e.max_units:.2f} units ({f'by {e.standard}' if e.standard else f'limit {e.limit_units:g}'})"
             for name, e in self.outputs.items()
         )
-        outcome = f"passed, largest error: {worst}" if self.passed else f"FAILED. {self.reason}"
+        outcome = (
+            f"passed, largest error: {worst or 'none, as no output has an element'}"
+            if self.passed
+            else f"FAILED. {self.reason}"
+        )
         return f"{self.case} on {self.backend}: {outcome}"
 
 
@@ -190,9 +206,14 @@ def judge(
             if name not in judged:
                 axis = operator.parameter_axis(case, name)
                 judged[name] = kind(output.shape, output.dtype, expected.limit, axis, expected.standard)
-            judged[name].add(compare(output, expected), notes)
+            piece = compare(output, expected)
+            strays = _count(_not_near(piece)) > expected.share * piece.error.size
+            if expected.wider and (strays or (piece.units > expected.limit).any()):
+                piece = compare(output, expected.wider())
+            judged[name].add(piece, notes)
             advance(expected.value.size)
+    unjudged = operator.unjudged(case, inputs)
     for name, output in outputs.items():
-        if (covered := judged[name].elements if name in judged else 0) != output.size:
+        if (covered := judged[name].elements if name in judged else 0) != output.size and name not in unjudged:
             raise DefinitionError(f"The reference of {case} covers {covered:,} of {name}'s {output.size:,} elements.")
     return judged

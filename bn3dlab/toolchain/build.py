@@ -29,6 +29,11 @@ def digest(content: object) -> str:
     return hashlib.sha256(data).hexdigest()[:16]
 
 
+def digest_of(file: Path) -> str:
+    """Line ends and a byte-order mark mean nothing to a compiler."""
+    return digest(file.read_bytes().removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n"))
+
+
 @dataclass(frozen=True)
 class Sources:
     paths: list[Path]

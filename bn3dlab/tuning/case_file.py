@@ -1,7 +1,6 @@
 """Reads a list of cases from a CSV file, as spreadsheets save it and people type it."""
 
 import csv
-import io
 import json
 import os
 import re
@@ -15,12 +14,11 @@ from typing import Any
 from bn3dlab.core import workspace
 from bn3dlab.core.case import Case, dtype_name, type_name
 from bn3dlab.core.errors import InputError, InputTypeError
-from bn3dlab.core.text import decode
+from bn3dlab.operators import testcase_file
 from bn3dlab.operators.base import Operator
 
 MAX_BYTES = 2**20
 _TITLE_LINES = 50
-_SHOWN_FAULTS = 10
 _SYNONYMS = {"shapes": "shape", "data_type": "dtype", "datatype": "dtype", "format": "layout", "data_format": "layout"}
 _AXIS = re.compile(r"(torch\.Size)?[\s(\[]*-?\d+[\s)\]]*")
 _SHAPE = r"(torch\.Size)?[\s(\[]*\d+(\s*[,xX×*]\s*\d+)+[\s)\]]*"
@@ -44,7 +42,7 @@ def locate(operator: Operator, name: workspace.PathLike) -> Path:
     if not isinstance(name, str | os.PathLike):
         raise InputTypeError(f"The cases must be the path of a CSV file, or the name of a list, not {name!r:.60}.")
     file = Path(name).expanduser()
-    shipped = {
+    shipped = operator.case_lists | {
         path.stem: path
         for root in reversed(workspace.roots("kernels"))
         for path in sorted((root / operator.name / "cases").glob("*.csv"))
@@ -60,15 +58,21 @@ def locate(operator: Operator, name: workspace.PathLike) -> Path:
     raise InputError(f"The cases file {file} does not exist.{sought}{hint}")
 
 
-def read_cases(operator: Operator, file: Path, defaults: Mapping[str, Any]) -> list[Case]:
+def read_cases(operator: Operator, file: Path, defaults: Mapping[str, Any], chip: str | None = None) -> list[Case]:
     """The distinct cases, in the file's order. `defaults` fills blank cells and absent columns."""
-    return [case for case, _ in read_rows(operator, file, defaults)]
+    return [case for case, _ in read_rows(operator, file, defaults, chip)]
 
 
-def read_rows(operator: Operator, file: Path, defaults: Mapping[str, Any]) -> list[tuple[Case, list[str]]]:
+def read_rows(
+    operator: Operator, file: Path, defaults: Mapping[str, Any], chip: str | None = None
+) -> list[tuple[Case, list[str]]]:
     """Each case with the cell under `weight` of each of its rows, if there is such a column."""
     operator.settings(**defaults)  # a bad keyword is not the file's fault
-    lines = _lines(file)
+    lines = testcase_file.lines_of(file)
+    if testcase_file.header_line(lines) is not None:
+        return _test_kit_rows(operator, file, lines, defaults, chip)
+    if file.stat().st_size > MAX_BYTES:
+        raise InputError(f"{file} is larger than the limit of 1 MiB for a cases file.")
     known = ["shape", "dtype", "layout", "operator", "weight", *operator.options]
     start, delimiter, columns = _header(file, lines, known)
     cases: dict[str, tuple[Case, list[str]]] = {}
@@ -102,25 +106,19 @@ def read_rows(operator: Operator, file: Path, defaults: Mapping[str, Any]) -> li
             number = start + 2 + rows.line_num
     except csv.Error as error:
         faults.append(f"{file}, line {number}: {error}.")
-    if faults:
-        more = [f"... and {len(faults) - _SHOWN_FAULTS} more."] if len(faults) > _SHOWN_FAULTS else []
-        raise InputError("\n".join([*faults[:_SHOWN_FAULTS], *more, "No case was run."]))
+    testcase_file.require_no(faults)
     if not cases:
         raise InputError(f"{file} has a header and no cases.")
     return list(cases.values())
 
 
-def _lines(file: Path) -> list[str]:
-    try:
-        with file.open("rb") as stream:
-            data = stream.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{file} cannot be read: {error.strerror}.") from None
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise InputError(f"{file} is a workbook or an archive. Save the sheet as CSV.")
-    if len(data) > MAX_BYTES:
-        raise InputError(f"{file} is larger than the limit of 1 MiB for a cases file.")
-    return io.StringIO(decode(data, file), newline=None).readlines()
+def _test_kit_rows(
+    operator: Operator, file: Path, lines: Sequence[str], defaults: Mapping[str, Any], chip: str | None
+) -> list[tuple[Case, list[str]]]:
+    cases = testcase_file.read(file, lines, lambda row: operator.case_of_row(row, **defaults), chip)
+    if not cases:
+        raise InputError(f"{file} has no enabled case{f' for {chip}' if chip else ''}.")
+    return list({json.dumps(case.to_dict()): (case, list[str]()) for case in cases}.values())
 
 
 def _narrow(text: str) -> str:

@@ -106,7 +106,7 @@ def search(
         "host": platform.node(),
         "versions": settings.versions(kernel),
     }
-    notes = list(kernel.notes)
+    notes = [*kernel.notes, *kernel.operator.notes]
     if run["devices"] and runners[0].seat.builds_on:
         notes.append(f"On {kernel.backend.name}, the devices' workers build side by side and take turns on the cores.")
 

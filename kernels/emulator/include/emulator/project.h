@@ -134,7 +134,9 @@ namespace AscendC {
 constexpr uint64_t RESERVED_WORKSPACE = 16 << 20;  // the system's part, which comes first, except in the test harness
 
 inline GM_ADDR GetUserWorkspace(GM_ADDR workspace) {
-    return emu::locals().harness ? workspace : workspace + RESERVED_WORKSPACE;
+    if (emu::locals().harness) return workspace;
+    // A card ignores the argument. In an operator project, that is the user's part already.
+    return (emu::locals().workspace ? emu::locals().workspace : workspace) + RESERVED_WORKSPACE;
 }
 inline void SetSysWorkspace(GM_ADDR workspace) { emu::locals().workspace = workspace; }
 inline void SetSysWorkspaceForce(GM_ADDR workspace) { SetSysWorkspace(workspace); }
