@@ -120,7 +120,7 @@ class Builder:
             if build.read_sources([unit], *folders) != sources:
                 raise BuildError(f"{unit} or one of its headers was saved during the build. Try again.")
 
-        key = build.digest([str(unit), sources.digests, list(map(str, folders))])
+        key = build.digest([str(unit), sources.digests])  # so a family of operators shares its objects
         return _cached(self._home / "objects" / f"{key}.o", make)
 
     def _diagnosis(self, unit: Path, errors: str) -> str:

@@ -14,7 +14,7 @@ _LEFT_OUT = re.compile(r"op_api|aclnn|fallback|aicpu|check_support|plugin|fusion
 _COMMENT = re.compile(r'//[^\n]*|/\*.*?\*/|("(?:\\.|[^"\\\n])*")', re.S)
 _DEFINES = re.compile(r"\bOP_ADD\s*\(\s*(\w+)")
 _DEPENDENCIES = re.compile(r"\bDEPENDENCIES\s+((?:[a-z]\w*\s*)+)|_depends\s+([\w/\s]+)")
-_COMMON_INCLUDES = ("inc", "inc/op_host", "include", "include/op_host", "include/common")
+_COMMON_INCLUDES = ("inc", "inc/op_host", "inc/op_api", "inc/common", "include", "include/op_host", "include/common")
 _MOST_LEVELS = 5  # from a project up to the top of its repository
 
 
@@ -31,22 +31,27 @@ def _units(folder: Path) -> list[Path]:
     return [path for path in files if not any(map(_LEFT_OUT.search, path.relative_to(folder).parts))]
 
 
+def _host(folder: Path) -> Path:
+    """The smallest projects keep their host code beside the kernel."""
+    return folder / "op_host" if (folder / "op_host").is_dir() else folder
+
+
 def op_types(folder: Path) -> list[str]:
     """The operators that the project's op_host defines."""
-    return sorted({name for path in _units(folder / "op_host") for name in _DEFINES.findall(code(path))})
+    return sorted({name for path in _units(_host(folder)) for name in _DEFINES.findall(code(path))})
 
 
 class Layout:
     def __init__(self, folder: Path, chip: str, op_type: str | None) -> None:
         self.folder, self._arch_folders = folder, _ARCH_FOLDERS[chip]
         self._texts: dict[Path, str] = {}
-        self._own = self._ranked(_units(folder / "op_host"))
+        self._own = self._ranked(_units(_host(folder)))
         found = op_types(folder)
         if not found:
             build.read_sources(self._own)  # names a file that is UTF-16
-            raise InputError(f"No file in {folder / 'op_host'} defines an operator with OP_ADD.")
+            raise InputError(f"No file in {_host(folder)} defines an operator with OP_ADD.")
         if op_type is None and len(found) > 1:
-            raise InputError(f"{folder / 'op_host'} defines several operators. Name one of: {', '.join(found)}.")
+            raise InputError(f"{_host(folder)} defines several operators. Name one of: {', '.join(found)}.")
         if op_type is not None and op_type not in found:
             raise unknown("operator", op_type, found)
         self.op_type = op_type or found[0]
@@ -96,7 +101,7 @@ class Layout:
 
     @cached_property
     def includes(self) -> list[Path]:
-        hosts = [project / "op_host" for project in self._dependencies]
+        hosts = [_host(project) for project in self._dependencies]
         common = [above / "common" / name for above in self._above for name in _COMMON_INCLUDES]
         archs = [host / arch for host in hosts for arch in self._arch_folders]
         folders = [hosts[0], self.folder, *common, *self._above, *hosts[1:], *archs, self.folder / "op_kernel"]
@@ -131,7 +136,7 @@ class Layout:
 
     def definers(self, symbols: list[str], read: list[Path]) -> list[Path]:
         """A file that seems to define each symbol, of those near the headers that were `read`."""
-        hosts = [project / "op_host" for project in self._dependencies]
+        hosts = [_host(project) for project in self._dependencies]
         hosts += [folder for path in read for folder in path.parents if folder.name == "op_host"]
         hosts += [above / "common" for above in self._above]
         hosts += [
@@ -149,7 +154,7 @@ class Layout:
 
     def watched(self) -> list[Path]:
         """A new or removed file changes its folder."""
-        hosts = [project / "op_host" for project in self._dependencies]
+        hosts = [_host(project) for project in self._dependencies]
         lists = [folder / "CMakeLists.txt" for folder in (self.folder, hosts[0])]
         return [*lists, *hosts, *hosts[0].glob("**/"), *self._own]
 

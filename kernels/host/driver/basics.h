@@ -74,9 +74,9 @@ int64_t GetSizeInBytes(int64_t count, DataType type) {
 }
 
 std::string TypeUtils::DataTypeToSerialString(DataType type) { return dtype_row(type).name; }
-std::string TypeUtils::FormatToSerialString(Format format) {
-    return format < FORMAT_END ? kFormats[format] : "RESERVED";
-}
+std::string TypeUtils::FormatToSerialString(Format format) { return GetFormatName(format); }
+
+const char* GetFormatName(Format format) { return format < FORMAT_END ? kFormats[format] : "RESERVED"; }
 
 DataType TypeUtils::SerialStringToDataType(const std::string& name) {
     for (const Dtype& row : kDtypes) {

@@ -14,6 +14,7 @@
 #include <functional>
 #include <iostream>
 #include <limits>
+#include <list>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -24,6 +25,11 @@
 #include <unordered_map>
 #include <unordered_set>
 #include <vector>
+
+// CANN's headers leak these, and projects rely on it.
+using std::map;
+using std::string;
+using std::vector;
 
 #include "securec.h"
 #include "types.h"

@@ -105,6 +105,10 @@ inline int32_t CheckLogLevel(int32_t, int32_t level) { return level == DLOG_ERRO
 #define OP_LOGE_FOR_INVALID_LISTSIZE_WITH_REASON(op, ...) BN3DLAB_EXPLAIN("the length of $ is $: $", __VA_ARGS__)
 #define OP_LOGE_FOR_INVALID_STRIDE(op, ...) BN3DLAB_EXPLAIN("the stride of $ is $, and should be $", __VA_ARGS__)
 #define OP_LOGE_FOR_INVALID_ARGUMENT_WITH_REASON(op, ...) BN3DLAB_EXPLAIN("$ is invalid: $", __VA_ARGS__)
+#define OP_LOGE_FOR_INVALID_CONFIGS_WITH_REASON(op, ...) BN3DLAB_EXPLAIN("in $, $ are $: $", __VA_ARGS__)
+#define OP_LOGE_FOR_FILE_PATH(op, ...) BN3DLAB_EXPLAIN("$: $", __VA_ARGS__)
+#define OP_LOGE_FOR_FILE_OPEN OP_LOGE_FOR_FILE_PATH
+#define OP_LOGE_FOR_FILE_PARSE OP_LOGE_FOR_FILE_PATH
 #define OP_LOGE_FOR_INVALID_GRAPH_NODE(op, ...) BN3DLAB_EXPLAIN("$", __VA_ARGS__)
 #define OP_LOGE_FOR_INVALID_CONFIG(op, ...) BN3DLAB_EXPLAIN("in $, $ is $, and should be $", __VA_ARGS__)
 #define OP_LOGE_FOR_INVALID_CONFIG_WITH_REASON(op, ...) BN3DLAB_EXPLAIN("in $, $ is $: $", __VA_ARGS__)

@@ -33,7 +33,13 @@ private:
 
 namespace optiling {
 using OP_CHECK_FUNC = ge::graphStatus (*)(const ge::Operator&, ge::AscendString&);
-}
+struct OpCheckFuncHelper {
+    template <class... Any>
+    OpCheckFuncHelper(Any&&...) {}
+};
+}  // namespace optiling
+#define FUNC_CHECK_SUPPORTED "check_supported"
+#define FUNC_OP_SELECT_FORMAT "op_select_format"
 
 namespace ops {
 
@@ -131,6 +137,8 @@ struct OpAICoreDef {
         return *this;
     }
     BN3DLAB_IGNORED(SetCheckSupport)
+    BN3DLAB_IGNORED(GetCheckSupport)
+    BN3DLAB_IGNORED(GetOpSelectFormat)
     BN3DLAB_IGNORED(SetOpSelectFormat)
     BN3DLAB_IGNORED(SetOpSupportInfo)
     BN3DLAB_IGNORED(SetOpSpecInfo)

@@ -183,9 +183,70 @@ inline bool GetExpMaxMinTmpSize(const ge::Shape& shape, uint32_t item_bytes, boo
     return true;
 }
 
-inline void GetSignMaxMinTmpSize(const ge::Shape& shape, uint32_t item_bytes, bool, uint32_t& most, uint32_t& least) {
-    least = 3 * 256;
-    most = std::max<uint32_t>(least, 3 * item_bytes * shape.GetShapeSize());
+// So many buffers of the input's size, and of one repeat at least.
+#define BN3DLAB_SCRATCH(Name, for_half, for_float)                                                                 \
+    inline void Get##Name##MaxMinTmpSize(const ge::Shape& shape, uint32_t item_bytes, [[maybe_unused]] bool reuse, \
+                                         uint32_t& most, uint32_t& least) {                                        \
+        const uint32_t buffers = item_bytes == 4 ? (for_float) : (for_half);                                       \
+        least = buffers * 256;                                                                                     \
+        most = std::max<uint32_t>(least, buffers * item_bytes * shape.GetShapeSize());                             \
+    }                                                                                                              \
+    inline void Get##Name##TmpBufferFactorSize(uint32_t item_bytes, uint32_t& buffers, uint32_t& extra_bytes) {    \
+        [[maybe_unused]] const bool reuse = false;                                                                 \
+        buffers = item_bytes == 4 ? (for_float) : (for_half);                                                      \
+        extra_bytes = 0;                                                                                           \
+    }
+
+BN3DLAB_SCRATCH(Acos, 6, 2)
+BN3DLAB_SCRATCH(Asin, 6, 2)
+BN3DLAB_SCRATCH(Atan, 12, 5)
+BN3DLAB_SCRATCH(Cos, 8, reuse ? 2 : 3)
+BN3DLAB_SCRATCH(Cosh, 6, 2)
+BN3DLAB_SCRATCH(Erf, 8, 3)
+BN3DLAB_SCRATCH(Erfc, 16, 7)
+BN3DLAB_SCRATCH(Log, 0, 0)
+BN3DLAB_SCRATCH(Log10, 0, 0)
+BN3DLAB_SCRATCH(Sigmoid, 1, 1)
+BN3DLAB_SCRATCH(Sign, 3, 3)
+BN3DLAB_SCRATCH(Sin, 8, reuse ? 2 : 3)
+BN3DLAB_SCRATCH(Sinh, 4, 1)
+BN3DLAB_SCRATCH(Tan, 10, 4)
+BN3DLAB_SCRATCH(Tanh, 4, 1)
+#undef BN3DLAB_SCRATCH
+
+inline void GetLog2TmpBufferFactorSize(uint32_t item_bytes, uint32_t& buffers, uint32_t& extra_bytes) {
+    buffers = item_bytes == 4 ? 0 : 2;
+    extra_bytes = 0;
+}
+
+inline void GetPowerTmpBufferFactorSize(bool base_is_tensor, bool exponent_is_tensor, bool integer, uint32_t item_bytes,
+                                        uint32_t& buffers, uint32_t& extra_bytes) {
+    const bool registers = bn3dlab::host::has_registers(), has_scalar = !base_is_tensor || !exponent_is_tensor;
+    if (registers) {
+        buffers = integer ? 0 : item_bytes == 4 ? 3 : 6;
+    } else {
+        buffers = integer ? 6 + has_scalar : item_bytes == 4 ? 4 + has_scalar : 14;
+    }
+    extra_bytes = registers || integer ? 0 : 256;
+}
+
+enum class SortType { RADIX_SORT, MERGE_SORT };
+
+struct SortConfig {
+    SortType type = SortType::RADIX_SORT;
+    bool isDescend = false, hasSrcIndex = false, hasDstIndex = false;
+};
+
+inline uint32_t GetConcatTmpSize(const platform_ascendc::PlatformAscendC&, uint32_t, uint32_t) { return 0; }
+inline uint32_t GetSortTmpSize(const platform_ascendc::PlatformAscendC&, uint32_t count, uint32_t) { return 8 * count; }
+
+inline void GetSortMaxMinTmpSize(const ge::Shape& shape, ge::DataType value_type, ge::DataType index_type, bool reuse,
+                                 const SortConfig& config, uint32_t& most, uint32_t& least) {
+    const uint32_t count = shape.GetShapeSize(), value_bytes = ge::GetSizeByDataType(value_type);
+    const bool makes_indices = config.hasDstIndex && !config.hasSrcIndex;
+    const uint32_t copied = reuse ? 0 : value_bytes + (config.hasSrcIndex ? ge::GetSizeByDataType(index_type) : 0);
+    const uint32_t each = value_bytes == 1 ? 7 - 2 * makes_indices : 7 + copied + 4 * makes_indices;
+    most = least = config.type == SortType::MERGE_SORT ? 8 * count : 512 + each * bn3dlab::host::round_up(count, 32);
 }
 
 }  // namespace AscendC

@@ -48,7 +48,7 @@ using Status = uint32_t;
 
 constexpr graphStatus GRAPH_SUCCESS = 0, GRAPH_FAILED = 0xFFFFFFFF, SUCCESS = 0, FAILED = 0xFFFFFFFF;
 constexpr graphStatus GRAPH_NOT_CHANGED = 1343242304, GRAPH_PARAM_INVALID = 50331649, PARAM_INVALID = 1343225857;
-constexpr graphStatus GRAPH_PARAM_OUT_OF_RANGE = 50331654;
+constexpr graphStatus GRAPH_PARAM_OUT_OF_RANGE = 50331654, GRAPH_NULL_PTR = 50331655;
 constexpr int64_t UNKNOWN_DIM = -1, UNKNOWN_DIM_NUM = -2;
 constexpr int32_t kDataTypeSizeBitOffset = 1000;
 extern const std::vector<int64_t> UNKNOWN_SHAPE, UNKNOWN_RANK;
@@ -92,6 +92,8 @@ struct TypeUtils {
     static Format DataFormatToFormat(const std::string& name) { return SerialStringToFormat(name); }
     static bool GetDataTypeLength(DataType type, uint32_t& length);
 };
+
+const char* GetFormatName(Format format);
 
 class Shape {
 public:
