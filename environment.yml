@@ -31,6 +31,7 @@ dependencies:
   - platformdirs>=4
   - sqlalchemy>=2
   - tabulate>=0.9
+  - threadpoolctl>=3.5
   - tomli>=2
   - tqdm>=4.66
   - pip

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from importlib.util import find_spec
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -26,8 +27,10 @@ _OPTUNA: dict[str, Callable[..., BaseSampler]] = {
 }
 SAMPLERS = (DEFAULT_SAMPLER, "random", *_OPTUNA)
 _RANDOM_STARTS = 8
+_OPTUNA_LEADERS = 25  # TPE sets at most so many against the rest
 # These bound the cost of a proposal, whatever the sizes of the space and the study.
-_MAX_CANDIDATES, _MAX_MODELLED = 5000, 150
+_MAX_CANDIDATES, MAX_MODELLED = 5000, 150
+_LATE_CANDIDATES = 2000  # once the trials outnumber those that are modelled
 
 
 def check_sampler(sampler: Any) -> str | BaseSampler:
@@ -62,7 +65,8 @@ class SpaceSampler(BaseSampler):
         self.distributions: dict[str, BaseDistribution] = {n: CategoricalDistribution(v) for n, v in values.items()}
         self._codes = {name: {value: n for n, value in enumerate(v)} for name, v in values.items() if len(v) > 1}
         self._grid = np.array([self._encode(point) for point in points], int)
-        self._index = {tuple(row): n for n, row in enumerate(self._grid.tolist())}
+        self._key = itemgetter(*values) if values else lambda point: ()
+        self._index = {self._key(point): n for n, point in enumerate(points)}
         self._tables = [surrogate.distances(values[name]) for name in self._codes]
         self._first = [self._nearest(self._round(point), np.arange(len(points))) for point in first]
 
@@ -102,7 +106,10 @@ class SpaceSampler(BaseSampler):
         return dict(self._points[chosen])
 
     def _find(self, trial: FrozenTrial) -> int | None:
-        return self._index.get(self._encode(trial.params)) if trial.params else None
+        try:
+            return self._index.get(self._key(trial.params))
+        except KeyError:  # it has no point yet
+            return None
 
     def _most_promising(self, taken: Mapping[int, FrozenTrial], free: Array, rng: np.random.Generator) -> int:
         times = np.array([_time(trial) for trial in taken.values()])
@@ -113,16 +120,13 @@ class SpaceSampler(BaseSampler):
         scores = np.where(timed, times[timed].min() / np.where(timed, times, 1), 0)
         # A point that is running, or has failed, counts as middling: that keeps the search off it and no more.
         scores[~timed] = np.percentile(scores[timed], 25)
-        order = np.argsort(-scores, kind="stable")
-        if len(order) > _MAX_MODELLED:
-            keep = _MAX_MODELLED * 2 // 3
-            order = np.append(order[:keep], rng.choice(order[keep:], _MAX_MODELLED - keep, replace=False))
+        order = thinned(np.argsort(-scores, kind="stable"), MAX_MODELLED * 2 // 3, rng)
         seen = self._grid[np.array(list(taken))[order]]
         free = rng.permutation(free)  # so that a tie falls by the seed
-        if len(free) > _MAX_CANDIDATES:
-            changes = (self._grid != seen[0]).sum(axis=1)[free]
-            near = free[np.argsort(changes, kind="stable")[: _MAX_CANDIDATES // 2]]
-            free = np.append(near, free[: _MAX_CANDIDATES // 2])
+        most = _MAX_CANDIDATES if len(taken) <= MAX_MODELLED else _LATE_CANDIDATES
+        if len(free) > most:
+            changes = (self._grid != seen[0]).sum(axis=1, dtype=np.uint16)[free]
+            free = np.append(free[np.argsort(changes, kind="stable")[: most // 2]], free[: most // 2])
         return int(free[surrogate.expected_improvement(self._tables, seen, scores[order], self._grid[free]).argmax()])
 
     def _nearest_to_wish(self, taken: Mapping[int, FrozenTrial], free: Array, rng: np.random.Generator) -> int:
@@ -132,6 +136,9 @@ class SpaceSampler(BaseSampler):
         with quiet():
             study = optuna.create_study(sampler=sampler)
             timed = {n: _time(trial) for n, trial in taken.items() if trial.value is not None}
+            if isinstance(method, str):  # one of the caller's own sees them all
+                kept = set(thinned(np.array(sorted(timed, key=timed.__getitem__)), _OPTUNA_LEADERS, rng).tolist())
+                timed = {n: time for n, time in timed.items() if n in kept}
             for n, time in timed.items():
                 if isinstance(sampler, BaseGASampler):  # without generations, it would never leave its random start
                     study.enqueue_trial(dict(self._points[n]))
@@ -168,6 +175,13 @@ class SpaceSampler(BaseSampler):
                 study.stop()
 
 
+def thinned(ranked: Array, leaders: int, rng: np.random.Generator) -> Array:
+    """The leaders, and a sample of the rest, so that a proposal costs no more as a study grows."""
+    if len(ranked) <= MAX_MODELLED:
+        return ranked
+    return np.append(ranked[:leaders], rng.choice(ranked[leaders:], MAX_MODELLED - leaders, replace=False))
+
+
 def outcome(point: Point, time_us: float | None, distributions: dict[str, BaseDistribution]) -> FrozenTrial:
     """A finished trial for `propose`, outside any study."""
     state = TrialState.COMPLETE if time_us else TrialState.FAIL
@@ -183,4 +197,4 @@ def _ordered(values: set[Any]) -> list[Any]:
 
 
 def _time(trial: FrozenTrial) -> float:
-    return max(trial.value, 1e-12) if trial.value is not None else math.inf
+    return math.inf if (value := trial.value) is None else max(value, 1e-12)

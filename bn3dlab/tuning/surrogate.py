@@ -1,14 +1,16 @@
 """A Gaussian process over the points of a finite space, which says where an improvement is most likely."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from bn3dlab.core.case import Array
 
-_FIT_STEPS = 12
+_FIT_STEPS, _MOST_FITTED = 12, 120
 _PRIOR_SPREAD = 1.0  # of each log weight
 _NOISE = 0.01
 
@@ -34,18 +36,36 @@ def distances(values: Sequence[Any]) -> Array:
     return np.array(ways)
 
 
+@cache
+def _one_thread() -> Callable[[], AbstractContextManager[Any]]:
+    """On matrices this small, BLAS's threads gain nothing. They spin on the cores that time the next trial, and on a
+    busy machine they make a proposal ten times as slow."""
+    try:
+        from threadpoolctl import ThreadpoolController
+    except ImportError:  # an editable install from before it was a dependency
+        return nullcontext
+    return partial(ThreadpoolController().limit, limits=1, user_api="blas")
+
+
 def expected_improvement(tables: Sequence[Array], seen: Array, scores: Array, candidates: Array) -> Array:
     """`seen` and `candidates` hold an index into each knob's values. A higher score is better."""
+    with _one_thread()():
+        return _improvement(tables, seen, scores, candidates)
+
+
+def _improvement(tables: Sequence[Array], seen: Array, scores: Array, candidates: Array) -> Array:
     y = (scores - scores.mean()) / (scores.std() or 1)
     apart = np.concatenate([table[:, column[:, None], column] for table, column in zip(tables, seen.T, strict=True)])
     prior = np.concatenate([np.full(len(table), 2.5 / len(tables) / len(table)) for table in tables])
-    weights, noise = _fit(apart, y, prior)
+    # The fit's cost goes with the cube of the points, and half of so many tell the weights as well.
+    step = 2 if len(y) > _MOST_FITTED else 1
+    weights, noise = _fit(apart[:, ::step, ::step], y[::step], prior)
     inverse = np.linalg.inv(np.exp(-np.tensordot(weights, apart, 1)) + noise * np.eye(len(y)))
     exponent, start = np.zeros((len(candidates), len(y))), 0
     for table, column, own in zip(tables, seen.T, candidates.T, strict=True):
         exponent -= np.tensordot(weights[start : start + len(table)], table[:, :, column], 1)[own]
         start += len(table)
-    between = np.exp(exponent)
+    between = np.exp(exponent, out=exponent)
     level = inverse.sum(0) @ y / inverse.sum()  # the plain mean would count a cluster of good points many times
     alpha = inverse @ (y - level)
     variance = (y - level) @ alpha / len(y) or 1

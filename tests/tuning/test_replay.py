@@ -3,8 +3,11 @@
 import gzip
 import itertools
 import json
+import os
+import random
 from pathlib import Path
 from statistics import fmean
+from types import SimpleNamespace
 
 import optuna
 import pytest
@@ -13,8 +16,10 @@ from hypothesis import strategies as st
 from support import BN, cli, cli_json
 
 import bn3dlab
-from bn3dlab.tuning import t4
-from bn3dlab.tuning.sampler import SpaceSampler
+from bn3dlab.operators.tiler import Space
+from bn3dlab.tuning import surrogate, t4
+from bn3dlab.tuning.proposing import proposer_for
+from bn3dlab.tuning.sampler import SpaceSampler, outcome
 
 POINTS = [{"a": a, "b": b} for a, b in itertools.product(range(1, 7), [1, 2, 4, 8]) if a * b <= 16]
 
@@ -115,7 +120,8 @@ def test_an_exported_sweep_replays():
     bn3dlab.export(out="out")
     replayed = bn3dlab.replay(next(Path("out").rglob("*_T4.json")))
     assert [trial.config for trial in replayed.trials[:2]] == [trial.config for trial in sweep.trials[:2]]
-    assert replayed.best.time_us == pytest.approx(sweep.best.time_us) and replayed.space.recorded_as == "modelled"
+    assert replayed.best.time_us == pytest.approx(min(trial.time_us for trial in sweep.trials))
+    assert replayed.space.recorded_as == "modelled"
 
 
 @pytest.mark.parametrize("space", ["reduce_grad_ndhwc", "reduce_grad_ncdhw", "norm_backward"])
@@ -130,3 +136,34 @@ def test_each_sampler_learns_from_its_trials(sampler):
         return fmean(trial.time_us for run in runs for trial in run.trials[20:])
 
     assert late_times(sampler) < 0.5 * late_times("random")
+
+
+def test_gp_leaves_its_random_start():
+    if not os.environ.get("CI"):
+        pytest.importorskip("scipy")
+        pytest.importorskip("torch")
+    # Each of eight switches that is on costs a microsecond, so a random point takes 5 µs and the best 1.
+    points = [dict(zip("abcdefgh", bits, strict=True)) for bits in itertools.product([0, 1], repeat=8)]
+    name = write([result(point, 1 + sum(point.values()), "us") for point in points])
+    times = [trial.time_us for trial in bn3dlab.replay(name, trials=16, sampler="gp").trials]
+    assert len(times) == 16 and fmean(times[10:]) < 3 < fmean(times[:10])
+
+
+@pytest.mark.parametrize("listed", [True, False])
+def test_a_large_study_costs_a_proposal_no_more_than_a_small_one(monkeypatch, listed):
+    values = {"a": list(range(30)), "b": list(range(30)), "c": list(range(8))}
+    points = [dict(zip(values, point, strict=True)) for point in itertools.product(*values.values())]
+    tiler = SimpleNamespace(values=values, default=points[0], allows=lambda config: True)
+    sampler = proposer_for(tiler, Space(len(points), points if listed else []), [], 0)
+    tried = random.Random(0).sample(points, 2000)
+    told = [outcome(point, 1 + sum(point.values()), sampler.distributions) for point in tried]
+    sizes, real = [], surrogate.expected_improvement
+
+    def watched(tables, seen, scores, candidates):
+        sizes.append((len(seen), len(candidates)))
+        return real(tables, seen, scores, candidates)
+
+    monkeypatch.setattr(surrogate, "expected_improvement", watched)
+    proposal = sampler.propose(told)
+    assert proposal not in tried and sum(proposal.values()) <= 4
+    assert sizes[0][0] == 150 and sizes[0][1] <= 2000
