@@ -73,7 +73,8 @@ def check(
         if report.passed and operator.unproven:
             done = "ran with no finding, but" if ran else "was read, but"
             raise InputError(f"{report.case} {done} cannot be judged. {operator.unproven}")
-        return replace(report, judged=judged, asked=asked)
+        warnings = ran[0].warnings(ran[1]) if ran else []
+        return replace(report, judged=judged, asked=asked, warnings=warnings)
 
     with Mapped() as mapped:
         if tensors is None:

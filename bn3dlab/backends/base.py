@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from bn3dlab.core.case import Array
 from bn3dlab.core.target import Target
 from bn3dlab.core.tensors import addresses_of
-from bn3dlab.emulator import CHIPS, Chip
+from bn3dlab.emulator import CHIPS, Chip, CompilerWarning
 from bn3dlab.emulator.chips import find_chip
 from bn3dlab.operators.tiler import Variant
 from bn3dlab.toolchain.compiler import Compiler, host_compiler
@@ -64,6 +64,10 @@ class Backend(Target, ABC):
 
     def likely(self, time_us: float) -> list[float]:
         """The interval around a model's time in which a card's is likely to lie."""
+        return []
+
+    def warnings(self, variant: Variant) -> list[CompilerWarning]:
+        """What the vendor's compiler would refuse in the variant, where another has built it."""
         return []
 
     def run(self, launch: Launch, arrays: Sequence[Array]) -> None:

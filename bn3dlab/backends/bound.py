@@ -7,6 +7,7 @@ from typing import Any
 
 from bn3dlab.backends.base import Backend, Launch
 from bn3dlab.core.case import Arrays, Case, Config
+from bn3dlab.emulator import CompilerWarning
 from bn3dlab.operators import Operator
 
 
@@ -32,6 +33,9 @@ class BoundKernel:
 
     def launcher(self, config: Config) -> Launch:
         return self.backend.launcher(self.tiler.variant(config))
+
+    def warnings(self, config: Config) -> list[CompilerWarning]:
+        return self.backend.warnings(self.tiler.variant(config))
 
     def run(self, launch: Launch, inputs: Arrays, outputs: Arrays) -> None:
         """Once, for a verdict: no output keeps a right value from an earlier launch."""

@@ -97,6 +97,9 @@ class Sim(Backend):
     def launcher(self, variant: Variant) -> EmulatedLaunch:
         return EmulatedLaunch(variant, self.chip)
 
+    def warnings(self, variant: Variant) -> list[emulator.CompilerWarning]:
+        return emulator.warnings(variant.source, variant.defines, chip=self.chip, folders=variant.folders)
+
     def sample(self, launches: Sequence[Launch], arrays: Sequence[Array], rounds: int) -> list[list[float]]:
         times = []
         for launch in launches:

@@ -75,7 +75,7 @@ def emulate(
     else:
         if result.stdout and not result.stdout.endswith("\n"):
             click.echo()
-        for line in (*result.launches, *result.findings):
+        for line in (*result.launches, *result.warnings, *result.findings):
             click.echo(str(line))
         code = result.exit_code
         ending = f"exited with status {code}" if code >= 0 else f"was killed ({signal.strsignal(-code)})"

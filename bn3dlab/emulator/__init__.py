@@ -2,14 +2,28 @@
 
 from bn3dlab.emulator.building import identity, library, runtimes, sources
 from bn3dlab.emulator.chips import CHIPS, Chip, Uncertain
+from bn3dlab.emulator.portability import warnings
 from bn3dlab.emulator.process import Limits
-from bn3dlab.emulator.results import Emulation, Finding, Launch, LineUse, PipeUse, Run, Site, Span, Traffic, Wait
+from bn3dlab.emulator.results import (
+    CompilerWarning,
+    Emulation,
+    Finding,
+    Launch,
+    LineUse,
+    PipeUse,
+    Run,
+    Site,
+    Span,
+    Traffic,
+    Wait,
+)
 from bn3dlab.emulator.running import Region, emulate, run
 from bn3dlab.emulator.uncertainty import constants, in_force, interval, interval_text, plausible
 
 __all__ = [
     "CHIPS",
     "Chip",
+    "CompilerWarning",
     "Emulation",
     "Finding",
     "Launch",
@@ -34,4 +48,5 @@ __all__ = [
     "run",
     "runtimes",
     "sources",
+    "warnings",
 ]

@@ -20,7 +20,7 @@ from bn3dlab.toolchain import build
 from bn3dlab.toolchain.compiler import Compiler, host_compiler
 
 # A kernel only calls the runtime, so it gains nothing from more than -O1.
-_FLAGS = ("-O1", "-fno-trapping-math", "-fwrapv", "-UNDEBUG", "-Wno-unknown-pragmas")
+_FLAGS = ("-O1", "-fno-trapping-math", "-fwrapv", "-UNDEBUG", "-Wno-unknown-pragmas", "-Wno-narrowing")
 # Loops over lanes are to be vectorised. The four-word bit sets are not, because a wide load of narrow stores stalls.
 _FAST = ("-O2", "-ftree-vectorize", "-fno-tree-slp-vectorize")
 # The runtime's translation units, slowest first, each optimised only as far as its share of a run repays.
@@ -47,7 +47,7 @@ def identity() -> dict[str, str]:
     """What a study on sim depends on. Raise a version when a change moves a modelled time, a value or a finding."""
     chips = build.digest((FOLDER / "chips.toml").read_bytes())
     replaced = {"emulator/constants": build.digest(repr(found).encode())} if (found := overrides()) else {}
-    return {"emulator/cost model": "1", "emulator/checks": "2", "emulator/chips.toml": chips, **replaced}
+    return {"emulator/cost model": "1", "emulator/checks": "3", "emulator/chips.toml": chips, **replaced}
 
 
 def sources() -> list[Path]:
@@ -134,6 +134,31 @@ def _rewritten(expanded: bytes, options: Options) -> bytes:
     return rewrite(part_twins(text, options.twins) if options.twins else text).encode("latin-1")
 
 
+def expand(source: Path, options: Options) -> tuple[str | None, str]:
+    """The preprocessed text, or None, and the preprocessor's messages."""
+    done = _call(_preprocessor(_compiler(), source, options))
+    return None if done.returncode else os.fsdecode(done.stdout), done.stderr.decode(errors="replace")
+
+
+def diagnostics(prelude: str, expanded: str) -> str:
+    """All that the compiler's front end says of a preprocessed text, narrowing included. It is asked once."""
+    compiler = _compiler()
+    kept = build.cache_folder() / "diagnostics" / build.digest([prelude, expanded, compiler.command, str(compiler)])
+    if not kept.exists():
+        with tempfile.TemporaryDirectory() as scratch:
+            file = build.write(Path(scratch, "expanded"), os.fsencode(prelude + rewrite(expanded)))
+            done = _call([*_front_end(compiler), "-Wnarrowing", file])
+        if done.returncode < 0:  # it was killed, so this is not all
+            return os.fsdecode(done.stderr)
+        build.write(kept, done.stderr)
+    return os.fsdecode(kept.read_bytes())
+
+
+def _front_end(compiler: Compiler) -> list[str]:
+    limit = "-ferror-limit=0" if "clang" in compiler.version else "-fmax-errors=0"
+    return [*compiler.command, "-fsyntax-only", limit, "-x", "c++-cpp-output"]
+
+
 def _diagnose(compiler: Compiler, source: Path, options: Options) -> tuple[list[str], str]:
     """The missing headers, and all the errors that are left when empty files stand in for them."""
     headers: list[str] = []
@@ -145,8 +170,7 @@ def _diagnose(compiler: Compiler, source: Path, options: Options) -> tuple[list[
                 build.write(Path(scratch, header), b"")
         if not done.returncode:
             expanded = build.write(Path(scratch, "expanded"), _rewritten(done.stdout, options))
-            limit = "-ferror-limit=0" if "clang" in compiler.version else "-fmax-errors=0"
-            done = _call([*compiler.command, "-fsyntax-only", limit, "-x", "c++-cpp-output", expanded])
+            done = _call([*_front_end(compiler), expanded])
     return headers, done.stderr.decode(errors="replace") if done.returncode else ""
 
 

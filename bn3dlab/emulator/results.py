@@ -20,6 +20,19 @@ class Finding:
         return f"{self.file}:{self.line}: {self.kind}: {self.message}"
 
 
+@dataclass(frozen=True)
+class CompilerWarning:
+    """What only the vendor's compiler would refuse. It fails nothing here."""
+
+    kind: str  # "collision", "narrowing" or "unavailable"
+    file: str
+    line: int
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}: warning: {self.message}"
+
+
 class Span(NamedTuple):
     core: int
     pipe: str
@@ -130,6 +143,7 @@ class Emulation(Run):
     stdout: str
     stderr: str
     limit: str | None = None  # a sentence that names the limit at which the program was stopped
+    warnings: tuple[CompilerWarning, ...] = ()
 
     @property
     def reason(self) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from bn3dlab.core.errors import InputError
 from bn3dlab.core.journal import recorded
-from bn3dlab.emulator import building, process
+from bn3dlab.emulator import building, portability, process
 from bn3dlab.emulator.chips import words
 from bn3dlab.emulator.process import Echo, Limits
 from bn3dlab.emulator.results import Emulation, Run, parse
@@ -93,7 +93,9 @@ def emulate(
     cache_folder().mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=cache_folder()) as scratch:
         program, report = Path(output or Path(scratch, "program")).absolute(), Path(scratch, "report")
-        building.program(files, program, building.Options(defines or {}, chip, auto_sync, folders, headers))
+        options = building.Options(defines or {}, chip, auto_sync, folders, headers)
+        building.program(files, program, options)
+        warnings = tuple(dict.fromkeys(warning for path in files for warning in portability.of_file(path, options)))
         report.touch()
         environment = {
             "BN3DLAB_EMULATOR_REPORT": str(report),
@@ -102,4 +104,4 @@ def emulate(
         }
         done = process.run([program, *arguments], environment, limits or Limits(), echo)
         found = parse(report.read_bytes())
-    return Emulation(found.findings, found.launches, done.exit_code, done.stdout, done.stderr, done.limit)
+    return Emulation(found.findings, found.launches, done.exit_code, done.stdout, done.stderr, done.limit, warnings)

@@ -47,6 +47,7 @@ class Report(Verdict):
     findings: Sequence[Any] = ()  # the emulator's
     judged: str = ""  # whose output it was
     asked: Mapping[str, Any] = field(default_factory=dict)  # the keywords that `check` was given, but for `tensors`
+    warnings: Sequence[Any] = ()  # of what only the vendor's compiler would refuse
 
     @property
     def headline(self) -> str:
@@ -101,6 +102,7 @@ class Report(Verdict):
             "conclusion": self.conclusion,
             "notes": self.notes,
             "findings": [asdict(finding) for finding in self.findings],
+            "warnings": [asdict(warning) for warning in self.warnings],
         }
 
     def __str__(self) -> str:
@@ -116,7 +118,9 @@ class Report(Verdict):
             for name, m in self.outputs.items()
             if m.pattern
         ]
-        return "\n".join([self.headline, *where, *excused, *self.notes, *standards, self.conclusion])
+        return "\n".join(
+            [self.headline, *where, *excused, *self.notes, *map(str, self.warnings), *standards, self.conclusion]
+        )
 
     def __repr__(self) -> str:
         return str(self)

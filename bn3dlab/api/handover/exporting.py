@@ -1,6 +1,6 @@
 """Exports the tuned AscendC kernels and every trial to a folder that stands without bn3dlab."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,6 +13,7 @@ from bn3dlab.api.handover.writing import write_folder
 from bn3dlab.core import VERSION, workspace
 from bn3dlab.core.errors import CheckFailed, InputError, StoreError
 from bn3dlab.core.journal import recorded
+from bn3dlab.emulator import CompilerWarning
 from bn3dlab.operators import Operator
 from bn3dlab.toolchain.build import digest
 from bn3dlab.tuning import sources, table
@@ -33,9 +34,10 @@ class Export:
     trials: int
     t4_files: list[str]
     notes: list[str]
+    warnings: tuple[CompilerWarning, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
-        return {**vars(self), "folder": str(self.folder)}
+        return {**vars(self), "folder": str(self.folder), "warnings": [asdict(each) for each in self.warnings]}
 
     def __repr__(self) -> str:
         lines = [f"Exported to {self.folder}"]
@@ -45,7 +47,7 @@ class Export:
             lines.append(f"          check it there with `bn3dlab emulate main.asc {kernel['emulate_flags']}`")
         if self.trials:
             lines.append(f"Trials:   {self.trials} in trials.csv, and in {len(self.t4_files)} T4 file(s) under t4/")
-        return "\n".join(lines + self.notes)
+        return "\n".join([*lines, *self.notes, *map(str, self.warnings)])
 
 
 def _winners(results: Path, wanted: Operator | None) -> tuple[list[Winner], list[str]]:
@@ -162,5 +164,6 @@ def export(
         made = project_files(project.partition("/")[2], own, full)
         files |= {f"{project}/{file}": content for file, content in made.items()}
     kernels = [_describe(project, winners) for project, winners in sorted(projects.items())]
+    warnings = tuple(dict.fromkeys(each for winner in winners for each in winner.kernel.warnings(winner.config)))
     write_folder(folder, files, {"bn3dlab": VERSION, "kernels": kernels, "notes": notes})
-    return Export(folder, kernels, sum(len(sweep.trials) for sweep in sweeps), list(t4_files), notes)
+    return Export(folder, kernels, sum(len(sweep.trials) for sweep in sweeps), list(t4_files), notes, warnings)

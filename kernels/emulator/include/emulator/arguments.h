@@ -12,6 +12,14 @@ struct Given {
     int64_t value;
 };
 
+// A constructor's parameter, which the vendor declares as a T. It is one while narrowing in braces is looked for.
+template <class T>
+#ifdef BN3DLAB_VENDOR_TYPES
+using As = T;
+#else
+using As = Given;
+#endif
+
 // A member of a parameter struct, which reads as the vendor's narrow integer.
 template <class T>
 class Field {

@@ -9,7 +9,8 @@ enum class PaddingMode : uint8_t { Normal, Compact };
 
 struct DataCopyParams {
     DataCopyParams() {}
-    DataCopyParams(detail::Given count, detail::Given length, detail::Given source, detail::Given target)
+    DataCopyParams(detail::As<uint16_t> count, detail::As<uint16_t> length, detail::As<uint16_t> source,
+                   detail::As<uint16_t> target)
         : blockCount(count), blockLen(length), srcStride(source), dstStride(target) {}
     detail::Field<uint16_t> blockCount{1}, blockLen{0};
     union {
@@ -21,20 +22,21 @@ struct DataCopyParams {
 };
 
 struct DataCopyExtParams {
+    using Gap = std::conditional_t<emu::kIs950<>, int64_t, uint32_t>;
     DataCopyExtParams() {}
-    DataCopyExtParams(detail::Given count, detail::Given length, detail::Given source, detail::Given target,
-                      uint32_t reserved)
+    DataCopyExtParams(detail::As<uint16_t> count, detail::As<uint32_t> length, detail::As<Gap> source,
+                      detail::As<Gap> target, uint32_t reserved)
         : blockCount(count), blockLen(length), srcStride(source), dstStride(target), rsv(reserved) {}
     detail::Field<uint16_t> blockCount{1};
     detail::Field<uint32_t> blockLen{0};
-    detail::Field<std::conditional_t<emu::kIs950<>, int64_t, uint32_t>> srcStride{0}, dstStride{0};
+    detail::Field<Gap> srcStride{0}, dstStride{0};
     uint32_t rsv = 0;
 };
 
 template <class T>
 struct DataCopyPadExtParams {
     DataCopyPadExtParams() {}
-    DataCopyPadExtParams(bool pad, detail::Given left, detail::Given right, T value)
+    DataCopyPadExtParams(bool pad, detail::As<uint8_t> left, detail::As<uint8_t> right, T value)
         : isPad(pad), leftPadding(left), rightPadding(right), paddingValue(value) {}
     bool isPad = false;
     detail::Field<uint8_t> leftPadding{0}, rightPadding{0};

@@ -7,7 +7,8 @@ namespace AscendC {
 
 struct GatherMaskParams {
     GatherMaskParams() {}
-    GatherMaskParams(detail::Given block, detail::Given repeats, detail::Given source, detail::Given pattern)
+    GatherMaskParams(detail::As<uint8_t> block, detail::As<uint16_t> repeats, detail::As<uint16_t> source,
+                     detail::As<uint8_t> pattern)
         : src0BlockStride(block), repeatTimes(repeats), src0RepeatStride(source), src1RepeatStride(pattern) {}
     detail::Field<uint8_t> src0BlockStride{1};
     detail::Field<uint16_t> repeatTimes{0}, src0RepeatStride{8};
@@ -16,7 +17,8 @@ struct GatherMaskParams {
 
 struct TransDataTo5HDParams {
     TransDataTo5HDParams() {}
-    TransDataTo5HDParams(bool dstHigh, bool srcHigh, detail::Given repeats, detail::Given dst, detail::Given src)
+    TransDataTo5HDParams(bool dstHigh, bool srcHigh, detail::As<uint8_t> repeats, detail::As<uint16_t> dst,
+                         detail::As<uint16_t> src)
         : dstHighHalf(dstHigh), srcHighHalf(srcHigh), repeatTimes(repeats), dstRepStride(dst), srcRepStride(src) {}
     bool dstHighHalf = false, srcHighHalf = false;
     detail::Field<uint8_t> repeatTimes{1};

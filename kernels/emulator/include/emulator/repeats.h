@@ -8,8 +8,9 @@ namespace AscendC {
 
 struct BinaryRepeatParams {
     constexpr BinaryRepeatParams() {}
-    constexpr BinaryRepeatParams(detail::Given dstBlock, detail::Given src0Block, detail::Given src1Block,
-                                 detail::Given dst, detail::Given src0, detail::Given src1)
+    constexpr BinaryRepeatParams(detail::As<uint8_t> dstBlock, detail::As<uint8_t> src0Block,
+                                 detail::As<uint8_t> src1Block, detail::As<uint8_t> dst, detail::As<uint8_t> src0,
+                                 detail::As<uint8_t> src1)
         : dstBlkStride(dstBlock),
           src0BlkStride(src0Block),
           src1BlkStride(src1Block),
@@ -24,7 +25,8 @@ struct BinaryRepeatParams {
 
 struct UnaryRepeatParams {
     constexpr UnaryRepeatParams() {}
-    constexpr UnaryRepeatParams(detail::Given dstBlock, detail::Given srcBlock, detail::Given dst, detail::Given src)
+    constexpr UnaryRepeatParams(detail::As<uint16_t> dstBlock, detail::As<uint16_t> srcBlock, detail::As<uint8_t> dst,
+                                detail::As<uint8_t> src)
         : dstBlkStride(dstBlock), srcBlkStride(srcBlock), dstRepStride(dst), srcRepStride(src) {}
     detail::Field<uint16_t> dstBlkStride{1}, srcBlkStride{1};
     detail::Field<uint8_t> dstRepStride{8}, srcRepStride{8};
@@ -34,14 +36,16 @@ struct UnaryRepeatParams {
 
 struct CopyRepeatParams {
     constexpr CopyRepeatParams() {}
-    constexpr CopyRepeatParams(detail::Given dstBlock, detail::Given srcBlock, detail::Given dst, detail::Given src)
+    constexpr CopyRepeatParams(detail::As<uint16_t> dstBlock, detail::As<uint16_t> srcBlock, detail::As<uint16_t> dst,
+                               detail::As<uint16_t> src)
         : dstStride(dstBlock), srcStride(srcBlock), dstRepeatSize(dst), srcRepeatSize(src) {}
     detail::Field<uint16_t> dstStride{1}, srcStride{1}, dstRepeatSize{8}, srcRepeatSize{8};
 };
 
 struct BrcbRepeatParams {
     constexpr BrcbRepeatParams() {}
-    constexpr BrcbRepeatParams(detail::Given block, detail::Given repeat) : dstBlkStride(block), dstRepStride(repeat) {}
+    constexpr BrcbRepeatParams(detail::As<uint16_t> block, detail::As<uint16_t> repeat)
+        : dstBlkStride(block), dstRepStride(repeat) {}
     detail::Field<uint16_t> dstBlkStride{1}, dstRepStride{8};
 };
 

@@ -1,0 +1,92 @@
+"""What builds here and not with the vendor's compiler: names that it has taken, narrowing in braces, and names that
+a chip or a CANN release lacks."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from bn3dlab.core import workspace
+from bn3dlab.emulator import building
+from bn3dlab.emulator.chips import FOLDER, find_chip
+from bn3dlab.emulator.results import CompilerWarning
+
+_TABLE = workspace.read_toml(FOLDER / "include" / "vendor.toml", 1)
+_MARKER = re.compile(r'^# (\d+) "(.*)"([ \d]*)\n', re.MULTILINE)
+_STRING = re.compile(r'"(?:\\.|[^"\\\n])*"')
+_MESSAGE = re.compile(r"^(.+?):(\d+):\d+: (?:fatal )?(error|warning): (.*?)(?: \[-[^\]]*\])?$", re.MULTILINE)
+_ALIAS = re.compile(r" [{(]aka '[^']*'[})]")
+_NARROWING = re.compile(r"narrowing conversion|cannot be narrowed")
+
+
+def _is_ours(file: str) -> bool:
+    return Path(os.path.normpath(file)).is_relative_to(FOLDER / "include")
+
+
+def _kernel_lines(expanded: str) -> Iterator[tuple[str, int, str]]:
+    """The lines that come from neither the system's headers nor the emulator's, without their strings."""
+    parts = _MARKER.split(expanded)
+    for first, file, flags, text in zip(*(parts[start::4] for start in range(1, 5)), strict=True):
+        if "3" not in flags and not _is_ours(file):
+            yield from (
+                (file, number, _STRING.sub("", line)) for number, line in enumerate(text.split("\n"), int(first))
+            )
+
+
+def _lacking(expanded: str, release: str, chip: str) -> Iterator[CompilerWarning]:
+    """By the text, since a name must be declared even in a branch that `if constexpr` drops."""
+    row: dict[str, Any] = _TABLE[chip]
+    later = _TABLE["releases"][_TABLE["releases"].index(release) + 1 :]
+    when = dict.fromkeys(row["lacking"], f"in CANN {' or '.join(_TABLE['releases'])}")
+    when |= {name: f"before CANN {first}" for first in later for name in row["since"].get(first, ())}
+    names = "|".join(when)
+    lines = [place for place in _kernel_lines(expanded) if re.search(names, place[2])]
+    declares = rf"\b(?:void|auto|bool|int|\w+_t|struct|class|using|enum)\s+({names})\b"
+    own = {name for _, _, line in lines for name in re.findall(declares, line)}
+    for file, number, line in lines:
+        for qualifier, name in re.findall(rf"(?<![\w.])(?<!->)(AscendC::)?({names})\b", line):
+            if qualifier or name not in own:
+                yield CompilerWarning("unavailable", file, number, f"{name} does not exist for {chip} {when[name]}.")
+
+
+def _refused(diagnostics: str, taken: Sequence[str]) -> Iterator[CompilerWarning]:
+    for file, line, level, message in _MESSAGE.findall(diagnostics):
+        if _is_ours(file):
+            continue
+        if _NARROWING.search(message):
+            said = f"bisheng refuses narrowing inside braces: {_ALIAS.sub('', message)}. Add a static_cast."
+            yield CompilerWarning("narrowing", file, int(line), said)
+        elif level == "error" and (name := next((n for n in taken if re.search(rf"\b{n}\b", message)), None)):
+            said = f"{name} collides with an enum that bisheng declares in the global namespace. Rename it."
+            yield CompilerWarning("collision", file, int(line), said)
+
+
+def of_file(source: Path, options: building.Options) -> list[CompilerWarning]:
+    chip = find_chip(options.chip).name
+    taken = _TABLE[chip]["globals"]
+    prelude = "".join(f"enum class {name} {{}}; " for name in taken)
+    found: list[CompilerWarning] = []
+    for release in _TABLE["releases"]:
+        major, minor = release.split(".")
+        macros = {"BN3DLAB_VENDOR_TYPES": "1", "BN3DLAB_CANN": f"{major}{minor:0>2}", "ASC_DEVKIT_MINOR": minor}
+        expanded, errors = building.expand(source, replace(options, defines={**options.defines, **macros}))
+        if expanded is None:
+            file, line, _, message = next(iter(_MESSAGE.findall(errors)), (str(source), 0, "", errors.strip()))
+            found.append(CompilerWarning("unavailable", file, int(line), f"With CANN {release}: {message}"))
+        else:
+            found += [*_lacking(expanded, release, chip), *_refused(building.diagnostics(prelude, expanded), taken)]
+    return sorted(set(found), key=lambda warning: (warning.file, warning.line, warning.message))
+
+
+def warnings(
+    source: str | os.PathLike[str],
+    defines: Mapping[str, str] | None = None,
+    *,
+    chip: str = "ascend950",
+    folders: Sequence[Path] = (),
+    includes: Sequence[Path] = (),
+) -> list[CompilerWarning]:
+    """What the vendor's compiler would refuse in a source that `library` builds, on either release of CANN."""
+    return of_file(Path(source), building.Options(defines or {}, chip, True, folders, includes))
