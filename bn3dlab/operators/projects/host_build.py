@@ -37,6 +37,7 @@ class Program:
     path: Path
     sources: list[Path]  # the project's and its repository's
     undefined: list[str]  # functions that no source defines: a call of one ends the program
+    failures: list[str]  # why the files that would define some of them did not compile
 
 
 def _call(*command: str | Path) -> subprocess.CompletedProcess[str]:
@@ -164,19 +165,31 @@ class Builder:
             path.unlink(missing_ok=True)
         return _cached(path, make), listing.read_text().splitlines()
 
+    def _neighbour(self, unit: Path) -> Path | BuildError:
+        try:
+            return self._object(unit)
+        except BuildError as error:
+            return error
+
     def program(self, units: Sequence[Path]) -> Program:
-        """Adds the files of the repository that define what these leave undefined."""
+        """Adds the repository's files that define what these leave undefined. Such a file may fail to compile, as one
+        for the cube cores does: that matters only to a case that reaches it."""
         self._ours(self._home / "prelude.h.gch", *self._command, "-x", "c++-header", self._prelude)
-        units = list(units)
+        units, failures = list(units), list[str]()
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
         with ThreadPoolExecutor(min(cores, _MOST_COMPILERS)) as pool:
             driver = pool.submit(self._driver)
+            objects = list(pool.map(self._object, units))
             while True:
-                path, undefined = self._link([*pool.map(self._object, units), driver.result()])
+                path, undefined = self._link([*objects, driver.result()])
                 read = sorted({file for unit in units for file in self.read(unit).paths})
                 if not (more := self._layout.definers(undefined, read) if undefined else []):
                     break
                 units += more
+                results = list(pool.map(self._neighbour, more))
+                objects += [result for result in results if isinstance(result, Path)]
+                failures += [str(result) for result in results if isinstance(result, BuildError)]
         if data := [symbol for symbol in undefined if "(" not in symbol]:
-            raise BuildError(f"No host source of {self._layout.folder} or its repository defines {', '.join(data)}.")
-        return Program(path, read, undefined)
+            lacking = f"No host source of {self._layout.folder} or its repository defines {', '.join(data)}."
+            raise BuildError("\n".join(failures or [lacking]))
+        return Program(path, read, undefined, failures)

@@ -2,19 +2,21 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from bn3dlab.core.errors import BuildError, CheckFailed, InputError, InputTypeError, unknown
 from bn3dlab.emulator.chips import Chip
-from bn3dlab.operators.projects.host_build import Program
-from bn3dlab.operators.projects.host_declarations import ge_dtype
+from bn3dlab.operators.projects.host_build import FOLDER, Program
+from bn3dlab.operators.projects.host_declarations import ge_dtype, our_dtype
 from bn3dlab.operators.projects.host_types import Attribute, Call, OpDef, Parameter, TensorDesc
 
 SECONDS = 10
@@ -52,6 +54,12 @@ def facts(chip: Chip, cores: int, ub_bytes: int) -> Iterator[object]:
     yield from (f"{key} {value}" for key, value in known.items())
 
 
+@cache
+def _names(table: str, prefix: str = "") -> list[str]:
+    rows = (FOLDER / "include/cann/types.h").read_text().split(f"#define BN3DLAB_{table}")[1].split("//")[0]
+    return [prefix + name for name in re.findall(r"X\((\w+)", rows)]
+
+
 def _tensors(parameters: Sequence[Parameter], groups: Sequence[Sequence[TensorDesc]]) -> Iterator[object]:
     if len(groups) != len(parameters):
         names = ", ".join(parameter.name for parameter in parameters)
@@ -61,7 +69,12 @@ def _tensors(parameters: Sequence[Parameter], groups: Sequence[Sequence[TensorDe
             raise InputError(f"{parameter.name} takes one tensor, not {len(group)}.")
     yield from (len(groups), sum(map(len, groups)), *map(len, groups))
     for tensor in (tensor for group in groups for tensor in group):
-        yield from map(word, (ge_dtype(tensor.dtype), tensor.format, tensor.origin_format or tensor.format))
+        if ge_dtype(tensor.dtype) not in _names("DTYPES", "DT_"):
+            raise unknown("dtype", tensor.dtype, map(our_dtype, _names("DTYPES", "DT_")))
+        formats = tensor.format, tensor.origin_format or tensor.format
+        if strangers := [name for name in formats if name not in _names("FORMATS")]:
+            raise unknown("format", strangers[0], _names("FORMATS"))
+        yield from map(word, (ge_dtype(tensor.dtype), *formats))
         for shape in (tensor.shape, tensor.shape if tensor.origin_shape is None else tensor.origin_shape):
             if len(shape) > _MOST_AXES:
                 raise InputError(f"A shape may have {_MOST_AXES} axes, and {shape} has {len(shape)}.")
@@ -148,7 +161,8 @@ def ask(program: Program, what: str, words: Sequence[object]) -> dict[str, Any]:
     place = _place(program, answer["frames"])
     if answer["signal"] == 0:
         names = "; ".join(program.undefined)
-        raise BuildError(f"{what} calls a function{place} that neither the project nor bn3dlab defines: {names}.")
+        lacking = f"{what} calls a function{place} that no file defines. The undefined ones are: {names}."
+        raise BuildError("\n".join([lacking, *program.failures]))
     if answer["signal"] == signal.SIGALRM:
         raise HostFault(f"{what} did not end in {SECONDS} s, and was stopped{place}.")
     raise HostFault(f"{what} {_ENDINGS.get(answer['signal'], 'crashed')}{place}.{said}")
