@@ -80,7 +80,8 @@ static ge::graphStatus Parse(gert::TilingParseContext* context) {
 
 static ge::graphStatus Tile(gert::TilingContext* context) {
     const std::string mode = context->GetAttrs()->GetStr(0);
-    int64_t depth = *context->GetAttrs()->GetInt(3), count = context->GetInputShape(0)->GetStorageShape().GetShapeSize();
+    int64_t depth = *context->GetAttrs()->GetInt(3);
+    int64_t count = context->GetInputShape(0)->GetStorageShape().GetShapeSize();
     OP_CHECK_IF(mode == "refuse", OP_LOGE(context, "%ld \\"elements\\" are too many", count), return ge::GRAPH_FAILED);
     if (mode == "divide") count /= depth;
     if (mode == "null") count = context->GetOptionalInputShape(1)->GetStorageShape().GetDim(0);
@@ -116,7 +117,8 @@ KEYS = """
 #include "ascendc/host_api/tiling/template_argument.h"
 #define DEEPEST 9
 ASCENDC_TPL_ARGS_DECL(Mix, ASCENDC_TPL_DATATYPE_DECL(T, C_DT_FLOAT, C_DT_BF16),
-    ASCENDC_TPL_UINT_DECL(DEPTH, ASCENDC_TPL_4_BW, ASCENDC_TPL_UI_MIX, 1, 2, 4, DEEPEST), ASCENDC_TPL_BOOL_DECL(BIAS, 0, 1));
+    ASCENDC_TPL_UINT_DECL(DEPTH, ASCENDC_TPL_4_BW, ASCENDC_TPL_UI_MIX, 1, 2, 4, DEEPEST),
+    ASCENDC_TPL_BOOL_DECL(BIAS, 0, 1));
 ASCENDC_TPL_SEL(
     ASCENDC_TPL_ARGS_SEL(ASCENDC_TPL_DATATYPE_SEL(T, C_DT_FLOAT, C_DT_BF16),
         ASCENDC_TPL_UINT_SEL(DEPTH, ASCENDC_TPL_UI_RANGE, 1, 2, 3), ASCENDC_TPL_BOOL_SEL(BIAS, 0, 1)),
@@ -134,7 +136,8 @@ OLDER = """
 struct NAMEData { uint64_t ub, number; };
 static ge::graphStatus Tile(gert::TilingContext* context) {
     auto* data = context->GetTilingData<NAMEData>();
-    platform_ascendc::PlatformAscendC(context->GetPlatformInfo()).GetCoreMemSize(platform_ascendc::CoreMemType::UB, data->ub);
+    platform_ascendc::PlatformAscendC chip(context->GetPlatformInfo());
+    chip.GetCoreMemSize(platform_ascendc::CoreMemType::UB, data->ub);
     data->number = NUMBER;
     return context->SetBlockDim(8);
 }
@@ -154,7 +157,7 @@ FILES = {
     "family/mix/op_host/mix_def.cpp": DEFINITION,
     "family/mix/op_host/mix_infershape.cpp": INFER,
     "family/mix/op_host/arch35/mix_tiling.cpp": TILING,
-    "family/mix/op_host/arch22/mix_tiling.cpp": "IMPL_OP_OPTILING(Mix).Tiling(Absent);\n#include <other/chip.h>\nLost x;",
+    "family/mix/op_host/arch22/mix_tiling.cpp": "IMPL_OP_OPTILING(Mix).Tiling(Absent);\n#include <gone.h>\nLost x;",
     "family/mix/op_host/op_api/mix_tiling.cpp": "#error not for the host build",
     "family/mix/op_kernel/mix_key.h": KEYS,
     "family/helper/op_host/helper.h": "namespace optiling { long Twice(long count); }",
@@ -289,7 +292,7 @@ def test_infer_takes_unset_dtypes_from_the_definition(mix):
 
 
 def test_a_failed_build_names_all_that_is_missing(mix):
-    with pytest.raises(BuildError, match=r"arch22/mix_tiling.cpp .*headers: other/chip.h\. .*names: Absent, Lost\."):
+    with pytest.raises(BuildError, match=r"arch22/mix_tiling.cpp .*headers: gone.h\. .*names: Absent, Lost\."):
         Host(mix.folder, "ascend910b").tile(call(), 4, 512)
 
 
@@ -303,7 +306,7 @@ def test_the_older_form_with_two_operators_and_an_edit(tmp_path):
     texts = {name: OLDER.replace("NAME", name) for name in ("First", "Second")}
     write(tmp_path, {"op_host/first.cpp": "#error only Second is built\n" + texts["First"]})
     assert op_types(write(tmp_path, {"op_host/second.cpp": texts["Second"]})) == ["First", "Second"]
-    with pytest.raises(InputError, match="several operators. Name one of: First, Second"):
+    with pytest.raises(InputError, match=r"several operators\. Name one of: First, Second"):
         Host(tmp_path, "ascend910b").definition()
     host, inputs = Host(tmp_path, "ascend910b", "Second"), Call([[TensorDesc((8,), "fp16")]], [])
     with pytest.raises(BuildError, match="Missing names: NUMBER"):
