@@ -18,6 +18,9 @@ def of_the_kernel(sources: Mapping[str, str]) -> dict[str, str]:
 
 
 def changed(then: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
-    """A file that is only now among them came with an edit to another, or is one that earlier releases left out."""
+    """A file that is only now among them came with an edit to another, or is one that earlier releases left out.
+
+    A file that has only moved has not changed.
+    """
     before, after = of_the_kernel(then), of_the_kernel(now)
-    return [name for name in sorted(before) if before[name] != after.get(name)]
+    return [name for name in sorted(before) if before[name] not in ([after[name]] if name in after else after.values())]

@@ -134,11 +134,11 @@ def test_a_slower_tiling_fails_until_the_edit_is_undone(kernels):
     assert (row["status"], row["old_us"], row["new_us"]) == ("slower", old.best.time_us, new.best.time_us)
     assert bn3dlab.compare("old", "new", tolerance=50).passed
     edit(tiling, "min(1, tiles)", line)
-    edit(source := kernels / BN / "ascend/kernel.asc", '#include "vector.h"', "#error typo")
+    edit(source := kernels / BN / "ascend/kernel.asc", '#include "reduce_grad.h"', "#error typo")
     with pytest.raises(bn3dlab.NoWinner):
         tune("new")
     assert [row.status for row in bn3dlab.compare("old", "new").rows] == ["worse"]
-    edit(source, "#error typo", '#include "vector.h"')
+    edit(source, "#error typo", '#include "reduce_grad.h"')
     tune("new")
     assert [row["ratio"] for row in cli_json("compare", "old", "new")["cases"]] == [1]
 

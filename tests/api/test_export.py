@@ -59,6 +59,7 @@ def test_the_self_check_runs_every_build_and_fails_on_a_wrong_one():
     ("operator", "case"),
     [
         (BN, {"shape": (2, 4, 6, 6, 32), "dtype": "fp16", "layout": "NDHWC"}),
+        (BN, {"shape": (2, 4, 6, 6, 32), "dtype": "fp16", "chip": "ascend910b"}),
         (NORM, {"shape": (100, 64), "dtype": "bf16", "dropout_ratio": 0.25, "chip": "ascend910b"}),
     ],
 )
@@ -132,12 +133,12 @@ def test_a_card_goes_before_the_model_and_an_edited_kernel_is_left_out(kernels):
         return [(w["config"]["tile"], w["time_source"]) for k in exported.kernels for w in k["winners"]]
 
     assert sorted(winners(bn3dlab.export(out=OUT))) == [(1000, "measured"), (3000, "modelled")]
-    edit(kernels / BN / "ascend/vector.h", "#pragma once", "#pragma once  // edited")
+    edit(kernels / BN / "ascend/arch35/vector.h", "#pragma once", "#pragma once  // edited")
     enter(kernel((2, 3, 4, 5, 6)), tile=4000)
     exported = bn3dlab.export(out=OUT)
     assert winners(exported) == [(4000, "modelled")]
     assert "9x3x4x5x6" in exported.notes[0] and "vector.h changed" in exported.notes[0]
-    assert "// edited" in (PROJECT / "kernel/vector.h").read_text()
+    assert "// edited" in (PROJECT / "kernel/arch35/vector.h").read_text()
 
 
 def test_a_cpu_folder_exports_its_trials(cpu_kernel):

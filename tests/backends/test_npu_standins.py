@@ -122,13 +122,13 @@ def test_a_card_that_cannot_be_used(card, monkeypatch, name, message):
 
 
 def test_a_compiler_error(card, kernels):
-    edit(kernels / BN / "ascend/kernel.asc", "kernel.Process();", "kernel.Proces();")
+    edit(kernels / BN / "ascend/reduce_grad.h", "kernel.Process();", "kernel.Proces();")
     done = command("check", BN, "--shape", "2,3,4,5,6", "--backend", "npu")
     assert done.returncode == 2 and "kernel.asc did not compile" in done.stderr and "Proces" in done.stderr
 
 
 def test_a_device_fault_is_recorded_and_the_sweep_goes_on(card, kernels):
-    edit(kernels / BN / "ascend/kernel.asc", "yGm_[tile.offset]", "yGm_[tile.offset + 8]")
+    edit(kernels / BN / "ascend/reduce_grad.h", "yGm_[tile.offset]", "yGm_[tile.offset + 8]")
     done = command(*TUNE)
     assert done.returncode == 1 and "The card reported a fault" in done.stderr and "507035" in done.stderr
     assert [trial["status"] for trial in cli_json("studies")["studies"][0]["trials"]] == ["crash"] * 2

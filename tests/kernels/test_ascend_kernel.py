@@ -11,6 +11,7 @@ from support import BN, DTYPES, LAYOUTS, assert_same_bits, cli_json, edit, need,
 import bn3dlab
 from bn3dlab import bn3d_training_reduce_grad as reduce_grad
 
+CHIPS = ["ascend950", "ascend910b"]
 knobs = st.fixed_dictionaries(
     {
         "tile": st.sampled_from([64, 100, 1000, 2048, 3000]),
@@ -26,18 +27,52 @@ axis = st.integers(1, 6)
 channels = st.sampled_from([1, 2, 3, 5, 12, 16, 64, 67, 200, 257, 2051])
 
 
+@pytest.mark.parametrize("chip", CHIPS)
 @pytest.mark.parametrize("dtype", DTYPES)
 @given(st.tuples(axis, axis, axis, axis), channels, st.sampled_from(LAYOUTS), knobs, st.integers(0, 7))
-def test_any_shape_and_configuration_has_the_cpus_bits_and_no_finding(dtype, axes, count, layout, config, offset):
+def test_any_shape_and_configuration_has_the_cpus_bits_and_no_finding(chip, dtype, axes, count, layout, config, offset):
     shape = np.insert(axes, layout.index("C"), count)
     inputs = bn3dlab.make_inputs(BN, shape=shape, dtype=dtype, layout=layout)
     expected = reduce_grad(**inputs, layout=layout, backend="cpu")
     out, _ = shifted(np.zeros_like(expected), offset * expected.itemsize)
-    assert_same_bits(reduce_grad(**inputs, layout=layout, backend="sim", config=config, out=out), expected)
+    assert_same_bits(reduce_grad(**inputs, layout=layout, backend="sim", chip=chip, config=config, out=out), expected)
 
 
-def test_more_planes_than_the_coefficient_window_holds():
-    assert bn3dlab.check(BN, shape=(2, 4500, 1, 5, 7), backend="sim", config={"cores": 3}).passed
+@pytest.mark.parametrize("chip", CHIPS)
+@pytest.mark.parametrize(
+    ("dtype", "options"), [("fp32", {"repair": "inf"}), ("fp16", {"repair": "off"}), ("bf16", {"arithmetic": "folded"})]
+)
+def test_no_path_and_no_repair_needs_auto_sync(chip, dtype, options):
+    # Long planes, short planes, short planes end to end, few channels, and channels past a window.
+    for shape in (1, 2, 1, 50, 99), (2, 300, 1, 5, 9), (3, 7, 1, 3, 5), (900, 3, 1, 1, 1), (3, 2051, 1, 1, 1):
+        inputs = bn3dlab.make_inputs(BN, shape=shape, dtype=dtype)
+        inputs["grads"].flat[[5, -1]], inputs["batch_variance"][1] = np.inf, np.inf
+        case = {"shape": shape, "dtype": dtype, "chip": chip, "config": {"cores": 2, "tile": 2048}, **options}
+        run = bn3dlab.trace(BN, **case, inputs=inputs, auto_sync=False, timeline=False)
+        assert run.findings == []
+        actual, expected = (y.astype(np.float32) for y in (run.outputs["y"], reduce_grad(**inputs, **options)))
+        np.testing.assert_allclose(actual, expected, rtol=2**-7, atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["fp32", "bf16"])
+@pytest.mark.parametrize("count", [1, 64, 1000, 5000])
+def test_the_910bs_default_fits_whatever_the_window(dtype, count):
+    for plane in 1, 49, 10**6:
+        case = bn3dlab.operators.find(BN).case((2000, count, 1, 1, plane), dtype)
+        tiler = bn3dlab.backends.kernel_for(bn3dlab.operators.find(BN), case, "sim", "ascend910b").tiler
+        assert tiler.tiling(tiler.default) and tiler.tiling(tiler.baseline)
+
+
+def test_the_950s_own_knobs_make_no_other_variant_on_the_910b():
+    case = {"shape": (2, 2, 2, 2, 16), "layout": "NDHWC", "chip": "ascend910b"}
+    assert bn3dlab.trace(BN, **case).tiling == bn3dlab.trace(BN, **case, config={"pass1_max_c": 0}).tiling
+    with pytest.raises(ValueError, match="unroll is for the 950"):
+        bn3dlab.trace(BN, **case, config={"unroll": 4})
+
+
+@pytest.mark.parametrize("chip", CHIPS)
+def test_more_planes_than_the_coefficient_window_holds(chip):
+    assert bn3dlab.check(BN, shape=(2, 4500, 1, 5, 7), backend="sim", chip=chip, config={"cores": 3}).passed
 
 
 @pytest.mark.parametrize(
@@ -89,11 +124,11 @@ def test_a_second_buffer_hides_the_arithmetic_and_timing_needs_no_values():
 def test_offsets_past_2_to_the_31_elements(kernels):
     """Only the last tile runs, on pages that are not mapped until they are touched."""
     edit(
-        kernels / BN / "ascend/kernel.asc",
+        kernels / BN / "ascend/reduce_grad.h",
         "int64_t prepared = -1, loaded = first;",
         "int64_t prepared = -1, loaded = last - 1;",
     )
-    edit(kernels / BN / "ascend/kernel.asc", "index = first;", "index = core < 63 ? last : last - 1;")
+    edit(kernels / BN / "ascend/reduce_grad.h", "index = first;", "index = core < 63 ? last : last - 1;")
     x, y = (np.zeros((1, 3, 683, 1024, 1024), np.float16) for _ in range(2))
     x.reshape(-1)[-100:] = np.arange(100)
     parameters = np.array([[0, 0, 0], [0, 0, 0], [2, 3, 4], [0, 0, 0], [1, 1, 1]], np.float32)
@@ -122,13 +157,7 @@ def test_offsets_past_2_to_the_31_elements(kernels):
             },
             id="result: V to MTE3",
         ),
-        *(
-            pytest.param(
-                {f"AscendC::{call}Flag<AscendC::HardEvent::{event}>({name});": "" for call in ("Set", "Wait")},
-                id=f"alarm: {event}",
-            )
-            for event, name in [("V_S", "alarmStored_"), ("S_V", "alarmRead_")]
-        ),
+        *(pytest.param({f"Await<HardEvent::{event}>();": ""}, id=f"alarm: {event}") for event in ("V_S", "S_V")),
         *(
             pytest.param(
                 {
@@ -147,22 +176,22 @@ def test_offsets_past_2_to_the_31_elements(kernels):
 )
 def test_each_synchronisation_is_needed_and_its_loss_is_caught(kernels, edits):
     """Each edit drops one ordering and leaves the values right, as they are in all but one run of a thousand."""
-    source = kernels / BN / "ascend/kernel.asc"
+    source = kernels / BN / "ascend/reduce_grad.h"
     members = "LocalTensor<T> kept_; LocalTensor<float> keptParameters_; bool held_ = false;"
-    edit(source, "float epsilon_, r_;", f"float epsilon_, r_; {members}")
+    edit(source, "const TilingData& t_;", f"const TilingData& t_; {members}")
     for old, new in edits.items():
-        edit(source, old, new)
+        edit(source.parent / "arch35/arithmetic.h" if "Await" in old else source, old, new)
     inputs = bn3dlab.make_inputs(BN, shape=(1, 1, 1, 1, 30000), layout="NDHWC")
     # The repair's wait for its alarm also orders the later copies, so the queues are tested without it.
-    repair = "full" if "alarm" in str(edits) else "off"
+    repair = "full" if "Await" in str(edits) else "off"
     with pytest.raises(bn3dlab.HazardError) as caught:
         reduce_grad(**inputs, layout="NDHWC", repair=repair, backend="sim", config={"cores": 1, "buffers": 1})
     race = next(finding for finding in caught.value.findings if finding.kind == "race")
-    assert race.file.startswith(str(source.parent)) and race.line > 0
+    assert race.file.startswith(str(kernels)) and race.line > 0
 
 
 def test_a_variant_with_a_finding_is_never_crowned(kernels):
-    source = kernels / BN / "ascend/kernel.asc"
+    source = kernels / BN / "ascend/reduce_grad.h"
     edit(
         source,
         "outQueue_.EnQue(out);",
@@ -174,16 +203,19 @@ def test_a_variant_with_a_finding_is_never_crowned(kernels):
     assert ": race: " in sweep.trials[0].reason
 
 
-def test_without_the_control_bit_an_overflow_saturates(kernels):
-    edit(kernels / BN / "ascend/kernel.asc", "AscendC::SetCtrlSpr<48, 48>(1);", "")
+@pytest.mark.parametrize("chip", CHIPS)
+def test_without_the_control_bit_an_overflow_saturates(kernels, chip):
     grads = np.full((1, 1, 1, 1, 4), 60_000, np.float16)
     parameters = np.array([[0], [0], [2], [0], [1]], np.float32)
-    assert (reduce_grad(grads, grads, *parameters, backend="sim") == 65504).all()
+    assert np.isposinf(reduce_grad(grads, grads, *parameters, backend="sim", chip=chip)).all()
+    edit(kernels / BN / "ascend/reduce_grad.h", "KeepSpecialValues(1)", "KeepSpecialValues(0)")
+    assert (reduce_grad(grads, grads, *parameters, backend="sim", chip=chip) == 65504).all()
 
 
+@pytest.mark.parametrize("chip", CHIPS)
 @pytest.mark.parametrize(("compiler", "dtype", "arithmetic"), [("g++", "fp16", "chain"), ("clang++", "fp32", "folded")])
-def test_it_compiles_without_a_warning(monkeypatch, compiler, dtype, arithmetic):
+def test_it_compiles_without_a_warning(monkeypatch, compiler, dtype, arithmetic, chip):
     need(compiler)
     monkeypatch.setenv("CXX", compiler)
     monkeypatch.setenv("BN3DLAB_CXXFLAGS", "-Wall -Wextra -Wshadow -Werror")
-    assert bn3dlab.check(BN, shape=(2, 3, 4, 5, 6), dtype=dtype, arithmetic=arithmetic, backend="sim").passed
+    assert bn3dlab.check(BN, shape=(2, 3, 4, 5, 6), dtype=dtype, arithmetic=arithmetic, backend="sim", chip=chip).passed

@@ -11,7 +11,9 @@ from bn3dlab import bn3d_training_reduce_grad as reduce_grad
 from bn3dlab import make_inputs
 
 TINY = 2.0**-126
-on_both = pytest.mark.parametrize("backend", ["cpu", "sim"])
+everywhere = pytest.mark.parametrize(
+    ("backend", "chip"), [("cpu", None), ("sim", "ascend950"), ("sim", "ascend910b")], ids=["cpu", "950", "910b"]
+)
 # A million elements: the general path with planes, and Pass1.
 LARGE = {"NCDHW": (1, 8200, 1, 1, 64), "NDHWC": (1, 1, 1, 128, 4096)}
 
@@ -76,13 +78,13 @@ def judged(y, inputs, layout, arithmetic):
     return wrong, np.where(beyond > 0, beyond / unit, 0)[repaired & np.isfinite(actual) & (right == 0)]
 
 
-@on_both
+@everywhere
 @pytest.mark.parametrize("arithmetic", ["chain", "folded"])
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_full_gives_float64s_class_on_a_million_mixed_inputs(backend, arithmetic, dtype):
+def test_full_gives_float64s_class_on_a_million_mixed_inputs(backend, chip, arithmetic, dtype):
     for layout, shape in LARGE.items():
         inputs = mixed_inputs(shape, dtype, layout)
-        y = reduce_grad(**inputs, layout=layout, arithmetic=arithmetic, backend=backend)
+        y = reduce_grad(**inputs, layout=layout, arithmetic=arithmetic, backend=backend, chip=chip)
         wrong, units = judged(y, inputs, layout, arithmetic)
         assert not wrong.any()
         assert units.size > 100 and units.max() <= 16
@@ -109,32 +111,32 @@ def upstream_rules(inputs, layout):
     return y.astype(inputs["x"].dtype), (cond_a, cond_b, cond_c)
 
 
-@on_both
+@everywhere
 @pytest.mark.parametrize(("dtype", "layout"), [("fp32", "NCDHW"), ("bf16", "NDHWC")])
-def test_inf_is_upstreams_three_rules_and_off_is_the_plain_chain(backend, dtype, layout):
+def test_inf_is_upstreams_three_rules_and_off_is_the_plain_chain(backend, chip, dtype, layout):
     inputs = mixed_inputs(np.insert([1, 1, 1, 70], layout.index("C"), 2000), dtype, layout)
     if backend == "sim":  # a card's Div takes a subnormal for zero
         inputs = {name: np.where(abs(a) < 1e-6, np.zeros_like(a), a) for name, a in inputs.items()}
     expected, conditions = upstream_rules(inputs, layout)
     assert all(condition.sum() > 100 for condition in conditions)
     for repair, right in {"inf": expected, "off": chain(inputs, layout)}.items():
-        y = reduce_grad(**inputs, layout=layout, repair=repair, backend=backend)
+        y = reduce_grad(**inputs, layout=layout, repair=repair, backend=backend, chip=chip)
         compared = ~(abs(right.astype(np.float64)) < TINY) | (backend == "cpu") | conditions[0]
         assert_same_bits(y[compared], right[compared])
 
 
-@on_both
+@everywhere
 @pytest.mark.parametrize(
     ("dtype", "arithmetic", "repair"), [("fp32", "chain", "inf"), ("fp16", "chain", "full"), ("bf16", "folded", "full")]
 )
 @settings(max_examples=25)
 @given(st.sampled_from([1, 3, 16, 67]), st.sampled_from(LAYOUTS), st.sampled_from([64, 500]), st.integers(0, 99))
 def test_an_element_depends_neither_on_its_neighbours_nor_on_the_configuration(
-    backend, dtype, arithmetic, repair, channels, layout, tile, seed
+    backend, chip, dtype, arithmetic, repair, channels, layout, tile, seed
 ):
     shape = tuple(np.insert([2, 1, 5, 9], layout.index("C"), channels))
     wild, options = mixed_inputs(shape, dtype, layout, seed), {"arithmetic": arithmetic, "repair": repair}
-    options |= {"layout": layout, "backend": backend}
+    options |= {"layout": layout, "backend": backend, "chip": chip}
     if seed % 2:  # so that whole tiles are free of special values
         ordinary = make_inputs(BN, shape=shape, dtype=dtype, layout=layout)
         wild |= {name: ordinary[name] for name in PARAMETERS}
@@ -145,13 +147,15 @@ def test_an_element_depends_neither_on_its_neighbours_nor_on_the_configuration(
     assert_same_bits(in_place[kept], reduce_grad(**wild, **options)[kept])
 
 
-@on_both
+@everywhere
 @pytest.mark.parametrize("arithmetic", ["chain", "folded"])
-def test_finite_inputs_that_overflow_an_intermediate(backend, arithmetic):
+def test_finite_inputs_that_overflow_an_intermediate(backend, chip, arithmetic):
     x = np.full((2, 1, 1, 1, 1), 3e38, np.float32)
     inputs = [np.zeros_like(x), x, *np.array([[1], [0], [1], [-3e38], [3e38]], np.float32)]
-    np.testing.assert_allclose(reduce_grad(*inputs, arithmetic=arithmetic, backend=backend), -1, rtol=16 * 2**-24)
-    assert np.isneginf(reduce_grad(*inputs, repair="off", backend=backend)).all()
+    np.testing.assert_allclose(
+        reduce_grad(*inputs, arithmetic=arithmetic, backend=backend, chip=chip), -1, rtol=16 * 2**-24
+    )
+    assert np.isneginf(reduce_grad(*inputs, repair="off", backend=backend, chip=chip)).all()
 
 
 def test_upstreams_rules_are_for_the_chain_only():

@@ -105,11 +105,11 @@ def test_an_output_with_no_axes():
 
 
 def test_faults_in_our_own_ascend_kernel(kernels):
-    source = kernels / BN / "ascend/kernel.asc"
+    source = kernels / BN / "ascend/reduce_grad.h"
     # The seven channels of one case select one fault, and the five of another the other: one build has both.
     edit(source, "            CopyOut(tile);", "            CopyOut(channels_ == 7 && index == 3 ? Locate(2) : tile);")
     swap = "if (tiling.shape[tiling.channelAxis] == 5) parameters[0] = diffOffset, parameters[1] = diffScale;"
-    edit(source, "    bn3dlab::ReduceGrad<T, Rank> kernel", f"    {swap}\n    bn3dlab::ReduceGrad<T, Rank> kernel")
+    edit(source, "    ReduceGrad<T, Rank> kernel", f"    {swap}\n    ReduceGrad<T, Rank> kernel")
     assert "diff_scale and diff_offset" in on_sim(BN, shape=SHAPE).diagnosis["swapped arguments"]
     report = on_sim(BN, shape=(1, 7, 4, 16, 16), config={"tile": 1024, "cores": 1})
     assert list(report.diagnosis) == ["never written", MOVED]

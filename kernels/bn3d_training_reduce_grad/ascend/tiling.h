@@ -14,6 +14,11 @@ namespace bn3dlab {
 constexpr int64_t kMaxWindow = 2048;  // 80 KiB of parameters and coefficients at most
 // A register load takes no mask, so the last one of a buffer may read this far past its data.
 constexpr int64_t kSlackBytes = 256;
+constexpr int64_t kDefaultUnroll = 2;
+
+// Without registers, on the 910B, the intermediates lie in UB, and Select keeps its operand in the last 8 KiB.
+inline bool has_registers(const Machine& chip) { return chip.arch != 2201; }
+inline int64_t usable_bytes(const Machine& chip) { return chip.ub_bytes - (has_registers(chip) ? 0 : 8192); }
 
 // The parameters, seen as 5-D, are 1 on every axis but C. So an axis is 1 everywhere when it is 1 in the data.
 inline int64_t pad_and_squeeze(const Case& c, TilingData& t) {
@@ -33,10 +38,20 @@ constexpr int64_t even_part(int64_t length, int64_t most, int64_t grain) {
     return min(length, round_up(ceil_div(length, ceil_div(length, most / grain * grain)), grain));
 }
 
-inline int64_t queue_bytes(const TilingData& t, int64_t tile_bytes) { return 3 * t.buffers * tile_bytes; }
-// One more block holds the repair's alarm.
+inline int64_t queue_bytes(const TilingData& t) { return 3 * t.buffers * t.tileBytes; }
+// One more block holds the repair's alarm, and on the 910B a repeat its partial sums.
 inline int64_t window_bytes(const TilingData& t) {
-    return kCoefficients * (t.parameterBytes + t.coefficientBytes) + kBlockBytes;
+    return kCoefficients * (t.parameterBytes + t.coefficientBytes) + kBlockBytes + (t.spareBytes ? 4 * kLanes : 0);
+}
+
+// UB for tiles of this many elements. Returns all that the kernel then takes.
+inline int64_t size_buffers(TilingData& t, const Case& c, const Machine& chip, int64_t items) {
+    t.tileBytes = items * c.item_bytes + kSlackBytes;
+    if (!has_registers(chip)) {
+        t.draftBytes = c.item_bytes == 4 ? 0 : 4 * items;
+        t.spareBytes = 4 * max(items, kRepairArrays * kRepairItems);
+    }
+    return queue_bytes(t) + window_bytes(t) + t.draftBytes + t.spareBytes;
 }
 
 inline Tiling make_tiling(const Case& c, const Machine& chip, const Knobs& knobs, Refusal& refusal) {
@@ -47,41 +62,50 @@ inline Tiling make_tiling(const Case& c, const Machine& chip, const Knobs& knobs
     const int64_t elements = product(c, 0), channels = c.shape[c.channel_axis];
     const int64_t plane = channels == 1 ? elements : product(c, c.channel_axis + 1);
     const int64_t period = channels * plane, block = kBlockBytes / c.item_bytes;
-    const int64_t widest = min(knobs.tile, kMaxWindow);
+    const bool registers = has_registers(chip);
+    const int64_t widest = min(knobs.tile, registers ? kMaxWindow : kWidestTable);
+    const int64_t tallest = registers ? kMaxWindow : kMaxRepeats;
     // Planes that fill under half a register, or whose whole period fits the window, are laid end to end.
     if (channels == 1 || (plane >= kLanes / 2 && period > widest)) {
         t.path = kPlanes;
         t.slabs = elements / period, t.rows = channels, t.columns = plane;
     } else {
-        const bool pass1 = plane == 1 && knobs.pass1_min_c <= channels && channels <= knobs.pass1_max_c &&
+        const bool pass1 = registers && plane == 1 && knobs.pass1_min_c <= channels && channels <= knobs.pass1_max_c &&
                            channels * c.item_bytes % knobs.pass1_align == 0;
         t.path = pass1 ? kPass1 : kTable;
         // Several periods make one row, so that a narrow C fills the registers, or at least whole blocks.
         t.columns = lcm(period, kLanes) <= widest  ? lcm(period, kLanes)
                     : lcm(period, block) <= widest ? lcm(period, block)
                                                    : period;
+        // The 910B makes a call for each row, so its rows are as long as still leaves each core several.
+        if (!registers && t.columns % block == 0)
+            t.columns *= max(min(widest, elements / (4 * chip.cores)) / t.columns, 1);
         t.slabs = 1, t.rows = ceil_div(elements, t.columns);
     }
     const int64_t most_columns = t.path == kPlanes ? knobs.tile : widest;
     t.tileColumns = round_up(t.columns, block) <= most_columns ? t.columns : even_part(t.columns, most_columns, kLanes);
     const int64_t pitch = round_up(t.tileColumns, block);  // each row starts a block in UB
-    t.tileRows = even_part(t.rows, min(max(knobs.tile / pitch, 1), kMaxWindow), 1);
-    t.window = t.path == kPlanes ? min(t.rows, kMaxWindow / t.tileRows * t.tileRows) : t.tileColumns;
+    t.tileRows = even_part(t.rows, min(max(knobs.tile / pitch, 1), tallest), 1);
+    if (t.columns * c.item_bytes > UINT32_MAX) t.tileRows = 1;  // the gap between a copy's runs has 32 bits
+    t.window = t.path == kPlanes ? min(t.rows, tallest / t.tileRows * t.tileRows) : t.tileColumns;
 
     const int64_t tiles = t.slabs * ceil_div(t.rows, t.tileRows) * ceil_div(t.columns, t.tileColumns);
     tiling.blocks = min(min(knobs.cores, chip.cores), tiles);
     t.tilesPerCore = tiles / tiling.blocks, t.bigCores = tiles % tiling.blocks;
     t.buffers = knobs.buffers;
     t.l2Bypass = knobs.l2_bypass;
-    t.tileBytes = t.tileRows * pitch * c.item_bytes + kSlackBytes;
     t.parameterBytes = round_up(min(channels, t.window) * 4, kBlockBytes);
-    t.coefficientBytes = round_up(t.window, kLanes) * 4;
+    t.coefficientBytes = round_up(t.window * (t.path == kPlanes && !registers ? kBlockLanes : 1), kLanes) * 4;
 
     // Judged by the tile that was asked for, so that a small case does not hide a configuration that cannot fit.
-    const int64_t needed = queue_bytes(t, round_up(knobs.tile, block) * c.item_bytes + kSlackBytes) + window_bytes(t);
-    if (needed > chip.ub_bytes)
+    const int64_t needed = size_buffers(t, c, chip, round_up(knobs.tile, block));
+    if (needed > usable_bytes(chip))
         snprintf(refusal.reason, sizeof refusal.reason, "it needs %lld bytes of UB, and %lld are available",
-                 static_cast<long long>(needed), static_cast<long long>(chip.ub_bytes));
+                 static_cast<long long>(needed), static_cast<long long>(usable_bytes(chip)));
+    // Any other value would only build the same kernel again.
+    if (!registers && knobs.unroll != kDefaultUnroll)
+        snprintf(refusal.reason, sizeof refusal.reason, "unroll is for the 950's loops. Leave it at 2 on the 910B");
+    size_buffers(t, c, chip, t.tileRows * pitch);
     // A buffer beyond a core's number of tiles would never be used.
     t.buffers = min(t.buffers, ceil_div(tiles, tiling.blocks));
     return tiling;
@@ -92,6 +116,12 @@ inline void default_knobs(const Case& c, const Machine& chip, Knobs& knobs) {
     // Copies of 16 KiB come near the peak rate. Smaller tiles are worth it only to give every core two.
     knobs.tile = 16384 / c.item_bytes;
     while (knobs.tile > 2048 && product(c, 0) < 2 * chip.cores * knobs.tile) knobs.tile /= 2;
+    // On the 910B a wide window can leave less room than that.
+    for (; knobs.tile > 2048; knobs.tile -= 1024) {
+        Refusal refusal{};
+        make_tiling(c, chip, knobs, refusal);
+        if (!refusal.reason[0]) break;
+    }
 }
 
 // Upstream cuts UB into eight slots, sizes a tile as fp32 whatever the dtype, and has one buffer. Its Pass1 wants
@@ -114,7 +144,8 @@ inline void describe(const Tiling& tiling, Say say) {
     say("slabs", t.slabs), say("rows", t.rows), say("columns", t.columns);
     say("tile_rows", t.tileRows), say("tile_columns", t.tileColumns);
     say("tiles_per_core", t.tilesPerCore), say("big_cores", t.bigCores);
-    say("ub_queue_bytes", queue_bytes(t, t.tileBytes)), say("ub_coefficient_bytes", window_bytes(t));
+    say("ub_queue_bytes", queue_bytes(t)), say("ub_coefficient_bytes", window_bytes(t));
+    if (t.spareBytes) say("ub_intermediate_bytes", t.draftBytes + t.spareBytes);
 }
 
 }  // namespace bn3dlab

@@ -1,5 +1,6 @@
 // The few of the compiler's own instructions that kernels mix into the API.
 #pragma once
+#include "modes.h"
 #include "pipe.h"
 
 inline void pipe_barrier(pipe_t pipe, BN3DLAB_SITE) {
@@ -12,6 +13,25 @@ inline int64_t bcnt1(uint64_t value) { return __builtin_popcountll(value); }
 inline int64_t bcnt0(uint64_t value) { return bcnt1(~value); }
 inline int64_t sff1(uint64_t value) { return __builtin_ffsll(static_cast<long long>(value)) - 1; }
 inline int64_t sff0(uint64_t value) { return sff1(~value); }
+
+inline uint64_t sbitset0(uint64_t value, int bit) { return value & ~(uint64_t{1} << bit); }
+inline uint64_t sbitset1(uint64_t value, int bit) { return value | uint64_t{1} << bit; }
+
+// The whole control register. Its bits other than 48 and 60 read as 0.
+inline int64_t get_ctrl() {
+    const int64_t global = bn3dlab::emu::kIs950<> && bn3dlab::emu::control_bit(60);
+    return int64_t{bn3dlab::emu::control_bit(48)} << 48 | global << 60;
+}
+
+inline void set_ctrl(uint64_t value, BN3DLAB_SITE) {
+    const uint64_t changed = value ^ get_ctrl();
+    for (int bit = 0; bit < 64; ++bit) {
+        if (!(changed >> bit & 1)) continue;
+        if (bit != 48 && !(bit == 60 && bn3dlab::emu::kIs950<>))
+            bn3dlab::emu::trap("changes a control bit that is not emulated", {"set_ctrl", site});
+        bn3dlab::emu::set_control_bit(bit, value >> bit & 1, {"set_ctrl", site});
+    }
+}
 
 #if __NPU_ARCH__ == 3510
 #include "register_compute.h"

@@ -1,26 +1,34 @@
 // The vector functions: register code only. Their arguments are scalars and UB pointers, and each loop counts a
 // uint16_t from 0 to a fixed bound with no branch inside, so that it becomes a hardware loop.
 #pragma once
-#include "registers.h"
 #include "repair.h"
 
 namespace bn3dlab {
+
+constexpr int kUnroll = UNROLL;
+// The single instruction is within 1 ULP. The exact form takes about 25, once for each channel.
+constexpr Reg::SqrtSpecificMode kExactSqrt = {Reg::MaskMergeMode::ZEROING, true,
+                                              AscendC::SqrtAlgo::PRECISION_0ULP_FTZ_FALSE};
 
 // In place, from diff_scale, diff_offset and scale. The chain needs diff_offset * r; folded needs B, K and A.
 __simd_callee__ inline void Derive(Floats& diffScale, Floats& offset, Floats& scale, Floats& s, float r, float minusR,
                                    Reg::MaskReg& mask) {
     Reg::Muls(offset, offset, kFolded ? minusR : r, mask);
     if constexpr (kFolded) {
-        Reg::Div<float, &kExactDiv>(scale, scale, s, mask);
+        // Div takes a subnormal for zero, and its exact form costs over 100 instructions. s and 1 / s are never
+        // subnormal, so one plain Div serves, and the result stays within 15 units.
+        Floats inverse;
+        Reg::Duplicate(inverse, 1.0f);
+        Reg::Div(inverse, inverse, s, mask);
+        Reg::Mul(scale, scale, inverse, mask);
         Reg::Mul(offset, offset, scale, mask);
         Reg::Muls(diffScale, diffScale, minusR, mask);
-        Reg::Div<float, &kExactDiv>(diffScale, diffScale, s, mask);
+        Reg::Mul(diffScale, diffScale, inverse, mask);
         Reg::Mul(diffScale, diffScale, scale, mask);
     }
 }
 
-// Fills `count` entries of the five coefficient rows. Entry j belongs to the parameters' channel
-// ((skip + j) / repeat) % channels. The rows are mean, diff_scale, s, diff_offset and scale, derived unless Raw.
+// Fills a Window of the five coefficient rows: mean, diff_scale, s, diff_offset and scale, derived unless Raw.
 template <bool Raw>
 __simd_vf__ inline void CoefficientsVf(__ubuf__ float* table, uint32_t tableStride, __ubuf__ float* parameters,
                                        uint32_t parameterStride, uint32_t count, uint16_t vectors, int32_t skip,

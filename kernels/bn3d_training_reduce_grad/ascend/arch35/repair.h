@@ -1,13 +1,12 @@
 // The two repairs of special values, for one register. Every choice is a select, lane by lane.
 #pragma once
-#include "registers.h"
+#include "../variant.h"
+#include "include/ascend_registers.h"
 
 namespace bn3dlab {
 
-constexpr float kLargest = 3.40282347e38f;
-constexpr int16_t kFractionBits = 23;
-constexpr int32_t kBias = 127;
-constexpr int32_t kExponentOfZero = -1000;  // below that of any product of the inputs
+using Floats = Reg::RegTensor<float>;
+using Ints = Reg::RegTensor<int32_t>;
 
 __simd_callee__ inline void IsFinite(Reg::MaskReg& finite, Floats& v, Reg::MaskReg& mask) {
     Floats magnitude;
