@@ -49,6 +49,30 @@ def test_casts_of_long_registers_and_a_maximum_of_short_ones():
     assert_equal(call("short_maximum", a, b, out)[::128], a.reshape(16, 128).max(1))
 
 
+def test_a_pair_of_nibbles_is_one_byte_of_a_32_bit_lane():
+    a, b, out = (np.float16(np.tile(image, 2) * 5) for image in ordinary())
+    nibbles = np.rint(a).clip(-8, 7).astype(np.int32) & 15
+    assert_equal(call("to_nibbles", a, b, out).view(np.int32), nibbles[::2] << 8 | nibbles[1::2] << 12)
+    words = a.view(np.int32)
+    assert_equal(call("from_nibbles", a, b, out), np.stack([words << 20 >> 28, words << 16 >> 28], 1).ravel())
+
+
+def test_in_inf_nan_mode_a_kernel_starts_without_saturation():
+    Path("k.asc").write_text(
+        """#include "kernel_operator.h"
+        __global__ __vector__ void k() {
+            AscendC::TPipe pipe;
+            AscendC::LocalTensor<half> x(AscendC::TPosition::VECCALC, 0, 16);
+            AscendC::Duplicate(x, half(60000), 16);
+            AscendC::Add(x, x, x, 16);
+            printf("%.0f", float(x.GetValue(0)));
+        }
+        int main() { k<<<1>>>(); }"""
+    )
+    runs = [emulator.emulate("k.asc", defines) for defines in ({}, {"BN3DLAB_INF_NAN": "1"})]
+    assert [(run.stdout, run.findings) for run in runs] == [("65504", []), ("inf", [])]
+
+
 def test_bytes_are_gathered_and_scattered_through_16_bit_lanes():
     a, _, out = images(np.uint8)
     index, expected = np.random.default_rng(0).permutation(4096)[:2048].astype(np.uint16), out.copy()

@@ -110,7 +110,9 @@ class ProjectTiler(Tiler):
         # Fewer macros make fewer builds.
         used = {name: value for name, value in macros.items() if self._source.may_read(name)}
         knobs = {name: launches.macro_text(config[name]) for name, knob in self.knobs.items() if knob.define}
-        return {**self.parts.kernel.defines, **used, "TILING_KEY_VAR": f"{tiling.key}UL", **knobs}
+        # CANN's runtime launches operators in its Inf/NaN mode, and the projects' own cases expect that.
+        fixed = {"TILING_KEY_VAR": f"{tiling.key}UL", "BN3DLAB_INF_NAN": "1"}
+        return {**self.parts.kernel.defines, **used, **fixed, **knobs}
 
     def _tiling_argument(self, config: Config, tiling: Tiling) -> arguments.Struct | None:
         fields = {name: config[name] for name in self._fields if config[name] != AS_TILED}

@@ -40,6 +40,7 @@ struct Queue {
     int pool;
     int next = 0;
     std::vector<int> queued{};
+    int last_taken = -1;  // by DeQue
 };
 
 // A part of UB that hands out buffers. The first is the TPipe's.
@@ -124,6 +125,7 @@ struct Modes {
 struct Block {
     int64_t index = 0;
     Modes modes;
+    int64_t first_control = Modes::kDefaultControl;
     Locals locals;
     std::vector<Buffer> buffers;
     std::vector<Queue> queues;

@@ -134,6 +134,7 @@ static void start(Launch& launch, Fiber& fiber, int64_t index) {
     Core& c = fiber.core;
     c.block = {};
     c.block.index = index;
+    c.block.modes.control = c.block.first_control |= int64_t{launch.build.inf_nan} << 48;
     c.block.locals.harness = launch.harness;
     c.record.core = int32_t(index);
     if (c.values || !c.ub.bytes) c.ub.reset(c.physical_bytes());

@@ -54,7 +54,7 @@ int64_t control_bit(int bit) { return core().block.modes.control >> bit & 1; }
 void set_control_bit(int bit, bool on, Call call) {
     Modes& modes = core().block.modes;
     modes.control ^= (control_bit(bit) ^ on) << bit;
-    if (on != (Modes::kDefaultControl >> bit & 1)) modes.control_call = call;
+    if (on != (core().block.first_control >> bit & 1)) modes.control_call = call;
 }
 
 static void check_modes_restored(Core& c) {
@@ -65,7 +65,7 @@ static void check_modes_restored(Core& c) {
     const Modes& modes = c.block.modes;
     if (modes.atomic.op != Op::Move) left(modes.atomic_call, "turns an atomic mode on", "call SetAtomicNone");
     if (modes.counter && modes.counter_call) left(*modes.counter_call, "turns counter mode on", "call SetMaskNorm");
-    if (modes.control != Modes::kDefaultControl)
+    if (modes.control != c.block.first_control)
         left(modes.control_call, "changes a control bit", "put back what GetCtrlSpr gave");
     for (const bool load : {false, true}) {
         if (modes.loops[load].repeats()) left(modes.loops_call[load], "makes copies loop", "call ResetLoopModePara");

@@ -282,8 +282,14 @@ void queue_push(int id, const Local& local, Pipe from, Call call) {
 Local queue_pop(int id, Pipe to, Call call) {
     Core& c = core();
     Queue& queue = queue_at(c, id, call);
-    if (queue.queued.empty()) c.stop("flag", call, "would wait forever: the queue is empty");
-    const int index = queue.queued.front();
+    if (queue.queued.empty() && queue.depth == 1 && queue.last_taken >= 0) {
+        c.report.find(
+            "flag", call,
+            "finds the queue empty. The vendor's CPU build stops here, and a card gives the last tensor again");
+        return view_of(c, queue.last_taken);
+    }
+    if (queue.queued.empty()) c.stop("flag", call, "finds the queue empty");
+    const int index = queue.last_taken = queue.queued.front();
     queue.queued.erase(queue.queued.begin());
     return take(c, index, to, call);
 }

@@ -51,6 +51,36 @@ void cast(const Conversion& how, Register& target, const Register& source, const
     commit(target, result, how.merging ? active & written : active, lanes(mask.undefined), how.merging);
 }
 
+void cast_nibbles(const Conversion& how, Register& target, const Register& source, const Mask& mask, Call call) {
+    Core& c = begin_instruction(kCast, call);
+    const bool packs = how.to == Type::I8;
+    const int shift = packs ? 0 : how.part;
+    const auto lanes = [&](const Bits& bits) {
+        return enabled(each_word([&](int i) { return bits.words[i] >> shift; }), 4);
+    };
+    const Bits active = lanes(mask.on);
+    target.origin = derive(c, kCast, source.origin | mask.origin, active);
+    if (!c.values) return;
+    Register result;
+    int16_t wholes[kVector / 2];
+    uint8_t* const bytes = reinterpret_cast<uint8_t*>(wholes);
+    if (packs) {
+        convert({Type::I16, how.from, how.rounding}, bytes, source.bytes, true);
+        for (int i = 0; i < kVector / 2; ++i) {
+            const int value = c.saturates(how) ? std::min<int>(std::max<int>(wholes[i], -8), 7) : wholes[i];
+            result.bytes[i / 2 * 4 + how.part] |= (value & 15) << i % 2 * 4;
+        }
+        const uint64_t own = lowest_bits(4) << how.part;
+        result.undefined = touched(source.undefined, 4) & Bits{{own, own, own, own}};
+    } else {
+        for (int i = 0; i < kVector / 2; ++i)
+            wholes[i] = ((source.bytes[i / 2 * 4 + how.part] >> i % 2 * 4 & 15) ^ 8) - 8;
+        convert({how.to, Type::I16, Rounding::Even}, result.bytes, bytes, false);
+        result.undefined = lanes(source.undefined);
+    }
+    commit(target, result, active, lanes(mask.undefined), false);
+}
+
 void compare(Relation relation, Type type, Mask& target, const Register& a, const Register* b, uint64_t scalar,
              const Mask& mask, Call call) {
     Core& c = begin_instruction(kSimple, call);

@@ -89,6 +89,7 @@ uint64_t convert_scalar(const Conversion&, uint64_t bits);
 struct Build {
     const char* chip;  // its row of chips.toml, as name=value words
     bool auto_sync;
+    bool inf_nan;  // control bit 48 is set at the start
 };
 using Stream = uintptr_t;
 
@@ -302,6 +303,8 @@ void store_remainder(Remainder&, Call);
 // An absent operand is the scalar, and an absent mask is all lanes.
 void compute(const Operation&, Register&, const Register* a, const Register* b, uint64_t scalar, const Mask*, Call);
 void cast(const Conversion&, Register&, const Register&, const Mask&, Call);
+// Type::I8 stands for int4x2_t. Its byte in each 32-bit lane is the pair of 16-bit elements there.
+void cast_nibbles(const Conversion&, Register&, const Register&, const Mask&, Call);
 void compare(Relation, Type, Mask&, const Register& a, const Register* b, uint64_t scalar, const Mask&, Call);
 void select(Register&, const Register& a, const Register& b, const Mask&, int size, Call);
 void reduce(Op, Type, int group, Register&, const Register&, const Mask&, Call);

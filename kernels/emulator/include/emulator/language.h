@@ -30,6 +30,9 @@
     static_assert(::bn3dlab::emu::is_vector_only(type), "cube cores are not emulated")
 #define KERNEL_TASK_TYPE(key, type) KERNEL_TASK_TYPE_DEFAULT(type)
 
+#ifndef BN3DLAB_INF_NAN
+#define BN3DLAB_INF_NAN 0
+#endif
 #define ASC_DEVKIT_MAJOR 9
 #ifndef __CCE_AICORE__
 #define __CCE_AICORE__ (__NPU_ARCH__ == 3510 ? 310 : 220)
@@ -58,7 +61,7 @@ enum KernelMetaType : uint8_t {
 
 namespace bn3dlab::emu {
 
-constexpr Build kBuild = {BN3DLAB_CHIP, BN3DLAB_AUTO_SYNC};
+constexpr Build kBuild = {BN3DLAB_CHIP, BN3DLAB_AUTO_SYNC, BN3DLAB_INF_NAN};
 
 template <class...>
 constexpr bool kNever = false;

@@ -249,6 +249,24 @@ inline void Cast(RegTensor<U>& dst, const RegTensor<V>& src, const MaskReg& mask
               dst, src, mask, {"Cast", site});
 }
 
+template <class T, class F, const CastTrait& trait, class V>
+inline void Cast(RegTensor<int4x2_t>& dst, const RegTensor<V>& src, const MaskReg& mask, BN3DLAB_SITE) {
+    static_assert(std::is_same_v<V, int16_t> || (std::is_same_v<V, half> && trait.roundMode != RoundMode::UNKNOWN),
+                  "Cast to int4x2_t takes int16_t, or half and a RoundMode");
+    static_assert(trait.layoutMode != RegLayout::UNKNOWN, "Cast between these widths needs another RegLayout");
+    emu::cast_nibbles({emu::Type::I8, emu::type_of<V>(), emu::Rounding(trait.roundMode), int(trait.layoutMode),
+                       trait.satMode == SatMode::SAT},
+                      dst, src, mask, {"Cast", site});
+}
+
+template <class T, class F, const CastTrait& trait, class U>
+inline void Cast(RegTensor<U>& dst, const RegTensor<int4x2_t>& src, const MaskReg& mask, BN3DLAB_SITE) {
+    static_assert(sizeof(U) == 2 && !std::is_unsigned_v<U>, "Cast from int4x2_t gives int16_t, half or bfloat16_t");
+    static_assert(trait.layoutMode != RegLayout::UNKNOWN, "Cast between these widths needs another RegLayout");
+    emu::cast_nibbles({emu::type_of<U>(), emu::Type::I8, emu::Rounding::None, int(trait.layoutMode)}, dst, src, mask,
+                      {"Cast", site});
+}
+
 template <class T = DefaultType, CMPMODE mode = CMPMODE::EQ, class U>
 inline void Compare(MaskReg& dst, const RegTensor<U>& a, const RegTensor<U>& b, const MaskReg& mask, BN3DLAB_SITE) {
     emu::compare(emu::Relation(mode), detail::element<T, RegTensor<U>>(), dst, a, &b, 0, mask, {"Compare", site});

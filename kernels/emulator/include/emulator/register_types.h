@@ -156,7 +156,11 @@ constexpr emu::Type element() {
 
 template <class T>
 constexpr int size() {
-    return emu::size_of(emu::type_of<std::remove_const_t<T>>());
+    if constexpr (sizeof(T) == 1) {  // loads and stores also move the types that nothing here computes on
+        return 1;
+    } else {
+        return emu::size_of(emu::type_of<std::remove_const_t<T>>());
+    }
 }
 
 }  // namespace detail
