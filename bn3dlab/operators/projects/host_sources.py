@@ -111,10 +111,19 @@ class Layout:
         names_it = re.compile(pattern.replace("OP_TYPE", rf'\s*\(\s*"?{self.op_type}\b')).search
         return [path for path in paths if names_it(self.text(path))]
 
-    def _registering(self, pattern: str) -> list[Path]:
-        """A family of operators may register all its members in one neighbour."""
+    @cached_property
+    def _mentions(self) -> list[Path]:
+        """The files of the projects beside this one that have the operator's name as an argument."""
+        hosts = sorted(self.folder.parent.glob("*/op_host")) if len(self._above) > 1 else []
+        mention = re.compile(rb'\(\s*"?%b\b' % self.op_type.encode()).search
+        return [path for host in hosts for path in _units(host) if mention(path.read_bytes())]
+
+    def _registering(self, pattern: str, widely: bool) -> list[Path]:
+        """A family of operators may register all its members in one neighbour, which CMake need not name."""
         neighbours = [path for project in self._dependencies[1:] for path in _units(project / "op_host")]
         found = self._naming(pattern, self._own + neighbours)
+        if widely and not found:
+            found = self._naming(pattern, self._mentions)
         return self.for_chip(found) or found
 
     def seeds(self, part: str) -> list[Path]:
@@ -122,14 +131,16 @@ class Layout:
         defining = self._naming("OP_ADDOP_TYPE", self._own)[:1]
         files = defining + self._naming("_AICORE_CONFIGOP_TYPE", self._own)
         if part == "tiling":
-            files += self._registering(r"IMPL_OP(_OPTILING)?OP_TYPE[^;]*\.\s*Tiling")
-            files += self.for_chip(self._registering(r"REGISTER_\w*(TILING|TEMPLATE)\w*OP_TYPE"))
+            files += self._registering(
+                r"IMPL_OP(_OPTILING)?OP_TYPE[^;]*\.\s*Tiling", not self._naming("SetTiling", files)
+            )
+            files += self.for_chip(self._registering(r"REGISTER_\w*(TILING|TEMPLATE)\w*OP_TYPE", widely=False))
             # A project may register its tiling classes through a macro of its own.
             named = [path for path in self.for_chip(self._own) if "tiling" in f"{path.parent.name}/{path.name}"]
             files += [path for path in named if not re.search(r"OP_ADD|IMPL_OP", self.text(path))]
         if part == "infer":
             pattern = r"IMPL_OP(_INFERSHAPE)?OP_TYPE[^;]*\.\s*(Infer|InputsData)"
-            files += self._registering(pattern)
+            files += self._registering(pattern, not self._naming("SetInferShape", files))
             graph = self._naming(pattern, _units(self.folder / "op_graph"))
             files += [] if any("InferDataType" in self.text(path) for path in files) else graph
         return list(dict.fromkeys(files))

@@ -2,6 +2,7 @@
 // ends, so that nothing the project keeps in a static reaches the next case.
 #include <execinfo.h>
 #include <sys/resource.h>
+#include <csignal>
 
 #include "cann/core.h"
 #include "cann/template_argument.h"

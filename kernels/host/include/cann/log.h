@@ -46,8 +46,15 @@ std::string ToString(const std::vector<const gert::Shape*>& shapes);
 #define DLOG_INFO 1
 #define DLOG_WARN 2
 #define DLOG_ERROR 3
-constexpr int32_t OP_MODULE_ID = 63;
+#define DLOG_TYPE_DEBUG 0
+constexpr int32_t OP_MODULE_ID = 63, OP = OP_MODULE_ID;
 inline int32_t CheckLogLevel(int32_t, int32_t level) { return level == DLOG_ERROR; }
+constexpr auto AlogCheckDebugLevel = CheckLogLevel;
+
+// The vendor's CMake defines these.
+#define OP_SUBMOD_NAME "OPS"
+#define OPS_UTILS_LOG_SUB_MOD_NAME "OP_TILING"
+#define OPS_UTILS_LOG_PACKAGE_TYPE ""
 
 // clang-format off
 #define likely(x) __builtin_expect(!!(x), 1)
@@ -66,7 +73,8 @@ inline int32_t CheckLogLevel(int32_t, int32_t level) { return level == DLOG_ERRO
 #define D_OP_LOGW BN3DLAB_SILENT
 #define OpLogSub BN3DLAB_SILENT
 #define OpLogErrSub(module, level, ...) OP_LOGE_WITHOUT_REPORT(__VA_ARGS__)
-#define DlogRecord BN3DLAB_SILENT
+#define DlogRecord(module, level, ...) ((level) == DLOG_ERROR ? OP_LOGE_WITHOUT_REPORT(, __VA_ARGS__) : void())
+#define AlogRecord(module, type, ...) DlogRecord(module, __VA_ARGS__)
 #define REPORT_INNER_ERR_MSG BN3DLAB_SILENT
 #define REPORT_PREDEFINED_ERR_MSG BN3DLAB_SILENT
 

@@ -1,4 +1,4 @@
-// Macros that the vendor's repositories keep in common/, for a project that was copied out of one.
+// Helpers that the vendor's repositories keep in common/, for a project that was copied out of one.
 #pragma once
 
 // clang-format off
@@ -21,3 +21,10 @@
 // clang-format on
 
 inline std::string Shape2String(const gert::Shape& shape) { return Ops::Base::ToString(shape); }
+
+namespace optiling {
+template <class T>
+T* GetCompileInfoPtr(gert::TilingParseContext* context) {
+    return context->GetCompiledInfo<T>();
+}
+}  // namespace optiling

@@ -13,6 +13,14 @@ struct AiCoreParams {
     uint64_t ubSize = 0, blockDim = 0, numBlocks = 0, aicNum = 0, l1Size = 0, l0aSize = 0, l0bSize = 0, l0cSize = 0;
 };
 
+struct CompileInfoCommon {
+    uint32_t aivNum, aicNum;
+    uint64_t ubSize, l1Size, l0aSize, l0bSize, l0cSize, l2CacheSize;
+    int64_t coreNum;
+    int32_t socVersion;
+    uint32_t rsvd;
+};
+
 class TilingBaseClass {
 public:
     explicit TilingBaseClass(gert::TilingContext* context) : context_(context) {}
@@ -42,6 +50,10 @@ protected:
     virtual ge::graphStatus GetWorkspaceSize() = 0;
     virtual ge::graphStatus PostTiling() = 0;
     virtual void DumpTilingInfo() {}
+    int64_t DefaultTilingInfoDump() { return 0; }
+    std::string GetShapeDebugStr(const gert::Shape& shape) const { return ToString(shape); }
+    std::string GetTilingContextDebugStr() const { return ""; }
+    std::string GetTilingDataDebugStr() const { return ""; }
     static uint32_t CalcTschBlockDim(uint32_t slices, uint32_t cubes, uint32_t vectors) {
         return Platform_().CalcTschBlockDim(slices, cubes, vectors);
     }
@@ -58,6 +70,7 @@ protected:
 namespace bn3dlab::host::repository {
 
 using Ops::Base::AiCoreParams;
+using Ops::Base::CompileInfoCommon;
 using Ops::Base::EnsureNotScalar;
 using Ops::Base::IsRegbaseSocVersion;
 using Ops::Base::TilingBaseClass;

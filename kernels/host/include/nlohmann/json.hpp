@@ -12,14 +12,29 @@ struct json {
         if (text != "{}") throw exception("bn3dlab's nlohmann::json reads only the empty compile information");
         return {};
     }
+    enum class value_t { null, object, array };
+    value_t type() const { return value_t::null; }
+    bool is_boolean() const { return false; }
+    template <class Value>
+    bool operator==(const Value&) const {
+        return false;
+    }
     bool empty() const { return true; }
     bool is_null() const { return true; }
     size_t size() const { return 0; }
     size_t count(const std::string&) const { return 0; }
     bool contains(const std::string&) const { return false; }
-    const json* find(const std::string&) const { return end(); }
-    const json* begin() const { return end(); }
-    const json* end() const { return nullptr; }
+    struct iterator {
+        const json& value() const { throw exception("the compile information is empty"); }
+        const json& operator*() const { return value(); }
+        const json* operator->() const { return &value(); }
+        void operator++() {}
+        bool operator==(iterator) const { return true; }
+        bool operator!=(iterator) const { return false; }
+    };
+    iterator find(const std::string&) const { return {}; }
+    iterator begin() const { return {}; }
+    iterator end() const { return {}; }
     template <class Key>
     const json& operator[](const Key&) const {
         return *this;
