@@ -2,7 +2,7 @@
 
 from bn3dlab.plots.accuracy import error_map, errors
 from bn3dlab.plots.ascend import modelled_times, tiling, timeline, ub_budget
-from bn3dlab.plots.joint import joint_cases
+from bn3dlab.plots.joint import fast_path, joint_cases
 from bn3dlab.plots.precision import (
     class_tables,
     error_against_conditioning,
@@ -27,6 +27,7 @@ __all__ = [
     "error_map",
     "errors",
     "explorer",
+    "fast_path",
     "history",
     "importance",
     "joint_cases",

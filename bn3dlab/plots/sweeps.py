@@ -65,7 +65,8 @@ def knob_map(sweep: Sweep, across: str | None = None, down: str | None = None) -
     across = across or next((name for name in knobs if name != down), knobs[0])
     others = sorted((name for name in knobs if name != across), key=lambda name: name not in ("threads", "cores"))
     down = down or next(iter(others), "")
-    frame = pd.DataFrame([{"": "", **trial.config, "time_us": trial.time_us} for trial in sweep.trials])
+    configs = [{name: "rule" if value is None else value for name, value in t.config.items()} for t in sweep.trials]
+    frame = pd.DataFrame([{"": "", **c, "time_us": t.time_us} for c, t in zip(configs, sweep.trials, strict=True)])
     best = frame.astype({"time_us": float}).pivot_table("time_us", down, across, aggfunc="min")
     pair = f"{across} × {down}" if down else across
     made, ((panel,),) = figure(f"Best time for each {pair} (grey: not timed)", height=1.8 + 0.45 * len(best))
@@ -75,7 +76,7 @@ def knob_map(sweep: Sweep, across: str | None = None, down: str | None = None) -
     for (row, column), time_us in np.ndenumerate(best.to_numpy()):
         if not np.isnan(time_us):
             colour = "white" if time_us > (low * high) ** 0.5 else "black"
-            panel.text(column, row, f"{time_us:.1f}", ha="center", va="center", color=colour)
+            panel.text(column, row, f"{time_us:.{1 if high - low > 2 else 2}f}", ha="center", va="center", color=colour)
     panel.set_xticks(range(best.shape[1]), best.columns)
     panel.set_yticks(range(best.shape[0]), best.index)
     panel.set(xlabel=across, ylabel=down)

@@ -96,10 +96,14 @@ class Sweep:
         return max((float(np.ptp(each.spread_us or 0)) / (each.time_us or 1) for each in timed), default=0.0)
 
     @property
+    def is_noisy(self) -> bool:
+        return self.noise > _NOISY
+
+    @property
     def warnings(self) -> list[str]:
         noisy = f"NOISY: the middle half of the samples spans {self.noise:.0%} of their median. "
         noisy += "When the machine is quiet, time it again with --remeasure, or remeasure=True."
-        return list(filter(None, [self.default_fault, noisy if self.noise > _NOISY else ""]))
+        return list(filter(None, [self.default_fault, noisy if self.is_noisy else ""]))
 
     @property
     def provenance(self) -> dict[str, Any]:

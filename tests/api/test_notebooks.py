@@ -18,6 +18,7 @@ SMALL = {
     "error_explorer": {"most_rows": "1000"},
     "special_values": {"shape": "2,64,2,4,4"},
     "samplers": {"n_trials": "12", "n_seeds": "2"},
+    "pass1": {"cases": ROOT / "tests/tuning/channels.csv"},
     "training": {"steps": "3", "size": "8"},
     "quickstart": {"shape": "2,8,4,8,8", "n_trials": "3", "n_modelled_trials": "3", "peers": "no"},
     "own_kernel": {"shape": "200,64", "n_trials": "4"},
@@ -78,6 +79,13 @@ def expect_error_explorer(report):
 def expect_samplers(report):
     (replayed,) = data(report, "replay")
     assert len(replayed["trials"]) == 12 and 0.9 < replayed["fraction_of_optimum"] <= 1
+
+
+def expect_pass1(report):
+    (fit,) = data(report, "tune_cases")
+    # Pass1 on both cases, on either, or on neither.
+    assert len({tuple(trial["case_us"]) for trial in fit["trials"]}) == len(fit["trials"]) == 4
+    assert f"pass1_max_c = {fit['best']['config']['pass1_max_c']}" in report["summary"]
 
 
 def expect_training(report):
