@@ -31,7 +31,9 @@ def joint_cases(sweep: JointSweep) -> Figure:
     return made
 
 
-def fast_path(sweep: JointSweep, takes: Callable[[Config, dict[str, Any]], bool], name: str = "the fast path") -> Figure:
+def fast_path(
+    sweep: JointSweep, takes: Callable[[Config, dict[str, Any]], bool], name: str = "the fast path"
+) -> Figure:
     """For each case, the best trial that takes a path against the best that does not.
 
     `takes(config, case)` says whether a case runs that path under a configuration.
@@ -53,7 +55,9 @@ def fast_path(sweep: JointSweep, takes: Callable[[Config, dict[str, Any]], bool]
     for side, colour, label in [(True, BLUE, "the winner takes it"), (False, ORANGE, "the winner does not")]:
         if rows := [n for n, taken in enumerate(chosen) if taken == side]:
             bars = panel.barh(rows, np.nan_to_num([gains[n] for n in rows]), color=colour, label=label)
-            panel.bar_label(bars, ["one side untried" if np.isnan(gains[n]) else f"{gains[n]:+.1%}" for n in rows], padding=3)
+            panel.bar_label(
+                bars, ["one side untried" if np.isnan(gains[n]) else f"{gains[n]:+.1%}" for n in rows], padding=3
+            )
     _by_case(panel, sweep, f"gain in speed from {name} ({sweep.time_source})")
     made.legend(loc="outside lower center", ncols=2, frameon=False)
     return made

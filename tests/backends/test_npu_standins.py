@@ -65,6 +65,15 @@ def test_the_current_stream_private_formats_and_the_flush(card):
     assert python(code) == "sum.default cos_.default kernel_0 cos_.default"
 
 
+def test_a_joint_search(card):
+    Path("cases.csv").write_text("shape\n2x8x4x8x8\n8x8x4x8x8\n")
+    done = command("tune", BN, "--cases", "cases.csv", "--joint", "--knob", "cores=1", "--json")
+    assert done.returncode == 0, done.stderr
+    found = json.loads(done.stdout)
+    assert (found["backend"], [trial["status"] for trial in found["trials"]]) == ("npu", ["ok"] * 2)
+    assert [len(case["best"]["samples_us"]) for case in found["cases"]] == [31, 31]
+
+
 def test_the_notebooks_tune_on_the_card(card):
     small = ["-p", "shape", "2,8,4,8,8", "-p", "shapes", "2,8,4,8,8", "-p", "dtypes", "fp32", "-p", "n_trials", "2"]
     done = command(
