@@ -67,8 +67,8 @@ def _is_for(cells: dict[str, str], chip: str | None) -> bool:
     return enabled in ("true", "1", "yes") and any(fits)
 
 
-def read(file: Path, lines: Sequence[str], make: Callable[[testcases.Testcase], T], chip: str | None = None) -> list[T]:
-    """What `make` returns for each row that is enabled and meant for the chip."""
+def read(file: Path, lines: Sequence[str], make: Callable[[testcases.Testcase], T], chip: str | None = None) -> tuple[list[T], list[str]]:
+    """What `make` returns for each row that is enabled and meant for the chip; and the faults of the other rows."""
     start = header_line(lines)
     if start is None:
         raise InputError(f"{file} has no header with input_shapes and input_dtypes.")
@@ -94,8 +94,7 @@ def read(file: Path, lines: Sequence[str], make: Callable[[testcases.Testcase], 
             number = start + 2 + rows.line_num
     except csv.Error as error:
         faults.append(f"{file}, line {number}: {error}.")
-    require_no(faults)
-    return made
+    return made, faults
 
 
 def require_no(faults: Sequence[str]) -> None:

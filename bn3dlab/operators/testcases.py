@@ -161,6 +161,8 @@ def _side(values: Mapping[str, Any], side: str) -> Side:
     if not _is_list(shapes):
         raise InputError(f"{side}_shapes must be a tuple of shapes, as in ((8, 64), (64,)), not {shapes!r:.60}.")
     assert shapes is not None
+    if shapes and all(type(axis) is int for axis in shapes):  # ((8, 64)), without the comma
+        shapes = [shapes]
     parameters = []
     for number, given in enumerate(shapes):
         listed = [] if given is None else given if _is_list(given) and not _is_flat(given) else [given]

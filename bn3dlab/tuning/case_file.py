@@ -115,7 +115,8 @@ def read_rows(
 def _test_kit_rows(
     operator: Operator, file: Path, lines: Sequence[str], defaults: Mapping[str, Any], chip: str | None
 ) -> list[tuple[Case, list[str]]]:
-    cases = testcase_file.read(file, lines, lambda row: operator.case_of_row(row, **defaults), chip)
+    cases, faults = testcase_file.read(file, lines, lambda row: operator.case_of_row(row, **defaults), chip)
+    testcase_file.require_no(faults)
     if not cases:
         raise InputError(f"{file} has no enabled case{f' for {chip}' if chip else ''}.")
     return list({json.dumps(case.to_dict()): (case, list[str]()) for case in cases}.values())

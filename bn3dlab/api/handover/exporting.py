@@ -11,10 +11,12 @@ from bn3dlab.api.handover.project import Files, Winner, project_files, project_n
 from bn3dlab.api.handover.trial_files import t4, t4_name, trials_csv
 from bn3dlab.api.handover.writing import write_folder
 from bn3dlab.core import VERSION, workspace
+from bn3dlab.core.case import config_text
 from bn3dlab.core.errors import CheckFailed, InputError, StoreError
 from bn3dlab.core.journal import recorded
 from bn3dlab.emulator import CompilerWarning
 from bn3dlab.operators import Operator
+from bn3dlab.operators.projects.adopted import Adopted
 from bn3dlab.toolchain.build import digest
 from bn3dlab.tuning import sources, table
 from bn3dlab.tuning.records import load_sweeps
@@ -68,6 +70,9 @@ def _winners(results: Path, wanted: Operator | None) -> tuple[list[Winner], list
             left_out[str(name)] = f"Left out {name}, which needs its definition: {error}"
             continue
         case = kernel.case
+        if isinstance(operator, Adopted):
+            left_out[str(case)] = f"{case} is a project already. Its winner: {config_text(entry['config'])}."
+            continue
         # Numbers that are passed at launch do not make another winner, where the tiling is a function.
         options = case.defines if kernel.tiler.serves_neighbours else case.options
         key = str([kernel.backend.chip, name, case.shape, case.dtype, case.layout, options])

@@ -54,8 +54,11 @@ def files(folder: Path) -> list[Path]:
 
 @lru_cache(16)
 def _rows_of(file: Path, _changed: int) -> list[Testcase]:
-    lines = testcase_file.lines_of(file)
-    return [] if testcase_file.header_line(lines) is None else testcase_file.read(file, lines, lambda row: row)
+    """They serve as examples here, so a faulty one is passed over. `--cases` names it."""
+    try:
+        return testcase_file.read(file, testcase_file.lines_of(file), lambda row: row)[0]
+    except InputError:
+        return []
 
 
 def rows(folder: Path) -> list[Testcase]:

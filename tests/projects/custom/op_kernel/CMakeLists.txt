@@ -1,0 +1,4 @@
+npu_op_kernel_sources(ascendc_kernels OP_TYPE ShiftCustom KERNEL_FILE shift_kernel.cpp)
+npu_op_kernel_sources(ascendc_kernels OP_TYPE ListTotal KERNEL_FILE total_kernel.cpp)
+npu_op_kernel_options(ascendc_kernels ShiftCustom OPTIONS -DSHIFT=3)
+npu_op_kernel_library(ascendc_kernels SRC_BASE ${CMAKE_CURRENT_SOURCE_DIR} TILING_LIBRARY cust_optiling)

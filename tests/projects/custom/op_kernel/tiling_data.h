@@ -1,0 +1,7 @@
+#pragma once
+#include <stdint.h>
+
+struct ShiftTiling {
+    uint32_t total;
+    uint32_t tileLength;
+};
