@@ -67,7 +67,9 @@ def _is_for(cells: dict[str, str], chip: str | None) -> bool:
     return enabled in ("true", "1", "yes") and any(fits)
 
 
-def read(file: Path, lines: Sequence[str], make: Callable[[testcases.Testcase], T], chip: str | None = None) -> tuple[list[T], list[str]]:
+def read(
+    file: Path, lines: Sequence[str], make: Callable[[testcases.Testcase], T], chip: str | None = None
+) -> tuple[list[T], list[str]]:
     """What `make` returns for each row that is enabled and meant for the chip; and the faults of the other rows."""
     start = header_line(lines)
     if start is None:

@@ -87,7 +87,11 @@ def test_a_kernel_is_checked_with_the_auto_sync_of_its_build(gain):
     arguments = ["check", "row_gain", "--testcase", "plain", *SIM, "--chip", "ascend910b"]
     done = cli(*arguments)
     assert done.exit_code == 1 and "row_gain.cpp:" in done.output
-    edit(gain.parents[1] / "scripts/kernel/binary_config/ascendc_config.json", '"ascend910b": false', '"ascend910b": true')
+    edit(
+        gain.parents[1] / "scripts/kernel/binary_config/ascendc_config.json",
+        '"ascend910b": false',
+        '"ascend910b": true',
+    )
     assert cli(*arguments).exit_code == 0
 
 
@@ -101,7 +105,12 @@ def test_the_share_that_a_tolerance_lets_off_must_still_be_near(gain):
 
 @pytest.mark.parametrize(
     ("factor", "tolerance", "passed"),
-    [(1.003, "((0.004, 0),)", True), (1.003, "((0.002, 0),)", False), (1.003, "", False), (1.00005, "((0.0001, 0.0001),)", True)],
+    [
+        (1.003, "((0.004, 0),)", True),
+        (1.003, "((0.002, 0),)", False),
+        (1.003, "", False),
+        (1.00005, "((0.0001, 0.0001),)", True),
+    ],
 )
 def test_a_rows_tolerance_decides(gain, factor, tolerance, passed):
     edit(gain / "tests/assets/golden.py", "* alpha", f"* alpha * {factor}")
@@ -163,7 +172,9 @@ def test_the_older_form_has_times_at_once_and_values_with_a_golden(projects):
 def test_a_list_an_output_that_starts_at_zero_and_the_workspace_on_sim_and_the_stand_in_card(projects, monkeypatch):
     bn3dlab.adopt(projects / "custom", "list_total")
     edit(Path("kernels/list_total/op.py"), "knobs={},", 'golden=lambda xs: {"total": sum(xs)},')
-    Path("lists.csv").write_text(f'{HEADER}\nthree,"(((64,), (64,), (64,)),)","(\'float32\',)","((64,),)","(\'float32\',)"\n')
+    Path("lists.csv").write_text(
+        f'{HEADER}\nthree,"(((64,), (64,), (64,)),)","(\'float32\',)","((64,),)","(\'float32\',)"\n'
+    )
     assert bn3dlab.check_cases("list_total", "lists.csv", backend="sim").passed
     standins = ROOT / "tests/standins"
     monkeypatch.setenv("ASCEND_HOME_PATH", str(standins / "cann"))

@@ -7,6 +7,7 @@ __aicore__ inline void CopyIn(const AscendC::LocalTensor<T>& to, const AscendC::
 }
 
 template <class T>
-__aicore__ inline void CopyOut(const AscendC::GlobalTensor<T>& to, const AscendC::LocalTensor<T>& from, uint32_t count) {
+__aicore__ inline void CopyOut(const AscendC::GlobalTensor<T>& to, const AscendC::LocalTensor<T>& from,
+                               uint32_t count) {
     AscendC::DataCopyPad(to, from, {1, uint32_t(count * sizeof(T)), 0, 0, 0});
 }
