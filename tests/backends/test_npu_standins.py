@@ -177,8 +177,18 @@ def test_a_broken_toolkit_leaves_no_trial_and_doctor_names_the_step(card, monkey
     assert [trial["status"] for trial in json.loads(command(*TUNE).stdout)["trials"]] == ["ok", "ok"]
 
 
-@pytest.mark.parametrize("name", ["Ascend950PR_9579"])
+@pytest.mark.parametrize("name", ["Ascend950PR_9579", "Ascend910B2"])
 def test_the_modules_on_a_card(card, monkeypatch, name):
     monkeypatch.setenv("STANDIN_CARD", name)
     done = subprocess.run([sys.executable, ROOT / "tests/nn/on_a_card.py"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_the_training_notebook_on_a_910b(card, monkeypatch):
+    monkeypatch.setenv("STANDIN_CARD", "Ascend910B2")
+    done = command("run", "training", "-p", "steps", "2", "-p", "size", "8", "-p", "batch", "4", "--json")
+    assert done.returncode == 0, done.stderr
+    (report,) = json.loads(done.stdout)["reports"]
+    theirs, ours = (line.partition(":")[2] for line in report["summary"].splitlines()[:2])
+    assert theirs == ours and "Trained on npu" in report["summary"]
+    assert report["results"][0]["data"]["backend"] == "npu"  # which `auto` chose
