@@ -66,7 +66,8 @@ class _Builds:
         if part not in self._programs:
             self.read(part)
             try:
-                built = self._builder.program(self.layout.seeds(part) + (self._key_lists() if part == "tiling" else []))
+                optional = {"tiling": self._key_lists, "infer": self.layout.graph_inference}.get(part, list)
+                built = self._builder.program(self.layout.seeds(part), optional())
                 self._programs[part] = built
                 self._watch(built.sources)
             except BuildError as error:

@@ -171,24 +171,25 @@ class Builder:
         except BuildError as error:
             return error
 
-    def program(self, units: Sequence[Path]) -> Program:
-        """Adds the repository's files that define what these leave undefined. Such a file may fail to compile, as one
-        for the cube cores does: that matters only to a case that reaches it."""
+    def program(self, units: Sequence[Path], optional: Sequence[Path]) -> Program:
+        """Adds the repository's files that define what these leave undefined. Such a file, like an `optional` one, may
+        fail to compile, as one for the cube cores does: that matters only to a case that reaches it."""
         self._ours(self._home / "prelude.h.gch", *self._command, "-x", "c++-header", self._prelude)
         units, failures = list(units), list[str]()
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
         with ThreadPoolExecutor(min(cores, _MOST_COMPILERS)) as pool:
             driver = pool.submit(self._driver)
             objects = list(pool.map(self._object, units))
+            more = list(optional)
             while True:
-                path, undefined = self._link([*objects, driver.result()])
-                read = sorted({file for unit in units for file in self.read(unit).paths})
-                if not (more := self._layout.definers(undefined, read) if undefined else []):
-                    break
                 units += more
                 results = list(pool.map(self._neighbour, more))
                 objects += [result for result in results if isinstance(result, Path)]
                 failures += [str(result) for result in results if isinstance(result, BuildError)]
+                path, undefined = self._link([*objects, driver.result()])
+                read = sorted({file for unit in units for file in self.read(unit).paths})
+                if not (more := self._layout.definers(undefined, read) if undefined else []):
+                    break
         if data := [symbol for symbol in undefined if "(" not in symbol]:
             lacking = f"No host source of {self._layout.folder} or its repository defines {', '.join(data)}."
             raise BuildError("\n".join(failures or [lacking]))

@@ -13,6 +13,7 @@ _ARCH = re.compile(r"arch\d+|ascend\d\w*")
 _LEFT_OUT = re.compile(r"op_api|aclnn|fallback|aicpu|check_support|plugin|fusion_pass|framework|^tests?$|^stub$|^build")
 _COMMENT = re.compile(r'//[^\n]*|/\*.*?\*/|("(?:\\.|[^"\\\n])*")', re.S)
 _DEFINES = re.compile(r"\bOP_ADD\s*\(\s*(\w+)")
+_INFERS = r"IMPL_OP(_INFERSHAPE)?OP_TYPE[^;]*\.\s*(Infer|InputsData)"
 _DEPENDENCIES = re.compile(r"\bDEPENDENCIES\s+((?:[a-z]\w*\s*)+)|_depends\s+([\w/\s]+)")
 _COMMON_INCLUDES = ("inc", "inc/op_host", "inc/op_api", "inc/common", "include", "include/op_host", "include/common")
 _MOST_LEVELS = 5  # from a project up to the top of its repository
@@ -139,11 +140,12 @@ class Layout:
             named = [path for path in self.for_chip(self._own) if "tiling" in f"{path.parent.name}/{path.name}"]
             files += [path for path in named if not re.search(r"OP_ADD|IMPL_OP", self.text(path))]
         if part == "infer":
-            pattern = r"IMPL_OP(_INFERSHAPE)?OP_TYPE[^;]*\.\s*(Infer|InputsData)"
-            files += self._registering(pattern, not self._naming("SetInferShape", files))
-            graph = self._naming(pattern, _units(self.folder / "op_graph"))
-            files += [] if any("InferDataType" in self.text(path) for path in files) else graph
+            files += self._registering(_INFERS, not self._naming("SetInferShape", files))
         return list(dict.fromkeys(files))
+
+    def graph_inference(self) -> list[Path]:
+        """Newer projects infer dtypes in op_graph."""
+        return self._naming(_INFERS, _units(self.folder / "op_graph"))
 
     def definers(self, symbols: list[str], read: list[Path]) -> list[Path]:
         """A file that seems to define each symbol, of those near the headers that were `read`."""
