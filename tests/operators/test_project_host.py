@@ -316,3 +316,10 @@ def test_the_older_form_with_two_operators_and_an_edit(tmp_path):
         (tmp_path / "op_host/second.cpp").write_bytes(text.encode())
         tiling = host.tile(inputs, 4, 1024)
         assert (tiling.data, tiling.template_arguments) == (struct.pack("<QQ", 1024 - 256, number), None)
+
+
+def test_a_constant_member_with_no_definition_links_as_in_the_vendors_build(tmp_path):
+    text = OLDER.replace("ub, number;", "ub, number; static const int kMost = 5;").replace("NAME", "Capped")
+    write(tmp_path, {"op_host/capped.cpp": text.replace("NUMBER", "std::min(7, CappedData::kMost)")})
+    tiling = Host(tmp_path, "ascend910b").tile(Call([[TensorDesc((8,), "fp16")]], []), 4, 1024)
+    assert tiling.data[8] == 5

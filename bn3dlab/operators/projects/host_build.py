@@ -21,7 +21,7 @@ from bn3dlab.toolchain.compiler import host_compiler
 FOLDER = workspace.SHIPPED / "kernels/host"
 _KERNEL_TILING = workspace.SHIPPED / "kernels/emulator/include/kernel_tiling/kernel_tiling.h"
 # Tiling runs for microseconds, so only the compile time counts. The line tables let a crash name its line.
-_FLAGS = ("-O0", "-g1", "-w", "-fpermissive", "-Wno-narrowing", "-fPIE", "-ffunction-sections", "-fdata-sections")
+_FLAGS = ("-g1", "-w", "-fpermissive", "-Wno-narrowing", "-fPIE", "-ffunction-sections", "-fdata-sections")
 _INCLUDE = re.compile(rb'#\s*include\s*["<]([\w/.+-]+)[">]')
 _UNDEFINED = re.compile(r"undefined (?:reference to [`']|symbol: )([\w.$]+)")
 _NAMES = re.compile(
@@ -66,10 +66,10 @@ def _demangled(symbols: list[str]) -> list[str]:
 
 
 class Builder:
-    def __init__(self, layout: Layout) -> None:
-        self._layout, compiler = layout, host_compiler()
+    def __init__(self, layout: Layout, level: str = "-O0") -> None:
+        self._layout, self._level, compiler = layout, level, host_compiler()
         self._clang = "clang" in compiler.version
-        self._command = (*compiler.command, *_FLAGS)
+        self._command = (*compiler.command, level, *_FLAGS)
         ours = {path.relative_to(FOLDER).as_posix(): path.read_bytes() for path in FOLDER.rglob("*") if path.is_file()}
         ours["include/kernel_tiling.h"] = _KERNEL_TILING.read_bytes()
         # A precompiled header is tied to its files' paths and times, so it is made from a copy.
@@ -171,11 +171,11 @@ class Builder:
         except BuildError as error:
             return error
 
-    def program(self, units: Sequence[Path], optional: Sequence[Path]) -> Program:
+    def program(self, required: Sequence[Path], optional: Sequence[Path]) -> Program:
         """Adds the repository's files that define what these leave undefined. Such a file, like an `optional` one, may
         fail to compile, as one for the cube cores does: that matters only to a case that reaches it."""
         self._ours(self._home / "prelude.h.gch", *self._command, "-x", "c++-header", self._prelude)
-        units, failures = list(units), list[str]()
+        units, failures = list(required), list[str]()
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
         with ThreadPoolExecutor(min(cores, _MOST_COMPILERS)) as pool:
             driver = pool.submit(self._driver)
@@ -191,6 +191,9 @@ class Builder:
                 if not (more := self._layout.definers(undefined, read) if undefined else []):
                     break
         if data := [symbol for symbol in undefined if "(" not in symbol]:
+            # A `static const` member with no definition links in the vendor's build, which folds it away.
+            if self._level == "-O0" and not failures:
+                return Builder(self._layout, "-O2").program(required, optional)
             lacking = f"No host source of {self._layout.folder} or its repository defines {', '.join(data)}."
             raise BuildError("\n".join(failures or [lacking]))
         return Program(path, read, undefined, failures)
