@@ -84,6 +84,7 @@ def test_auto_sync_orders_a_scalar_read_unless_it_is_off():
         ("no_barrier", "barrier", "race", "They need PipeBarrier<PIPE_V>"),
         ("9_inputs", "8_inputs", "capacity", "9 queue buffers in one position"),
         ("over_192k", "192k", "capacity", "196608 are available"),
+        ("still_queued", "dequeued", "flag", "no wait since EnQue"),
     ],
 )
 def test_the_910b_has_stricter_rules(faulty, fixed, kind, words):

@@ -27,6 +27,8 @@ def test_a_pair_of_registers_holds_64_long_integers():
         "pair_choose": np.where(on & (u < v), u, v),
         "pair_flag": np.where(on & (u > 0), -(1 << 40), 0),
         "pair_count_down": (1 << 33) + np.arange(64)[::-1],
+        "pair_woven": np.stack([u, v], 1).ravel()[:64],
+        "pair_parted": [*u[1::2], *v[1::2]],
         "pair_sum": [u[:50].sum()] + [0] * 63,
         "pair_through_32_bits": u.clip(-(1 << 31), (1 << 31) - 1) * on,
         "pair_gather": a[v.view(np.uint64) >> np.uint64(55)] * on,
@@ -71,6 +73,30 @@ def test_in_inf_nan_mode_a_kernel_starts_without_saturation():
     )
     runs = [emulator.emulate("k.asc", defines) for defines in ({}, {"BN3DLAB_INF_NAN": "1"})]
     assert [(run.stdout, run.findings) for run in runs] == [("65504", []), ("inf", [])]
+
+
+def test_any_flag_from_s_completes_its_loads_but_not_its_stores():
+    Path("k.asc").write_text(
+        """#include "acl/acl.h"
+        #include "kernel_operator.h"
+        using namespace AscendC;
+        __global__ __vector__ void k(float* data, char how) {
+            GlobalTensor<float> gm;
+            gm.SetGlobalBuffer(data);
+            LocalTensor<float> x(TPosition::VECCALC, 0, 8);
+            how == 's' ? x.SetValue(0, 1.0f) : void(x.GetValue(0));
+            if (how != 'n') SetFlag<HardEvent::S_V>(0), WaitFlag<HardEvent::S_V>(0);
+            DataCopy(x, gm, 8);
+        }
+        int main(int, char** words) {
+            float* data;
+            aclrtMalloc((void**)&data, 32, ACL_MEM_MALLOC_HUGE_FIRST);
+            k<<<1>>>(data, *words[1]);
+            aclrtSynchronizeDevice();
+        }"""
+    )
+    runs = [emulator.emulate("k.asc", auto_sync=False, arguments=[how]) for how in ("load", "store", "no flag")]
+    assert [[found.kind for found in run.findings] for run in runs] == [[], ["race"], ["race"]]
 
 
 def test_bytes_are_gathered_and_scattered_through_16_bit_lanes():

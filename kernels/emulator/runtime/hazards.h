@@ -22,6 +22,7 @@ public:
         block_ = int32_t(block);
         known_ = {};
         issued_ = published_ = {};
+        scalar_loads_done_ = 0;
     }
 
     // Returns the pipes that auto-sync makes the instruction wait for, in turn.
@@ -47,6 +48,7 @@ public:
         Clock clock = known_[pipe];
         join(clock, known_[kScalarPipe]);
         clock[pipe] = issued_[pipe];
+        if (pipe == kScalarPipe) scalar_loads_done_ = issued_[pipe];
         return clock;
     }
 
@@ -116,7 +118,7 @@ private:
         for (auto at = first; at != last; ++at) {
             for (int slot = use == Use::Read ? kWrite : 0; slot < (use == Use::Atomic ? kAtomic : kSlots); ++slot) {
                 const Instruction& then = at->second[slot];
-                if (ordered(then, now)) continue;
+                if (ordered(then, now) || (slot == kScalarPipe && then.number <= scalar_loads_done_)) continue;
                 if (auto_sync_ && then.on_tensors && now.on_tensors &&
                     (then.pipe == kScalarPipe || now.pipe == kScalarPipe)) {
                     await(now.pipe, signal(then.pipe));
@@ -173,6 +175,7 @@ private:
     Sharing& sharing_;
     ScalarCache cache_;
     bool auto_sync_, vector_in_order_;
+    uint32_t scalar_loads_done_ = 0;  // S sets a flag only once its loads are back, and issues nothing more until then
     int32_t block_ = 0;
     std::array<Clock, kPipes> known_{};
     Clock issued_{}, published_{};

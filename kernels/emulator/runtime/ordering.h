@@ -295,7 +295,12 @@ Local queue_pop(int id, Pipe to, Call call) {
 }
 
 void queue_free(int id, const Local& local, Call call) {
-    hand_over(core(), id, local, queue_at(core(), id, call).consumer, Buffer::Idle, call);
+    Core& c = core();
+    Queue& queue = queue_at(c, id, call);
+    // The 950's queues lock a buffer where the 910B's set a flag, so an EnQue there leaves nothing to consume.
+    if (c.chip.registers && queue.depth == 1 && queue.queued == std::vector{local.buffer})
+        queue_pop(id, queue.consumer, call);
+    hand_over(c, id, local, queue.consumer, Buffer::Idle, call);
 }
 
 QueueCounts queue_counts(int id, Call call) {

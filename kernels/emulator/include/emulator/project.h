@@ -138,8 +138,10 @@ inline GM_ADDR GetUserWorkspace(GM_ADDR workspace) {
     // A card ignores the argument. In an operator project, that is the user's part already.
     return (emu::locals().workspace ? emu::locals().workspace : workspace) + RESERVED_WORKSPACE;
 }
-inline void SetSysWorkspace(GM_ADDR workspace) { emu::locals().workspace = workspace; }
-inline void SetSysWorkspaceForce(GM_ADDR workspace) { SetSysWorkspace(workspace); }
+inline void SetSysWorkspaceForce(GM_ADDR workspace) { emu::locals().workspace = workspace; }
+inline void SetSysWorkspace(GM_ADDR workspace) {
+    if (!emu::locals().workspace) SetSysWorkspaceForce(workspace);
+}
 
 // They only warm the instruction cache, which is not modelled.
 inline void ICachePreLoad(int64_t) {}

@@ -144,6 +144,16 @@ inline void Select(detail::Pair<U>& dst, const detail::Pair<U>& a, const detail:
     for (int i = 0; i < 2; ++i) Select(dst.reg[i], a.reg[i], b.reg[i], mask, site);
 }
 
+#define BN3DLAB_WEAVE(Name)                                                                                           \
+    template <class T = DefaultType, class U>                                                                         \
+    inline void Name(detail::Pair<U>& low, detail::Pair<U>& high, const detail::Pair<U>& a, const detail::Pair<U>& b, \
+                     BN3DLAB_SITE) {                                                                                  \
+        for (int i = 0; i < 2; ++i) Name(low.reg[i], high.reg[i], a.reg[i], b.reg[i], site);                          \
+    }                                                                                                                 \
+    static_assert(true)
+BN3DLAB_WEAVE(Interleave);
+BN3DLAB_WEAVE(DeInterleave);
+
 template <class T = DefaultType, class S, class U>
 inline void Duplicate(detail::Pair<U>& dst, S value, BN3DLAB_SITE) {
     for (int i = 0; i < 2; ++i) Duplicate(dst.reg[i], uint32_t(uint64_t(U(value)) >> 32 * i), site);
@@ -272,6 +282,7 @@ BN3DLAB_MOVES(DataCopy, DataCopy, DataCopyUnAlign, DataCopyUnAlign, DataCopyGath
 #undef BN3DLAB_SCALAR
 #undef BN3DLAB_UNARY
 #undef BN3DLAB_COMPARES
+#undef BN3DLAB_WEAVE
 #undef BN3DLAB_MOVES
 
 }  // namespace AscendC::Reg
