@@ -13,7 +13,7 @@ from pathlib import Path
 from bn3dlab.core import workspace
 from bn3dlab.core.errors import BuildError
 from bn3dlab.emulator import missing
-from bn3dlab.emulator.chips import FOLDER, find_chip
+from bn3dlab.emulator.chips import FITTED, FOLDER, find_chip
 from bn3dlab.emulator.rewriting import DEVICE_MARK, part_twins, rewrite
 from bn3dlab.emulator.uncertainty import overrides
 from bn3dlab.toolchain import build
@@ -45,9 +45,9 @@ class Options:
 
 def identity() -> dict[str, str]:
     """What a study on sim depends on. Raise a version when a change moves a modelled time, a value or a finding."""
-    chips = build.digest((FOLDER / "chips.toml").read_bytes())
+    chips = build.digest((FOLDER / "chips.toml").read_bytes() + FITTED.read_bytes())
     replaced = {"emulator/constants": build.digest(repr(found).encode())} if (found := overrides()) else {}
-    return {"emulator/cost model": "1", "emulator/checks": "3", "emulator/chips.toml": chips, **replaced}
+    return {"emulator/cost model": "2", "emulator/checks": "3", "emulator/chips.toml": chips, **replaced}
 
 
 def sources() -> list[Path]:

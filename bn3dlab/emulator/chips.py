@@ -1,5 +1,6 @@
-"""The table of chips, kernels/emulator/chips.toml."""
+"""The table of chips, kernels/emulator/chips.toml, with what the fit has written beside it."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
@@ -11,6 +12,7 @@ from bn3dlab.toolchain.cann import chip_of
 
 # Always the package's own: the runtime's entry points must match this release.
 FOLDER = workspace.SHIPPED / "kernels" / "emulator"
+FITTED = FOLDER / "fitted.toml"
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class Uncertain:
     high: float
     origin: str  # "physical", "cited" or "fitted"
     mechanism: str
+    bounds: tuple[float, float]  # which no fit leaves
 
 
 def words(constants: Mapping[str, float]) -> str:
@@ -44,13 +47,23 @@ class Chip:
         return words(self.constants)
 
 
-def _chip(name: str, row: dict[str, Any]) -> Chip:
+def _uncertain(entry: dict[str, Any], mechanism: str, fitted: list[float] | None) -> Uncertain:
+    origin = next(name for name in ("physical", "cited", "fitted") if name in entry)
+    if origin == "fitted":
+        bounds = entry[origin]
+        value, low, high = fitted or (math.sqrt(bounds[0] * bounds[1]), *bounds)
+    else:
+        value, (low, high) = entry[origin], entry["range"]
+        bounds = low, high
+    return Uncertain(value, low, high, origin, mechanism, (bounds[0], bounds[1]))
+
+
+def _chip(name: str, row: dict[str, Any], fitted: dict[str, list[float]]) -> Chip:
     constants: dict[str, float] = {}
     uncertain: dict[str, Uncertain] = {}
     for key, value in row.items():
         if isinstance(value, dict):
-            for constant, (number, low, high, origin) in value.items():
-                uncertain[constant] = Uncertain(number, low, high, origin, key)
+            uncertain |= {constant: _uncertain(entry, key, fitted.get(constant)) for constant, entry in value.items()}
         elif isinstance(value, list):
             constants |= {f"{key}.{index}": item for index, item in enumerate(value)}
         elif isinstance(value, int | float):
@@ -60,11 +73,12 @@ def _chip(name: str, row: dict[str, Any]) -> Chip:
 
 
 _TABLE = workspace.read_toml(FOLDER / "chips.toml", 2)
+_FIT = workspace.read_toml(FITTED, 1)
 CHIPS: Mapping[str, Chip] = MappingProxyType(
-    {name: _chip(name, row) for name, row in _TABLE.items() if isinstance(row, dict)}
+    {name: _chip(name, row, _FIT.get(name, {})) for name, row in _TABLE.items() if isinstance(row, dict)}
 )
 # The factors on a modelled time between which nine in ten published times lay, with their family left out of the fit.
-INTERVAL: tuple[float, float] = tuple(_TABLE["interval"])
+INTERVAL: tuple[float, float] = tuple(_FIT["interval"])
 
 
 def find_chip(name: str) -> Chip:

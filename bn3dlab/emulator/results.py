@@ -77,7 +77,7 @@ class LineUse(PipeUse):
 
 @dataclass(frozen=True)
 class Wait:
-    """Time that a pipe stood idle before its last instruction."""
+    """Time that a pipe stood idle before its last step."""
 
     pipe: str
     at: Site  # the DeQue, AllocTensor or WaitFlag; or, where no call names the wait, the instruction held up
@@ -108,7 +108,7 @@ class Launch:
     spans: tuple[Span, ...]  # empty unless a timeline was asked for, as are the next two
     stores: tuple[Store, ...] = ()
     buffers: tuple[tuple[int, int], ...] = ()  # the first block's UB: each source line, with the bytes that it takes
-    lines: tuple[LineUse, ...] = ()  # a vector function counts at the line that calls it
+    lines: tuple[LineUse, ...] = ()  # a vector function counts at the line where it begins
     waits: tuple[Wait, ...] = ()
     finish_us: tuple[float, ...] = ()  # of each core, from the start of the launch
     fixed_us: float = 0  # the launch's own cost, which passes before any core starts
@@ -164,8 +164,28 @@ def _launch(record: dict[str, Any]) -> Launch:
         Span(core, pipe, start / _PICOSECONDS, end / _PICOSECONDS, name, line)
         for core, pipe, start, end, name, line in record["spans"]
     )
-    time_us = record["time"] / _PICOSECONDS
-    return Launch(time_us, record["name"], record["blocks"], pipes, record["register_instructions"], spans)
+    lines = tuple(
+        LineUse(count, size, busy / _PICOSECONDS, pipe, Site(*site))
+        for count, size, busy, pipe, site in record["lines"]
+    )
+    waits = tuple(
+        Wait(pipe, Site(*at), on_pipe, Site(*on), time / _PICOSECONDS)
+        for pipe, at, on_pipe, on, time in record["waits"]
+    )
+    finish_us = tuple(end / _PICOSECONDS for end in record["finish"])
+    return Launch(
+        max(finish_us),
+        record["name"],
+        record["blocks"],
+        pipes,
+        record["register_instructions"],
+        spans,
+        lines=lines,
+        waits=waits,
+        finish_us=finish_us,
+        fixed_us=record["fixed"] / _PICOSECONDS,
+        traffic=Traffic(*record["traffic"]),
+    )
 
 
 def parse(report: bytes) -> Run:

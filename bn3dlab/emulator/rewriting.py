@@ -5,12 +5,16 @@ from collections.abc import Sequence
 
 _LITERAL = r"""R"(?P<tag>[^\s(]*)\((?s:.*?)\)(?P=tag)"|"(?:\\.|[^"\\\n])*"|'(?:\\.[^'\n]*|[^'\\\n])'"""
 _UB = r"(?P<ub>__ubuf__\b)(?:\s+(?P<type>[\w:]+)\s+(?P<array>\w+)\s*(?P<sizes>(?:\[[^\];\n]+\])+)(?=\s*;))?"
-_FORMS = re.compile(rf"{_LITERAL}|operator\s*<<|(?P<launch><<<)|(?P<function>__simd_vf__\b)|{_UB}")
+_FORMS = re.compile(
+    rf"{_LITERAL}|operator\s*<<|(?P<launch><<<)|(?P<function>__simd_vf__\b)|(?P<callee>__simd_callee__\b)|{_UB}"
+)
 _MARKS = re.compile(rf"{_LITERAL}|>>>(?=\s*\()|[(){{;]")
 _NAME = re.compile(r"(?:::)?(?:\w+::)*\w+\s*$")
 _DECLARED = re.compile(r"(?<!\w)(?!__attribute__)(\w+)\s*(?:<[^()]*>\s*)?\(")
-# It changes nothing here, and clang's preprocessor leaves a macro in it unexpanded.
+# The host's compiler is not to see it: the preprocessor leaves a macro in it unexpanded.
 _UNROLL = re.compile(r"^#pragma unroll\b.*", re.MULTILINE)
+_FOR = re.compile(rf"{_LITERAL}|(?:#pragma unroll[ (]+(?P<turns>\w+)[ )]*\n(?:\s|# \d.*)*)?(?P<loop>\bfor\s*\()")
+_SCOPE = re.compile(r'"__VEC_SCOPE__"\s*}; true\)(?=(?:\s|# \d.*)*{)')
 _LONGEST_NAME = 400
 _BRACES = re.compile(rf"{_LITERAL}|[{{}}]")
 _REGISTER_CALL = re.compile(r"inline void (\w+)\([^{;]*?\b(?:RegTensor|MaskReg)\b[^{;]*?::Site site")
@@ -52,6 +56,24 @@ def _function_end(text: str, start: int) -> int:
     return start
 
 
+def _loop_marks(text: str, start: int) -> list[tuple[int, int, str]]:
+    """Has each loop in the braces after `start` tell the cost model where it ends, and how it is unrolled."""
+    edits = []
+    for word in _FOR.finditer(text, start, _function_end(text, start)):
+        first = word["loop"] and _next_mark(text, word.end(), ";", ")")
+        second = first and first[0] == ";" and _next_mark(text, first.end(), ";", ")")
+        if not first or not second or not text[first.end() : second.start()].strip():
+            continue
+        turns = word["turns"] or "1"
+        if not turns.isdigit() and not re.search(rf"\b(?:\w*int\w*|auto|size_t)\s+{turns}\b", text):
+            turns = "1"  # a macro
+        edits += [
+            (first.end(), first.end(), "("),
+            (second.start(), second.start(), f") ? ::bn3dlab::emu::begin_turn({turns}) : ::bn3dlab::emu::end_loop()"),
+        ]
+    return edits
+
+
 def part_twins(text: str, names: Sequence[str]) -> str:
     """The host and the device may each have a function of one signature. This renames the device's."""
     twins = re.compile(rf"\b(?:{'|'.join(names)})\b")
@@ -79,7 +101,7 @@ def _name_modes_by_address(text: str) -> str:
 
 def rewrite(text: str) -> str:
     """What is malformed is left for the compiler to report, with its line."""
-    text = _name_modes_by_address(_declare_register_calls(_UNROLL.sub("", text)))
+    text = _name_modes_by_address(_declare_register_calls(text))
     edits: list[tuple[int, int, str]] = []
     for form in _FORMS.finditer(text):
         if form["function"]:
@@ -88,11 +110,14 @@ def rewrite(text: str) -> str:
             name = _DECLARED.search(text, form.end())
             if body and name and body[0] == "{":
                 edits.append((*body.span(), f'{{ ::bn3dlab::emu::VectorScope bn3dlab_function{{"{name[1]}"}};'))
+                edits += _loop_marks(text, body.start())
         elif form["array"]:
             array = f'::bn3dlab::emu::ub_array<{form["type"]}{form["sizes"]}>("{form["array"]}")'
             edits.append((*form.span(), f"auto& {form['array']} = {array}" + "\n" * form[0].count("\n")))
         elif form["ub"]:
             edits.append((*form.span(), ""))
+        elif form["callee"]:
+            edits += [(*form.span(), ""), *_loop_marks(text, form.end())]
         elif form["launch"]:
             name, close = _kernel_name(text, form.start()), _next_mark(text, form.end(), ">>>", ";")
             if name and close and close[0] == ">>>":
@@ -103,8 +128,10 @@ def rewrite(text: str) -> str:
                     (form.end(), form.end(), "::bn3dlab::emu::Grid("),
                     (*close.span(), "))"),
                 ]
+    for scope in _SCOPE.finditer(text):
+        edits += _loop_marks(text, scope.end())
     pieces, done = [], 0
-    for start, end, replacement in sorted(edits):
+    for start, end, replacement in sorted(set(edits)):
         pieces += [text[done:start], replacement]
         done = end
-    return "".join([*pieces, text[done:]])
+    return _UNROLL.sub("", "".join([*pieces, text[done:]]))

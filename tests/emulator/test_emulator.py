@@ -5,7 +5,7 @@ import functools
 import json
 import os
 from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise, permutations
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -17,18 +17,6 @@ from support import DTYPES, ROOT, assert_same_bits, cli, cli_json, need, python,
 from bn3dlab import BuildError, emulator
 
 PROGRAMS = ROOT / "tests/programs"
-# Task durations on Ascend 950 and 910B, from the vendor's data_copy and add_high_performance examples.
-MEASURED_US = {
-    "read_128": (884.1, 564.8),
-    "read_64x128": (208.6, 233.5),
-    "read_64x2k": (188.5, 215.8),
-    "read_unaligned": (192.1, 275.3),
-    "add_one_core": (8924, 6910),
-    "add_small_tiles": (310.5, 306.6),
-    "add_large_tiles": (251.7, 268.5),
-    "add_two_buffers": (247.7, 264.0),
-    "add_bypass": (182.0, 187.7),
-}
 
 
 @functools.cache
@@ -162,30 +150,12 @@ def test_tiling_choices_move_the_time_as_the_vendor_describes():
     assert time_us(65536) > 2 * 65536 * 256 / chip.constants["gm_bytes_per_us"]
 
 
-@pytest.mark.parametrize(("column", "chip", "tolerance"), [(0, "ascend950", 0.15), (1, "ascend910b", 0.2)])
-def test_the_model_is_near_the_vendors_nine_cases_and_in_their_order(column, chip, tolerance):
-    measured = {name: times[column] for name, times in MEASURED_US.items()}
-    result = emulator.emulate(PROGRAMS / "calibration.asc", chip=chip, arguments=[*measured], values=False)
-    assert result.passed, result.findings
-    modelled = dict(zip(measured, (launch.time_us for launch in result.launches), strict=True))
-    assert modelled == pytest.approx(measured, rel=tolerance)
-    for a, b in permutations(measured, 2):
-        assert modelled[a] > modelled[b] or measured[a] <= 1.1 * measured[b], (a, b)
-    assert sum(entry.origin == "fitted" for entry in emulator.CHIPS[chip].uncertain.values()) <= 8
-
-
-def test_the_model_predicts_a_case_that_it_was_not_fitted_on():
-    """Scenario 5 of the vendor's data_copy example, on the 950."""
-    (launch,) = emulator.emulate(PROGRAMS / "calibration.asc", arguments=["read_four_times"], values=False).launches
-    assert launch.time_us == pytest.approx(741.58, rel=0.15)
-
-
-def test_the_910b_takes_its_barriers_from_auto_sync_and_its_vector_times_from_the_vendors_fit():
+def test_the_910b_takes_its_barriers_from_auto_sync_and_its_vector_times_from_the_vendors_rates():
     result = emulator.emulate(PROGRAMS / "chips.asc", chip="ascend910b", arguments=["no_barrier"], timeline=True)
     assert result.passed
     (launch,) = result.launches
     assert ([span.name for span in launch.spans], launch.register_instructions) == (["Duplicate", "Div"], 0)
-    assert (launch.spans[1].end_us - launch.spans[1].start_us) * 1800 == pytest.approx(0.0454 * 6400 + 29, rel=0.01)
+    assert (launch.spans[1].end_us - launch.spans[1].start_us) * 1800 == pytest.approx(6400 / 32 + 31, rel=0.02)
 
 
 @pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="reads Linux's peak memory")

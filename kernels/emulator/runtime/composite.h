@@ -39,12 +39,10 @@ void composite_scratch(const Local& scratch, int64_t bytes, Call call) {
 
 bool composite_emit(int steps, int64_t bytes) {
     Core& c = core();
-    const int64_t repeats = (bytes + kVector - 1) / kVector;
     VectorWork& work = c.record.work;
-    work.counts[kSimple] = repeats * steps;
-    work.counts[kLoad] = work.counts[kStore] = repeats;
-    // Without registers each step is an instruction, with its own start-up.
-    work.longest_chain = uint32_t(steps * (c.chip.registers ? c.chip.latency[kSimple] : c.chip.vector_start_cycles));
+    work.form = VectorWork::kComposite;
+    work.repeats = (bytes + kVector - 1) / kVector;
+    work.steps = steps;
     c.emit();
     if (steps > 1) c.order(kVectorPipe, kVectorPipe);
     return c.values;

@@ -180,12 +180,14 @@ void copy_local(const Local& target, const Local& source, const Runs& runs, Call
     }
     c.begin(kVectorPipe, call);
     VectorWork& work = c.record.work;
+    work.form = VectorWork::kComposite;
+    work.steps = 0;
     for (int64_t run = 0; run < runs.count; ++run) {
         const int64_t from = source.at + run * from_pitch, to = target.at + run * to_pitch;
         if (from != to && llabs(from - to) < runs.bytes) misuse("writes a run that partly overlaps its source", call);
         c.touch(false, from, from + runs.bytes, Use::Read);
         c.touch(false, to, to + runs.bytes, Use::Write);
-        work.counts[kLoad] = work.counts[kStore] += (runs.bytes + kVector - 1) / kVector;
+        work.repeats += (runs.bytes + kVector - 1) / kVector;
         if (c.values) c.ub.move(to, from, runs.bytes);
     }
     c.emit();

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "arithmetic.h"
+#include "graph.h"
 #include "memory.h"
 #include "record.h"
 
@@ -88,7 +89,8 @@ struct Range {
 struct VectorFunction {
     int depth = 0;
     Call call{};
-    VectorWork work;
+    std::vector<Node> graph;  // the part that is not scheduled yet
+    VectorCost cost;
     PendingLoad loads[64];
     uint64_t fully_used = 0, stored_on = 0;  // bits for the loads; the second, if a store has waited for it
     uint32_t last_load = 0, last_store = 0;
@@ -152,10 +154,17 @@ struct Core {
     void touch(bool global, int64_t from, int64_t to, Use);
     void emit();
 
-    Token signal(Pipe);
-    void await(Pipe, const Token&);
+    // With no call, these count to the last instruction.
+    Token signal(Pipe, Call = {});
+    void await(Pipe, const Token&, Call = {});
     uint32_t issued(Pipe) const;
     void order(Pipe from, Pipe to);  // a flag within an API call, whose cost is in that of the call
+
+    // These concern only the time.
+    void stall(Pipe from, Pipe to);
+    void charge_queue(Call);
+    void part_loops();
+    void schedule_graph();
 
     // Each reports, and returns false, if its rule is broken.
     bool admits(const Local&, int64_t bytes, int alignment, Call);  // the bytes lie in the place's buffer
@@ -229,8 +238,23 @@ inline const Register& operand(const Core& c, const Register* given, Register& s
     return spare;
 }
 
-inline Unit unit_of(const Operation& operation) {
-    return operation.exact ? kExact : operation.op >= Op::Div ? kDivide : kSimple;
+// The rates are those of the vendor's tables, and the steps of the exact modes are counted in its headers.
+inline Demand unit_of(const Operation& operation) {
+    const Op op = operation.op;
+    const bool integer = !is_float(operation.type), registers = core().chip.registers;
+    if (op < Op::Div) {
+        const bool adds = op == Op::Add || op == Op::Sub, multiplies = op == Op::Mul || op >= Op::LeakyRelu;
+        const bool halved = registers ? integer && (adds || multiplies) : op == Op::MulAddDst;
+        return {adds ? kAdd : multiplies ? kMultiply : kSimple, 1 + halved};
+    }
+    if (!registers && (op == Op::Rsqrt || op == Op::Reciprocal)) return kSimple;
+    if (integer) return kIntegerDivide;
+    const int exact = op == Op::Div                          ? (!operation.subnormals ? 43
+                                                                : operation.rounded   ? 137
+                                                                                      : 95)
+                      : operation.rounded && op <= Op::Rsqrt ? 25
+                                                             : 6;
+    return {op >= Op::Exp ? kExponential : kDivide, 4 / size_of(operation.type), operation.exact ? exact : 1};
 }
 
 void run_launch(Session&, const Build&, Call, int64_t blocks, bool harness, void (*kernel)(void*), void* arguments);

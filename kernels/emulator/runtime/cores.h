@@ -58,7 +58,7 @@ struct Launch {
           blocks(count),
           chip(owner.chip.empty() ? built.chip : owner.chip.c_str()),
           sharing(owner.report, calls, owner.memory, std::min(count, chip.cores)),
-          cost(chip, count) {}
+          cost(chip, calls, count, owner.timeline) {}
 
     Session& session;
     const Build& build;
@@ -214,7 +214,7 @@ static void arrive(Core& c, const CrossFlag& flag, Pipe pipe, bool drained, Call
     launch.sharing.extend(meeting.world, c.block.index, clock);
     meeting.present |= uint64_t{1} << c.block.index;
     meeting.drained &= drained && !c.hazards.caches_lines();
-    launch.cost.arrive(c.block.index, pipe, meeting.number, flag.group.count);
+    launch.cost.arrive(c.block.index, pipe, c.calls.number(call), meeting.number, flag.group.count);
     if (!--meeting.missing && meeting.drained && flag.group.count == c.blocks) launch.sharing.sweep();
 }
 
@@ -238,7 +238,7 @@ static void depart(Core& c, const CrossFlag& flag, Pipe pipe, Call call) {
     Clock known = launch.sharing.known_of(meeting.world, c.block.index);
     known.world = meeting.world;
     c.hazards.await(pipe, known);
-    launch.cost.depart(c.block.index, pipe, meeting.number);
+    launch.cost.depart(c.block.index, pipe, c.calls.number(call), meeting.number);
 }
 
 void cross_core_set(Group group, int64_t id, Pipe pipe, Call call) {
@@ -257,7 +257,7 @@ void cross_core_wait(int64_t id, Pipe pipe, Call call) {
 
 void sync_all(Group group, bool in_hardware, Call call) {
     const CrossFlag flag{group, in_hardware ? 14 : 16};  // the hardware's form takes one of the 16 ids
-    barrier(kPipes);
+    barrier(kPipes, call);
     arrive(core(), flag, kScalarPipe, true, call);
     depart(core(), flag, kScalarPipe, call);
 }

@@ -34,11 +34,13 @@ public:
         c_.touch(true, from, from + bytes, use);
         if (owner) (use == Use::Read ? owner->launch_reads : owner->launch_writes).include(from, from + bytes);
         Transfer& transfer = c_.record.transfer;
+        if (owner) transfer.allocation = owner->begin, transfer.allocation_bytes = owner->end - owner->begin;
+        if (!transfer.runs++) transfer.first = inside;
+        transfer.last = inside;
         transfer.bytes += bytes;
-        transfer.runs += 1;
         const int64_t sector = c_.chip.sector_bytes;
-        const bool straddles = inside % line + (bytes - 1) % line >= line;
-        transfer.moved += (bytes + sector - 1) / sector * sector + straddles * line;
+        transfer.moved += (bytes + sector - 1) / sector * sector;
+        transfer.straddles += inside % line + (bytes - 1) % line >= line;
     }
 
     uint8_t* pointer(int64_t offset) const { return reinterpret_cast<uint8_t*>(start + offset); }

@@ -109,10 +109,13 @@ double constant(const char* row, const char* name, bool required) {
 }
 
 Chip::Chip(const char* words) : row(words) {
-    const char* names[kUnits] = {"simple", "cast", "divide", "exact", "reduce", "load", "store", "gather", "barrier"};
+    const char* names[kUnits] = {"simple",  "add",    "multiply", "cast", "exponential", "divide", "divide", "shuffle",
+                                 "extreme", "reduce", "simple",   "load", "store",       "load",   "store"};
     for (int unit = 0; unit < kUnits; ++unit) {
-        slots[unit] = constant(row, text("%s.0", names[unit]).c_str(), registers);
-        latency[unit] = static_cast<uint32_t>(constant(row, text("%s.1", names[unit]).c_str(), registers));
+        const auto column = [&](int index) {
+            return constant(row, text("%s.%d", names[unit], index).c_str(), registers);
+        };
+        units[unit] = {column(0), column(1), column(2)};
     }
 }
 

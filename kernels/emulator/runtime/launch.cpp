@@ -7,6 +7,7 @@ void run_launch(Session& session, const Build& build, Call call, int64_t blocks,
                 void* arguments) {
     Launch launch(session, build, blocks);
     launch.call = call;
+    launch.calls.number(call);  // the first, which stands for a pipe that has run nothing
     launch.harness = harness;
     launch.kernel = kernel;
     launch.arguments = arguments;
@@ -17,7 +18,7 @@ void run_launch(Session& session, const Build& build, Call call, int64_t blocks,
     sigaction(SIGFPE, &before, nullptr);
     if (!session.checked) return;
     launch.sharing.sweep();
-    session.report.write(launch.cost.finish(call, launch.calls, session.timeline));
+    session.report.write(launch.cost.finish(call));
 }
 
 Core::Core(Launch& owner, Hazards& checker)
@@ -48,16 +49,30 @@ void Core::touch(bool global, int64_t from, int64_t to, Use use) {
 }
 
 void Core::emit() {
-    for (const Pipe pipe : hazards.read(record))  // what auto-sync adds comes first
-        launch.cost.await(block.index, record.pipe, launch.cost.signal(block.index, pipe));
+    for (const Pipe pipe : hazards.read(record)) stall(pipe, record.pipe);  // what auto-sync adds comes first
     launch.cost.read(record);
 }
 
-Token Core::signal(Pipe pipe) { return {hazards.signal(pipe), launch.cost.signal(block.index, pipe)}; }
+Token Core::signal(Pipe pipe, Call call) {
+    return {hazards.signal(pipe), launch.cost.signal(block.index, pipe, call.name ? calls.number(call) : record.call)};
+}
 
-void Core::await(Pipe pipe, const Token& token) {
-    launch.cost.await(block.index, pipe, token.step);
+void Core::await(Pipe pipe, const Token& token, Call call) {
+    launch.cost.await(block.index, pipe, call.name ? calls.number(call) : record.call, token.step);
     hazards.await(pipe, token.clock);
+}
+
+void Core::stall(Pipe from, Pipe to) {
+    launch.cost.await(block.index, to, record.call, launch.cost.signal(block.index, from, record.call));
+}
+
+void Core::charge_queue(Call call) { launch.cost.spend(block.index, calls.number(call), chip.queue_cycles); }
+
+void Core::part_loops() { launch.cost.part_loops(block.index); }
+
+void Core::schedule_graph() {
+    function.cost += launch.cost.vectors.function(function.graph);
+    function.graph.clear();
 }
 
 uint32_t Core::issued(Pipe pipe) const { return hazards.issued(pipe); }

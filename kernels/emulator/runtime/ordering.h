@@ -235,7 +235,8 @@ inline Queue& queue_at(Core& c, int id, Call call) {
 
 inline Local take(Core& c, int index, Pipe pipe, Call call) {
     Buffer& buffer = c.block.buffers[index];
-    if (buffer.token) c.await(pipe, *buffer.token);
+    c.charge_queue(call);
+    if (buffer.token) c.await(pipe, *buffer.token, call);
     buffer.state = Buffer::Held;
     buffer.last = call;
     return view_of(c, index);
@@ -250,7 +251,8 @@ inline void hand_over(Core& c, int id, const Local& local, Pipe pipe, Buffer::St
         c.stop("flag", call,
                text("sets its buffer's flag again, with no wait since %s", describe(buffer.last).c_str()));
     }
-    buffer.token = c.signal(pipe);
+    c.charge_queue(call);
+    buffer.token = c.signal(pipe, call);
     buffer.state = state;
     buffer.last = call;
 }
@@ -325,7 +327,7 @@ void set_flag(Pipe from, Pipe to, int id, Call call) {
     Core& c = core();
     if (!c.within("event id", id, 0, 7, call)) return;
     Flag& flag = c.block.flags[from][to][id];
-    const Token token = c.signal(from);
+    const Token token = c.signal(from, call);
     // A wait does not stall S, so its set may follow it, as long as nothing was issued behind the wait.
     if (flag.early_wait && (to == kScalarPipe || flag.early_at != c.issued(to))) hangs(c, flag, from, to, id);
     if (!flag.sets.empty()) {
@@ -346,7 +348,7 @@ void wait_flag(Pipe from, Pipe to, int id, Call call) {
         flag.early_at = c.issued(to);
         return;
     }
-    c.await(to, flag.sets.front().token);
+    c.await(to, flag.sets.front().token, call);
     flag.last_wait = call;
     flag.sets.erase(flag.sets.begin());
 }
@@ -382,10 +384,14 @@ int event_id(Pipe from, Pipe to, bool reserve, Call call) {
 
 void release_event_id(Pipe from, Pipe to, int id) { core().block.reserved_ids[from][to] &= uint8_t(~(1u << (id & 7))); }
 
-void barrier(Pipe pipe) {
+void barrier(Pipe pipe, Call call) {
     Core& c = core();
+    if (pipe == kVectorPipe && c.chip.vector_in_order) {
+        c.order(pipe, pipe);
+        return c.part_loops();
+    }
     if (pipe != kPipes) {
-        c.await(pipe, c.signal(pipe));
+        c.await(pipe, c.signal(pipe, call), call);
         return;
     }
     for (int from = 0; from < kPipes; ++from) {
@@ -394,7 +400,7 @@ void barrier(Pipe pipe) {
                 if (c.block.flags[from][to][id].early_wait) hangs(c, c.block.flags[from][to][id], from, to, id);
             }
         }
-        c.await(kScalarPipe, c.signal(Pipe(from)));
+        c.await(kScalarPipe, c.signal(Pipe(from), call), call);
     }
 }
 

@@ -17,16 +17,69 @@ struct Touch {
     bool global;
 };
 
-// The register instructions of one vector function or tensor-level call.
-struct VectorWork {
-    int64_t counts[kUnits] = {};
-    uint32_t longest_chain = 0;  // in cycles
+// What an instruction asks of the vector unit.
+struct Demand {
+    Demand(Unit kind = kSimple, int times = 1, int parts = 1) : unit(kind), weight(times), steps(parts) {}
+
+    Unit unit;
+    uint8_t weight;  // how many times its class's interval it takes
+    uint8_t steps;   // above 1, the vendor's header builds it from so many instructions
 };
 
+// A register instruction, as a node of its function's dependency graph.
+struct Node {
+    uint64_t makers = 0;  // as in Origin
+    Unit unit = kSimple;
+    uint8_t pad = 0;
+    uint16_t bank = 0;    // of a load's or a store's first block
+    uint32_t weight = 1;  // as in Demand; of a barrier, what it orders; of a turn, the unrolling
+};
+constexpr uint32_t kStoresBeforeLoads = 1, kLoadsBeforeStores = 2, kStoresBeforeStores = 4;
+
+// A longer function is scheduled in parts.
+constexpr size_t kLongestGraph = 1 << 14;
+
+// The blocks of UB that one operand of a tensor-level call walks.
+struct Stride {
+    int64_t first = 0, blocks = kVector / kBlock, block_stride = 1, repeat_stride = kVector / kBlock;
+};
+
+struct VectorCost {
+    double cycles = 0;  // without the start-up
+    double slots = 0;   // of arithmetic
+    int64_t instructions = 0;
+
+    void operator+=(const VectorCost& more) {
+        cycles += more.cycles, slots += more.slots, instructions += more.instructions;
+    }
+};
+
+// One vector function or tensor-level call.
+struct VectorWork {
+    enum Form : uint8_t {
+        kLanewise,
+        kComposite,  // `steps` instructions for each repeat
+        kReduction,  // of a whole tensor, with registers
+        kSequel,     // of a call that is already paid for
+        kFunction
+    };
+    Form form = kLanewise;
+    Demand demand;
+    int64_t repeats = 0;
+    int loads = 1, steps = 1, known_sources = 0;
+    bool known_target = false;
+    Stride sources[2], target;
+    VectorCost scheduled;  // of a vector function
+};
+
+// A copy's side in GM. Places count from the start of the allocation.
 struct Transfer {
+    int64_t allocation = 0, allocation_bytes = 0;
+    int64_t first = 0, last = 0;  // where those runs start
     int64_t bytes = 0, runs = 0;
-    int64_t moved = 0;     // with what rounding and straddling add
-    int64_t expanded = 0;  // what NDDMA writes to UB
+    int64_t moved = 0;      // with each run rounded up to sectors
+    int64_t straddles = 0;  // runs that touch one more line than they need
+    int64_t expanded = 0;   // what NDDMA writes to UB
     bool bypass = false;
 };
 
@@ -38,7 +91,7 @@ struct Record {
     bool on_tensors = true;  // the compiler's auto-sync follows tensor objects, and not raw pointers
     std::vector<Touch> touches;
     VectorWork work;    // on V
-    Transfer transfer;  // on MTE2 and MTE3
+    Transfer transfer;  // on MTE2 and MTE3, and of a scalar's access to GM
 };
 
 // For each pipe of a core, how many of its instructions are known to be complete.

@@ -59,7 +59,7 @@ void load_pair(Register& even, Register& odd, const void* address, int size, Cal
 
 // A block moves whole if any of its elements is enabled.
 void load_blocks(Register& target, const void* address, int64_t stride, const Mask& mask, int size, Call call) {
-    Core& c = begin_access(kGather, name_of(target), {}, call);
+    Core& c = begin_access({kLoad, int(conflict_cycles(stride, false))}, name_of(target), {}, call);
     splat(target, 0, 4);
     target.origin = {};
     for (int block = 0; block < kVector / kBlock; ++block) {
@@ -194,7 +194,8 @@ void store_pair(void* address, const Register& even, const Register& odd, int si
 }
 
 void store_blocks(void* address, const Register& source, int64_t stride, const Mask& mask, int size, Call call) {
-    Core& c = begin_access(kGather, name_of(source), source.origin | mask.origin, call);
+    Core& c =
+        begin_access({kStore, int(conflict_cycles(stride, true))}, name_of(source), source.origin | mask.origin, call);
     const Bits active = enabled(mask.on, size);
     consume(c, kStore, source.origin | mask.origin, active);
     for (int block = 0; block < kVector / kBlock; ++block) {
@@ -218,7 +219,7 @@ void store_mask(void* address, const Mask& mask, int bytes, Call call) {
 void scatter(void* base, const Register& source, const Register& index, const Mask& mask, int size, int element,
              Call call) {
     const Origin origin = source.origin | index.origin | mask.origin;
-    Core& c = begin_access(kGather, name_of(source), origin, call);
+    Core& c = begin_access(kScatter, name_of(source), origin, call);
     const Bits active = enabled(mask.on, size);
     const int64_t start = offset_of(c, base), elements = room(c, start) / element;
     consume(c, kGather, origin, active);
@@ -242,7 +243,7 @@ void store_unaligned(void* address, const Register& source, Remainder& remainder
     Core& c = begin_access(kStore, name_of(source), source.origin | remainder.held.origin, call);
     if (!c.within("a length in bytes of", bytes, 0, kVector, call)) return;
     remainder.held.origin = consume(c, kStore, source.origin, leading(bytes));
-    remainder.held.origin.ready = 0;
+    remainder.held.origin.makers = 0;
     remainder.name = c.function.name;
     const int64_t at = offset_of(c, address);
     // Bytes kept for another address are lost, as on the chip.

@@ -5,17 +5,25 @@ namespace bn3dlab::emu {
 
 inline Origin origin_of(const Register* given) { return given ? given->origin : Origin{}; }
 
+// The vendor's header merges a result into its register with a second instruction.
+inline Origin merge(Core& c, const Origin& result, const Origin& old) {
+    Origin merged = result | old;
+    merged.makers = add_node(c.function.graph, kSimple, merged.makers);
+    return merged;
+}
+
 void compute(const Operation& operation, Register& target, const Register* a, const Register* b, uint64_t scalar,
              const Mask* mask, Call call) {
-    Core& c = begin_instruction(unit_of(operation), call);
+    const Demand demand = unit_of(operation);
+    Core& c = begin_instruction(demand, call);
     const int size = size_of(operation.type);
     const Bits active = mask ? enabled(mask->on, size) : kAll;
     const Origin inputs = origin_of(a) | origin_of(b) | (mask ? mask->origin : Origin{}) |
                           origin_of(reads_target(operation.op) ? &target : nullptr);
     if (operation.merging) {
-        target.origin = derive(c, unit_of(operation), inputs | without_loads(target.origin), active) | target.origin;
+        target.origin = merge(c, derive(c, demand, inputs, active), target.origin);
     } else {
-        target.origin = derive(c, unit_of(operation), inputs, active);
+        target.origin = derive(c, demand, inputs, active);
     }
     if (!c.values) return;
     Register& result = c.function.result;
@@ -112,7 +120,7 @@ void select(Register& target, const Register& a, const Register& b, const Mask& 
 
 // Of a whole register, Max and Min also leave the first such element's index in lane 1.
 void reduce(Op op, Type type, int group, Register& target, const Register& source, const Mask& mask, Call call) {
-    Core& c = begin_instruction(kReduce, call);
+    Core& c = begin_instruction(op == Op::Add ? kReduce : kExtreme, call);
     const int size = size_of(type);
     const Bits active = enabled(mask.on, size);
     const Origin origin = consume(c, kReduce, source.origin | mask.origin, active);
@@ -139,7 +147,7 @@ void arange(Type type, Register& target, uint64_t start, bool decreasing, Call c
 
 void broadcast(Register& target, const Register& source, bool highest, const Mask& mask, int size, bool merging,
                Call call) {
-    Core& c = begin_instruction(kSimple, call);
+    Core& c = begin_instruction(kShuffle, call);
     const int lane = highest ? kVector / size - 1 : 0;
     target.origin =
         consume(c, kSimple, source.origin, leading((lane + 1) * size)) | origin_of(merging ? &target : nullptr);
@@ -150,15 +158,15 @@ void broadcast(Register& target, const Register& source, bool highest, const Mas
 }
 
 void interleave(Register& low, Register& high, const Register& a, const Register& b, int size, bool undo, Call call) {
-    Core& c = begin_instruction(kSimple, call);
-    const Origin origin = consume(begin_instruction(kSimple, call), kSimple, a.origin | b.origin);
+    Core& c = begin_instruction({kShuffle, 2}, call);
+    const Origin origin = consume(c, kShuffle, a.origin | b.origin);
     if (c.values) weave(low, high, a, b, size, undo);
     low.origin = high.origin = origin;
 }
 
 // Keeps the low half of each wide element, in one half of the register. `size` is that of the narrow ones.
 void pack_lanes(Register& target, const Register& source, int size, bool highest, Call call) {
-    Core& c = begin_instruction(kSimple, call);
+    Core& c = begin_instruction(kShuffle, call);
     const int half = kVector / size / 2;
     Register result;
     result.origin = consume(c, kSimple, source.origin);
@@ -167,7 +175,7 @@ void pack_lanes(Register& target, const Register& source, int size, bool highest
 }
 
 void unpack_lanes(Register& target, const Register& source, Type from, Type to, bool highest, Call call) {
-    Core& c = begin_instruction(kSimple, call);
+    Core& c = begin_instruction(kShuffle, call);
     Register result;
     result.origin = consume(c, kSimple, source.origin, leading(highest ? kVector : kVector / 2));
     if (c.values) {
@@ -180,7 +188,7 @@ void unpack_lanes(Register& target, const Register& source, Type from, Type to, 
 }
 
 void permute(Register& target, const Register& source, const Register& index, int size, Call call) {
-    Core& c = begin_instruction(kSimple, call);
+    Core& c = begin_instruction(kShuffle, call);
     Register result;
     result.origin = consume(c, kSimple, source.origin | index.origin);
     if (c.values) {
@@ -191,7 +199,7 @@ void permute(Register& target, const Register& source, const Register& index, in
 }
 
 void squeeze(Register& target, const Register& source, const Mask& mask, int size, bool counted, Call call) {
-    Core& c = begin_instruction(kReduce, call);
+    Core& c = begin_instruction({kShuffle, 5}, call);
     const Bits active = enabled(mask.on, size);
     int16_t sources[kVector];
     int kept = 0;
@@ -224,7 +232,7 @@ void mask_shuffle(Mask& low, Mask* high, const Mask& a, const Mask& b, int (*sou
 }
 
 Mask make_mask(int size, uint32_t lanes, int step, Call call) {
-    begin_instruction(kSimple, call);
+    begin_instruction(kMask, call);
     Bits pattern = each_word([&](int) { return lowest_bits(size); });
     if (step > 1) {
         pattern = kNone;

@@ -42,7 +42,9 @@ void tensor_reduce_groups(const Reduction& how, const Local& target, int64_t tar
         c.touch(false, target.at + at, target.at + at + (last ? count : 0), Use::Write);
     });
     c.touch(false, target.at + last * pitch, target.at + last * pitch + end_of(written(last)), Use::Write);
-    charge(c, kReduce, walk.repeats, 1);
+    // Without registers, only whole repeats and blocks of halves are slower than an addition.
+    const bool fast = !c.chip.registers && how.group < lanes && (size == 4 || how.group == 2);
+    charge(c, fast ? kAdd : how.op == Op::Add ? kReduce : kExtreme, walk.repeats, 1);
     for (int64_t repeat = 0; repeat < walk.repeats && c.values; ++repeat) {
         Register in;
         walk.read(in, source, repeat);
@@ -112,11 +114,15 @@ void tensor_reduce(const Reduction& how, bool in_turn, const Local& target, cons
     for (int64_t repeats = walk.repeats;; repeats = (repeats + walk.lanes() - 1) / walk.lanes()) {
         repeats == 1 ? c.touch(false, target.at, target.at + bytes, Use::Write)
                      : c.touch(false, scratch.at, scratch.at + used, Use::Write);
-        charge(c, kReduce, repeats, 1);
+        if (c.chip.registers)
+            c.record.work.form = repeats == walk.repeats ? VectorWork::kReduction : VectorWork::kSequel;
+        charge(c, how.op == Op::Add ? kReduce : kExtreme, repeats, 1);
         if (repeats == 1) break;
         barrier(kVectorPipe);
         c.begin(kVectorPipe, call);
     }
+    if (in_turn || (c.chip.registers && how.op == Op::Add && !extent.strided))
+        c.stall(kVectorPipe, kScalarPipe);  // the vendor's header reads the sum
     if (in_turn || (how.order != Listing::Value && !c.chip.registers)) {
         c.order(kVectorPipe, kScalarPipe);
         c.order(kScalarPipe, kVectorPipe);

@@ -13,23 +13,24 @@ namespace bn3dlab::emu {
 inline uint64_t name_of(const Register& named) { return uint64_t(address_of(&named)) << 16 ^ named.declared.line; }
 inline uint64_t name_of(const Mask& named) { return uint64_t(address_of(&named)) << 16; }
 
-inline Core& begin_instruction(Unit unit, Call call) {
+inline Core& begin_instruction(Demand demand, Call call) {
     Core& c = core();
     if (!c.function.depth) trap("is a register instruction outside any __simd_vf__ function or __VEC_SCOPE__", call);
-    ++c.function.work.counts[unit];
+    if (c.function.graph.size() >= kLongestGraph) c.schedule_graph();
+    add_node(c.function.graph, demand.unit, 0, demand.weight);
     return c;
 }
 
 // A load or a store.
-inline Core& begin_access(Unit unit, uint64_t name, const Origin& stored, Call call) {
-    Core& c = begin_instruction(unit, call);
+inline Core& begin_access(Demand demand, uint64_t name, const Origin& stored, Call call) {
+    Core& c = begin_instruction(demand, call);
     c.function.name = name;
     c.function.origin = stored;
     return c;
 }
 
 inline Origin operator|(const Origin& a, const Origin& b) {
-    return {a.loads | b.loads, a.after | b.after, std::max(a.ready, b.ready), std::max(a.newest, b.newest)};
+    return {a.loads | b.loads, a.after | b.after, join_makers(a.makers, b.makers), std::max(a.newest, b.newest)};
 }
 
 inline Origin without_loads(Origin origin) {
@@ -50,10 +51,11 @@ inline void use(Core& c, uint64_t loads, int register_bytes) {
 }
 
 // The origin of a lane-wise result. A mask that ends early settles how much of its loads this path uses.
-inline Origin derive(Core& c, Unit unit, Origin origin, const Bits& active = kAll) {
+inline Origin derive(Core& c, Demand demand, Origin origin, const Bits& active = kAll) {
     if (const int end = end_of(active); end < kVector) use(c, std::exchange(origin.loads, 0), end);
-    origin.ready += c.chip.latency[unit];
-    c.function.work.longest_chain = std::max(c.function.work.longest_chain, origin.ready);
+    std::vector<Node>& graph = c.function.graph;
+    graph.back().makers = join_makers(graph.back().makers, origin.makers);
+    origin.makers = demand.steps > 1 ? add_refinement(graph, demand.steps) : graph.size();
     return origin;
 }
 
@@ -191,7 +193,8 @@ __attribute__((noinline)) inline void fetch(Core& c, Register& into, int64_t at,
         function.load_of_block[block] = function.last_load;
     function.fully_used &= ~(uint64_t{1} << slot);
     function.stored_on &= ~(uint64_t{1} << slot);
-    into.origin = {uint64_t{1} << slot, uint64_t{1} << slot, c.chip.latency[kLoad], function.last_load};
+    into.origin = {uint64_t{1} << slot, uint64_t{1} << slot, function.graph.size(), function.last_load};
+    function.graph.back().bank = bank_of(at / kBlock);
     if (!c.values) return;
     c.ub.read(into, at, inside, element);
     into.undefined = into.undefined & leading(bytes);
@@ -217,6 +220,7 @@ __attribute__((noinline)) inline void deposit(Core& c, int64_t at, const Registe
     VectorFunction& function = c.function;
     record(c, function.writes, at + first, at + end, call);
     function.stores.push_back({at, where, function.name, call});
+    function.graph.back().bank = bank_of(at / kBlock);
     ++function.last_store;
     function.stored_on |= function.origin.after;
     for (int64_t block = (at + first) / kBlock; block * kBlock < at + end; ++block) {
@@ -239,6 +243,9 @@ inline void forget_stores(Core& c) {
 void memory_barrier(Fence fence, Call call) {
     Core& c = begin_instruction(kBarrier, call);
     VectorFunction& function = c.function;
+    function.graph.back().weight = fence.stores_before_loads * kStoresBeforeLoads |
+                                   fence.loads_before_stores * kLoadsBeforeStores |
+                                   fence.stores_before_stores * kStoresBeforeStores;
     if (fence.loads_before_stores) function.loads_fenced = function.last_load;
     if (fence.stores_before_stores) function.stores_fenced = function.last_store;
     if (!fence.stores_before_loads) return;
@@ -246,6 +253,20 @@ void memory_barrier(Fence fence, Call call) {
     function.loads_before_reload = function.last_load;
     function.stores_before_reload = function.last_store;
 }
+
+bool begin_turn(int unrolled) {
+    if (running && running->function.depth && unrolled > 1) add_node(running->function.graph, kTurn, 0, unrolled);
+    return true;
+}
+
+bool end_loop() {
+    if (!running || !running->function.depth) return false;
+    std::vector<Node>& graph = running->function.graph;
+    if (!graph.empty() && graph.back().unit != kLoopEnd) add_node(graph, kLoopEnd, 0);
+    return false;
+}
+
+void fold_into_next() { core().function.graph.back().unit = kFolded; }
 
 void enter_vector_function(Call call) {
     VectorFunction& function = core().function;
@@ -268,7 +289,9 @@ void leave_vector_function() noexcept {
         }
         ranges.clear();
     }
-    c.record.work = std::exchange(function.work, {});
+    c.schedule_graph();
+    c.record.work.form = VectorWork::kFunction;
+    c.record.work.scheduled = std::exchange(function.cost, {});
     c.emit();
     forget_stores(c);
     function.stores.clear();

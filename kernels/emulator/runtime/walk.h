@@ -63,6 +63,12 @@ public:
     }
 
     void touch(const Operand& operand, Use use) const {
+        VectorWork& work = c_.record.work;
+        const int64_t blocks = std::max(lanes_ * size_of(operand) / kBlock, 1);
+        const Stride stride{operand.local.at / kBlock, blocks, operand.block_stride,
+                            dense_ ? blocks : operand.repeat_stride};
+        if (use == Use::Write) work.target = stride, work.known_target = true;
+        if (use == Use::Read && work.known_sources < 2) work.sources[work.known_sources++] = stride;
         each_range(operand, 0, [&](int64_t from, int64_t to) {
             c_.touch(false, operand.local.at + from, operand.local.at + to, use);
         });
@@ -177,11 +183,11 @@ private:
 };
 
 // Completes the record of a tensor-level call.
-inline void charge(Core& c, Unit unit, int64_t repeats, int loads) {
+inline void charge(Core& c, Demand demand, int64_t repeats, int loads) {
     VectorWork& work = c.record.work;
-    work.counts[unit] = work.counts[kStore] = repeats;
-    work.counts[kLoad] = repeats * loads;
-    work.longest_chain = c.chip.latency[unit];
+    work.demand = demand;
+    work.repeats = repeats;
+    work.loads = loads;
     c.emit();
 }
 

@@ -71,6 +71,7 @@ struct Operation {
     bool merging = false;
     bool exact = false;
     bool subnormals = false;
+    bool rounded = true;  // an exact mode is correctly rounded, and does not only keep subnormals
 };
 
 struct Conversion {
@@ -192,7 +193,7 @@ void set_flag(Pipe from, Pipe to, int id, Call);
 void wait_flag(Pipe from, Pipe to, int id, Call);
 int event_id(Pipe from, Pipe to, bool reserve, Call);
 void release_event_id(Pipe from, Pipe to, int id);
-void barrier(Pipe);  // kPipes for all
+void barrier(Pipe, Call = {});  // kPipes for all
 
 // The blocks that a cross-core flag waits for.
 struct Group {
@@ -240,7 +241,7 @@ struct Bits {
 struct Origin {
     uint64_t loads = 0;   // the recent loads that these lanes derive from, while it is open how much of them is used
     uint64_t after = 0;   // all the recent loads that they derive from
-    uint32_t ready = 0;   // the cycle at which the value exists, were issue unlimited
+    uint64_t makers = 0;  // the instructions that made it, for the cost model
     uint32_t newest = 0;  // the number of the last of those loads
 };
 
@@ -284,6 +285,11 @@ enum class Gathering : uint8_t { Dense, First, Pack, Pack4 };
 void enter_vector_function(Call);
 void leave_vector_function() noexcept;
 void memory_barrier(Fence, Call);
+
+// For the cost model. The build puts the first two in the conditions of loops, so they return true and false.
+bool begin_turn(int unrolled);
+bool end_loop();
+void fold_into_next();  // the chip has one instruction for the last and the next
 
 void load(Register&, const void*, Spread, int size, Call);
 void load_pair(Register& even, Register& odd, const void*, int size, Call);

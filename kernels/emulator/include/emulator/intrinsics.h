@@ -5,7 +5,7 @@
 
 inline void pipe_barrier(pipe_t pipe, BN3DLAB_SITE) {
     pipe == PIPE_S ? bn3dlab::emu::misuse("does not accept PIPE_S", {"pipe_barrier", site})
-                   : bn3dlab::emu::barrier(bn3dlab::emu::Pipe(pipe));
+                   : bn3dlab::emu::barrier(bn3dlab::emu::Pipe(pipe), {"pipe_barrier", site});
 }
 
 inline int64_t clz(uint64_t value) { return value ? __builtin_clzll(value) : 64; }

@@ -1,6 +1,6 @@
 // What the vendor's compiler builds in: qualifiers, launches and vector functions. Every source gets this first.
-// `<<<>>>`, `__simd_vf__` and `__ubuf__` are not macros: the build rewrites them into launcher(), VectorScope and
-// ub_array().
+// `<<<>>>`, `__simd_vf__`, `__simd_callee__` and `__ubuf__` are not macros: the build rewrites them into launcher(),
+// VectorScope, marks on loops and ub_array().
 #pragma once
 #include <stdio.h>
 
@@ -18,7 +18,6 @@
 #define __host_aicore__
 #define __gm__
 #define __local_mem__
-#define __simd_callee__
 #define __no_simd_vf_fusion__
 #define __forceinline__ inline
 #define __VEC_SCOPE__ if (::bn3dlab::emu::VectorScope bn3dlab_scope{"__VEC_SCOPE__"}; true)

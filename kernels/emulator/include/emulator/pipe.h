@@ -43,9 +43,9 @@ inline void WaitFlag(int32_t id, BN3DLAB_SITE) {
 }
 
 template <pipe_t pipe>
-inline void PipeBarrier() {
+inline void PipeBarrier(BN3DLAB_SITE) {
     static_assert(pipe != PIPE_S, "PipeBarrier does not accept PIPE_S");
-    emu::barrier(emu::Pipe(pipe));
+    emu::barrier(emu::Pipe(pipe), {"PipeBarrier", site});
 }
 
 template <pipe_t from, pipe_t to>

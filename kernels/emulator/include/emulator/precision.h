@@ -47,7 +47,7 @@ template <class Algo>
 constexpr emu::Operation with_algo(emu::Op op, emu::Type type, Algo algo) {
     const bool plain = algo == Algo::INTRINSIC || algo == Algo::PRECISION_1ULP_FTZ_TRUE;
     const int from_last = static_cast<int>(Algo::PRECISION_1ULP_FTZ_FALSE) - static_cast<int>(algo);
-    return {op, type, false, !plain, !plain && from_last <= 1};
+    return {op, type, false, !plain, !plain && from_last <= 1, from_last > 0};
 }
 
 }  // namespace detail

@@ -189,6 +189,7 @@ inline void Mull(RegTensor<U>& low, RegTensor<U>& high, const RegTensor<U>& a, c
     inline void Name(RegTensor<U>& dst, const RegTensor<U>& a, const RegTensor<U>& b, const MaskReg& mask, \
                      BN3DLAB_SITE) {                                                                       \
         Sub<T>(dst, a, b, mask, site);                                                                     \
+        emu::fold_into_next();                                                                             \
         Then<T>(dst, dst, mask, site);                                                                     \
     }                                                                                                      \
     static_assert(true)

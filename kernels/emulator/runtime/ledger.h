@@ -1,0 +1,80 @@
+// Where a launch's time went, by pipe and by line of the source.
+#pragma once
+#include <map>
+
+#include "record.h"
+
+namespace bn3dlab::emu {
+
+// Times leave in picoseconds, since whole numbers print alike in every locale.
+class Ledger {
+public:
+    struct Line {
+        int64_t instructions = 0, bytes = 0;
+        double busy = 0;
+    };
+
+    Ledger(const Chip& chip, const Calls& calls, int64_t cores, bool timeline)
+        : chip_(chip), calls_(calls), cores_(double(cores)), timeline_(timeline) {}
+
+    Line& line(int pipe, uint16_t call) {
+        if (lines_[pipe].size() <= call) lines_[pipe].resize(call + 1);
+        return lines_[pipe][call];
+    }
+
+    // `on_pipe` is kPipes for the other cores.
+    void wait(int pipe, uint16_t at, int on_pipe, uint16_t on, double cycles) {
+        if (cycles > 0) waits_[uint64_t(pipe) << 48 | uint64_t(at) << 32 | on_pipe << 16 | on] += cycles;
+    }
+
+    void span(size_t core, int pipe, uint16_t call, double start, double end) {
+        if (!timeline_) return;
+        spans_ += text("%s[%zu,\"%s\",%lld,%lld,%s,%d]", spans_.empty() ? "" : ",", core, kPipeNames[pipe],
+                       picoseconds(start), picoseconds(end), quoted(calls_[call].name).c_str(), calls_[call].site.line);
+    }
+
+    long long picoseconds(double cycles) const { return __builtin_llround(cycles / chip_.clock_mhz * 1e6); }
+
+    // Members of a JSON object.
+    std::string members() const {
+        std::string pipes, lines, waits;
+        for (int pipe = 0; pipe < kPipes; ++pipe) {
+            Line total;
+            for (size_t call = 0; call < lines_[pipe].size(); ++call) {
+                const Line& line = lines_[pipe][call];
+                if (!line.instructions && !line.busy) continue;
+                total = {total.instructions + line.instructions, total.bytes + line.bytes, total.busy + line.busy};
+                lines += text(",[%s,\"%s\",%s]", use(line).c_str(), kPipeNames[pipe], site(call).c_str());
+            }
+            pipes += text(",\"%s\":[%s]", kPipeNames[pipe], use(total).c_str());
+        }
+        for (const auto& [key, cycles] : waits_) {
+            const uint16_t on_pipe = uint16_t(key >> 16);
+            waits += text(",[\"%s\",%s,\"%s\",%s,%lld]", kPipeNames[key >> 48], site(key >> 32).c_str(),
+                          on_pipe == kPipes ? "cores" : kPipeNames[on_pipe], site(key).c_str(),
+                          picoseconds(cycles / cores_));
+        }
+        return "\"pipes\":{" + pipes.erase(0, 1) + "},\"lines\":[" + lines.erase(0, 1) + "],\"waits\":[" +
+               waits.erase(0, 1) + "],\"spans\":[" + spans_ + "]";
+    }
+
+private:
+    std::string use(const Line& line) const {
+        return text("%lld,%lld,%lld", whole(line.instructions), whole(line.bytes), picoseconds(line.busy / cores_));
+    }
+
+    std::string site(uint64_t number) const {
+        const Call call = calls_[uint16_t(number)];
+        return text("[%s,%s,%d]", quoted(call.name).c_str(), quoted(call.site.file).c_str(), call.site.line);
+    }
+
+    const Chip& chip_;
+    const Calls& calls_;
+    const double cores_;
+    const bool timeline_;
+    std::vector<Line> lines_[kPipes];
+    std::map<uint64_t, double> waits_;
+    std::string spans_;
+};
+
+}  // namespace bn3dlab::emu
