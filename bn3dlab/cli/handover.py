@@ -15,6 +15,7 @@ from bn3dlab.cli.options import json_option, results_option, show
 @results_option
 @click.option("--storage", metavar="URL", help="The server that holds the trials, if `tune` was given one.")
 @click.option("--full", is_flag=True, help="Give the self-check the whole data of large cases too.")
+@click.option("--format", default="cmake", help="cmake, or ops-nn for an operator project in DIR/OPERATOR. [cmake]")
 @json_option
 def export(as_json: bool, **options: Any) -> None:
     """Write the tuned AscendC kernels as stand-alone CMake projects, and the trials as CSV and T4."""

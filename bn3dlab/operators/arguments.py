@@ -2,7 +2,7 @@
 
 import ctypes
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
@@ -143,6 +143,17 @@ def _require_pointer(where: str, wanted: _Type, what: str, dtype: np.dtype[Any] 
     as_bits = wanted.kind == "u" or (wanted.kind == "i" and not is_float(dtype))
     if not (as_bits and wanted.nbytes == dtype.itemsize):
         raise DefinitionError(f"{where} is {wanted}, and {what} is {type_name(dtype)}.")
+
+
+def contents(library: ctypes.CDLL, number: int, call: Call) -> Iterator[tuple[Any, _Type, bytes]]:
+    """Each argument of a call that `packed` has accepted, with its parameter's type and the bytes of its value."""
+    for index, (value, wanted) in enumerate(zip(call.arguments, _ask(library.bn3dlab_tell_parameters, number), strict=True)):
+        if isinstance(value, Mapping):
+            yield value, wanted, _struct("", call.structs[index], _ask(library.bn3dlab_tell_struct, number, index))
+        elif isinstance(value, np.ndarray):
+            yield value, wanted, value.tobytes()
+        else:
+            yield value, wanted, b"" if value is None or isinstance(value, str) else _number("", value, wanted)
 
 
 def packed(calls: Sequence[Call], variant: Variant, library: ctypes.CDLL, all_outputs: bool = True) -> Variant:

@@ -15,7 +15,7 @@ from bn3dlab.toolchain.compiler import host_compiler
 
 _ENTRY = workspace.SHIPPED / "kernels/runtime/tiling_entry.cpp"
 _REASON_BYTES = 256  # Refusal in runtime/abi.h
-_DTYPE_NUMBERS = {"fp32": 0, "fp16": 1, "bf16": 27}  # Case in runtime/abi.h
+DTYPE_NUMBERS = {"fp32": 0, "fp16": 1, "bf16": 27}  # Case in runtime/abi.h
 _SAY = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64)
 
 
@@ -34,7 +34,7 @@ def kernel_source(operator: str, target: Target) -> Path:
 
 def _packed(case: Case) -> bytes:
     axes = (*case.shape, *[1] * (8 - len(case.shape)))
-    return pack([case.item_bytes, case.channel_axis, len(case.shape), *axes, _DTYPE_NUMBERS.get(case.dtype, -1)])
+    return pack([case.item_bytes, case.channel_axis, len(case.shape), *axes, DTYPE_NUMBERS.get(case.dtype, -1)])
 
 
 class HeaderTiler(Tiler):

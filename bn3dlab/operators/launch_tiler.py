@@ -70,7 +70,7 @@ class LaunchTiler(Tiler):
         self.default = {name: knob.default for name, knob in self.knobs.items()}
         # Only names and punctuation matter, so a comment may be in any encoding.
         texts = (path.read_text(encoding="latin-1") for path in self.read_sources().paths)
-        self._declarations = declarations.scan("\n".join(texts))
+        self.declarations = declarations.scan("\n".join(texts))
         self._require_knobs_read()
 
     @cached_property
@@ -106,7 +106,7 @@ class LaunchTiler(Tiler):
         macros = {"DTYPE": c_type(self.case.dtype)}
         macros |= {f"DTYPE_{buffer.name.upper()}": c_type(buffer.dtype) for buffer in self.buffers}
         macros |= {name: launches.macro_text(config[name]) for name, knob in self.knobs.items() if knob.define}
-        return launches.read(self.tiling(config), self.program.entry, self._declarations, macros)
+        return launches.read(self.tiling(config), self.program.entry, self.declarations, macros)
 
     def variant(self, config: Config) -> Variant:
         plan, program = self.plan(config), self.program
@@ -142,7 +142,7 @@ class LaunchTiler(Tiler):
 
     def _require_knobs_read(self) -> None:
         """A knob that nothing reads would get the credit for noise, or hide a misspelling."""
-        source, seen, given = self._declarations, set[str](), []
+        source, seen, given = self.declarations, set[str](), []
         others = [{name: value} for name, knob in self.knobs.items() for value in knob.values[1:4]]
         for change in [{}, *others]:
             try:

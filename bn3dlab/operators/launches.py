@@ -14,7 +14,7 @@ _KEYS = ("blocks", "arguments", "entry", "workspace", "tiling_key", "defines", "
 _ENTRY = re.compile(r"((?:\w+::)*(\w+))\s*(?:<([\w\s:,<>.+*-]*)>)?")
 _RAW_ADDRESS = re.compile(r"\b(GM_ADDR|uint8_t|char|void)\b")
 MOST_BLOCKS = 65535
-_SYSTEM_WORKSPACE_BYTES = 16 << 20  # which GetUserWorkspace skips
+SYSTEM_WORKSPACE_BYTES = 16 << 20  # which GetUserWorkspace skips
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def read(given: Any, entry: str | None, source: Declarations, macros: Mapping[st
     if source.mentions("TILING_KEY_IS") and "TILING_KEY_VAR" not in defines:
         raise DefinitionError("The source asks TILING_KEY_IS, so launch must give a tiling_key.")
     if source.mentions("GetUserWorkspace"):
-        workspace += _SYSTEM_WORKSPACE_BYTES
+        workspace += SYSTEM_WORKSPACE_BYTES
     # A macro would break the declaration of a template parameter of its name. The value is passed as the argument.
     parameters = {declared_name(text) for each in source.entries.values() for text in each.template}
     used = {name: value for name, value in macros.items() if name not in parameters and not source.sets(name)}

@@ -1,5 +1,6 @@
 """Exports the tuned AscendC kernels and every trial to a folder that stands without bn3dlab."""
 
+import shlex
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -15,6 +16,7 @@ from bn3dlab.core.case import config_text
 from bn3dlab.core.errors import CheckFailed, InputError, StoreError
 from bn3dlab.core.journal import recorded
 from bn3dlab.emulator import CompilerWarning
+from bn3dlab.core.text import counted
 from bn3dlab.operators import Operator
 from bn3dlab.operators.projects.adopted import Adopted
 from bn3dlab.toolchain.build import digest
@@ -43,6 +45,11 @@ class Export:
 
     def __repr__(self) -> str:
         lines = [f"Exported to {self.folder}"]
+        if self.format == "ops-nn":
+            count = counted(sum(len(kernel["winners"]) for kernel in self.kernels), "winner")
+            lines.append(f"An operator project with {count}. The vendor's build has not been run on it.")
+            lines.append(f"Check it with `bn3dlab adopt {shlex.quote(str(self.folder))} --name exported`, and then")
+            return "\n".join([*lines, "`bn3dlab check exported --backend sim --cases own`.", *self.notes])
         for kernel in self.kernels:
             kinds = " and ".join(sorted({winner["time_source"] for winner in kernel["winners"]}))
             lines.append(f"Kernel:   {kernel['folder']}, with {len(kernel['winners'])} winner(s) by {kinds} times")
@@ -129,6 +136,24 @@ def _describe(name: str, winners: list[Winner]) -> dict[str, Any]:
     }
 
 
+def _export_project(
+    operator: Operator | None, winners: list[Winner], sweeps: list[Sweep], notes: list[str], parent: Path
+) -> Export:
+    from bn3dlab.api.handover import ops_nn
+
+    tuned = {winner.kernel.operator.name: winner.kernel.operator for winner in winners}
+    if operator is None and len(tuned) != 1:
+        raise InputError(f"Name the operator to export. Those with winners: {', '.join(tuned) or 'none'}.")
+    operator = operator or tuned.popitem()[1]
+    notes += _default_faults(winners, sweeps)
+    files, held = ops_nn.project_files(operator, winners, sweeps, notes)
+    by_chip = {winner.kernel.backend.chip: [w for w in held if w.kernel.backend.chip == winner.kernel.backend.chip] for winner in held}
+    kernels = [_describe(".", own) for own in by_chip.values()]
+    folder = parent / operator.name
+    write_folder(folder, files, {"bn3dlab": VERSION, "format": "ops-nn", "kernels": kernels, "notes": notes})
+    return Export(folder, kernels, 0, [], notes, "ops-nn")
+
+
 @recorded(lambda exported: "")
 def export(
     operator: Any = None,
@@ -137,11 +162,14 @@ def export(
     out: workspace.PathLike | None = None,
     storage: str | None = None,
     full: bool = False,
+    format: str = "cmake",
 ) -> Export:
     """Write each AscendC kernel that was tuned on sim or npu as a CMake project, and all trials as CSV and T4.
 
     `out` is by default the folder export in the results. An earlier export there is replaced, unless it was edited.
     With `full`, the self-check gets the whole data of every tuned case, however large.
+
+    The `format` "ops-nn" instead writes one operator as a project in the vendor's form, in a folder of its name in `out`.
     """
     operator = None if operator is None else operators.find(operator)
     name = operator and operator.name
@@ -150,6 +178,8 @@ def export(
     winners, notes = _winners(source, operator)
     projects = _projects(winners)
     sweeps = [s for s in load_sweeps(source, storage=storage) if s.trials and name in (None, s.case["operator"])]
+    if operators.choose("format", format, ["cmake", "ops-nn"]) == "ops-nn":
+        return _export_project(operator, winners, sweeps, notes, folder)
     if not (sweeps or projects):
         raise InputError(" ".join([f"{source} has no results{f' of {name}' if name else ''} to export.", *notes]))
     notes += _default_faults(winners, sweeps)

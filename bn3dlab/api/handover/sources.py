@@ -30,7 +30,7 @@ def read_text(path: Path) -> str:
     return path.read_text(encoding="utf-8-sig", errors="surrogateescape")
 
 
-def _relocated(path: Path, names: Mapping[Path, str], folders: Sequence[Path]) -> tuple[str, list[str]]:
+def relocated(path: Path, names: Mapping[Path, str], folders: Sequence[Path]) -> tuple[str, list[str]]:
     """The text, with each include of a copied file made relative; and the other includes."""
     others = []
 
@@ -52,7 +52,7 @@ def copy_plain(source: Path, folders: Sequence[Path]) -> tuple[dict[str, str], s
     runtime = workspace.SHIPPED / "kernels/runtime"
     names |= {runtime / name: f"runtime/{name}" for name in ("launcher.h", "abi.h")}
     bases = [*folders, *workspace.roots("kernels")]
-    return {name: _relocated(path, names, bases)[0] for path, name in names.items()}, names[source]
+    return {name: relocated(path, names, bases)[0] for path, name in names.items()}, names[source]
 
 
 def copy_tiled(tiler: HeaderTiler) -> Copied:
@@ -69,7 +69,7 @@ def copy_tiled(tiler: HeaderTiler) -> Copied:
     varying = ["DTYPE", *(knob.define for knob in tiler.knobs.values() if knob.define)]
     files, toolkit, macros = {}, [], [*varying]
     for path, name in names.items():
-        text, others = _relocated(path, names, [folder, *roots])
+        text, others = relocated(path, names, [folder, *roots])
         if path in once:
             if used := set(varying) & set(re.findall(r"\w+", _COMMENT.sub("", text))):
                 raise InputError(f"{path} is part of the host's tiling, so it cannot depend on {min(used)}.")

@@ -38,6 +38,10 @@ class Parts:
     tiling_struct: str | None
 
 
+def ge_dtype(dtype: str) -> str:
+    return f"DT_{_GE_NAMES.get(dtype, dtype.upper())}"
+
+
 def _platform_knobs(target: Target) -> dict[str, Knob]:
     cores = [target.cores, *(count for count in (48, 40, 32, 24, 16, 8, 4, 2, 1) if count < target.cores)]
     sizes = [target.ub_bytes, *(target.ub_bytes * eighths // 8 // 1024 * 1024 for eighths in (6, 4, 3, 2, 1))]
@@ -105,7 +109,7 @@ class ProjectTiler(Tiler):
             slot, name = next(iter(slots.values()), None), parameter.name.upper()
             dtype = slot.dtype if slot else shaping.dtype_in(parameter, column)
             macros[f"DTYPE_{name}"] = c_type(dtype)
-            macros[f"ORIG_DTYPE_{name}"] = f"DT_{_GE_NAMES.get(dtype, dtype.upper())}"
+            macros[f"ORIG_DTYPE_{name}"] = ge_dtype(dtype)
             macros[f"FORMAT_{name}"] = f"FORMAT_{slot.format if slot else 'ND'}"
         # Fewer macros make fewer builds.
         used = {name: value for name, value in macros.items() if self._source.may_read(name)}

@@ -1,0 +1,176 @@
+"""The operator project of a `Kernel`. Its tiling is Python, so the project holds the tuned launches as a table."""
+
+import ctypes
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import PurePosixPath
+from typing import Any
+
+import numpy as np
+
+from bn3dlab import emulator
+from bn3dlab.api.handover import python_source
+from bn3dlab.api.handover.ops_nn_parts import Draft, Run, c_literal, run_name, tensors
+from bn3dlab.api.handover.project import Files, Winner
+from bn3dlab.api.handover.sources import copy_plain
+from bn3dlab.core.case import numpy_dtype
+from bn3dlab.core.errors import InputError
+from bn3dlab.core.templates import render
+from bn3dlab.operators import arguments, declarations, launches
+from bn3dlab.operators.definition import Definition
+from bn3dlab.operators.launch_tiler import LaunchTiler, c_type
+from bn3dlab.operators.projects.tiler import ge_dtype
+
+_MOST_TILING_BYTES = 1 << 14
+
+
+def _launch(winner: Winner, op_type: str, parameters: Mapping[str, str]) -> dict[str, Any]:
+    """The call as C++, and the fields of the tiling data that it reads: a number with its type, or bytes."""
+    kernel, tiler = winner.kernel, winner.kernel.tiler
+    assert isinstance(tiler, LaunchTiler)
+    plan, variant = tiler.plan(winner.config), tiler.variant(winner.config)
+    if len(plan.calls) > 1:
+        raise InputError(f"{kernel.case} takes {len(plan.calls)} launches, and an operator project has one.")
+    (call,), chip = plan.calls, str(kernel.backend.chip)
+    built = emulator.library(variant.source, variant.defines, chip=chip, auto_sync=variant.auto_sync, folders=variant.folders)
+    texts, fields = [], {}
+    for index, (value, wanted, content) in enumerate(arguments.contents(ctypes.CDLL(str(built)), 0, call)):
+        declared = declarations.declared_name(call.parameters[index]) if index < len(call.parameters) else ""
+        field = declared or f"argument{index}"
+        if isinstance(value, str):
+            address = f"{parameters[value]}_gm" if value in parameters else "AscendC::GetUserWorkspace(workspace)"
+            texts.append(f"{op_type}Ops::Address{{{address}}}")
+        elif value is None:
+            texts.append("nullptr")
+        elif wanted.is_pointer:
+            fields[field] = ("", content + bytes(-len(content) % 32))  # a kernel may copy it in whole blocks
+            texts.append(f"{op_type}Ops::Address{{tiling + __builtin_offsetof({op_type}TilingData, {field})}}")
+        elif wanted.dtype is not None and (wanted.kind in "iub" or wanted.dtype == np.float32) and not wanted.count:
+            number = np.frombuffer(content, wanted.dtype).item()
+            suffix = "u" * (wanted.kind == "u")
+            fields[field] = (c_type("fp32" if wanted.kind == "f" else wanted.dtype.name), c_literal(number) + suffix)  # type: ignore[assignment]
+            texts.append(f"{op_type}Ops::Bytes{{reinterpret_cast<const uint8_t*>(&data.{field})}}" if _is_named(call, index) else f"data.{field}")
+        else:
+            fields[field] = ("", content)
+            texts.append(f"{op_type}Ops::Bytes{{data.{field}}}")
+    supplied = {f"DTYPE_{buffer.name.upper()}" for buffer in tiler.buffers}  # by the vendor's build
+    macros = {name.replace("TILING_KEY_VAR", "OWN_TILING_KEY"): value for name, value in plan.defines.items() if name not in supplied}
+    system = launches.SYSTEM_WORKSPACE_BYTES if tiler.declarations.mentions("GetUserWorkspace") else 0
+    entry = re.sub(rf"\b{kernel.operator.name}\b", r"\g<0>_body", call.entry)
+    return {
+        "winner": winner,
+        "macros": macros,
+        "call": f"::{entry}({', '.join(texts)})",
+        "typed": fields,
+        "blocks": call.blocks,
+        "workspace_bytes": plan.workspace_bytes - system,
+    }
+
+
+def _is_named(call: arguments.Call, index: int) -> bool:
+    """Is the parameter perhaps an enum, to which a number does not convert?"""
+    text = call.parameters[index] if index < len(call.parameters) else ""
+    return not re.search(r"\b(u?int\d*(_t)?|size_t|unsigned|long|short|float|bool)\b", text)
+
+
+def _declarations(rows: Sequence[dict[str, Any]]) -> list[str]:
+    declared, total = [], 0
+    for name in dict.fromkeys(name for row in rows for name in row["typed"]):
+        kinds, values = zip(*(row["typed"][name] for row in rows if name in row["typed"]), strict=True)
+        if len(set(kinds)) > 1:
+            raise InputError(f"The kernel's parameter {name} has several types. Export each dtype from its own results.")
+        total += max(map(len, values))
+        declared.append(f"{kinds[0]} {name}" if kinds[0] else f"alignas(8) uint8_t {name}[{max(map(len, values))}]")
+    if total > _MOST_TILING_BYTES:
+        raise InputError(f"The kernel's arguments take {total:,} bytes, over the limit of 16 KiB for tiling data.")
+    return declared
+
+
+def _sources(operator: Definition) -> tuple[Files, str]:
+    """The kernel's __global__ functions become ordinary ones, and its tiling key makes way for the project's."""
+    copied, main = copy_plain(operator.program.source, operator.program.folders)
+    files: Files = {}
+    for name, text in copied.items():
+        if re.search(r"<<<|\bint\s+main\s*\(", declarations.scan(text).code) and not name.startswith("runtime/"):
+            raise InputError(f"{name} has host code. Move its launches and main() to a file of their own.")
+        text = re.sub(r'(?:extern\s*"C"\s*)?__global__\s+(?:(?:__\w+__(?:\([^)]*\))?|inline)\s+)*', "__aicore__ inline ", text)
+        text = re.sub(rf"(?<![\"/<])\b{operator.name}\b(?!\.)", r"\g<0>_body", text)
+        text = re.sub(r"\bTILING_KEY_IS\s*\(([^()]*)\)", r"(OWN_TILING_KEY == (\1))", text.replace("TILING_KEY_VAR", "OWN_TILING_KEY"))
+        text = re.sub(r"(?m)^\s*(KERNEL_TASK_TYPE\w*)\s*\(.*\);", "", text)
+        text = re.sub(r"\bREGISTER_TILING_DEFAULT\s*\(([^()]*)\)", r"using OwnTiling = \1", text)
+        text = re.sub(r"\bGET_TILING_DATA\s*\(", "GET_TILING_DATA_WITH_STRUCT(OwnTiling, ", text)
+        if not name.startswith("runtime/"):
+            files[f"op_kernel/kernel/{name}{'.h' * (name == main)}"] = text
+    return files, str(PurePosixPath("kernel", f"{main}.h"))
+
+
+def _golden(operator: Definition, runs: Sequence[Run], described: Mapping[str, Any]) -> str:
+    module, names = python_source.Module(), {}
+    for role, function in {"inputs": operator.draw, "golden": operator.golden}.items():
+        own = getattr(function, "__name__", "")
+        names[f"{role}_function"] = own if own.isidentifier() else f"_{role}"
+        try:
+            module.add(names[f"{role}_function"], function)
+        except InputError as error:
+            raise InputError(f"The {role} function of {operator.name} cannot be exported. {error}") from None
+    cases = {run.name: ascii((run.case.shape, run.case.dtype, dict(run.case.options))) for run in runs}
+    defaults = ascii({name: option.default for name, option in operator.options.items()})
+    return render("ops-nn/plain/golden.py", name=operator.name, definitions=module, cases=cases, defaults=defaults, **names, **described)
+
+
+def _tolerances(operator: Definition, winner: Winner) -> dict[str, tuple[tuple[float, float], float]]:
+    given = {}
+    for name, spec in operator.output_specs(winner.kernel.case).items():
+        floats = numpy_dtype(spec.dtype).kind not in "iub"
+        bounds = (operator.tolerance.rtol, operator.tolerance.atol)
+        rtol, atol = (bound.get(name) if isinstance(bound, Mapping) else bound if floats else None for bound in bounds)
+        if rtol is not None or atol is not None:
+            given[name] = ((rtol or 0, 0.0), atol or 0)
+    return given
+
+
+def draft(operator: Definition, winners: Sequence[Winner], notes: list[str]) -> Draft:
+    if not winners:
+        raise InputError(" ".join([f"{operator.name} has no winner on sim or npu. Tune the cases that it is to serve.", *notes]))
+    op_type = "".join(part[:1].upper() + part[1:] for part in operator.name.split("_"))
+    cases = [winner.kernel.case for winner in winners]
+    if len({(*operator.input_specs(case), "", *operator.output_specs(case)) for case in cases}) > 1:
+        raise InputError(f"The tuned cases of {operator.name} have different tensors, and a project has one set.")
+    described = tensors(operator, cases)
+    for tensor in described["inputs"]:
+        if tensor["optional"]:
+            raise InputError(f"{tensor['name']} is empty in a tuned case, which an operator project cannot say.")
+    names = [tensor["name"] for tensor in (*described["inputs"], *described["outputs"])]
+    parameters = dict(zip(names, described["parameters"], strict=True))  # an output takes its input's place
+    rows, variants, runs = [_launch(winner, op_type, parameters) for winner in winners], list[dict[str, Any]](), []
+    for row, winner, case in zip(rows, winners, cases, strict=True):
+        own = {"macros": row["macros"], "call": row["call"]}
+        if own not in variants:
+            variants.append(own)
+        inputs = operator.inputs(case)
+        row["key"], row["fields"] = variants.index(own) + 1, {name: value for name, (_, value) in row["typed"].items()}
+        row["inputs"], row["dtypes"] = [spec.shape for spec in inputs], [ge_dtype(spec.dtype) for spec in inputs]
+        row["outputs"] = [spec.shape for spec in operator.outputs(case)]
+        row["conditions"] = [
+            f"!strcmp({name}_given, {c_literal(value)})" if isinstance(value, str) else f"*{name}_given == {c_literal(value)}"
+            for name, value in case.options.items()
+        ]
+        chip = str(winner.kernel.backend.chip)
+        runs.append(Run(run_name(len(runs), case, True), case, [chip], {chip: winner}))
+    files, source = _sources(operator)
+    fields = {
+        **described,
+        "kind": "plain",
+        "op_type": op_type,
+        "summary": f"The kernel {operator.name}.",
+        "chips": [chip for name, chip in emulator.CHIPS.items() if any(name in run.chips for run in runs)],
+        "auto_sync": operator.program.auto_sync,
+        "rows": rows,
+        "fields": _declarations(rows),
+        "variants": [{**variant, "number": number} for number, variant in enumerate(variants, 1)],
+        "source": source,
+        "coverage": "The operator takes only the cases below, each on the chip that it was tuned for, and refuses others. "
+        f"To serve more, write the rule into `op_host/{operator.name}_tiling.cpp`, or tune them and export again.",
+    }
+    files["tests/assets/golden.py"] = _golden(operator, runs, described)
+    return Draft(fields, files, runs, list(operator.options), _tolerances(operator, winners[0]))

@@ -1,0 +1,120 @@
+"""The source of a user's functions, with all that they need, as one module that stands alone."""
+
+import ast
+import dis
+import inspect
+import linecache
+import types
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from bn3dlab.core.errors import InputError
+
+_MOST_ELEMENTS = 4096  # of an array that is written out
+
+
+def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _codes(constant)
+
+
+def _words(code: types.CodeType) -> set[Any]:
+    """What tells two lambdas on one line apart, whatever scope they were compiled in."""
+    names = (name for each in _codes(code) for name in (*each.co_names, *each.co_freevars, *each.co_varnames))
+    steps = [step.argrepr or step.opname for step in dis.get_instructions(code) if step.opname.startswith("BINARY")]
+    return {*names, *(c for c in code.co_consts if not isinstance(c, types.CodeType | str)), tuple(steps)}
+
+
+def _node(function: types.FunctionType) -> ast.FunctionDef | ast.Lambda:
+    code = function.__code__
+    tree = ast.parse("".join(linecache.getlines(code.co_filename, function.__globals__)))
+    found: list[ast.FunctionDef | ast.Lambda] = []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef) and (node.name, node.lineno) == (code.co_name, code.co_firstlineno):
+            found.append(node)
+        elif isinstance(node, ast.Lambda) and ("<lambda>", node.lineno) == (code.co_name, code.co_firstlineno):
+            found.append(node)
+    if len(found) > 1:
+        compiled = [[*_codes(compile(ast.unparse(node), "", "exec"))][-1:] for node in found]
+        found = [node for node, own in zip(found, compiled, strict=True) if _words(own[0]) == _words(code)]
+    if len({ast.unparse(node) for node in found}) != 1:
+        raise InputError(f"The source of {function.__qualname__} is not to be found. Define it with def, in a file.")
+    return found[0]
+
+
+class Module:
+    def __init__(self) -> None:
+        self._values: dict[str, Any] = {}
+        self._imports: list[str] = []
+        self._statements: list[str] = []
+
+    def __str__(self) -> str:
+        return "\n\n\n".join(filter(None, ["\n".join(sorted(self._imports)), *self._statements]))
+
+    def add(self, name: str, value: Any) -> None:
+        if name in self._values:
+            if self._values[name] is not value:
+                raise InputError(f"{name} means two things in the golden and the inputs. Rename one of them.")
+            return
+        self._values[name] = value
+        home = getattr(value, "__module__", None) or ""
+        if isinstance(value, types.ModuleType):
+            home = value.__name__
+        installed = any(part in str(getattr(inspect.getmodule(value), "__file__", "lib/python")) for part in ("-packages", "lib/python"))
+        if home.partition(".")[0] == "bn3dlab" or (isinstance(value, types.ModuleType) and not installed):
+            raise InputError(f"It uses {name}, from {home}, which the project would not have.")
+        if isinstance(value, types.ModuleType):
+            self._imports.append(f"import {home}" + f" as {name}" * (name != home))
+        elif isinstance(value, types.FunctionType) and not (inspect.getmodule(value) and installed):
+            self._function(name, value)
+        elif isinstance(value, np.ufunc):
+            self._imports.append(f"from numpy import {value.__name__} as {name}")
+        elif callable(value) and installed and getattr(inspect.getmodule(value), getattr(value, "__name__", ""), None) is value:
+            self._imports.append(f"from {home} import {value.__name__} as {name}")
+        else:
+            self._statements.append(f"{name} = {_literal(name, value)}")
+
+    def _function(self, name: str, function: types.FunctionType) -> None:
+        node, code = _node(function), function.__code__
+        cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
+        used = {own: cell.cell_contents for own, cell in cells}
+        steps = (step for each in _codes(code) for step in dis.get_instructions(each))
+        loaded = [step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
+        used |= {own: function.__globals__[own] for own in loaded if own in function.__globals__}
+        for own, value in used.items():
+            self.add(own, value)
+        # Defaults and annotations were worked out in another scope.
+        node.args.defaults = [_expression(name, value) for value in function.__defaults__ or ()]
+        given = function.__kwdefaults__ or {}
+        node.args.kw_defaults = [_expression(name, given[a.arg]) if a.arg in given else None for a in node.args.kwonlyargs]
+        for argument in ast.walk(node.args):
+            if isinstance(argument, ast.arg):
+                argument.annotation = None
+        if isinstance(node, ast.Lambda):
+            node = ast.FunctionDef(name, node.args, [ast.Return(node.body)], [], lineno=0)  # type: ignore[call-overload]
+        assert isinstance(node, ast.FunctionDef)
+        node.name, node.returns = name, None
+        self._statements.append(ast.unparse(node))
+
+
+def _expression(name: str, value: Any) -> ast.expr:
+    return ast.parse(_literal(name, value), mode="eval").body
+
+
+def _literal(name: str, value: Any) -> str:
+    if isinstance(value, np.ndarray | np.generic) and value.size <= _MOST_ELEMENTS:
+        return f"numpy.array({_literal(name, value.tolist())}, {value.dtype.name!r})[()]"
+    if isinstance(value, float):
+        return repr(value) if np.isfinite(value) else f"float('{value}')"
+    if type(value) in (list, tuple):
+        items = "".join(f"{_literal(name, each)}, " for each in value)
+        return f"[{items}]" if isinstance(value, list) else f"({items})"
+    if type(value) is dict:
+        return "{" + ", ".join(f"{_literal(name, key)}: {_literal(name, each)}" for key, each in value.items()) + "}"
+    if value is None or isinstance(value, int | str | bytes):
+        return repr(value)
+    raise InputError(f"It uses {name}, a {type(value).__name__}, which cannot be written out as source.")
