@@ -147,7 +147,9 @@ def _require_pointer(where: str, wanted: _Type, what: str, dtype: np.dtype[Any] 
 
 def contents(library: ctypes.CDLL, number: int, call: Call) -> Iterator[tuple[Any, _Type, bytes]]:
     """Each argument of a call that `packed` has accepted, with its parameter's type and the bytes of its value."""
-    for index, (value, wanted) in enumerate(zip(call.arguments, _ask(library.bn3dlab_tell_parameters, number), strict=True)):
+    for index, (value, wanted) in enumerate(
+        zip(call.arguments, _ask(library.bn3dlab_tell_parameters, number), strict=True)
+    ):
         if isinstance(value, Mapping):
             yield value, wanted, _struct("", call.structs[index], _ask(library.bn3dlab_tell_struct, number, index))
         elif isinstance(value, np.ndarray):

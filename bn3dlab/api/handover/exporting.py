@@ -15,8 +15,8 @@ from bn3dlab.core import VERSION, workspace
 from bn3dlab.core.case import config_text
 from bn3dlab.core.errors import CheckFailed, InputError, StoreError
 from bn3dlab.core.journal import recorded
-from bn3dlab.emulator import CompilerWarning
 from bn3dlab.core.text import counted
+from bn3dlab.emulator import CompilerWarning
 from bn3dlab.operators import Operator
 from bn3dlab.operators.projects.adopted import Adopted
 from bn3dlab.toolchain.build import digest
@@ -39,6 +39,7 @@ class Export:
     t4_files: list[str]
     notes: list[str]
     warnings: tuple[CompilerWarning, ...] = ()
+    format: str = "cmake"
 
     def to_dict(self) -> dict[str, Any]:
         return {**vars(self), "folder": str(self.folder), "warnings": [asdict(each) for each in self.warnings]}
@@ -49,8 +50,8 @@ class Export:
             count = counted(sum(len(kernel["winners"]) for kernel in self.kernels), "winner")
             lines.append(f"An operator project with {count}. The vendor's build has not been run on it.")
             lines.append(f"Check it with `bn3dlab adopt {shlex.quote(str(self.folder))} --name exported`, and then")
-            return "\n".join([*lines, "`bn3dlab check exported --backend sim --cases own`.", *self.notes])
-        for kernel in self.kernels:
+            lines.append("`bn3dlab check exported --backend sim --cases own`.")
+        for kernel in self.kernels if self.format == "cmake" else ():
             kinds = " and ".join(sorted({winner["time_source"] for winner in kernel["winners"]}))
             lines.append(f"Kernel:   {kernel['folder']}, with {len(kernel['winners'])} winner(s) by {kinds} times")
             lines.append(f"          check it there with `bn3dlab emulate main.asc {kernel['emulate_flags']}`")
@@ -136,6 +137,10 @@ def _describe(name: str, winners: list[Winner]) -> dict[str, Any]:
     }
 
 
+def _warnings(winners: list[Winner]) -> tuple[CompilerWarning, ...]:
+    return tuple(dict.fromkeys(each for winner in winners for each in winner.kernel.warnings(winner.config)))
+
+
 def _export_project(
     operator: Operator | None, winners: list[Winner], sweeps: list[Sweep], notes: list[str], parent: Path
 ) -> Export:
@@ -147,11 +152,11 @@ def _export_project(
     operator = operator or tuned.popitem()[1]
     notes += _default_faults(winners, sweeps)
     files, held = ops_nn.project_files(operator, winners, sweeps, notes)
-    by_chip = {winner.kernel.backend.chip: [w for w in held if w.kernel.backend.chip == winner.kernel.backend.chip] for winner in held}
-    kernels = [_describe(".", own) for own in by_chip.values()]
+    chips = dict.fromkeys(winner.kernel.backend.chip for winner in held)
+    kernels = [_describe(".", [winner for winner in held if winner.kernel.backend.chip == chip]) for chip in chips]
     folder = parent / operator.name
     write_folder(folder, files, {"bn3dlab": VERSION, "format": "ops-nn", "kernels": kernels, "notes": notes})
-    return Export(folder, kernels, 0, [], notes, "ops-nn")
+    return Export(folder, kernels, 0, [], notes, _warnings(held), "ops-nn")
 
 
 @recorded(lambda exported: "")
@@ -169,7 +174,7 @@ def export(
     `out` is by default the folder export in the results. An earlier export there is replaced, unless it was edited.
     With `full`, the self-check gets the whole data of every tuned case, however large.
 
-    The `format` "ops-nn" instead writes one operator as a project in the vendor's form, in a folder of its name in `out`.
+    The `format` "ops-nn" instead writes one operator as a vendor-form project, in a folder of its name in `out`.
     """
     operator = None if operator is None else operators.find(operator)
     name = operator and operator.name
@@ -199,6 +204,7 @@ def export(
         made = project_files(project.partition("/")[2], own, full)
         files |= {f"{project}/{file}": content for file, content in made.items()}
     kernels = [_describe(project, winners) for project, winners in sorted(projects.items())]
-    warnings = tuple(dict.fromkeys(each for winner in winners for each in winner.kernel.warnings(winner.config)))
     write_folder(folder, files, {"bn3dlab": VERSION, "kernels": kernels, "notes": notes})
-    return Export(folder, kernels, sum(len(sweep.trials) for sweep in sweeps), list(t4_files), notes, warnings)
+    return Export(
+        folder, kernels, sum(len(sweep.trials) for sweep in sweeps), list(t4_files), notes, _warnings(winners)
+    )

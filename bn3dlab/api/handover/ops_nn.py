@@ -36,7 +36,11 @@ def _precision(operator: Operator, runs: Sequence[Run]) -> Iterator[list[str]]:
             for name, errors in report.outputs.items():
                 verdicts = errors.standards.verdicts() if errors.standards else {}
                 standards = [verdicts.get(each, {}).get("passed") for each in ("mere_mare", "mixed")]
-                figures = [f"{errors.max_units:.2f}", errors.standard or f"{errors.limit_units:g}", f"{errors.max_ulp:.1f}"]
+                figures = [
+                    f"{errors.max_units:.2f}",
+                    errors.standard or f"{errors.limit_units:g}",
+                    f"{errors.max_ulp:.1f}",
+                ]
                 words = [{True: "passed", False: "failed", None: "-"}[each] for each in standards]
                 yield [run.name, chip, f"`{name}`", *figures, *words]
 
@@ -60,7 +64,7 @@ def _timing(operator: Operator, runs: Sequence[Run], sweeps: Sequence[Sweep]) ->
 def _without_our_name(text: str, op_type: str, name: str) -> str:
     """The sources get a namespace and macros of their own, so that several operators can be linked together."""
     text = re.sub(r"\bbn3dlab(?=\s*::|\s*\{|;|$)", f"{op_type}Ops", text, flags=re.MULTILINE)
-    return text.replace("BN3DLAB_", f"{name.upper()}_")
+    return text.replace("BN3DLAB_", f"{name.upper()}_").replace("bn3dlab", name)
 
 
 def project_files(

@@ -70,7 +70,11 @@ def tensors(operator: Operator, cases: Sequence[Case]) -> dict[str, Any]:
         column = [(ge_dtype(spec.dtype), _format(case, spec)) for spec in (*inputs.values(), *outputs.values())]
         columns.setdefault((case.layout, *(dtype for dtype, _ in column)), column)
     described: list[dict[str, Any]] = [
-        {"name": name, "dtypes": [each[n][0] for each in columns.values()], "formats": [each[n][1] for each in columns.values()]}
+        {
+            "name": name,
+            "dtypes": [each[n][0] for each in columns.values()],
+            "formats": [each[n][1] for each in columns.values()],
+        }
         for n, name in enumerate([*sides[0][0], *sides[0][1]])
     ]
     count = len(sides[0][0])
@@ -96,9 +100,13 @@ def case_file(operator: Operator, draft: Draft) -> str:
             row[f"{side}_shapes"] = repr(tuple(spec and spec.shape for spec in given))
             row[f"{side}_dtypes"] = repr(tuple(spec and numpy_dtype(spec.dtype).name for spec in given))
             row[f"{side}_formats"] = repr(tuple(spec and _format(case, spec) for spec in given))
-        limits = [draft.tolerances.get(name, _TOLERANCES.get(spec.dtype, ((0, 0), 0))) for name, spec in outputs.items()]
+        limits = [
+            draft.tolerances.get(name, _TOLERANCES.get(spec.dtype, ((0, 0), 0))) for name, spec in outputs.items()
+        ]
         row["attributes"] = repr({name: case.options[name] for name in draft.attributes})
-        row["input_data_ranges"] = repr(tuple((0, 255) if spec.dtype == "uint8" else (-2, 2) for spec in inputs.values()))
+        row["input_data_ranges"] = repr(
+            tuple((0, 255) if spec.dtype == "uint8" else (-2, 2) for spec in inputs.values())
+        )
         row["precision_tolerances"], row["absolute_precision"] = map(repr, zip(*limits, strict=True))
         row["soc_series"] = repr(tuple(chip.capitalize().replace("b", "B") for chip in run.chips))
         rows.append({**row, "is_enabled": "True"})

@@ -32,7 +32,9 @@ def _launch(winner: Winner, op_type: str, parameters: Mapping[str, str]) -> dict
     if len(plan.calls) > 1:
         raise InputError(f"{kernel.case} takes {len(plan.calls)} launches, and an operator project has one.")
     (call,), chip = plan.calls, str(kernel.backend.chip)
-    built = emulator.library(variant.source, variant.defines, chip=chip, auto_sync=variant.auto_sync, folders=variant.folders)
+    built = emulator.library(
+        variant.source, variant.defines, chip=chip, auto_sync=variant.auto_sync, folders=variant.folders
+    )
     texts, fields = [], {}
     for index, (value, wanted, content) in enumerate(arguments.contents(ctypes.CDLL(str(built)), 0, call)):
         declared = declarations.declared_name(call.parameters[index]) if index < len(call.parameters) else ""
@@ -49,12 +51,20 @@ def _launch(winner: Winner, op_type: str, parameters: Mapping[str, str]) -> dict
             number = np.frombuffer(content, wanted.dtype).item()
             suffix = "u" * (wanted.kind == "u")
             fields[field] = (c_type("fp32" if wanted.kind == "f" else wanted.dtype.name), c_literal(number) + suffix)  # type: ignore[assignment]
-            texts.append(f"{op_type}Ops::Bytes{{reinterpret_cast<const uint8_t*>(&data.{field})}}" if _is_named(call, index) else f"data.{field}")
+            texts.append(
+                f"{op_type}Ops::Bytes{{reinterpret_cast<const uint8_t*>(&data.{field})}}"
+                if _is_named(call, index)
+                else f"data.{field}"
+            )
         else:
             fields[field] = ("", content)
             texts.append(f"{op_type}Ops::Bytes{{data.{field}}}")
     supplied = {f"DTYPE_{buffer.name.upper()}" for buffer in tiler.buffers}  # by the vendor's build
-    macros = {name.replace("TILING_KEY_VAR", "OWN_TILING_KEY"): value for name, value in plan.defines.items() if name not in supplied}
+    macros = {
+        name.replace("TILING_KEY_VAR", "OWN_TILING_KEY"): value
+        for name, value in plan.defines.items()
+        if name not in supplied
+    }
     system = launches.SYSTEM_WORKSPACE_BYTES if tiler.declarations.mentions("GetUserWorkspace") else 0
     entry = re.sub(rf"\b{kernel.operator.name}\b", r"\g<0>_body", call.entry)
     return {
@@ -78,7 +88,9 @@ def _declarations(rows: Sequence[dict[str, Any]]) -> list[str]:
     for name in dict.fromkeys(name for row in rows for name in row["typed"]):
         kinds, values = zip(*(row["typed"][name] for row in rows if name in row["typed"]), strict=True)
         if len(set(kinds)) > 1:
-            raise InputError(f"The kernel's parameter {name} has several types. Export each dtype from its own results.")
+            raise InputError(
+                f"The kernel's parameter {name} has several types. Export each dtype from its own results."
+            )
         total += max(map(len, values))
         declared.append(f"{kinds[0]} {name}" if kinds[0] else f"alignas(8) uint8_t {name}[{max(map(len, values))}]")
     if total > _MOST_TILING_BYTES:
@@ -93,9 +105,15 @@ def _sources(operator: Definition) -> tuple[Files, str]:
     for name, text in copied.items():
         if re.search(r"<<<|\bint\s+main\s*\(", declarations.scan(text).code) and not name.startswith("runtime/"):
             raise InputError(f"{name} has host code. Move its launches and main() to a file of their own.")
-        text = re.sub(r'(?:extern\s*"C"\s*)?__global__\s+(?:(?:__\w+__(?:\([^)]*\))?|inline)\s+)*', "__aicore__ inline ", text)
+        text = re.sub(
+            r'(?:extern\s*"C"\s*)?__global__\s+(?:(?:__\w+__(?:\([^)]*\))?|inline)\s+)*', "__aicore__ inline ", text
+        )
         text = re.sub(rf"(?<![\"/<])\b{operator.name}\b(?!\.)", r"\g<0>_body", text)
-        text = re.sub(r"\bTILING_KEY_IS\s*\(([^()]*)\)", r"(OWN_TILING_KEY == (\1))", text.replace("TILING_KEY_VAR", "OWN_TILING_KEY"))
+        text = re.sub(
+            r"\bTILING_KEY_IS\s*\(([^()]*)\)",
+            r"(OWN_TILING_KEY == (\1))",
+            text.replace("TILING_KEY_VAR", "OWN_TILING_KEY"),
+        )
         text = re.sub(r"(?m)^\s*(KERNEL_TASK_TYPE\w*)\s*\(.*\);", "", text)
         text = re.sub(r"\bREGISTER_TILING_DEFAULT\s*\(([^()]*)\)", r"using OwnTiling = \1", text)
         text = re.sub(r"\bGET_TILING_DATA\s*\(", "GET_TILING_DATA_WITH_STRUCT(OwnTiling, ", text)
@@ -115,7 +133,15 @@ def _golden(operator: Definition, runs: Sequence[Run], described: Mapping[str, A
             raise InputError(f"The {role} function of {operator.name} cannot be exported. {error}") from None
     cases = {run.name: ascii((run.case.shape, run.case.dtype, dict(run.case.options))) for run in runs}
     defaults = ascii({name: option.default for name, option in operator.options.items()})
-    return render("ops-nn/plain/golden.py", name=operator.name, definitions=module, cases=cases, defaults=defaults, **names, **described)
+    return render(
+        "ops-nn/plain/golden.py",
+        name=operator.name,
+        definitions=module,
+        cases=cases,
+        defaults=defaults,
+        **names,
+        **described,
+    )
 
 
 def _tolerances(operator: Definition, winner: Winner) -> dict[str, tuple[tuple[float, float], float]]:
@@ -131,7 +157,9 @@ def _tolerances(operator: Definition, winner: Winner) -> dict[str, tuple[tuple[f
 
 def draft(operator: Definition, winners: Sequence[Winner], notes: list[str]) -> Draft:
     if not winners:
-        raise InputError(" ".join([f"{operator.name} has no winner on sim or npu. Tune the cases that it is to serve.", *notes]))
+        raise InputError(
+            " ".join([f"{operator.name} has no winner on sim or npu. Tune the cases that it is to serve.", *notes])
+        )
     op_type = "".join(part[:1].upper() + part[1:] for part in operator.name.split("_"))
     cases = [winner.kernel.case for winner in winners]
     if len({(*operator.input_specs(case), "", *operator.output_specs(case)) for case in cases}) > 1:
@@ -142,7 +170,9 @@ def draft(operator: Definition, winners: Sequence[Winner], notes: list[str]) -> 
             raise InputError(f"{tensor['name']} is empty in a tuned case, which an operator project cannot say.")
     names = [tensor["name"] for tensor in (*described["inputs"], *described["outputs"])]
     parameters = dict(zip(names, described["parameters"], strict=True))  # an output takes its input's place
-    rows, variants, runs = [_launch(winner, op_type, parameters) for winner in winners], list[dict[str, Any]](), []
+    rows = [_launch(winner, op_type, parameters) for winner in winners]
+    variants: list[dict[str, Any]] = []
+    runs: list[Run] = []
     for row, winner, case in zip(rows, winners, cases, strict=True):
         own = {"macros": row["macros"], "call": row["call"]}
         if own not in variants:
@@ -152,7 +182,9 @@ def draft(operator: Definition, winners: Sequence[Winner], notes: list[str]) -> 
         row["inputs"], row["dtypes"] = [spec.shape for spec in inputs], [ge_dtype(spec.dtype) for spec in inputs]
         row["outputs"] = [spec.shape for spec in operator.outputs(case)]
         row["conditions"] = [
-            f"!strcmp({name}_given, {c_literal(value)})" if isinstance(value, str) else f"*{name}_given == {c_literal(value)}"
+            f"!strcmp({name}_given, {c_literal(value)})"
+            if isinstance(value, str)
+            else f"*{name}_given == {c_literal(value)}"
             for name, value in case.options.items()
         ]
         chip = str(winner.kernel.backend.chip)
@@ -169,7 +201,7 @@ def draft(operator: Definition, winners: Sequence[Winner], notes: list[str]) -> 
         "fields": _declarations(rows),
         "variants": [{**variant, "number": number} for number, variant in enumerate(variants, 1)],
         "source": source,
-        "coverage": "The operator takes only the cases below, each on the chip that it was tuned for, and refuses others. "
+        "coverage": "The operator takes only the cases below, each on the chip that it was tuned for. "
         f"To serve more, write the rule into `op_host/{operator.name}_tiling.cpp`, or tune them and export again.",
     }
     files["tests/assets/golden.py"] = _golden(operator, runs, described)

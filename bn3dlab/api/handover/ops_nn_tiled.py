@@ -93,7 +93,7 @@ def _runs(operator: Operator, builds: Sequence[_Build], chips: Sequence[str]) ->
     tuned: dict[str, list[Winner]] = {}
     for winner in (winner for build in builds for winner in build.winners):
         tuned.setdefault(str(winner.kernel.case.to_dict()), []).append(winner)
-    runs = []
+    runs: list[Run] = []
     for winners in tuned.values():
         case, by_chip = winners[0].kernel.case, {str(winner.kernel.backend.chip): winner for winner in winners}
         runs.append(Run(run_name(len(runs), case, True), case, chips, by_chip))
@@ -129,7 +129,9 @@ def draft(operator: Operator, winners: Sequence[Winner], notes: list[str]) -> Dr
         own = [winner for winner in winners if winner.kernel.case.defines == case.defines]
         builds.append(_Build(choices | options, dict(case.defines), own, all(s.nbytes for s in operator.inputs(case))))
     kept = [winner for build in builds for winner in build.winners]
-    notes += [f"Left out {w.kernel.case}: a project has the options that were tuned last." for w in winners if w not in kept]
+    notes += [
+        f"Left out {w.kernel.case}: a project has the options that were tuned last." for w in winners if w not in kept
+    ]
 
     compiled = {name: str(knob.define) for name, knob in tiler.knobs.items() if knob.define}
     variants: list[dict[str, Any]] = []

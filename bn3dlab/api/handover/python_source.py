@@ -4,6 +4,7 @@ import ast
 import dis
 import inspect
 import linecache
+import sys
 import types
 from collections.abc import Iterator
 from typing import Any
@@ -22,28 +23,32 @@ def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
             yield from _codes(constant)
 
 
-def _words(code: types.CodeType) -> set[Any]:
-    """What tells two lambdas on one line apart, whatever scope they were compiled in."""
-    names = (name for each in _codes(code) for name in (*each.co_names, *each.co_freevars, *each.co_varnames))
-    steps = [step.argrepr or step.opname for step in dis.get_instructions(code) if step.opname.startswith("BINARY")]
-    return {*names, *(c for c in code.co_consts if not isinstance(c, types.CodeType | str)), tuple(steps)}
-
-
 def _node(function: types.FunctionType) -> ast.FunctionDef | ast.Lambda:
     code = function.__code__
     tree = ast.parse("".join(linecache.getlines(code.co_filename, function.__globals__)))
     found: list[ast.FunctionDef | ast.Lambda] = []
     for node in ast.walk(tree):
-        if isinstance(node, ast.FunctionDef) and (node.name, node.lineno) == (code.co_name, code.co_firstlineno):
+        if (isinstance(node, ast.FunctionDef) and (node.name, node.lineno) == (code.co_name, code.co_firstlineno)) or (
+            isinstance(node, ast.Lambda) and ("<lambda>", node.lineno) == (code.co_name, code.co_firstlineno)
+        ):
             found.append(node)
-        elif isinstance(node, ast.Lambda) and ("<lambda>", node.lineno) == (code.co_name, code.co_firstlineno):
-            found.append(node)
-    if len(found) > 1:
-        compiled = [[*_codes(compile(ast.unparse(node), "", "exec"))][-1:] for node in found]
-        found = [node for node, own in zip(found, compiled, strict=True) if _words(own[0]) == _words(code)]
+    if len(found) > 1 and sys.version_info >= (3, 11):  # several lambdas on one line: its steps lie in its own body
+        places = [(line, column) for line, _, column, end in code.co_positions() if line and column and end]
+
+        def holds(node: ast.expr) -> bool:
+            start, end = (node.lineno, node.col_offset), (node.end_lineno or 0, node.end_col_offset or 0)
+            return all(start <= place < end for place in places)
+
+        lambdas = [node for node in found if isinstance(node, ast.Lambda) and holds(node.body)]
+        found = [*lambdas[-1:]]
     if len({ast.unparse(node) for node in found}) != 1:
         raise InputError(f"The source of {function.__qualname__} is not to be found. Define it with def, in a file.")
     return found[0]
+
+
+def _is_installed(module: str) -> bool:
+    top = module.partition(".")[0]
+    return top in sys.stdlib_module_names or "-packages" in str(getattr(sys.modules.get(top), "__file__", ""))
 
 
 class Module:
@@ -61,20 +66,19 @@ class Module:
                 raise InputError(f"{name} means two things in the golden and the inputs. Rename one of them.")
             return
         self._values[name] = value
-        home = getattr(value, "__module__", None) or ""
-        if isinstance(value, types.ModuleType):
-            home = value.__name__
-        installed = any(part in str(getattr(inspect.getmodule(value), "__file__", "lib/python")) for part in ("-packages", "lib/python"))
-        if home.partition(".")[0] == "bn3dlab" or (isinstance(value, types.ModuleType) and not installed):
+        module = value if isinstance(value, types.ModuleType) else inspect.getmodule(value)
+        home, own = getattr(module, "__name__", ""), getattr(value, "__name__", "")
+        installed = _is_installed(home)
+        if home.partition(".")[0] == "bn3dlab" or (module is value and not installed):
             raise InputError(f"It uses {name}, from {home}, which the project would not have.")
-        if isinstance(value, types.ModuleType):
+        if module is value:
             self._imports.append(f"import {home}" + f" as {name}" * (name != home))
-        elif isinstance(value, types.FunctionType) and not (inspect.getmodule(value) and installed):
+        elif isinstance(value, np.ufunc) and getattr(np, own, None) is value:
+            self._imports.append(f"from numpy import {own} as {name}")
+        elif installed and getattr(module, own, None) is value:
+            self._imports.append(f"from {home} import {own} as {name}")
+        elif isinstance(value, types.FunctionType):
             self._function(name, value)
-        elif isinstance(value, np.ufunc):
-            self._imports.append(f"from numpy import {value.__name__} as {name}")
-        elif callable(value) and installed and getattr(inspect.getmodule(value), getattr(value, "__name__", ""), None) is value:
-            self._imports.append(f"from {home} import {value.__name__} as {name}")
         else:
             self._statements.append(f"{name} = {_literal(name, value)}")
 
@@ -90,12 +94,14 @@ class Module:
         # Defaults and annotations were worked out in another scope.
         node.args.defaults = [_expression(name, value) for value in function.__defaults__ or ()]
         given = function.__kwdefaults__ or {}
-        node.args.kw_defaults = [_expression(name, given[a.arg]) if a.arg in given else None for a in node.args.kwonlyargs]
+        node.args.kw_defaults = [
+            _expression(name, given[a.arg]) if a.arg in given else None for a in node.args.kwonlyargs
+        ]
         for argument in ast.walk(node.args):
             if isinstance(argument, ast.arg):
                 argument.annotation = None
         if isinstance(node, ast.Lambda):
-            node = ast.FunctionDef(name, node.args, [ast.Return(node.body)], [], lineno=0)  # type: ignore[call-overload]
+            node = ast.FunctionDef(name, node.args, [ast.Return(node.body)], [], lineno=0)
         assert isinstance(node, ast.FunctionDef)
         node.name, node.returns = name, None
         self._statements.append(ast.unparse(node))

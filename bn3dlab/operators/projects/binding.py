@@ -126,7 +126,7 @@ def _draw(slot: Slot, rng: np.random.Generator) -> Array:
     # Python compares whole numbers exactly, where numpy would round them to float64.
     low, high = sorted(kind(min(max(bound if bound == bound else 0, least), most)) for bound in slot.span[:2])
     if not is_float(dtype):
-        flat = rng.integers(low, high, slot.elements, dtype, endpoint=True)
+        flat = rng.integers(int(low), int(high), slot.elements, dtype, endpoint=True)
         musts = [min(max(each, least), most) for each in slot.span[2:] if each == each]
     elif len({repr(bound) for bound in slot.span[:2]}) == 1:
         with np.errstate(over="ignore"):

@@ -20,7 +20,11 @@ def inputs(grads: Any, x: Any, *parameters: Any, epsilon: float = 1e-4, **keywor
     mean, variance = wide.mean(axes, keepdims=True), wide.var(axes, keepdims=True)
     diff_scale = (grads.astype(np.float64) * (wide - mean) / np.sqrt(variance + epsilon)).sum(axes)
     made = [diff_scale, grads.astype(np.float64).sum(axes), parameters[2], mean, variance]
-    return [grads, x, *(each.reshape(given.shape).astype(np.float32) for each, given in zip(made, parameters, strict=True))]
+    return [
+        grads,
+        x,
+        *(each.reshape(given.shape).astype(np.float32) for each, given in zip(made, parameters, strict=True)),
+    ]
 
 
 def golden(grads: Any, x: Any, *parameters: Any, epsilon: float = 1e-4, **keywords: Any) -> list[Any]:
