@@ -46,10 +46,20 @@ class Judge:
         self._case, self._binding, self._inputs, self._function = case, binding, inputs, function
         self._by_name, self._tolerance, self._specs = by_name, tolerance, specs
         self.slots = {name: slot for name, slot in binding.output_slots.items() if slot.elements}
-        copies = {name: array.copy() for name, array in inputs.items()}  # a golden may write to what it gets
-        self.answers = self._run(golden.as_floats(inputs, np.float64) if by_name else copies) if self.slots else {}
+        self.answers = self._first_answers() if self.slots else {}
         if self.slots and not self.answers:
             raise DefinitionError(f"The golden of {case} returns no output, so nothing would be checked.")
+
+    def _first_answers(self) -> Arrays:
+        if self._by_name:
+            return self._run(golden.as_floats(self._inputs, np.float64))
+        try:
+            return self._run({name: array.copy() for name, array in self._inputs.items()})  # it may write to them
+        except DefinitionError:
+            # A golden that is written for the cross check expects 16-bit floats to come widened.
+            with suppress(DefinitionError):
+                return self._run(golden.as_floats(self._inputs, np.float32), "float32")
+            raise
 
     def _run(self, inputs: Arrays, floats: str | None = None) -> Arrays:
         binding = self._binding
