@@ -33,11 +33,12 @@ FUNCTIONS = {
     "CreateVecIndex": lambda a, b, out: 5 + np.arange(1024),
     "Arange": lambda a, b, out: 5 + np.arange(1024) / 2,
 }
-IN_NUMPY = "Tanh Sin Cos Tan Asin Acos Atan Sinh Cosh Log Log2 Log10 Sign Floor Ceil Round Trunc"
+IN_NUMPY = "Tanh Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh Log Log2 Log10 Sign Floor Ceil Round Trunc"
 for name in IN_NUMPY.split():
     FUNCTIONS[name] = lambda a, b, out, name=name: getattr(np, name.replace("A", "arc").lower())(a)
 ONLY_950 = {
     "Subs": lambda a, b, out: 3 - a,
+    "Fma": lambda a, b, out: a * b + a,
     "Divs": lambda a, b, out: a / 3,
     "Duplicate": lambda a, b, out: np.full(1024, a[8]),
     "Neg": lambda a, b, out: -a,

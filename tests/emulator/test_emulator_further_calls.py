@@ -129,6 +129,8 @@ def test_the_compilers_own_barrier_and_bit_counts():
 
 def test_older_names():
     a, b, out = ordinary()
+    assert_equal(call("older_call", a, b, out), [3] * 64 + [*out[64:]])
+    assert_equal(call("cast_to_itself", a, b, out, kinds=["api-limit"]), out)
     assert_close(call("older_exp_sub", a, b, out), np.exp(np.float64(a - b)))
     assert_close(call("older_mul_dst_add", a, b, out), np.float64(out) * a + b)
     assert_equal(call("older_block_sums", a, b, out).reshape(16, 64)[:, :8], tree_sum(a.reshape(16, 8, 8)))

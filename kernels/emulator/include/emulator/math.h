@@ -107,6 +107,9 @@ BN3DLAB_FUNCTION(Acos, int, 52, __builtin_acos(x));
 BN3DLAB_FUNCTION(Atan, AtanAlgo, 60, __builtin_atan(x));
 BN3DLAB_FUNCTION(Sinh, int, 6, __builtin_sinh(x));
 BN3DLAB_FUNCTION(Cosh, int, 6, __builtin_cosh(x));
+BN3DLAB_FUNCTION(Asinh, int, 20, __builtin_asinh(x));
+BN3DLAB_FUNCTION(Acosh, int, 6, __builtin_acosh(x));
+BN3DLAB_FUNCTION(Atanh, int, 6, __builtin_atanh(x));
 BN3DLAB_FUNCTION(Log, int, 2, __builtin_log(x));
 BN3DLAB_FUNCTION(Log2, int, 3, __builtin_log2(x));
 BN3DLAB_FUNCTION(Log10, int, 3, __builtin_log10(x));
@@ -177,6 +180,30 @@ BN3DLAB_OF_TWO(Fmod, FmodAlgo, 12, __builtin_fmod);
 #undef BN3DLAB_OF
 #undef BN3DLAB_FUNCTION
 #undef BN3DLAB_OF_TWO
+
+struct FmaConfig {
+    bool isReuseSource = false;
+};
+inline constexpr FmaConfig DEFAULT_FMA_CONFIG{};
+
+// a * b + c, rounded once. It needs no scratch.
+template <const FmaConfig& = DEFAULT_FMA_CONFIG, class T>
+inline void Fma(const LocalTensor<T>& dst, const LocalTensor<T>& a, const LocalTensor<T>& b, const LocalTensor<T>& c,
+                uint32_t count, BN3DLAB_SITE) {
+    static_assert(emu::kIs950<T> && detail::kIsReal<T>, "only Ascend 950 has Fma, for half and float");
+    detail::Composite call("Fma", site);
+    const LocalTensor<T> sources[] = {a, b, c};
+    for (const LocalTensor<T>& source : sources) call.reads(source, count).keeps_apart(dst, source, count);
+    if (!call.writes(dst, count).emit(1, count * sizeof(T))) return;
+    for (uint32_t i = 0; i < count; ++i)
+        detail::put(dst, i, detail::real(a, i) * detail::real(b, i) + detail::real(c, i));
+}
+
+template <const FmaConfig& config = DEFAULT_FMA_CONFIG, class T>
+inline void Fma(const LocalTensor<T>& dst, const LocalTensor<T>& a, const LocalTensor<T>& b, const LocalTensor<T>& c,
+                const LocalTensor<uint8_t>&, uint32_t count, BN3DLAB_SITE) {
+    Fma<config>(dst, a, b, c, count, site);
+}
 
 template <class T>
 inline void ArithProgression(const LocalTensor<T>& dst, detail::Scalar<T> first, detail::Scalar<T> step, int32_t count,

@@ -205,7 +205,7 @@ inline void Truncate(RegTensor<U>& dst, const RegTensor<U>& src, const MaskReg& 
     emu::cast({type, type, emu::Rounding(rounding)}, dst, src, mask, {"Truncate", site});
 }
 
-template <class T = DefaultType, class S, class U>
+template <class T = DefaultType, class S, class = void, class U>
 inline void Duplicate(RegTensor<U>& dst, S value, BN3DLAB_SITE) {
     emu::compute({emu::Op::Move, detail::element<T, RegTensor<U>>()}, dst, nullptr, nullptr,
                  detail::scalar<RegTensor<U>>(value), nullptr, {"Duplicate", site});
@@ -240,11 +240,15 @@ inline void Cast(RegTensor<U>& dst, const RegTensor<V>& src, const MaskReg& mask
 
     constexpr int part = ratio == 1 ? 0 : static_cast<int>(trait.layoutMode);
     constexpr bool rounds = trait.roundMode != RoundMode::UNKNOWN && trait.roundMode != RoundMode::CAST_NONE;
-    static_assert(emu::converts(to, from) && to != from && !(to == emu::Type::F16 && from == emu::Type::I32),
+    static_assert((emu::converts(to, from) || to == from) && !(to == emu::Type::F16 && from == emu::Type::I32),
                   "Cast between these types is not emulated");
     static_assert(part >= 0 && part < ratio, "Cast between these widths needs another RegLayout");
-    static_assert(rounds || !(emu::is_float(to) || emu::is_float(from)) || (sizeof(U) > sizeof(V) && emu::is_float(to)),
+    static_assert(rounds || to == from || !(emu::is_float(to) || emu::is_float(from)) ||
+                      (sizeof(U) > sizeof(V) && emu::is_float(to)),
                   "this Cast needs a RoundMode");
+    // The vendor's builds, and gives nothing. Kernels have it in branches that they do not take.
+    if (to == from)
+        return emu::misuse("is between registers of one type, and leaves its destination as it was", {"Cast", site});
     emu::cast({to, from, rounds ? emu::Rounding(trait.roundMode) : emu::Rounding::None, part,
                trait.satMode == SatMode::SAT, trait.mrgMode == MaskMergeMode::MERGING},
               dst, src, mask, {"Cast", site});

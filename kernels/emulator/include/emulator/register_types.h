@@ -6,6 +6,12 @@ namespace AscendC {
 
 enum class SpecialPurposeReg { AR };
 
+// Unlike asc_vf_call, it also takes a function that is not __simd_vf__.
+template <auto function, class... Arguments>
+inline void VF_CALL(Arguments&&... arguments) {
+    __VEC_SCOPE__ { function(arguments...); }
+}
+
 namespace Reg {
 
 enum class RegLayout { UNKNOWN = -1, ZERO, ONE, TWO, THREE };
