@@ -1,7 +1,10 @@
 """What the commands share: options, and output as text or JSON."""
 
+import ctypes
 import json
 import math
+import os
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -22,14 +25,35 @@ def _strict_json(value: Any) -> Any:
 
 
 def show(as_json: bool, data: dict[str, Any], text: object) -> None:
-    click.echo(json.dumps(_strict_json(data), indent=1, default=str) if as_json else str(text))
+    if as_json:
+        stream = click.get_current_context().meta.get("json")
+        click.echo(json.dumps(_strict_json(data), indent=1, default=str), stream)
+    else:
+        click.echo(str(text))
 
 
 def only_given(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
+def _keep_stdout_for_json(ctx: click.Context, parameter: click.Parameter, as_json: bool) -> bool:
+    """A user's kernel or golden may print, so all else goes to standard error while the command runs."""
+    if as_json and sys.stdout is sys.__stdout__:
+        stream = ctx.meta["json"] = ctx.with_resource(os.fdopen(os.dup(1), "w"))
+        os.dup2(2, 1)
+
+        @ctx.call_on_close
+        def restore() -> None:
+            sys.stdout.flush()
+            ctypes.CDLL(None).fflush(None)
+            os.dup2(stream.fileno(), 1)
+
+    return as_json
+
+
+json_option = click.option(
+    "--json", "as_json", is_flag=True, callback=_keep_stdout_for_json, help="Print one JSON object and nothing else."
+)
 results_option = click.option("--results", metavar="DIR", help="Where studies, tables and reports go. [tuning_results]")
 trials_option = click.option("--trials", type=int, help="The study's total; a larger number continues it. [40]")
 

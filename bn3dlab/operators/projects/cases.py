@@ -95,7 +95,7 @@ def with_outputs(host: Host, testcase: Testcase, required: bool) -> Testcase:
     call = replace(binding.call(values), outputs=[[described(slot) for slot in slots] for slots in guessed])
     try:
         inferred = host.infer(call)
-    except (BuildError, Infeasible) as error:
+    except (BuildError, InputError) as error:
         if required:
             raise InputError(
                 f"The outputs' shapes are not given, and the project's infershape fails: {error}"

@@ -81,7 +81,7 @@ class Judge:
                 if answer.size != self.slots[name].elements or answer.dtype.kind in "OSU":
                     raise DefinitionError(
                         f"The golden of {self._case} gives {name} as {answer.dtype} {answer.shape}, and the case "
-                        f"says {self.slots[name].shape}."
+                        f"says {self.slots[name].shape}. With no output_shapes, a row takes the project's infershape."
                     )
                 answers[name] = answer.ravel()
         return answers
