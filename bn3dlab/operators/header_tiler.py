@@ -39,7 +39,7 @@ def _packed(case: Case) -> bytes:
 
 class HeaderTiler(Tiler):
     most_listed = 200_000
-    serves_neighbours = True
+    exports_its_rule = True
 
     def __init__(self, case: Case, target: Target, buffers: Sequence[Buffer]) -> None:
         super().__init__(case, target)

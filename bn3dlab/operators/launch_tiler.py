@@ -62,7 +62,7 @@ class _WatchedConfig(dict[str, Any]):
 
 class LaunchTiler(Tiler):
     most_listed = 5000
-    serves_neighbours = False
+    exports_its_rule = False
 
     def __init__(self, case: Case, target: Target, program: Program, buffers: Callable[[], list[Buffer]]) -> None:
         super().__init__(case, target)

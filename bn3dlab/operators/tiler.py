@@ -85,7 +85,7 @@ class Tiler(ABC):
     baseline_label = ""
     most_listed: int
     # Is the tiling a C++ function, so that an export serves the shapes that are not tuned by its default rule?
-    serves_neighbours: bool
+    exports_its_rule: bool
 
     def __init__(self, case: Case, target: Target) -> None:
         self.case, self.target = case, target

@@ -78,7 +78,7 @@ def _own(entries: Mapping[str, Any], kernel: BoundKernel) -> Config | None:
     here = kernel.case
     for case, entry in _stored(entries, kernel):
         # A tiling header never sees the options that are passed at launch, such as epsilon.
-        same_tiling = kernel.tiler.serves_neighbours and case.defines == here.defines
+        same_tiling = kernel.tiler.exports_its_rule and case.defines == here.defines
         same_tensors = (case.shape, case.dtype, case.layout) == (here.shape, here.dtype, here.layout)
         if (case == here or (same_tiling and same_tensors)) and _is_current(entry, kernel):
             return _legal(kernel, entry["config"])

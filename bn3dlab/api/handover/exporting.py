@@ -82,7 +82,7 @@ def _winners(results: Path, wanted: Operator | None) -> tuple[list[Winner], list
             left_out[str(case)] = f"{case} is a project already. Its winner: {config_text(entry['config'])}."
             continue
         # Numbers that are passed at launch do not make another winner, where the tiling is a function.
-        options = case.defines if kernel.tiler.serves_neighbours else case.options
+        options = case.defines if kernel.tiler.exports_its_rule else case.options
         key = str([kernel.backend.chip, name, case.shape, case.dtype, case.layout, options])
         try:
             if changed := sources.changed(entry["identity"]["sources"], kernel.digests):
@@ -118,7 +118,7 @@ def _default_faults(winners: list[Winner], sweeps: list[Sweep]) -> list[str]:
         current = (s for s in own if not sources.changed(s.identity["sources"], kernel.digests))
         latest = {str([s.case, s.identity["machine"]]): s for s in current}
         faults = [f"{sweep.title}: {sweep.default_fault}" for sweep in latest.values() if sweep.default_fault]
-        if faults and kernel.tiler.serves_neighbours:
+        if faults and kernel.tiler.exports_its_rule:
             raise CheckFailed(f"Nothing was exported. Correct the kernel, and tune it again. {faults[0]}")
         notes += [f"WARNING: only the exported cases and knobs were found correct. {fault}" for fault in faults]
     return list(dict.fromkeys(notes))

@@ -53,7 +53,7 @@ def _platform_knobs(target: Target) -> dict[str, Knob]:
 
 class ProjectTiler(Tiler):
     most_listed = 1000
-    serves_neighbours = False
+    exports_its_rule = False
 
     def __init__(
         self, case: Case, target: Target, parts: Parts, binding: Binding, call: Call, buffers: Sequence[Buffer]
