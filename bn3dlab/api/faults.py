@@ -54,14 +54,15 @@ def _copy(name: str, operator: Any, sound: bool) -> tuple[Path, Path, str]:
     if name not in faults:
         raise unknown("fault", name, faults)
     source = listing.parent
-    original = {path.name: path.read_text(encoding="utf-8") for path in source.iterdir() if path.is_file()}
+    paths = [path for path in source.rglob("*") if path.is_file()]
+    original = {path.relative_to(source).as_posix(): path.read_text(encoding="utf-8") for path in paths}
     twin = _edited(original, faults[name].get("harness", []))
     files = twin if sound else _edited(twin, faults[name]["edits"])
     # Named after its content, so that its builds stay cached.
     root = cache_folder() / "planted" / digest(files)
     folder = root / "kernels" / source.relative_to(kernels)
-    folder.mkdir(parents=True, exist_ok=True)
     for file, text in files.items():
+        (folder / file).parent.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=root, delete=False) as stream:
             stream.write(text)
         Path(stream.name).replace(folder / file)

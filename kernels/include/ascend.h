@@ -36,16 +36,17 @@ __aicore__ inline LocalTensor<float> Reserve(AscendC::TPipe& pipe, Scratch& buff
     return buffer.Get<float>();
 }
 
-enum class Op { kAdd, kSub, kMul, kDiv };
+enum class Op { kAdd, kSub, kMul, kMulAdd, kCopy };
 
-// `extent` is a count, or a mask, repeats and strides.
+// `extent` is a count, or a mask, repeats and strides. kMulAdd is to * a + b, at twice the rate of MulAddDst.
 template <Op op, typename... Extent>
 __aicore__ inline void Issue(const LocalTensor<float>& to, const LocalTensor<float>& a, const LocalTensor<float>& b,
                              const Extent&... extent) {
+    static_assert(op != Op::kCopy, "a copy has one source");
     if constexpr (op == Op::kAdd) AscendC::Add(to, a, b, extent...);
     if constexpr (op == Op::kSub) AscendC::Sub(to, a, b, extent...);
     if constexpr (op == Op::kMul) AscendC::Mul(to, a, b, extent...);
-    if constexpr (op == Op::kDiv) AscendC::Div(to, a, b, extent...);
+    if constexpr (op == Op::kMulAdd) AscendC::FusedMulAdd(to, a, b, extent...);
 }
 
 // Sets control bit 48, and returns what it was. At 0, its default, a cast to 16 bits turns Inf into the largest finite

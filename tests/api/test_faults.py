@@ -33,13 +33,14 @@ def test_wasted_work_shows_in_the_counts():
     sound, reloading, tiny = faults.plant(WASTEFUL[0], sound=True).trace, *(faults.plant(n).trace for n in WASTEFUL)
     assert bits(sound.outputs.values()) == bits(reloading.outputs.values()) == bits(tiny.outputs.values())
     pipes = [run.run.launches[0].pipes for run in (sound, reloading, tiny)]
-    assert pipes[1]["MTE2"].bytes - pipes[0]["MTE2"].bytes == 128 * 2 * 1024 * 2  # blocks, two vectors, C, fp16
+    assert pipes[1]["MTE2"].bytes - pipes[0]["MTE2"].bytes == 128 * 2 * 64 * 2  # blocks, two vectors, C, fp16
     assert pipes[2]["V"].instructions > 4 * pipes[0]["V"].instructions
 
 
 def test_the_row_at_element_2_to_the_31_is_right(kernels):
-    """Only the last core runs, so nearly all of the 21 GB stay unmapped."""
-    edit(kernels / BACKWARD / "ascend/kernel.asc", "if (core >= t_.cores)", "if (core != t_.cores - 1)")
+    """Only the last row runs, so nearly all of the 21 GB stay unmapped."""
+    file, *harness = CATALOGUE["offset_in_32_bits"]["harness"][0]
+    edit(kernels / BACKWARD / "ascend" / file, *harness)
     rows, row = 4_194_305, inputs_for((1, 512), "bf16")
     inputs = {name: row[name] for name in ("weight", "bias")}
     try:
@@ -57,17 +58,18 @@ def test_the_row_at_element_2_to_the_31_is_right(kernels):
 @pytest.mark.parametrize(
     ("file", "old", "new"),
     [
-        ("merge.h", "(columns));\n    Order<HardEvent::V_MTE3>();", "(columns));"),
-        ("merge.h", "Order<HardEvent::MTE2_V>();", ""),
-        ("merge.h", "width);\n    Order<HardEvent::V_MTE3>();", "width);"),
-        ("kernel.asc", "inQueue_.EnQue(in);\n        in = inQueue_.DeQue<T>();", ""),
-        ("kernel.asc", "outQueue_.EnQue(out);\n        out = outQueue_.DeQue<T>();", ""),
-        ("vector.h", "AscendC::PipeBarrier<PIPE_V>();", ""),
+        ("sums.h", "AscendC::SyncAll();  // before the first atomic add", ""),
+        ("sums.h", "AscendC::SyncAll();  // before any share is read", ""),
+        ("sums.h", "Await<HardEvent::MTE2_V>();", ""),
+        ("sums.h", "Await<HardEvent::V_MTE3>();  // for the band", ""),
+        ("norm_backward.h", "inQueue_.EnQue(buffer);\n        buffer = inQueue_.DeQue<T>();", ""),
+        ("norm_backward.h", "outQueue_.EnQue(out);\n        out = outQueue_.DeQue<T>();", ""),
+        ("../../include/ascend.h", "AscendC::PipeBarrier<PIPE_V>();", ""),
     ],
 )
 def test_each_synchronisation_is_needed(kernels, file, old, new):
     edit(kernels / BACKWARD / "ascend" / file, old, new)
-    merge = "atomic" if "columns" in old else "ordered"
+    merge = "atomic" if "atomic" in old else "ordered"
     run = bn3dlab.trace(BACKWARD, shape=(100, 64), merge=merge, chip="ascend910b", auto_sync=False)
     assert "race" in {finding.kind for finding in run.findings}
 

@@ -125,14 +125,14 @@ def test_each_notebook_runs_headless(name):
 
 def test_a_race_fails_each_notebook_after_its_whole_report(kernels):
     norm = "norm_multiply_dropout_backward"
-    edit(kernels / norm / "ascend/kernel.asc", "Order<HardEvent::V_MTE3>();", "")
+    edit(kernels / norm / "ascend/sums.h", "Await<HardEvent::V_MTE3>();  // the sums lie in a TBuf", "")
     given = {"operator": norm, "shape": "64,64", "backend": "sim", "chip": "ascend950", "dtype": "fp32"}
     names = ("ascend", "quickstart", "tiling_sweep", "error_explorer")
     for report in run(*names, **given, n_trials=2, n_modelled_trials=2, most_rows=100, status=1):
         assert ran_to_its_end(report) and "race" in report["error"] and "race" in report["summary"]
         assert f"FAILED: {report['name']}" in Path(report["html"]).read_text()
     (title,) = {axes.get_title("left") for axes in plots.timeline({"a": bn3dlab.trace(norm, shape=(64, 64))}).axes}
-    assert "NOT VALID: race at kernel.asc:" in title
+    assert "NOT VALID: race at sums.h:" in title
 
 
 def test_a_wrong_variant_fails_ascend_and_a_wrong_kernel_is_reported_in_full():

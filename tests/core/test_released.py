@@ -37,20 +37,23 @@ def test_studies_open_whole(lab):
     assert (on_cpu["cache"], on_sim["cache"]) == ("warm", "cold")
 
 
-def test_winners_of_the_packaged_kernels_stay_in_use(monkeypatch):
+def test_winners_of_the_packaged_kernels_stay_in_use_unless_the_kernel_is_another(monkeypatch):
     monkeypatch.setenv("BN3DLAB_RESULTS", "packaged")
     cases = {
         BN: {"shape": (2, 64, 4, 14, 14), "dtype": "bf16"},
         NORM: {"shape": (512, 64), "dropout_ratio": 0.25, "chip": "ascend910b"},
     }
-    assert [kernel["winners"][0]["config"] for kernel in bn3dlab.export().kernels] == winners("packaged")[::-1]
+    # The norm's kernel has been rewritten since, so its winner is set aside, with a note.
+    exported = bn3dlab.export()
+    assert [kernel["winners"][0]["config"] for kernel in exported.kernels] == winners("packaged")[:1]
+    assert NORM in exported.notes[0] and "changed" in exported.notes[0]
     # Both winners are the default rule's choice, which would also show if the table were passed over.
     table = json.loads(Path("packaged/tuned.json").read_text())
     for entry in table["entries"].values():
         entry["config"]["cores"] = 7
     Path("packaged/tuned.json").write_text(json.dumps(table))
-    for (operator, case), winner in zip(cases.items(), winners("packaged"), strict=True):
-        assert bn3dlab.trace(operator, **case).config == winner
+    assert bn3dlab.trace(BN, **cases[BN]).config == winners("packaged")[0]
+    assert bn3dlab.trace(NORM, **cases[NORM]).config["cores"] == 48
 
 
 def test_the_workspace_runs_on_its_own_kernels(lab):

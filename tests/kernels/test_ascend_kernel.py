@@ -219,3 +219,18 @@ def test_it_compiles_without_a_warning(monkeypatch, compiler, dtype, arithmetic,
     monkeypatch.setenv("CXX", compiler)
     monkeypatch.setenv("BN3DLAB_CXXFLAGS", "-Wall -Wextra -Wshadow -Werror")
     assert bn3dlab.check(BN, shape=(2, 3, 4, 5, 6), dtype=dtype, arithmetic=arithmetic, backend="sim", chip=chip).passed
+
+
+@pytest.mark.parametrize("chip", CHIPS)
+@pytest.mark.parametrize(
+    ("name", "case"),
+    [
+        (BN, {"shape": (2, 3, 4, 5, 6), "dtype": "bf16"}),
+        (BN, {"shape": (2, 3, 4, 5, 6), "dtype": "fp32", "repair": "inf"}),
+        ("norm_multiply_dropout_backward", {"shape": (4, 64), "dtype": "bf16", "dropout_ratio": 0.5}),
+    ],
+)
+def test_our_kernels_have_nothing_that_the_vendors_compiler_would_refuse(name, case, chip):
+    operator = bn3dlab.operators.find(name)
+    kernel = bn3dlab.backends.kernel_for(operator, operator.case(**case), "sim", chip)
+    assert kernel.warnings(kernel.tiler.default) == []

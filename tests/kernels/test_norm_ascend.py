@@ -14,7 +14,7 @@ from bn3dlab import norm_multiply_dropout_backward
 
 CHIPS = ["ascend950", "ascend910b"]
 # Flat rows; bands down the rows, with and without a rest; rows walked one by one, with and without a rest.
-columns = st.sampled_from([8, 16, 56, 64, 72, 128, 200, 512, 520, 1024, 1536, 2040, 2048, 2112, 4088, 4096])
+columns = st.sampled_from([8, 16, 56, 64, 72, 128, 200, 504, 512, 520, 576, 1024, 1536, 2040, 2048, 2112, 4088, 4096])
 knobs = st.fixed_dictionaries(
     {
         "block_rows": st.sampled_from([1, 2, 3, 9, 300]),
@@ -36,6 +36,7 @@ def backward(**arguments):
         ("ascend950", "bf16", [1e-9, 0.3, 1.0]),
         ("ascend910b", "fp32", [1e-9, 0.3, 1.0]),
         ("ascend910b", "fp16", [0.0]),
+        ("ascend910b", "bf16", [0.3, 1.0]),
     ],
 )
 @settings(max_examples=40)
@@ -98,15 +99,18 @@ def test_another_c_is_refused_by_name(width):
 
 
 @pytest.mark.parametrize(
-    ("chip", "dtype", "ratio", "available"), [(CHIPS[0], "bf16", 0.1, 253952), (CHIPS[1], "fp32", 0.1, 188416)]
+    ("chip", "dtype", "ratio", "available"),
+    [(CHIPS[0], "bf16", 0.1, 253952), (CHIPS[1], "fp32", 0.1, 188416), (CHIPS[1], "fp16", 0, 188416)],
 )
 def test_the_ub_budget_is_what_the_kernel_takes(kernels, chip, dtype, ratio, available):
     case = {"shape": (64, 72), "dtype": dtype, "dropout_ratio": ratio, "chip": chip}
     with pytest.raises(ValueError, match=rf"needs \d+ bytes of UB, and {available} are available"):
         bn3dlab.trace(BACKWARD, **case | {"shape": (64, 1024)}, config={"cores": 1, "block_rows": 64})
-    source = kernels / BACKWARD / "ascend/kernel.asc"
+    source = kernels / BACKWARD / "ascend/norm_backward.h"
     source.write_text(
-        source.read_text().replace("sums_.Init(pipe);", "sums_.Init(pipe); pipe.InitBuffer(workBuffer_, 1 << 20);")
+        source.read_text().replace(
+            "arithmetic.Init(pipe);", "arithmetic.Init(pipe); Scratch more; pipe.InitBuffer(more, 1 << 20);"
+        )
     )
     run = bn3dlab.trace(BACKWARD, **case, config={"cores": 1, "block_rows": 13})
     budget = sum(size for name, size in run.tiling.items() if name.startswith("ub_"))
@@ -116,7 +120,7 @@ def test_the_ub_budget_is_what_the_kernel_takes(kernels, chip, dtype, ratio, ava
 def test_only_an_atomic_merge_depends_on_the_order_of_the_cores():
     def sums(merge, order):
         run = bn3dlab.trace(BACKWARD, shape=(256, 64), merge=merge, values=True, core_order=order)
-        assert run.findings == [] and len(run.run.launches) == 2
+        assert run.findings == [] and len(run.run.launches) == 1
         assert_within_limits(run.outputs.values(), inputs_for((256, 64)))
         return run.outputs["d_weight"].tobytes()
 
@@ -163,18 +167,28 @@ def test_many_rows_of_one_sign(rows, config, merge):
     assert abs(plain / exact[1] - 1).max() * 2**24 > 64
 
 
+def test_many_rows_of_one_sign_in_registers():
+    """There a whole block is a running sum."""
+    one = plain_layer_norm([np.arange(128)], np.random.default_rng(0).uniform(1, 2, 128))
+    inputs = one | {name: one[name].repeat(20_000, 0) for name in ("d_out", "x", "u", "mean", "var")}
+    sums = backward(**inputs, config={"cores": 1, "block_rows": 255, "buffers": 1})[2:]
+    assert abs(sums / (20_000 * np.array(formula(one, 0)[2:])) - 1).max() * 2**24 <= 32
+
+
+@pytest.mark.parametrize("chip", CHIPS)
 @pytest.mark.parametrize("width", [2040, 4088, 4096])
-def test_rows_of_equal_terms(width):
+def test_rows_of_equal_terms(width, chip):
     rng = np.random.default_rng(0)
     inputs = plain_layer_norm(np.ones((64, width)), rng.uniform(1, 2, (64, 1)))
     inputs |= {"mean": rng.uniform(-1, 0, 64).astype(np.float32), "var": np.ones(64, np.float32)}
-    assert_within_limits(backward(**inputs), inputs)
+    assert_within_limits(backward(**inputs, chip=chip), inputs)
 
 
 @pytest.mark.parametrize("name", ["d_out", "x", "u", "weight", "bias", "mean", "var"])
 @pytest.mark.parametrize("value", [np.inf, -np.inf, np.nan, -5.0])
-def test_special_values_have_the_class_of_float64(name, value):
-    inputs = inputs_for((70, 16))
+@pytest.mark.parametrize("width", [16, 72])
+def test_special_values_have_the_class_of_float64(name, value, width):
+    inputs = inputs_for((70, width))
     inputs[name].flat[1] = value
     with np.errstate(all="ignore"):
         exact = formula(inputs, 0)
@@ -184,17 +198,19 @@ def test_special_values_have_the_class_of_float64(name, value):
         np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-4)
 
 
-def test_a_dropped_inf_or_nan_counts_as_zero():
+@pytest.mark.parametrize("chip", CHIPS)
+def test_a_dropped_inf_or_nan_counts_as_zero(chip):
     inputs = inputs_for((9, 72), "bf16", 0.5)
     spoilt = np.where(keep(inputs, 0.5), inputs["d_out"], np.array([np.inf, np.nan] * 36, DTYPES["bf16"]))
-    assert bits(backward(**inputs | {"d_out": spoilt}, dropout_ratio=0.5)) == bits(
-        backward(**inputs, dropout_ratio=0.5)
+    assert bits(backward(**inputs | {"d_out": spoilt}, dropout_ratio=0.5, chip=chip)) == bits(
+        backward(**inputs, dropout_ratio=0.5, chip=chip)
     )
 
 
 def test_weight_and_bias_are_read_once_for_each_core():
     run = bn3dlab.trace(BACKWARD, shape=(100, 512), config={"cores": 3, "block_rows": 2})
-    assert run.run.launches[0].pipes["MTE2"].bytes == 4 * (3 * 100 * 512 + 2 * 100 + 3 * 2 * 512)
+    shares = 3 * 2 * 512  # which the merge reads back
+    assert run.run.launches[0].pipes["MTE2"].bytes == 4 * (3 * 100 * 512 + 2 * 100 + 3 * 2 * 512 + shares)
 
 
 @pytest.mark.parametrize("chip", CHIPS)

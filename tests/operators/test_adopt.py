@@ -186,7 +186,11 @@ def test_a_list_an_output_that_starts_at_zero_and_the_workspace_on_sim_and_the_s
 
 
 def test_what_a_kernel_prints_stays_out_of_the_json(gain):
-    edit(gain / "op_kernel/row_gain.cpp", "    GET_TILING_DATA(", '    printf("core %ld\\n", GetBlockIdx());\n    GET_TILING_DATA(')
+    edit(
+        gain / "op_kernel/row_gain.cpp",
+        "    GET_TILING_DATA(",
+        '    printf("core %ld\\n", GetBlockIdx());\n    GET_TILING_DATA(',
+    )
     command = [sys.executable, "-m", "bn3dlab", "check", "row_gain", "--testcase", "inferred", *SIM, "--json"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert json.loads(done.stdout)["passed"] and "core 1" in done.stderr

@@ -43,7 +43,7 @@ def test_a_planted_fault_fails(cpu_kernel, file, old, new, options, reason):
 def test_the_tuners_gate_rejects_a_cast_that_check_rejects(kernels):
     """Either neighbour of a tie is half an ULP off, so no limit on the error sees this."""
     norm, case = "norm_multiply_dropout_backward", {"shape": (512, 1024), "dtype": "fp16", "backend": "sim"}
-    edit(kernels / norm / "ascend/kernel.asc", "RoundMode::CAST_RINT", "RoundMode::CAST_ROUND")
+    edit(kernels / "include/ascend_registers.h", "RoundMode::CAST_RINT", "RoundMode::CAST_ROUND")
     report = bn3dlab.check(norm, **case)
     assert "takes every tie away from zero" in report.reason
     with pytest.raises(bn3dlab.NoWinner) as caught:

@@ -32,6 +32,7 @@ public:
             gradsGm_.SetL2CacheHint(AscendC::CacheMode::CACHE_MODE_DISABLE);
             xGm_.SetL2CacheHint(AscendC::CacheMode::CACHE_MODE_DISABLE);
         }
+        arithmetic_.InitBelowQueues(pipe);
         // grads and x share a buffer, which halves the synchronisations and the buffer ids.
         pipe.InitBuffer(inQueue_, static_cast<uint8_t>(t_.buffers), static_cast<uint32_t>(2 * t_.tileBytes));
         pipe.InitBuffer(outQueue_, static_cast<uint8_t>(t_.buffers), static_cast<uint32_t>(t_.tileBytes));

@@ -14,6 +14,7 @@ namespace bn3dlab {
 constexpr int64_t kMaxWindow = 2048;  // 80 KiB of parameters and coefficients at most
 // A register load takes no mask, so the last one of a buffer may read this far past its data.
 constexpr int64_t kSlackBytes = 256;
+constexpr int64_t kBankBytes = 512;  // one turn through the 910B's banks
 constexpr int64_t kDefaultUnroll = 2;
 
 // Without registers, on the 910B, the intermediates lie in UB, and Select keeps its operand in the last 8 KiB.
@@ -44,14 +45,21 @@ inline int64_t window_bytes(const TilingData& t) {
     return kCoefficients * (t.parameterBytes + t.coefficientBytes) + kBlockBytes + (t.spareBytes ? 4 * kLanes : 0);
 }
 
-// UB for tiles of this many elements. Returns all that the kernel then takes.
+inline int64_t intermediate_bytes(const TilingData& t) {
+    return t.draftBytes + t.divisorBytes + t.spareBytes + t.skewBytes;
+}
+
+// UB for tiles of this many elements. Returns all that the kernel then takes, with the widest skew.
 inline int64_t size_buffers(TilingData& t, const Case& c, const Machine& chip, int64_t items) {
     t.tileBytes = items * c.item_bytes + kSlackBytes;
     if (!has_registers(chip)) {
         t.draftBytes = c.item_bytes == 4 ? 0 : 4 * items;
-        t.spareBytes = 4 * max(items, kRepairArrays * kRepairItems);
+        t.divisorBytes = round_up(4 * items, kBankBytes);
+        t.spareBytes = max(t.divisorBytes, 4 * kRepairArrays * kRepairItems);
+        const int64_t below = t.draftBytes + queue_bytes(t) + kCoefficients * t.parameterBytes;
+        t.skewBytes = (3 * kBankBytes / 2 - below % kBankBytes) % kBankBytes;
     }
-    return queue_bytes(t) + window_bytes(t) + t.draftBytes + t.spareBytes;
+    return queue_bytes(t) + window_bytes(t) + intermediate_bytes(t) + (t.spareBytes ? kBankBytes - t.skewBytes : 0);
 }
 
 inline Tiling make_tiling(const Case& c, const Machine& chip, const Knobs& knobs, Refusal& refusal) {
@@ -77,9 +85,6 @@ inline Tiling make_tiling(const Case& c, const Machine& chip, const Knobs& knobs
         t.columns = lcm(period, kLanes) <= widest  ? lcm(period, kLanes)
                     : lcm(period, block) <= widest ? lcm(period, block)
                                                    : period;
-        // The 910B makes a call for each row, so its rows are as long as still leaves each core several.
-        if (!registers && t.columns % block == 0)
-            t.columns *= max(min(widest, elements / (4 * chip.cores)) / t.columns, 1);
         t.slabs = 1, t.rows = ceil_div(elements, t.columns);
     }
     const int64_t most_columns = t.path == kPlanes ? knobs.tile : widest;
@@ -105,9 +110,9 @@ inline Tiling make_tiling(const Case& c, const Machine& chip, const Knobs& knobs
     // Any other value would only build the same kernel again.
     if (!registers && knobs.unroll != kDefaultUnroll)
         snprintf(refusal.reason, sizeof refusal.reason, "unroll is for the 950's loops. Leave it at 2 on the 910B");
-    size_buffers(t, c, chip, t.tileRows * pitch);
     // A buffer beyond a core's number of tiles would never be used.
     t.buffers = min(t.buffers, ceil_div(tiles, tiling.blocks));
+    size_buffers(t, c, chip, t.tileRows * pitch);
     return tiling;
 }
 
@@ -116,7 +121,7 @@ inline void default_knobs(const Case& c, const Machine& chip, Knobs& knobs) {
     // Copies of 16 KiB come near the peak rate. Smaller tiles are worth it only to give every core two.
     knobs.tile = 16384 / c.item_bytes;
     while (knobs.tile > 2048 && product(c, 0) < 2 * chip.cores * knobs.tile) knobs.tile /= 2;
-    // On the 910B a wide window can leave less room than that.
+    // On the 910B the intermediates can leave less room than that.
     for (; knobs.tile > 2048; knobs.tile -= 1024) {
         Refusal refusal{};
         make_tiling(c, chip, knobs, refusal);
@@ -145,7 +150,7 @@ inline void describe(const Tiling& tiling, Say say) {
     say("tile_rows", t.tileRows), say("tile_columns", t.tileColumns);
     say("tiles_per_core", t.tilesPerCore), say("big_cores", t.bigCores);
     say("ub_queue_bytes", queue_bytes(t)), say("ub_coefficient_bytes", window_bytes(t));
-    if (t.spareBytes) say("ub_intermediate_bytes", t.draftBytes + t.spareBytes);
+    if (t.spareBytes) say("ub_intermediate_bytes", intermediate_bytes(t));
 }
 
 }  // namespace bn3dlab

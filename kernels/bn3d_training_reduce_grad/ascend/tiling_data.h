@@ -33,7 +33,8 @@ struct TilingData {
     int64_t tilesPerCore, bigCores;  // the first bigCores cores take one tile more
     int64_t window;                  // rows (kPlanes) or columns whose coefficients are in UB at a time
     int64_t tileBytes, parameterBytes, coefficientBytes;  // UB for one tensor's tile, one parameter, one coefficient
-    int64_t draftBytes, spareBytes;  // on the 910B: a 16-bit result before its cast; other intermediates
+    // On the 910B: a 16-bit result before its cast; s for each element; other intermediates; and a gap before those.
+    int64_t draftBytes, divisorBytes, spareBytes, skewBytes;
     int64_t buffers, l2Bypass;
 };
 

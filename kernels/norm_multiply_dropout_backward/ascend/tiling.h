@@ -20,15 +20,14 @@ constexpr int64_t kArch910b = 2201;
 inline int64_t usable_bytes(const Machine& chip) { return chip.ub_bytes - (chip.arch == kArch910b ? 8192 : 0); }
 
 // These four add up the kernel's InitBuffer calls.
-inline int64_t queue_bytes(const Tiling& tiling) {
-    return tiling.data.buffers * (tiling.data.inBytes + tiling.data.tileItems * tiling.itemBytes);
-}
-inline int64_t parameter_bytes(const TilingData& t) { return 2 * 4 * t.tileItems; }
-inline int64_t sum_bytes(const TilingData& t) { return 4 * 4 * t.widthItems + round_up(t.widthItems / 8, kBlockBytes); }
+inline int64_t queue_bytes(const TilingData& t) { return t.buffers * (t.inBytes + 2 * t.tileBytes); }
+inline int64_t parameter_bytes(const TilingData& t) { return 2 * 4 * (t.fused ? t.widthItems : t.tileItems); }
+inline int64_t sum_bytes(const TilingData& t) { return 4 * (2 * t.recentItems + 2 * t.widthItems + kBankItems); }
 inline int64_t intermediate_bytes(const Tiling& tiling) {
     const TilingData& t = tiling.data;
-    const int64_t widened = tiling.itemBytes == 4 ? 0 : kWorkTiles * t.tileItems;
-    return 4 * (widened + 2 * t.tableItems + (2 + kBlockLanes) * t.rowItems + t.blockRows * t.partialItems);
+    if (t.fused) return 4 * (2 * t.blockRows * t.widthItems + 3 * kLanes);
+    const int64_t widened = tiling.itemBytes == 4 ? 0 : 3 * t.tileItems + kBankItems / 2;
+    return 4 * (widened + t.tableEntries * t.entryItems + (3 + 2 * t.partialItems + 2 * kBlockLanes) * t.rowItems);
 }
 
 inline Tiling make_tiling(const Case& c, const Machine& chip, const Knobs& knobs, Refusal& refusal) {
@@ -45,25 +44,36 @@ inline Tiling make_tiling(const Case& c, const Machine& chip, const Knobs& knobs
     t.cores = min(min(knobs.cores, chip.cores), t.rows);
     t.rowsPerCore = t.rows / t.cores, t.bigCores = t.rows % t.cores;
     const int64_t share = ceil_div(t.rows, t.cores), repeats = ceil_div(t.columns, kLanes);
+    // Register code takes a row at a time, which would leave most of the lanes idle on narrow ones.
+    t.fused = chip.arch != kArch910b && t.columns > kLanes;
     // A call may take a repeat for each row. A flat call takes more, but UB is full long before they reach 255.
     t.blockRows = min(min(knobs.block_rows, kMaxRepeats), share);
+    // In registers a block's column sums are running sums, whose error must stay far below the limit.
+    if (t.fused) t.blockRows = min(t.blockRows, kLanes);
     t.buffers = knobs.buffers;
     t.l2Bypass = knobs.l2_bypass;
     t.dropAll = DROP_ALL;
 #ifdef MERGE_ATOMIC
     t.atomic = t.cores > 1;
 #endif
-    t.flat = t.columns % (kLanes * kBlockLanes) == 0;
+    t.bandColumns = round_up(ceil_div(t.columns, max(t.cores / 2, 1)), 32);  // a copy moves 128 bytes at the least
+    t.flat = t.blockRows > 1 && t.columns % (kLanes * kBlockLanes) == 0;
 
-    t.tileItems = round_up(t.blockRows * t.columns, kLanes);
-    t.widthItems = repeats * kLanes;
+    // A register load starts on a block, and one of 128 mask bits on 16 bytes.
+    t.pitch = t.fused ? round_up(t.columns, kBlockBytes / c.item_bytes) : t.columns;
+    t.maskPitch = t.fused && t.columns % 128 != 0 ? round_up(t.columns / 8, kBlockBytes) : t.columns / 8;
+    t.tileItems = round_up(t.blockRows * t.pitch, kBankItems);
+    t.widthItems = round_up(t.columns, 2 * kLanes);
+    t.recentItems = t.fused ? t.widthItems : t.tileItems;
     t.rowItems = round_up(t.blockRows, kBlockLanes);
     t.partialItems = round_up(repeats, kBlockLanes);
-    t.tableItems = (t.flat ? t.blockRows * repeats : t.rowItems) * kBlockLanes;
-    t.maskBytes = IS_NEED_DROP && !DROP_ALL ? round_up(t.tileItems / 8, kBlockBytes) : 0;
-    t.inBytes = 3 * t.tileItems * c.item_bytes + 2 * 4 * t.rowItems + t.maskBytes;
+    t.entryItems = (t.flat ? repeats : 1) * kBlockLanes;
+    t.tableEntries = max(t.rowItems, 2 * t.blockRows) + t.blockRows;
+    t.maskBytes = IS_NEED_DROP ? round_up(t.blockRows * t.maskPitch, kBlockBytes) : 0;
+    t.inBytes = round_up(2 * t.tileItems * c.item_bytes + 2 * 4 * t.rowItems + t.maskBytes, 4 * kBankItems);
+    t.tileBytes = round_up(t.tileItems * c.item_bytes, 4 * kBankItems);
 
-    const int64_t needed = queue_bytes(tiling) + parameter_bytes(t) + sum_bytes(t) + intermediate_bytes(tiling);
+    const int64_t needed = queue_bytes(t) + parameter_bytes(t) + sum_bytes(t) + intermediate_bytes(tiling);
     if (needed > usable_bytes(chip))
         snprintf(refusal.reason, sizeof refusal.reason, "it needs %lld bytes of UB, and %lld are available",
                  static_cast<long long>(needed), static_cast<long long>(usable_bytes(chip)));
@@ -84,12 +94,12 @@ inline bool shrink_to_fit(const Case& c, const Machine& chip, Knobs& knobs) {
     }
 }
 
-// A vector call has a start-up cost of tens of repeats, so blocks are as large as UB allows. 16-bit inputs leave
-// their buffer once they are cast, so one buffer already lets the next load overlap the arithmetic.
+// A vector call has a start-up cost of tens of repeats, so blocks are as large as UB allows. On the 910B, 16-bit inputs
+// leave their buffer once they are cast, so one buffer already lets the next load overlap the arithmetic.
 inline void default_knobs(const Case& c, const Machine& chip, Knobs& knobs) {
     const int64_t share = ceil_div(product(c, 0) / c.shape[c.rank - 1], chip.cores);
     knobs.cores = chip.cores;
-    for (knobs.buffers = c.item_bytes == 4 ? 2 : 1;; knobs.buffers = 1) {
+    for (knobs.buffers = c.item_bytes == 4 || chip.arch != kArch910b ? 2 : 1;; knobs.buffers = 1) {
         knobs.block_rows = min(share, kMaxRepeats);
         if (shrink_to_fit(c, chip, knobs) || knobs.buffers == 1) break;
     }
@@ -110,9 +120,9 @@ inline void describe(const Tiling& tiling, Say say) {
     const TilingData& t = tiling.data;
     say("tiling_key", tiling.key), say("cores", t.cores), say("buffers", t.buffers);
     say("rows", t.rows), say("columns", t.columns), say("block_rows", t.blockRows);
-    say("rows_per_core", t.rowsPerCore), say("big_cores", t.bigCores);
+    say("rows_per_core", t.rowsPerCore), say("big_cores", t.bigCores), say("fused", t.fused);
     say("workspace_bytes", workspace_bytes(tiling));
-    say("ub_queue_bytes", queue_bytes(tiling)), say("ub_parameter_bytes", parameter_bytes(t));
+    say("ub_queue_bytes", queue_bytes(t)), say("ub_parameter_bytes", parameter_bytes(t));
     say("ub_sum_bytes", sum_bytes(t)), say("ub_intermediate_bytes", intermediate_bytes(tiling));
 }
 

@@ -11,10 +11,15 @@ public:
     __aicore__ inline Arithmetic(const TilingData& tiling, float epsilon, float r)
         : t_(tiling), epsilon_(epsilon), r_(r), table_(tiling) {}
 
-    __aicore__ inline void Init(AscendC::TPipe& pipe) {
-        table_.Init(pipe);
+    // A call takes twice as long if its sources lie equally far into 512 bytes, as they then meet in the same banks,
+    // and nearly so if its result shares 64 KiB with a source that does not. So the draft lies far from its operands.
+    __aicore__ inline void InitBelowQueues(AscendC::TPipe& pipe) {
         if constexpr (!kIsFloat) draft_ = Reserve(pipe, draftBuffer_, t_.draftBytes / 4);
-        spare_ = Reserve(pipe, spareBuffer_, t_.spareBytes / 4);
+    }
+    __aicore__ inline void Init(AscendC::TPipe& pipe) {
+        spare_ = Reserve(pipe, spareBuffer_, (t_.skewBytes + t_.spareBytes) / 4)[Unsigned(t_.skewBytes / 4)];
+        divisors_ = Reserve(pipe, divisorBuffer_, t_.divisorBytes / 4);
+        table_.Init(pipe);
         alarm_ = Reserve(pipe, alarmBuffer_, kLanes + kBlockLanes);
     }
 
@@ -46,13 +51,15 @@ public:
         }
         if constexpr (!Raw && kRepair == Repair::kInf) sIsSpecial_ = IsSpecial(s, n);
         table_.Fill(parameters, w, spare_);
+        spread_.rows = 0;
     }
 
     // True if the tile needs Fix. grads and x stay as they are, for that.
     __aicore__ inline bool Compute(const LocalTensor<T>& y, const LocalTensor<T>& grads, const LocalTensor<T>& x,
                                    const TileView& tile) {
         const Floats t = Draft(y), g = Widen(spare_, grads, tile.items), wide = Widen(t, x, tile.items);
-        if constexpr (!kIsFloat) Finish();
+        if constexpr (!kFolded) SpreadDivisors(tile);
+        Finish();
         table_.Apply<Op::kAdd>(t, wide, kMean, tile), Finish();
         table_.Apply<Op::kMul>(t, t, kDiffScale, tile);  // A1, or B * (x - mean)
         if constexpr (kFolded) {
@@ -62,11 +69,11 @@ public:
         } else {
             Finish();
             AscendC::Muls(t, t, r_, tile.items), Finish();
-            table_.Apply<Op::kDiv>(t, t, kS, tile), Finish();  // A2
+            AscendC::Div(t, t, divisors_, tile.items), Finish();  // A2
             AscendC::Sub(t, g, t, tile.items), Finish();
             table_.Apply<Op::kAdd>(t, t, kOffset, tile), Finish();  // B
             table_.Apply<Op::kMul>(t, t, kScale, tile), Finish();   // C
-            table_.Apply<Op::kDiv>(t, t, kS, tile), Finish();
+            AscendC::Div(t, t, divisors_, tile.items), Finish();
         }
         if constexpr (kRepair != Repair::kOff) StartAlarm(t, tile.items);
         Narrow(y, tile.items);  // while the scalar unit waits for the alarm
@@ -125,7 +132,17 @@ private:
         if constexpr (!kIsFloat) AscendC::Cast(y, draft_, AscendC::RoundMode::CAST_RINT, Unsigned(count)), Finish();
     }
 
+    // Div is the slowest step, and twice as slow when its sources meet in a bank, as an entry of the table would half
+    // of the time. So s is laid out like the tile, and stays for as long as the next tiles can use it.
+    __aicore__ inline void SpreadDivisors(const TileView& tile) {
+        const bool sameLayout = tile.pitch == spread_.pitch || (tile.rows == 1 && tile.pitch < spread_.pitch);
+        if (sameLayout && tile.entry == spread_.entry && tile.rows <= spread_.rows) return;
+        table_.Apply<Op::kCopy>(divisors_, divisors_, kS, tile);
+        spread_ = tile;
+    }
+
     // A sum is Inf or NaN if any of its terms is. One that merely overflows costs time, and changes no result.
+    // UB is full before a tile takes more than 255 repeats.
     __aicore__ inline void StartAlarm(const Floats& values, int32_t count) {
         const AscendC::BinaryRepeatParams intoOneRepeat(1, 1, 1, 0, 8, 0);
         const int32_t rest = count % Signed(kLanes), whole = count - rest;
@@ -155,9 +172,10 @@ private:
     float epsilon_, r_;
     bool sIsSpecial_ = false;  // condA also turns a finite -0 into +0
     event_t summed_{};
+    TileView spread_{};  // the tile that the divisors were laid out for
     Coefficients table_;
-    Scratch draftBuffer_, spareBuffer_, alarmBuffer_;
-    Floats draft_, spare_, alarm_;
+    Scratch draftBuffer_, spareBuffer_, divisorBuffer_, alarmBuffer_;
+    Floats draft_, spare_, divisors_, alarm_;
 };
 
 }  // namespace bn3dlab

@@ -43,12 +43,9 @@ public:
     __aicore__ inline void Apply(const Floats& to, const Floats& from, Coefficient which, const TileView& tile) const {
         const int32_t blocks = tile.pitch / Signed(kBlockLanes);
         if (blocks <= kMaxRepeats && Parts(tile.pitch, kLanes) <= tile.rows) {
-            const auto stride = static_cast<uint8_t>(blocks);
-            const AscendC::BinaryRepeatParams strides(1, 1, planes_ ? 0 : 1, stride, stride, planes_ ? 1 : 0);
             for (int32_t at = 0; at < tile.pitch; at += kLanes)
-                Issue<op>(to[at], from[at], Entry(which, tile, 0, at),
-                          static_cast<uint64_t>(Least(kLanes, tile.pitch - at)), static_cast<uint8_t>(tile.rows),
-                          strides);
+                ApplyToBand<op>(to[at], from[at], Entry(which, tile, 0, at), Least(kLanes, tile.pitch - at),
+                                static_cast<uint8_t>(tile.rows), static_cast<uint8_t>(blocks));
         } else {
             for (int32_t row = 0; row < tile.rows; ++row)
                 ApplyToRow<op>(to[row * tile.pitch], from[row * tile.pitch], Entry(which, tile, row, 0), tile.pitch);
@@ -70,21 +67,29 @@ private:
         return Row(which)[Unsigned(planes_ ? (tile.entry + row) * kBlockLanes : column)];
     }
 
-    // A scalar operand spares a second read of UB, and so any conflict of banks. Div has no such form.
-    // UB is full before a row takes more than 255 repeats.
+    template <Op op>
+    __aicore__ inline void ApplyToBand(const Floats& to, const Floats& from, const Floats& entry, uint64_t lanes,
+                                       uint8_t rows, uint8_t blocks) const {
+        const uint8_t across = planes_ ? 0 : 1, down = planes_ ? 1 : 0;
+        if constexpr (op == Op::kCopy) {
+            AscendC::Muls(to, entry, 1.0f, lanes, rows, AscendC::UnaryRepeatParams(1, across, blocks, down));
+        } else {
+            Issue<op>(to, from, entry, lanes, rows, AscendC::BinaryRepeatParams(1, 1, across, blocks, blocks, down));
+        }
+    }
+
+    // A scalar operand spares a second read of UB, and so any conflict of banks.
     template <Op op>
     __aicore__ inline void ApplyToRow(const Floats& to, const Floats& from, const Floats& entry, int32_t count) const {
-        if (!planes_) {
-            Issue<op>(to, from, entry, count);
-        } else if constexpr (op == Op::kAdd) {
-            AscendC::Adds(to, from, entry.GetValue(0), count);
-        } else if constexpr (op == Op::kMul) {
-            AscendC::Muls(to, from, entry.GetValue(0), count);
+        if (planes_) {
+            const float value = entry.GetValue(0);
+            if constexpr (op == Op::kAdd) AscendC::Adds(to, from, value, count);
+            if constexpr (op == Op::kMul) AscendC::Muls(to, from, value, count);
+            if constexpr (op == Op::kCopy) AscendC::Duplicate(to, value, count);
+        } else if constexpr (op == Op::kCopy) {
+            AscendC::Muls(to, entry, 1.0f, count);
         } else {
-            const AscendC::BinaryRepeatParams strides(1, 1, 0, 8, 8, 0);
-            const int32_t rest = count % Signed(kLanes), whole = count - rest;
-            if (whole) Issue<op>(to, from, entry, uint64_t{kLanes}, static_cast<uint8_t>(whole / kLanes), strides);
-            if (rest) Issue<op>(to[whole], from[whole], entry, static_cast<uint64_t>(rest), uint8_t{1}, strides);
+            Issue<op>(to, from, entry, count);
         }
     }
 

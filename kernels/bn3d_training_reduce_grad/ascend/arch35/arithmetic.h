@@ -10,6 +10,7 @@ public:
     __aicore__ inline Arithmetic(const TilingData& tiling, float epsilon, float r)
         : t_(tiling), epsilon_(epsilon), r_(r) {}
 
+    __aicore__ inline void InitBelowQueues(AscendC::TPipe&) {}
     __aicore__ inline void Init(AscendC::TPipe& pipe) {
         table_ = Reserve(pipe, tableBuffer_, kCoefficients * TableStride());
         alarm_ = Reserve(pipe, alarmBuffer_, kBlockBytes / 4);
