@@ -12,7 +12,8 @@ from bn3dlab.emulator.chips import INTERVAL, find_chip
 
 # In the environment, so that the processes which this one starts model alike.
 _VARIABLE = "BN3DLAB_MODEL_CONSTANTS"
-_RANGE = (1e-6, 1e12)  # what the runtime's text holds
+_LEEWAY = 100  # times beyond its bounds. Further out, a constant is a slip, and scheduling with it may take very long.
+_FASTER_IF_MORE = ("l2_share", "rename_registers")
 _SETS = 8
 
 
@@ -21,9 +22,10 @@ def _checked(chip: str, values: Mapping[str, float]) -> dict[str, float]:
     for name, value in values.items():
         if name not in known:
             raise unknown("constant of the cost model", name, known)
-        if not isinstance(value, Real) or not _RANGE[0] <= float(value) <= _RANGE[1]:
+        low, high = known[name].bounds[0] / _LEEWAY, known[name].bounds[1] * _LEEWAY
+        if not isinstance(value, Real) or not low <= float(value) <= high:
             raise InputError(
-                f"The constant {name} must be a number from {_RANGE[0]:g} to {_RANGE[1]:g}, not {value!r}."
+                f"The constant {name} must be a number from {low:g} to {high:g}, not {value!r}."
             )
     return {name: float(value) for name, value in values.items()}
 
@@ -71,7 +73,7 @@ def plausible(chip: str = "ascend950") -> list[dict[str, float]]:
     for row, chosen in enumerate(sets):
         for name, entry in uncertain.items():
             slow = (row & (columns.index(entry.mechanism) + 1)).bit_count() % 2 == 0
-            is_rate = "bytes_per_" in name
+            is_rate = "bytes_per_" in name or name in _FASTER_IF_MORE
             chosen[name] = now[name] * ((entry.low if slow == is_rate else entry.high) / entry.value)
     return sets
 

@@ -48,10 +48,10 @@ __aicore__ inline void NormInCalls(const Operands& o) {
     Adds(work, work, 1.0f, n);
     Sqrt(work, work, n);
     Div(wide, wide, work, n);
-    Mul(wide, wide, weights, n);
-    Muls(wide, wide, 2.0f, n);
-    Adds(wide, wide, 1.0f, n);
-    Cast(work.ReinterpretCast<half>(), wide, RoundMode::CAST_NONE, n);
+    Mul(work, wide, weights, n);
+    Muls(work, work, 2.0f, n);
+    Adds(work, work, 1.0f, n);
+    Cast(work.ReinterpretCast<half>(), work, RoundMode::CAST_NONE, n);
     Cast(o.z.ReinterpretCast<int8_t>(), work.ReinterpretCast<half>(), RoundMode::CAST_RINT, n);
 }
 
@@ -67,13 +67,12 @@ __aicore__ inline void SoftmaxInCalls(const Ub& x, const Ub& z, const Ub& spare)
     Muls(z, z, 1.0f / spare.GetValue(0), kLongRow);
 }
 
-// The published one was built without fusion, for which the barrier stands.
 __aicore__ inline void ShortSoftmaxInCalls(const Operands& o) {
     using namespace AscendC;
     for (uint32_t at = 0; at < kShortRows * kShort; at += kShort) {
         ReduceMax(o.spare, o.x[at], o.spare[8], kShort);
         Duplicate(o.y, o.spare, kShort);
-        Sub(o.z[at], o.x[at], o.y, kShort), Barrier();
+        Sub(o.z[at], o.x[at], o.y, kShort);
         Exp(o.z[at], o.z[at], kShort);
         ReduceSum(o.spare, o.z[at], o.spare[8], kShort);
         Duplicate(o.y, o.spare, kShort);

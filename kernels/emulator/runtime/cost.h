@@ -92,7 +92,7 @@ private:
         std::vector<int64_t> origins, scalar_lines;
         uint32_t signals = 0;
         double unissued = 0;
-        int64_t loop_repeats = 0;  // of the last step, if another call can join its loop
+        int64_t loop_repeats = 0, loop_target = 0;  // of the last step, if another call can join its loop
         bool read_ub = false;      // by S, since the last vector call
     };
 
@@ -144,16 +144,20 @@ private:
         if (work.form == VectorWork::kSequel) return;
         Open& now = open(record.core);
         const bool can_fuse = chip_.registers && work.form == VectorWork::kLanewise && work.demand.unit < kShuffle;
-        const bool fused = can_fuse && work.repeats == now.loop_repeats;
+        Fusion fused;
+        if (can_fuse && work.repeats == now.loop_repeats) {
+            fused = {true, false, work.target.first == now.loop_target};
+            for (int n = 0; n < work.known_sources; ++n) fused.load |= work.sources[n].first == now.loop_target;
+        }
         const bool overlaps = !std::exchange(now.read_ub, false) && chip_.registers;
         const VectorCost cost = work.form == VectorWork::kFunction ? work.scheduled : vectors.call(work, fused);
-        const double ends = fused ? 0 : chip_.vector_drain_cycles + (overlaps ? 0 : chip_.vector_start_cycles);
+        const double ends = fused.loop ? 0 : chip_.vector_drain_cycles + (overlaps ? 0 : chip_.vector_start_cycles);
         vector_total_ += cost;
         ++ledger_.line(kVectorPipe, record.call).instructions;
         add(record.core,
             {overlaps ? Step::kOverlapping : Step::kWork, kVectorPipe, record.call, 0, float(cost.cycles + ends)},
             chip_.call_cycles);
-        if (can_fuse) now.loop_repeats = work.repeats;
+        if (can_fuse) now.loop_repeats = work.repeats, now.loop_target = work.target.first;
     }
 
     void copy(const Record& record) {

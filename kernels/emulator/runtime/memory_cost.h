@@ -29,7 +29,7 @@ public:
         if (!copy.write && follows_another_core(address, core, start))
             missed *= chip_.same_address_factor, cached *= chip_.same_address_factor;
         const double hbm_cycles = missed * chip_.clock_mhz / chip_.gm_bytes_per_us;
-        load_ = (load_ + hbm_cycles / kMemory) / (1 + std::max(start - now_, 0.0) / kMemory);
+        load_ = load_ / (1 + std::max(start - now_, 0.0) / kMemory) + hbm_cycles / kMemory;
         now_ = std::max(now_, start);
         // Reads return in order, so a hit takes its turn among the misses. A write that stays in L2 passes them by.
         const double l2_cycles = cached * chip_.clock_mhz / chip_.l2_bytes_per_us;

@@ -9,6 +9,13 @@
 
 namespace bn3dlab::emu {
 
+// What a call saves when the compiler fuses it into the loop of the call before.
+struct Fusion {
+    bool loop = false;
+    bool load = false;   // it reads that call's result
+    bool store = false;  // it writes over that result, which then need not be stored
+};
+
 class VectorModel {
 public:
     explicit VectorModel(const Chip& chip) : chip_(chip) {}
@@ -24,13 +31,12 @@ public:
     }
 
     // With registers a call is a loop over its repeats, which keeps a steady pace after the first few.
-    // One that the compiler has `fused` into the loop of the call before finds a source in a register.
-    VectorCost call(const VectorWork& work, bool fused) {
+    VectorCost call(const VectorWork& work, Fusion fused) {
         if (!chip_.registers) return streamed(work);
-        if (!fused && work.repeats <= kSteady) return looped(work, work.repeats, false);
+        if (!fused.loop && work.repeats <= kSteady) return looped(work, work.repeats, fused);
         const VectorCost whole = looped(work, kSteady, fused), half = looped(work, kSteady / 2, fused);
-        const double more = double(work.repeats - (fused ? 0 : kSteady)) / (kSteady / 2);
-        VectorCost cost = fused ? VectorCost{} : whole;
+        const double more = double(work.repeats - (fused.loop ? 0 : kSteady)) / (kSteady / 2);
+        VectorCost cost = fused.loop ? VectorCost{chip_.units[work.demand.unit].forwarding} : whole;
         cost += {more * (whole.cycles - half.cycles), more * (whole.slots - half.slots),
                  int64_t(more * double(whole.instructions - half.instructions))};
         return cost;
@@ -50,9 +56,9 @@ private:
         return work.known_sources == 2 && !memcmp(&work.sources[0], &work.sources[1], sizeof(Stride));
     }
 
-    VectorCost looped(const VectorWork& work, int64_t repeats, bool fused) {
+    VectorCost looped(const VectorWork& work, int64_t repeats, Fusion fused) {
         uint64_t key = 1;
-        for (const int64_t part : {repeats, int64_t{fused}, int64_t{reads_twice(work)}}) key = mix(key, part);
+        for (const int64_t part : {repeats, int64_t{fused.loop + 2 * fused.load + 4 * fused.store}, int64_t{reads_twice(work)}}) key = mix(key, part);
         for (const int part :
              {+work.form, +work.demand.unit, +work.demand.weight, +work.demand.steps, work.loads, work.steps})
             key = mix(key, part);
@@ -72,17 +78,17 @@ private:
                         walk.first + repeat * walk.repeat_stride);
     }
 
-    static void add_loop(std::vector<Node>& nodes, const VectorWork& work, int64_t repeats, bool fused) {
+    static void add_loop(std::vector<Node>& nodes, const VectorWork& work, int64_t repeats, Fusion fused) {
         const int steps = std::min<int>(std::max<int>(work.steps, work.demand.steps), kLongestGraph / kSteady * 2);
         for (int64_t repeat = 0; repeat < repeats; ++repeat) {
-            if (!fused) add_node(nodes, kMask, 0);
+            if (!fused.loop) add_node(nodes, kMask, 0);
             uint64_t value = 0;
-            for (int load = fused + reads_twice(work); load < work.loads; ++load)
+            for (int load = fused.load + reads_twice(work); load < work.loads; ++load)
                 value = join_makers(value,
                                     add_access(nodes, kLoad, load < 2 ? work.sources[load] : work.target, repeat, 0));
             if (steps) value = add_node(nodes, work.demand.unit, value, work.demand.weight);
             if (steps > 1) value = add_refinement(nodes, steps);
-            add_access(nodes, kStore, work.target, repeat, value);
+            if (!fused.store) add_access(nodes, kStore, work.target, repeat, value);
         }
     }
 

@@ -1,0 +1,150 @@
+"""The cost model against published times that it was not fitted on, and against arithmetic."""
+
+import json
+import os
+from dataclasses import replace
+from statistics import median
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import ROOT, python
+
+from bn3dlab import InputError, emulator
+from bn3dlab.emulator import fitting
+from bn3dlab.emulator.fitting import Measurement, Program, judging
+
+CHIP = "ascend950"
+CONSTANTS = emulator.CHIPS[CHIP].constants
+STREAM = Program("queued", "gelu", cores=8, count=6, nbytes=8192, buffers=2)
+
+
+@pytest.mark.parametrize("chip", emulator.CHIPS)
+def test_it_predicts_the_rows_that_no_fit_has_seen(chip):
+    rows = [row for row in fitting.published(chip) if not row.fitted]
+    times = fitting.modelled(chip, [row.figure for row in rows])
+    errors = {row.name: time / row.figure.time_us - 1 for row, time in zip(rows, times, strict=True)}
+    assert len(rows) >= 5 and median(map(abs, errors.values())) <= 0.1 and max(map(abs, errors.values())) <= 0.25, errors
+    assert not judging.misordered(rows, errors)[0]
+    inside = [low <= row.figure.time_us <= high for row, (low, high) in zip(rows, map(emulator.interval, times), strict=True)]
+    assert sum(inside) >= 0.9 * len(rows)
+
+
+@pytest.mark.parametrize("chip", emulator.CHIPS)
+def test_a_fit_without_a_family_predicts_it(chip):
+    """On the programs that stay in UB, which are quick. It starts from the priors, so no stored value helps."""
+    rows = [row for row in fitting.published(chip) if row.figure.program.kernel == "resident"]
+    priors = {name: (entry.bounds[0] * entry.bounds[1]) ** 0.5 for name, entry in emulator.CHIPS[chip].uncertain.items()}
+    errors = judging.left_out(chip, rows, priors)
+    sizes = sorted(map(abs, errors.values()))
+    wrong, pairs = judging.misordered(rows, errors)
+    assert median(sizes) <= 0.1 and sizes[len(sizes) * 9 // 10] <= 0.25 and sizes[-1] <= 0.5, errors
+    assert len(wrong) <= 0.05 * pairs, wrong
+
+
+def test_rows_that_are_kept_aside_or_left_out_do_not_move_the_fit():
+    rows = [row for row in fitting.published("ascend910b") if row.figure.program.kernel == "resident"]
+
+    def doubled(which):
+        return [replace(row, figure=replace(row.figure, time_us=2 * row.figure.time_us)) if which(row) else row for row in rows]
+
+    def fit(rows):
+        return judging.fit_published("ascend910b", rows, 1, print).constants
+
+    assert fit(doubled(lambda row: not row.fitted)) == fit(rows) != fit(doubled(lambda row: row.fitted))
+    start = emulator.CHIPS["ascend910b"].constants
+    plain, changed = (judging.left_out("ascend910b", each, start, ["pto910"]) for each in (rows, doubled(lambda row: row.group == "pto910")))
+    assert {name: 2 * (1 + error) - 1 for name, error in changed.items()} == pytest.approx(plain)
+
+
+def test_a_fit_recovers_constants_that_were_changed():
+    truth = {"launch_us": 2.6, "launch_us_per_core": 0.03, "latency_cycles": 800, "port_factor": 1.4}
+    probes = fitting.probes(CHIP)
+    programs = [probes[name] for name in ("idle_1", "idle_32", "queued_small_tiles", "smx_3_multi_row", "gelu_with_vf")]
+    found = fitting.fit(CHIP, [Measurement(each, each.model(CHIP, truth).time_us) for each in programs], truth)
+    assert found.constants == pytest.approx(truth, rel=0.05)
+    assert max(map(abs, found.after)) < 0.02 < 0.2 < max(map(abs, found.before))
+    with pytest.raises(InputError, match="above 0"):
+        fitting.fit(CHIP, [Measurement(STREAM, float("nan"))])
+
+
+def test_a_second_read_hits_l2_if_the_first_fitted():
+    def traffic(rows):
+        return Program("sweep", cores=64, count=2, nbytes=2048, runs=32, pitch=16384, second=rows, third=1).model(CHIP).traffic
+
+    small, large = traffic(2048), traffic(10240)
+    assert (small.hbm_bytes, small.l2_bytes) == (2048 * 16384, 2048 * 16384)
+    assert (large.hbm_bytes, large.l2_bytes) == (2 * 10240 * 16384, 0)
+
+
+def test_a_core_gets_the_bandwidth_that_the_others_leave():
+    """With one buffer the cores mostly compute, so a load takes far less than at a 64th of the bandwidth."""
+    launch = Program("queued", "gelu_calls", cores=64, count=16, nbytes=32768).model(CHIP)
+    assert launch.pipes["MTE2"].busy_us < 0.7 * launch.pipes["MTE2"].bytes / CONSTANTS["gm_bytes_per_us"]
+
+
+def test_vector_functions_take_what_the_cited_tables_say():
+    result = emulator.emulate(ROOT / "tests/programs/costs.asc", values=False, constants={"port_factor": 1})
+    assert result.passed, result.reason
+    plain, exact, chain = (launch.pipes["V"].busy_us * 1650 for launch in result.launches)
+    assert 2 * 100 < plain < 2 * 100 + 100  # two ports, each with a Div in four cycles
+    assert 137 / 2 * 100 < exact < 137 * 100 and result.launches[1].register_instructions == 1 + 100 * (137 + 2)
+    assert chain == pytest.approx(3 * 20000, rel=0.01)
+
+
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(
+    kernel=st.sampled_from(["flagged", "queued"]),
+    work=st.sampled_from(["adds", "gelu", "gelu_calls", "scalar_add"]),
+    cores=st.sampled_from([1, 3, 64, 100]),
+    count=st.integers(1, 20),
+    nbytes=st.sampled_from([256, 1024]),
+    buffers=st.integers(1, 2),
+)
+def test_each_pipes_time_is_accounted_for(kernel, work, cores, count, nbytes, buffers):
+    launch = Program(kernel, work, cores, count=count, nbytes=nbytes, buffers=buffers).model(CHIP)
+    assert len(launch.finish_us) == min(cores, 64) and max(launch.finish_us) == launch.time_us
+    running = sum(launch.finish_us) / len(launch.finish_us) - launch.fixed_us
+    for name, pipe in launch.pipes.items():
+        lines = [line for line in launch.lines if line.pipe == name]
+        assert (sum(line.instructions for line in lines), sum(line.bytes for line in lines)) == (pipe.instructions, pipe.bytes)
+        assert sum(line.busy_us for line in lines) == pytest.approx(pipe.busy_us, abs=1e-4)
+        used = pipe.busy_us + sum(wait.time_us for wait in launch.waits if wait.pipe == name)
+        assert used <= running + 1e-3
+        if name == "MTE3" and cores <= 64:  # the last to finish
+            assert used == pytest.approx(running, abs=1e-3)
+    assert launch.pipes["MTE2"].bytes == launch.traffic.hbm_bytes == launch.traffic.l2_bytes == cores * count * nbytes
+
+
+def test_a_wait_names_its_own_line_and_the_one_that_it_waits_on():
+    wait = max((wait for wait in STREAM.model(CHIP).waits if wait.pipe == "V"), key=lambda wait: wait.time_us)
+    source = fitting.SOURCE.read_text().splitlines()
+    assert wait.on_pipe == "MTE2" and "in.DeQue" in source[wait.at.line - 1] and "DataCopyPad" in source[wait.on.line - 1]
+
+
+def test_replaced_constants_hold_for_the_block_and_in_its_processes():
+    before, identity = STREAM.model(CHIP).time_us, emulator.identity()
+    with emulator.constants({"launch_us": CONSTANTS["launch_us"] + 10}), emulator.constants({"crowding": CONSTANTS["crowding"]}):
+        assert STREAM.model(CHIP).time_us == pytest.approx(before + 10)
+        assert emulator.identity() != identity and emulator.in_force("ascend910b") == emulator.CHIPS["ascend910b"].constants
+        assert json.loads(python("from bn3dlab import emulator; print(emulator.in_force()['launch_us'])")) > 10
+    assert (STREAM.model(CHIP).time_us, emulator.identity()) == (before, identity)
+
+
+@pytest.mark.parametrize("values", [{"cores": 8}, {"launch_us": 0}, {"launch_us": float("nan")}, {"launch_us": "2"}, {"port_factor": 1e9}])
+def test_a_bad_constant_is_refused(values):
+    before = dict(os.environ)
+    with pytest.raises(InputError, match=next(iter(values))), emulator.constants(values):
+        pass
+    assert dict(os.environ) == before
+
+
+@pytest.mark.parametrize("chip", emulator.CHIPS)
+def test_the_plausible_sets_reach_both_ends_of_every_range(chip):
+    sets = emulator.plausible(chip)
+    for name, entry in emulator.CHIPS[chip].uncertain.items():
+        assert entry.low <= entry.value <= entry.high and entry.origin in ("physical", "cited", "fitted")
+        assert sorted(each[name] for each in sets) == pytest.approx([entry.low] * 4 + [entry.high] * 4)
+    program = replace(STREAM, work="gelu_calls")
+    times = [program.model(chip, each).time_us for each in sets]
+    assert min(times) < program.model(chip).time_us < max(times) == times[0]
