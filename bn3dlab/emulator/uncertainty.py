@@ -24,9 +24,7 @@ def _checked(chip: str, values: Mapping[str, float]) -> dict[str, float]:
             raise unknown("constant of the cost model", name, known)
         low, high = known[name].bounds[0] / _LEEWAY, known[name].bounds[1] * _LEEWAY
         if not isinstance(value, Real) or not low <= float(value) <= high:
-            raise InputError(
-                f"The constant {name} must be a number from {low:g} to {high:g}, not {value!r}."
-            )
+            raise InputError(f"The constant {name} must be a number from {low:g} to {high:g}, not {value!r}.")
     return {name: float(value) for name, value in values.items()}
 
 

@@ -24,9 +24,13 @@ def test_it_predicts_the_rows_that_no_fit_has_seen(chip):
     rows = [row for row in fitting.published(chip) if not row.fitted]
     times = fitting.modelled(chip, [row.figure for row in rows])
     errors = {row.name: time / row.figure.time_us - 1 for row, time in zip(rows, times, strict=True)}
-    assert len(rows) >= 5 and median(map(abs, errors.values())) <= 0.1 and max(map(abs, errors.values())) <= 0.25, errors
+    assert len(rows) >= 5 and median(map(abs, errors.values())) <= 0.1 and max(map(abs, errors.values())) <= 0.25, (
+        errors
+    )
     assert not judging.misordered(rows, errors)[0]
-    inside = [low <= row.figure.time_us <= high for row, (low, high) in zip(rows, map(emulator.interval, times), strict=True)]
+    inside = [
+        low <= row.figure.time_us <= high for row, (low, high) in zip(rows, map(emulator.interval, times), strict=True)
+    ]
     assert sum(inside) >= 0.9 * len(rows)
 
 
@@ -34,7 +38,9 @@ def test_it_predicts_the_rows_that_no_fit_has_seen(chip):
 def test_a_fit_without_a_family_predicts_it(chip):
     """On the programs that stay in UB, which are quick. It starts from the priors, so no stored value helps."""
     rows = [row for row in fitting.published(chip) if row.figure.program.kernel == "resident"]
-    priors = {name: (entry.bounds[0] * entry.bounds[1]) ** 0.5 for name, entry in emulator.CHIPS[chip].uncertain.items()}
+    priors = {
+        name: (entry.bounds[0] * entry.bounds[1]) ** 0.5 for name, entry in emulator.CHIPS[chip].uncertain.items()
+    }
     errors = judging.left_out(chip, rows, priors)
     sizes = sorted(map(abs, errors.values()))
     wrong, pairs = judging.misordered(rows, errors)
@@ -46,14 +52,20 @@ def test_rows_that_are_kept_aside_or_left_out_do_not_move_the_fit():
     rows = [row for row in fitting.published("ascend910b") if row.figure.program.kernel == "resident"]
 
     def doubled(which):
-        return [replace(row, figure=replace(row.figure, time_us=2 * row.figure.time_us)) if which(row) else row for row in rows]
+        return [
+            replace(row, figure=replace(row.figure, time_us=2 * row.figure.time_us)) if which(row) else row
+            for row in rows
+        ]
 
     def fit(rows):
         return judging.fit_published("ascend910b", rows, 1, print).constants
 
     assert fit(doubled(lambda row: not row.fitted)) == fit(rows) != fit(doubled(lambda row: row.fitted))
     start = emulator.CHIPS["ascend910b"].constants
-    plain, changed = (judging.left_out("ascend910b", each, start, ["pto910"]) for each in (rows, doubled(lambda row: row.group == "pto910")))
+    plain, changed = (
+        judging.left_out("ascend910b", each, start, ["pto910"])
+        for each in (rows, doubled(lambda row: row.group == "pto910"))
+    )
     assert {name: 2 * (1 + error) - 1 for name, error in changed.items()} == pytest.approx(plain)
 
 
@@ -70,7 +82,11 @@ def test_a_fit_recovers_constants_that_were_changed():
 
 def test_a_second_read_hits_l2_if_the_first_fitted():
     def traffic(rows):
-        return Program("sweep", cores=64, count=2, nbytes=2048, runs=32, pitch=16384, second=rows, third=1).model(CHIP).traffic
+        return (
+            Program("sweep", cores=64, count=2, nbytes=2048, runs=32, pitch=16384, second=rows, third=1)
+            .model(CHIP)
+            .traffic
+        )
 
     small, large = traffic(2048), traffic(10240)
     assert (small.hbm_bytes, small.l2_bytes) == (2048 * 16384, 2048 * 16384)
@@ -107,7 +123,10 @@ def test_each_pipes_time_is_accounted_for(kernel, work, cores, count, nbytes, bu
     running = sum(launch.finish_us) / len(launch.finish_us) - launch.fixed_us
     for name, pipe in launch.pipes.items():
         lines = [line for line in launch.lines if line.pipe == name]
-        assert (sum(line.instructions for line in lines), sum(line.bytes for line in lines)) == (pipe.instructions, pipe.bytes)
+        assert (sum(line.instructions for line in lines), sum(line.bytes for line in lines)) == (
+            pipe.instructions,
+            pipe.bytes,
+        )
         assert sum(line.busy_us for line in lines) == pytest.approx(pipe.busy_us, abs=1e-4)
         used = pipe.busy_us + sum(wait.time_us for wait in launch.waits if wait.pipe == name)
         assert used <= running + 1e-3
@@ -119,19 +138,29 @@ def test_each_pipes_time_is_accounted_for(kernel, work, cores, count, nbytes, bu
 def test_a_wait_names_its_own_line_and_the_one_that_it_waits_on():
     wait = max((wait for wait in STREAM.model(CHIP).waits if wait.pipe == "V"), key=lambda wait: wait.time_us)
     source = fitting.SOURCE.read_text().splitlines()
-    assert wait.on_pipe == "MTE2" and "in.DeQue" in source[wait.at.line - 1] and "DataCopyPad" in source[wait.on.line - 1]
+    assert (
+        wait.on_pipe == "MTE2" and "in.DeQue" in source[wait.at.line - 1] and "DataCopyPad" in source[wait.on.line - 1]
+    )
 
 
 def test_replaced_constants_hold_for_the_block_and_in_its_processes():
     before, identity = STREAM.model(CHIP).time_us, emulator.identity()
-    with emulator.constants({"launch_us": CONSTANTS["launch_us"] + 10}), emulator.constants({"crowding": CONSTANTS["crowding"]}):
+    with (
+        emulator.constants({"launch_us": CONSTANTS["launch_us"] + 10}),
+        emulator.constants({"crowding": CONSTANTS["crowding"]}),
+    ):
         assert STREAM.model(CHIP).time_us == pytest.approx(before + 10)
-        assert emulator.identity() != identity and emulator.in_force("ascend910b") == emulator.CHIPS["ascend910b"].constants
+        assert (
+            emulator.identity() != identity
+            and emulator.in_force("ascend910b") == emulator.CHIPS["ascend910b"].constants
+        )
         assert json.loads(python("from bn3dlab import emulator; print(emulator.in_force()['launch_us'])")) > 10
     assert (STREAM.model(CHIP).time_us, emulator.identity()) == (before, identity)
 
 
-@pytest.mark.parametrize("values", [{"cores": 8}, {"launch_us": 0}, {"launch_us": float("nan")}, {"launch_us": "2"}, {"port_factor": 1e9}])
+@pytest.mark.parametrize(
+    "values", [{"cores": 8}, {"launch_us": 0}, {"launch_us": float("nan")}, {"launch_us": "2"}, {"port_factor": 1e9}]
+)
 def test_a_bad_constant_is_refused(values):
     before = dict(os.environ)
     with pytest.raises(InputError, match=next(iter(values))), emulator.constants(values):

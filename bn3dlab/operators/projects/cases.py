@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from bn3dlab.core.case import Case, Shape, parse_shape, shape_text
-from bn3dlab.core.errors import BuildError, Infeasible, InputError, unknown
+from bn3dlab.core.errors import BuildError, InputError, unknown
 from bn3dlab.operators import testcase_file, testcases
 from bn3dlab.operators.projects import shaping
 from bn3dlab.operators.projects.binding import bind, described

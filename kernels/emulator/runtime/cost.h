@@ -93,7 +93,7 @@ private:
         uint32_t signals = 0;
         double unissued = 0;
         int64_t loop_repeats = 0, loop_target = 0;  // of the last step, if another call can join its loop
-        bool read_ub = false;      // by S, since the last vector call
+        bool read_ub = false;                       // by S, since the last vector call
     };
 
     Open& open(int64_t block) { return open_[block % cores_]; }

@@ -143,7 +143,11 @@ private:
 
     // A port holds only so many instructions in flight, so a long latency also costs throughput.
     double compute(const Node& node, double start) {
-        if (node.unit == kMask) return ports_.claim(start, chip_.mask_cycles);
+        if (node.unit == kMask) {  // masks count down one register, so each holds up the next
+            dispatched_ = std::max(dispatched_, mask_made_);
+            mask_made_ = dispatched_ + chip_.mask_cycles;
+            return dispatched_;
+        }
         const Chip::Timing& timing = chip_.units[node.unit];
         const double interval = timing.interval * node.weight;
         const double slots = node.unit == kIntegerDivide
@@ -175,7 +179,7 @@ private:
     std::priority_queue<double, std::vector<double>, std::greater<>> releases_;
     int64_t held_ = 0;
     Resource ports_, first_port_, special_, ub_, store_port_, banks_[2];
-    double dispatched_ = 0, loop_ended_ = 0;
+    double dispatched_ = 0, loop_ended_ = 0, mask_made_ = 0;
     double loads_done_ = 0, stores_done_ = 0, loads_from_ = 0, stores_from_ = 0;
     bool in_loop_ = false;
     VectorCost cost_;

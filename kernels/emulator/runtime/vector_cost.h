@@ -58,7 +58,9 @@ private:
 
     VectorCost looped(const VectorWork& work, int64_t repeats, Fusion fused) {
         uint64_t key = 1;
-        for (const int64_t part : {repeats, int64_t{fused.loop + 2 * fused.load + 4 * fused.store}, int64_t{reads_twice(work)}}) key = mix(key, part);
+        for (const int64_t part :
+             {repeats, int64_t{fused.loop + 2 * fused.load + 4 * fused.store}, int64_t{reads_twice(work)}})
+            key = mix(key, part);
         for (const int part :
              {+work.form, +work.demand.unit, +work.demand.weight, +work.demand.steps, work.loads, work.steps})
             key = mix(key, part);
