@@ -10,6 +10,8 @@ from . import plots as plots
 from . import precision as precision
 from . import toolchain as toolchain
 from . import tuning as tuning
+from .api.calibration.fitting import calibrate as calibrate
+from .api.calibration.profiles import compare_profile as compare_profile
 from .api.checking import check as check
 from .api.checking_cases import check_cases as check_cases
 from .api.dropout import dropout_mask as dropout_mask
@@ -25,6 +27,7 @@ from .api.kernel import Kernel as Kernel
 from .api.project import Project as Project
 from .api.starting import adopt as adopt
 from .api.starting import new as new
+from .api.tracing import explain as explain
 from .api.tracing import trace as trace
 from .benchmark import bench as bench
 from .core.errors import BackendError as BackendError

@@ -1,17 +1,21 @@
 """Looks inside one configuration: its tiling, and its run on the emulator."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from bn3dlab import backends, emulator, operators
+from bn3dlab.api.why import perfetto
+from bn3dlab.api.why.explanation import Explanation
+from bn3dlab.api.why.retiming import retime
 from bn3dlab.backends.bound import BoundKernel
 from bn3dlab.backends.sim import EmulatedLaunch
 from bn3dlab.core import workspace
 from bn3dlab.core.case import Arrays, Case, Config, Shape
-from bn3dlab.core.errors import InputTypeError, unknown, whole_number
+from bn3dlab.core.errors import InputError, InputTypeError, unknown, whole_number
 from bn3dlab.core.journal import recorded
 from bn3dlab.core.tensors import Tensor, addresses_of, on_card, to_numpy
 from bn3dlab.emulator.ownership import Ownership, ownership
@@ -29,6 +33,8 @@ class Trace:
     outputs: Arrays  # empty unless it ran with values
     # By output: its shape, and which core stored what. Empty unless it ran with a timeline.
     owners: Mapping[str, tuple[Shape, Ownership]] = field(default_factory=dict)
+    notes: Sequence[str] = ()
+    explanation: Explanation | None = None  # of where the time goes; only `trace` and `explain` give one
 
     @property
     def time_us(self) -> float:
@@ -44,16 +50,33 @@ class Trace:
     def findings(self) -> list[emulator.Finding]:
         return list(self.run.findings)
 
+    @property
+    def bottleneck(self) -> str | None:
+        """memory, vector, scalar, latency or launch."""
+        return self.explanation.bottleneck if self.explanation else None
+
+    def write_timeline(self, file: workspace.PathLike) -> Path:
+        """For Perfetto."""
+        if not self.owners:
+            raise InputError("This trace was made with timeline=False, so it has none to write.")
+        return perfetto.write(self.run.launches, file)
+
+    def details(self) -> str:
+        invalid = "NOT VALID: mend the findings first. A race is fast, since it skips a wait." if self.findings else ""
+        return "\n".join(filter(None, [repr(self), invalid, str(self.explanation or "")]))
+
     def to_dict(self) -> dict[str, Any]:
         run = {"chip": self.chip.name, "config": self.config, "tiling": self.tiling}
         findings = [asdict(finding) for finding in self.findings]
         time = {"time_us": self.time_us, "interval_us": list(self.interval_us), "time_source": "modelled"}
-        return {**self.case.to_dict(), **run, **time, "findings": findings}
+        why: dict[str, Any] = self.explanation.to_dict() if self.explanation else {"bottleneck": None}
+        why["notes"] = [*self.notes, *(self.explanation.notes if self.explanation else ())]
+        return {**why, **self.case.to_dict(), **run, **time, "findings": findings}
 
     def __repr__(self) -> str:
         time = f"{self.time_us:.1f} µs (modelled), {emulator.interval_text(self.time_us)}"
         lines = [f"{self.case} on an emulated {self.chip.name}: {time}  {self.config}"]
-        return "\n".join([*lines, *map(str, self.findings)])
+        return "\n".join([*lines, *self.notes, *map(str, self.findings)])
 
 
 def trace_kernel(
@@ -125,4 +148,15 @@ def trace(
     arrays = (
         _inputs(operator, kernel.case, seed, {} if inputs is None else inputs) if values or inputs is not None else None
     )
-    return trace_kernel(kernel, chosen, arrays, timeline, core_order, auto_sync)
+    made = trace_kernel(kernel, chosen, arrays, timeline, core_order, auto_sync)
+    return replace(made, notes=kernel.notes, explanation=Explanation.of(made.run.launches, made.chip.name))
+
+
+@recorded(lambda run: "\n".join(map(str, run.findings)))
+def explain(operator: Any, **keywords: Any) -> Trace:
+    """`trace`, with its arguments. Then each knob's other values are modelled, for the gains in `.explanation`."""
+    made = trace(operator, **keywords)
+    if made.findings or not made.explanation or keywords.get("auto_sync") is not None:
+        return made
+    kernel = backends.kernel_for(operators.find(operator), made.case, "sim", made.chip.name)
+    return replace(made, explanation=made.explanation.with_gains(*retime(kernel, made.config)))

@@ -78,6 +78,10 @@ class Backend(Target, ABC):
         """Of our own code that shapes the times beside the kernel."""
         return {}
 
+    def notes(self) -> list[str]:
+        """What the reader of its times should know."""
+        return []
+
     def prepare(self) -> None:
         """Builds what all variants need, so that no trial's time limit pays for it."""
 

@@ -1,7 +1,9 @@
 """The npu back end: the AscendC source, built by bisheng and launched on torch_npu's current stream."""
 
+import copy
 import ctypes
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -22,6 +24,11 @@ class CardLaunch:
         self.card, self._entry = card, variant.entry(library, "bn3dlab_launch")
         self._variant = variant.finish(variant, library)
         self._constants: dict[Any, tuple[bytearray, Tensor]] = {}  # by device
+
+    def with_tiling(self, tiling: bytes) -> "CardLaunch":
+        other = copy.copy(self)
+        other._variant = replace(self._variant, tiling=tiling)
+        return other
 
     def enqueue(self, tensors: Sequence[Tensor]) -> None:
         """On plain tensors of one card. Like torch's own operators, it does not wait."""

@@ -11,6 +11,7 @@ from bn3dlab.core.case import Array
 from bn3dlab.core.errors import BuildError, HazardError
 from bn3dlab.core.tensors import addresses_of
 from bn3dlab.core.text import counted
+from bn3dlab.emulator import calibrated
 from bn3dlab.operators.tiler import Variant
 
 DEFAULT_CHIP = "ascend950"
@@ -89,7 +90,10 @@ class Sim(Backend):
         return {"compiler": "emulator", "machine": f"emulated {self.chip}", "timer": "cost model, cold L2"}
 
     def runtime_digests(self) -> dict[str, str]:
-        return emulator.identity()
+        return emulator.identity(self.chip)
+
+    def notes(self) -> list[str]:
+        return calibrated.notes(self.chip)
 
     def prepare(self) -> None:
         emulator.runtimes()

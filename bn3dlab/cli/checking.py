@@ -20,13 +20,18 @@ def _config(ctx: click.Context, parameter: click.Parameter, text: str | None) ->
         raise click.BadParameter(f"""expected JSON such as '{{"cores": 8}}', or default; not {text!r}.""") from None
 
 
+config_option = click.option(
+    "--config", metavar="JSON", callback=_config, help="The knobs. [the tuned ones, else the default]"
+)
+
+
 @click.command(cls=OperatorCommand)
 @one_case
 @click.option("--tensors", metavar="PATH", help="A dump: .npz, .safetensors, .pt, or a folder of .npy or .bin files.")
 @click.option("--require-outputs", is_flag=True, help="Refuse a dump that lacks any of your kernel's outputs.")
 @click.option("--cases", metavar="FILE", help="A CSV of cases, ours or ops-test-kit's, instead of --shape.")
 @click.option("--max-elements", type=int, help="Leave out the cases of the list that have a larger tensor.")
-@click.option("--config", metavar="JSON", callback=_config, help="The knobs. [the tuned ones, else the default]")
+@config_option
 @click.option("--distribution", help="Of the seeded inputs, such as large_mean or extremes. [ordinary]")
 @click.option("--tile", type=int, help="Elements in each of your kernel's tiles, to name the wrong ones.")
 @click.option("--cores", type=int, help="The cores that share those tiles, to name the wrong ones.")

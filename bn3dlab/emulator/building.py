@@ -43,10 +43,11 @@ class Options:
     twins: Sequence[str] = ()  # functions that both the host and the device define
 
 
-def identity() -> dict[str, str]:
+def identity(chip: str | None = None) -> dict[str, str]:
     """What a study on sim depends on. Raise a version when a change moves a modelled time, a value or a finding."""
     chips = build.digest((FOLDER / "chips.toml").read_bytes() + FITTED.read_bytes())
-    replaced = {"emulator/constants": build.digest(repr(found).encode())} if (found := overrides()) else {}
+    found = {name: row for name, row in overrides().items() if chip in (None, name)}
+    replaced = {"emulator/constants": build.digest(found)} if found else {}
     return {"emulator/cost model": "2", "emulator/checks": "3", "emulator/chips.toml": chips, **replaced}
 
 

@@ -73,6 +73,8 @@ class Site:
 class LineUse(PipeUse):
     pipe: str
     site: Site
+    runs: int = 0  # of its copies
+    moved: int = 0  # their bytes, with what rounding and straddling add
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,7 @@ class Traffic:
     l2_bytes_per_us: float = 0
     vector_slots: int = 0  # arithmetic instructions on 256 bytes, each weighted by its time in the unit
     vector_slots_per_us: float = 0  # the peak of all the chip's cores
+    hbm_cost_bytes: int = 0  # HBM's busy time as bytes: with the overheads of runs, straddles and turning round
 
 
 @dataclass(frozen=True)
@@ -165,8 +168,8 @@ def _launch(record: dict[str, Any]) -> Launch:
         for core, pipe, start, end, name, line in record["spans"]
     )
     lines = tuple(
-        LineUse(count, size, busy / _PICOSECONDS, pipe, Site(*site))
-        for count, size, busy, pipe, site in record["lines"]
+        LineUse(count, size, busy / _PICOSECONDS, pipe, Site(*site), *copied)
+        for count, size, busy, pipe, site, *copied in record["lines"]
     )
     waits = tuple(
         Wait(pipe, Site(*at), on_pipe, Site(*on), time / _PICOSECONDS)

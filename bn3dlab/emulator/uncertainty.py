@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from numbers import Real
 
 from bn3dlab.core.errors import InputError, unknown
+from bn3dlab.emulator import calibrated
 from bn3dlab.emulator.chips import INTERVAL, find_chip
 
 # In the environment, so that the processes which this one starts model alike.
@@ -28,12 +29,18 @@ def _checked(chip: str, values: Mapping[str, float]) -> dict[str, float]:
     return {name: float(value) for name, value in values.items()}
 
 
-def overrides() -> dict[str, dict[str, float]]:
-    """For each chip, the constants that `constants` has replaced."""
+def _replaced() -> dict[str, dict[str, float]]:
     try:
         return {chip: _checked(chip, row) for chip, row in json.loads(os.environ.get(_VARIABLE) or "{}").items()}
     except (json.JSONDecodeError, AttributeError):
         raise InputError(f"{_VARIABLE} must be a JSON object of chips, each an object of constants.") from None
+
+
+def overrides() -> dict[str, dict[str, float]]:
+    """For each chip, the constants of its stored calibration, and on top those that `constants` has replaced."""
+    stored = {chip: _checked(chip, each.constants) for chip, each in calibrated.in_use().items()}
+    replaced = _replaced()
+    return {chip: stored.get(chip, {}) | replaced.get(chip, {}) for chip in sorted({*stored, *replaced})}
 
 
 def in_force(chip: str = "ascend950", values: Mapping[str, float] | None = None) -> dict[str, float]:
@@ -48,7 +55,7 @@ def constants(values: Mapping[str, float], chip: str = "ascend950") -> Iterator[
 
     Nothing is rebuilt. To give threads different constants, pass `constants=` to `run` or `emulate`.
     """
-    name, table, before = find_chip(chip).name, overrides(), os.environ.get(_VARIABLE)
+    name, table, before = find_chip(chip).name, _replaced(), os.environ.get(_VARIABLE)
     os.environ[_VARIABLE] = json.dumps({**table, name: table.get(name, {}) | _checked(name, values)}, sort_keys=True)
     try:
         yield

@@ -17,6 +17,7 @@ from bn3dlab.plots.sections import show_report
 from bn3dlab.plots.speed import modelled_against_measured, throughput
 from bn3dlab.plots.sweeps import convergence, history, importance, knob_map, winner
 from bn3dlab.plots.training import losses
+from bn3dlab.plots.why import roofline, time_spent
 from bn3dlab.plots.widgets import explorer
 
 __all__ = [
@@ -36,6 +37,7 @@ __all__ = [
     "merge_spread",
     "modelled_against_measured",
     "modelled_times",
+    "roofline",
     "show_report",
     "speed_against_error",
     "standards",
@@ -43,6 +45,7 @@ __all__ = [
     "summation_growth",
     "throughput",
     "tiling",
+    "time_spent",
     "timeline",
     "ub_budget",
     "winner",

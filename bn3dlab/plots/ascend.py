@@ -86,7 +86,7 @@ def ub_budget(traces: Mapping[str, Trace]) -> Figure:
     return made
 
 
-def _findings(traces: Iterable[Trace]) -> str:
+def not_valid(traces: Iterable[Trace]) -> str:
     """A race is fast, since it skips a wait. So no time is shown without them."""
     places = {f"{f.kind} at {Path(f.file).name}:{f.line}": None for trace in traces for f in trace.findings}
     more = ", ..." if len(places) > 2 else ""
@@ -102,10 +102,11 @@ def timeline(traces: Mapping[str, Trace], core: int = 0) -> Figure:
             for row, (pipe, colour) in enumerate(_PIPES.items()):
                 own = [span for span in launch.spans if (span.core, span.pipe) == (core, pipe)]
                 bars = [(begin + span.start_us, span.end_us - span.start_us) for span in own]
-                panel.broken_barh(bars, (row - 0.35, 0.7), facecolor=colour, edgecolor="white", linewidth=0.4)
+                edge = 0.4 if len(bars) <= _MAX_LABELS else 0  # many edges would leave nothing of the colour
+                panel.broken_barh(bars, (row - 0.35, 0.7), facecolor=colour, edgecolor="white", linewidth=edge)
             begin += launch.time_us
         panel.set_yticks(range(3), ["MTE3 (store)", "V (compute)", "MTE2 (load)"])
-        title = f"{label}: {trace.time_us:.1f} µs{_findings([trace])}"
+        title = f"{label}: {trace.time_us:.1f} µs{not_valid([trace])}"
         panel.set_title(title, loc="left", fontsize="medium", color=RED if trace.findings else "black")
     panel.set(xlabel="time, µs (modelled)", xlim=(0, None))
     return made
@@ -118,7 +119,7 @@ def modelled_times(series: Mapping[str, Mapping[int, Trace]], xlabel: str) -> Fi
         times = [trace.time_us / trace.case.elements * 1e6 for trace in traces.values()]
         panel.plot([*map(str, traces)], times, "o-", color=colour, label=label)
     every = (trace for traces in series.values() for trace in traces.values())
-    panel.set_title(_findings(every).strip(), loc="left", fontsize="medium", color=RED)
+    panel.set_title(not_valid(every).strip(), loc="left", fontsize="medium", color=RED)
     panel.set(xlabel=xlabel, ylabel="ps an element (modelled)", ylim=(0, None))
     made.legend(loc="outside right center", frameon=False)
     return made

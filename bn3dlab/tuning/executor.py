@@ -1,17 +1,22 @@
 """What a worker process does: it builds, launches, judges and times the configurations of a case."""
 
 import pickle
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 from bn3dlab import backends
 from bn3dlab.backends import blame
 from bn3dlab.backends.base import Launch
 from bn3dlab.backends.bound import BoundKernel
+from bn3dlab.backends.sim import EmulatedLaunch
 from bn3dlab.core.case import Case, Config
 from bn3dlab.core.errors import BackendError, CheckFailed
+from bn3dlab.core.tensors import addresses_of
+from bn3dlab.emulator import Run
 from bn3dlab.operators.tiler import SOURCES_CHANGED, Space
 from bn3dlab.precision.checking import Checker
 from bn3dlab.precision.extents import require_goldens_shapes
@@ -84,6 +89,14 @@ class TrialExecutor:
 
     def plausible(self, config: Config) -> list[float]:
         return self._kernel.backend.plausible(self._launches[tuple(config.values())], self._checker.arrays)
+
+    def emulate(self, config: Config, constants: Mapping[str, float] | None) -> Run:
+        """Without values, so it needs no `prepare`, and the pages of these arrays are never mapped."""
+        self.build(config)
+        launch = self._launches[tuple(config.values())]
+        assert isinstance(launch, EmulatedLaunch)
+        arrays = [np.empty(buffer.nbytes, np.uint8) for buffer in launch.variant.buffers]
+        return launch.trace(addresses_of(arrays), values=False, constants=constants)
 
     @cached_property
     def _modelled(self) -> BoundKernel:

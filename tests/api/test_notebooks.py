@@ -15,6 +15,7 @@ from bn3dlab.api import parameters
 SHIPPED = sorted(path.stem for path in (ROOT / "notebooks").glob("*.ipynb"))
 SMALL = {
     "faults": {},
+    "why_slow": {"shape": "1,8,4,28,28", "try_knobs": "no"},
     "error_explorer": {"most_rows": "1000"},
     "special_values": {"shape": "2,64,2,4,4"},
     "samplers": {"n_trials": "12", "n_seeds": "2"},
@@ -65,6 +66,12 @@ def expect_ascend(report):
 def expect_special_values(report):
     wrong = {check["repair"]: check["outputs"]["y"]["wrong_class"] for check in reversed(data(report, "check"))}
     assert wrong["off"] >= wrong["inf"] > wrong["full"] == 0
+
+
+def expect_why_slow(report):
+    (trace,) = data(report, "trace")
+    assert f"bound by {trace['bottleneck']}" in report["summary"] and data(report, "check")[0]["passed"]
+    assert json.loads(Path(report["summary"].rpartition("Timeline: ")[2].strip()).read_text())["traceEvents"]
 
 
 def expect_faults(report):

@@ -74,10 +74,11 @@ public:
         return text(
                    "{\"launch\":{\"name\":%s,\"blocks\":%zu,\"register_instructions\":%lld,\"fixed\":%lld,\"finish\":[%"
                    "s],"
-                   "\"traffic\":[%lld,%lld,%.0f,%.0f,%.0f,%.0f],",
+                   "\"traffic\":[%lld,%lld,%.0f,%.0f,%.0f,%.0f,%.0f],",
                    quoted(launch.name).c_str(), blocks_.size(), whole(vector_total_.instructions),
                    ledger_.picoseconds(fixed), finishes.c_str() + 1, whole(memory.hbm_bytes), whole(memory.l2_bytes),
-                   chip_.gm_bytes_per_us, chip_.l2_bytes_per_us, vector_total_.slots, slots_per_us) +
+                   chip_.gm_bytes_per_us, chip_.l2_bytes_per_us, vector_total_.slots, slots_per_us,
+                   memory.hbm_cost_bytes) +
                ledger_.members() + "}}\n";
     }
 
@@ -180,6 +181,8 @@ private:
         Ledger::Line& line = ledger_.line(record.pipe, record.call);
         ++line.instructions;
         line.bytes += transfer.bytes;
+        line.runs += runs;
+        line.moved += double(transfer.moved) + double(transfer.straddles * chip_.line_bytes) * chip_.straddle_share;
     }
 
     const Chip& chip_;

@@ -12,6 +12,8 @@ public:
     struct Line {
         int64_t instructions = 0, bytes = 0;
         double busy = 0;
+        int64_t runs = 0;
+        double moved = 0;  // with what rounding and straddling add
     };
 
     Ledger(const Chip& chip, const Calls& calls, int64_t cores, bool timeline)
@@ -44,7 +46,8 @@ public:
                 const Line& line = lines_[pipe][call];
                 if (!line.instructions && !line.busy) continue;
                 total = {total.instructions + line.instructions, total.bytes + line.bytes, total.busy + line.busy};
-                lines += text(",[%s,\"%s\",%s]", use(line).c_str(), kPipeNames[pipe], site(call).c_str());
+                lines += text(",[%s,\"%s\",%s,%lld,%.0f]", use(line).c_str(), kPipeNames[pipe], site(call).c_str(),
+                              whole(line.runs), line.moved);
             }
             pipes += text(",\"%s\":[%s]", kPipeNames[pipe], use(total).c_str());
         }

@@ -28,6 +28,7 @@ public:
         double cached = 0, missed = copy.bypass ? bypassed(copy) : through_l2(copy, address, cached);
         if (!copy.write && follows_another_core(address, core, start))
             missed *= chip_.same_address_factor, cached *= chip_.same_address_factor;
+        hbm_cost_bytes += missed;
         const double hbm_cycles = missed * chip_.clock_mhz / chip_.gm_bytes_per_us;
         load_ = load_ / (1 + std::max(start - now_, 0.0) / kMemory) + hbm_cycles / kMemory;
         now_ = std::max(now_, start);
@@ -47,6 +48,7 @@ public:
     }
 
     int64_t hbm_bytes = 0, l2_bytes = 0;
+    double hbm_cost_bytes = 0;
 
 private:
     // 64 sectors. They stay in L2 until as many others have come in as it holds.

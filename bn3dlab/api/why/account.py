@@ -1,0 +1,178 @@
+"""Where the modelled time of one or more launches goes, and what limits it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from statistics import fmean
+from typing import Any
+
+from bn3dlab.emulator import Launch
+from bn3dlab.emulator.results import LineUse, Wait
+
+PIPES = ("MTE2", "V", "MTE3", "S")
+COPY_PIPES = ("MTE2", "MTE3")
+# A resource is the limit if it is in use for this share of the time after the launch. Below it, the pipes take turns.
+_KEPT_BUSY = 0.6
+_NEVER_IDLE = 0.9  # such a copy pipe is the limit too, if it spends more of its time on bytes than on latency
+# The fixed costs are the limit if they take this share of the whole, and more than any resource does.
+_LAUNCH_SHARE = 1 / 3
+
+
+def _running_us(launch: Launch) -> float:
+    return launch.time_us - launch.fixed_us
+
+
+def _unevenness(launch: Launch) -> float:
+    """The slowest core's time over the mean. The pipes' figures are means, and the slowest core decides the time."""
+    mean = fmean(launch.finish_us or [0]) - launch.fixed_us
+    return max(1, _running_us(launch) / mean) if mean > 0 else 1
+
+
+def _bandwidth_us(launch: Launch) -> float:
+    traffic = launch.traffic
+    return max(traffic.hbm_cost_bytes / traffic.hbm_bytes_per_us, traffic.l2_bytes / traffic.l2_bytes_per_us)
+
+
+def _copied_bytes(launch: Launch) -> int:
+    return sum(launch.pipes[pipe].bytes for pipe in COPY_PIPES)
+
+
+@dataclass(frozen=True)
+class Account:
+    """Times are in modelled microseconds, summed over the launches."""
+
+    launches: Sequence[Launch]
+    constants: Mapping[str, float]  # the chip's, as they were in the run
+
+    def _sum(self, of: Callable[[Launch], float]) -> float:
+        return sum(map(of, self.launches))
+
+    @property
+    def time_us(self) -> float:
+        return self._sum(lambda launch: launch.time_us)
+
+    @property
+    def fixed_us(self) -> float:
+        return self._sum(lambda launch: launch.fixed_us)
+
+    @property
+    def running_us(self) -> float:
+        return self._sum(_running_us)
+
+    @property
+    def longest(self) -> Launch:
+        return max(self.launches, key=lambda launch: launch.time_us)
+
+    @property
+    def cores(self) -> int:
+        """That the longest launch uses."""
+        return len(self.longest.finish_us)
+
+    @property
+    def idle_cores(self) -> int:
+        return int(self.constants["cores"]) - self.cores
+
+    @property
+    def uneven_us(self) -> float:
+        """By which the slowest core ends after the mean."""
+        return self._sum(lambda launch: _running_us(launch) * (1 - 1 / _unevenness(launch)))
+
+    @property
+    def copied_bytes(self) -> int:
+        return int(self._sum(_copied_bytes))
+
+    @property
+    def vector_slots(self) -> int:
+        return int(self._sum(lambda launch: launch.traffic.vector_slots))
+
+    @property
+    def bandwidth_us(self) -> float:
+        """That the chip's memory needs for the traffic, with its rounding and overheads."""
+        return self._sum(_bandwidth_us)
+
+    @property
+    def memory_roof_us(self) -> float:
+        """For only the bytes that the copies ask for: wasted traffic must not bring a kernel nearer its roof."""
+
+        def useful(launch: Launch) -> float:
+            traffic = launch.traffic
+            loads, stores = (launch.pipes[pipe].bytes for pipe in COPY_PIPES)
+            hbm = min(traffic.hbm_bytes, loads + max(0, stores - traffic.l2_bytes))
+            l2 = min(traffic.l2_bytes, loads + stores - hbm)
+            return max(hbm / traffic.hbm_bytes_per_us, l2 / traffic.l2_bytes_per_us)
+
+        return self._sum(useful)
+
+    @property
+    def vector_roof_us(self) -> float:
+        return self._sum(lambda launch: launch.traffic.vector_slots / launch.traffic.vector_slots_per_us)
+
+    @property
+    def roof_us(self) -> float:
+        return max(self.memory_roof_us, self.vector_roof_us)
+
+    @property
+    def roof_share(self) -> float:
+        return self.roof_us / self.time_us
+
+    @property
+    def core_bytes_per_us(self) -> float:
+        """Through one copy pipe."""
+        return self.constants["pipe_bytes_per_cycle"] * self.constants["clock_mhz"]
+
+    @property
+    def memory_us(self) -> float:
+        """At the chip's bandwidth or at the slowest core's own. A copy pipe's busy time would count latency too."""
+
+        def floor(launch: Launch) -> float:
+            most = max(launch.pipes[pipe].bytes for pipe in COPY_PIPES) / len(launch.finish_us) * _unevenness(launch)
+            return min(_running_us(launch), max(_bandwidth_us(launch), most / self.core_bytes_per_us))
+
+        return self._sum(floor)
+
+    def busy_us(self, pipe: str) -> float:
+        """The mean of the cores."""
+        return self._sum(lambda launch: launch.pipes[pipe].busy_us)
+
+    def slowest_busy_us(self, pipe: str) -> float:
+        return self._sum(lambda launch: min(_running_us(launch), launch.pipes[pipe].busy_us * _unevenness(launch)))
+
+    def waiting_us(self, pipe: str) -> float:
+        return sum(wait.time_us for wait in self.waits if wait.pipe == pipe)
+
+    @property
+    def demands_us(self) -> dict[str, float]:
+        return {"memory": self.memory_us, "vector": self.slowest_busy_us("V"), "scalar": self.slowest_busy_us("S")}
+
+    @property
+    def bottleneck(self) -> str:
+        name, most = max(self.demands_us.items(), key=lambda demand: demand[1])
+        if self.fixed_us >= max(most, _LAUNCH_SHARE * self.time_us):
+            return "launch"
+        if most >= _KEPT_BUSY * self.running_us:
+            return name
+        always_copying = max(map(self.slowest_busy_us, COPY_PIPES)) >= _NEVER_IDLE * self.running_us
+        return "memory" if always_copying and self.memory_us >= self.running_us / 2 else "latency"
+
+    @cached_property
+    def lines(self) -> list[LineUse]:
+        """The costliest first."""
+        uses = (use for launch in self.launches for use in launch.lines)
+        merged = _merged(uses, ("pipe", "site"), ("instructions", "bytes", "busy_us", "runs", "moved"))
+        return sorted(merged, key=lambda use: -use.busy_us)
+
+    @cached_property
+    def waits(self) -> list[Wait]:
+        """The longest first."""
+        waits = (wait for launch in self.launches for wait in launch.waits)
+        return sorted(_merged(waits, ("pipe", "at", "on_pipe", "on"), ("time_us",)), key=lambda wait: -wait.time_us)
+
+
+def _merged(rows: Any, alike: Sequence[str], summed: Sequence[str]) -> list[Any]:
+    found: dict[tuple[Any, ...], Any] = {}
+    for row in rows:
+        key = tuple(getattr(row, name) for name in alike)
+        earlier = found.get(key)
+        sums = {name: getattr(earlier, name) + getattr(row, name) for name in summed} if earlier else {}
+        found[key] = replace(row, **sums)
+    return list(found.values())
