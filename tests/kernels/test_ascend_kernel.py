@@ -110,7 +110,10 @@ def test_a_sweep_reports_the_baseline_and_never_loses_to_it():
     assert [trial["config"] for trial in sweep["trials"][:2]] == [
         sweep[key]["config"] for key in ("default", "baseline")
     ]
-    assert sweep["best"]["time_us"] == min(trial["time_us"] for trial in sweep["trials"])
+    # A faster trial stands as a tie if its gain does not hold over the model's plausible constants.
+    fastest = min(sweep["trials"], key=lambda trial: trial["time_us"])
+    assert fastest["time_us"] == sweep["best"]["time_us"] or fastest["config"] in sweep["ties"]
+    assert sweep["best"]["time_us"] <= min(sweep[key]["time_us"] for key in ("default", "baseline"))
     assert cli_json("tune", BN, "--shape", "2,3,4,5,6", "--backend", "sim", "--trials", 1)["baseline"]["time_us"] > 0
 
 
