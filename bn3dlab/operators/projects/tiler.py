@@ -94,7 +94,13 @@ class ProjectTiler(Tiler):
                 self._tilings[key] = Infeasible(f"{self.case} does not fit {config}: {error}")
         if isinstance(tiling := self._tilings[key], Infeasible):
             raise tiling.with_traceback(None)
-        if not 1 <= tiling.blocks <= launches.MOST_BLOCKS:
+        if tiling.estimates and self.target.time_source == "measured":
+            raise Infeasible(
+                f"The tiling of {self.case} calls {', '.join(tiling.estimates)}, of which bn3dlab's version fills in "
+                "only what the emulator reads. A card would compute wrongly, so use the sim back end."
+            )
+        least = 1 if self.case.elements else 0  # an empty tensor needs no launch
+        if not least <= tiling.blocks <= launches.MOST_BLOCKS:
             raise Infeasible(f"{self.case} does not fit {config}: the tiling function asks for {tiling.blocks} blocks.")
         return tiling
 
