@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -25,6 +26,8 @@ _FLAGS = ("-O1", "-fno-trapping-math", "-fwrapv", "-UNDEBUG", "-Wno-unknown-prag
 _FAST = ("-O2", "-ftree-vectorize", "-fno-tree-slp-vectorize")
 # The runtime's translation units, slowest first, each optimised only as far as its share of a run repays.
 _UNITS = {"registers": _FAST, "launch": (), "tensors": (), "arithmetic": _FAST, "host": ("-Og",)}
+# A line marker of a header that was found through a project's links. Findings are to name the file itself.
+_LINKED_FILE = re.compile(rb'(?m)^(# \d+ ")([^"\\\n]*/_/\.\./[^"\\\n]*)')
 _INCLUDE = FOLDER / "include"
 _KEEP = () if os.uname().sysname == "Darwin" else ("-Wl,--no-as-needed",)
 # Each runtime that this process has built against. Another compiler or other flags make another.
@@ -131,7 +134,7 @@ def _aliases() -> Path:
 
 
 def _rewritten(expanded: bytes, options: Options) -> bytes:
-    text = expanded.decode("latin-1")
+    text = _LINKED_FILE.sub(lambda mark: mark[1] + os.path.realpath(mark[2]), expanded).decode("latin-1")
     return rewrite(part_twins(text, options.twins) if options.twins else text).encode("latin-1")
 
 

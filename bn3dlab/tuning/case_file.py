@@ -71,6 +71,8 @@ def read_rows(
     lines = testcase_file.lines_of(file)
     if testcase_file.header_line(lines) is not None:
         return _test_kit_rows(operator, file, lines, defaults, chip)
+    if any("stc_inputs" in line for line in lines[:1]):
+        raise InputError(f"{file} is in ops-test-kit's older form, with stc_inputs. Today's has input_shapes.")
     if file.stat().st_size > MAX_BYTES:
         raise InputError(f"{file} is larger than the limit of 1 MiB for a cases file.")
     known = ["shape", "dtype", "layout", "operator", "weight", *operator.options]

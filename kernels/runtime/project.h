@@ -38,7 +38,7 @@ __aicore__ inline void read_tiling(Struct& tiling, GM_ADDR address) {
     ::bn3dlab::read_tiling(name, (address) + __builtin_offsetof(Struct, member))
 #undef GET_TILING_DATA_PTR_WITH_STRUCT
 #define GET_TILING_DATA_PTR_WITH_STRUCT(Struct, name, address) \
-    const __gm__ Struct* name = reinterpret_cast<const __gm__ Struct*>(address)
+    __gm__ Struct* name = reinterpret_cast<__gm__ Struct*>(address)
 #undef __tiling_data_ptr__
 #define __tiling_data_ptr__ __gm__
 

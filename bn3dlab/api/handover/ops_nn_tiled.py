@@ -20,7 +20,7 @@ from bn3dlab.operators import Operator, Spec
 from bn3dlab.operators.header_tiler import DTYPE_NUMBERS, HeaderTiler
 from bn3dlab.toolchain.build import read_sources
 
-_PROBE = (3, 5, 7, 11, 13, 17, 19, 23)  # no two products of these are alike
+_PROBE = (3, 5, 56, 11, 13, 17, 19, 23)  # no two products of these are alike, and the third is whole blocks
 
 
 class _Settings(msgspec.Struct, forbid_unknown_fields=True):

@@ -75,6 +75,8 @@ class Judge:
             raise
         except (Exception, SystemExit) as error:
             raise DefinitionError(f"The golden of {self._case} raised {describe(error)}") from None
+        if any(output.shape_by_kernel for output in binding.definition.outputs):
+            raise DefinitionError(f"The kernel of {self._case} decides an output's shape, so it cannot be judged.")
         answers = {}
         for name, answer in self._paired(given):
             if answer is not None and name in self.slots:

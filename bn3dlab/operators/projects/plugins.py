@@ -76,10 +76,11 @@ def load(folder: Path, *operator_names: str) -> Plugins:
         if file.name != "golden.py" and not any(mark in file.read_bytes() for mark in _MARKS):
             continue  # a script that generates cases, say
         module = _module(file)
-        found.golden = _registered(file, module, module.get("__golden__", {}).get("kernel"), names) or found.golden
-        found.inputs = _registered(file, module, module.get("__input__", {}).get("kernel"), names) or found.inputs
         by_name = {name.removesuffix("TestSpec"): name for name in module if name.endswith("TestSpec")}
         specs += [_registered(file, module, table, names) for table in (by_name, module.get("__spec__"))]
+        if not any(hasattr(spec, "golden") for spec in specs):
+            found.golden = _registered(file, module, module.get("__golden__", {}).get("kernel"), names) or found.golden
+        found.inputs = _registered(file, module, module.get("__input__", {}).get("kernel"), names) or found.inputs
     for spec in filter(None, specs):  # as in ops-test-kit, a spec goes before the older form
         found.golden = _function(getattr(spec, "golden", None)) or found.golden
         found.inputs = getattr(spec, "customize_inputs", None) or found.inputs

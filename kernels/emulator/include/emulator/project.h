@@ -30,8 +30,7 @@ inline constexpr struct {
     auto name = reinterpret_cast<const Struct*>(address)->member
 #endif
 #ifndef GET_TILING_DATA_PTR_WITH_STRUCT
-#define GET_TILING_DATA_PTR_WITH_STRUCT(Struct, name, address) \
-    const Struct* name = reinterpret_cast<const Struct*>(address)
+#define GET_TILING_DATA_PTR_WITH_STRUCT(Struct, name, address) Struct* name = reinterpret_cast<Struct*>(address)
 #endif
 #define __tiling_data_ptr__
 
@@ -89,6 +88,24 @@ inline constexpr struct {
 #endif
 #ifndef DT_FLOAT8_E4M3FN
 #define DT_FLOAT8_E4M3FN 36
+#endif
+#ifndef DT_COMPLEX128
+#define DT_COMPLEX128 17
+#endif
+#ifndef DT_UINT1
+#define DT_UINT1 30
+#endif
+#ifndef DT_COMPLEX32
+#define DT_COMPLEX32 33
+#endif
+#ifndef DT_FLOAT8_E8M0
+#define DT_FLOAT8_E8M0 37
+#endif
+#ifndef DT_FLOAT4_E2M1
+#define DT_FLOAT4_E2M1 40
+#endif
+#ifndef DT_FLOAT4_E1M2
+#define DT_FLOAT4_E1M2 41
 #endif
 #ifndef FORMAT_NCHW
 #define FORMAT_NCHW 0
