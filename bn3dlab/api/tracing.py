@@ -22,6 +22,8 @@ from bn3dlab.emulator.ownership import Ownership, ownership
 from bn3dlab.operators.base import Operator
 from bn3dlab.tuning import table
 
+_SMALL_BYTES = 8 << 20
+
 
 @dataclass(frozen=True)
 class Trace:
@@ -153,10 +155,37 @@ def trace(
 
 
 @recorded(lambda run: "\n".join(map(str, run.findings)))
-def explain(operator: Any, **keywords: Any) -> Trace:
-    """`trace`, with its arguments. Then each knob's other values are modelled, for the gains in `.explanation`."""
-    made = trace(operator, **keywords)
-    if made.findings or not made.explanation or keywords.get("auto_sync") is not None:
+def explain(
+    operator: Any,
+    *,
+    shape: Any = None,
+    dtype: Any = None,
+    layout: str | None = None,
+    config: Mapping[str, Any] | str | None = None,
+    chip: str | None = None,
+    values: bool | None = None,
+    seed: int = 0,
+    timeline: bool = True,
+    try_knobs: bool = True,
+    **options: Any,
+) -> Trace:
+    """As `trace`. Then each knob's other values are modelled, for the gains in `.explanation`.
+
+    A kernel's path may depend on what it reads, so by default a small case runs with its values.
+    """
+    operator = operators.find(operator)
+    case = operator.case(shape, dtype, layout, **options)
+    if values is None:
+        values = operator.bytes_moved(case) <= _SMALL_BYTES
+    run = {"config": config, "chip": chip, "values": values, "seed": seed, "timeline": timeline}
+    made = trace(operator, shape=shape, dtype=dtype, layout=layout, **run, **options)
+    if made.findings or not made.explanation:
         return made
-    kernel = backends.kernel_for(operators.find(operator), made.case, "sim", made.chip.name)
-    return replace(made, explanation=made.explanation.with_gains(*retime(kernel, made.config)))
+    explanation = made.explanation
+    if not values and any(use.site.name == "GetValue" for use in explanation.account.lines):
+        note = "This run skipped the values, so GetValue gave 0. If the kernel's path depends on it, use --values."
+        explanation = explanation.with_gains([], [note])
+    if try_knobs:
+        kernel = backends.kernel_for(operator, case, "sim", made.chip.name)
+        explanation = explanation.with_gains(*retime(kernel, made.config, made.time_us))
+    return replace(made, explanation=explanation)

@@ -18,18 +18,18 @@ _FLAGS = {"constants": "constant", "files": "msprof", "kernels": "kernel"}
 @click.command(cls=OperatorCommand)
 @one_case
 @config_option
-@click.option("--values", is_flag=True, help="Compute the values too, for a kernel whose path depends on its data.")
+@click.option("--values/--timing-only", default=None, help="Compute the values too. [up to 8 MiB of tensors]")
 @click.option("--knobs/--no-knobs", "try_knobs", default=True, help="Model each knob's other values, for the gains.")
 @click.option("--perfetto", "--timeline", "timeline_file", metavar="FILE", help="Write a timeline for Perfetto.")
 @json_option
-def trace(as_json: bool, backend: str | None, try_knobs: bool, timeline_file: str | None, **options: Any) -> None:
+def trace(as_json: bool, backend: str | None, timeline_file: str | None, **options: Any) -> None:
     """Say why OPERATOR's AscendC kernel takes the time that it does on the emulator, and what would help most."""
     from bn3dlab.api.why import perfetto
 
     if backend not in (None, "auto", "sim"):
         raise InputError(f"trace runs on the emulator, so --backend can only be sim, not {backend!r}.")
     file = timeline_file and perfetto.target(timeline_file)
-    run = (bn3dlab.explain if try_knobs else bn3dlab.trace)(timeline=bool(file), **only_given(options))
+    run = bn3dlab.explain(timeline=bool(file), **only_given(options))
     if file:
         click.echo(f"Wrote {run.write_timeline(file)}, which ui.perfetto.dev opens.", err=True)
     show(as_json, run.to_dict(), run.details())

@@ -69,7 +69,7 @@ def expect_special_values(report):
 
 
 def expect_why_slow(report):
-    (trace,) = data(report, "trace")
+    (trace,) = data(report, "explain")
     assert f"bound by {trace['bottleneck']}" in report["summary"] and data(report, "check")[0]["passed"]
     assert json.loads(Path(report["summary"].rpartition("Timeline: ")[2].strip()).read_text())["traceEvents"]
 

@@ -132,6 +132,13 @@ def test_a_race_is_marked_and_gets_no_gain():
     assert "NOT VALID" in run.details() and not any(advice.retimed for advice in run.explanation.advice)
 
 
+def test_a_kernel_that_its_data_steer():
+    kernel = window(fault=4, passes=200, cores=4, other={"rows": [4]})
+    run = bn3dlab.explain(kernel, shape=(256, 1024))
+    assert run.bottleneck == "vector" and "takes another path" in run.details()
+    assert "use --values" in bn3dlab.explain(kernel, shape=(256, 1024), values=False, try_knobs=False).details()
+
+
 def test_the_command_and_its_timeline():
     why = cli_json("trace", BN, "--shape", "2,8,4,28,28", "--no-knobs", "--perfetto", "my trace.json")
     assert why["time_us"] == bn3dlab.trace(BN, shape=(2, 8, 4, 28, 28)).time_us and why["time_source"] == "modelled"

@@ -159,6 +159,18 @@ def toolkit(monkeypatch, tmp_path, release):
     return tmp_path / "standins"
 
 
+def test_doctor_runs_every_step_on_a_910b_with_cann_9_0(card, monkeypatch, tmp_path):
+    toolkit(monkeypatch, tmp_path, "9.0.0-beta.2")
+    monkeypatch.setenv("STANDIN_CARD", "Ascend910B2")
+    done = command("doctor", "--card", "--json")
+    assert done.returncode == 0, done.stdout
+    report = json.loads(Path(json.loads(done.stdout)["file"]).read_text())
+    assert (report["version"], report["passed"], report["versions"]["cann"]) == (1, True, "9.0.0-beta.2")
+    assert "-DBN3DLAB_CANN=900" in report["steps"][0]["compiler"]
+    profiled = [step["kernel"] for step in report["steps"] if step["step"] == "profile" and step["time_us"] > 0]
+    assert profiled == ["card_probe", BN, "norm_multiply_dropout_backward"]
+
+
 def test_doctor_writes_its_file_without_a_card():
     report = cli_json("doctor", "--card", status=1)
     assert "needs CANN" in json.loads(Path(report["file"]).read_text())["steps"][0]["reason"]

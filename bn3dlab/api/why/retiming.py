@@ -83,7 +83,7 @@ def _candidates(kernel: BoundKernel, config: Config, knob: str) -> list[list[Any
     return [[value] for value in others]
 
 
-def retime(kernel: BoundKernel, config: Config) -> tuple[list[Advice], list[str]]:
+def retime(kernel: BoundKernel, config: Config, time_us: float) -> tuple[list[Advice], list[str]]:
     """Each knob's best other value, if it gains, as the advice that it follows. Also notes on what was tried."""
     found: list[Advice] = []
     notes: list[str] = []
@@ -92,8 +92,8 @@ def retime(kernel: BoundKernel, config: Config) -> tuple[list[Advice], list[str]
         return [], ["No knob has another value to try, so no gain was modelled."]
     small = kernel.operator.bytes_moved(kernel.case) <= _MOST_CHECKED_BYTES
     with closing(_Bench(kernel)) as bench:
-        if not (before := bench.account(config)):
-            return [], ["No knob was tried: the kernel does not run cleanly without its values."]
+        if not (before := bench.account(config)) or not math.isclose(before.time_us, time_us, rel_tol=0.01):
+            return [], ["No knob was tried: that skips the values, and without them the kernel takes another path."]
         runs = 0
         for knob, own in walks.items():
             faster = []
