@@ -177,7 +177,7 @@ def explain(
     case = operator.case(shape, dtype, layout, **options)
     if values is None:
         values = operator.bytes_moved(case) <= _SMALL_BYTES
-    run = {"config": config, "chip": chip, "values": values, "seed": seed, "timeline": timeline}
+    run: dict[str, Any] = {"config": config, "chip": chip, "values": values, "seed": seed, "timeline": timeline}
     made = trace(operator, shape=shape, dtype=dtype, layout=layout, **run, **options)
     if made.findings or not made.explanation:
         return made

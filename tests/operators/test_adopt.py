@@ -75,7 +75,7 @@ def test_trace_explains_a_project_and_tries_its_knobs(gain):
     why = cli_json("trace", "row_gain", "--shape", "4096,512", "--dtype", "fp32", "--config", '{"cores": 2}')
     first = why["advice"][0]
     assert (first["kind"], first["retimed"]["knob"], first["retimed"]["checked"]) == ("more_cores", "cores", True)
-    assert first["retimed"]["gain"] > 4 and why["lines"][0]["site"]["file"].startswith(str(gain))
+    assert first["retimed"]["gain"] > 4 and why["lines"][0]["site"]["file"].startswith(str(gain.parent))
 
 
 def test_tuning_retiles_by_cores_and_ub_and_the_winner_is_used(gain):

@@ -1,5 +1,6 @@
 """Where the modelled time of one or more launches goes, and what limits it."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,7 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from bn3dlab.emulator import Launch
-from bn3dlab.emulator.results import LineUse, Wait
+from bn3dlab.emulator.results import LineUse, Site, Wait
 
 PIPES = ("MTE2", "V", "MTE3", "S")
 COPY_PIPES = ("MTE2", "MTE3")
@@ -157,15 +158,22 @@ class Account:
     @cached_property
     def lines(self) -> list[LineUse]:
         """The costliest first."""
-        uses = (use for launch in self.launches for use in launch.lines)
+        uses = (replace(use, site=_real(use.site)) for launch in self.launches for use in launch.lines)
         merged = _merged(uses, ("pipe", "site"), ("instructions", "bytes", "busy_us", "runs", "moved"))
         return sorted(merged, key=lambda use: -use.busy_us)
 
     @cached_property
     def waits(self) -> list[Wait]:
         """The longest first."""
-        waits = (wait for launch in self.launches for wait in launch.waits)
+        waits = (
+            replace(wait, at=_real(wait.at), on=_real(wait.on)) for launch in self.launches for wait in launch.waits
+        )
         return sorted(_merged(waits, ("pipe", "at", "on_pipe", "on"), ("time_us",)), key=lambda wait: -wait.time_us)
+
+
+def _real(site: Site) -> Site:
+    """A project's headers are compiled through links in the cache."""
+    return replace(site, file=site.file and os.path.realpath(site.file))
 
 
 def _merged(rows: Any, alike: Sequence[str], summed: Sequence[str]) -> list[Any]:

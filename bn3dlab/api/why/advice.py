@@ -143,7 +143,7 @@ def balance(account: Account) -> Advice | None:
     ends = account.longest.finish_us
     text = (
         f"Core {ends.index(max(ends))} ends at {max(ends):.1f} µs, and core {ends.index(min(ends))} at "
-        f"{min(ends):.1f}. Share the work more evenly, with smaller tiles if need be."
+        f"{min(ends):.1f}. Share the work more evenly; smaller tiles also even out the turns at the memory."
     )
     return Advice("balance", text, min(account.uneven_us, account.running_us - account.bandwidth_us))
 

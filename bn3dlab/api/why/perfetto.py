@@ -1,6 +1,7 @@
 """A run's timeline in Chrome's trace format, which Perfetto and chrome://tracing open."""
 
 import json
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -35,7 +36,7 @@ def _events(launches: Sequence[Launch]) -> Iterator[dict[str, Any]]:
     begin = 0.0
     for launch in launches:
         yield _slice(launch.name, _LAUNCHES, _LAUNCHES, begin, begin + launch.time_us, blocks=launch.blocks)
-        files = {(use.site.name, use.site.line): use.site.file for use in launch.lines}
+        files = {(use.site.name, use.site.line): os.path.realpath(use.site.file) for use in launch.lines}
         for span in launch.spans:
             track = _LAUNCHES + 1 + span.core, _thread(span.core, span.pipe)
             source: dict[str, Any] = {"file": files.get((span.name, span.line), ""), "line": span.line}
