@@ -55,6 +55,7 @@ def probes(chip: str, cores: int | None = None) -> dict[str, Program]:
     found = {f"idle_{count}": Program("resident", cores=count) for count in (1, max(cores // 2, 1), cores)}
     found["scalar_add"] = Program("resident", "scalar_add", nbytes=8192, second=8192, third=16384)
     found["queued_small_tiles"] = Program("queued", "adds", count=256, nbytes=256, buffers=2)
+    found["queued_deeply"] = Program("queued", "adds", count=256, nbytes=256, buffers=4)  # so that S is the limit
     for row in published(chip):
         program = row.figure.program
         if program.kernel == "resident":  # so that the work outweighs the launch

@@ -265,7 +265,11 @@ inline void ReduceSum(detail::Pair<U>& dst, const detail::Pair<U>& src, const Ma
     static_assert(true)
 
 namespace detail {
-inline Halves<uint64_t> pair_index(const Pair<uint64_t>& index, emu::Site site) { return {index, site}; }
+// A template, so that GCC 8, which cannot deduce a Pair's trait, refuses only the kernels that use one.
+template <class I>
+std::enable_if_t<std::is_same_v<I, uint64_t>, Halves<I>> pair_index(const Pair<I>& index, emu::Site site) {
+    return {index, site};
+}
 inline Halves<uint64_t> pair_index(const RegTensor<uint32_t>& index, emu::Site site) {
     Halves<uint64_t> wide(site);
     for (int i = 0; i < 2; ++i)
