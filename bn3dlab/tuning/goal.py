@@ -27,11 +27,11 @@ class Goal:
     def warm_starts(self, runner: TrialRunner, space: Space, results: Path, seed: int) -> list[Config]:
         return warm_starts(runner, space, results, seed)
 
-    def winners(self, best: Retimed) -> list[tuple[BoundKernel, Retimed]]:
-        return [(self.kernel, best)]
-
     def enter(self, sweep: Sweep, results: Path) -> None:
         assert sweep.best
-        for kernel, best in self.winners(sweep.best):
-            winner = {"config": best.config, "time_us": best.time_us, "time_source": sweep.time_source}
-            table.record(results, kernel, {**winner, "study": sweep.study})
+        enter(results, self.kernel, sweep.best, sweep)
+
+
+def enter(results: Path, kernel: BoundKernel, best: Retimed, sweep: Sweep) -> None:
+    winner = {"config": best.config, "time_us": best.time_us, "time_source": sweep.time_source}
+    table.record(results, kernel, {**winner, "study": sweep.study})

@@ -15,12 +15,12 @@ from bn3dlab.operators import Operator
 from bn3dlab.operators.tiler import Space
 from bn3dlab.toolchain.build import digest
 from bn3dlab.tuning import table
-from bn3dlab.tuning.goal import Goal
+from bn3dlab.tuning.goal import Goal, enter
 from bn3dlab.tuning.joint_sweep import JointSweep
 from bn3dlab.tuning.joint_tiler import JointTiler
 from bn3dlab.tuning.joint_trials import JointRunner
-from bn3dlab.tuning.retimed import Retimed
 from bn3dlab.tuning.search import search
+from bn3dlab.tuning.studies import study_name
 from bn3dlab.tuning.sweep import Sweep
 from bn3dlab.tuning.trials import Limits, TrialRunner
 
@@ -52,18 +52,19 @@ class JointGoal(Goal):
                 starts.append(self.tiler.default | {k: v for k, v in winner.items() if v in values[k]})
         return [config for config in starts if self.tiler.allows(config)]
 
-    def winners(self, best: Retimed) -> list[tuple[BoundKernel, Retimed]]:
-        return list(zip(self._kernels, best.parts, strict=True))
-
     def enter(self, sweep: Sweep, results: Path) -> None:
-        before = table.read(results)
-        super().enter(sweep, results)
-        after = table.read(results)
-        if changed := sum(entry["config"] != after[key]["config"] for key, entry in before.items()):
-            sweep.notes.append(
-                f"For calls and exports, this replaces the earlier winner of {counted(changed, 'case')}. "
-                "Repeat the earlier command to go back."
-            )
+        """A case that was tuned on its own keeps that winner, if it is faster."""
+        assert sweep.best
+        entries, kept = table.read(results), 0
+        for kernel, best in zip(self._kernels, sweep.best.parts, strict=True):
+            earlier = entries.get(table.key(kernel), {})
+            is_own = earlier.get("study") == study_name(Goal(kernel))
+            if is_own and earlier["config"] != best.config and earlier.get("time_us", math.inf) < best.time_us:
+                kept += 1
+            else:
+                enter(results, kernel, best, sweep)
+        if kept:
+            sweep.notes.append(f"Calls and exports keep the faster winner of {counted(kept, 'case')} tuned alone.")
 
 
 def _weight(file: Path, case: Case, cells: Sequence[str]) -> float:

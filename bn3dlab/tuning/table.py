@@ -38,7 +38,7 @@ class _Table(msgspec.Struct):
     entries: dict[str, _Entry]
 
 
-def _key(kernel: BoundKernel) -> str:
+def key(kernel: BoundKernel) -> str:
     return digest([kernel.case.to_dict(), kernel.identity()])
 
 
@@ -131,10 +131,10 @@ def record(results: Path, kernel: BoundKernel, winner: dict[str, Any]) -> None:
     try:
         with FileLock(f"{file}.lock"):
             entries = read(results)
-            if list(entries.items())[-1:] == [(_key(kernel), entry)]:
+            if list(entries.items())[-1:] == [(key(kernel), entry)]:
                 return
-            entries.pop(_key(kernel), None)  # the entries stand in the order in which they were last tuned
-            content = {"version": FORMAT_VERSION, "entries": {**entries, _key(kernel): entry}}
+            entries.pop(key(kernel), None)  # the entries stand in the order in which they were last tuned
+            content = {"version": FORMAT_VERSION, "entries": {**entries, key(kernel): entry}}
             try:
                 with draft.open("w", encoding="utf-8") as stream:
                     json.dump(content, stream, indent=1)

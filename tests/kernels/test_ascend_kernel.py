@@ -104,7 +104,7 @@ def test_a_configuration_that_does_not_fit_is_refused_before_a_build(kernels):
     assert 3 * 384_000 <= needed < 3 * 384_000 + 81_920
 
 
-def test_a_sweep_reports_the_baseline_and_never_loses_to_it():
+def test_a_sweep_reports_the_baseline():
     sweep = cli_json("tune", BN, "--shape", "1,16,8,56,56", "--backend", "sim", "--chip", "ascend950", "--trials", 6)
     assert sweep["baseline"]["label"] == "upstream's tiling rule on our kernel"
     assert [trial["config"] for trial in sweep["trials"][:2]] == [
@@ -114,6 +114,7 @@ def test_a_sweep_reports_the_baseline_and_never_loses_to_it():
     fastest = min(sweep["trials"], key=lambda trial: trial["time_us"])
     assert fastest["time_us"] == sweep["best"]["time_us"] or fastest["config"] in sweep["ties"]
     assert sweep["best"]["time_us"] <= min(sweep[key]["time_us"] for key in ("default", "baseline"))
+    assert sweep["speedup_interval"][0] > 1.01 if sweep["outcome"] == "faster" else sweep["best"] == sweep["default"]
     assert cli_json("tune", BN, "--shape", "2,3,4,5,6", "--backend", "sim", "--trials", 1)["baseline"]["time_us"] > 0
 
 

@@ -61,6 +61,14 @@ def test_weights_move_the_winner(toy, rows):
     assert sweep.cases[1].weight == 3 * sweep.cases[0].weight
 
 
+def test_a_case_keeps_its_own_winner_if_that_is_faster(toy):
+    toy(3, CLOCK).tune(shape=LARGE)
+    listing(SMALL, LARGE)
+    assert "keep the faster winner of 1 case" in str(tune())
+    entries = json.loads(Path("tuning_results/tuned.json").read_text())["entries"].values()
+    assert {entry["case"]["shape"][0]: entry["config"]["n"] for entry in entries} == {1: 1, 2: 2}
+
+
 def test_a_configuration_that_is_wrong_on_one_case_cannot_win(toy):
     kernel = toy(4, CLOCK)
     edit(kernel.folder / "kernel.cpp", "fault == 'w' ?", "t.elements == 720 && fault == 'w' ?")
