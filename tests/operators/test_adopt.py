@@ -78,6 +78,13 @@ def test_trace_explains_a_project_and_tries_its_knobs(gain):
     assert first["retimed"]["gain"] > 4 and why["lines"][0]["site"]["file"].startswith(str(gain.parent))
 
 
+def test_one_configuration_is_tuned_for_several_shapes(gain):
+    Path("shapes.csv").write_text("shape,dtype\n5x40,fp32\n70x300,fp32\n")
+    sweep = bn3dlab.tune_cases("row_gain", "shapes.csv", joint=True, backend="sim", trials=3)
+    assert [trial.status for trial in sweep.trials] == ["ok"] * 3
+    assert bn3dlab.trace("row_gain", shape=(70, 300), dtype="fp32").config == sweep.cases[1].best.config
+
+
 def test_tuning_retiles_by_cores_and_ub_and_the_winner_is_used(gain):
     sweep = bn3dlab.tune("row_gain", testcase="plain", backend="sim", trials=6)
     assert {trial.status for trial in sweep.trials} <= {"ok", "pruned"}
