@@ -196,6 +196,12 @@ def test_calls_along_an_axis(call):
     assert_close([found[512:592], found[768:848]], np.repeat([weights.sum(1), x.max(1)], 8, axis=1))
 
 
+def test_only_the_950_stores_the_sums_of_rows_unaligned():
+    a, b, out = ordinary()
+    assert_close(on_950("loose_sums", a, b, out)[1:11], matrix(a).sum(1))
+    on_950("loose_sums", a, b, out, chip="ascend910b", kinds=["misaligned"])
+
+
 def test_layer_normalisation(call):
     a, b, out = ordinary()
     x, b[96:106] = matrix(a), abs(b[96:106])

@@ -44,12 +44,12 @@ Real fold(Fold how, const LocalTensor<T>& src, int64_t first, int64_t count, int
 // With `reuse` the source serves as scratch, and is left undefined.
 template <class T>
 void reduce_axis(Fold how, bool along_rows, const LocalTensor<T>& dst, const LocalTensor<T>& src, Shape shape,
-                 Scratch scratch, bool reuse, const char* name, emu::Site site) {
+                 Scratch scratch, bool reuse, const char* name, emu::Site site, int alignment = emu::kBlock) {
     static_assert(kIsReal<T> || std::is_same_v<T, int32_t>, "this reduction is emulated for half, float and int32_t");
     const int64_t results = along_rows ? shape.count : shape.length, terms = along_rows ? shape.length : shape.count;
     Composite call(name, site);
     reuse ? call.writes(src, shape) : call.reads(src, shape);
-    call.writes(dst, results).dirties(scratch, reuse ? 0 : results * sizeof(T));
+    call.writes(dst, results, alignment).dirties(scratch, reuse ? 0 : results * sizeof(T));
     if (!call.emit(2, shape.count * shape.length * sizeof(T))) return;
     Real* found = new Real[results];
     for (int64_t i = 0; i < results; ++i)
@@ -66,8 +66,10 @@ void reduce_pattern(Fold how, const LocalTensor<T>& dst, const LocalTensor<T>& s
     constexpr bool along_rows = std::is_same_v<Axes, Pattern::Reduce::AR>;
     static_assert(along_rows || std::is_same_v<Axes, Pattern::Reduce::RA>, "the patterns AR and RA are emulated");
     if (!pad && !emu::kIs950<T>) emu::misuse("has srcInnerPad false, which only the 950 takes", {name, site});
+    // The 950 stores the results of rows one by one, unaligned.
+    const int alignment = emu::kIs950<T> && along_rows && shape[1] > 1 ? sizeof(T) : emu::kBlock;
     reduce_axis(how, along_rows, dst, src, {shape[0], shape[1], pad ? padded<T>(shape[1]) : shape[1]}, scratch, reuse,
-                name, site);
+                name, site, alignment);
 }
 
 template <class T>
