@@ -145,6 +145,13 @@ def test_older_names():
     assert_equal(np.unpackbits(call("older_masks", a, b, out)[:224], bitorder="little"), np.concatenate(expected))
 
 
+def test_an_operator_on_tensors_fills_all_of_the_one_that_is_assigned():
+    a, b, out = ordinary()
+    found, (x, y) = call("operators", a, b, out), (image.view(np.uint32) for image in (a, b))
+    assert_equal(found[8:], [*out[8:24], *(((a + b) * a - b) / b)[:1000]])
+    assert_equal(found.view(np.uint32)[:8], x[:8] & y[:8] | y[8:16])
+
+
 def test_tensors_are_scattered_and_interleaved():
     a, b, out = ordinary()
     index, expected = np.random.default_rng(0).permutation(1024).astype(np.uint32) % 1022, out.copy()

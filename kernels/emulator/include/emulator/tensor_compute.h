@@ -17,6 +17,12 @@ void compute(const Operands& on, T scalar, const emu::Extent& extent, emu::Call 
                         sources & kSecond ? &on.b : nullptr, emu::bits_of(scalar), extent, call);
 }
 
+template <emu::Op op, class Tensor>
+void Expression<op, Tensor>::into(const Tensor& dst) const {
+    compute<op, kBoth>({{dst.view}, {a.view}, {b.tensor.view}}, typename Tensor::PrimType{}, {dst.GetSize()},
+                       {name, b.where});
+}
+
 // A parameter that is taken by value is deduced as a reference only when the function's address is taken.
 template <class Params>
 constexpr bool kOnlyByAddress = std::is_reference_v<Params>;

@@ -30,6 +30,23 @@ struct Reference {
     emu::Site site;
 };
 
+// An operator takes no default argument, so its right operand notes the caller's place as it is converted.
+template <class Tensor>
+struct Located {
+    Located(const Tensor& given, BN3DLAB_SITE) : tensor(given), where(site) {}
+    Tensor tensor;
+    emu::Site where;
+};
+
+// What `a + b` gives. It is computed when a tensor is assigned it, over all of that tensor.
+template <emu::Op op, class Tensor>
+struct Expression {
+    void into(const Tensor&) const;
+    Tensor a;
+    Located<Tensor> b;
+    const char* name;
+};
+
 }  // namespace detail
 
 template <class T>
@@ -49,6 +66,23 @@ public:
         result.view.at += emu::bytes_of<T>(offset);
         result.size_ -= emu::bytes_of<T>(offset);
         return result;
+    }
+
+#define BN3DLAB_OPERATOR(sign, op)                                                                            \
+    detail::Expression<emu::Op::op, LocalTensor> operator sign(const detail::Located<LocalTensor>& b) const { \
+        return {*this, b, #op};                                                                               \
+    }                                                                                                         \
+    static_assert(true)
+    BN3DLAB_OPERATOR(+, Add);
+    BN3DLAB_OPERATOR(-, Sub);
+    BN3DLAB_OPERATOR(*, Mul);
+    BN3DLAB_OPERATOR(/, Div);
+    BN3DLAB_OPERATOR(&, And);
+    BN3DLAB_OPERATOR(|, Or);
+#undef BN3DLAB_OPERATOR
+    template <emu::Op op>
+    void operator=(const detail::Expression<op, LocalTensor>& expression) {
+        expression.into(*this);
     }
 
     template <class U>
