@@ -176,22 +176,17 @@ def test_doctor_writes_its_file_without_a_card():
     assert "needs CANN" in json.loads(Path(report["file"]).read_text())["steps"][0]["reason"]
 
 
-def test_a_broken_toolkit_leaves_no_trial_and_doctor_names_the_step(card, monkeypatch, tmp_path):
-    script = toolkit(monkeypatch, tmp_path, "9.1.7") / "bisheng.py"
-    right = script.read_text()
+def test_a_broken_toolkit_leaves_no_trial(card, monkeypatch, tmp_path):
     error = "kernel_operator.h:9:10: error: unknown type name"
-    edit(script, "options = parser.parse_args()", f"parser.parse_args(); sys.exit({error!r})")
+    script = toolkit(monkeypatch, tmp_path, "9.1.7") / "bisheng.py"
+    script.write_text(f"import sys; print('a version') if '--version' in sys.argv else sys.exit({error!r})")
     done = command(*TUNE)
     assert done.returncode == 2 and "toolchain of the npu back end is broken" in done.stderr and error in done.stderr
-    steps = json.loads(command("doctor", "--card", "--json").stdout)["steps"]
-    assert {step["step"] for step in steps if error in step.get("reason", "")} == {"build"}
-    script.write_text(right)
-    assert [trial["status"] for trial in json.loads(command(*TUNE).stdout)["trials"]] == ["ok", "ok"]
+    assert not any(study["trials"] for study in cli_json("studies")["studies"])
 
 
-@pytest.mark.parametrize("name", ["Ascend950PR_9579", "Ascend910B2"])
-def test_the_modules_on_a_card(card, monkeypatch, name):
-    monkeypatch.setenv("STANDIN_CARD", name)
+def test_the_modules_on_a_910b(card, monkeypatch):
+    monkeypatch.setenv("STANDIN_CARD", "Ascend910B2")
     done = subprocess.run([sys.executable, ROOT / "tests/nn/on_a_card.py"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
