@@ -19,6 +19,11 @@ constexpr int64_t kArch910b = 2201;
 // On 910B, Select keeps its operand in the last 8 KiB of UB.
 inline int64_t usable_bytes(const Machine& chip) { return chip.ub_bytes - (chip.arch == kArch910b ? 8192 : 0); }
 
+// Register code takes a row at a time, which would leave most of the lanes idle on narrow ones.
+inline bool is_fused(const Case& c, const Machine& chip) {
+    return chip.arch != kArch910b && c.shape[c.rank - 1] > kLanes;
+}
+
 // These four add up the kernel's InitBuffer calls.
 inline int64_t queue_bytes(const TilingData& t) { return t.buffers * (t.inBytes + 2 * t.tileBytes); }
 inline int64_t parameter_bytes(const TilingData& t) { return 2 * 4 * (t.fused ? t.widthItems : t.tileItems); }
@@ -44,8 +49,7 @@ inline Tiling make_tiling(const Case& c, const Machine& chip, const Knobs& knobs
     t.cores = min(min(knobs.cores, chip.cores), t.rows);
     t.rowsPerCore = t.rows / t.cores, t.bigCores = t.rows % t.cores;
     const int64_t share = ceil_div(t.rows, t.cores), repeats = ceil_div(t.columns, kLanes);
-    // Register code takes a row at a time, which would leave most of the lanes idle on narrow ones.
-    t.fused = chip.arch != kArch910b && t.columns > kLanes;
+    t.fused = is_fused(c, chip);
     // A call may take a repeat for each row. A flat call takes more, but UB is full long before they reach 255.
     t.blockRows = min(min(knobs.block_rows, kMaxRepeats), share);
     // In registers a block's column sums are running sums, whose error must stay far below the limit.
@@ -100,7 +104,7 @@ inline void default_knobs(const Case& c, const Machine& chip, Knobs& knobs) {
     const int64_t share = ceil_div(product(c, 0) / c.shape[c.rank - 1], chip.cores);
     knobs.cores = chip.cores;
     for (knobs.buffers = c.item_bytes == 4 || chip.arch != kArch910b ? 2 : 1;; knobs.buffers = 1) {
-        knobs.block_rows = min(share, kMaxRepeats);
+        knobs.block_rows = min(share, is_fused(c, chip) ? kLanes : kMaxRepeats);
         if (shrink_to_fit(c, chip, knobs) || knobs.buffers == 1) break;
     }
     knobs.block_rows = ceil_div(share, ceil_div(share, knobs.block_rows));  // as many blocks, with no short tail
