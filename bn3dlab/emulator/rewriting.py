@@ -68,8 +68,8 @@ def _loop_marks(text: str, start: int) -> list[tuple[int, int, str]]:
         if not turns.isdigit() and not re.search(rf"\b(?:\w*int\w*|auto|size_t)\s+{turns}\b", text):
             turns = "1"  # a macro
         edits += [
-            (first.end(), first.end(), "("),
-            (second.start(), second.start(), f") ? ::bn3dlab::emu::begin_turn({turns}) : ::bn3dlab::emu::end_loop()"),
+            (first.end(), first.end(), " ::bn3dlab::emu::loop_test(bool(("),
+            (second.start(), second.start(), f")), {turns})"),
         ]
     return edits
 

@@ -254,16 +254,14 @@ void memory_barrier(Fence fence, Call call) {
     function.stores_before_reload = function.last_store;
 }
 
-bool begin_turn(int unrolled) {
-    if (running && running->function.depth && unrolled > 1) add_node(running->function.graph, kTurn, 0, unrolled);
-    return true;
+void begin_turn(int unrolled) {
+    if (running && running->function.depth) add_node(running->function.graph, kTurn, 0, unrolled);
 }
 
-bool end_loop() {
-    if (!running || !running->function.depth) return false;
+void end_loop() {
+    if (!running || !running->function.depth) return;
     std::vector<Node>& graph = running->function.graph;
     if (!graph.empty() && graph.back().unit != kLoopEnd) add_node(graph, kLoopEnd, 0);
-    return false;
 }
 
 void fold_into_next() { core().function.graph.back().unit = kFolded; }

@@ -286,10 +286,18 @@ void enter_vector_function(Call);
 void leave_vector_function() noexcept;
 void memory_barrier(Fence, Call);
 
-// For the cost model. The build puts the first two in the conditions of loops, so they return true and false.
-bool begin_turn(int unrolled);
-bool end_loop();
+// For the cost model.
+void begin_turn(int unrolled);
+void end_loop();
 void fold_into_next();  // the chip has one instruction for the last and the next
+
+// The build wraps the condition of each loop in a vector function in this.
+constexpr bool loop_test(bool goes_on, int unrolled) {
+    if (__builtin_is_constant_evaluated()) return goes_on;
+    if (!goes_on) end_loop();
+    if (goes_on && unrolled > 1) begin_turn(unrolled);
+    return goes_on;
+}
 
 void load(Register&, const void*, Spread, int size, Call);
 void load_pair(Register& even, Register& odd, const void*, int size, Call);
