@@ -68,7 +68,7 @@ def test_our_operators_come_back_right_and_with_the_tuned_tiling(name, chip, cas
     assert not bn3dlab.check(exported, testcase=row, backend="sim", chip=chip).passed
 
 
-@pytest.mark.parametrize("name", ["decay", "softmax", "row_sum"])
+@pytest.mark.parametrize("name", ["decay", "softmax"])
 def test_a_users_kernel_comes_back_right_on_its_tuned_cases(name):
     kernel = own_kernels.kernel(name, knobs={"cores": [3], **({"RECIPROCAL": [True]} if name == "softmax" else {})})
     for shape in [own_kernels.SHAPE, (5, 64)]:

@@ -1,5 +1,6 @@
 """Makes a whole call from the shape and dtype of its first tensor, after the rows of the project's case files."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
@@ -25,6 +26,8 @@ def _relations(own: Shape, lead: Shape) -> Iterator[Relation]:
         yield lambda shape, axis=axis: shape[axis : axis + 1]  # type: ignore[misc]
     yield lambda shape: (*shape[:-1], *(axis // 2 for axis in shape[-1:]))
     yield lambda shape: (*shape[:-1], *(axis * 2 for axis in shape[-1:]))
+    yield lambda shape: (math.prod(shape[:-1]),)
+    yield lambda shape: (-(-math.prod(shape) // 8),)  # a bit for each element
 
 
 def _follow(examples: Sequence[tuple[Shape, Shape]], shape: Shape) -> Shape | None:
