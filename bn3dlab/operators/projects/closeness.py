@@ -14,6 +14,7 @@ import numpy as np
 from bn3dlab.core.case import DTYPES, Array, is_float, numpy_dtype, ulp_of
 from bn3dlab.core.errors import DefinitionError
 from bn3dlab.operators.base import Expected
+from bn3dlab.operators.numerics import SMALLEST_NORMAL
 from bn3dlab.operators.testcases import Slot
 
 _PIECE = 1 << 16
@@ -83,6 +84,7 @@ def expectations(name: str, answer: Array, dtype: str, rule: Rule, noise: Callab
         if not (rule.rtol or rule.atol or rule.share):
             yield Expected(name, start, values[run], near, 1)
             continue
+        near = np.maximum(near, np.where(sizes[run] < SMALLEST_NORMAL, sizes[run], 0))  # a card takes those for zero
         # The golden is rounded too, so a right result can be its neighbour.
         rounding = ulp_of(sizes[run], stored) / 2
         limit = np.maximum(near, rule.far * rule.rtol * np.maximum(sizes[run], typical)) if rule.share else near
