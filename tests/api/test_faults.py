@@ -19,7 +19,7 @@ def test_each_fault_is_caught_and_its_twin_is_clean(name):
     assert faults.plant(name, sound=True).caught_by == (["refusal"] if name.startswith("odd_rows") else [])
 
 
-@pytest.mark.parametrize("name", ["offset_in_32_bits", "borrowed_scratch"])
+@pytest.mark.parametrize("name", ["offset_in_32_bits", "borrowed_scratch", "too_many_repeats"])
 def test_those_that_depend_on_the_chips_size_show_on_the_910b_too(name):
     assert faults.plant(name, chip="ascend910b").caught_by[0] == CATALOGUE[name]["caught_by"]
 
