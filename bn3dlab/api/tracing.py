@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from bn3dlab.operators.base import Operator
 from bn3dlab.tuning import table
 
 _SMALL_BYTES = 8 << 20
+_SKIPPED = "This run skipped the values, so GetValue gave 0. If the kernel's path depends on it, use --values."
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ class Trace:
         return {**why, **self.case.to_dict(), **run, **time, "findings": findings}
 
     def __repr__(self) -> str:
-        time = f"{self.time_us:.1f} µs (modelled), {emulator.interval_text(self.time_us)}"
+        time = f"{self.time_us:.1f} µs (modelled), likely {emulator.interval_text(self.time_us)}"
         lines = [f"{self.case} on an emulated {self.chip.name}: {time}  {self.config}"]
         return "\n".join([*lines, *self.notes, *map(str, self.findings)])
 
@@ -137,11 +139,11 @@ def trace(
 ) -> Trace:
     """Run the AscendC kernel on the emulator, and return its findings instead of raising them.
 
-    Without `values` it skips the arithmetic, which suits large shapes: the modelled time is the same. With them, it
-    runs on the inputs that `seed` draws, and keeps the outputs. `inputs` replaces some or all of those, and implies
-    `values`. A `core_order` other than 0 seeds the order in which the cores run, which shows in an atomic merge.
-    `auto_sync` is the compiler's own ordering of scalar accesses and, on 910B, of vector calls; None leaves
-    it as the operator is built.
+    Without `values` it skips the arithmetic, which suits large shapes: the modelled time is the same, unless the data
+    steer the kernel. With them, it runs on the inputs that `seed` draws, and keeps the outputs. `inputs` replaces some
+    or all of those, and implies `values`. A `core_order` other than 0 seeds the order in which the cores run, which
+    shows in an atomic merge. `auto_sync` is the compiler's own ordering of scalar accesses and, on 910B, of vector
+    calls; None leaves it as the operator is built.
     """
     operator = operators.find(operator)
     kernel = backends.kernel_for(operator, operator.case(shape, dtype, layout, **options), "sim", chip)
@@ -171,21 +173,22 @@ def explain(
 ) -> Trace:
     """As `trace`. Then each knob's other values are modelled, for the gains in `.explanation`.
 
-    A kernel's path may depend on what it reads, so by default a small case runs with its values.
+    A kernel's path may depend on what it reads, so by default a small case runs with its values. So does a large one
+    that, without them, has a finding or leaves most of its tensors untouched.
     """
     operator = operators.find(operator)
     case = operator.case(shape, dtype, layout, **options)
-    if values is None:
-        values = operator.bytes_moved(case) <= _SMALL_BYTES
-    run: dict[str, Any] = {"config": config, "chip": chip, "values": values, "seed": seed, "timeline": timeline}
-    made = trace(operator, shape=shape, dtype=dtype, layout=layout, **run, **options)
-    if made.findings or not made.explanation:
+    run: dict[str, Any] = {"config": config, "chip": chip, "seed": seed, "timeline": timeline, **options}
+    traced = partial(trace, operator, shape=shape, dtype=dtype, layout=layout, **run)
+    nbytes = operator.bytes_moved(case)
+    with_values = nbytes <= _SMALL_BYTES if values is None else values
+    made = traced(values=with_values)
+    if not with_values and made.explanation and made.explanation.account.reads_values:
+        if values is None and (made.findings or made.explanation.account.copied_bytes < nbytes / 2):
+            made = traced(values=True)
+        else:
+            made = replace(made, notes=[*made.notes, _SKIPPED])
+    if made.findings or not (made.explanation and try_knobs):
         return made
-    explanation = made.explanation
-    if not values and any(use.site.name == "GetValue" for use in explanation.account.lines):
-        note = "This run skipped the values, so GetValue gave 0. If the kernel's path depends on it, use --values."
-        explanation = explanation.with_gains([], [note])
-    if try_knobs:
-        kernel = backends.kernel_for(operator, case, "sim", made.chip.name)
-        explanation = explanation.with_gains(*retime(kernel, made.config, made.time_us))
-    return replace(made, explanation=explanation)
+    kernel = backends.kernel_for(operator, case, "sim", made.chip.name)
+    return replace(made, explanation=made.explanation.with_gains(*retime(kernel, made.config, made.time_us, seed)))

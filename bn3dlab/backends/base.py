@@ -58,10 +58,6 @@ class Backend(Target, ABC):
     def sample(self, launches: Sequence[Launch], arrays: Sequence[Array], rounds: int) -> list[list[float]]:
         """Microseconds for each launch in each round, taken in turn. A model gives one round: all would be alike."""
 
-    def plausible(self, launch: Launch, arrays: Sequence[Array]) -> list[float]:
-        """A model's time under each plausible set of its uncertain constants."""
-        return []
-
     def likely(self, time_us: float) -> list[float]:
         """The interval around a model's time in which a card's is likely to lie."""
         return []

@@ -29,7 +29,7 @@ class EmulatedLaunch:
             raise BuildError(f"{variant.source.name} compiled but does not load: {error}.") from None
         self._entry = variant.entry(library, "bn3dlab_launch")
         self.variant, self._chip = variant.finish(variant, library), chip
-        self.time_us: float | None = None  # of the last run; it does not depend on the data
+        self.time_us: float | None = None  # of the last run
         self.constants: dict[str, float] = {}  # the cost model's, in that run
 
     def trace(
@@ -112,11 +112,6 @@ class Sim(Backend):
                 launch.trace(addresses_of(arrays), values=False)
             times.append([launch.time_us or 0.0])
         return times
-
-    def plausible(self, launch: Launch, arrays: Sequence[Array]) -> list[float]:
-        assert isinstance(launch, EmulatedLaunch)
-        runs = (launch.trace(addresses_of(arrays), values=False, constants=c) for c in emulator.plausible(self.chip))
-        return [sum(each.time_us for each in run.launches) for run in runs]
 
     def likely(self, time_us: float) -> list[float]:
         return list(emulator.interval(time_us))

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -30,6 +31,7 @@ def trace(as_json: bool, backend: str | None, timeline_file: str | None, **optio
         raise InputError(f"trace runs on the emulator, so --backend can only be sim, not {backend!r}.")
     file = timeline_file and perfetto.target(timeline_file)
     run = bn3dlab.explain(timeline=bool(file), **only_given(options))
+    run = replace(run, notes=[*run.notes, "The results were not compared with the golden: `bn3dlab check` does that."])
     if file:
         click.echo(f"Wrote {run.write_timeline(file)}, which ui.perfetto.dev opens.", err=True)
     show(as_json, run.to_dict(), run.details())
@@ -39,8 +41,8 @@ def trace(as_json: bool, backend: str | None, timeline_file: str | None, **optio
 def _reset(chip: str | None, results: str | None) -> dict[str, Any]:
     from bn3dlab.emulator import calibrated, chips
 
-    file = calibrated.path(results)
-    removed = [name for name in calibrated.read(file) if chip is None or name == chips.find_chip(chip).name]
+    file, only = calibrated.path(results), chip and chips.find_chip(chip).name
+    removed = [name for name in calibrated.read(file) if not only or name == only]
     for name in removed:
         calibrated.store(file, name, None)
     return {"removed": removed, "file": str(file)}

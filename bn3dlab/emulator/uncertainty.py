@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from numbers import Real
 
-from bn3dlab.core.errors import InputError, unknown
+from bn3dlab.core.errors import InputError, StoreError, unknown
 from bn3dlab.emulator import calibrated
 from bn3dlab.emulator.chips import INTERVAL, find_chip
 
@@ -38,7 +38,10 @@ def _replaced() -> dict[str, dict[str, float]]:
 
 def overrides() -> dict[str, dict[str, float]]:
     """For each chip, the constants of its stored calibration, and on top those that `constants` has replaced."""
-    stored = {chip: _checked(chip, each.constants) for chip, each in calibrated.in_use().items()}
+    try:
+        stored = {chip: _checked(chip, each.constants) for chip, each in calibrated.in_use().items()}
+    except InputError as error:
+        raise StoreError(f"{calibrated.path()} cannot be used. {error} Correct it, or move it away.") from None
     replaced = _replaced()
     return {chip: stored.get(chip, {}) | replaced.get(chip, {}) for chip in sorted({*stored, *replaced})}
 

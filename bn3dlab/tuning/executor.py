@@ -87,16 +87,15 @@ class TrialExecutor:
         launches = [self._launches[tuple(config.values())] for config in configs]
         return self._kernel.backend.sample(launches, self._checker.arrays, rounds)
 
-    def plausible(self, config: Config) -> list[float]:
-        return self._kernel.backend.plausible(self._launches[tuple(config.values())], self._checker.arrays)
-
-    def emulate(self, config: Config, constants: Mapping[str, float] | None) -> Run:
-        """Without values, so it needs no `prepare`, and the pages of these arrays are never mapped."""
+    def emulate(self, config: Config, constants: Mapping[str, float] | None, values: bool) -> Run:
+        """Without `values` it needs no `prepare`, and the pages of its arrays are never mapped."""
         self.build(config)
         launch = self._launches[tuple(config.values())]
         assert isinstance(launch, EmulatedLaunch)
-        arrays = [np.empty(buffer.nbytes, np.uint8) for buffer in launch.variant.buffers]
-        return launch.trace(addresses_of(arrays), values=False, constants=constants)
+        if values:
+            self._kernel.operator.blank(self._kernel.case, self._checker.inputs, self._checker.outputs)
+        arrays = self._checker.arrays if values else [np.empty(b.nbytes, np.uint8) for b in launch.variant.buffers]
+        return launch.trace(addresses_of(arrays), values, constants=constants)
 
     @cached_property
     def _modelled(self) -> BoundKernel:

@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
@@ -11,6 +11,7 @@ from functools import cached_property
 from statistics import median
 from typing import Any, TypeVar
 
+from bn3dlab import emulator
 from bn3dlab.backends.blame import is_the_machines
 from bn3dlab.backends.bound import BoundKernel
 from bn3dlab.core.case import Config
@@ -27,7 +28,6 @@ from bn3dlab.tuning.worker import Lost, Worker
 T = TypeVar("T")
 SAMPLES, _EARLY_SAMPLES = 7, 3
 _SET_UP_SECONDS = 600
-_PLAUSIBLE_RUNS = 16  # at most
 _STATUSES = {Infeasible: "infeasible", BuildError: "build", HazardError: "hazard", DeviceFault: "crash"}
 
 
@@ -52,6 +52,8 @@ class TrialRunner:
         self._worker: Worker | None = None
         self._opened: BoundKernel | None = None  # the one that the worker is at
         self._prepared = self._retrying = False
+        # Skipping the values is quicker, but a kernel that reads a length or an index then takes another path.
+        self._needs_values = False
         self.seat = kernel.backend.seat(device)
 
     def close(self) -> None:
@@ -98,13 +100,20 @@ class TrialRunner:
         return [Retimed(trial.config, times) for trial, times in zip(trials, self._attempt(work), strict=True)]
 
     def doubt(self, timed: Retimed) -> Retimed:
-        """With its time under each plausible set of a model's constants. Raises Failure."""
+        """With its time under each plausible set of the cost model's constants. Raises Failure."""
 
-        def work() -> list[float]:
+        def modelled(constants: Mapping[str, float] | None, values: bool) -> float:
             self._build([timed.config])
-            return list(self._call("The timing", _PLAUSIBLE_RUNS * self.limits.timeout, "plausible", timed.config))
+            run = self._call("The timing", self.limits.timeout, "emulate", timed.config, constants, values)
+            return float(sum(launch.time_us for launch in run.launches))
 
-        return replace(timed, plausible_us=self._attempt(work))
+        if not self._needs_values:
+            try:
+                self._needs_values = not math.isclose(self._attempt(lambda: modelled(None, False)), timed.time_us or 0)
+            except Failure:
+                self._needs_values = True
+        sets = emulator.plausible(str(self.kernel.backend.chip))
+        return replace(timed, plausible_us=self._attempt(lambda: [modelled(each, self._needs_values) for each in sets]))
 
     def relabel(self, timed: Retimed, config: Config) -> Retimed:
         """The same times, for a configuration that is known to take them."""

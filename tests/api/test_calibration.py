@@ -68,6 +68,13 @@ def test_a_calibration_that_cannot_be_read_is_left_as_it_is(content, message):
         assert done.exit_code == 2 and message in done.stderr and calibrated.path().read_text() == content
 
 
+def test_a_constant_that_cannot_be_is_traced_to_its_file():
+    stored = calibrated.Stored("a card", "2026", calibrated.model_of("ascend950"), {"launch_us": 1e9})
+    calibrated.store(calibrated.path(), "ascend950", stored)
+    done = cli("trace", BN, "--shape", "2,8,4,28,28")
+    assert done.exit_code == 2 and "calibration.json cannot be used. The constant launch_us" in done.stderr
+
+
 def test_a_calibration_of_another_model_is_not_used():
     before = modelled().time_us
     calibrated.store(calibrated.path(), "ascend950", calibrated.Stored("a card", "2026", "older", {"launch_us": 9}))

@@ -133,15 +133,34 @@ def test_a_race_is_marked_and_gets_no_gain():
 
 
 def test_a_kernel_that_its_data_steer():
-    kernel = window(fault=4, passes=200, cores=4, other={"rows": [4]})
-    run = bn3dlab.explain(kernel, shape=(256, 1024))
-    assert run.bottleneck == "vector" and "takes another path" in run.details()
-    assert "use --values" in bn3dlab.explain(kernel, shape=(256, 1024), values=False, try_knobs=False).details()
+    kernel, case = window(fault=4, passes=50, cores=1, other={"cores": [4]}), {"shape": (32, 1024)}
+    run, faster = bn3dlab.explain(kernel, **case), bn3dlab.trace(kernel, **case, config={"k0": 4}, values=True)
+    assert run.bottleneck == "vector" and run.explanation.advice[0].retimed.time_us == faster.time_us
+    assert "use --values" in bn3dlab.explain(kernel, **case, values=False, try_knobs=False).details()
+    Path("times.csv").write_text("Op Name,Task Duration(us)\nwindow,9\n")
+    assert bn3dlab.compare_profile("times.csv", kernel, **case).rows[0]["modelled_us"] == run.time_us
+
+
+def test_a_gain_in_work_that_the_data_ask_for_wins_a_sweep():
+    kernel = window(fault=4, passes=50, cores=1, other={"passes": [10]})
+    sweep = bn3dlab.tune(kernel, shape=(32, 1024), backend="sim", progress=False)
+    assert sweep.best.config == {"k0": 10} and sweep.speedup[1] > 1.5
+
+
+def test_a_large_case_that_does_nothing_on_zeros_gets_its_values():
+    run = bn3dlab.explain(window(fault=5), shape=(1536, 1024), try_knobs=False, timeline=False)
+    assert run.explanation.account.copied_bytes >= 2 * 1536 * 4096 and not run.notes
+
+
+def test_calls_that_the_copies_hide_are_not_blamed():
+    run = traced(LARGE, "ascend910b", rows=1)
+    assert run.bottleneck == "memory" and "fewer_calls" not in kinds(run)
 
 
 def test_the_command_and_its_timeline():
     why = cli_json("trace", BN, "--shape", "2,8,4,28,28", "--no-knobs", "--perfetto", "my trace.json")
     assert why["time_us"] == bn3dlab.trace(BN, shape=(2, 8, 4, 28, 28)).time_us and why["time_source"] == "modelled"
+    assert "not compared with the golden" in why["notes"][0]
     events = json.loads(Path("my trace.json").read_text())["traceEvents"]
     pipes = {event["tid"]: event["args"]["name"] for event in events if event["name"] == "thread_name"}
     launch, *slices = (event for event in events if event["ph"] == "X")
@@ -157,12 +176,14 @@ def test_the_command_and_its_timeline():
     [
         (["--backend", "cpu"], "can only be sim"),
         (["--perfetto", "kernel.asc"], "would replace kernel.asc"),
+        (["--perfetto", "tuned.json"], "would replace tuned.json"),
         (["--perfetto", "no/such.json"], "a folder that exists"),
         (["--config", '{"tiel": 1}'], "Unknown knob"),
     ],
 )
 def test_bad_usage(options, message):
     Path("kernel.asc").write_text("mine")
+    Path("tuned.json").write_text("{}")
     done = cli("trace", BN, "--shape", "2,8,4,28,28", *options)
     assert done.exit_code == 2 and message in done.stderr and Path("kernel.asc").read_text() == "mine"
 

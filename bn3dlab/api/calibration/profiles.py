@@ -10,7 +10,7 @@ from typing import Any
 from bn3dlab import operators
 from bn3dlab.api.calibration import msprof
 from bn3dlab.api.calibration.msprof import Row, squeezed
-from bn3dlab.api.tracing import trace
+from bn3dlab.api.tracing import explain
 from bn3dlab.backends.sim import DEFAULT_CHIP
 from bn3dlab.core.case import Case, parse_shape
 from bn3dlab.core.errors import InputError, InputTypeError, NoKernel
@@ -79,7 +79,8 @@ def _compared(
 ) -> dict[str, Any]:
     """`rows` are of one case."""
     case = _case(operator, rows[0], given)
-    modelled = trace(operator, shape=case.shape, dtype=case.dtype, layout=case.layout, **case.options, **run)
+    sizes: dict[str, Any] = {"shape": case.shape, "dtype": case.dtype, "layout": case.layout}
+    modelled = explain(operator, **sizes, **case.options, **run, try_knobs=False, timeline=False)
     if modelled.findings:
         raise InputError(f"The emulator has a finding, so its time means nothing: {modelled.findings[0]}")
     launches, kernels = modelled.run.launches, defaultdict[tuple[str, int], list[Row]](list)
@@ -126,7 +127,7 @@ def compare_profile(
         raise InputTypeError("Name the operator that these settings belong to.")
     rows = msprof.read([files] if isinstance(files, str | os.PathLike) else files)
     chosen = [operators.find(operator)] if operator is not None else list(operators.loadable().values())
-    run: dict[str, Any] = {"chip": find_chip(chip or DEFAULT_CHIP).name, "config": config, "timeline": False}
+    run: dict[str, Any] = {"chip": find_chip(chip or DEFAULT_CHIP).name, "config": config}
     compared, notes, left = [], list[str](), list(rows)
     for each in sorted(chosen, key=lambda each: -len(each.name)):  # one's name may be the start of another's
         own = _own_rows(each, left, [kernels] if isinstance(kernels, str) else kernels)

@@ -83,6 +83,10 @@ class Account:
         return int(self._sum(_copied_bytes))
 
     @property
+    def reads_values(self) -> bool:
+        return any(use.site.name == "GetValue" for use in self.lines)
+
+    @property
     def vector_slots(self) -> int:
         return int(self._sum(lambda launch: launch.traffic.vector_slots))
 

@@ -113,6 +113,8 @@ def fewer_calls(account: Account) -> Advice | None:
     calls = sum(launch.pipes["V"].instructions for launch in account.launches)
     if not (uses := _in_loops(account, ["V"])) or account.vector_slots >= _WIDE_CALL_SLOTS * calls:
         return None
+    if account.bottleneck == "memory" and max(map(account.slowest_busy_us, ("V", "S"))) < account.running_us / 2:
+        return None  # the calls pass while the copies do
     arithmetic = account.vector_roof_us * account.constants["cores"] / account.cores
     text = (
         f"Each core makes {calls // account.cores:,} vector calls, of {account.vector_slots / calls:.1f} issue slots "

@@ -117,7 +117,9 @@ class Explanation:
     def _lines(self) -> list[str]:
         rows, read = [["Costliest lines", "pipe", "busy", "calls a core", "B a call", ""]], cache(_source_lines)
         for use in self.account.lines[:_SHOWN_LINES]:
-            text = "".join(read(use.site.file)[use.site.line - 1 : use.site.line]).strip() or use.site.name
+            text = "".join(read(use.site.file)[use.site.line - 1 : use.site.line]).strip()
+            if not text or (text.endswith("{") and use.site.name not in text):  # the end of a long signature
+                text = use.site.name
             source = "".join(filter(str.isprintable, text))[:_SOURCE_WIDTH]
             size = f"{use.bytes // use.instructions:,}" if use.bytes else ""
             calls = f"{use.instructions / self.account.cores:,.1f}".removesuffix(".0") if use.instructions else ""

@@ -12,6 +12,7 @@ from bn3dlab.core.workspace import PathLike
 from bn3dlab.emulator import Launch
 
 FORMAT_VERSION = 1
+_HEAD_BYTES = 1024
 _LAUNCHES = 1  # the process that holds them; each core is one of the next, with a thread for each pipe
 
 
@@ -45,12 +46,14 @@ def _events(launches: Sequence[Launch]) -> Iterator[dict[str, Any]]:
 
 
 def target(file: PathLike) -> Path:
-    """Refuses to replace anything but JSON, such as a kernel that was named by a slip."""
+    """Refuses to replace anything but a timeline, such as a kernel or a tuned table that was named by a slip."""
     path = Path(file).expanduser()
     if path.is_dir() or not path.parent.is_dir():
         raise InputError(f"The timeline cannot be written to {path}: name a file in a folder that exists.")
-    if path.exists() and path.stat().st_size and path.suffix != ".json":
-        raise InputError(f"The timeline would replace {path}. Give it a name that ends in .json.")
+    if path.is_file() and path.stat().st_size:
+        with path.open("rb") as stream:
+            if b'"traceEvents"' not in stream.read(_HEAD_BYTES):
+                raise InputError(f"The timeline would replace {path}, which is not one. Give it another name.")
     return path
 
 

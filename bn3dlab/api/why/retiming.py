@@ -26,7 +26,8 @@ _STEP_SECONDS = 120
 class _Bench:
     """Runs other configurations in a worker, since any of them may crash or hang."""
 
-    def __init__(self, kernel: BoundKernel) -> None:
+    def __init__(self, kernel: BoundKernel, seed: int) -> None:
+        self.needs_values, self._seed = False, seed
         self._opening = pickled(kernel.operator), kernel.case, "sim", kernel.backend.chip
         self._chip = str(kernel.backend.chip)
         self._worker: Worker | None = None
@@ -44,16 +45,23 @@ class _Bench:
     def account(self, config: Config, constants: Mapping[str, float] | None = None) -> Account | None:
         """None for one that fails or has a finding: a race is fast, since it skips a wait."""
         try:
-            run = self._call("emulate", config, constants)
+            if self.needs_values:
+                self._call("prepare", self._seed)
+            run = self._call("emulate", config, constants, self.needs_values)
         except ToolchainError:
             raise
         except (Bn3dlabError, Lost):
             return None
         return Account(run.launches, emulator.in_force(self._chip)) if run.launches and not run.findings else None
 
+    def repeats(self, config: Config, time_us: float) -> Account | None:
+        """The account of a run that takes this time."""
+        account = self.account(config)
+        return account if account and math.isclose(account.time_us, time_us, rel_tol=0.01) else None
+
     def is_right(self, config: Config) -> bool:
         with suppress(Bn3dlabError, Lost):
-            self._call("prepare", 0)
+            self._call("prepare", self._seed)
             self._call("build", config)
             self._call("launch", config)
             self._call("judge", "")
@@ -83,7 +91,7 @@ def _candidates(kernel: BoundKernel, config: Config, knob: str) -> list[list[Any
     return [[value] for value in others]
 
 
-def retime(kernel: BoundKernel, config: Config, time_us: float) -> tuple[list[Advice], list[str]]:
+def retime(kernel: BoundKernel, config: Config, time_us: float, seed: int) -> tuple[list[Advice], list[str]]:
     """Each knob's best other value, if it gains, as the advice that it follows. Also notes on what was tried."""
     found: list[Advice] = []
     notes: list[str] = []
@@ -91,9 +99,14 @@ def retime(kernel: BoundKernel, config: Config, time_us: float) -> tuple[list[Ad
     if not any(walk for own in walks.values() for walk in own):
         return [], ["No knob has another value to try, so no gain was modelled."]
     small = kernel.operator.bytes_moved(kernel.case) <= _MOST_CHECKED_BYTES
-    with closing(_Bench(kernel)) as bench:
-        if not (before := bench.account(config)) or not math.isclose(before.time_us, time_us, rel_tol=0.01):
-            return [], ["No knob was tried: that skips the values, and without them the kernel takes another path."]
+    with closing(_Bench(kernel, seed)) as bench:
+        if not (before := bench.repeats(config, time_us)) and small:
+            bench.needs_values = True  # its data steer it
+            before = bench.repeats(config, time_us)
+        if not before:
+            return [], [
+                "No knob was tried: at this size that skips the values, and the kernel then takes another path."
+            ]
         runs = 0
         for knob, own in walks.items():
             faster = []
