@@ -19,10 +19,15 @@ def select(name: str, chip: str | None = None) -> Backend:
     return BACKENDS[name](chip)
 
 
+def emulated_chip(operator: Operator) -> str:
+    """Where none is named."""
+    return operator.chips[0] if operator.chips and DEFAULT_CHIP not in operator.chips else DEFAULT_CHIP
+
+
 def kernel_for(operator: Operator, case: Case, name: str, chip: str | None = None) -> BoundKernel:
     """A back end that was asked for and cannot run is an error. `auto` takes a card if one can run the case."""
-    if name == "sim" and chip is None and operator.chips and DEFAULT_CHIP not in operator.chips:
-        chip = operator.chips[0]
+    if name == "sim" and chip is None:
+        chip = emulated_chip(operator)
     if name not in ("auto", "cpu"):
         return BoundKernel(operator, case, select(name, chip))
     notes = [f"This is the cpu kernel. For the AscendC kernel on {chip}, use the sim back end."] if chip else []

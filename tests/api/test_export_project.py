@@ -6,9 +6,11 @@ from pathlib import Path
 import numpy as np
 import own_kernels
 import pytest
-from support import BN, cli, cli_json, edit
+from support import BN, ROOT, cli, cli_json, edit
 
 import bn3dlab
+from bn3dlab.api.handover.ops_nn_golden import golden_file
+from bn3dlab.api.handover.ops_nn_parts import Run, tensors
 
 NORM = "norm_multiply_dropout_backward"
 
@@ -78,6 +80,53 @@ def test_a_users_kernel_comes_back_right_on_its_tuned_cases(name):
     assert checked.passed and len(checked.cases) == 2, checked
     assert bn3dlab.trace(exported, shape=(5, 64)).tiling["cores"] == 3
     assert "were not tuned" in cli("check", exported, "--shape", "6,64", "--backend", "sim").output
+
+
+def head(**changes):
+    given = {
+        "inputs": lambda case, rng: {"x": rng.normal(size=case.elements).astype("f4")},
+        "golden": lambda x, k, label: {"y": 2 * x[:k]},
+        "launch": lambda case, config: {**config, "arguments": ["x", "y", {"k": case.options["k"]}, 0]},
+        "knobs": {"blocks": [1], "tiling_key": [7]},
+    }
+    options = {"k": 8, "label": 'a "|`\\ \N{ROCKET}'}
+    return bn3dlab.Kernel("scale", ROOT / "tests/api/kernels/head.asc", "scale", options=options, **given | changes)
+
+
+def test_a_kernel_with_the_vendors_names_comes_back_on_each_chip_and_with_the_shapes_of_its_attributes():
+    kernel = head()
+    for shape, k, chip in [((4, 8), 8, "950"), ((32,), 8, "950"), ((32,), 16, "910b")]:
+        bn3dlab.tune(kernel, shape=shape, k=k, backend="sim", chip=f"ascend{chip}", trials=1)
+    written = bn3dlab.export(kernel, format="ops-nn")
+    assert "Left out scale 4x8" in written.notes[0] and "own --chip ascend910b" in repr(written)
+    exported = adopted(written.folder)
+    checked = bn3dlab.check_cases(exported, "own", backend="sim")
+    assert checked.passed and len(checked.cases) == 1, checked
+    # Another k than the row's, so infershape gives the output's shape.
+    operator = bn3dlab.operators.find(exported)
+    case = operator.case(None, testcase=first_rows(written.folder, 2)[1], k=8)
+    assert operator.outputs(case)[0].shape == (8,)
+
+
+def test_a_golden_that_would_not_stand_alone_is_refused():
+    def _case(x):
+        return 2 * x
+
+    def imports(x, k):
+        import support
+
+        return {"y": 2 * x[:k] if support else x}
+
+    for golden, reason in [
+        (lambda x, k: {"y": _case(x[:k])}, "the name _case"),
+        (imports, "imports support"),
+        (lambda x, k, case: {"y": 2 * x[:k] + 0 * len(case.to_dict())}, "raises AttributeError"),
+        (lambda x, k, case: {"y": (2 if hasattr(case, "to_dict") else 3) * x[:k]}, "another y"),
+    ]:
+        kernel = head(golden=golden)
+        runs = [Run("only", case := kernel.case((32,)), [])]
+        with pytest.raises(bn3dlab.InputError, match=reason):
+            golden_file(kernel, runs, tensors(kernel, [case]))
 
 
 def test_what_cannot_be_a_project_gets_the_reason_and_writes_nothing():

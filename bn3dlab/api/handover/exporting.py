@@ -50,7 +50,8 @@ class Export:
             count = counted(sum(len(kernel["winners"]) for kernel in self.kernels), "winner")
             lines.append(f"An operator project with {count}. The vendor's build has not been run on it.")
             lines.append(f"Check it with `bn3dlab adopt {shlex.quote(str(self.folder))} --name exported`, and then")
-            lines.append("`bn3dlab check exported --backend sim --cases own`.")
+            chips = [f" --chip {kernel['chip']}" for kernel in self.kernels] or [""]
+            lines.append(" and\n".join(f"`bn3dlab check exported --backend sim --cases own{c}`" for c in chips) + ".")
         for kernel in self.kernels if self.format == "cmake" else ():
             kinds = " and ".join(sorted({winner["time_source"] for winner in kernel["winners"]}))
             lines.append(f"Kernel:   {kernel['folder']}, with {len(kernel['winners'])} winner(s) by {kinds} times")
@@ -93,6 +94,7 @@ def _winners(results: Path, wanted: Operator | None) -> tuple[list[Winner], list
             stored = msgspec.convert(entry, _StoredWinner)
         except (KeyError, ValueError, AttributeError, msgspec.ValidationError) as error:
             raise StoreError(f"{table.path(results)} has an entry that cannot be used ({error!r}).") from None
+        chosen.pop(key, None)  # so that the order stays that of the entries
         chosen[key] = Winner(kernel, config, stored.time_us, stored.time_source, stored.study)
     return list(chosen.values()), [note for key, note in left_out.items() if key not in chosen]
 
@@ -151,12 +153,12 @@ def _export_project(
         raise InputError(f"Name the operator to export. Those with winners: {', '.join(tuned) or 'none'}.")
     operator = operator or tuned.popitem()[1]
     notes += _default_faults(winners, sweeps)
-    files, held = ops_nn.project_files(operator, winners, sweeps, notes)
+    files, held, warnings = ops_nn.project_files(operator, winners, sweeps, notes)
     chips = dict.fromkeys(winner.kernel.backend.chip for winner in held)
     kernels = [_describe(".", [winner for winner in held if winner.kernel.backend.chip == chip]) for chip in chips]
     folder = parent / operator.name
     write_folder(folder, files, {"bn3dlab": VERSION, "format": "ops-nn", "kernels": kernels, "notes": notes})
-    return Export(folder, kernels, 0, [], notes, _warnings(held), "ops-nn")
+    return Export(folder, kernels, 0, [], notes, tuple(dict.fromkeys(warnings)), "ops-nn")
 
 
 @recorded(lambda exported: "")

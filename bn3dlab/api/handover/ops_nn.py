@@ -8,7 +8,7 @@ from typing import Any
 from bn3dlab import backends
 from bn3dlab.api.checking import check
 from bn3dlab.api.handover import ops_nn_parts, ops_nn_plain, ops_nn_tiled
-from bn3dlab.api.handover.ops_nn_parts import Run
+from bn3dlab.api.handover.ops_nn_parts import Run, code_cell
 from bn3dlab.api.handover.project import Files, Winner
 from bn3dlab.api.tracing import trace_kernel
 from bn3dlab.core import workspace
@@ -16,14 +16,17 @@ from bn3dlab.core.case import config_text
 from bn3dlab.core.errors import CheckFailed, InputError
 from bn3dlab.core.journal import outcome_of
 from bn3dlab.core.templates import render
+from bn3dlab.emulator import CompilerWarning
 from bn3dlab.operators import Operator
 from bn3dlab.operators.definition import Definition
 from bn3dlab.operators.projects.adopted import Adopted
 from bn3dlab.operators.projects.kernel_build import ARCH_FOLDERS
 from bn3dlab.tuning.sweep import Sweep
 
+_CORES_MEET = re.compile(r"\b(SyncAll|CrossCoreWaitFlag|IBWait)\b")
 
-def _precision(operator: Operator, runs: Sequence[Run]) -> Iterator[list[str]]:
+
+def _precision(operator: Operator, runs: Sequence[Run], warnings: list[CompilerWarning]) -> Iterator[list[str]]:
     for run in runs:
         for chip in run.chips:
             if run.winners and chip not in run.winners:
@@ -33,6 +36,7 @@ def _precision(operator: Operator, runs: Sequence[Run]) -> Iterator[list[str]]:
             report = outcome_of(check, **asked, progress=False)
             if not report.passed:
                 raise CheckFailed(f"Nothing was exported, since the kernel is wrong on {chip}. {report.headline}")
+            warnings += report.warnings
             for name, errors in report.outputs.items():
                 verdicts = errors.standards.verdicts() if errors.standards else {}
                 standards = [verdicts.get(each, {}).get("passed") for each in ("mere_mare", "mixed")]
@@ -49,16 +53,13 @@ def _timing(operator: Operator, runs: Sequence[Run], sweeps: Sequence[Sweep]) ->
     for run in runs:
         for chip, winner in run.winners.items():
             default = next((sweep.default for sweep in sweeps if sweep.study == winner.study), None)
-            known = default and default.time_us is not None
-            beside = [f"{default.time_us:.2f}", winner.time_source] if default and known else ["-", "-"]
-            knobs = winner.knobs.replace("|", "\\|").replace("`", "'")
-            yield [run.name, chip, f"`{knobs}`" if knobs else "-", f"{winner.time_us:.2f}", winner.time_source, *beside]
-    untuned = [run for run in runs if not run.winners]
-    for run in untuned[:1] if len(untuned) == len(runs) else ():
-        for chip in run.chips:
-            kernel = backends.kernel_for(operator, run.case, "sim", chip)
+            beside = [f"{default.time_us:.2f}", winner.time_source] if default and default.time_us else ["-", "-"]
+            yield [run.name, chip, code_cell(winner.knobs), f"{winner.time_us:.2f}", winner.time_source, *beside]
+    if not any(run.winners for run in runs):
+        for chip in runs[0].chips:
+            kernel = backends.kernel_for(operator, runs[0].case, "sim", chip)
             time = [f"{trace_kernel(kernel, kernel.tiler.default).time_us:.2f}", "modelled"]
-            yield [run.name, chip, f"`{config_text(kernel.tiler.default)}`", *time, *time]
+            yield [runs[0].name, chip, code_cell(config_text(kernel.tiler.default)), *time, *time]
 
 
 def _without_our_name(text: str, op_type: str, name: str) -> str:
@@ -69,8 +70,8 @@ def _without_our_name(text: str, op_type: str, name: str) -> str:
 
 def project_files(
     operator: Operator, winners: Sequence[Winner], sweeps: Sequence[Sweep], notes: list[str]
-) -> tuple[Files, list[Winner]]:
-    """And the winners that it holds."""
+) -> tuple[Files, list[Winner], list[CompilerWarning]]:
+    """And the winners that it holds, and what the vendor's compiler would refuse in its kernel."""
     if isinstance(operator, Adopted):
         raise InputError(f"{operator.name} is an operator project already: {operator.folder}.")
     if isinstance(operator, Definition):
@@ -78,13 +79,16 @@ def project_files(
     else:
         draft = ops_nn_tiled.draft(operator, winners, notes)
     name, kind, files = operator.name, draft.fields["kind"], dict(draft.files)
+    warnings: list[CompilerWarning] = []
     fields: dict[str, Any] = {
         **draft.fields,
         "name": name,
         "namespace": f"{draft.fields['op_type']}{'Ops' if kind == 'plain' else 'Tiling'}",
         "attributes": ops_nn_parts.attributes(operator, draft.attributes),
-        "cores_meet": any("SyncAll" in str(text) for file, text in files.items() if file.startswith("op_kernel")),
-        "precision": list(_precision(operator, draft.runs)),
+        "cores_meet": any(
+            _CORES_MEET.search(str(text)) for file, text in files.items() if file.startswith("op_kernel")
+        ),
+        "precision": list(_precision(operator, draft.runs, warnings)),
         "timing": list(_timing(operator, draft.runs, sweeps)),
     }
     home = workspace.SHIPPED / "kernels/runtime/ops-nn"
@@ -104,4 +108,4 @@ def project_files(
                 files[file] = _without_our_name(str(text), fields["op_type"], name)
     arch = ARCH_FOLDERS[fields["chips"][0].name][0]
     files[f"tests/st/{arch}/ttk_kernel_{name}.csv"] = ops_nn_parts.case_file(operator, draft)
-    return files, [winner for run in draft.runs for winner in run.winners.values()]
+    return files, [winner for run in draft.runs for winner in run.winners.values()], warnings

@@ -14,7 +14,8 @@ from bn3dlab.operators import Operator, Spec
 from bn3dlab.operators.projects.tiler import ge_dtype
 
 _ATTRIBUTE_TYPES = {float: ("Float", "float"), int: ("Int", "int64_t"), bool: ("Bool", "bool"), str: ("String", "char")}
-# rtol and the share of elements that may miss it, then atol. A 16-bit rtol admits the golden's neighbour.
+Limits = tuple[tuple[float, float] | None, float | None]  # rtol and the share of elements that may miss it, then atol
+# A 16-bit rtol admits the golden's neighbour.
 _TOLERANCES = {"fp32": ((1e-4, 1e-4), 1e-6), "fp16": ((1e-3, 1e-3), 1e-5), "bf16": ((2**-7, 1e-3), 1e-5)}
 
 
@@ -36,7 +37,7 @@ class Draft:
     files: Files
     runs: list[Run]
     attributes: list[str]
-    tolerances: Mapping[str, tuple[tuple[float, float], float]] = field(default_factory=dict)  # by output
+    tolerances: Mapping[str, Limits] = field(default_factory=dict)  # by output
 
 
 def run_name(number: int, case: Case, tuned: bool) -> str:
@@ -46,7 +47,12 @@ def run_name(number: int, case: Case, tuned: bool) -> str:
 def c_literal(value: Any) -> str:
     if isinstance(value, float) and not math.isfinite(value):
         return '__builtin_nanf("")' if math.isnan(value) else "-" * (value < 0) + "__builtin_inff()"
-    return json.dumps(value) + "f" * isinstance(value, float)
+    return json.dumps(value, ensure_ascii=False) + "f" * isinstance(value, float)
+
+
+def code_cell(text: str) -> str:
+    """For a Markdown table."""
+    return "`" + text.replace("|", "\\|").replace("`", "'") + "`" if text else "-"
 
 
 def attributes(operator: Operator, names: Sequence[str]) -> list[dict[str, str]]:
@@ -54,7 +60,8 @@ def attributes(operator: Operator, names: Sequence[str]) -> list[dict[str, str]]
     for name in names:
         option = operator.options[name]
         kind, c_type = _ATTRIBUTE_TYPES[option.kind]
-        described.append({"name": name, "type": kind, "c_type": c_type, "default": c_literal(option.default)})
+        default, shown = c_literal(option.default), code_cell(repr(option.default))
+        described.append({"name": name, "type": kind, "c_type": c_type, "default": default, "shown": shown})
     return described
 
 

@@ -3,25 +3,25 @@
 import ctypes
 import re
 from collections.abc import Mapping, Sequence
-from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
 
 from bn3dlab import emulator
-from bn3dlab.api.handover import python_source
-from bn3dlab.api.handover.ops_nn_parts import Draft, Run, c_literal, run_name, tensors
-from bn3dlab.api.handover.project import Files, Winner
-from bn3dlab.api.handover.sources import copy_plain
-from bn3dlab.core.case import numpy_dtype
+from bn3dlab.api.handover import ops_nn_device
+from bn3dlab.api.handover.ops_nn_golden import golden_file
+from bn3dlab.api.handover.ops_nn_parts import Draft, Limits, Run, c_literal, run_name, tensors
+from bn3dlab.api.handover.project import Winner
+from bn3dlab.core.case import Case, numpy_dtype
 from bn3dlab.core.errors import InputError
-from bn3dlab.core.templates import render
 from bn3dlab.operators import arguments, declarations, launches
 from bn3dlab.operators.definition import Definition
 from bn3dlab.operators.launch_tiler import LaunchTiler, c_type
 from bn3dlab.operators.projects.tiler import ge_dtype
 
 _MOST_TILING_BYTES = 1 << 14
+# Any other type may be an enum, to which a number does not convert.
+_NUMBER_TYPE = re.compile(r"\b(u?int\d*(_t)?|size_t|unsigned|long|short|float|bool)\b")
 
 
 def _launch(winner: Winner, op_type: str, parameters: Mapping[str, str]) -> dict[str, Any]:
@@ -37,8 +37,9 @@ def _launch(winner: Winner, op_type: str, parameters: Mapping[str, str]) -> dict
     )
     texts, fields = [], {}
     for index, (value, wanted, content) in enumerate(arguments.contents(ctypes.CDLL(str(built)), 0, call)):
-        declared = declarations.declared_name(call.parameters[index]) if index < len(call.parameters) else ""
-        field = declared or f"argument{index}"
+        declaration = call.parameters[index] if index < len(call.parameters) else ""
+        has_name = re.search(r"[\s*&]\w+\s*(=|$)", declaration)
+        field = declarations.declared_name(declaration) if has_name else f"argument{index}"
         if isinstance(value, str):
             address = f"{parameters[value]}_gm" if value in parameters else "AscendC::GetUserWorkspace(workspace)"
             texts.append(f"{op_type}Ops::Address{{{address}}}")
@@ -46,16 +47,13 @@ def _launch(winner: Winner, op_type: str, parameters: Mapping[str, str]) -> dict
             texts.append("nullptr")
         elif wanted.is_pointer:
             fields[field] = ("", content + bytes(-len(content) % 32))  # a kernel may copy it in whole blocks
-            texts.append(f"{op_type}Ops::Address{{tiling + __builtin_offsetof({op_type}TilingData, {field})}}")
+            texts.append(f"{op_type}Ops::Address{{tiling + __builtin_offsetof({op_type}ProjectData, {field})}}")
         elif wanted.dtype is not None and (wanted.kind in "iub" or wanted.dtype == np.float32) and not wanted.count:
             number = np.frombuffer(content, wanted.dtype).item()
             suffix = "u" * (wanted.kind == "u")
             fields[field] = (c_type("fp32" if wanted.kind == "f" else wanted.dtype.name), c_literal(number) + suffix)  # type: ignore[assignment]
-            texts.append(
-                f"{op_type}Ops::Bytes{{reinterpret_cast<const uint8_t*>(&data.{field})}}"
-                if _is_named(call, index)
-                else f"data.{field}"
-            )
+            as_bytes = f"{op_type}Ops::Bytes{{reinterpret_cast<const uint8_t*>(&data.{field})}}"
+            texts.append(f"data.{field}" if _NUMBER_TYPE.search(declaration) else as_bytes)
         else:
             fields[field] = ("", content)
             texts.append(f"{op_type}Ops::Bytes{{data.{field}}}")
@@ -66,21 +64,15 @@ def _launch(winner: Winner, op_type: str, parameters: Mapping[str, str]) -> dict
         if name not in supplied
     }
     system = launches.SYSTEM_WORKSPACE_BYTES if tiler.declarations.mentions("GetUserWorkspace") else 0
-    entry = re.sub(rf"\b{kernel.operator.name}\b", r"\g<0>_body", call.entry)
     return {
         "winner": winner,
         "macros": macros,
-        "call": f"::{entry}({', '.join(texts)})",
+        "entry": call.entry,
+        "call": f"::{ops_nn_device.renamed(call.entry, kernel.operator.name)}({', '.join(texts)})",
         "typed": fields,
         "blocks": call.blocks,
         "workspace_bytes": plan.workspace_bytes - system,
     }
-
-
-def _is_named(call: arguments.Call, index: int) -> bool:
-    """Is the parameter perhaps an enum, to which a number does not convert?"""
-    text = call.parameters[index] if index < len(call.parameters) else ""
-    return not re.search(r"\b(u?int\d*(_t)?|size_t|unsigned|long|short|float|bool)\b", text)
 
 
 def _declarations(rows: Sequence[dict[str, Any]]) -> list[str]:
@@ -98,61 +90,44 @@ def _declarations(rows: Sequence[dict[str, Any]]) -> list[str]:
     return declared
 
 
-def _sources(operator: Definition) -> tuple[Files, str]:
-    """The kernel's __global__ functions become ordinary ones, and its tiling key makes way for the project's."""
-    copied, main = copy_plain(operator.program.source, operator.program.folders)
-    files: Files = {}
-    for name, text in copied.items():
-        if re.search(r"<<<|\bint\s+main\s*\(", declarations.scan(text).code) and not name.startswith("runtime/"):
-            raise InputError(f"{name} has host code. Move its launches and main() to a file of their own.")
-        text = re.sub(
-            r'(?:extern\s*"C"\s*)?__global__\s+(?:(?:__\w+__(?:\([^)]*\))?|inline)\s+)*', "__aicore__ inline ", text
-        )
-        text = re.sub(rf"(?<![\"/<])\b{operator.name}\b(?!\.)", r"\g<0>_body", text)
-        text = re.sub(
-            r"\bTILING_KEY_IS\s*\(([^()]*)\)",
-            r"(OWN_TILING_KEY == (\1))",
-            text.replace("TILING_KEY_VAR", "OWN_TILING_KEY"),
-        )
-        text = re.sub(r"(?m)^\s*(KERNEL_TASK_TYPE\w*)\s*\(.*\);", "", text)
-        text = re.sub(r"\bREGISTER_TILING_DEFAULT\s*\(([^()]*)\)", r"using OwnTiling = \1", text)
-        text = re.sub(r"\bGET_TILING_DATA\s*\(", "GET_TILING_DATA_WITH_STRUCT(OwnTiling, ", text)
-        if not name.startswith("runtime/"):
-            files[f"op_kernel/kernel/{name}{'.h' * (name == main)}"] = text
-    return files, str(PurePosixPath("kernel", f"{main}.h"))
-
-
-def _golden(operator: Definition, runs: Sequence[Run], described: Mapping[str, Any]) -> str:
-    module, names = python_source.Module(), {}
-    for role, function in {"inputs": operator.draw, "golden": operator.golden}.items():
-        own = getattr(function, "__name__", "")
-        names[f"{role}_function"] = own if own.isidentifier() else f"_{role}"
-        try:
-            module.add(names[f"{role}_function"], function)
-        except InputError as error:
-            raise InputError(f"The {role} function of {operator.name} cannot be exported. {error}") from None
-    cases = {run.name: ascii((run.case.shape, run.case.dtype, dict(run.case.options))) for run in runs}
-    defaults = ascii({name: option.default for name, option in operator.options.items()})
-    return render(
-        "ops-nn/plain/golden.py",
-        name=operator.name,
-        definitions=module,
-        cases=cases,
-        defaults=defaults,
-        **names,
-        **described,
-    )
-
-
-def _tolerances(operator: Definition, winner: Winner) -> dict[str, tuple[tuple[float, float], float]]:
-    given = {}
+def _tolerances(operator: Definition, winner: Winner) -> dict[str, Limits]:
+    given: dict[str, Limits] = {}
     for name, spec in operator.output_specs(winner.kernel.case).items():
         floats = numpy_dtype(spec.dtype).kind not in "iub"
         bounds = (operator.tolerance.rtol, operator.tolerance.atol)
         rtol, atol = (bound.get(name) if isinstance(bound, Mapping) else bound if floats else None for bound in bounds)
         if rtol is not None or atol is not None:
-            given[name] = ((rtol or 0, 0.0), atol or 0)
+            given[name] = ((float(rtol or 0), 0.0), float(atol or 0))
+        elif floats and operator.tolerance.standard:
+            given[name] = (None, None)  # which leaves the output to the vendor's standard
     return given
+
+
+def _clash(operator: Definition, one: Winner, other: Winner) -> bool:
+    """An operator's outputs and tiling must follow from its inputs and attributes, and a `Kernel`'s need not."""
+
+    def facts(case: Case, field: str) -> tuple[list[Any], list[Any]]:
+        return [getattr(s, field) for s in operator.inputs(case)], [getattr(s, field) for s in operator.outputs(case)]
+
+    cases = one.kernel.case, other.kernel.case
+    (shapes, other_shapes), (dtypes, other_dtypes) = ([facts(c, field) for c in cases] for field in ("shape", "dtype"))
+    same_dtypes = dtypes[0] == other_dtypes[0]
+    same_shapes = shapes[0] == other_shapes[0] and cases[0].options == cases[1].options
+    return (
+        (same_dtypes and dtypes != other_dtypes)
+        or (same_shapes and shapes != other_shapes)
+        or (same_dtypes and same_shapes and one.kernel.backend.chip == other.kernel.backend.chip)
+    )
+
+
+def _distinct(operator: Definition, winners: Sequence[Winner], notes: list[str]) -> list[Winner]:
+    kept: list[Winner] = []
+    for winner in reversed(winners):
+        if later := next((each for each in kept if _clash(operator, each, winner)), None):
+            notes.append(f"Left out {winner.kernel.case}: its inputs do not tell it from {later.kernel.case}.")
+        else:
+            kept.insert(0, winner)
+    return kept
 
 
 def draft(operator: Definition, winners: Sequence[Winner], notes: list[str]) -> Draft:
@@ -161,10 +136,13 @@ def draft(operator: Definition, winners: Sequence[Winner], notes: list[str]) -> 
             " ".join([f"{operator.name} has no winner on sim or npu. Tune the cases that it is to serve.", *notes])
         )
     op_type = "".join(part[:1].upper() + part[1:] for part in operator.name.split("_"))
+    winners = _distinct(operator, winners, notes)
     cases = [winner.kernel.case for winner in winners]
     if len({(*operator.input_specs(case), "", *operator.output_specs(case)) for case in cases}) > 1:
         raise InputError(f"The tuned cases of {operator.name} have different tensors, and a project has one set.")
     described = tensors(operator, cases)
+    if not described["inputs"]:
+        raise InputError(f"{operator.name} has no input, and an operator project is tiled by its inputs' shapes.")
     for tensor in described["inputs"]:
         if tensor["optional"]:
             raise InputError(f"{tensor['name']} is empty in a tuned case, which an operator project cannot say.")
@@ -189,7 +167,7 @@ def draft(operator: Definition, winners: Sequence[Winner], notes: list[str]) -> 
         ]
         chip = str(winner.kernel.backend.chip)
         runs.append(Run(run_name(len(runs), case, True), case, [chip], {chip: winner}))
-    files, source = _sources(operator)
+    files, source = ops_nn_device.sources(operator, [row["entry"] for row in rows])
     fields = {
         **described,
         "kind": "plain",
@@ -204,5 +182,5 @@ def draft(operator: Definition, winners: Sequence[Winner], notes: list[str]) -> 
         "coverage": "The operator takes only the cases below, each on the chip that it was tuned for. "
         f"To serve more, write the rule into `op_host/{operator.name}_tiling.cpp`, or tune them and export again.",
     }
-    files["tests/assets/golden.py"] = _golden(operator, runs, described)
+    files["tests/assets/golden.py"] = golden_file(operator, runs, described)
     return Draft(fields, files, runs, list(operator.options), _tolerances(operator, winners[0]))

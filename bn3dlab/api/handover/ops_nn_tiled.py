@@ -57,8 +57,8 @@ def _c_case(case: Case) -> str:
     return f"{{{case.item_bytes}, {case.channel_axis}, {len(case.shape)}, {{{axes}}}, {DTYPE_NUMBERS[case.dtype]}}}"
 
 
-def _sources(folder: Path, tiler: HeaderTiler) -> Files:
-    """What the device code includes goes to op_kernel, and the rest to op_host."""
+def _sources(folder: Path, tiler: HeaderTiler) -> tuple[Files, list[str]]:
+    """What the device code includes goes to op_kernel, and the rest to op_host. Also the host's system headers."""
     ascend, roots = tiler.source.parent, workspace.roots("kernels")
     device = read_sources([folder / "entry.h"], ascend).paths
     if stale := {path for path in device if path.parent != folder} - set(tiler.read_sources().paths):
@@ -67,12 +67,15 @@ def _sources(folder: Path, tiler: HeaderTiler) -> Files:
             f"not hold the kernel that was tuned. Move {folder.parent} away, and `bn3dlab init` copies today's."
         )
     names = {}
-    for path in {*device, *read_sources([folder / "host.h"], ascend).paths}:
+    host = read_sources([folder / "host.h"], ascend).paths
+    for path in {*device, *host}:
         home = next((root for root in (folder, ascend, *roots) if path.is_relative_to(root)), None)
         if home is None:
             raise InputError(f"The kernel includes {path}, which is outside {roots[0]}. Move it there to export it.")
         names[path] = f"{'op_kernel' if path in device else 'op_host'}/{path.relative_to(home).as_posix()}"
-    return {name: relocated(path, names, [ascend, *roots])[0] for path, name in names.items()}
+    copies = {path: relocated(path, names, [ascend, *roots]) for path in names}
+    system = {"<algorithm>", "<stdint.h>", "<stdio.h>", "<string.h>"}.union(*(copies[path][1] for path in host))
+    return {names[path]: text for path, (text, _) in copies.items()}, sorted(system)
 
 
 def _tilers(operator: Operator, case: Case) -> dict[str, HeaderTiler]:
@@ -130,7 +133,9 @@ def draft(operator: Operator, winners: Sequence[Winner], notes: list[str]) -> Dr
         builds.append(_Build(choices | options, dict(case.defines), own, all(s.nbytes for s in operator.inputs(case))))
     kept = [winner for build in builds for winner in build.winners]
     notes += [
-        f"Left out {w.kernel.case}: a project has the options that were tuned last." for w in winners if w not in kept
+        f"Left out {w.kernel.case}: a project has one set of options, the last winner's."
+        for w in winners
+        if w not in kept
     ]
 
     compiled = {name: str(knob.define) for name, knob in tiler.knobs.items() if knob.define}
@@ -148,12 +153,15 @@ def draft(operator: Operator, winners: Sequence[Winner], notes: list[str]) -> Dr
     numbers = [name for name in operator.options if name not in words]
     largest = sys.float_info.max
     built_for = " It is built for " + ", ".join(f"{name} `{cases[0].options[name]}`" for name in words) + "."
+    files, system_headers = _sources(folder, tiler)
+    files["tests/assets/golden.py"] = read_text(folder / "golden.py")
     fields = {
         **tensors(operator, cases),
         **msgspec.structs.asdict(settings),
         "kind": "tiled",
         "chips": [emulator.CHIPS[chip] for chip in tilers],
         "auto_sync": tiler.variant(tiler.default).auto_sync,
+        "system_headers": system_headers,
         "builds": builds,
         "variants": variants,
         "knobs": tiler.knobs,
@@ -165,5 +173,4 @@ def draft(operator: Operator, winners: Sequence[Winner], notes: list[str]) -> Dr
         "coverage": "A case that was tuned gets its winner's knobs, from the tables in `op_host/*_tiling_rule_*.cpp`. "
         "Any other gets the default rule of `op_host/tiling.h`." + built_for * bool(words),
     }
-    files = _sources(folder, tiler) | {"tests/assets/golden.py": read_text(folder / "golden.py")}
     return Draft(fields, files, _runs(operator, builds, list(tilers)), numbers)

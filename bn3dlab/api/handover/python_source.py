@@ -6,7 +6,7 @@ import inspect
 import linecache
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,10 @@ def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
 
 def _node(function: types.FunctionType) -> ast.FunctionDef | ast.Lambda:
     code = function.__code__
-    tree = ast.parse("".join(linecache.getlines(code.co_filename, function.__globals__)))
+    try:
+        tree = ast.parse("".join(linecache.getlines(code.co_filename, function.__globals__)))
+    except SyntaxError as error:
+        raise InputError(f"{code.co_filename} has changed since it was loaded, and is no Python now: {error}") from None
     found: list[ast.FunctionDef | ast.Lambda] = []
     for node in ast.walk(tree):
         if (isinstance(node, ast.FunctionDef) and (node.name, node.lineno) == (code.co_name, code.co_firstlineno)) or (
@@ -52,7 +55,9 @@ def _is_installed(module: str) -> bool:
 
 
 class Module:
-    def __init__(self) -> None:
+    def __init__(self, taken: Collection[str]) -> None:
+        """`taken` are the names of the file that will hold it. One of them may only be the module of that name."""
+        self._taken = taken
         self._values: dict[str, Any] = {}
         self._imports: list[str] = []
         self._statements: list[str] = []
@@ -65,6 +70,8 @@ class Module:
             if self._values[name] is not value:
                 raise InputError(f"{name} means two things in the golden and the inputs. Rename one of them.")
             return
+        if name in self._taken and not (isinstance(value, types.ModuleType) and value.__name__ == name):
+            raise InputError(f"It uses the name {name}, which the project's golden.py needs itself. Rename it.")
         self._values[name] = value
         module = value if isinstance(value, types.ModuleType) else inspect.getmodule(value)
         home, own = getattr(module, "__name__", ""), getattr(value, "__name__", "")
@@ -86,7 +93,10 @@ class Module:
         node, code = _node(function), function.__code__
         cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
         used = {own: cell.cell_contents for own, cell in cells}
-        steps = (step for each in _codes(code) for step in dis.get_instructions(each))
+        steps = [step for each in _codes(code) for step in dis.get_instructions(each)]
+        for imported in (step.argval for step in steps if step.opname == "IMPORT_NAME"):
+            if imported.startswith("bn3dlab") or (imported in sys.modules and not _is_installed(imported)):
+                raise InputError(f"It imports {imported}, which the project would not have.")
         loaded = [step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
         used |= {own: function.__globals__[own] for own in loaded if own in function.__globals__}
         for own, value in used.items():
@@ -121,6 +131,6 @@ def _literal(name: str, value: Any) -> str:
         return f"[{items}]" if isinstance(value, list) else f"({items})"
     if type(value) is dict:
         return "{" + ", ".join(f"{_literal(name, key)}: {_literal(name, each)}" for key, each in value.items()) + "}"
-    if value is None or isinstance(value, int | str | bytes):
+    if value is None or type(value) in (bool, int, str, bytes):
         return repr(value)
     raise InputError(f"It uses {name}, a {type(value).__name__}, which cannot be written out as source.")

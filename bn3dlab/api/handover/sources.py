@@ -15,6 +15,7 @@ from bn3dlab.toolchain.build import read_sources
 _INCLUDE = re.compile(r'(?m)^([ \t]*#[ \t]*include[ \t]*)(["<]([^">\n]+)[">])')
 _ONCE = re.compile(r"(?m)^[ \t]*#[ \t]*pragma[ \t]+once\b")
 _DEFINE = re.compile(r"(?m)^[ \t]*#[ \t]*define[ \t]+(\w+)")
+LAUNCHER_FILES = ("runtime/launcher.h", "runtime/abi.h")
 _COMMENT = re.compile(r"//.*|/\*(?s:.*?)\*/")
 
 
@@ -49,8 +50,7 @@ def copy_plain(source: Path, folders: Sequence[Path]) -> tuple[dict[str, str], s
     own = read_sources([source], *folders).paths
     top = os.path.commonpath([path.parent for path in own])
     names = {path: path.relative_to(top).as_posix() for path in own}
-    runtime = workspace.SHIPPED / "kernels/runtime"
-    names |= {runtime / name: f"runtime/{name}" for name in ("launcher.h", "abi.h")}
+    names |= {workspace.SHIPPED / "kernels" / name: name for name in LAUNCHER_FILES}
     bases = [*folders, *workspace.roots("kernels")]
     return {name: relocated(path, names, bases)[0] for path, name in names.items()}, names[source]
 
