@@ -93,6 +93,8 @@ def check(
             return finish(report, f"The dump's own outputs, from {dump.source}")
 
         kernel = backends.kernel_for(operator, case, backend, chip)
+        if config is None and kernel.tiler.ships_its_default:
+            config = kernel.tiler.default
         chosen = table.choose(workspace.results_folder(), kernel, config)
         if dump is None:
             inputs = operator.draw_inputs(case, seed, "ordinary" if distribution is None else distribution)

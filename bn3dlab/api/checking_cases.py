@@ -43,8 +43,8 @@ class CaseReports:
             report.headline if isinstance(report, Report) else f"{case}: FAILED. {report}"
             for case, report in self.cases
         ]
-        warnings = (warning for _, report in self.cases if isinstance(report, Report) for warning in report.warnings)
-        lines += dict.fromkeys(map(str, warnings))
+        reports = [report for _, report in self.cases if isinstance(report, Report)]
+        lines += dict.fromkeys(str(remark) for report in reports for remark in [*report.notes, *report.warnings])
         failed = sum(not (isinstance(report, Report) and report.passed) for _, report in self.cases)
         total = f"FAILED: {failed} of {len(self.cases)} cases." if failed else f"PASSED: all {len(self.cases)} cases."
         left = f" Not run, for their size: {len(self.skipped)} more." if self.skipped else ""

@@ -46,6 +46,7 @@ class _Plan:
     outputs: Sequence[Spec]
     read_addresses: tensors.AddressReader
     clashes: Sequence[overlap.Clash]
+    initial: Sequence[tuple[int, float]]  # the outputs that the runtime would fill first, by position
     found_apart: list[int] | None = None  # the last addresses that passed the test: a loop reuses its tensors
 
 
@@ -135,6 +136,8 @@ def call(
                 addresses = None
                 break
         plan.found_apart = addresses
+    for position, value in plan.initial:
+        outputs[position][...] = value
     watched = [output for output in outputs if not isinstance(output, np.ndarray)]
     if addresses and not (watched and any(output.requires_grad for output in watched)):
         plan.launch(addresses)
@@ -199,9 +202,11 @@ def _make_plan(
     if on_card and backend in ("cpu", "sim"):
         raise InputError(f"The tensors are on {given[0].device}, and the {backend} back end needs them on the host.")
     follows = "npu" if on_card else "cpu"
-    launch = _launcher(backends.kernel_for(operator, case, follows if backend == "auto" else backend, chip), config)
+    kernel = backends.kernel_for(operator, case, follows if backend == "auto" else backend, chip)
+    initial = [(list(output_specs).index(name), value) for name, value in kernel.tiler.initial.items()]
     clashes = overlap.clashes([spec.nbytes for spec in specs], len(inputs))
-    return _Plan(launch, names, specs[len(inputs) :], tensors.address_reader(given, len(inputs)), clashes)
+    read_addresses = tensors.address_reader(given, len(inputs))
+    return _Plan(_launcher(kernel, config), names, specs[len(inputs) :], read_addresses, clashes, initial)
 
 
 def _require_one_device(names: Sequence[str], given: tuple[Tensor, ...]) -> None:

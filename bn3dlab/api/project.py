@@ -126,7 +126,7 @@ class Project(Adopted):
     def _default_outputs(self, case: Case, inputs: Arrays) -> Callable[..., Any]:
         kernel = backends.kernel_for(self, case, "sim")
         outputs = {name: inputs.get(name, np.zeros_like(own)).copy() for name, own in self.make_outputs(case).items()}
-        for name, value in self._binding(case).initial.items():
+        for name, value in kernel.tiler.initial.items():
             outputs[name].fill(value)
         launch = EmulatedLaunch(kernel.tiler.variant(kernel.tiler.default), str(kernel.backend.chip))
         copies = [array.copy() for array in inputs.values()]

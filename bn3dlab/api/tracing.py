@@ -99,7 +99,7 @@ def trace_kernel(
         sources = [np.empty(spec.nbytes, np.uint8) for spec in operator.inputs(case)]
     else:
         sources = list(inputs.values())
-        operator.blank(case, inputs, outputs)
+        kernel.blank(inputs, outputs)
     run = launch.trace(addresses_of([*sources, *outputs.values()]), inputs is not None, timeline, core_order)
     owners = {name: (output.shape, ownership(run, output)) for name, output in outputs.items() if timeline}
     figures = kernel.tiler.describe(config)

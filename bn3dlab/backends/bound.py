@@ -37,7 +37,12 @@ class BoundKernel:
     def warnings(self, config: Config) -> list[CompilerWarning]:
         return self.backend.warnings(self.tiler.variant(config))
 
+    def blank(self, inputs: Arrays, outputs: Arrays) -> None:
+        self.operator.blank(self.case, inputs, outputs)
+        for name, value in self.tiler.initial.items():
+            outputs[name].fill(value)
+
     def run(self, launch: Launch, inputs: Arrays, outputs: Arrays) -> None:
         """Once, for a verdict: no output keeps a right value from an earlier launch."""
-        self.operator.blank(self.case, inputs, outputs)
+        self.blank(inputs, outputs)
         self.backend.run(launch, [*inputs.values(), *outputs.values()])

@@ -21,7 +21,7 @@ def _config(ctx: click.Context, parameter: click.Parameter, text: str | None) ->
 
 
 config_option = click.option(
-    "--config", metavar="JSON", callback=_config, help="The knobs. [the tuned ones, else the default]"
+    "--config", metavar="JSON", callback=_config, help="The knobs. [the tuned ones, else or for a project the default]"
 )
 
 

@@ -36,4 +36,5 @@ class Expected:
     standard: str | None = None  # the vendor's standard that decides in the place of the limit
     near: Array | None = None  # a closer limit, that all but `share` of the elements must keep
     share: float = 0
+    stale: Array | None = None  # what an output that is updated in place must not still hold, however near that is
     wider: Callable[[], "Expected"] | None = None  # allows for more, and is too slow to find unless this is missed

@@ -99,6 +99,15 @@ def read(
     return made, faults
 
 
+def read_all(file: Path, lines: Sequence[str], make: Callable[[testcases.Testcase], T], chip: str | None) -> list[T]:
+    """As `read`, but a faulty row is an error, and so is a file with no case."""
+    made, faults = read(file, lines, make, chip)
+    require_no(faults)
+    if not made:
+        raise InputError(f"{file} has no enabled case{f' for {chip}' if chip else ''}.")
+    return made
+
+
 def require_no(faults: Sequence[str]) -> None:
     if faults:
         more = [f"... and {len(faults) - _SHOWN_FAULTS} more."] if len(faults) > _SHOWN_FAULTS else []

@@ -119,9 +119,8 @@ def _numbers(column: str, given: Any) -> tuple[float, ...]:
 
 def _span(given: Any) -> tuple[float, ...]:
     if _is_list(given) and len(given) >= 2:
-        given = [own if own is not None else usual for own, usual in zip(given, _DEFAULT_RANGE, strict=False)] + [
-            *given[2:]
-        ]
+        ends = [usual if own is None else own for own, usual in zip(given, _DEFAULT_RANGE, strict=False)]
+        given = [*ends, *given[2:]]
     span = _DEFAULT_RANGE if given is None else _numbers("input_data_ranges", given)
     return span * 2 if len(span) == 1 else span
 
@@ -179,7 +178,9 @@ def parse(cells: Mapping[str, str]) -> Testcase:
         raise InputError(f"attributes must be a dict, as in {{'epsilon': 1e-5}}, not {attributes!r:.60}.")
     in_place = values.get("output_inplace_indexes")
     in_place = () if in_place is None else in_place if _is_list(in_place) else (in_place,)
-    if not all(index is None or index in range(sum(map(len, inputs)) + len(inputs)) for index in in_place):
+    if not all(
+        index is None or (type(index) is int and 0 <= index < sum(map(len, inputs)) + len(inputs)) for index in in_place
+    ):
         raise InputError(f"output_inplace_indexes must count the inputs from 0, not {in_place!r:.60}.")
     # A word such as ELEWISE names a rule for the shapes.
     outputs = None if isinstance(values.get("output_shapes", ""), str | None) else _side(values, "output")

@@ -33,7 +33,7 @@ class Buffer:
     nbytes: int
     dtype: str
     is_output: bool = False
-    in_place: bool = False  # an output that starts with the content of the input of its name
+    in_place: bool = False  # an output that starts with the content of the input of its name, or an initial value
 
 
 @dataclass(frozen=True)
@@ -86,6 +86,8 @@ class Tiler(ABC):
     most_listed: int
     # Is the tiling a C++ function, so that an export serves the shapes that are not tuned by its default rule?
     exports_its_rule: bool
+    ships_its_default = False  # no winner reaches the user's own build, so the default is what `check` must judge
+    initial: Mapping[str, float] = {}  # what the runtime fills an output with before the launch
 
     def __init__(self, case: Case, target: Target) -> None:
         self.case, self.target = case, target

@@ -64,7 +64,7 @@ class Checker:
     def _relaunch(self, launch: Launch, name: str, offsets: Array, filling: Array) -> Array:
         flat = self.outputs[name].reshape(-1)
         judged = flat[offsets]
-        self.operator.blank(self.kernel.case, self.inputs, self.outputs)
+        self.kernel.blank(self.inputs, self.outputs)
         flat[offsets] = filling
         with suppress(HazardError):  # the first launch has reported it
             self.kernel.backend.run(launch, self.arrays)

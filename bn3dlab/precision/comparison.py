@@ -56,6 +56,8 @@ def compare(output: Array, expected: Expected) -> Compared:
     ulp = ulp_of(value, output.dtype)
     beyond = error - ulp / 2 - expected.slack
     units = np.where(beyond > 0, beyond / expected.unit, 0)
+    if expected.stale is not None:
+        units[actual == expected.stale] = np.inf
     return Compared(expected, stored, actual, golden, finite, wrong_class, error, error / ulp, units)
 
 

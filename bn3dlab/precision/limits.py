@@ -7,8 +7,6 @@ REPAIRED = 16
 # A cast fails if it takes every tie away from zero, and this many of them have their even neighbour towards zero.
 # A kernel that only rounds its steps differently lands on either side, and does that once in 2^16 checks at most.
 TIES = 16
-# Elements that may miss a project's tolerance beyond its share, which of a small output is less than one.
-STRAYS = 2
 
 
 class Marks(NamedTuple):
@@ -31,3 +29,8 @@ RELATIVE_FLOOR = 1e-7  # stat_rel_err.py: added to |golden| in a relative error
 MARE_FACTOR = 10  # stat_rel_err.py: MARE may be this many thresholds
 MATCHED_SHARE = 0.99  # resolve.py: of the elements, within the mixed tolerance
 SMALL_ERRORS_RATIO = 2  # cross_check.py
+
+
+def strays(share: float) -> int:
+    """Elements that may miss a project's tolerance beyond its share, where that of a small output is less than one."""
+    return 2 if share < 0.5 else 0

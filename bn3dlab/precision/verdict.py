@@ -128,7 +128,7 @@ class Errors:
         elif self.over_limit:
             worst = f"up to {self.max_units:.3g} units at {self.worst_index}"
             faults.append(f"{over} over the limit of {self.limit_units:g}, {worst}")
-        elif self.share and self.not_near > self.share * self.elements + limits.STRAYS:
+        elif self.share and self.not_near > self.share * self.elements + limits.strays(self.share):
             faults.append(
                 f"{self.not_near:,} of {self.elements:,} elements miss the project's tolerance, "
                 f"which allows that of {self.share:.2%}"

@@ -70,7 +70,8 @@ def read_rows(
     operator.settings(**defaults)  # a bad keyword is not the file's fault
     lines = testcase_file.lines_of(file)
     if testcase_file.header_line(lines) is not None:
-        return _test_kit_rows(operator, file, lines, defaults, chip)
+        made = testcase_file.read_all(file, lines, lambda row: operator.case_of_row(row, **defaults), chip)
+        return list({json.dumps(case.to_dict()): (case, list[str]()) for case in made}.values())
     if any("stc_inputs" in line for line in lines[:1]):
         raise InputError(f"{file} is in ops-test-kit's older form, with stc_inputs. Today's has input_shapes.")
     if file.stat().st_size > MAX_BYTES:
@@ -112,16 +113,6 @@ def read_rows(
     if not cases:
         raise InputError(f"{file} has a header and no cases.")
     return list(cases.values())
-
-
-def _test_kit_rows(
-    operator: Operator, file: Path, lines: Sequence[str], defaults: Mapping[str, Any], chip: str | None
-) -> list[tuple[Case, list[str]]]:
-    cases, faults = testcase_file.read(file, lines, lambda row: operator.case_of_row(row, **defaults), chip)
-    testcase_file.require_no(faults)
-    if not cases:
-        raise InputError(f"{file} has no enabled case{f' for {chip}' if chip else ''}.")
-    return list({json.dumps(case.to_dict()): (case, list[str]()) for case in cases}.values())
 
 
 def _narrow(text: str) -> str:

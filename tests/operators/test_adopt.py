@@ -18,7 +18,7 @@ SIM = ["--backend", "sim"]
 
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
-    return tmp_path_factory.mktemp("projects") / "the user's"
+    return tmp_path_factory.getbasetemp() / "projects" / "the user's"
 
 
 @pytest.fixture
@@ -123,6 +123,7 @@ def test_the_share_that_a_tolerance_lets_off_must_still_be_near(gain):
         (1.003, "((0.004, 0),)", True),
         (1.003, "((0.002, 0),)", False),
         (1.003, "", False),
+        (2, "((1, 1),)", False),
         (1.00005, "((0.0001, 0.0001),)", True),
     ],
 )
@@ -155,6 +156,14 @@ class Spec:
     golden.write_text(spec.replace("return [np.abs(x) * gain * alpha * 1.01]", "return [None]"))
     with pytest.raises(bn3dlab.DefinitionError, match="nothing would be checked"):
         one_row()
+    for old, new in {
+        "0.02": '"2%"',
+        "tolerance = {": "tolerance = 1, {",
+        "__spec__": "__input__ = 1\n__spec__",
+    }.items():
+        golden.write_text(spec.replace(old, new))
+        with pytest.raises(bn3dlab.DefinitionError, match="must be"):
+            one_row()
     golden.write_text("import no_such_package\n" + spec)
     with pytest.raises(bn3dlab.DefinitionError, match=r"golden.py cannot be loaded.*no_such_package"):
         one_row()
@@ -183,6 +192,31 @@ def test_the_older_form_has_times_at_once_and_values_with_a_golden(projects):
     assert "tileLenght" in cli("check", "shift_custom", "--shape", "8,512", *SIM).output
 
 
+def test_without_a_golden_an_edited_kernel_is_not_held_to_its_old_values(projects):
+    bn3dlab.adopt(projects / "custom", op_type="ShiftCustom")
+    for _ in range(2):
+        assert "has no golden" in cli("check", "shift_custom", "--shape", "8,512", *SIM).output
+        options = projects / "custom/op_kernel/CMakeLists.txt"
+        options.write_text(options.read_text().replace("SHIFT=3", "SHIFT=4"))
+
+
+def test_check_judges_the_projects_own_tiling_even_after_another_has_won(projects):
+    bn3dlab.adopt(projects / "custom", op_type="ShiftCustom")
+    definition = 'golden=lambda x, y: {"z": x + y + 3}, knobs={"total": [4096], "cores": [8]},'
+    edit(Path("kernels/shift_custom/op.py"), "knobs={},", definition)
+    edit(projects / "custom/op_host/operators.cpp", "GetShapeSize();", "GetShapeSize() - 64;")
+    assert bn3dlab.tune("shift_custom", shape=(8, 512), backend="sim", trials=4).best.config["total"] == 4096
+    assert not bn3dlab.check("shift_custom", shape=(8, 512), backend="sim").passed
+
+
+def test_an_output_starts_at_its_init_value_only_while_the_opdef_says_so(projects):
+    bn3dlab.adopt(projects / "custom", "list_total")
+    edit(Path("kernels/list_total/op.py"), "knobs={},", 'golden=lambda xs: {"total": sum(xs)},')
+    assert cli("check", "list_total", "--shape", 64, *SIM).exit_code == 0
+    edit(projects / "custom/op_host/operators.cpp", ".InitValue(0)", "")
+    assert cli("check", "list_total", "--shape", 64, *SIM).exit_code == 1
+
+
 def test_a_list_an_output_that_starts_at_zero_and_the_workspace_on_sim_and_the_stand_in_card(projects, monkeypatch):
     bn3dlab.adopt(projects / "custom", "list_total")
     edit(Path("kernels/list_total/op.py"), "knobs={},", 'golden=lambda xs: {"total": sum(xs)},')
@@ -190,6 +224,8 @@ def test_a_list_an_output_that_starts_at_zero_and_the_workspace_on_sim_and_the_s
         f'{HEADER}\nthree,"(((64,), (64,), (64,)),)","(\'float32\',)","((64,),)","(\'float32\',)"\n'
     )
     assert bn3dlab.check_cases("list_total", "lists.csv", backend="sim").passed
+    x, out = np.arange(64, dtype="f4"), np.ones(64, "f4")
+    np.testing.assert_array_equal(bn3dlab.list_total(xs_0=x, out=out, backend="sim"), x)
     standins = ROOT / "tests/standins"
     monkeypatch.setenv("ASCEND_HOME_PATH", str(standins / "cann"))
     monkeypatch.setenv("STANDIN_PYTHON", sys.executable)

@@ -17,14 +17,13 @@ from bn3dlab.operators.fingerprint import fingerprint
 from bn3dlab.operators.knobs import Knob
 from bn3dlab.operators.loader import describe
 from bn3dlab.operators.options import choose
-from bn3dlab.operators.projects import cases, kernel_build, plugins
+from bn3dlab.operators.projects import cases, closeness, kernel_build, plugins
 from bn3dlab.operators.projects.binding import Binding, bind
 from bn3dlab.operators.projects.host import Host
 from bn3dlab.operators.projects.host_types import OpDef
 from bn3dlab.operators.projects.judging import Judge, flattened
 from bn3dlab.operators.projects.tiler import Parts, ProjectTiler
 from bn3dlab.operators.testcases import Testcase
-from bn3dlab.operators.tiler import Buffer
 from bn3dlab.operators.tolerance import Tolerance
 from bn3dlab.operators.user_functions import as_arrays
 from bn3dlab.toolchain.build import digest, digest_of
@@ -105,7 +104,7 @@ class Adopted(Operator):
         row = replace(row, attributes={**self.attributes, **attributes, **row.attributes})
         if row.outputs is None:
             row = cases.with_outputs(self.hosts[self.chips[0]], row, required=True)
-        bind(self.definition, row)
+        bind(self.definition, row).warn_of_misspelt_attributes()
         return cases.case_for(self.name, row)
 
     def case_of(self, given: Mapping[Any, Tensor], shape: Any = None, dtype: Any = None, **options: Any) -> Case:
@@ -113,15 +112,18 @@ class Adopted(Operator):
         case = super().case_of(given, shape, dtype, **options)
         row = self._binding(case).testcase
         inputs = [list(slots) for slots in row.inputs] + [[]] * (len(self.definition.inputs) - len(row.inputs))
+        attributes = dict(row.attributes)
         for number, parameter in enumerate(self.definition.inputs):
             if parameter.name in given and parameter.kind != "dynamic":
                 tensor, model = given[parameter.name], (inputs[number] or [row.lead])[0]
                 inputs[number] = [replace(model, shape=tuple(tensor.shape), dtype=tensors.type_name(tensor))]
+                if parameter.by_value:  # the tiling reads it
+                    attributes[parameter.name] = tensor.tolist()
             elif parameter.kind == "optional" and number not in given:
                 inputs[number] = []
-        if [slots for slots in inputs if slots] == [slots for slots in row.inputs if slots]:
+        if [*filter(None, inputs)] == [*filter(None, row.inputs)] and attributes == row.attributes:
             return case
-        changed = replace(row, name="", inputs=inputs)
+        changed = replace(row, name="", inputs=inputs, attributes=attributes)
         return self.case_of_row(cases.with_outputs(self.hosts[self.chips[0]], changed, required=False))
 
     @property
@@ -147,10 +149,6 @@ class Adopted(Operator):
 
     def outputs(self, case: Case) -> list[Spec]:
         return list(self.output_specs(case).values())
-
-    def buffers(self, case: Case) -> list[Buffer]:
-        filled = self._binding(case).initial
-        return [replace(b, in_place=True) if b.is_output and b.name in filled else b for b in super().buffers(case)]
 
     def keywords(self, case: Case) -> dict[str, Any]:
         return dict(case.options)
@@ -185,6 +183,8 @@ class Adopted(Operator):
         if target.chip not in self.chips:
             raise BackendError(f"The OpDef of {self.name} does not list {target.chip}, only {list(self.chips)}.")
         assert isinstance(case, cases.ProjectCase)
+        if not (self.golden or (self._plugins and self._plugins[1].golden)):
+            self._judge = None  # it holds the values of the kernel as it was, which may have been edited since
         host, buffers = self.hosts[target.chip], self.buffers(case)
         binding = bind(definition := host.definition(), case.testcase)
         values = self.make_inputs(case, 0) if binding.by_value else {}
@@ -222,9 +222,6 @@ class Adopted(Operator):
             elif name not in answers:
                 flat[:] = 0
             elif flat.dtype.kind in "iub":
-                flat[:] = ~answers[name].astype(flat.dtype)
+                flat[:] = closeness.far_from(answers[name].astype(flat.dtype))
             else:
                 flat[:] = np.where(np.isnan(answers[name].astype(np.float32)), 0, np.nan)
-        for name, value in self._binding(case).initial.items():
-            if name not in inputs:
-                outputs[name].fill(value)

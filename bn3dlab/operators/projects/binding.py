@@ -1,7 +1,9 @@
 """Sets a test case beside the OpDef: which tensor has which name, and what the host code and the golden are given."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from typing import Any
 
 import ml_dtypes
@@ -49,6 +51,14 @@ class Binding:
                 raise Infeasible(f"{name} is {slot.dtype}. bn3dlab runs {', '.join(_DTYPES)}.")
         if self.testcase.elements > MOST_ELEMENTS:
             raise Infeasible(f"A tensor has {self.testcase.elements:,} elements, over the limit of 2^28.")
+
+    def warn_of_misspelt_attributes(self) -> None:
+        """No error, since rows also carry attributes that only their golden reads."""
+        declared, given = [each.name for each in self.definition.attributes], self.testcase.attributes
+        for name in given.keys() - {*declared, *self.input_slots}:
+            for meant in get_close_matches(name, set(declared) - given.keys(), 1, 0.8):
+                said = f"{self.definition.op_type} has no attribute {name!r}, so its kernel does not get that."
+                warnings.warn(f"{said} Did you mean {meant!r}?", stacklevel=1)
 
     def call(self, values: Mapping[str, Array]) -> Call:
         def side(named: Named, values: Mapping[str, Array]) -> list[list[TensorDesc]]:

@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 
 from bn3dlab.core.case import DTYPES, Array, is_float, numpy_dtype, ulp_of
-from bn3dlab.core.errors import DefinitionError
 from bn3dlab.operators.base import Expected
 from bn3dlab.operators.numerics import SMALLEST_NORMAL
 from bn3dlab.operators.testcases import Slot
 
 _PIECE = 1 << 16
 _LARGEST_ATOL = 2.0**-4  # of the output's mean size
+_LARGEST_RTOL = 2.0**-3  # rows give 1 for an int8 output, and the floats beside it get that too
+_SURE_CHANGE = 32  # ULP. A right kernel does not land on the old value from that far off.
 # ops-test-kit's defaults, by the output's dtype: docs/Precision_Comparison.md and comparison/resolve.py.
 _CLOSE = {"fp16": 1e-3, "bf16": 1e-3, "fp32": 1e-4}
 _THRESHOLD = {"fp16": 2**-10, "bf16": 2**-7, "fp32": 2**-13}
@@ -48,8 +49,6 @@ def _integer_rule(slot: Slot, spec: Mapping[str, Any], from_floats: bool) -> Rul
 def rule_for(slot: Slot, specs: Mapping[str, Mapping[str, Any]], from_floats: bool) -> Rule:
     """The spec's standard for the dtype, else the row's numbers, else the mixed tolerance."""
     spec = specs.get(numpy_dtype(slot.dtype).name, specs.get(slot.dtype, {}))
-    if not isinstance(spec, Mapping):
-        raise DefinitionError(f'A tolerance must be a dict such as {{"standard": "close"}}, not {spec!r:.60}.')
     if not is_float(numpy_dtype(slot.dtype)):
         return _integer_rule(slot, spec, from_floats)
     standard, dtype = _standard(spec), slot.dtype if slot.dtype in DTYPES else "fp32"
@@ -66,8 +65,21 @@ def rule_for(slot: Slot, specs: Mapping[str, Mapping[str, Any]], from_floats: bo
     return Rule(spec.get("rtol", rtol), spec.get("atol", atol), spec.get("ptol", share))
 
 
-def expectations(name: str, answer: Array, dtype: str, rule: Rule, noise: Callable[[], Array]) -> Iterator[Expected]:
-    """`answer` is the golden's, flat. `noise` is how far rounding alone moves each element, and is slow to find."""
+def far_from(integers: Array) -> Array:
+    """Flips the top bit. Flipping all would turn 0 into -1, which a quantisation's tolerance lets through."""
+    if integers.dtype.kind == "b":
+        return ~integers
+    info = np.iinfo(integers.dtype)
+    return np.asarray(integers ^ integers.dtype.type(info.min or info.max // 2 + 1))
+
+
+def expectations(
+    name: str, answer: Array, dtype: str, rule: Rule, noise: Callable[[], Array], before: Array | None
+) -> Iterator[Expected]:
+    """`answer` is the golden's, flat. `noise` is how far rounding alone moves each element, and is slow to find.
+
+    `before` is what an output that is updated in place held. An optimiser's step is often smaller than rtol.
+    """
     stored = numpy_dtype(dtype)
     if not is_float(stored):
         yield from _integers(name, answer.astype(stored), rule, noise)
@@ -77,24 +89,33 @@ def expectations(name: str, answer: Array, dtype: str, rule: Rule, noise: Callab
     finite = np.isfinite(values)
     sizes = np.where(finite, np.abs(values), 0)
     typical = float((sizes / max(np.count_nonzero(finite), 1)).sum())
-    atol = min(rule.atol, _LARGEST_ATOL * typical)
+    atol, rtol = min(rule.atol, _LARGEST_ATOL * typical), min(rule.rtol, _LARGEST_RTOL)
     for start in range(0, values.size, _PIECE):
         run = slice(start, start + _PIECE)
-        near = atol + rule.rtol * sizes[run]
+        near = atol + rtol * sizes[run]
         if not (rule.rtol or rule.atol or rule.share):
             yield Expected(name, start, values[run], near, 1)
             continue
         near = np.maximum(near, np.where(sizes[run] < SMALLEST_NORMAL, sizes[run], 0))  # a card takes those for zero
         # The golden is rounded too, so a right result can be its neighbour.
         rounding = ulp_of(sizes[run], stored) / 2
-        limit = np.maximum(near, rule.far * rule.rtol * np.maximum(sizes[run], typical)) if rule.share else near
-        expected = Expected(name, start, values[run], limit + rounding, 1, near=near, share=rule.share)
+        scale, stale = np.maximum(sizes[run], typical), None
+        limit = np.maximum(near, rule.far * rtol * scale) if rule.share else near
+        if before is not None:
+            old = before.reshape(-1)[run].astype(np.float64)
+            surely = _SURE_CHANGE * ulp_of(scale, np.dtype(np.float32) if stored == np.float64 else stored)
+            stale = np.where(finite[run] & (np.abs(values[run] - old) > surely + SMALLEST_NORMAL), old, np.nan)
+        expected = Expected(name, start, values[run], limit + rounding, 1, near=near, share=rule.share, stale=stale)
         yield replace(expected, wider=partial(_with_noise, expected, noise, run))
 
 
 def _with_noise(expected: Expected, noise: Callable[[], Array], run: slice) -> Expected:
     assert expected.near is not None
     moved = noise()[run]
+    if expected.stale is not None:
+        expected = replace(
+            expected, stale=np.where(np.abs(expected.value - expected.stale) > moved, expected.stale, np.nan)
+        )
     return replace(expected, unit=np.maximum(expected.unit, moved), near=np.maximum(expected.near, moved))
 
 

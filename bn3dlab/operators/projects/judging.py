@@ -45,6 +45,11 @@ class Judge:
     ) -> None:
         self._case, self._binding, self._inputs, self._function = case, binding, inputs, function
         self._by_name, self._tolerance, self._specs = by_name, tolerance, specs
+        if not binding.output_slots:
+            raise DefinitionError(
+                f"{case} has no output, so nothing would be checked. Give a row with output_shapes, and with "
+                "output_inplace_indexes if the kernel updates its inputs."
+            )
         self.slots = {name: slot for name, slot in binding.output_slots.items() if slot.elements}
         self.answers = self._first_answers() if self.slots else {}
         if self.slots and not self.answers:
@@ -152,7 +157,8 @@ class Judge:
                     yield self._tolerance.expected(name, start, self._references[name], slice(start, start + _PIECE))
             else:
                 rule = closeness.rule_for(slot, self._specs, from_floats)
-                yield from closeness.expectations(name, answer, slot.dtype, rule, partial(self._noise_of, name))
+                noise, before = partial(self._noise_of, name), self._inputs.get(name)
+                yield from closeness.expectations(name, answer, slot.dtype, rule, noise, before)
 
     def _noise_of(self, name: str) -> Array:
         return self._noise[name]

@@ -21,6 +21,7 @@ ARCH_FOLDERS = {"ascend950": ("arch35",), "ascend910b": ("arch22", "arch32")}
 _KEYWORDS = re.compile(
     "KERNEL_(SRC|DIR|FILE)|COMPUTE_UNITS?|AUTO_SYNC|OPTIONS|OP_TYPE|IMPL_MODE|SIMPLIFIED_KEY|SRC_BASE|TILING_LIBRARY"
 )
+_COMMAND = re.compile(r"\b(\w+)\s*\(((?:[^()]|\([^()]*\))*)\)")
 _SHARED_HEADERS = ("common/inc/op_kernel", "common/include/op_kernel", "common/include/kernel", "common/inc/kernel")
 _LEFT_OUT = {"atvoss": r"atvoss/", "SIMT": r"\bSimt::|__simt_vf__", "cube cores": r"REGIST_MATMUL_OBJ|\bMmad\b"}
 
@@ -52,20 +53,45 @@ def _repository(folder: Path) -> Path:
     return next(marked, folder.parent)
 
 
-def _commands(folder: Path, pattern: str, chip: str) -> Iterator[dict[str, list[str]]]:
-    """The arguments of each such CMake command that holds for the chip, by keyword. Those before any are under ''."""
-    for file in (folder / part / "CMakeLists.txt" for part in ("", "op_host", "op_kernel")):
+def _cmake(folder: Path) -> Iterator[tuple[str, list[str]]]:
+    """Each command, with its words. No condition is worked out, so a variable holds all that it is ever given."""
+    nested = [path for path in sorted(folder.glob("op_kernel/*/")) if not path.name.startswith("arch")]
+    variables: dict[str, str] = {}
+    for file in (part / "CMakeLists.txt" for part in (folder, folder / "op_host", folder / "op_kernel", *nested)):
         text = re.sub(r"#.*", "", decode(file.read_bytes(), file)) if file.is_file() else ""
-        for command in re.finditer(rf"(?i)\b(?:{pattern})\s*\(([^()]*)\)", text):
-            arguments: dict[str, list[str]] = {(keyword := ""): []}
-            for word in re.findall(r'"[^"]*"|\S+', command[1]):
-                if _KEYWORDS.fullmatch(word):
-                    arguments[keyword := word.replace("UNITS", "UNIT")] = []
-                else:
-                    arguments[keyword] += word.strip('"').split()
-            units = [unit.lower() for unit in arguments.get("COMPUTE_UNIT", [])]
-            if not units or any(unit.startswith(("$", *SOCS[chip])) for unit in units):
-                yield arguments
+        for name, given in _COMMAND.findall(text):
+            expanded = re.sub(r"\$\{(\w+)\}", lambda used: variables.get(used[1], used[0]), given)
+            words = re.findall(r'[^\s;"]+', expanded)
+            match name.lower(), words:
+                case ("set", [variable, *values]) | ("list", ["APPEND", variable, *values]):
+                    values = values[: values.index("CACHE")] if "CACHE" in values else values
+                    variables[variable] = " ".join(dict.fromkeys([*variables.get(variable, "").split(), *values]))
+            yield name.lower(), words
+
+
+def _commands(folder: Path, names: tuple[str, ...], chip: str) -> Iterator[dict[str, list[str]]]:
+    """The arguments of each such CMake command that holds for the chip, by keyword. Those before any are under ''."""
+    for words in (words for name, words in _cmake(folder) if name in names):
+        arguments: dict[str, list[str]] = {(keyword := ""): []}
+        for word in words:
+            if _KEYWORDS.fullmatch(word):
+                arguments[keyword := word.replace("UNITS", "UNIT")] = []
+            else:
+                arguments[keyword].append(word)
+        units = [unit.lower() for unit in arguments.get("COMPUTE_UNIT", [])]
+        if not units or any(unit.startswith(("$", *SOCS[chip])) for unit in units):
+            yield arguments
+
+
+def _in_force(sources: list[dict[str, list[str]]]) -> list[dict[str, list[str]]]:
+    """As in the vendor's build, those for all chips hold unless the chip's own set something."""
+    own = [command for command in sources if "COMPUTE_UNIT" in command]
+    return own if any(_turns_sync_off(command) or "OPTIONS" in command for command in own) else sources
+
+
+def _turns_sync_off(command: dict[str, list[str]]) -> bool:
+    """A value that cannot be worked out counts as off, which hides no race."""
+    return any(word.lower() not in ("true", "on") for word in command.get("AUTO_SYNC", []))
 
 
 def _listed(repository: Path, op_type: str, chip: str) -> tuple[bool, list[str]]:
@@ -78,7 +104,7 @@ def _listed(repository: Path, op_type: str, chip: str) -> tuple[bool, list[str]]
         entry = own[0] if own else {}
         auto_sync = _for_chip(entry.get("auto_sync"), chip)
         options = shlex.split(" ".join(_for_chip(entry.get("compile_options"), chip) or []))
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise DefinitionError(f"{file} cannot be read: {error}.") from None
     return str(auto_sync).lower() != "false", options
 
@@ -145,16 +171,16 @@ def find(folder: Path, definition: OpDef, chip: str) -> KernelBuild:
     repository, op_type = _repository(folder), definition.op_type
     sources = [
         command
-        for command in _commands(folder, "add_kernel_sources|npu_op_kernel_sources", chip)
+        for command in _commands(folder, ("add_kernel_sources", "npu_op_kernel_sources"), chip)
         if command.get("OP_TYPE", [op_type]) == [op_type]
     ]
     sources.sort(key=lambda command: "COMPUTE_UNIT" not in command)  # a chip's own goes before that for all
     source, entry = _entry(folder, definition, _candidates(folder, definition, chip, sources))
     auto_sync, options = _listed(repository, op_type, chip)
-    for command in sources[:1]:
-        auto_sync = auto_sync and "".join(command.get("AUTO_SYNC", [])).lower() not in ("false", "off")
+    for command in reversed(_in_force(sources)):
+        auto_sync = auto_sync and not _turns_sync_off(command)
         options += command.get("OPTIONS", [])
-    for command in _commands(folder, "npu_op_kernel_options|add_ops_compile_options", chip):
+    for command in _commands(folder, ("npu_op_kernel_options", "add_ops_compile_options"), chip):
         if {"ALL", op_type} & {*command[""], *command.get("OP_TYPE", [])}:
             options += command.get("OPTIONS", [])
     defines, included = {}, [source.parent, folder / "op_kernel"]
@@ -169,8 +195,8 @@ def find(folder: Path, definition: OpDef, chip: str) -> KernelBuild:
 
 def require_emulated(kernel: KernelBuild) -> None:
     """Only what the entry's own file shows. A header's use may lie in a branch that no build takes."""
-    code = declarations.scan(kernel.source.read_text(encoding="latin-1")).code
-    includes = " ".join(re.findall(r"(?m)^\s*#\s*include.*", kernel.source.read_text(encoding="latin-1")))
+    text = kernel.source.read_text(encoding="latin-1")
+    code, includes = declarations.scan(text).code, " ".join(re.findall(r"(?m)^\s*#\s*include.*", text))
     for what, pattern in _LEFT_OUT.items():
         if re.search(pattern, f"{code} {includes}") and not re.search(r"(?m)^\s*#\s*if", code):
             raise DefinitionError(f"{kernel.source} uses {what}, which the emulator leaves out.")

@@ -1,6 +1,7 @@
 """A project's own golden, input function and tolerances, from the files in tests/assets."""
 
 import inspect
+import math
 import pkgutil
 import random
 import sys
@@ -8,6 +9,7 @@ import types
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass, field
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,7 @@ from bn3dlab.operators.loader import describe
 from bn3dlab.operators.projects.kernel_build import plain
 
 FOLDER = "tests/assets"
+_BOUNDS = {"rtol", "atol", "ptol", "threshold", "required_matched_ratio"}
 _MARKS = (b"__golden__", b"__input__", b"__spec__", b"TestSpec")
 
 
@@ -64,10 +67,32 @@ def _registered(file: Path, module: Mapping[str, Any], table: Any, names: set[st
 def _function(given: Any) -> Any:
     """A spec's golden may also be a dotted name, or a class whose constructor takes the attributes."""
     if isinstance(given, str):
-        return _function(pkgutil.resolve_name(given))
+        try:
+            return _function(pkgutil.resolve_name(given))
+        except (ImportError, AttributeError, ValueError) as error:
+            raise DefinitionError(f"The spec's golden, {given}, cannot be loaded: {error}.") from None
     if not inspect.isclass(given):
         return given
     return lambda *tensors, **keywords: call(call(given, [], keywords), tensors, keywords)
+
+
+def _for_the_kernel(file: Path, module: Mapping[str, Any], mark: str) -> Any:
+    if not isinstance(table := module.get(mark, {}), Mapping):
+        raise DefinitionError(f'{file}: {mark} must be a dict, as in {{"kernel": {{"my_op": "my_function"}}}}.')
+    return table.get("kernel")
+
+
+def _tolerance(given: Any) -> Any:
+    specs = list(given.values()) if isinstance(given, Mapping) else [None]
+    for spec in specs:
+        if not isinstance(spec, Mapping) or not all(
+            isinstance(spec[key], Real) and 0 <= spec[key] < math.inf for key in spec.keys() & _BOUNDS
+        ):
+            raise DefinitionError(
+                f"The spec's tolerance must be like {{'float16': {{'standard': 'close', 'rtol': 0.001}}}}, "
+                f"not {given!r:.100}."
+            )
+    return given
 
 
 def load(folder: Path, *operator_names: str) -> Plugins:
@@ -79,12 +104,12 @@ def load(folder: Path, *operator_names: str) -> Plugins:
         by_name = {name.removesuffix("TestSpec"): name for name in module if name.endswith("TestSpec")}
         specs += [_registered(file, module, table, names) for table in (by_name, module.get("__spec__"))]
         if not any(hasattr(spec, "golden") for spec in specs):
-            found.golden = _registered(file, module, module.get("__golden__", {}).get("kernel"), names) or found.golden
-        found.inputs = _registered(file, module, module.get("__input__", {}).get("kernel"), names) or found.inputs
+            found.golden = _registered(file, module, _for_the_kernel(file, module, "__golden__"), names) or found.golden
+        found.inputs = _registered(file, module, _for_the_kernel(file, module, "__input__"), names) or found.inputs
     for spec in filter(None, specs):  # as in ops-test-kit, a spec goes before the older form
         found.golden = _function(getattr(spec, "golden", None)) or found.golden
         found.inputs = getattr(spec, "customize_inputs", None) or found.inputs
-        found.tolerance = getattr(spec, "tolerance", None) or {}
+        found.tolerance = _tolerance(getattr(spec, "tolerance", None) or {})
         found.unused = [name for name in ("pre_compare", "compare") if hasattr(spec, name)]
     if found.golden is None and (folder / FOLDER / "golden.py").is_file():
         raise DefinitionError(

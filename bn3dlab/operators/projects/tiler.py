@@ -54,12 +54,15 @@ def _platform_knobs(target: Target) -> dict[str, Knob]:
 class ProjectTiler(Tiler):
     most_listed = 1000
     exports_its_rule = False
+    ships_its_default = True
 
     def __init__(
         self, case: Case, target: Target, parts: Parts, binding: Binding, call: Call, buffers: Sequence[Buffer]
     ) -> None:
         super().__init__(case, target)
-        self.parts, self._binding, self._call, self._buffers = parts, binding, call, buffers
+        self.parts, self._binding, self._call = parts, binding, call
+        self.initial = {name: value for name, value in binding.initial.items() if name not in binding.input_slots}
+        self._buffers = [replace(each, in_place=True) if each.name in self.initial else each for each in buffers]
         self.knobs = _platform_knobs(target)
         for name, knob in parts.knobs.items():
             if name in PLATFORM_KNOBS:  # the default stays the chip's own figure, as the runtime would report it
