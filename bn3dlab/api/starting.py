@@ -99,7 +99,7 @@ def adopt(path: workspace.PathLike, name: str | None = None, op_type: str | None
     del operators.loader.defined[name]
     for chip in operator.chips:
         try:
-            built = kernel_build.find(project, operator.definition, chip)
+            built = kernel_build.find(project, operator.hosts[chip].definition(), chip)
             kernel_build.require_emulated(built)
             source = os.path.relpath(built.source, project)
             kernels[chip] = {"source": source, "entry": built.entry.name, "auto_sync": built.auto_sync}

@@ -85,9 +85,13 @@ def test_a_row_that_would_check_less_than_it_seems_to_says_so(gain):
     assert "compare function is not run" in cli("check", "row_gain", "--cases", "one.csv", "--backend", "sim").output
 
 
-def test_the_tiling_is_told_the_values_of_a_given_input_that_it_depends_on(gain):
+def test_the_opdef_names_a_chips_own_file_and_the_inputs_whose_values_tiling_reads(gain):
     edit(gain / "op_host/row_gain_def.cpp", 'Input("gain")', 'Input("gain").ValueDepend(REQUIRED)')
-    bn3dlab.adopt(gain)
+    own = 'AddConfig("ascend950", OpAICoreConfig().ExtendCfgInfo("opFile.value", "newer"))'
+    edit(gain / "op_host/row_gain_def.cpp", 'AddConfig("ascend950")', own)
+    shutil.copy(gain / "op_kernel/row_gain.cpp", gain / "op_kernel/newer.cpp")
+    sources = {chip: Path(kernel["source"]).stem for chip, kernel in bn3dlab.adopt(gain).kernels.items()}
+    assert sources == {"ascend950": "newer", "ascend910b": "row_gain"}
     operator = bn3dlab.operators.find("row_gain")
     case = operator.case_of({"x": np.ones((2, 3), "f4"), "gain": np.array([4, 5, 6], "f4")})
     assert operator.make_inputs(case, 0)["gain"].tolist() == [4, 5, 6]

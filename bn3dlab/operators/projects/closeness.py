@@ -111,12 +111,10 @@ def expectations(
 
 def _with_noise(expected: Expected, noise: Callable[[], Array], run: slice) -> Expected:
     assert expected.near is not None
-    moved = noise()[run]
-    if expected.stale is not None:
-        expected = replace(
-            expected, stale=np.where(np.abs(expected.value - expected.stale) > moved, expected.stale, np.nan)
-        )
-    return replace(expected, unit=np.maximum(expected.unit, moved), near=np.maximum(expected.near, moved))
+    moved, stale = noise()[run], expected.stale
+    if stale is not None:
+        stale = np.where(np.abs(expected.value - stale) > moved, stale, np.nan)
+    return replace(expected, unit=np.maximum(expected.unit, moved), near=np.maximum(expected.near, moved), stale=stale)
 
 
 def _integers(name: str, values: Array, rule: Rule, noise: Callable[[], Array]) -> Iterator[Expected]:
