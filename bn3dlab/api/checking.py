@@ -116,7 +116,7 @@ def check(
 
 def _name_given_tiles(report: Report, tile: int, cores: int | None) -> None:
     """A smaller output, such as a sum over the rows, is tiled in some other way."""
-    largest = max(measures.elements for measures in report.outputs.values())
+    largest = max((measures.elements for measures in report.outputs.values()), default=0)
     for measures in report.outputs.values():
         if measures.wrong_runs and measures.elements == largest:
             measures.tiling = tiles.dealt(measures.places, measures.elements, tile, cores)

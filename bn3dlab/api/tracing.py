@@ -106,6 +106,14 @@ def trace_kernel(
     return Trace(case, emulator.CHIPS[chip], config, figures, run, {} if inputs is None else outputs, owners)
 
 
+def _idle(made: Trace) -> list[str]:
+    """An entry that has no branch for its tiling key ends at once, with no finding and a very good time."""
+    stored = [owner.starts.size for shape, owner in made.owners.values() if 0 not in shape]
+    if "tiling_key" not in made.tiling or not stored or any(stored):
+        return []
+    return [f"No copy stores an output. Has the entry a branch for the tiling key {made.tiling['tiling_key']}?"]
+
+
 def _inputs(operator: Operator, case: Case, seed: int, given: Mapping[str, Tensor]) -> Arrays:
     if not isinstance(given, Mapping):
         raise InputTypeError(f"inputs must be a mapping of names to tensors, not {type(given).__name__}.")
@@ -153,7 +161,8 @@ def trace(
         _inputs(operator, kernel.case, seed, {} if inputs is None else inputs) if values or inputs is not None else None
     )
     made = trace_kernel(kernel, chosen, arrays, timeline, core_order, auto_sync)
-    return replace(made, notes=kernel.notes, explanation=Explanation.of(made.run.launches, made.chip.name))
+    notes = [*kernel.notes, *_idle(made)]
+    return replace(made, notes=notes, explanation=Explanation.of(made.run.launches, made.chip.name))
 
 
 @recorded(lambda run: "\n".join(map(str, run.findings)))

@@ -19,7 +19,11 @@ def main(projects: tuple[str, ...]) -> None:
             name, start = f"project_{number}", time.perf_counter()
             for command in (["adopt", project, "--name", name], ["check", name, "--backend", "sim"]):
                 done = subprocess.run(
-                    [sys.executable, "-m", "bn3dlab", *command], cwd=scratch, env=environment, capture_output=True, text=True
+                    [sys.executable, "-m", "bn3dlab", *command],
+                    cwd=scratch,
+                    env=environment,
+                    capture_output=True,
+                    text=True,
                 )
                 if done.returncode > 1:
                     raise click.UsageError(done.stderr.strip())

@@ -2,6 +2,7 @@
 
 import ast
 import math
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -114,6 +115,8 @@ def _shape(column: str, given: Any) -> Shape:
 def _numbers(column: str, given: Any) -> tuple[float, ...]:
     if not (_is_list(given) and all(isinstance(number, int | float) for number in given)):
         raise InputError(f"{column} must hold numbers, as in ((0.5, 2),), not {given!r:.60}.")
+    if any(math.inf > abs(number) > sys.float_info.max for number in given):
+        raise InputError(f"{column} has a number that is too large for any dtype.")
     return tuple(given)
 
 

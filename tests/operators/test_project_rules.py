@@ -59,6 +59,13 @@ def test_an_update_in_place_that_is_smaller_than_rtol_must_still_be_made(gain):
     assert not check(**in_place).passed
 
 
+def test_an_entry_with_no_branch_for_its_key_fails_and_its_trace_says_why(gain):
+    bn3dlab.adopt(gain)
+    assert not bn3dlab.trace("row_gain", testcase=ROW).notes
+    edit(gain / "op_kernel/row_gain.cpp", "KEY_IS(10)", "KEY_IS(12)")
+    assert "tiling key 10" in bn3dlab.trace("row_gain", testcase=ROW).notes[0] and not check().passed
+
+
 def test_a_small_output_is_held_to_the_threshold_of_stat_rel_err(gain):
     bn3dlab.adopt(gain)
     spec = """
@@ -79,6 +86,9 @@ def test_a_row_that_would_check_less_than_it_seems_to_says_so(gain):
         check(output_shapes=(None,))
     with pytest.raises(bn3dlab.InputError, match="must count the inputs"):
         check(output_inplace_indexes=(0.0,))
+    with pytest.raises(bn3dlab.InputError, match="too large"):
+        check(input_data_ranges=((0, 10**400),))
+    assert bn3dlab.check("row_gain", testcase="empty", backend="sim", tile=8).passed
     spec = "class RowGainTestSpec:\n    golden = compare = lambda x, gain: x * gain"
     (gain / "tests/assets/golden.py").write_text(spec)
     Path("one.csv").write_text('input_shapes,input_dtypes\n"((2, 17), (17,))",float32\n')
