@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from bn3dlab import backends, operators
+from bn3dlab import operators
 from bn3dlab.api.checking import check
 from bn3dlab.core import workspace
 from bn3dlab.core.case import Case
@@ -12,6 +12,7 @@ from bn3dlab.core.journal import outcome_of, recorded
 from bn3dlab.core.progress import progress_bar
 from bn3dlab.precision.report import Report
 from bn3dlab.tuning import case_file
+from bn3dlab.tuning.cases import chip_of
 
 _FAULTS_BEFORE_GIVING_UP = 3
 
@@ -51,14 +52,6 @@ class CaseReports:
         return "\n".join([*lines, total + left])
 
 
-def _chip(operator: operators.Operator, keywords: dict[str, Any]) -> str | None:
-    """That will run the cases, since a row may be meant for another alone."""
-    name, chip = keywords.get("backend"), keywords.get("chip")
-    if name == "sim":
-        chip = chip or backends.emulated_chip(operator)
-    return backends.select(name, chip).chip if name in ("sim", "npu") else chip
-
-
 @recorded(lambda reports: "" if reports.passed else repr(reports))
 def check_cases(
     operator: Any,
@@ -79,7 +72,7 @@ def check_cases(
     options = {name: keywords.pop(name) for name in operator.options if name in keywords}
     file = case_file.locate(operator, cases_file)
     cases = case_file.read_cases(
-        operator, file, {"dtype": dtype, "layout": layout, **options}, _chip(operator, keywords)
+        operator, file, {"dtype": dtype, "layout": layout, **options}, chip_of(operator, keywords)
     )
     most = None if max_elements is None else whole_number("max_elements", max_elements, 1)
     skipped = [case for case in cases if most and operator.size_of(case) > most]

@@ -1,10 +1,8 @@
 """What an operator declares, and the input rules that follow from it."""
 
-import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +14,7 @@ from bn3dlab.core.errors import InputError, InputTypeError, unknown, whole_numbe
 from bn3dlab.core.target import Target
 from bn3dlab.core.tensors import Tensor
 from bn3dlab.operators.header_tiler import HeaderTiler
+from bn3dlab.operators.home import Home
 from bn3dlab.operators.numerics import Numerics
 from bn3dlab.operators.options import Option, choose
 from bn3dlab.operators.specs import Expected, Spec
@@ -27,15 +26,6 @@ __all__ = ["PLAIN_LAYOUT", "STANDARDS", "Expected", "Home", "Operator", "Peers",
 PLAIN_LAYOUT = "ND"  # Ascend's name for a tensor whose axes have no declared meaning
 STANDARDS = ("mere_mare", "mixed", "L0", "L1", "L2")  # the vendor's
 Peers = dict[str, Callable[[], object]]
-
-
-@dataclass(frozen=True)
-class Home:
-    """Where the loader found an operator."""
-
-    roots: tuple[Path, ...]
-    files: Mapping[Path, str]  # its Python files, with their digests
-    load: Callable[[], "Operator"]  # in another process
 
 
 class Operator(ABC):
@@ -122,16 +112,11 @@ class Operator(ABC):
 
     def case_of_row(self, row: Testcase, **defaults: Any) -> Case:
         """For a row of ops-test-kit's. Its data ranges and tolerances give way to the operator's own."""
-        layout = (
-            row.lead.format if len(self.layouts) > 1 and row.lead.format != PLAIN_LAYOUT else defaults.get("layout")
-        )
-        case = self.case(
-            **{**defaults, **row.attributes, "shape": row.lead.shape, "dtype": row.lead.dtype, "layout": layout}
-        )
-        for (name, spec), slots in zip(self.input_specs(case).items(), row.inputs, strict=False):
-            if slots and (slots[0].elements, slots[0].dtype) != (math.prod(spec.shape), spec.dtype):
-                given = f"{slots[0].dtype} {slots[0].shape}"
-                raise InputError(f"{name} is {given}; expected {spec.dtype} {spec.shape}, {self.because(case)}.")
+        lead, given = row.lead, {**defaults, **row.attributes}
+        if len(self.layouts) > 1 and lead.format != PLAIN_LAYOUT:
+            given["layout"] = lead.format
+        case = self.case(**{**given, "shape": lead.shape, "dtype": lead.dtype})
+        row.require_inputs(self.input_specs(case), self.because(case))
         return case
 
     @property

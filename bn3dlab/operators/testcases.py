@@ -9,6 +9,7 @@ from typing import Any
 
 from bn3dlab.core.case import MAX_ELEMENTS, Shape, type_name
 from bn3dlab.core.errors import InputError
+from bn3dlab.operators.specs import Spec
 
 NAME = "testcase_name"
 _SIDE_COLUMNS = ("shapes", "dtypes", "formats", "ori_shapes", "ori_formats")
@@ -60,6 +61,12 @@ class Testcase:
     def elements(self) -> int:
         """Of the largest parameter."""
         return max(sum(slot.elements for slot in slots) for slots in [*self.inputs, *(self.outputs or [])])
+
+    def require_inputs(self, specs: Mapping[str, Spec], because: str) -> None:
+        for (name, spec), slots in zip(specs.items(), self.inputs, strict=False):
+            if slots and (slots[0].elements, slots[0].dtype) != (math.prod(spec.shape), spec.dtype):
+                given = f"{slots[0].dtype} {slots[0].shape}"
+                raise InputError(f"{name} is {given}; expected {spec.dtype} {spec.shape}, {because}.")
 
 
 class _Words(ast.NodeTransformer):

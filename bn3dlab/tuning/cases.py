@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from statistics import geometric_mean
 from typing import Any
 
-from bn3dlab import operators
+from bn3dlab import backends, operators
 from bn3dlab.core import workspace
 from bn3dlab.core.case import Case
 from bn3dlab.core.errors import Bn3dlabError, Infeasible, InputError, NoWinner
@@ -78,6 +78,14 @@ class Summary:
         return "\n".join([f"{self.outcomes[0].case.operator}: {self.file}", *lines, total, *failed, *noisy, *notes])
 
 
+def chip_of(operator: operators.Operator, keywords: dict[str, Any]) -> str | None:
+    """That will run the cases, since a row may be meant for another alone."""
+    name, chip = keywords.get("backend"), keywords.get("chip")
+    if name == "sim":
+        chip = chip or backends.emulated_chip(operator)
+    return backends.select(name, chip).chip if name in ("sim", "npu") else chip
+
+
 @recorded(lambda summary: summary.faults)
 def tune_cases(
     operator: Any,
@@ -100,13 +108,13 @@ def tune_cases(
     if keywords.pop("shape", None) is not None:
         raise InputError("Give either a shape or a cases file, not both.")
     defaults = {"dtype": dtype, "layout": layout, **{n: keywords.pop(n) for n in operator.options if n in keywords}}
-    file = locate(operator, cases_file)
+    file, chip = locate(operator, cases_file), chip_of(operator, keywords)
     if joint:
-        return tune_jointly(operator, file, read_rows(operator, file, defaults), **keywords)
+        return tune_jointly(operator, file, read_rows(operator, file, defaults, chip), **keywords)
     if "knobs" in keywords:
         raise InputError("knobs narrows a joint search, so it needs joint=True.")
     outcomes: list[Outcome] = []
-    for case in progress_bar(read_cases(operator, file, defaults), "case", keywords.get("progress", True)):
+    for case in progress_bar(read_cases(operator, file, defaults, chip), "case", keywords.get("progress", True)):
         try:
             outcomes.append(Outcome(case, tune(**{**case.to_dict(), "operator": operator}, **keywords)))
         except NoWinner as error:

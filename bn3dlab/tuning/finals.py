@@ -62,7 +62,9 @@ def _contest(
     if exact:
         timed = _doubted(runner, timed, tiler.default)
     roles = {"default": tiler.default, "baseline": tiler.baseline}
-    found = {role: [next((t for t in timed if t.config == c), Retimed(c, []))] for role, c in roles.items() if c}
+    found = {
+        role: [next((t for t in timed if t.config == c), Retimed(c, []))] for role, c in roles.items() if c is not None
+    }
     (default,) = found["default"]
     best = timed[0] if not default.samples_us or beats(timed[0], default) else default
     # The heat can be wrong. A finalist that clearly beats both its choice and the default takes over.

@@ -208,3 +208,11 @@ def test_new_writes_a_kernel_that_passes_and_tunes(chip):
     ]:
         done = cli(*arguments)
         assert done.exit_code == 2 and message in done.stderr
+
+
+def test_a_kernel_with_no_knobs_has_its_one_configuration_as_the_winner():
+    fixed = kernel(
+        "row_scale", knobs={}, launch=lambda case, config: {"blocks": 8, "arguments": ["x", "k", "y", *case.shape]}
+    )
+    sweep = bn3dlab.tune(fixed, shape=SHAPE, backend="sim", trials=3)
+    assert sweep.best.config == {} and sweep.best.time_us == sweep.default.time_us > 0
