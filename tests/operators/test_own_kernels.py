@@ -131,7 +131,8 @@ def test_the_whole_loop():
     assert (trace.config, trace.time_us) == (sweep.best.config, sweep.best.time_us)
     benchmark = bn3dlab.bench(column_sum, shapes=[SHAPE], backend="sim", rounds=1, progress=False)
     rows = {row["contender"]: row for row in benchmark.rows}
-    assert rows["roof"]["time_us"] == pytest.approx(37 * 200 * 4 / 1.6e6 + 200 * 4 / 5.2e6)
+    read_rate = bn3dlab.emulator.in_force("ascend950")["gm_bytes_per_us"]  # fitted, so it moves with the model
+    assert rows["roof"]["time_us"] == pytest.approx(37 * 200 * 4 / read_rate + 200 * 4 / 5.2e6)
     assert rows["numpy (measured on the host)"]["time_source"] == "measured"
     assert list(benchmark.speedups()) == ["bn3dlab untuned", "roof"]
 
