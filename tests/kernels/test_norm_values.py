@@ -130,6 +130,22 @@ def test_special_values_have_the_class_of_float64(name, value, shape):
         np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("name", ["d_out", "x", "u", "weight", "bias", "mean", "var", "no input"])
+@pytest.mark.parametrize("width", [64, 45])
+def test_every_nan_is_stored_as_the_same_one(dtype, name, width):
+    inputs = inputs_for((5, width), dtype, 0.3)
+    if name in inputs:
+        inputs["mask"][:] = 255
+        inputs[name].view(f"i{inputs[name].itemsize}").flat[3] = -1  # a NaN with a sign and a full payload
+    else:
+        # A dropped row in which h·weight overflows: 0·Inf in d_u, while all the sums stay finite.
+        inputs["mask"][:], inputs["weight"][:], inputs["mean"][2], inputs["var"][2] = 0, 4, 3e38, 1
+    gradients = backward(**inputs, dropout_ratio=0.3, config={"tile": 2, "threads": 2})
+    found = np.concatenate([gradient[np.isnan(gradient)] for gradient in gradients[:2]])
+    assert found.size and bits([found]) == bits([np.full_like(found, np.nan)])
+
+
 @pytest.mark.parametrize("value", [np.inf, np.nan])
 def test_a_dropped_inf_or_nan_counts_as_zero(value):
     inputs = inputs_for((9, 77), ratio=0.5)

@@ -3,7 +3,6 @@
 
 #include "include/dropout.h"
 #include "include/scratch.h"
-#include "include/writers.h"
 #include "tiling.h"
 
 namespace bn3dlab {
@@ -61,14 +60,16 @@ BN3DLAB_INLINE void run_row(const Work& w, int64_t row, Vec* x) {
 
     const T* u = w.u + start;
     T* output = w.output + start;
-    PlainWriter<T> writer(output);
     int64_t n = 0, c = 0;
     while (c + kStep <= columns) {
         // The next row's x, which its first two passes would otherwise wait for.
         prefetch<kStep * sizeof(T)>(w.x + start + c, columns * sizeof(T));
         uint64_t bits = w.dropout.bits(start + c);
-        for (int pair = 0; pair < kVectors; pair += 2, n += 2, c += 2 * kLanes, bits >>= 2 * kLanes)
-            writer.put(output + c, result(n, load(u + c), bits), result(n + 1, load(u + c + kLanes), bits >> kLanes));
+        for (int pair = 0; pair < kVectors; pair += 2, n += 2, c += 2 * kLanes, bits >>= 2 * kLanes) {
+            Bits packed[sizeof(T) / 2];
+            pack<T>(result(n, load(u + c), bits), result(n + 1, load(u + c + kLanes), bits >> kLanes), packed);
+            memcpy(output + c, packed, sizeof packed);
+        }
     }
     for (; c < columns; c += kLanes, ++n) {
         const int64_t count = min(columns - c, kLanes);

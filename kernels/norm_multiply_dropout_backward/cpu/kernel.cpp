@@ -2,6 +2,8 @@
 //
 // Sums of d_weight and d_bias belong to a tile, not to a thread, and are merged in the tiles' order. So the bits
 // do not depend on which thread took which tile, and MERGE_ATOMIC has nothing to gain here.
+#include <fenv.h>
+
 #include <atomic>
 
 #include "include/scratch.h"
@@ -35,24 +37,60 @@ struct Work {
     std::atomic<bool>* no_memory;
 };
 
-void widen_parameters(const Work& w, Columns* kept) {
-    for (int64_t column = 0; column < w.steps * kStep; column += kLanes) {
-        Columns& k = kept[column / kStep];
-        const int64_t n = column % kStep / kLanes, count = min(w.tiles.columns - column, kLanes);
-        k.weight[n] = count > 0 ? load_first(w.weight + column, count) : Vec{};
-        k.bias[n] = count > 0 ? load_first(w.bias + column, count) : Vec{};
-        k.d_weight[n] = k.d_bias[n] = Vec{};
+void widen(const T* from, int64_t count, Pair (&to)[kPairs]) {
+    for (int p = 0; p < kPairs; ++p) {
+        if (count >= kStep) {
+            to[p] = load_pair(from + p * kPairLanes);
+            continue;
+        }
+        for (int n = 0; n < 2; ++n) {
+            const int64_t c = p * kPairLanes + n * kLanes;
+            to[p][n] = c < count ? load_first(from + c, min(count - c, kLanes)) : Vec{};
+        }
+    }
+}
+
+void widen_parameters(const Work& w, Columns* k) {
+    for (int64_t column = 0; column < w.tiles.columns; column += kStep, ++k) {
+        widen(w.weight + column, w.tiles.columns - column, k->weight);
+        widen(w.bias + column, w.tiles.columns - column, k->bias);
+        for (int p = 0; p < kPairs; ++p) k->d_weight[p] = k->d_bias[p] = Pair{};
     }
 }
 
 void end_block(Columns* kept, Sums<double>* sums, int64_t steps) {
     for (Columns* k = kept; k < kept + steps; ++k) {
         sums++->add(reinterpret_cast<float*>(k->d_weight), reinterpret_cast<float*>(k->d_bias));
-        for (int n = 0; n < kVectors; ++n) k->d_weight[n] = k->d_bias[n] = Vec{};
+        for (int p = 0; p < kPairs; ++p) k->d_weight[p] = k->d_bias[p] = Pair{};
     }
 }
 
-template <bool Whole>
+// Rows stores NaNs as they come, which spares its loops a tenth of their instructions. Arithmetic that makes a NaN
+// raises a flag. One from an input shows in d_weight, unless the input is a parameter.
+bool may_have_stored_nan(const Columns* kept, const Sums<float>* sums, int64_t steps) {
+    Ints found{};
+    for (int64_t step = 0; step < steps; ++step)
+        for (int v = 0; v < 2 * kPairs; ++v) {
+            const Vec sum = load(sums[step].d_weight + v * kLanes);
+            const Vec all = sum + kept[step].weight[v / 2][v % 2] + kept[step].bias[v / 2][v % 2];
+            found |= all != all;
+        }
+    for (int lane = 0; lane < kLanes; ++lane)
+        if (found[lane]) return true;
+    return fetestexcept(FE_INVALID);
+}
+
+// store() writes every NaN as the same one, and changes nothing else.
+void store_again(const Tensors& t, int64_t first_row, int64_t last_row) {
+    for (T* output : {t.d_u, t.d_x})
+        for (int64_t i = first_row * t.columns, end = last_row * t.columns; i < end; i += kLanes) {
+            const int64_t count = min(end - i, kLanes);
+            store_first(output + i, load_first(output + i, count), count);
+        }
+    feclearexcept(FE_INVALID);
+}
+
+template <bool Whole, class Writer>
 void run_tiles(const void* context, int64_t first_tile, int64_t last_tile) {
     const Work& w = *static_cast<const Work*>(context);
     // Allocated here, so that a thread gets back the memory that is already in its cache.
@@ -62,8 +100,9 @@ void run_tiles(const void* context, int64_t first_tile, int64_t last_tile) {
     widen_parameters(w, kept);
     for (int64_t tile = first_tile; tile < last_tile; ++tile) {
         const int64_t first = w.tiles.first_row(tile), last = w.tiles.first_row(tile + 1);
+        Sums<float>* const own = w.by_tile + tile * w.steps;
         memset(sums, 0, w.steps * sizeof(Sums<double>));
-        Rows<Whole> rows(w.tensors, kept, first);
+        Rows<Whole, Writer> rows(w.tensors, kept, first);
         rows.template pass<true, false>(first);
         for (int64_t row = first + 1; row < last; ++row) {
             if ((row - first) % kBlockRows == 0) end_block(kept, sums, w.steps);
@@ -71,7 +110,30 @@ void run_tiles(const void* context, int64_t first_tile, int64_t last_tile) {
         }
         rows.template pass<false, true>(last);
         end_block(kept, sums, w.steps);
-        for (int64_t step = 0; step < w.steps; ++step) w.by_tile[tile * w.steps + step] = sums[step].rounded();
+        for (int64_t step = 0; step < w.steps; ++step) own[step] = sums[step].rounded();
+        if (may_have_stored_nan(kept, own, w.steps)) store_again(w.tensors, first, last);
+    }
+}
+
+TileFunction fastest_for(const Tensors& t) {
+    if (t.columns % kStep == 0) {
+        const auto aligned = [](const T* at) { return reinterpret_cast<uintptr_t>(at) % sizeof(Bits) == 0; };
+        if (aligned(t.d_u) && aligned(t.d_x)) return run_tiles<true, PlainWriter<T, STREAM>>;
+        using Writer = UnalignedWriter<T, STREAM>;
+        if (Writer::takes(t.d_u) && Writer::takes(t.d_x)) return run_tiles<true, Writer>;
+    }
+    return run_tiles<false, PlainWriter<T, false>>;
+}
+
+// A step of d_weight or d_bias, of which the row has `count` columns left.
+BN3DLAB_INLINE void store_step(float* to, const float* sums, int64_t count) {
+    if (count >= kStep) {
+        for (int64_t c = 0; c < kStep; c += kPairLanes) {
+            const Pair pair = in_order<T>(load_pair(sums + c));
+            store(to + c, pair[0]), store(to + c + kLanes, pair[1]);
+        }
+    } else {
+        for (int64_t c = 0; c < count; c += kLanes) store_first(to + c, load(sums + c), min(count - c, kLanes));
     }
 }
 
@@ -81,14 +143,13 @@ void merge(const Work& w, float* d_weight, float* d_bias) {
         Sums<double> total{};
         for (int64_t tile = 0; tile < w.tiles.count; ++tile) {
             const Sums<float>& part = w.by_tile[tile * w.steps + step];
+            prefetch<sizeof part>(&part, 4 * sizeof part);  // it lies in another core's cache
             total.add(part.d_weight, part.d_bias);
         }
         const Sums<float> sums = total.rounded();
-        for (int64_t c = 0; c < min(kStep, w.tiles.columns - step * kStep); c += kLanes) {
-            const int64_t column = step * kStep + c, count = min(w.tiles.columns - column, kLanes);
-            store_first(d_weight + column, load(sums.d_weight + c), count);
-            store_first(d_bias + column, load(sums.d_bias + c), count);
-        }
+        const int64_t column = step * kStep;
+        store_step(d_weight + column, sums.d_weight, w.tiles.columns - column);
+        store_step(d_bias + column, sums.d_bias, w.tiles.columns - column);
     }
 }
 
@@ -116,9 +177,7 @@ BN3DLAB_EXPORT bool bn3dlab_entry(const void* tiling, void* const* tensors, cons
     if (!by_tile) return false;
     std::atomic<bool> no_memory{false};
     const Work w{all, data(3), data(4), t.tiles, steps, by_tile, &no_memory};
-    using Writer = WholeWriter<T, STREAM>;
-    const bool whole = all.columns % kStep == 0 && Writer::takes(all.d_u) && Writer::takes(all.d_x);
-    for_tiles(whole ? run_tiles<true> : run_tiles<false>, &w, t.tiles.count, t.threads);
+    for_tiles(fastest_for(all), &w, t.tiles.count, t.threads);
     if (no_memory) return false;
     merge(w, floats(10), floats(11));
     return true;

@@ -1,27 +1,28 @@
 // The formula, along the rows of one tile.
 //
-// d_x needs two sums over its whole row. A second loop for it would leave the memory's read side idle, so one
-// loop begins a row and finishes the row before: three reads and two writes flow all the time.
+// d_x needs two sums over its whole row. A second pass along the row would leave the memory's read side idle, and one
+// loop for both has too many values for 16 registers. So two short loops take turns: one finishes a block of the row
+// before, and the other begins the same block of this row. Three reads and two writes flow all the time.
 #pragma once
 #include <initializer_list>
 
-#include "include/dropout.h"
-#include "include/writers.h"
+#include "include/pair_writers.h"
 #include "tiling.h"
 
 namespace bn3dlab {
 
 using T = DTYPE;
-constexpr int kVectors = kStep / kLanes;
+constexpr int kPairs = kStep / kPairLanes;
 // An fp32 sum of n equal terms can be n/2 units off. These keep n at 16 along a row and 64 down a column;
 // the blocks are then added in float64. Compensated sums would turn an Inf into NaN.
 constexpr int64_t kBlockColumns = 256, kBlockRows = 64;
 
-// All that is kept for kStep columns, side by side so that it cannot collide with itself in the cache.
+// All that is kept for kStep columns, side by side so that it cannot collide with itself in the cache. A whole step
+// has its lanes in load_pair()'s order, and the partial one at a row's end has them in the order of memory.
 struct Columns {
-    Vec weight[kVectors], bias[kVectors];
-    Vec h[kVectors], w[kVectors];  // of the row that was begun last
-    Vec d_weight[kVectors], d_bias[kVectors];
+    Pair weight[kPairs], bias[kPairs];
+    Pair h[kPairs], w[kPairs];  // of the row that was begun last
+    Pair d_weight[kPairs], d_bias[kPairs];
 };
 
 struct Tensors {
@@ -33,8 +34,8 @@ struct Tensors {
     int64_t columns, prefetch_bytes;
 };
 
-// Whole promises that a row is whole steps, and that WholeWriter takes both outputs.
-template <bool Whole>
+// Whole promises that a row is whole steps.
+template <bool Whole, class Writer>
 class Rows {
 public:
     BN3DLAB_INLINE Rows(const Tensors& tensors, Columns* kept, int64_t first_row)
@@ -44,17 +45,23 @@ public:
     template <bool Begin, bool Finish>
     BN3DLAB_INLINE void pass(int64_t row) {
         if (Begin) {
-            mean_ = t_.mean[row];
-            q_ = static_cast<float>(1 / __builtin_sqrt(double{t_.var[row]} + t_.eps));
+            // narrowed() clears a NaN's payload, for pack_pair().
+            mean_ = narrowed(t_.mean[row]);
+            q_ = narrowed(1 / __builtin_sqrt(double{t_.var[row]} + t_.eps));
         }
         double total_w = 0, total_wh = 0;
         Columns* kept = kept_;
         for (int64_t i = row * t_.columns, end = i + t_.columns; i < end;) {
-            Sum16 sum_w, sum_wh;
             const int64_t stop = min(i + kBlockColumns, end);
-            for (; i + kStep <= stop; i += kStep) step<Begin, Finish, false>(i, kStep, *kept++, sum_w, sum_wh);
-            if constexpr (!Whole)
-                if (i < stop) step<Begin, Finish, true>(i, stop - i, *kept, sum_w, sum_wh), i = stop;
+            if (Finish) finish_block(i - t_.columns, stop - t_.columns, kept);
+            Sum16 sum_w, sum_wh;
+            for (; has_step(i, stop); i += kStep, ++kept)
+                if (Begin) begin_step(i, *kept, sum_w, sum_wh);
+            put_in_order(sum_w), put_in_order(sum_wh);
+            if (!Whole && i < stop) {
+                if (Begin) begin_partial_step(i, stop - i, *kept, sum_w, sum_wh);
+                i = stop;
+            }
             total_w += sum_w.total();
             total_wh += sum_wh.total();
         }
@@ -66,55 +73,67 @@ public:
     }
 
 private:
-    using Writer = std::conditional_t<Whole, WholeWriter<T, STREAM>, PlainWriter<T>>;
+    static bool has_step(int64_t i, int64_t stop) { return Whole ? i < stop : i + kStep <= stop; }
 
-    // Elements [i, i + count). Each is read before its place in d_u is written, so outputs may lie on inputs.
-    template <bool Begin, bool Finish, bool Partial>
-    BN3DLAB_INLINE void step(int64_t i, int64_t count, Columns& k, Sum16& sum_w, Sum16& sum_wh) {
-        const auto lanes = [&](int n) { return min(count - n * kLanes, kLanes); };
-        uint32_t bits = 0;
-        if (Begin) {
-            bits = Partial ? t_.dropout.first_bits(i, count) : t_.dropout.template bits<Whole>(i);
-            if (t_.prefetch_bytes)
-                for (const T* input : {t_.d_out, t_.x, t_.u}) prefetch<kStep * sizeof(T)>(input + i, t_.prefetch_bytes);
-        }
+    // Each element is read before its place in d_u is written, so outputs may lie on inputs.
+    BN3DLAB_INLINE void begin_step(int64_t i, Columns& k, Sum16& sum_w, Sum16& sum_wh) {
+        const uint32_t bits = t_.dropout.template bits<Whole>(i);
+        for (const T* input : {t_.d_out, t_.x, t_.u}) prefetch<kStep * sizeof(T)>(input + i, t_.prefetch_bytes);
 #pragma GCC unroll 4
-        for (int pair = 0; pair < kVectors; pair += 2) {
-            Vec d_u[2]{}, d_x[2]{};
+        for (int p = 0; p < kPairs; ++p, i += kPairLanes) {
+            const Pair g = load_dropped(t_.d_out + i, t_.dropout, bits, p);
+            const Pair x = load_pair(t_.x + i), u = load_pair(t_.u + i);
+            Pair d_u;
 #pragma GCC unroll 2
-            for (int n = pair; n < pair + 2; ++n) {
-                if (Partial && lanes(n) <= 0) continue;
-                if (Finish) d_x[n - pair] = fused(k.h[n], splat(-begun_.mean_wh), k.w[n] - begun_.mean_w) * begun_.q;
-                if (!Begin) continue;
-                const int64_t at = i + n * kLanes;
-                const Vec g = t_.dropout.apply(bits, n, get<Partial>(t_.d_out + at, lanes(n)));
-                Vec h = (get<Partial>(t_.x + at, lanes(n)) - mean_) * q_;
-                if (Partial) h = where_set((1u << lanes(n)) - 1, h);  // an Inf past the row's end would reach the sums
-                const Vec e = g * get<Partial>(t_.u + at, lanes(n)), w = e * k.weight[n];
-                d_u[n - pair] = g * fused(h, k.weight[n], k.bias[n]);
-                sum_w[n] += w;
-                sum_wh[n] = fused(w, h, sum_wh[n]);
-                k.h[n] = h;
-                k.w[n] = w;
-                k.d_weight[n] = fused(e, h, k.d_weight[n]);
-                k.d_bias[n] += e;
-            }
-            const int64_t at = i + pair * kLanes, left = count - pair * kLanes;
-            if (Begin) put<Partial>(d_u_, t_.d_u + at, d_u, left);
-            if (Finish) put<Partial>(d_x_, t_.d_x + at - t_.columns, d_x, left);
+            for (int n = 0; n < 2; ++n)
+                d_u[n] = begin_vector(g[n], (x[n] - mean_) * q_, u[n], k, 2 * p + n, sum_w, sum_wh);
+            d_u_.put(t_.d_u + i, d_u);
         }
     }
 
-    template <bool Partial>
-    static BN3DLAB_INLINE Vec get(const T* from, int64_t count) {
-        return Partial ? load_first(from, count) : load(from);
+    BN3DLAB_INLINE void begin_partial_step(int64_t i, int64_t count, Columns& k, Sum16& sum_w, Sum16& sum_wh) {
+        const uint32_t bits = t_.dropout.first_bits(i, count);
+#pragma GCC unroll 8
+        for (int v = 0; v < 2 * kPairs; ++v, i += kLanes) {
+            const int64_t lanes = min(count - v * kLanes, kLanes);
+            if (lanes <= 0) break;
+            const Vec g = t_.dropout.apply(bits, v, load_first(t_.d_out + i, lanes));
+            // An Inf past the row's end would reach the sums.
+            const Vec h = where_set((1u << lanes) - 1, (load_first(t_.x + i, lanes) - mean_) * q_);
+            store_first(t_.d_u + i, begin_vector(g, h, load_first(t_.u + i, lanes), k, v, sum_w, sum_wh), lanes);
+        }
     }
 
-    template <bool Partial>
-    static BN3DLAB_INLINE void put(Writer& writer, T* to, const Vec (&v)[2], int64_t count) {
-        if (!Partial) return writer.put(to, v[0], v[1]);
-        if (count > 0) store_first(to, v[0], min(count, kLanes));
-        if (count > kLanes) store_first(to + kLanes, v[1], min(count - kLanes, kLanes));
+    // The v-th of its step. Returns d_u.
+    static BN3DLAB_INLINE Vec begin_vector(Vec g, Vec h, Vec u, Columns& k, int v, Sum16& sum_w, Sum16& sum_wh) {
+        const int p = v / 2, n = v % 2;
+        const Vec weight = in_register(k.weight[p][n]);
+        const Vec e = g * u, w = e * weight, d_u = g * fused(h, weight, k.bias[p][n]);
+        sum_w[v] += w;
+        sum_wh[v] = fused(w, h, sum_wh[v]);
+        k.h[p][n] = h;
+        k.w[p][n] = w;
+        k.d_weight[p][n] = fused(e, h, k.d_weight[p][n]);
+        k.d_bias[p][n] += e;
+        return d_u;
+    }
+
+    static BN3DLAB_INLINE void put_in_order(Sum16& sum) {
+        if constexpr (kLanes == 8) {
+            const Pair pair = in_order<T>({{sum[0], sum[1]}});
+            sum[0] = pair[0], sum[1] = pair[1];
+        }
+    }
+
+    BN3DLAB_INLINE void finish_block(int64_t i, int64_t stop, const Columns* k) {
+        const auto d_x = [&](int p, int n) {
+            return fused(k->h[p][n], splat(-begun_.mean_wh), k->w[p][n] - begun_.mean_w) * begun_.q;
+        };
+        for (; has_step(i, stop); i += kStep, ++k)
+#pragma GCC unroll 4
+            for (int p = 0; p < kPairs; ++p) d_x_.put(t_.d_x + i + p * kPairLanes, {{d_x(p, 0), d_x(p, 1)}});
+        for (int v = 0; !Whole && i < stop; ++v, i += kLanes)
+            store_first(t_.d_x + i, d_x(v / 2, v % 2), min(stop - i, kLanes));
     }
 
     const Tensors t_;  // a copy: a store to an output could alias the caller's and force it to be reloaded
