@@ -25,6 +25,19 @@ constexpr int64_t kMaxStep = 8 * kLanes;  // elements in an iteration at the lar
 // Vectors of channels that Pass1 holds at a time: up to six registers each, and a quarter left for the data.
 constexpr int kHeld = kRegisters / 8;
 
+// bf16 goes in the pairs of vectors of blocks.h, unless the CPU narrows it by itself or has no fused multiply-add.
+#if !defined(__AVX512BF16__) && (defined(__FMA__) || defined(__aarch64__))
+constexpr bool kBf16InPairs = true;
+#else
+constexpr bool kBf16InPairs = false;
+#endif
+
+// The fewest vectors in a step.
+inline int64_t group_of(const Case& c) {
+    constexpr int64_t kBf16 = 27;
+    return kBf16InPairs && c.dtype == kBf16 ? 2 : 1;
+}
+
 // `arrays` is how many of the data's size the kernel reads and writes.
 inline void default_walk(const Case& c, const Machine& machine, int64_t arrays, Knobs& knobs) {
     const int64_t elements = product(c, 0);
@@ -34,9 +47,10 @@ inline void default_walk(const Case& c, const Machine& machine, int64_t arrays, 
     while (knobs.tile > 8192 && elements < 16 * knobs.threads * knobs.tile) knobs.tile /= 2;
     // Past the cache, a plain store first reads the line that it overwrites.
     // One process gets about three quarters of a shared cache.
-    if (arrays * elements * c.item_bytes > machine.cache_bytes / 4 * 3) knobs.stream = 1;
+    // There the hardware's prefetch alone also runs too short a way ahead, which costs up to a third.
+    if (arrays * elements * c.item_bytes > machine.cache_bytes / 4 * 3) knobs.stream = 1, knobs.prefetch = 32;
     // Channels that do not all fit the registers make Pass1 stride, which the hardware prefetches badly.
-    if (lcm(c.shape[c.channel_axis], kLanes) > kHeld * kLanes) knobs.pass1_max_c = 0;
+    if (lcm(c.shape[c.channel_axis], group_of(c) * kLanes) > kHeld * kLanes) knobs.pass1_max_c = 0;
 }
 
 inline ChannelTiling channel_tiling(const Case& c, const Knobs& knobs) {
@@ -49,13 +63,14 @@ inline ChannelTiling channel_tiling(const Case& c, const Knobs& knobs) {
 
     // Tiles are whole cache lines, so that no two threads write to one line.
     int64_t grain = kLineBytes / c.item_bytes;
+    const int64_t lanes = group_of(c) * kLanes;
     if (t.path == kPass1) {
-        t.period = lcm(t.channels, kLanes);
+        t.period = lcm(t.channels, lanes);
         for (grain = t.period; grain * c.item_bytes % kLineBytes;) grain *= 2;
     } else if (t.path == kTable) {
         // A period of whole vectors keeps the table's loads aligned; worth it while the table fits L1.
         const int64_t row = t.channels * t.plane;
-        t.period = round_up(kMaxStep, lcm(row, kLanes) <= 1024 ? lcm(row, kLanes) : row);
+        t.period = round_up(kMaxStep, lcm(row, lcm(row, lanes) <= 1024 ? lanes : group_of(c)));
     }
     t.tile = round_up(min(knobs.tile, t.elements), grain);
     t.threads = min(knobs.threads, ceil_div(t.elements, t.tile));

@@ -31,9 +31,10 @@ inline void default_sums(const Case& c, const Machine& machine, Knobs& knobs) {
     knobs.threads = min(machine.cores, ceil_div(elements, 65536));
     // With fewer than 16 tiles a thread, the last one leaves the other threads idle for too long.
     while (knobs.tile > 8192 && elements < 16 * knobs.threads * knobs.tile) knobs.tile /= 2;
-    // The hardware does not follow a walk down the columns, which costs a sixth once the data come from memory.
-    if (product(c, c.channel_axis + 1) < kWidest && 4 * elements * c.item_bytes > machine.cache_bytes)
-        knobs.prefetch = 32;
+    // Once the data come from memory: the hardware does not follow a walk down the columns, and runs too short a way
+    // ahead of 16-bit planes. Planes of fp32 fill the bus without help.
+    const bool by_columns = product(c, c.channel_axis + 1) < kWidest;
+    if ((by_columns || c.item_bytes == 2) && 4 * elements * c.item_bytes > machine.cache_bytes) knobs.prefetch = 32;
 }
 
 inline SumTiling sum_tiling(const Case& c, const Knobs& knobs) {

@@ -136,6 +136,7 @@ def test_on_aarch64_under_qemu(operator):
         variant = build.library(cross, folder / "kernel.cpp", variant_defines(case, config))
         tiler = build.library(cross, kernels / "runtime/tiling_entry.cpp", names, folder)
         problem = [case.item_bytes, case.channel_axis, len(case.shape), *case.shape, *[1] * (8 - len(case.shape))]
+        problem.append({"fp32": 0, "fp16": 1, "bf16": 27}[case.dtype])
         parts = [*map(np.array, [problem, [2, 2**20], [*config.values()], case.scalars]), *inputs.values()]
         parts += [np.full_like(result, 7) for result in native]
         name = f"job{len(lines)}"

@@ -9,22 +9,46 @@ using T = DTYPE;
 
 #ifdef STATISTICS_MOMENTS
 // The mean of eight elements of each channel, spread over the array. A tree keeps that of equal values exact.
-void guess_centres(const Tiling& t, const T* x, float* centres) {
-    int64_t starts[8];
+struct Guess {
+    static constexpr int64_t kChannels = 64;  // in a tile
+    const T* x;
+    float* centres;
+    int64_t channels, plane, starts[8];
+
+    static void run_tiles(const void* context, int64_t first_tile, int64_t last_tile) {
+        const Guess g = *static_cast<const Guess*>(context);
+        for (int64_t first = first_tile * kChannels; first < last_tile * kChannels; first += kChannels) {
+            const int64_t count = min(kChannels, g.channels - first);
+            T samples[8][kChannels]{};
+            for (int n = 0; n < 8; ++n) {
+                const T* from = g.x + g.starts[n] + first * g.plane;
+                if (g.plane == 1)
+                    memcpy(samples[n], from, count * sizeof(T));
+                else
+                    for (int64_t c = 0; c < count; ++c) samples[n][c] = from[c * g.plane];
+            }
+            for (int64_t c = 0; c < count; c += kLanes) {
+                const auto pair = [&](int n) {
+                    return load(samples[n] + c) * 0.125f + load(samples[n + 1] + c) * 0.125f;
+                };
+                const Vec mean = (pair(0) + pair(2)) + (pair(4) + pair(6));
+                // An infinite centre would turn Inf into NaN.
+                write<false>(g.centres + first + c, mean - mean == 0 ? mean : Vec{});
+            }
+        }
+    }
+};
+
+void guess_centres(const Tiling& t, const T* x, float* centres, ForTiles for_tiles) {
+    Guess guess{x, centres, t.channels, t.plane, {}};
     for (int64_t n = 0; n < 8; ++n) {
         // Steps of the golden ratio fall in line with no axis.
         const auto at = static_cast<int64_t>((n * 633 + 317) % 1024 / 1024.0 * (t.outer * t.plane));
-        starts[n] = at / t.plane * t.channels * t.plane + at % t.plane;
+        guess.starts[n] = at / t.plane * t.channels * t.plane + at % t.plane;
     }
-    for (int64_t c = 0; c < t.channels; c += kLanes) {
-        T samples[8][kLanes]{};
-        for (int n = 0; n < 8; ++n)
-            for (int64_t lane = 0; lane < min(kLanes, t.channels - c); ++lane)
-                samples[n][lane] = x[starts[n] + (c + lane) * t.plane];
-        const auto pair = [&](int n) { return load(samples[n]) * 0.125f + load(samples[n + 1]) * 0.125f; };
-        const Vec mean = (pair(0) + pair(2)) + (pair(4) + pair(6));
-        write<false>(centres + c, mean - mean == 0 ? mean : Vec{});  // an infinite centre would turn Inf into NaN
-    }
+    // With long planes each sample is a cache line of its own, and a few thousand are worth sharing.
+    const int64_t threads = t.period ? 1 : min(t.threads, ceil_div(t.channels, 128));
+    for_tiles(Guess::run_tiles, &guess, ceil_div(t.channels, Guess::kChannels), threads);
 }
 #endif
 
@@ -44,7 +68,7 @@ BN3DLAB_EXPORT bool bn3dlab_entry(const void* tiling, void* const* tensors, cons
     const double r = 1.0 / static_cast<double>(t.outer * t.plane);
     const auto distance = [&](int64_t c) { return sums.plain(c) * r; };
     const auto variance = [&](int64_t c) { return sums.products(c) * r - distance(c) * distance(c); };
-    guess_centres(t, x, centres);
+    guess_centres(t, x, centres, for_tiles);
     sums.run<true>(x, x, centres, for_tiles);
     bool again = false;
     for (int64_t c = 0; c < t.channels; ++c)

@@ -1,5 +1,5 @@
 // The formula for one vector, in either arithmetic, and what it needs per channel.
-// y is finish(begin(grads, x)). finish_quickly gives the same bits wherever its own result is ordinary.
+// y is finish(with_grads(grads, of_x(x))). finish_quickly gives the same bits wherever its own result is ordinary.
 #pragma once
 #include "include/simd.h"
 
@@ -28,9 +28,13 @@ struct Chain {
         k[kInverseS] = k[kS] >= 0x1p-30f ? inverse_s : __builtin_nanf("");
     }
 
-    BN3DLAB_INLINE Vec begin(Vec grads, Vec x, const Vec* k) const {
+    BN3DLAB_INLINE Vec of_x(Vec x, const Vec* k) const {
         const Vec t_a = ((x - k[kMean]) * k[kDiffScale]) * r;
-        const Vec t1 = grads - t_a / k[kS];
+        return t_a / k[kS];
+    }
+
+    BN3DLAB_INLINE Vec with_grads(Vec grads, Vec from_x, const Vec* k) const {
+        const Vec t1 = grads - from_x;
         const Vec t2 = t1 - k[kOffset];
         return t2 * k[kScale];
     }
@@ -63,10 +67,8 @@ struct Folded {
         k[kK] = static_cast<float>(-a * p.diff_offset[c] * r);
     }
 
-    BN3DLAB_INLINE Vec begin(Vec grads, Vec x, const Vec* k) const {
-        return fused(k[kA], grads, fused(k[kB], x - k[kMean], k[kK]));
-    }
-
+    BN3DLAB_INLINE Vec of_x(Vec x, const Vec* k) const { return fused(k[kB], x - k[kMean], k[kK]); }
+    BN3DLAB_INLINE Vec with_grads(Vec grads, Vec from_x, const Vec* k) const { return fused(k[kA], grads, from_x); }
     BN3DLAB_INLINE Vec finish(Vec y, const Vec*) const { return y; }
     BN3DLAB_INLINE Vec finish_quickly(Vec y, const Vec*) const { return y; }
 };

@@ -1,6 +1,7 @@
 // BN3DTrainingReduceGrad on the host. Built with DTYPE, ARITHMETIC_CHAIN or ARITHMETIC_FOLDED, a REPAIR_ macro,
 // and the knobs that have a `define`.
 #include "arithmetic.h"
+#include "include/blocks.h"
 #include "include/channel_walk.h"
 #include "repair.h"
 #include "tiling.h"
@@ -17,45 +18,63 @@ using Arithmetic = Chain;
 
 struct ReduceGrad {
     static constexpr int kCoefficients = Arithmetic::kCoefficients;
+    static constexpr bool kPairs = std::is_same_v<T, bf16>;
+    // Two divisions in a row take so long that the waiting instructions fill the core's queues.
+    static constexpr bool kStartsAhead = std::is_same_v<Arithmetic, Chain>;
     Arithmetic arithmetic;
     const Repair<T>& repair;
     const T *grads, *x;
     T* y;
     int64_t prefetch_bytes;
 
-    template <int N, class Coefficients>
-    BN3DLAB_INLINE void step(int64_t i, Coefficients coefficients) const {
+    template <int N>
+    struct Started {
+        Vec from_x[N];
+    };
+
+    template <int N, bool Paired, class Coefficients>
+    BN3DLAB_INLINE Started<N> start(int64_t i, Coefficients coefficients) const {
         if (prefetch_bytes) {
             prefetch<N * kLanes * sizeof(T)>(grads + i, prefetch_bytes);
             prefetch<N * kLanes * sizeof(T)>(x + i, prefetch_bytes);
         }
+        Started<N> started;
+#pragma GCC unroll 8
+        for (int n = 0; n < N; ++n)
+            started.from_x[n] = arithmetic.of_x(Block<T, N, Paired>::get(x + i, n), coefficients(n));
+        return started;
+    }
+
+    template <int N, bool Paired = false, class Coefficients>
+    BN3DLAB_INLINE void step(int64_t i, Coefficients coefficients) const {
+        finish<N, Paired>(i, coefficients, start<N, Paired>(i, coefficients));
+    }
+
+    template <int N, bool Paired, class Coefficients>
+    BN3DLAB_INLINE void finish(int64_t i, Coefficients coefficients, const Started<N>& started) const {
+        using Vectors = Block<T, N, Paired>;
         // All loads come before the first store: the arrays often lie at one offset in their pages, and
         // a load waits for an earlier store whose low address bits match.
-        Vec begun[N], result[N];
+        Vec dividend[N], result[N];
 #pragma GCC unroll 8
         for (int n = 0; n < N; ++n) {
             const Vec* k = coefficients(n);
-            begun[n] = arithmetic.begin(load(grads + i + n * kLanes), load(x + i + n * kLanes), k);
-            result[n] = arithmetic.finish_quickly(begun[n], k);
+            dividend[n] = arithmetic.with_grads(Vectors::get(grads + i, n), started.from_x[n], k);
+            result[n] = arithmetic.finish_quickly(dividend[n], k);
         }
-        if (__builtin_expect(all_ordinary(result), 1)) {
+        if (Vectors::template put_ordinary<STREAM>(y + i, result)) return;
 #pragma GCC unroll 8
-            for (int n = 0; n < N; ++n) store<STREAM, true>(y + i + n * kLanes, result[n]);
-        } else {
-#pragma GCC unroll 8
-            for (int n = 0; n < N; ++n) {
-                const int64_t at = i + n * kLanes;
-                store<STREAM>(y + at, repair(arithmetic.finish(begun[n], coefficients(n)), grads + at, x + at, at));
-            }
+        for (int n = 0; n < N; ++n) {
+            result[n] = arithmetic.finish(dividend[n], coefficients(n));
+            result[n] = repair(result[n], i + Vectors::first(n), Vectors::kStride);
         }
+        Vectors::template put<STREAM>(y + i, result);
     }
 
     void partial(int64_t i, int64_t count, const Vec* k) const {
-        T some_grads[kLanes]{}, some_x[kLanes]{};
-        memcpy(some_grads, grads + i, count * sizeof(T));
-        memcpy(some_x, x + i, count * sizeof(T));
-        const Vec plain = arithmetic.finish(arithmetic.begin(load(some_grads), load(some_x), k), k);
-        store_first(y + i, repair(plain, some_grads, some_x, i, count), count);
+        const Vec from_x = arithmetic.of_x(load_first(x + i, count), k);
+        const Vec plain = arithmetic.finish(arithmetic.with_grads(load_first(grads + i, count), from_x, k), k);
+        store_first(y + i, repair(plain, i, 1, count), count);
     }
 };
 
@@ -72,13 +91,9 @@ BN3DLAB_EXPORT bool bn3dlab_entry(const void* tiling, void* const* tensors, cons
                        static_cast<float>(scalars[0]),
                        static_cast<double>(t.elements / t.channels)};
     const Arithmetic arithmetic(p);
-    const Repair<T> repair{p, t.channels, t.plane};
-    const ReduceGrad map{arithmetic,
-                         repair,
-                         static_cast<const T*>(tensors[0]),
-                         static_cast<const T*>(tensors[1]),
-                         static_cast<T*>(tensors[7]),
-                         t.prefetch_bytes};
+    const T *grads = static_cast<const T*>(tensors[0]), *x = static_cast<const T*>(tensors[1]);
+    const Repair<T> repair{p, grads, x, t.channels, t.plane};
+    const ReduceGrad map{arithmetic, repair, grads, x, static_cast<T*>(tensors[7]), t.prefetch_bytes};
     return walk_channels(t, map, [=](int64_t c, float* k) { arithmetic.coefficients(p, c, k); }, map.y, for_tiles);
 }
 

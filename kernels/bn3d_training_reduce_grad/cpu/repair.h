@@ -55,23 +55,29 @@ float repaired(float plain, const Element&, const Parameters&) {
 template <class T>
 struct Repair {
     Parameters p;
+    const T *grads, *x;
     int64_t channels, plane;
 
-    // `y` is the plain result for the `count` elements from `i` on. Out of line, to keep it out of the loops' code.
-    __attribute__((noinline, cold)) Vec lanes(Vec y, Vec grads, Vec x, int64_t i, int64_t count) const {
+    // `y` is the plain result for `count` elements, `stride` apart from `i` on. None of them is written yet.
+    // Out of line, to keep it out of the loops' code.
+    __attribute__((noinline, cold)) Vec lanes(Vec y, int64_t i, int64_t stride, int64_t count) const {
+        T some_grads[kLanes]{}, some_x[kLanes]{};
+        for (int64_t lane = 0; lane < count; ++lane)
+            some_grads[lane] = grads[i + lane * stride], some_x[lane] = x[i + lane * stride];
+        const Vec wide_grads = load(some_grads), wide_x = load(some_x);
         const Ints needed = needs_repair(y);
-        int64_t c = i / plane % channels, left = plane - i % plane;
+        int64_t c = i / plane % channels, offset = i % plane;
         for (int64_t lane = 0; lane < count; ++lane) {
-            const Element e{grads[lane], x[lane],   p.diff_scale[c], p.diff_offset[c],
-                            p.scale[c],  p.mean[c], p.variance[c]};
+            const Element e{wide_grads[lane], wide_x[lane], p.diff_scale[c], p.diff_offset[c],
+                            p.scale[c],       p.mean[c],    p.variance[c]};
             if (needed[lane]) y[lane] = repaired<T>(y[lane], e, p);
-            if (--left == 0) left = plane, c = c + 1 == channels ? 0 : c + 1;
+            for (offset += stride; offset >= plane; offset -= plane) c = c + 1 == channels ? 0 : c + 1;
         }
         return y;
     }
 
-    BN3DLAB_INLINE Vec operator()(Vec y, const T* grads, const T* x, int64_t i, int64_t count = kLanes) const {
-        return all_have(~(Bits)needs_repair(y), 1) ? y : lanes(y, load(grads), load(x), i, count);
+    BN3DLAB_INLINE Vec operator()(Vec y, int64_t i, int64_t stride, int64_t count = kLanes) const {
+        return all_have(~(Bits)needs_repair(y), 1) ? y : lanes(y, i, stride, count);
     }
 };
 

@@ -1,4 +1,5 @@
 // BN3DTrainingUpdate on the host. Built with DTYPE, STATISTICS_SUMS or STATISTICS_MOMENTS, UNROLL and STREAM.
+#include "include/blocks.h"
 #include "include/channel_walk.h"
 #include "tiling.h"
 
@@ -10,25 +11,21 @@ using T = DTYPE;
 // y = (x - mean) gain + shift. The mean stays out of the shift: the two would cancel at a large mean.
 struct Normalise {
     enum { kMean, kGain, kShift, kCoefficients };
+    static constexpr bool kPairs = std::is_same_v<T, bf16>;
     const T* x;
     T* y;
     int64_t prefetch_bytes;
 
     static BN3DLAB_INLINE Vec apply(Vec v, const Vec* k) { return fused(v - k[kMean], k[kGain], k[kShift]); }
 
-    template <int N, class Coefficients>
+    template <int N, bool Paired = false, class Coefficients>
     BN3DLAB_INLINE void step(int64_t i, Coefficients coefficients) const {
+        using Vectors = Block<T, N, Paired>;
         if (prefetch_bytes) prefetch<N * kLanes * sizeof(T)>(x + i, prefetch_bytes);
         Vec result[N];
 #pragma GCC unroll 8
-        for (int n = 0; n < N; ++n) result[n] = apply(load(x + i + n * kLanes), coefficients(n));
-        if (__builtin_expect(all_ordinary(result), 1)) {
-#pragma GCC unroll 8
-            for (int n = 0; n < N; ++n) store<STREAM, true>(y + i + n * kLanes, result[n]);
-        } else {
-#pragma GCC unroll 8
-            for (int n = 0; n < N; ++n) store<STREAM>(y + i + n * kLanes, result[n]);
-        }
+        for (int n = 0; n < N; ++n) result[n] = apply(Vectors::get(x + i, n), coefficients(n));
+        if (!Vectors::template put_ordinary<STREAM>(y + i, result)) Vectors::template put<STREAM>(y + i, result);
     }
 
     void partial(int64_t i, int64_t count, const Vec* k) const {

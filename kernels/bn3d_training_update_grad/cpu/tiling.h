@@ -6,7 +6,10 @@ namespace bn3dlab {
 
 using Tiling = SumTiling;
 
-inline void default_knobs(const Case& c, const Machine& machine, Knobs& knobs) { default_sums(c, machine, knobs); }
+inline void default_knobs(const Case& c, const Machine& machine, Knobs& knobs) {
+    default_sums(c, machine, knobs);
+    if (knobs.prefetch) knobs.prefetch = 16;  // for each of two streams
+}
 
 inline Tiling make_tiling(const Case& c, const Machine&, const Knobs& knobs, Refusal&) { return sum_tiling(c, knobs); }
 
