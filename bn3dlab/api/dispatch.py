@@ -1,13 +1,13 @@
 """An operator call: check the arguments, choose a variant, launch it.
 
-A small kernel takes tens of microseconds, so all that depends only on shapes, dtypes and options is
-decided once and kept as a plan.
+A small kernel takes a microsecond, so all that depends only on shapes, dtypes and options is decided once, here, and
+kept as a plan. A native function then makes each cpu call whose tensors a kernel can use as they are.
 """
 
 import os
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,8 +15,10 @@ from typing import Any
 import numpy as np
 
 from bn3dlab import backends, operators
+from bn3dlab.backends import native
 from bn3dlab.backends.base import Launch
 from bn3dlab.backends.bound import BoundKernel
+from bn3dlab.backends.cpu import CpuLaunch, current_team
 from bn3dlab.backends.npu import CardLaunch
 from bn3dlab.core import overlap, tensors, workspace
 from bn3dlab.core.case import Case
@@ -44,10 +46,10 @@ class _Plan:
     launch: Launch
     names: Sequence[str]  # of the inputs and then the outputs, for messages
     outputs: Sequence[Spec]
-    read_addresses: tensors.AddressReader
-    clashes: Sequence[overlap.Clash]
     initial: Sequence[tuple[int, float]]  # the outputs that the runtime would fill first, by position
-    found_apart: list[int] | None = None  # the last addresses that passed the test: a loop reuses its tensors
+
+    def allocate(self, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        return tuple([tensors.empty_like_kind(inputs[0], spec.shape, spec.dtype) for spec in self.outputs])
 
 
 def _stamp(path: Path) -> object:
@@ -63,6 +65,8 @@ class _Plans:
 
     def __init__(self) -> None:
         self.by_signature: dict[object, _Plan] = {}
+        self.native: dict[object, native.NativePlan] = {}  # under the native function's own keys
+        self.native_call: native.NativeCall = lambda *_: None  # until the first cpu plan
         self.host_launches: dict[object, Launch] = {}
         self.files: dict[Path, object] = {}
         self.settings: object = None
@@ -72,7 +76,7 @@ class _Plans:
         settings = (os.getcwd(), *map(os.environ.get, _SETTINGS))
         edited = any(_stamp(path) != stamp for path, stamp in self.files.copy().items())
         if edited or settings != self.settings or len(self.by_signature) + len(self.host_launches) > _MAX_PLANS:
-            self.by_signature, self.host_launches, self.files, self.settings = {}, {}, {}, settings
+            self.by_signature, self.native, self.host_launches, self.files, self.settings = {}, {}, {}, {}, settings
         self.recheck_at = time.monotonic() + RECHECK_SECONDS
 
 
@@ -89,9 +93,9 @@ table.watchers.append(refresh)
 
 def out_tuple(out: Any, names: Sequence[str]) -> tuple[Tensor, ...] | None:
     """The `out` argument of an operator with several outputs."""
-    if out is None:
-        return None
-    if isinstance(out, tuple | list) and len(out) == len(names):
+    if out is None or (isinstance(out, tuple) and len(out) == len(names)):
+        return out
+    if isinstance(out, list) and len(out) == len(names):
         return tuple(out)
     given = f"{len(out)} items" if isinstance(out, tuple | list) else type(out).__name__
     raise InputTypeError(f"out must be a tuple ({', '.join(names)}), not {given}.")
@@ -105,48 +109,39 @@ def call(
     backend: str,
     config: Mapping[str, Any] | str | None,
     chip: str | None = None,
+    fit: Callable[[Any, Any], tuple[Tensor, ...]] | None = None,
 ) -> tuple[Tensor, ...]:
-    """`options` holds the layout, then the operator's options in their declared order; or it is the whole case."""
+    """`options` holds the layout, then the operator's options in their declared order; or it is the whole case.
+
+    `fit(inputs, options)` brings the inputs into the form that plans are made for. Those that have a plan skip it.
+    """
     if time.monotonic() > _plans.recheck_at:
         _plans.recheck()
-    given = inputs if outputs is None else inputs + outputs
+    knobs = config if config is None or isinstance(config, str) else _knob_facts(config)
+    chosen = options if isinstance(options, tuple) else _facts(operators.find(operator), options)
+    request = (chosen, operator, backend, chip, knobs)
+    if results := _plans.native_call(_plans.native, request, inputs, outputs, current_team.get()):
+        return results
+    if fit:
+        return call(operator, fit(inputs, options), outputs, options, backend, config, chip)
+
+    # Another thread may drop the plans meanwhile, and these must then go with them.
+    known, native_plans, given = _plans.by_signature, _plans.native, inputs + (outputs or ())
     try:
-        knobs = config if config is None or isinstance(config, str) else (*config.items(), *map(type, config.values()))
-        chosen = options if isinstance(options, tuple) else _facts(operators.find(operator), options)
-        signature: object = (operator, chosen, backend, chip, knobs, tensors.facts(given))
-        plan = _plans.by_signature.get(signature)
+        signature: object = (request, *map(type, chosen), tensors.facts(given))
+        plan = known.get(signature)
     except (AttributeError, TypeError, RuntimeError):  # planning names the faulty argument
         signature = plan = None
     if plan is None:
-        known = _plans.by_signature
         plan = _make_plan(operators.find(operator), inputs, outputs, options, backend, chip, config)
         if signature is not None:
             known[signature] = plan
-
-    if outputs is None:
-        outputs = tuple([tensors.empty_like_kind(inputs[0], spec.shape, spec.dtype) for spec in plan.outputs])
-        given = inputs + outputs
-    try:
-        addresses = plan.read_addresses(given)
-    except RuntimeError:  # a torch tensor with no dense storage
-        addresses = None
-    if addresses and addresses != plan.found_apart:
-        for a, b, low, high, may_coincide in plan.clashes:
-            if low < addresses[a] - addresses[b] < high and not (may_coincide and addresses[a] == addresses[b]):
-                addresses = None
-                break
-        plan.found_apart = addresses
-    for position, value in plan.initial:
-        outputs[position][...] = value
-    watched = [output for output in outputs if not isinstance(output, np.ndarray)]
-    if addresses and not (watched and any(output.requires_grad for output in watched)):
-        plan.launch(addresses)
-    else:
-        _launch_with_care(plan, inputs, outputs)
-    if watched:
-        # As torch's own in-place operators do, so that autograd notices a saved tensor being overwritten.
-        sys.modules["torch"].autograd.graph.increment_version(watched)
-    return outputs
+    if isinstance(launch := plan.launch, CpuLaunch) and not plan.initial:
+        ready = native.NativePlan(launch.functions, launch.tiling, launch.scalars, plan.allocate, launch.no_memory)
+        _plans.native_call = native.call_for(given)
+        if results := _plans.native_call(native_plans, request, inputs, outputs, current_team.get(), ready):
+            return results
+    return _launch_with_care(plan, inputs, outputs or plan.allocate(inputs))
 
 
 def host_launch(name: str, shape: Sequence[int], dtype: Any, options: tuple[Any, ...]) -> Launch:
@@ -159,6 +154,11 @@ def host_launch(name: str, shape: Sequence[int], dtype: Any, options: tuple[Any,
         case = operator.case(tuple(shape), dtype, **_named(operator, options))
         launch = known[signature] = _launcher(backends.kernel_for(operator, case, "cpu", None), None)
     return launch
+
+
+def _knob_facts(config: Any) -> object:
+    """With the types, since 1.0 and True equal 1 but are refused."""
+    return (*config.items(), *map(type, config.values())) if isinstance(config, Mapping) else object()
 
 
 def _facts(operator: Operator, case: Case) -> tuple[Any, ...]:
@@ -204,9 +204,7 @@ def _make_plan(
     follows = "npu" if on_card else "cpu"
     kernel = backends.kernel_for(operator, case, follows if backend == "auto" else backend, chip)
     initial = [(list(output_specs).index(name), value) for name, value in kernel.tiler.initial.items()]
-    clashes = overlap.clashes([spec.nbytes for spec in specs], len(inputs))
-    read_addresses = tensors.address_reader(given, len(inputs))
-    return _Plan(_launcher(kernel, config), names, specs[len(inputs) :], read_addresses, clashes, initial)
+    return _Plan(_launcher(kernel, config), names, specs[len(inputs) :], initial)
 
 
 def _require_one_device(names: Sequence[str], given: tuple[Tensor, ...]) -> None:
@@ -216,10 +214,12 @@ def _require_one_device(names: Sequence[str], given: tuple[Tensor, ...]) -> None
             raise InputError(f"{name} is on {tensor.device}; expected {given[0].device}, like {names[0]}.")
 
 
-def _launch_with_care(plan: _Plan, inputs: tuple[Tensor, ...], outputs: tuple[Tensor, ...]) -> None:
-    """For tensors that are strided, unaligned, overlapping or on a card. Nothing is written until all are accepted."""
+def _launch_with_care(plan: _Plan, inputs: tuple[Tensor, ...], outputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """For any back end, and tensors that are strided, unaligned or overlapping. A refusal leaves all unwritten."""
     _require_one_device(plan.names, inputs + outputs)
     overlap.require_apart(plan.names, inputs + outputs, len(inputs))
+    for position, value in plan.initial:
+        outputs[position][...] = value
     # An output's stand-in gets its content too, in case the kernel updates it in place.
     if tensors.on_card(outputs[0]):
         assert isinstance(plan.launch, CardLaunch)
@@ -234,3 +234,7 @@ def _launch_with_care(plan: _Plan, inputs: tuple[Tensor, ...], outputs: tuple[Te
     for target, buffer in zip(targets, buffers, strict=True):
         if buffer is not target:
             target[...] = buffer
+    if watched := [*filter(tensors.is_torch, outputs)]:
+        # As torch's own in-place operators do, so that autograd notices a saved tensor being overwritten.
+        sys.modules["torch"].autograd.graph.increment_version(watched)
+    return outputs

@@ -16,7 +16,7 @@ from bn3dlab.operators import Option, Spec
 
 RATIO = Option(0.0, "The share of elements that dropout zeroes.", bounds=(0, 1))
 _DRAW = 1 << 18
-_NO_MASK = np.empty(0, np.uint8)
+NO_MASK = np.empty(0, np.uint8)
 
 
 def dropout_mask(shape: Any, dropout_ratio: float, *, seed: int = 0) -> Array:
@@ -50,23 +50,31 @@ def mask_spec(case: Case) -> Spec:
 
 
 def make_mask(case: Case, seed: int) -> Array:
-    return dropout_mask(case.shape, case.options["dropout_ratio"], seed=seed) if mask_spec(case).nbytes else _NO_MASK
+    return dropout_mask(case.shape, case.options["dropout_ratio"], seed=seed) if mask_spec(case).nbytes else NO_MASK
 
 
-def fit_mask(mask: Tensor | None, name: str, data: Tensor, ratio: Any) -> Tensor:
-    """The caller's mask for the tensor `data`, as `mask_spec` describes it: flat, and without spare bytes."""
-    if type(ratio) is not float or not 0 <= ratio <= 1:
-        ratio = RATIO.parse("dropout_ratio", ratio)
+def fit_mask(name: str, inputs: tuple[Tensor, ...], options: tuple[Any, ...]) -> tuple[Tensor, ...]:
+    """A call's inputs, with the mask as `mask_spec` describes it: flat, and without spare bytes.
+
+    The first input is the data, called `name`, and the last the mask. The ratio follows the layout and eps.
+    """
+    mask = None if inputs[-1] is NO_MASK else inputs[-1]
+    return *inputs[:-1], _fitted(mask, name, inputs[0], RATIO.parse("dropout_ratio", options[2]))
+
+
+def _fitted(mask: Tensor | None, name: str, data: Tensor, ratio: float) -> Tensor:
     if mask is not None:
         tensors.require_tensor("mask", mask)
-        if mask.dtype is not _NO_MASK.dtype and tensors.type_name(mask) != "uint8":
+        if tensors.type_name(mask) != "uint8":
             raise InputTypeError(
                 f"mask has dtype {tensors.type_name(mask)}; expected uint8 with eight elements a byte, "
                 "as from dropout_mask or numpy.packbits(kept, bitorder='little')."
             )
     if not 0 < ratio < 1:
+        if mask is not None and mask.shape == (0,) and str(mask.device) == str(getattr(data, "device", None)):
+            return mask
         # All of a call's tensors must be on one device.
-        return data.new_empty(0, dtype=sys.modules["torch"].uint8) if tensors.on_card(data) else _NO_MASK
+        return data.new_empty(0, dtype=sys.modules["torch"].uint8) if tensors.on_card(data) else NO_MASK
     tensors.require_tensor(name, data)
     needed = (math.prod(data.shape) + 7) // 8
     if mask is not None and mask.shape == (needed,):

@@ -1,6 +1,7 @@
 """The typed functions of the operators that come with bn3dlab. Each operator itself is a folder under kernels/."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 from bn3dlab.api import dispatch, dropout
@@ -9,6 +10,7 @@ from bn3dlab.core.tensors import Tensor
 from bn3dlab.operators import PLAIN_LAYOUT, Option
 
 EPSILON = Option(1e-4, "Added to the variance.", bounds=(1e-30, 1e30))
+_FIT_FORWARD, _FIT_BACKWARD = partial(dropout.fit_mask, "x"), partial(dropout.fit_mask, "d_out")
 
 
 def bn3d_training_reduce_grad(
@@ -167,10 +169,10 @@ def norm_multiply_dropout(
     needed when 0 < dropout_ratio < 1. Takes numpy arrays or torch tensors and returns the kind of `x`.
     `out` receives the three results; its output may be `x` or `u` itself.
     """
-    inputs = (x, u, weight, bias, dropout.fit_mask(mask, "x", x, dropout_ratio))
-    options = (PLAIN_LAYOUT, eps, dropout_ratio)
+    inputs = (x, u, weight, bias, dropout.NO_MASK if mask is None else mask)
+    outputs, options = out_tuple(out, NormOutputs._fields), (PLAIN_LAYOUT, eps, dropout_ratio)
     return NormOutputs(
-        *dispatch.call("norm_multiply_dropout", inputs, out_tuple(out, NormOutputs._fields), options, backend, config)
+        *dispatch.call("norm_multiply_dropout", inputs, outputs, options, backend, config, None, _FIT_FORWARD)
     )
 
 
@@ -211,16 +213,8 @@ def norm_multiply_dropout_backward(
     `backend` "auto" follows the tensors' device; "sim" runs the AscendC kernel on an emulated `chip`, and raises
     HazardError on a finding. That kernel takes C in multiples of 8 up to 4096.
     """
-    inputs = (d_out, x, u, weight, bias, mean, var, dropout.fit_mask(mask, "d_out", d_out, dropout_ratio))
-    options = (PLAIN_LAYOUT, eps, dropout_ratio, merge)
-    return NormGradients(
-        *dispatch.call(
-            "norm_multiply_dropout_backward",
-            inputs,
-            out_tuple(out, NormGradients._fields),
-            options,
-            backend,
-            config,
-            chip,
-        )
-    )
+    inputs = (d_out, x, u, weight, bias, mean, var, dropout.NO_MASK if mask is None else mask)
+    outputs, options = out_tuple(out, NormGradients._fields), (PLAIN_LAYOUT, eps, dropout_ratio, merge)
+    name = "norm_multiply_dropout_backward"
+    results = dispatch.call(name, inputs, outputs, options, backend, config, chip, _FIT_BACKWARD)
+    return tuple.__new__(NormGradients, results)  # the class's own constructor would add a twentieth to a small call

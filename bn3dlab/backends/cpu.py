@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from functools import wraps
 from typing import Any, TypeVar
 
-from bn3dlab.backends.base import Backend, Launch, Seat
+from bn3dlab.backends.base import Backend, Launch, Seat, pointers
 from bn3dlab.core import timing, workspace
 from bn3dlab.core.case import Array
 from bn3dlab.core.tensors import addresses_of
@@ -20,7 +20,7 @@ _POOL = workspace.SHIPPED / "kernels/runtime/pool.cpp"
 _loaded: dict[str, Callable[..., bool]] = {}
 
 
-_team: ContextVar[bytes | None] = ContextVar("team", default=None)
+current_team: ContextVar[bytes | None] = ContextVar("team", default=None)
 R = TypeVar("R")
 
 
@@ -29,11 +29,11 @@ def on_team(team: bytes | None, function: Callable[..., R]) -> Callable[..., R]:
 
     @wraps(function)
     def wrapped(*arguments: Any) -> R:
-        token = _team.set(team)
+        token = current_team.set(team)
         try:
             return function(*arguments)
         finally:
-            _team.reset(token)
+            current_team.reset(token)
 
     return wrapped
 
@@ -44,6 +44,19 @@ def _pool_call(compiler: Compiler) -> Callable[..., bool]:
         call.restype = ctypes.c_bool
         _loaded.setdefault("call", call)
     return _loaded["call"]
+
+
+class CpuLaunch:
+    def __init__(self, run: Any, entry: Any, variant: Variant) -> None:
+        self._run, self._entry, self._pack = run, entry, struct.Struct(f"{len(variant.buffers)}P").pack
+        self.functions = pointers([ctypes.cast(function, ctypes.c_void_p).value or 0 for function in (run, entry)])
+        self.tiling, self.scalars = variant.tiling, variant.scalars
+        self.no_memory = f"No memory for the kernel's scratch space in {variant.case}."
+
+    def __call__(self, addresses: Sequence[int]) -> None:
+        # ctypes releases the GIL for the call.
+        if not self._run(self._entry, self.tiling, self._pack(*addresses), self.scalars, current_team.get()):
+            raise MemoryError(self.no_memory)
 
 
 class Cpu(Backend):
@@ -73,15 +86,7 @@ class Cpu(Backend):
 
     def launcher(self, variant: Variant) -> Launch:
         entry = variant.entry(build.load(self.host_compiler, variant.source, variant.defines), "bn3dlab_entry")
-        call, tiling, scalars = _pool_call(self.host_compiler), variant.tiling, variant.scalars
-        pack = struct.Struct(f"{len(variant.buffers)}P").pack
-
-        def launch(addresses: Sequence[int]) -> None:
-            # ctypes releases the GIL for the call.
-            if not call(entry, tiling, pack(*addresses), scalars, _team.get()):
-                raise MemoryError(f"No memory for the kernel's scratch space in {variant.case}.")
-
-        return launch
+        return CpuLaunch(_pool_call(self.host_compiler), entry, variant)
 
     def timer(self, launch: Launch, arrays: Sequence[Array]) -> timing.Timer:
         """The caller keeps the arrays alive."""

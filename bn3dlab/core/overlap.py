@@ -9,15 +9,6 @@ from bn3dlab.core import tensors
 from bn3dlab.core.errors import InputError
 from bn3dlab.core.tensors import Tensor
 
-# Tensors a and b overlap if low < a's address − b's < high. The flag says that they may coincide exactly.
-Clash = tuple[int, int, int, int, bool]
-
-
-def clashes(sizes: Sequence[int], first_output: int) -> list[Clash]:
-    """The quick test's table, for contiguous tensors of these sizes."""
-    pairs = [(a, b) for b in range(first_output, len(sizes)) for a in range(b)]
-    return [(a, b, -sizes[a], sizes[b], a < first_output and sizes[a] == sizes[b]) for a, b in pairs]
-
 
 class _Footprint(NamedTuple):
     address: int
@@ -30,6 +21,8 @@ class _Footprint(NamedTuple):
             address, strides = tensor.ctypes.data, list(tensor.strides)
         else:
             address, strides = tensor.data_ptr(), [stride * tensor.itemsize for stride in tensor.stride()]
+        if tensor.flags.c_contiguous if isinstance(tensor, np.ndarray) else tensor.is_contiguous():
+            return cls(address, tensor.nbytes, [])  # the same bytes under any shape
         return cls(address, tensor.itemsize, [step for step in zip(strides, tensor.shape, strict=True) if step[1] > 1])
 
     def end(self) -> int:

@@ -1,14 +1,11 @@
 """numpy arrays and torch tensors, seen as shape, dtype and address. torch is used only if the caller loaded it."""
 
-import ctypes
-import math
 import sys
 import warnings
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
+from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -18,68 +15,19 @@ from bn3dlab.core.case import DTYPES, Array, Shape, dtype_name, numpy_dtype
 from bn3dlab.core.errors import InputError, InputTypeError
 
 Tensor = Any
-AddressReader = Callable[[Sequence[Tensor]], list[int] | None]
-
-# `array.ctypes.data` builds an object and takes microseconds, eight times a call. In numpy's C ABI the
-# data pointer directly follows the object header.
-_pointer_at = ctypes.c_size_t.from_address
-_HEADER = object.__basicsize__
-_probe = np.empty(1)
-_CAN_PEEK = sys.implementation.name == "cpython" and _pointer_at(id(_probe) + _HEADER).value == _probe.ctypes.data
-# Mapping a getter over all the tensors takes half the time of a Python loop.
-_ARRAY_FACTS = attrgetter("__class__", "shape", "dtype", "flags.num")
-_TENSOR_FACTS = attrgetter("shape", "dtype", "is_cpu")
 
 
 def addresses_of(arrays: Sequence[Array]) -> list[int]:
-    if _CAN_PEEK:
-        return [_pointer_at(id(array) + _HEADER).value for array in arrays]
     return [array.ctypes.data for array in arrays]
 
 
 def facts(given: Sequence[Tensor]) -> tuple[object, ...]:
     """All that a call's plan depends on. Raises AttributeError if one is not a tensor."""
-    try:
-        return tuple(map(_ARRAY_FACTS if isinstance(given[0], np.ndarray) else _TENSOR_FACTS, given))
-    except AttributeError:  # arrays and tensors together
-        return tuple((type(tensor), tensor.shape, tensor.dtype, tensor.device) for tensor in given)
+    return tuple((type(tensor), tensor.shape, tensor.dtype, tensor.device) for tensor in given)
 
 
 def is_plain(array: Array) -> bool:
     return array.flags.c_contiguous and array.flags.aligned
-
-
-def address_reader(given: Sequence[Tensor], first_output: int) -> AddressReader:
-    """For tensors with the same facts as these: their addresses, or None unless a kernel can use them as they are."""
-    if all(isinstance(t, np.ndarray) and is_plain(t) for t in given):
-        return addresses_of if all(output.flags.writeable for output in given[first_output:]) else lambda _: None
-    if any(map(on_card, given)):
-        return lambda _: None
-    if not all(map(is_torch, given)):  # such as torch's tensors with a mask from numpy
-        return partial(_read_mixed, first_output)
-    kind, alignment = sys.modules["torch"].Tensor, max(t.itemsize for t in given)
-
-    def read(tensors: Sequence[Tensor]) -> list[int] | None:
-        if not all(map(kind.is_contiguous, tensors)) or any(map(kind.is_neg, tensors)):
-            return None
-        addresses = [*map(kind.data_ptr, tensors)]
-        return None if 0 in addresses or math.gcd(*addresses) % alignment else addresses
-
-    return read
-
-
-def _read_mixed(first_output: int, tensors: Sequence[Tensor]) -> list[int] | None:
-    addresses = []
-    for n, tensor in enumerate(tensors):
-        if isinstance(tensor, np.ndarray):
-            usable = is_plain(tensor) and (n < first_output or tensor.flags.writeable)
-            address = addresses_of([tensor])[0] if usable else 0
-        else:
-            address = tensor.data_ptr() if tensor.is_contiguous() and not tensor.is_neg() else 0
-        if not address or address % tensor.itemsize:
-            return None
-        addresses.append(address)
-    return addresses
 
 
 def is_torch(tensor: object) -> bool:
@@ -141,4 +89,9 @@ def to_torch(array: Array) -> Tensor:
 def empty_like_kind(model: Tensor, shape: Shape, dtype: str) -> Tensor:
     if not is_torch(model):
         return np.empty(shape, numpy_dtype(dtype))
-    return model.new_empty(shape, dtype=getattr(sys.modules["torch"], numpy_dtype(dtype).name))
+    return model.new_empty(shape, dtype=_torch_dtype(dtype))
+
+
+@cache  # numpy takes microseconds over a dtype's name
+def _torch_dtype(dtype: str) -> Any:
+    return getattr(sys.modules["torch"], numpy_dtype(dtype).name)

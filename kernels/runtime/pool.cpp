@@ -11,6 +11,9 @@
 #include <atomic>
 #include <initializer_list>
 #include <new>
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+#endif
 
 #include "runtime/abi.h"
 
@@ -162,12 +165,21 @@ __attribute__((constructor)) void reset_after_fork() {
 // torch.set_flush_denormal and fast-math libraries switch a thread to flush-to-zero, which would make the bits
 // depend on who ran a tile. Our workers start inside such a scope, so they inherit the default too.
 class DefaultRounding {
+#if defined(__x86_64__)
+    // The SSE unit's register alone: fesetenv also reloads the x87's state, which takes as long as a small kernel.
+    static constexpr unsigned kDefault = 0x1f80;
+    const unsigned before_ = _mm_getcsr();
+
+public:
+    DefaultRounding() { _mm_setcsr(kDefault); }
+    ~DefaultRounding() { _mm_setcsr(before_); }
+#else
+    fenv_t before_;
+
 public:
     DefaultRounding() { fegetenv(&before_), fesetenv(FE_DFL_ENV); }
     ~DefaultRounding() { fesetenv(&before_); }
-
-private:
-    fenv_t before_;
+#endif
 };
 
 // Between a model's layers, the framework's OpenMP workers spin on the cores that ours would need. So a layer
