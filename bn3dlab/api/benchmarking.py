@@ -3,7 +3,7 @@
 import itertools
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from statistics import geometric_mean, median
 from typing import Any
@@ -22,6 +22,13 @@ from bn3dlab.core.progress import progress_bar
 from bn3dlab.operators import Operator
 from bn3dlab.precision.checking import Checker
 from bn3dlab.tuning.search import search
+
+_FAIRER = "geomean_without_c3_ndhwc"
+
+
+def _flatters(row: dict[str, Any]) -> bool:
+    """torch and numpy vectorise along the last axis alone, so three channels there make them many times slower."""
+    return bool(row["layout"] == "NDHWC" and parse_shape(row["shape"])[1:2] == (3,))
 
 
 @dataclass(frozen=True)
@@ -43,7 +50,15 @@ class Benchmark:
         return {name: list((times[name] / times[OURS]).dropna()) for name in others}
 
     def speedups(self) -> dict[str, dict[str, float]]:
-        return {name: {"geomean": geometric_mean(r), "min": min(r), "max": max(r)} for name, r in self.ratios().items()}
+        """Where the cases mix C = 3 in NDHWC with others, each mean is also given for those others."""
+        found = {
+            name: {"geomean": geometric_mean(r), "min": min(r), "max": max(r)} for name, r in self.ratios().items()
+        }
+        others = [row for row in self.rows if not _flatters(row)]
+        if 0 < len(others) < len(self.rows):
+            for name, ratios in replace(self, rows=others).ratios().items():
+                found[name][_FAIRER] = geometric_mean(ratios)
+        return found
 
     def to_dict(self) -> dict[str, Any]:
         return {**self.identity, "speedups": self.speedups(), "rows": self.rows}
@@ -58,10 +73,10 @@ class Benchmark:
     def __repr__(self) -> str:
         title, relative = self.headings()
         table = self.table().round(2).rename_axis(columns=None).reset_index().to_string(index=False)
-        means = [
-            f"  {name:<20} {r['geomean']:6.2f}× {r['min']:6.2f}× {r['max']:6.2f}×"
-            for name, r in self.speedups().items()
-        ]
+        means = []
+        for name, r in self.speedups().items():
+            fairer = f"   mean without C = 3 in NDHWC {r[_FAIRER]:6.2f}×" if _FAIRER in r else ""
+            means.append(f"  {name:<20} {r['geomean']:6.2f}× {r['min']:6.2f}× {r['max']:6.2f}×{fairer}")
         return "\n".join(
             [title, table, "", f"{relative} (geometric mean, lowest, highest):", *means, *self.identity["notes"]]
         )

@@ -1,6 +1,8 @@
 import pytest
 from support import BN, cli_json
 
+import bn3dlab
+
 
 @pytest.mark.usefixtures("cpu_kernel")
 def test_bench_times_every_contender_on_the_same_case():
@@ -16,3 +18,15 @@ def test_bench_times_every_contender_on_the_same_case():
     )
     tuned = cli_json("tune", BN, "--shape", "2,4,8,8,3", "--dtype", "bf16", "--layout", "NDHWC", "--trials", 1)
     assert (len(tuned["trials"]), tuned["best"]["config"]) == (2, rows["bn3dlab"]["config"])
+
+
+@pytest.mark.usefixtures("cpu_kernel")
+def test_each_mean_is_also_given_without_three_channels_last():
+    cases = {"shapes": [(2, 3, 2, 2, 2), (3, 4, 3, 3, 3)], "dtypes": ["bf16"]}
+    benchmark = bn3dlab.bench(BN, **cases, trials=1, rounds=1, peers=False)
+    times = {(row["shape"], row["layout"], row["contender"]): row["time_us"] for row in benchmark.rows}
+    product = 1
+    for case in [("2x3x2x2x2", "NCDHW"), ("3x4x3x3x3", "NCDHW"), ("3x4x3x3x3", "NDHWC")]:
+        product *= times[(*case, "roof")] / times[(*case, "bn3dlab")]
+    assert benchmark.to_dict()["speedups"]["roof"]["geomean_without_c3_ndhwc"] == pytest.approx(product ** (1 / 3))
+    assert f"without C = 3 in NDHWC {product ** (1 / 3):6.2f}×" in repr(benchmark)
