@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from bn3dlab import BackendError, backends
-from bn3dlab.api import dispatch
+from bn3dlab.api import plans
 from bn3dlab.core import workspace
 
 settings.register_profile(
@@ -36,8 +36,8 @@ def empty_folder(tmp_path, monkeypatch, request):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("BN3DLAB_THREADS", "2")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(dispatch, "RECHECK_SECONDS", 0)
-    dispatch.refresh()
+    monkeypatch.setattr(plans, "RECHECK_SECONDS", 0)
+    plans.refresh()
 
 
 @pytest.fixture
@@ -49,7 +49,7 @@ def kernels(tmp_path):
 
 @pytest.fixture
 def cpu_kernel(kernels):
-    """The first operator's cpu folder, with a search space that needs only one variant."""
+    """BN3DTrainingReduceGrad's cpu folder, with a search space that needs only one variant."""
     folder = kernels / "bn3d_training_reduce_grad" / "cpu"
     knobs = folder / "knobs.toml"
     text = knobs.read_text().replace("values = [1, 2, 4]", "values = [4]")

@@ -19,7 +19,7 @@ SHAPE = (2, 3, 4, 5, 6)
 
 
 class Toy:
-    """Puts the toy in the place of the first operator's cpu kernel, with one knob n from 0 to `points` - 1."""
+    """Puts the toy in the place of BN3DTrainingReduceGrad's cpu kernel, with one knob n from 0 to `points` - 1."""
 
     def __init__(self, kernels, monkeypatch, points, clock="100 + n", faults=""):
         self.folder, self._monkeypatch = kernels / BN / "cpu", monkeypatch

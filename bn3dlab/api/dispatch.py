@@ -4,41 +4,25 @@ A small kernel takes a microsecond, so all that depends only on shapes, dtypes a
 kept as a plan. A native function then makes each cpu call whose tensors a kernel can use as they are.
 """
 
-import os
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from bn3dlab import backends, operators
+from bn3dlab.api.plans import kept, launcher, named
 from bn3dlab.backends import native
 from bn3dlab.backends.base import Launch
-from bn3dlab.backends.bound import BoundKernel
 from bn3dlab.backends.cpu import CpuLaunch, current_team
 from bn3dlab.backends.npu import CardLaunch
-from bn3dlab.core import overlap, tensors, workspace
+from bn3dlab.core import overlap, tensors
 from bn3dlab.core.case import Case
 from bn3dlab.core.errors import InputError, InputTypeError
 from bn3dlab.core.tensors import Tensor
 from bn3dlab.operators import Operator, Spec
-from bn3dlab.tuning import table
-
-# How often calls look for an edited kernel, a new tuned table or a changed environment.
-RECHECK_SECONDS = 0.1
-_MAX_PLANS = 4096
-_SETTINGS = (
-    "BN3DLAB_WORKSPACE",
-    "BN3DLAB_RESULTS",
-    "BN3DLAB_THREADS",
-    "BN3DLAB_CXXFLAGS",
-    "BN3DLAB_CACHE",
-    "CXX",
-    "ASCEND_HOME_PATH",
-)
 
 
 @dataclass
@@ -50,45 +34,6 @@ class _Plan:
 
     def allocate(self, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
         return tuple([tensors.empty_like_kind(inputs[0], spec.shape, spec.dtype) for spec in self.outputs])
-
-
-def _stamp(path: Path) -> object:
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_ino, status.st_size, status.st_ctime_ns
-
-
-class _Plans:
-    """No lock: a fork could inherit it held, and two threads that make the same plan do no harm."""
-
-    def __init__(self) -> None:
-        self.by_signature: dict[object, _Plan] = {}
-        self.native: dict[object, native.NativePlan] = {}  # under the native function's own keys
-        self.native_call: native.NativeCall = lambda *_: None  # until the first cpu plan
-        self.host_launches: dict[object, Launch] = {}
-        self.files: dict[Path, object] = {}
-        self.settings: object = None
-        self.recheck_at = 0.0
-
-    def recheck(self) -> None:
-        settings = (os.getcwd(), *map(os.environ.get, _SETTINGS))
-        edited = any(_stamp(path) != stamp for path, stamp in self.files.copy().items())
-        if edited or settings != self.settings or len(self.by_signature) + len(self.host_launches) > _MAX_PLANS:
-            self.by_signature, self.native, self.host_launches, self.files, self.settings = {}, {}, {}, {}, settings
-        self.recheck_at = time.monotonic() + RECHECK_SECONDS
-
-
-_plans = _Plans()
-
-
-def refresh() -> None:
-    """Make the next call see files and settings as they are now."""
-    _plans.recheck_at = 0.0
-
-
-table.watchers.append(refresh)
 
 
 def out_tuple(out: Any, names: Sequence[str]) -> tuple[Tensor, ...] | None:
@@ -115,18 +60,18 @@ def call(
 
     `fit(inputs, options)` brings the inputs into the form that plans are made for. Those that have a plan skip it.
     """
-    if time.monotonic() > _plans.recheck_at:
-        _plans.recheck()
+    if time.monotonic() > kept.recheck_at:
+        kept.recheck()
     knobs = config if config is None or isinstance(config, str) else _knob_facts(config)
     chosen = options if isinstance(options, tuple) else _facts(operators.find(operator), options)
     request = (chosen, operator, backend, chip, knobs)
-    if results := _plans.native_call(_plans.native, request, inputs, outputs, current_team.get()):
+    if results := kept.native_call(kept.native, request, inputs, outputs, current_team.get()):
         return results
     if fit:
         return call(operator, fit(inputs, options), outputs, options, backend, config, chip)
 
     # Another thread may drop the plans meanwhile, and these must then go with them.
-    known, native_plans, given = _plans.by_signature, _plans.native, inputs + (outputs or ())
+    known, native_plans, given = kept.by_signature, kept.native, inputs + (outputs or ())
     try:
         signature: object = (request, *map(type, chosen), tensors.facts(given))
         plan = known.get(signature)
@@ -137,23 +82,11 @@ def call(
         if signature is not None:
             known[signature] = plan
     if isinstance(launch := plan.launch, CpuLaunch) and not plan.initial:
-        ready = native.NativePlan(launch.functions, launch.tiling, launch.scalars, plan.allocate, launch.no_memory)
-        _plans.native_call = native.call_for(given)
-        if results := _plans.native_call(native_plans, request, inputs, outputs, current_team.get(), ready):
+        ready = native.plan([(launch, range(len(plan.names)))], plan.allocate)
+        kept.native_call = native.call_for(given)
+        if results := kept.native_call(native_plans, request, inputs, outputs, current_team.get(), ready):
             return results
     return _launch_with_care(plan, inputs, outputs or plan.allocate(inputs))
-
-
-def host_launch(name: str, shape: Sequence[int], dtype: Any, options: tuple[Any, ...]) -> Launch:
-    """The tuned cpu kernel, for a caller that vouches for the addresses. `options` is as in `call`."""
-    if time.monotonic() > _plans.recheck_at:
-        _plans.recheck()
-    known, signature = _plans.host_launches, (name, shape, dtype, options)
-    if (launch := known.get(signature)) is None:
-        operator = operators.find(name)
-        case = operator.case(tuple(shape), dtype, **_named(operator, options))
-        launch = known[signature] = _launcher(backends.kernel_for(operator, case, "cpu", None), None)
-    return launch
 
 
 def _knob_facts(config: Any) -> object:
@@ -163,21 +96,6 @@ def _knob_facts(config: Any) -> object:
 
 def _facts(operator: Operator, case: Case) -> tuple[Any, ...]:
     return operator.revision, case.shape, case.dtype, *case.options.values(), case.layout
-
-
-def _named(operator: Operator, options: tuple[Any, ...]) -> dict[str, Any]:
-    """A workspace's op.py may have added options, which keep their defaults."""
-    return {
-        "layout": operators.choose("layout", options[0], list(operator.layouts)),
-        **dict(zip(operator.options, options[1:], strict=False)),
-    }
-
-
-def _launcher(kernel: BoundKernel, config: Mapping[str, Any] | str | None) -> Launch:
-    results = workspace.results_folder()
-    for path in [*kernel.paths, table.path(results)]:
-        _plans.files.setdefault(path, _stamp(path))
-    return kernel.launcher(table.choose(results, kernel, config))
 
 
 def _make_plan(
@@ -190,7 +108,7 @@ def _make_plan(
     config: Mapping[str, Any] | str | None,
 ) -> _Plan:
     case = (
-        options if isinstance(options, Case) else operator.case_of(dict(enumerate(inputs)), **_named(operator, options))
+        options if isinstance(options, Case) else operator.case_of(dict(enumerate(inputs)), **named(operator, options))
     )
     input_specs, output_specs = operator.input_specs(case), operator.output_specs(case)
     names = [*input_specs, *(["out"] if len(output_specs) == 1 else (f"out's {name}" for name in output_specs))]
@@ -204,7 +122,7 @@ def _make_plan(
     follows = "npu" if on_card else "cpu"
     kernel = backends.kernel_for(operator, case, follows if backend == "auto" else backend, chip)
     initial = [(list(output_specs).index(name), value) for name, value in kernel.tiler.initial.items()]
-    return _Plan(_launcher(kernel, config), names, specs[len(inputs) :], initial)
+    return _Plan(launcher(kernel, config), names, specs[len(inputs) :], initial)
 
 
 def _require_one_device(names: Sequence[str], given: tuple[Tensor, ...]) -> None:

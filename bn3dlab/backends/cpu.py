@@ -1,7 +1,6 @@
 """The cpu back end: a vectorised kernel on the runtime's thread pool."""
 
 import ctypes
-import struct
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import wraps
@@ -13,7 +12,7 @@ from bn3dlab.core.case import Array
 from bn3dlab.core.tensors import addresses_of
 from bn3dlab.operators.tiler import Variant
 from bn3dlab.toolchain import build, host
-from bn3dlab.toolchain.compiler import Compiler
+from bn3dlab.toolchain.compiler import host_compiler
 
 _POOL = workspace.SHIPPED / "kernels/runtime/pool.cpp"
 # Loaded once, whatever the compiler or workspace of later calls: two pools would compete for the cores.
@@ -38,25 +37,28 @@ def on_team(team: bytes | None, function: Callable[..., R]) -> Callable[..., R]:
     return wrapped
 
 
-def _pool_call(compiler: Compiler) -> Callable[..., bool]:
+def _pool_call() -> Any:
     if "call" not in _loaded:
-        call = build.load(compiler, _POOL, {}).bn3dlab_call
+        call = build.load(host_compiler(), _POOL, {}).bn3dlab_call
         call.restype = ctypes.c_bool
         _loaded.setdefault("call", call)
     return _loaded["call"]
 
 
 class CpuLaunch:
-    def __init__(self, run: Any, entry: Any, variant: Variant) -> None:
-        self._run, self._entry, self._pack = run, entry, struct.Struct(f"{len(variant.buffers)}P").pack
-        self.functions = pointers([ctypes.cast(function, ctypes.c_void_p).value or 0 for function in (run, entry)])
-        self.tiling, self.scalars = variant.tiling, variant.scalars
-        self.no_memory = f"No memory for the kernel's scratch space in {variant.case}."
+    def __init__(self, entry: Any, tiling: bytes, scalars: bytes, about: object) -> None:
+        self._run, self._entry, self.tiling, self.scalars = _pool_call(), entry, tiling, scalars
+        self.functions = pointers([ctypes.cast(each, ctypes.c_void_p).value or 0 for each in (self._run, entry)])
+        self.no_memory = f"No memory for the kernel's scratch space in {about}."
 
     def __call__(self, addresses: Sequence[int]) -> None:
         # ctypes releases the GIL for the call.
-        if not self._run(self._entry, self.tiling, self._pack(*addresses), self.scalars, current_team.get()):
+        if not self._run(self._entry, self.tiling, pointers(addresses), self.scalars, current_team.get()):
             raise MemoryError(self.no_memory)
+
+
+# A kernel, and the places of its tensors among a call's inputs and outputs.
+Step = tuple[CpuLaunch, Sequence[int]]
 
 
 class Cpu(Backend):
@@ -86,7 +88,7 @@ class Cpu(Backend):
 
     def launcher(self, variant: Variant) -> Launch:
         entry = variant.entry(build.load(self.host_compiler, variant.source, variant.defines), "bn3dlab_entry")
-        return CpuLaunch(_pool_call(self.host_compiler), entry, variant)
+        return CpuLaunch(entry, variant.tiling, variant.scalars, variant.case)
 
     def timer(self, launch: Launch, arrays: Sequence[Array]) -> timing.Timer:
         """The caller keeps the arrays alive."""

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from bn3dlab.api.functions import EPSILON
-from bn3dlab.nn import batchnorm_ops
-from bn3dlab.nn.library import backend_name, has_kernel
+from bn3dlab.nn import batchnorm_direct, batchnorm_ops
+from bn3dlab.nn.library import backend_name, has_kernel, is_bare
 from bn3dlab.operators import choose
 
 _NORMALISE_5D = (torch.nn.BatchNorm3d, torch.nn.LazyBatchNorm3d, torch.nn.SyncBatchNorm)
@@ -49,16 +49,21 @@ class BatchNorm3d(torch.nn.BatchNorm3d):
             and has_kernel(input, self.backend)
         ):
             return super().forward(input)
-        y, mean, variance = batchnorm_ops.apply(input, self.weight, self.bias, self.eps, self.backend, self.arithmetic)
+        if is_bare(input):
+            return batchnorm_direct.apply(input, self.weight, self.bias, self)
+        settings = (self.eps, self.backend, self.arithmetic)
+        results: batchnorm_ops.Triple = batchnorm_ops.FORWARD(input, self.weight, self.bias, *settings)
+        y, mean, variance = results
         if self.training and self.track_running_stats:
-            self._track(mean, variance, input.numel() // self.num_features)
+            self._track(mean, variance, input)
             if y.requires_grad and not torch.compiler.is_compiling():
                 # A checkpoint's second pass stops at the last tensor that is saved for the backward pass. torch's
                 # layer has updated its statistics by then, so save one more, of no size, after our update.
                 torch.empty(0, device="cpu", requires_grad=True).exp()
         return y
 
-    def _track(self, mean: Tensor, variance: Tensor, num: int) -> None:
+    def _track(self, mean: Tensor, variance: Tensor, input: Tensor) -> None:
+        num = input.numel() // self.num_features
         factor: Any = self.momentum or 0.0
         if (batches := self.num_batches_tracked) is not None:
             batches.add_(1)

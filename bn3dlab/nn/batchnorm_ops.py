@@ -3,14 +3,15 @@
 On Ascend, BN3DTrainingReduceGrad is ours and torch's operators do the rest.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from bn3dlab.api.dispatch import host_launch
 from bn3dlab.api.functions import bn3d_training_reduce_grad
 from bn3dlab.core.errors import InputError
+from bn3dlab.nn import batchnorm_steps
 from bn3dlab.nn.library import is_bare, on_cpu_kernels, on_torch_threads, register
 
 Triple = tuple[Tensor, Tensor, Tensor]
@@ -84,12 +85,8 @@ def batch_norm(
     scale, offset = _vector("weight", weight, x, 1), _vector("bias", bias, x)
     y, mean, variance = _results(x)
     if on_cpu_kernels(x, backend):
-        data, moments, unused = x.data_ptr(), (mean.data_ptr(), variance.data_ptr()), torch.empty_like(mean)
-        host_launch("bn3d_training_reduce", shape, x.dtype, (layout, "moments"))((data, *moments))
-        # The module keeps the running statistics, since torch differentiates no operator that writes to its inputs.
-        host_launch("bn3d_training_update", shape, x.dtype, (layout, 0.1, eps, "moments"))(
-            (data, *moments, scale.data_ptr(), offset.data_ptr(), *moments, y.data_ptr(), *[unused.data_ptr()] * 4)
-        )
+        steps = batchnorm_steps.forward(shape, x.dtype, layout, eps)
+        batchnorm_steps.run(steps, x, scale, offset, y, mean, variance, torch.empty_like(mean))
     else:
         mean, variance, centred = _moments(x, layout)
         gain, along = scale * (variance + eps).rsqrt(), _ALONG_CHANNELS[layout]
@@ -117,12 +114,8 @@ def batch_norm_backward(
     scale, mean, variance = _vector("weight", weight, x, 1), _vector("mean", mean, x), _vector("variance", variance, x)
     d_x, d_weight, d_bias = _results(x, input_grad)
     if on_cpu_kernels(x, backend):
-        data, moments = (grads.data_ptr(), x.data_ptr()), (mean.data_ptr(), variance.data_ptr())
-        sums = (d_weight.data_ptr(), d_bias.data_ptr())
-        host_launch("bn3d_training_update_grad", shape, x.dtype, (layout, eps))((*data, *moments, *sums))
-        if input_grad:
-            launch = host_launch("bn3d_training_reduce_grad", shape, x.dtype, (layout, eps, arithmetic, "full"))
-            launch((*data, *sums, scale.data_ptr(), *moments, d_x.data_ptr()))
+        steps = batchnorm_steps.backward(shape, x.dtype, layout, eps, arithmetic, input_grad)
+        batchnorm_steps.run(steps, grads, x, scale, mean, variance, d_x, d_weight, d_bias)
         return d_x, d_weight, d_bias
     wide, centred = in_layout(grads, layout).float(), in_layout(x, layout).float() - mean.view(_ALONG_CHANNELS[layout])
     d_weight = (wide * centred).sum(_OTHER_AXES[layout]) * (variance + eps).rsqrt()
@@ -160,32 +153,23 @@ def _differentiable_backward(grads: Tensor, x: Tensor, weight: Tensor | None, ep
     return _from_layout(d_x.to(x.dtype), layout), d_weight, d_bias
 
 
-def _differentiate(ctx: Any, grads: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
+def gradients(
+    grads: Tensor | None, saved: Sequence[Any], needed: Sequence[bool], settings: tuple[float, str, str]
+) -> tuple[Tensor | None, ...]:
+    """Of x, the weight and the bias."""
     if grads is None:
-        return (None,) * 6
-    (x, weight, mean, variance), needed = ctx.saved_tensors, ctx.needs_input_grad[:3]
+        return None, None, None
+    x, weight, mean, variance = saved
     if torch.is_grad_enabled():  # create_graph: the kernels have no derivative of their own
-        d_x, d_weight, d_bias = _differentiable_backward(grads, x, weight, ctx.settings[0])
+        d_x, d_weight, d_bias = _differentiable_backward(grads, x, weight, settings[0])
     else:
         backward = batch_norm_backward if is_bare(grads) and is_bare(x) else BACKWARD
-        d_x, d_weight, d_bias = backward(grads, x, weight, mean, variance, *ctx.settings, needed[0])
-    return d_x if needed[0] else None, d_weight if needed[1] else None, d_bias if needed[2] else None, None, None, None
+        d_x, d_weight, d_bias = backward(grads, x, weight, mean, variance, *settings, needed[0])
+    return d_x if needed[0] else None, d_weight if needed[1] else None, d_bias if needed[2] else None
+
+
+def _differentiate(ctx: Any, grads: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
+    return *gradients(grads, ctx.saved_tensors, ctx.needs_input_grad, ctx.settings), None, None, None
 
 
 torch.library.register_autograd(FORWARD, _differentiate, setup_context=_save)
-
-
-class _Direct(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, *inputs: Any) -> Triple:
-        output = batch_norm(*inputs)
-        _save(ctx, inputs, output)
-        return output
-
-    backward = staticmethod(_differentiate)
-
-
-def apply(x: Tensor, *rest: Any) -> Triple:
-    """FORWARD. Where nothing traces the call, it skips the dispatcher, which takes as long as a small kernel."""
-    output: Triple = (_Direct.apply if is_bare(x) else FORWARD)(x, *rest)
-    return output

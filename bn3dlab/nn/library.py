@@ -30,7 +30,8 @@ def _openmp_team() -> bytes | None:
     return struct.pack("3P", *(ctypes.cast(function, ctypes.c_void_p).value for function in functions))
 
 
-on_torch_threads = partial(on_team, _openmp_team())
+TEAM = _openmp_team()
+on_torch_threads = partial(on_team, TEAM)
 
 
 def register(function: Callable[..., Any], fake: Callable[..., Any]) -> Any:

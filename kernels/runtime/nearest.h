@@ -1,4 +1,4 @@
-// How alike two cases are, for choosing the winner that serves an untuned shape. Calls and exports both use this.
+// How alike two cases are. Sweeps start from the nearest tuned cases, and an export finds a tuned shape with it.
 #pragma once
 #include "runtime/abi.h"
 

@@ -11,8 +11,8 @@ namespace {
 Libraries libraries;
 PyObject* none;
 
-// The fields of NativePlan in bn3dlab/backends/native.py.
-enum { kFunctions, kTiling, kScalars, kAllocate, kNoMemory };
+// A plan is a tuple: the function that allocates outputs, then the steps. A step is a tuple of these.
+enum { kFunctions, kTiling, kScalars, kPlaces, kNoMemory };
 
 struct Functions {
     bool (*run)(CpuEntry, const void* tiling, void* const* tensors, const double* scalars, const void* team);
@@ -24,26 +24,30 @@ PyObject* leave_to_python() {
     return new_reference(none);
 }
 
-bool launch(PyObject* plan, const Operands& operands, PyObject* team) {
-    const auto bytes = [&](int field) { return PyBytes_AsString(PyTuple_GetItem(plan, field)); };
+bool launch(PyObject* step, const Operands& operands, PyObject* team) {
+    const auto bytes = [&](int field) { return PyBytes_AsString(PyTuple_GetItem(step, field)); };
     Functions functions;
     memcpy(&functions, bytes(kFunctions), sizeof functions);
     const void* tiling = bytes(kTiling);
     const double* scalars = reinterpret_cast<const double*>(bytes(kScalars));
     const void* borrowed = team == none ? nullptr : PyBytes_AsString(team);
+    const char* places = bytes(kPlaces);
+    void* addresses[Operands::kMost];
+    for (ssize_t n = PyBytes_Size(PyTuple_GetItem(step, kPlaces)); n--;) addresses[n] = operands.address(places[n]);
 
     PyThreadState* state = PyEval_SaveThread();
-    const bool done = functions.run(functions.entry, tiling, operands.addresses(), scalars, borrowed);
+    const bool done = functions.run(functions.entry, tiling, addresses, scalars, borrowed);
     PyEval_RestoreThread(state);
-    if (!done) PyErr_SetObject(PyExc_MemoryError, PyTuple_GetItem(plan, kNoMemory));
+    if (!done) PyErr_SetObject(PyExc_MemoryError, PyTuple_GetItem(step, kNoMemory));
     return done;
 }
 
 // call(plans, request, inputs, outputs or None, team or None[, plan]) gives the outputs, or None with nothing written.
 // With `plan`, Python vouches for it, for this request and all tensors like these.
+template <bool AnyStrides>
 PyObject* call(PyObject*, PyObject* const* arguments, ssize_t count) {
     PyObject *plans = arguments[0], *request = arguments[1], *inputs = arguments[2], *out = arguments[3];
-    Operands operands(libraries);
+    Operands operands(libraries, AnyStrides);
     if (!operands.add(inputs, false) || (out != none && !operands.add(out, true))) return leave_to_python();
 
     const Owned key(operands.key(request));
@@ -51,30 +55,37 @@ PyObject* call(PyObject*, PyObject* const* arguments, ssize_t count) {
     const Owned plan(PyObject_GetItem(plans, key));
     if (!plan) return leave_to_python();
 
-    const Owned outputs(out == none ? call_with(PyTuple_GetItem(plan, kAllocate), inputs) : new_reference(out));
+    const Owned outputs(out == none ? call_with(PyTuple_GetItem(plan, 0), inputs) : new_reference(out));
     if (!outputs) return nullptr;
     if ((out == none && !operands.add(outputs, true)) || !operands.are_apart()) return leave_to_python();
-    if (!launch(plan, operands, arguments[4]) || (out != none && !operands.mark_written())) return nullptr;
+    for (ssize_t step = 1; step < PyTuple_Size(plan); ++step)
+        if (!launch(PyTuple_GetItem(plan, step), operands, arguments[4])) return nullptr;
+    if (out != none && !operands.mark_written()) return nullptr;
     return new_reference(outputs);
 }
 
-PyMethodDef definition{"call", call, METH_FASTCALL, nullptr};
+PyMethodDef definitions[]{{"call", call<false>, METH_FASTCALL, nullptr}, {"call", call<true>, METH_FASTCALL, nullptr}};
 
 }  // namespace
 
+BN3DLAB_EXPORT PyObject* bn3dlab_function(int any_strides) {
+    return PyCFunction_NewEx(&definitions[any_strides], nullptr, nullptr);
+}
+
 // These two keep their arguments for good.
 
-BN3DLAB_EXPORT PyObject* bn3dlab_make_call(PyObject* none_object, PyObject* ndarray) {
+BN3DLAB_EXPORT void bn3dlab_start(PyObject* none_object, PyObject* ndarray) {
     none = new_reference(none_object);
     libraries.ndarray = new_reference(ndarray);
     libraries.dtype_name = PyUnicode_InternFromString("dtype");
     libraries.requires_grad_name = PyUnicode_InternFromString("requires_grad");
-    return PyCFunction_NewEx(&definition, nullptr, nullptr);
 }
 
 BN3DLAB_EXPORT void bn3dlab_meet_torch(PyObject* tensor, PyObject* parameter, PyObject* is_neg, PyObject* to_dlpack,
                                        PyObject* increment_version, PyObject* exchange) {
-    libraries.is_neg = new_reference(is_neg);
+    // Should torch make it another kind of function, its tensors are left to Python.
+    if (PyCFunction_GetFlags(is_neg) != METH_NOARGS) return PyErr_Clear();
+    libraries.is_neg = PyCFunction_GetFunction(is_neg);
     libraries.to_dlpack = new_reference(to_dlpack);
     libraries.increment_version = new_reference(increment_version);
     const auto* offered = static_cast<const DLPackExchange*>(PyCapsule_GetPointer(exchange, "dlpack_exchange_api"));

@@ -27,7 +27,8 @@ constexpr int32_t kDLCPU = 1;
 // What bn3dlab/backends/native.py tells of numpy and torch. Torch's are null until a call brings a tensor of its.
 struct Libraries {
     PyObject *ndarray, *tensor, *parameter;
-    PyObject *is_neg, *to_dlpack, *increment_version;
+    PyCFunction is_neg;  // the C function behind the method, since it is called for every tensor
+    PyObject *to_dlpack, *increment_version;
     const DLPackExchange* exchange;  // null before torch 2.10
     PyObject *dtype_name, *requires_grad_name;
 };
@@ -36,7 +37,8 @@ class Operands {
 public:
     static constexpr int kMost = 32, kMostAxes = 8;
 
-    explicit Operands(const Libraries& libraries) : with_(libraries) {}
+    // With `any_strides`, a torch tensor's strides are not tested but go into the key.
+    Operands(const Libraries& libraries, bool any_strides) : with_(libraries), any_strides_(any_strides) {}
 
     // False, perhaps with Python's error set, unless each is dense, aligned, on the host, and writable if an output.
     bool add(PyObject* tuple, bool are_outputs) {
@@ -47,7 +49,8 @@ public:
             const Owned type(PyObject_Type(operand));
             // A subclass may mean something else by its memory, as a masked array and a fake tensor do.
             const bool is_torch = type == with_.tensor || type == with_.parameter;
-            if (!(is_torch ? add_tensor(operand, are_outputs) : type == with_.ndarray && add_array(operand, are_outputs)))
+            if (!(is_torch ? add_tensor(operand, are_outputs)
+                           : type == with_.ndarray && add_array(operand, are_outputs)))
                 return false;
         }
         if (!are_outputs) inputs_ = count_;
@@ -91,7 +94,7 @@ public:
         return Owned(call_with(with_.increment_version, written)) != nullptr;
     }
 
-    void* const* addresses() const { return reinterpret_cast<void* const*>(begins_); }
+    void* address(int place) const { return reinterpret_cast<void*>(begins_[place]); }
 
 private:
     static bool is_false(const Owned& value) { return value && PyObject_IsTrue(value) == 0; }
@@ -107,7 +110,7 @@ private:
 
     bool add_tensor(PyObject* tensor, bool is_output) {
         // DLPack would show a negated view's memory without its sign.
-        if (!is_false(Owned(call_with(with_.is_neg, tensor)))) return false;
+        if (!is_false(Owned(with_.is_neg(tensor, nullptr)))) return false;
         if (is_output) {
             if (!is_false(Owned(PyObject_GetAttr(tensor, with_.requires_grad_name)))) return false;
             written_[written_count_++] = tensor;
@@ -123,11 +126,17 @@ private:
 
     bool add_view(const DLTensor& view) {
         if (view.device_type != kDLCPU || view.lanes != 1) return false;
-        int64_t elements = 1;
-        for (int axis = view.rank - 1; axis >= 0; elements *= view.shape[axis--])
-            if (view.strides && view.shape[axis] > 1 && view.strides[axis] != elements) return false;
         char* data = view.data ? view.data + view.byte_offset : nullptr;
-        return record(view.code << 8 | view.bits, data, view.bits / 8, view.rank, view.shape);
+        if (!record(view.code << 8 | view.bits, data, view.bits / 8, view.rank, view.shape)) return false;
+        int64_t elements = 1;
+        for (int axis = view.rank - 1; axis >= 0; elements *= view.shape[axis--]) {
+            const int64_t stride = view.strides && view.shape[axis] > 1 ? view.strides[axis] : elements;
+            if (any_strides_)
+                facts_[used_++] = stride;
+            else if (stride != elements)
+                return false;
+        }
+        return true;
     }
 
     template <class Length>
@@ -143,9 +152,10 @@ private:
     }
 
     const Libraries& with_;
+    const bool any_strides_;
     int count_ = 0, inputs_ = 0, used_ = 0, array_count_ = 0, written_count_ = 0;
     uintptr_t begins_[kMost], ends_[kMost];
-    int64_t facts_[kMost * (1 + kMostAxes)];
+    int64_t facts_[kMost * (1 + 2 * kMostAxes)];
     PyObject *arrays_[kMost], *written_[kMost];
 };
 

@@ -12,7 +12,8 @@ struct PyMethodDef {
     int flags;
     const char* doc;
 };
-constexpr int METH_FASTCALL = 0x80;
+constexpr int METH_NOARGS = 0x4, METH_FASTCALL = 0x80;
+using PyCFunction = PyObject* (*)(PyObject* self, PyObject* arguments);
 
 struct Py_buffer {
     void* data;
@@ -33,6 +34,9 @@ void Py_DecRef(PyObject*);
 void PyBuffer_Release(Py_buffer*);
 char* PyBytes_AsString(PyObject*);
 PyObject* PyBytes_FromStringAndSize(const char*, ssize_t);
+ssize_t PyBytes_Size(PyObject*);
+int PyCFunction_GetFlags(PyObject*);
+PyCFunction PyCFunction_GetFunction(PyObject*);
 PyObject* PyCFunction_NewEx(PyMethodDef*, PyObject* self, PyObject* module);
 void* PyCapsule_GetPointer(PyObject*, const char* name);
 void PyErr_Clear();

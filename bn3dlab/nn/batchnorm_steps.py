@@ -1,0 +1,53 @@
+"""The cpu kernels of BatchNorm3d's two passes, each with the places of its tensors among the pass's."""
+
+import math
+import struct
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from bn3dlab.api.plans import host_launch
+from bn3dlab.backends.cpu import CpuLaunch, Step
+from bn3dlab.core import workspace
+from bn3dlab.operators.tiler import pack
+from bn3dlab.toolchain import build
+from bn3dlab.toolchain.compiler import host_compiler
+
+
+def forward(shape: Sequence[int], dtype: Any, layout: str, eps: float) -> list[Step]:
+    x, scale, offset, y, mean, variance, unused = range(7)
+    reduce = host_launch("bn3d_training_reduce", shape, dtype, (layout, "moments"))
+    update = host_launch("bn3d_training_update", shape, dtype, (layout, 0.1, eps, "moments"))
+    # Its running statistics go unused, since torch differentiates no operator that writes to its inputs.
+    updated = (x, mean, variance, scale, offset, mean, variance, y, unused, unused, unused, unused)
+    return [(reduce, (x, mean, variance)), (update, updated)]
+
+
+@cache
+def _tracker() -> Any:
+    return build.load(host_compiler(), workspace.SHIPPED / "kernels/runtime/running_statistics.cpp", {}).bn3dlab_entry
+
+
+def tracking(channels: int, num: int, momentum: float | None) -> Step:
+    """After `forward`, whose tensors are followed by the layer's three buffers."""
+    mean, variance, _, *buffers = range(4, 10)
+    scalars = struct.pack("2d", math.nan if momentum is None else momentum, num / (num - 1))
+    return CpuLaunch(_tracker(), pack([channels]), scalars, "BatchNorm3d"), (mean, variance, *buffers)
+
+
+def backward(
+    shape: Sequence[int], dtype: Any, layout: str, eps: float, arithmetic: str, input_grad: bool
+) -> list[Step]:
+    grads, x, scale, mean, variance, d_x, d_weight, d_bias = range(8)
+    sums = host_launch("bn3d_training_update_grad", shape, dtype, (layout, eps))
+    steps: list[Step] = [(sums, (grads, x, mean, variance, d_weight, d_bias))]
+    if input_grad:
+        last = host_launch("bn3d_training_reduce_grad", shape, dtype, (layout, eps, arithmetic, "full"))
+        steps.append((last, (grads, x, d_weight, d_bias, scale, mean, variance, d_x)))
+    return steps
+
+
+def run(steps: Sequence[Step], *given: Any) -> None:
+    """For a caller that has checked the tensors."""
+    for launch, places in steps:
+        launch([given[place].data_ptr() for place in places])
