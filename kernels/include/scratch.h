@@ -10,15 +10,22 @@ template <class Item>
 class Scratch {
 public:
     explicit Scratch(int64_t count) {
-        if (posix_memalign(&memory_, kLineBytes, count * sizeof(Item))) memory_ = nullptr;
+        if (count * sizeof(Item) <= sizeof small_)
+            memory_ = small_;
+        else if (posix_memalign(&memory_, kLineBytes, count * sizeof(Item)))
+            memory_ = nullptr;
     }
     Scratch(const Scratch&) = delete;
-    ~Scratch() { free(memory_); }
+    ~Scratch() {
+        if (memory_ != small_) free(memory_);
+    }
 
     operator Item*() const { return static_cast<Item*>(memory_); }
 
 private:
-    void* memory_ = nullptr;
+    // An aligned allocation takes as long as a kernel on a few elements.
+    alignas(kLineBytes) mutable unsigned char small_[2048];
+    void* memory_;
 };
 
 }  // namespace bn3dlab
