@@ -2,6 +2,7 @@ import pytest
 from support import BN, cli_json
 
 import bn3dlab
+from bn3dlab.benchmark import call
 
 
 @pytest.mark.usefixtures("cpu_kernel")
@@ -30,3 +31,10 @@ def test_each_mean_is_also_given_without_three_channels_last():
         product *= times[(*case, "roof")] / times[(*case, "bn3dlab")]
     assert benchmark.to_dict()["speedups"]["roof"]["geomean_without_c3_ndhwc"] == pytest.approx(product ** (1 / 3))
     assert f"without C = 3 in NDHWC {product ** (1 / 3):6.2f}×" in repr(benchmark)
+
+
+def test_the_benchmark_of_a_small_call(capsys):
+    call.main(rounds=1)
+    rows = [line.rsplit(maxsplit=2) for line in capsys.readouterr().out.splitlines()[2:]]
+    assert [row[0] for row in rows][:3] == ["torch.addcmul", f"{BN}, torch", f"{BN}, numpy"] and len(rows) == 5
+    assert float(rows[3][2]) == pytest.approx(float(rows[3][1]) / float(rows[0][1]), rel=0.02)
