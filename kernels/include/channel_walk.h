@@ -51,6 +51,7 @@ struct Walk {
     Rows by_channel;
     // Column j belongs to element first + j. For pairs, a row has all its even columns and then all its odd ones.
     Rows table;
+    const float* table_rows[Map::kCoefficients];  // from a stride, the compiler works each address out in every step
 
     template <int N>
     static constexpr bool kPaired = kGroup<Map> == 2 && N % 2 == 0;
@@ -96,7 +97,7 @@ struct Walk {
     BN3DLAB_INLINE void look_up(int64_t column, int n, Vec* k) const {
         constexpr int G = kGroup<Map>;
         for (int row = 0; row < Map::kCoefficients; ++row) {
-            const float* start = table[row] + (n % G ? table.stride / 2 : 0) + (G == 2 ? column >> 1 : column);
+            const float* start = table_rows[row] + (n % G ? table.stride / 2 : 0) + (G == 2 ? column >> 1 : column);
             k[row] = load(start + n / G * kLanes);
         }
     }
@@ -258,7 +259,8 @@ bool walk_channels(const ChannelTiling& t, Map map, Coefficients coefficients, c
 
     const int64_t first = min(elements_to_line(result), t.elements);
     const int64_t last = t.elements - (t.elements - first) % (kGroup<Map> * kLanes);
-    const Walk<Map> w{t, map, first, last, by_channel, table};
+    Walk<Map> w{t, map, first, last, by_channel, table, {}};
+    for (int row = 0; row < Map::kCoefficients; ++row) w.table_rows[row] = table[row];
     fill_by_channel(w, coefficients);
     fill_table(w);
     run_end(w, 0, first);

@@ -92,7 +92,7 @@ def test_no_configuration_changes_a_bit(dtype, arithmetic, unroll, stream, shape
 
 
 @pytest.mark.parametrize("dtype", ["fp16", "bf16"])
-@pytest.mark.parametrize("scale", [1, 1.5, 1 + 2**-8, 1 + 2**-11, 2**-9, 257])
+@pytest.mark.parametrize("scale", [1, 1.5, 1 + 2**-8, 1 + 2**-11, 1 + 2**-23, 1 - 2**-24, 2**-9, 257])
 def test_every_16_bit_value_widens_and_narrows_to_nearest_even(dtype, scale):
     grads = np.arange(2**16, dtype=np.uint16).view(DTYPES[dtype]).reshape(1, 1, 1, 1, -1)
     parameters = np.array([[0], [0], [scale], [0], [1]], np.float32)

@@ -63,12 +63,25 @@ struct ReduceGrad {
             result[n] = arithmetic.finish_quickly(dividend[n], k);
         }
         if (Vectors::template put_ordinary<STREAM>(y + i, result)) return;
+        Ints needed{};
 #pragma GCC unroll 8
         for (int n = 0; n < N; ++n) {
             result[n] = arithmetic.finish(dividend[n], coefficients(n));
-            result[n] = repair(result[n], i + Vectors::first(n), Vectors::kStride);
+            needed |= needs_repair(result[n]);
         }
-        Vectors::template put<STREAM>(y + i, result);
+        if (__builtin_expect(all_have(~(Bits)needed, 1), 1)) return Vectors::template put<STREAM>(y + i, result);
+        // A copy and a single call: otherwise the loop keeps its vectors in memory for the sake of this path.
+        Vec plain[N];
+#pragma GCC unroll 8
+        for (int n = 0; n < N; ++n) plain[n] = result[n];
+        put_repaired<Vectors>(repair, y, i, plain);
+    }
+
+    template <class Vectors, int N>
+    static __attribute__((noinline, cold)) void put_repaired(const Repair<T>& repair, T* y, int64_t i,
+                                                             Vec (&plain)[N]) {
+        for (int n = 0; n < N; ++n) plain[n] = repair(plain[n], i + Vectors::first(n), Vectors::kStride);
+        Vectors::template put<STREAM>(y + i, plain);
     }
 
     void partial(int64_t i, int64_t count, const Vec* k) const {
