@@ -21,7 +21,8 @@ class Retimed:
     tried_as: Config | None = None  # the trial, where knobs that had no effect were then set back to their defaults
     likely_us: list[float] = field(default_factory=list)  # around a modelled time, by the model's known error
     plausible_us: list[float] = field(default_factory=list)  # under each plausible set of the model's constants
-    parts: list["Retimed"] = field(default_factory=list)  # each case's own, in a joint sweep
+    # Quoted whole, since Python 3.10 does not resolve a quoted name inside list[...] when a study is read.
+    parts: "list[Retimed]" = field(default_factory=list)  # each case's own, in a joint sweep
 
     @property
     def time_us(self) -> float | None:
