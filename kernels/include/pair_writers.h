@@ -1,5 +1,6 @@
 // Two ways to write a run of elements in order, a pair at a time.
 #pragma once
+#include "include/integers.h"
 #include "include/pairs.h"
 
 namespace bn3dlab {
@@ -79,5 +80,23 @@ template <class T, bool Stream>
 using UnalignedWriter =
     std::conditional_t<kLanes == 8 && !(Stream && sizeof(T) == 4), PlainWriter<T, Stream, Stream || kComesInHalves<T>>,
                        ShiftingWriter<T, Stream>>;
+
+inline bool is_aligned(const void* at) { return reinterpret_cast<uintptr_t>(at) % sizeof(Bits) == 0; }
+
+inline bool has_nan(Vec v) {
+    for (int lane = 0; lane < kLanes; ++lane)
+        if (v[lane] != v[lane]) return true;
+    return false;
+}
+
+// The writers store NaNs as they come. This makes them all the one that store() writes, and changes nothing else.
+template <class T>
+void unify_nans(T* at, T* end) {
+    while (at < end) {
+        const int64_t count = min(end - at, kLanes);
+        store_first(at, load_first(at, count), count);
+        at += count;
+    }
+}
 
 }  // namespace bn3dlab

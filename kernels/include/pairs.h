@@ -40,11 +40,15 @@ BN3DLAB_INLINE Pair in_order(Pair pair) {
     return pair;
 }
 
-// load_pair() and dropout, for the p-th of the pairs that `kept` covers.
+// Dropout of the p-th of the pairs that `kept` covers, for lanes in load_pair()'s order.
+template <class T>
+BN3DLAB_INLINE Pair dropped(Pair pair, const Dropout& dropout, uint32_t kept, int p) {
+    return {{dropout.apply(kept, 2 * p, pair[0]), dropout.apply(kept, 2 * p + 1, pair[1])}};
+}
+
 template <class T>
 BN3DLAB_INLINE Pair load_dropped(const T* from, const Dropout& dropout, uint32_t kept, int p) {
-    const Pair pair = load_pair(from);
-    return {{dropout.apply(kept, 2 * p, pair[0]), dropout.apply(kept, 2 * p + 1, pair[1])}};
+    return dropped<T>(load_pair(from), dropout, kept, p);
 }
 
 // For lanes in load_pair()'s order. Unlike store(), this may keep a NaN's sign and payload. For bf16 the lower half
@@ -64,6 +68,16 @@ BN3DLAB_INLINE Packed<bf16> pack_pair(Pair pair) {
     Packed<bf16> packed;
     pack<bf16>(pair[0], pair[1], packed.registers);
     return packed;
+}
+
+#elif defined(__AVX512BW__)
+
+// One shuffle gathers the upper halves of both vectors' lanes.
+template <>
+BN3DLAB_INLINE Packed<bf16> pack_pair(Pair pair) {
+    const auto rounded = [](Bits b) { return (__m512i)(b + 0x7fff + (b >> 16 & 1)); };
+    const Bits upper_halves = (Bits)lane_numbers() * 0x00040004 + 0x00030001;
+    return {{(Bits)_mm512_permutex2var_epi16(rounded((Bits)pair[0]), (__m512i)upper_halves, rounded((Bits)pair[1]))}};
 }
 
 #elif defined(__AVX2__) && !defined(__AVX512F__)
@@ -88,6 +102,16 @@ template <>
 BN3DLAB_INLINE Pair in_order<bf16>(Pair pair) {
     const Vec low = _mm256_unpacklo_ps(pair[0], pair[1]), high = _mm256_unpackhi_ps(pair[0], pair[1]);
     return {{_mm256_permute2f128_ps(low, high, 0x20), _mm256_permute2f128_ps(low, high, 0x31)}};
+}
+
+template <>
+BN3DLAB_INLINE Pair dropped<bf16>(Pair pair, const Dropout& dropout, uint32_t kept, int p) {
+    if (!IS_NEED_DROP) return pair;
+    for (int n = 0; n < 2; ++n) {
+        const Bits own = (Bits{} + 1) << (Bits)(2 * lane_numbers() + (p * static_cast<int>(kPairLanes) + n));
+        pair[n] = (Vec)((Bits)pair[n] & (Bits)((own & kept) == own));
+    }
+    return detail::scaled(pair, dropout);
 }
 
 template <>

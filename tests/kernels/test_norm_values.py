@@ -24,6 +24,7 @@ from support import DTYPES, assert_same_bits, python, random_bits, shifted
 from bn3dlab import dropout_mask
 from bn3dlab import norm_multiply_dropout as forward
 from bn3dlab import norm_multiply_dropout_backward as backward
+from bn3dlab.toolchain import host
 
 TOLERANCES = {"fp32": 2e-6, "fp16": 2**-11 + 2e-6, "bf16": 2**-8 + 2e-6}
 columns = st.sampled_from([1, 2, 7, 8, 15, 16, 17, 31, 32, 33, 48, 63, 64, 96, 255, 256, 257, 288, 512, 1000])
@@ -100,6 +101,20 @@ def test_only_the_tile_changes_a_bit_and_only_of_the_column_sums(dtype, ratio, s
             assert (buffer == 0xA5).all()
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_forward_output_that_streams_past_the_cache(dtype):
+    inputs = forward_part(inputs_for((64, 96), dtype, 0.3))
+    inputs["u"].view(f"i{inputs['u'].itemsize}")[7] = -1  # a row of NaNs
+    small = forward(**inputs, dropout_ratio=0.3).output
+    copies = host.last_cache_bytes() // (3 * small.nbytes) + 1
+    inputs |= {name: np.concatenate([inputs[name]] * copies) for name in ("x", "u", "mask")}
+    statistics = np.empty((2, 64 * copies), np.float32)
+    for offset in (0, 16, 4):
+        output, _ = shifted(np.zeros_like(inputs["x"]), offset)
+        forward(**inputs, dropout_ratio=0.3, out=(output, *statistics))
+        assert output.tobytes() == small.tobytes() * copies
+
+
 def test_stolen_tiles_do_not_change_the_sums():
     inputs = inputs_for((4096, 64))
     runs = [backward(**inputs, config={"tile": 16, "threads": 1 + n % 8}) for n in range(64)]
@@ -142,7 +157,8 @@ def test_every_nan_is_stored_as_the_same_one(dtype, name, width):
         # A dropped row in which h·weight overflows: 0·Inf in d_u, while all the sums stay finite.
         inputs["mask"][:], inputs["weight"][:], inputs["mean"][2], inputs["var"][2] = 0, 4, 3e38, 1
     gradients = backward(**inputs, dropout_ratio=0.3, config={"tile": 2, "threads": 2})
-    found = np.concatenate([gradient[np.isnan(gradient)] for gradient in gradients[:2]])
+    output = forward(**forward_part(inputs), dropout_ratio=0.3).output
+    found = np.concatenate([result[np.isnan(result)] for result in (*gradients[:2], output)])
     assert found.size and bits([found]) == bits([np.full_like(found, np.nan)])
 
 

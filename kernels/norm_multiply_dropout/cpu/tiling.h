@@ -8,7 +8,10 @@ namespace bn3dlab {
 struct Tiling {
     RowTiles tiles;
     int64_t threads;
+    int64_t stream;  // 1 writes the output past the cache
 };
+
+constexpr int64_t kStep = 32;  // columns in an iteration: a word of the mask
 
 inline void default_knobs(const Case& c, const Machine& machine, Knobs& knobs) {
     const RowTiles all = row_tiles(c, 1);
@@ -18,9 +21,11 @@ inline void default_knobs(const Case& c, const Machine& machine, Knobs& knobs) {
     knobs.tile = max(ceil_div(all.rows, 16 * knobs.threads), ceil_div(8192, all.columns));
 }
 
-inline Tiling make_tiling(const Case& c, const Machine&, const Knobs& knobs, Refusal&) {
+inline Tiling make_tiling(const Case& c, const Machine& machine, const Knobs& knobs, Refusal&) {
     const RowTiles tiles = row_tiles(c, knobs.tile);
-    return {tiles, min(knobs.threads, tiles.count)};
+    // Past the cache, a plain store first reads the line that it overwrites: a third more traffic.
+    const bool past_cache = 3 * tiles.rows * tiles.columns * c.item_bytes > machine.cache_bytes;
+    return {tiles, min(knobs.threads, tiles.count), past_cache && tiles.columns % kStep == 0};
 }
 
 }  // namespace bn3dlab

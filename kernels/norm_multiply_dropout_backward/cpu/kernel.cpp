@@ -5,6 +5,7 @@
 #include <fenv.h>
 
 #include <atomic>
+#include <initializer_list>
 
 #include "include/scratch.h"
 #include "rows.h"
@@ -68,26 +69,12 @@ void end_block(Columns* kept, Sums<double>* sums, int64_t steps) {
 // Rows stores NaNs as they come, which spares its loops a tenth of their instructions. Arithmetic that makes a NaN
 // raises a flag. One from an input shows in d_weight, unless the input is a parameter.
 bool may_have_stored_nan(const Columns* kept, const Sums<float>* sums, int64_t steps) {
-    Ints found{};
+    Vec all{};
     for (int64_t step = 0; step < steps; ++step)
-        for (int v = 0; v < 2 * kPairs; ++v) {
-            const Vec sum = load(sums[step].d_weight + v * kLanes);
-            const Vec all = sum + kept[step].weight[v / 2][v % 2] + kept[step].bias[v / 2][v % 2];
-            found |= all != all;
-        }
-    for (int lane = 0; lane < kLanes; ++lane)
-        if (found[lane]) return true;
-    return fetestexcept(FE_INVALID);
-}
-
-// store() writes every NaN as the same one, and changes nothing else.
-void store_again(const Tensors& t, int64_t first_row, int64_t last_row) {
-    for (T* output : {t.d_u, t.d_x})
-        for (int64_t i = first_row * t.columns, end = last_row * t.columns; i < end; i += kLanes) {
-            const int64_t count = min(end - i, kLanes);
-            store_first(output + i, load_first(output + i, count), count);
-        }
-    feclearexcept(FE_INVALID);
+        for (int v = 0; v < 2 * kPairs; ++v)
+            all += load(sums[step].d_weight + v * kLanes) + kept[step].weight[v / 2][v % 2] +
+                   kept[step].bias[v / 2][v % 2];
+    return has_nan(all) || fetestexcept(FE_INVALID);
 }
 
 template <bool Whole, class Writer>
@@ -111,14 +98,17 @@ void run_tiles(const void* context, int64_t first_tile, int64_t last_tile) {
         rows.template pass<false, true>(last);
         end_block(kept, sums, w.steps);
         for (int64_t step = 0; step < w.steps; ++step) own[step] = sums[step].rounded();
-        if (may_have_stored_nan(kept, own, w.steps)) store_again(w.tensors, first, last);
+        if (may_have_stored_nan(kept, own, w.steps)) {
+            for (T* output : {w.tensors.d_u, w.tensors.d_x})
+                unify_nans(output + first * w.tiles.columns, output + last * w.tiles.columns);
+            feclearexcept(FE_INVALID);
+        }
     }
 }
 
 TileFunction fastest_for(const Tensors& t) {
     if (t.columns % kStep == 0) {
-        const auto aligned = [](const T* at) { return reinterpret_cast<uintptr_t>(at) % sizeof(Bits) == 0; };
-        if (aligned(t.d_u) && aligned(t.d_x)) return run_tiles<true, PlainWriter<T, STREAM>>;
+        if (is_aligned(t.d_u) && is_aligned(t.d_x)) return run_tiles<true, PlainWriter<T, STREAM>>;
         using Writer = UnalignedWriter<T, STREAM>;
         if (Writer::takes(t.d_u) && Writer::takes(t.d_x)) return run_tiles<true, Writer>;
     }

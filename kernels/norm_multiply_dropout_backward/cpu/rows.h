@@ -1,11 +1,8 @@
 // The formula, along the rows of one tile.
 //
-// d_x needs two sums over its whole row. A second pass along the row would leave the memory's read side idle, and one
-// loop for both has too many values for 16 registers. So two short loops take turns: one finishes a block of the row
-// before, and the other begins the same block of this row. Three reads and two writes flow all the time.
+// d_x needs two sums over its whole row. A second pass along the row would leave the memory's read side idle, so one
+// pass begins a row and finishes the row before: three reads and two writes flow all the time.
 #pragma once
-#include <initializer_list>
-
 #include "include/pair_writers.h"
 #include "tiling.h"
 
@@ -16,6 +13,11 @@ constexpr int kPairs = kStep / kPairLanes;
 // An fp32 sum of n equal terms can be n/2 units off. These keep n at 16 along a row and 64 down a column;
 // the blocks are then added in float64. Compensated sums would turn an Inf into NaN.
 constexpr int64_t kBlockColumns = 256, kBlockRows = 64;
+// One loop for both rows keeps the traffic even, but has too many values for 16 registers. So there two loops take
+// turns on a block, except for streaming fp32, which waits for memory anyway.
+constexpr bool kOneLoop = kRegisters > 16 || (STREAM && sizeof(T) == 4);
+// The loop that finishes reads no input. It asks for the next block of u, so that memory does not idle meanwhile.
+constexpr bool kFinishPrefetches = STREAM && !kOneLoop;
 
 // All that is kept for kStep columns, side by side so that it cannot collide with itself in the cache. A whole step
 // has its lanes in load_pair()'s order, and the partial one at a row's end has them in the order of memory.
@@ -53,12 +55,15 @@ public:
         Columns* kept = kept_;
         for (int64_t i = row * t_.columns, end = i + t_.columns; i < end;) {
             const int64_t stop = min(i + kBlockColumns, end);
-            if (Finish) finish_block(i - t_.columns, stop - t_.columns, kept);
+            if (Finish && !kOneLoop) finish_steps(i, stop, kept);
             Sum16 sum_w, sum_wh;
-            for (; has_step(i, stop); i += kStep, ++kept)
+            for (; has_step(i, stop); i += kStep, ++kept) {
+                if (Finish && kOneLoop) finish_step(i, *kept);
                 if (Begin) begin_step(i, *kept, sum_w, sum_wh);
+            }
             put_in_order(sum_w), put_in_order(sum_wh);
             if (!Whole && i < stop) {
+                if (Finish) finish_partial_step(i, stop - i, *kept);
                 if (Begin) begin_partial_step(i, stop - i, *kept, sum_w, sum_wh);
                 i = stop;
             }
@@ -75,10 +80,13 @@ public:
 private:
     static bool has_step(int64_t i, int64_t stop) { return Whole ? i < stop : i + kStep <= stop; }
 
+    BN3DLAB_INLINE void ask_for(const T* step) const { prefetch<kStep * sizeof(T)>(step, t_.prefetch_bytes); }
+
     // Each element is read before its place in d_u is written, so outputs may lie on inputs.
     BN3DLAB_INLINE void begin_step(int64_t i, Columns& k, Sum16& sum_w, Sum16& sum_wh) {
         const uint32_t bits = t_.dropout.template bits<Whole>(i);
-        for (const T* input : {t_.d_out, t_.x, t_.u}) prefetch<kStep * sizeof(T)>(input + i, t_.prefetch_bytes);
+        ask_for(t_.d_out + i), ask_for(t_.x + i);
+        if (!kFinishPrefetches) ask_for(t_.u + i);
 #pragma GCC unroll 4
         for (int p = 0; p < kPairs; ++p, i += kPairLanes) {
             const Pair g = load_dropped(t_.d_out + i, t_.dropout, bits, p);
@@ -125,15 +133,29 @@ private:
         }
     }
 
-    BN3DLAB_INLINE void finish_block(int64_t i, int64_t stop, const Columns* k) {
-        const auto d_x = [&](int p, int n) {
-            return fused(k->h[p][n], splat(-begun_.mean_wh), k->w[p][n] - begun_.mean_w) * begun_.q;
-        };
-        for (; has_step(i, stop); i += kStep, ++k)
+    // These take the place i of the row that is being begun, and write one row before it.
+    BN3DLAB_INLINE void finish_steps(int64_t i, int64_t stop, const Columns* k) {
+        for (; has_step(i, stop); i += kStep) {
+            if (kFinishPrefetches) ask_for(t_.u + i + kBlockColumns);
+            finish_step(i, *k++);
+        }
+    }
+
+    BN3DLAB_INLINE void finish_step(int64_t i, const Columns& k) {
 #pragma GCC unroll 4
-            for (int p = 0; p < kPairs; ++p) d_x_.put(t_.d_x + i + p * kPairLanes, {{d_x(p, 0), d_x(p, 1)}});
-        for (int v = 0; !Whole && i < stop; ++v, i += kLanes)
-            store_first(t_.d_x + i, d_x(v / 2, v % 2), min(stop - i, kLanes));
+        for (int p = 0; p < kPairs; ++p)
+            d_x_.put(t_.d_x + i - t_.columns + p * kPairLanes,
+                     {{finish_vector(k, 2 * p), finish_vector(k, 2 * p + 1)}});
+    }
+
+    BN3DLAB_INLINE void finish_partial_step(int64_t i, int64_t count, const Columns& k) {
+        for (int64_t c = 0; c < count; c += kLanes)
+            store_first(t_.d_x + i - t_.columns + c, finish_vector(k, c / kLanes), min(count - c, kLanes));
+    }
+
+    BN3DLAB_INLINE Vec finish_vector(const Columns& k, int v) const {
+        const int p = v / 2, n = v % 2;
+        return fused(k.h[p][n], splat(-begun_.mean_wh), k.w[p][n] - begun_.mean_w) * begun_.q;
     }
 
     const Tensors t_;  // a copy: a store to an output could alias the caller's and force it to be reloaded
