@@ -65,9 +65,13 @@ BN3DLAB_INLINE Packed<T> pack_pair(Pair pair) {
 
 template <>
 BN3DLAB_INLINE Packed<bf16> pack_pair(Pair pair) {
-    Packed<bf16> packed;
-    pack<bf16>(pair[0], pair[1], packed.registers);
-    return packed;
+    // The conversion would flush a subnormal. Unlike all_ordinary(), this test lets dropout's zeros pass.
+    constexpr int kNanOrSubnormal = 0xa1;
+    const __mmask16 in_first = _mm512_fpclass_ps_mask(pair[0], kNanOrSubnormal);
+    if (__builtin_expect(_mm512_kortestz(in_first, _mm512_fpclass_ps_mask(pair[1], kNanOrSubnormal)), 1))
+        return {{(Bits)_mm512_cvtne2ps_pbh(pair[1], pair[0])}};
+    const auto carefully = [](Vec v) { return detail::narrow<false>(detail::one_nan(v), bf16{}); };
+    return {{detail::join(carefully(pair[0]), carefully(pair[1]))}};
 }
 
 #elif defined(__AVX512BW__)

@@ -1,4 +1,4 @@
-// fp32 vectors, and loads and stores that widen and narrow. All intrinsics are in this file.
+// fp32 vectors, and loads and stores that widen and narrow. Only this file and pairs.h have intrinsics.
 #pragma once
 #include <string.h>
 
@@ -333,40 +333,6 @@ struct Sum16 {
 #endif
     }
 };
-
-// What store() would write for two adjacent vectors: two registers of fp32, or one of a 16-bit type.
-template <class T>
-BN3DLAB_INLINE void pack(Vec a, Vec b, Bits (&packed)[sizeof(T) / 2]) {
-#if defined(__AVX512BF16__) && defined(__AVX512DQ__)
-    if constexpr (std::is_same_v<T, bf16>) {
-        constexpr int kNanOrSubnormal = 0xa1;  // unlike all_ordinary(), this lets dropout's zeros pass
-        const __mmask16 in_a = _mm512_fpclass_ps_mask(a, kNanOrSubnormal);
-        if (__builtin_expect(_mm512_kortestz(in_a, _mm512_fpclass_ps_mask(b, kNanOrSubnormal)), 1)) {
-            packed[0] = (Bits)_mm512_cvtne2ps_pbh(b, a);
-            return;
-        }
-    }
-#endif
-#if defined(__AVX512F__)
-    if (__builtin_expect(_mm512_cmp_ps_mask(a, b, _CMP_UNORD_Q), 0))
-#elif defined(__AVX2__)
-    if (__builtin_expect(_mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_UNORD_Q)), 0))
-#endif
-        a = detail::one_nan(a), b = detail::one_nan(b);
-#if defined(__AVX2__) && !defined(__AVX512F__)
-    if constexpr (std::is_same_v<T, bf16>) {
-        // packus works within each half of a register, so the two middle quarters change places.
-        const __m256i mixed =
-            _mm256_packus_epi32((__m256i)detail::rounded_upper_half(a), (__m256i)detail::rounded_upper_half(b));
-        packed[0] = (Bits)_mm256_permute4x64_epi64(mixed, 0xd8);
-        return;
-    }
-#endif
-    if constexpr (sizeof(T) == 4)
-        packed[0] = (Bits)a, packed[1] = (Bits)b;
-    else
-        packed[0] = detail::join(detail::narrow<false>(a, T{}), detail::narrow<false>(b, T{}));
-}
 
 // The last `lanes` lanes of one register, followed by the first lanes of the next.
 class Funnel {
