@@ -10,10 +10,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from bn3dlab import backends, operators
-from bn3dlab.api.plans import kept, launcher, named
+from bn3dlab.api.plans import kept, launcher, named, require_count
 from bn3dlab.backends import native
 from bn3dlab.backends.base import Launch
 from bn3dlab.backends.cpu import CpuLaunch, current_team
@@ -111,6 +109,9 @@ def _make_plan(
         options if isinstance(options, Case) else operator.case_of(dict(enumerate(inputs)), **named(operator, options))
     )
     input_specs, output_specs = operator.input_specs(case), operator.output_specs(case)
+    require_count(operator, "inputs", len(inputs), input_specs)
+    if outputs is not None:
+        require_count(operator, "outputs", len(outputs), output_specs)
     names = [*input_specs, *(["out"] if len(output_specs) == 1 else (f"out's {name}" for name in output_specs))]
     given, specs = inputs + (outputs or ()), [*input_specs.values(), *output_specs.values()]
     for name, tensor, spec in zip(names, given, specs, strict=False):
@@ -132,9 +133,15 @@ def _require_one_device(names: Sequence[str], given: tuple[Tensor, ...]) -> None
             raise InputError(f"{name} is on {tensor.device}; expected {given[0].device}, like {names[0]}.")
 
 
+def _plain(tensor: Tensor) -> Tensor:
+    return tensor if tensors.is_plain(tensor) else tensors.to_numpy(tensor).copy()
+
+
 def _launch_with_care(plan: _Plan, inputs: tuple[Tensor, ...], outputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
     """For any back end, and tensors that are strided, unaligned or overlapping. A refusal leaves all unwritten."""
     _require_one_device(plan.names, inputs + outputs)
+    for name, tensor in zip(plan.names, inputs + outputs, strict=True):
+        tensors.require_memory(name, tensor)
     overlap.require_apart(plan.names, inputs + outputs, len(inputs))
     for position, value in plan.initial:
         outputs[position][...] = value
@@ -145,9 +152,8 @@ def _launch_with_care(plan: _Plan, inputs: tuple[Tensor, ...], outputs: tuple[Te
         buffers = [*map(plan.launch.card.plain, targets)]
         plan.launch.enqueue([*map(plan.launch.card.plain, inputs), *buffers])
     else:
-        sources = [np.require(tensors.to_numpy(tensor), requirements=["C", "A"]) for tensor in inputs]
-        targets = [tensors.to_numpy(output) for output in outputs]
-        buffers = [target if tensors.is_plain(target) else target.copy() for target in targets]
+        sources, buffers = [*map(_plain, inputs)], [*map(_plain, outputs)]
+        targets = [output if tensors.is_plain(output) else tensors.to_numpy(output) for output in outputs]
         plan.launch(tensors.addresses_of(sources + buffers))
     for target, buffer in zip(targets, buffers, strict=True):
         if buffer is not target:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -12,6 +12,7 @@ from bn3dlab.backends.base import Launch
 from bn3dlab.backends.bound import BoundKernel
 from bn3dlab.backends.cpu import CpuLaunch, Step
 from bn3dlab.core import workspace
+from bn3dlab.core.errors import InputError
 from bn3dlab.core.tensors import Tensor, is_torch
 from bn3dlab.operators import Operator
 from bn3dlab.tuning import table
@@ -79,6 +80,15 @@ def named(operator: Operator, options: tuple[Any, ...]) -> dict[str, Any]:
     }
 
 
+def require_count(operator: Operator, what: str, count: int, names: Collection[str]) -> None:
+    """A workspace's op.py may have added a tensor, for which the kernel would get no address."""
+    if count != len(names):
+        raise InputError(
+            f"This call has {count} {what}, but the op.py of {operator.name} declares {', '.join(names)}. "
+            "Give the changed operator a name of its own."
+        )
+
+
 def launcher(kernel: BoundKernel, config: Mapping[str, Any] | str | None) -> Launch:
     results = workspace.results_folder()
     for path in [*kernel.paths, table.path(results)]:
@@ -86,7 +96,7 @@ def launcher(kernel: BoundKernel, config: Mapping[str, Any] | str | None) -> Lau
     return kernel.launcher(table.choose(results, kernel, config))
 
 
-def host_launch(name: str, shape: Sequence[int], dtype: Any, options: tuple[Any, ...]) -> CpuLaunch:
+def host_step(name: str, shape: Sequence[int], dtype: Any, options: tuple[Any, ...], places: Sequence[int]) -> Step:
     """The tuned cpu kernel, for a caller that vouches for the addresses. `options` is as in `call`."""
     if time.monotonic() > kept.recheck_at:
         kept.recheck()
@@ -94,8 +104,9 @@ def host_launch(name: str, shape: Sequence[int], dtype: Any, options: tuple[Any,
     if (launch := known.get(signature)) is None:
         operator = operators.find(name)
         case = operator.case(tuple(shape), dtype, **named(operator, options))
+        require_count(operator, "tensors", len(places), [buffer.name for buffer in operator.buffers(case)])
         launch = known[signature] = cast(CpuLaunch, launcher(backends.kernel_for(operator, case, "cpu", None), None))
-    return launch
+    return launch, places
 
 
 def call_steps(

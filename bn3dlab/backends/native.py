@@ -15,6 +15,8 @@ from bn3dlab.toolchain import build
 from bn3dlab.toolchain.compiler import host_compiler
 
 _SOURCE = workspace.SHIPPED / "kernels/runtime/call/call.cpp"
+# What reading an unfit tensor or looking a plan up may raise. The call then gives None.
+_UNUSABLE = (AttributeError, BufferError, KeyError, RuntimeError, TypeError, ValueError)
 NativeCall = Callable[..., tuple[Tensor, ...] | None]
 NativePlan = tuple[Any, ...]
 
@@ -27,7 +29,7 @@ def plan(steps: Sequence[Step], allocate: Callable[[Sequence[Tensor]], tuple[Ten
 @cache
 def _load() -> tuple[Any, NativeCall, NativeCall]:
     library = ctypes.PyDLL(build.load(host_compiler(), _SOURCE, {})._name)  # unlike CDLL, it keeps the GIL
-    library.bn3dlab_start(ctypes.py_object(None), ctypes.py_object(np.ndarray))
+    library.bn3dlab_start(ctypes.py_object(None), ctypes.py_object(np.ndarray), ctypes.py_object(_UNUSABLE))
     library.bn3dlab_function.restype = ctypes.py_object
     return library, library.bn3dlab_function(False), library.bn3dlab_function(True)
 

@@ -17,8 +17,12 @@ from bn3dlab.core.errors import InputError, InputTypeError
 Tensor = Any
 
 
-def addresses_of(arrays: Sequence[Array]) -> list[int]:
-    return [array.ctypes.data for array in arrays]
+def address_of(tensor: Tensor) -> int:
+    return int(tensor.ctypes.data if isinstance(tensor, np.ndarray) else tensor.data_ptr())
+
+
+def addresses_of(given: Sequence[Tensor]) -> list[int]:
+    return [*map(address_of, given)]
 
 
 def facts(given: Sequence[Tensor]) -> tuple[object, ...]:
@@ -26,8 +30,11 @@ def facts(given: Sequence[Tensor]) -> tuple[object, ...]:
     return tuple((type(tensor), tensor.shape, tensor.dtype, tensor.device) for tensor in given)
 
 
-def is_plain(array: Array) -> bool:
-    return array.flags.c_contiguous and array.flags.aligned
+def is_plain(tensor: Tensor) -> bool:
+    """A kernel can use its memory as it is."""
+    if isinstance(tensor, np.ndarray):
+        return tensor.flags.c_contiguous and tensor.flags.aligned
+    return bool(tensor.is_contiguous() and not tensor.is_neg() and tensor.data_ptr() % tensor.itemsize == 0)
 
 
 def is_torch(tensor: object) -> bool:
@@ -63,12 +70,18 @@ def require_tensor(name: str, tensor: object) -> None:
         raise InputError(f"{name} is on the device {dense.device}; expected the host or an NPU.")
 
 
+def require_memory(name: str, tensor: Tensor) -> None:
+    """torch gives such a tensor's offset as its address, and uninitialised memory as its numpy view."""
+    if is_torch(tensor) and tensor.data_ptr() == tensor.storage_offset() * tensor.itemsize and tensor.numel():
+        raise InputError(f"{name} has no memory of its own, as a freed, fake or functionalized tensor has none.")
+
+
 def type_name(tensor: Tensor) -> str:
     return case.type_name(tensor.dtype)
 
 
 def to_numpy(tensor: Tensor) -> Array:
-    """A view of the same memory."""
+    """A view of the same memory. From then on torch refuses to resize that."""
     if isinstance(tensor, np.ndarray):
         return tensor
     tensor = tensor.detach().resolve_neg()

@@ -30,7 +30,7 @@ def _shape_and_layout(data: Sequence[Tensor], vectors: Sequence[Tensor]) -> tupl
 def _plan_forward(options: tuple[Any, ...], x: Tensor, *rest: Tensor) -> list[Step] | None:
     (eps, momentum), (weight, bias, y, *vectors), buffers = options, rest[:6], rest[6:]
     found = _shape_and_layout([x, y], [weight, bias, *vectors, *buffers[:2]])
-    if not found or not isinstance(momentum, float | int | None):
+    if not found or not (momentum is None or (isinstance(momentum, float | int) and 0 <= momentum <= 1)):
         return None
     steps = batchnorm_steps.forward(found[0], x.dtype, found[1], eps)
     if not buffers:

@@ -60,7 +60,8 @@ def _vector(name: str, given: Tensor | None, x: Tensor, missing: float = 0.0) ->
             f"{name} has shape {tuple(given.shape)} on {given.device}; expected ({x.shape[1]},) on {x.device}, "
             f"since the input is {tuple(x.shape)}."
         )
-    return given if given.dtype is torch.float32 and given.is_contiguous() else given.float().contiguous()
+    plain = given.dtype is torch.float32 and given.is_contiguous() and not given.is_neg()
+    return given if plain else given.float().contiguous().resolve_neg()
 
 
 def _results(x: Tensor, wanted: bool = True) -> Triple:

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from bn3dlab.api.plans import host_launch
+from bn3dlab.api.plans import host_step
 from bn3dlab.backends.cpu import CpuLaunch, Step
-from bn3dlab.core import workspace
+from bn3dlab.core import tensors, workspace
 from bn3dlab.operators.tiler import pack
 from bn3dlab.toolchain import build
 from bn3dlab.toolchain.compiler import host_compiler
@@ -16,11 +16,12 @@ from bn3dlab.toolchain.compiler import host_compiler
 
 def forward(shape: Sequence[int], dtype: Any, layout: str, eps: float) -> list[Step]:
     x, scale, offset, y, mean, variance, unused = range(7)
-    reduce = host_launch("bn3d_training_reduce", shape, dtype, (layout, "moments"))
-    update = host_launch("bn3d_training_update", shape, dtype, (layout, 0.1, eps, "moments"))
     # Its running statistics go unused, since torch differentiates no operator that writes to its inputs.
     updated = (x, mean, variance, scale, offset, mean, variance, y, unused, unused, unused, unused)
-    return [(reduce, (x, mean, variance)), (update, updated)]
+    return [
+        host_step("bn3d_training_reduce", shape, dtype, (layout, "moments"), (x, mean, variance)),
+        host_step("bn3d_training_update", shape, dtype, (layout, 0.1, eps, "moments"), updated),
+    ]
 
 
 @cache
@@ -39,15 +40,17 @@ def backward(
     shape: Sequence[int], dtype: Any, layout: str, eps: float, arithmetic: str, input_grad: bool
 ) -> list[Step]:
     grads, x, scale, mean, variance, d_x, d_weight, d_bias = range(8)
-    sums = host_launch("bn3d_training_update_grad", shape, dtype, (layout, eps))
-    steps: list[Step] = [(sums, (grads, x, mean, variance, d_weight, d_bias))]
+    summed = (grads, x, mean, variance, d_weight, d_bias)
+    steps = [host_step("bn3d_training_update_grad", shape, dtype, (layout, eps), summed)]
     if input_grad:
-        last = host_launch("bn3d_training_reduce_grad", shape, dtype, (layout, eps, arithmetic, "full"))
-        steps.append((last, (grads, x, d_weight, d_bias, scale, mean, variance, d_x)))
+        last = (grads, x, d_weight, d_bias, scale, mean, variance, d_x)
+        steps.append(host_step("bn3d_training_reduce_grad", shape, dtype, (layout, eps, arithmetic, "full"), last))
     return steps
 
 
 def run(steps: Sequence[Step], *given: Any) -> None:
-    """For a caller that has checked the tensors."""
+    """For a caller that has checked the tensors' shapes, dtypes and strides."""
+    for tensor in given:
+        tensors.require_memory("A tensor of BatchNorm3d's", tensor)
     for launch, places in steps:
         launch([given[place].data_ptr() for place in places])

@@ -71,7 +71,13 @@ class Meaningful(torch.Tensor):
 def test_a_tensor_of_the_same_shape_in_another_form(arrays, tensors, same_values):
     tensors["out"].zero_()
     reduce_grad(**{**tensors, "x": same_values(tensors["x"])})
+    assert all(tensors[name].untyped_storage().resizable() for name in ("grads", "out"))
     assert_same_bits(tensors["out"].numpy(), chain(arrays))
+
+
+def freed(tensor):
+    tensor.untyped_storage().resize_(0)
+    return tensor
 
 
 @pytest.mark.parametrize(
@@ -81,6 +87,9 @@ def test_a_tensor_of_the_same_shape_in_another_form(arrays, tensors, same_values
         ("x", lambda t: t.view(2, 3, 4, 2, 8), "x has shape"),
         ("x", lambda t: t.to("meta"), "x is on the device meta"),
         ("x", lambda t: t.to_sparse(), "x must be a dense tensor"),
+        ("x", freed, "x has no memory"),
+        ("x", torch._to_functional_tensor, "x has no memory"),
+        ("out", freed, "out has no memory"),
         ("out", lambda t: t.requires_grad_(), "out requires grad"),
         ("out", torch._neg_view, "negated view"),
         ("out", lambda t: t[:1].expand(SHAPE), "out is a broadcast"),
@@ -89,6 +98,33 @@ def test_a_tensor_of_the_same_shape_in_another_form(arrays, tensors, same_values
 def test_refusals(tensors, name, change, message):
     with pytest.raises((ValueError, TypeError), match=message):
         reduce_grad(**{**tensors, name: change(tensors[name])})
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, TimeoutError])
+def test_a_signal_inside_the_native_function_gets_out(tensors, error):
+    pending = [error]
+
+    class Interrupted(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            if pending:
+                raise pending.pop()
+            return function(*args, **(kwargs or {}))
+
+    with pytest.raises(error), Interrupted():
+        reduce_grad(**tensors)
+
+
+def test_an_edited_operator_with_one_more_tensor(kernels, arrays):
+    with (kernels / "bn3d_training_reduce" / "op.py").open("a") as file:
+        file.write(
+            "\nkind, outputs = type(OPERATOR), type(OPERATOR).outputs"
+            "\nkind.output_names = (*kind.output_names, 'more')"
+            "\nkind.outputs = lambda self, case: [*outputs(self, case), outputs(self, case)[0]]\n"
+        )
+    with pytest.raises(ValueError, match=r"has 2 outputs, but .* declares sum, square_sum, more"):
+        bn3dlab.bn3d_training_reduce(arrays["x"], out=(arrays["scale"], arrays["batch_mean"]))
+    with pytest.raises(ValueError, match="has 3 tensors"):
+        bn3dlab.nn.BatchNorm3d(3)(torch.tensor(arrays["x"]))
 
 
 def test_two_bytes_of_another_dtype_are_not_bf16():
@@ -113,6 +149,8 @@ def test_a_mask_is_not_taken_for_another_call():
     spare = to_torch(np.pad(given["mask"], (0, 3)))
     for _ in range(2):
         assert_same_bits(norm_backward(**{**given, "mask": spare}, dropout_ratio=0.5).d_x, right.d_x)
+    with pytest.raises(TypeError, match="mask has dtype uint4"):
+        norm_backward(**{**given, "mask": spare[:2].view(torch.uint4)}, dropout_ratio=0.5)
     with pytest.raises(ValueError, match="mask is missing"):
         norm_backward(**{**given, "mask": None}, dropout_ratio=0.5)
 
@@ -169,3 +207,20 @@ def test_a_layer_whose_vectors_change_form(name, change):
         torch.testing.assert_close(ours(x), right(x.double()), check_dtype=False, rtol=1e-4, atol=1e-5)
         getattr(ours, name).data = change(getattr(ours, name).data)
     torch.testing.assert_close(ours.state_dict(), right.state_dict(), check_dtype=False, rtol=2e-3, atol=1e-4)
+
+
+def test_a_layer_with_a_negated_or_freed_weight():
+    layer, x = bn3dlab.nn.BatchNorm3d(4), torch.randn(2, 4, 3, 3, 3)
+    right = layer(x)
+    layer.weight = torch.nn.Parameter(torch._neg_view(-torch.ones(4)))
+    assert torch.equal(layer(x), right)
+    layer.weight = torch.nn.Parameter(freed(torch.ones(4)))
+    with pytest.raises(ValueError, match="has no memory"):
+        layer(x)
+    assert layer.num_batches_tracked == 2
+
+
+def test_a_momentum_of_nan_is_not_a_plain_average():
+    layer = bn3dlab.nn.BatchNorm3d(4, momentum=float("nan"))
+    layer(torch.randn(2, 4, 3, 3, 3))
+    assert layer.running_mean.isnan().all()

@@ -10,6 +10,7 @@ namespace {
 
 Libraries libraries;
 PyObject* none;
+PyObject* unusable;  // the kinds of error that only say that Python must make the call
 
 // A plan is a tuple: the function that allocates outputs, then the steps. A step is a tuple of these.
 enum { kFunctions, kTiling, kScalars, kPlaces, kNoMemory };
@@ -19,7 +20,9 @@ struct Functions {
     CpuEntry entry;
 };
 
+// Under a torch function mode, reading a tensor runs Python code, so the error may also be a signal's, such as Ctrl-C.
 PyObject* leave_to_python() {
+    if (PyErr_Occurred() && !PyErr_ExceptionMatches(unusable)) return nullptr;
     PyErr_Clear();
     return new_reference(none);
 }
@@ -74,8 +77,9 @@ BN3DLAB_EXPORT PyObject* bn3dlab_function(int any_strides) {
 
 // These two keep their arguments for good.
 
-BN3DLAB_EXPORT void bn3dlab_start(PyObject* none_object, PyObject* ndarray) {
+BN3DLAB_EXPORT void bn3dlab_start(PyObject* none_object, PyObject* ndarray, PyObject* errors) {
     none = new_reference(none_object);
+    unusable = new_reference(errors);
     libraries.ndarray = new_reference(ndarray);
     libraries.dtype_name = PyUnicode_InternFromString("dtype");
     libraries.requires_grad_name = PyUnicode_InternFromString("requires_grad");

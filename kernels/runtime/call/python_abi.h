@@ -40,6 +40,8 @@ PyCFunction PyCFunction_GetFunction(PyObject*);
 PyObject* PyCFunction_NewEx(PyMethodDef*, PyObject* self, PyObject* module);
 void* PyCapsule_GetPointer(PyObject*, const char* name);
 void PyErr_Clear();
+int PyErr_ExceptionMatches(PyObject* kinds);
+PyObject* PyErr_Occurred();
 void PyErr_SetObject(PyObject* kind, PyObject* message);
 void PyEval_RestoreThread(PyThreadState*);
 PyThreadState* PyEval_SaveThread();
