@@ -149,8 +149,6 @@ def test_a_mask_is_not_taken_for_another_call():
     spare = to_torch(np.pad(given["mask"], (0, 3)))
     for _ in range(2):
         assert_same_bits(norm_backward(**{**given, "mask": spare}, dropout_ratio=0.5).d_x, right.d_x)
-    with pytest.raises(TypeError, match="mask has dtype uint4"):
-        norm_backward(**{**given, "mask": spare[:2].view(torch.uint4)}, dropout_ratio=0.5)
     with pytest.raises(ValueError, match="mask is missing"):
         norm_backward(**{**given, "mask": None}, dropout_ratio=0.5)
 

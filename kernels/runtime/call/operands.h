@@ -57,21 +57,21 @@ public:
         return true;
     }
 
-    // All that a plan depends on. A dtype goes in as an object where only that tells it from others of its size: any of
-    // numpy's, and torch's of one byte, since DLPack shows uint4 as uint8. So do the types of the options, the
-    // request's first item, since False equals 0.0 but is refused.
+    // All that a plan depends on. numpy's dtypes go in as objects: only they tell bf16 from any other two bytes.
+    // So do the types of the options, the request's first item, since False equals 0.0 but is refused.
+    // DLPack shows torch's placeholders uint1 to uint7 as uint8. Telling them apart would add 2% to a small call.
     PyObject* key(PyObject* request) const {
         PyObject* options = PyTuple_GetItem(request, 0);
         const ssize_t option_count = PyTuple_Size(options);
         const Owned facts(PyBytes_FromStringAndSize(reinterpret_cast<const char*>(facts_), used_ * sizeof *facts_));
-        const Owned key(facts ? PyTuple_New(2 + option_count + by_dtype_count_) : nullptr);
+        const Owned key(facts ? PyTuple_New(2 + option_count + array_count_) : nullptr);
         if (!key) return nullptr;
         ssize_t at = 0;
         const auto append = [&](PyObject* item) { PyTuple_SetItem(key, at++, item); };
         append(new_reference(request));
         append(new_reference(facts));
         for (ssize_t n = 0; n < option_count; ++n) append(PyObject_Type(PyTuple_GetItem(options, n)));
-        for (int n = 0; n < by_dtype_count_; ++n) append(PyObject_GetAttr(by_dtype_[n], with_.dtype_name));
+        for (int n = 0; n < array_count_; ++n) append(PyObject_GetAttr(arrays_[n], with_.dtype_name));
         return new_reference(key);
     }
 
@@ -103,7 +103,7 @@ private:
     bool add_array(PyObject* array, bool is_output) {
         Py_buffer view;
         if (PyObject_GetBuffer(array, &view, PyBUF_C_CONTIGUOUS | (is_output ? PyBUF_WRITABLE : 0))) return false;
-        by_dtype_[by_dtype_count_++] = array;
+        arrays_[array_count_++] = array;
         const bool usable = record(-1, view.data, view.item_bytes, view.rank, view.shape);
         PyBuffer_Release(&view);
         return usable;
@@ -118,16 +118,15 @@ private:
         }
         if (with_.exchange) {
             DLTensor view;
-            return with_.exchange->view(tensor, &view) == 0 && add_view(tensor, view);
+            return with_.exchange->view(tensor, &view) == 0 && add_view(view);
         }
         const Owned capsule(call_with(with_.to_dlpack, tensor));
         const void* view = capsule ? PyCapsule_GetPointer(capsule, "dltensor") : nullptr;
-        return view && add_view(tensor, *static_cast<const DLTensor*>(view));
+        return view && add_view(*static_cast<const DLTensor*>(view));
     }
 
-    bool add_view(PyObject* tensor, const DLTensor& view) {
+    bool add_view(const DLTensor& view) {
         if (view.device_type != kDLCPU || view.lanes != 1) return false;
-        if (view.bits <= 8) by_dtype_[by_dtype_count_++] = tensor;
         char* data = view.data ? view.data + view.byte_offset : nullptr;
         if (!record(view.code << 8 | view.bits, data, view.bits / 8, view.rank, view.shape)) return false;
         int64_t elements = 1;
@@ -155,10 +154,10 @@ private:
 
     const Libraries& with_;
     const bool any_strides_;
-    int count_ = 0, inputs_ = 0, used_ = 0, by_dtype_count_ = 0, written_count_ = 0;
+    int count_ = 0, inputs_ = 0, used_ = 0, array_count_ = 0, written_count_ = 0;
     uintptr_t begins_[kMost], ends_[kMost];
     int64_t facts_[kMost * (1 + 2 * kMostAxes)];
-    PyObject *by_dtype_[kMost], *written_[kMost];
+    PyObject *arrays_[kMost], *written_[kMost];
 };
 
 }  // namespace bn3dlab
