@@ -20,7 +20,7 @@ PathLike = str | os.PathLike[str]
 _PACKAGE = Path(__file__).resolve().parents[1]
 SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent
 # These folders of kernels/ must match the package's release, so a workspace gets no copy of them.
-_PACKAGE_OWNED = {"runtime", "roof", "emulator", "host"}
+_PACKAGE_OWNED = {"runtime", "roof", "emulator", "host", "calibration"}
 _chosen: ContextVar[Path | None] = ContextVar("workspace", default=None)
 
 
