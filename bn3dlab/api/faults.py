@@ -1,6 +1,7 @@
 """Plants a known fault in a copy of an AscendC kernel, and shows what the workspace makes of it."""
 
 import difflib
+import re
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -70,6 +71,11 @@ def _copy(name: str, operator: Any, sound: bool) -> tuple[Path, Path, str]:
     return root, folder, "\n".join(line for lines in changes for line in lines if not line.startswith("+++"))
 
 
+def _short_paths(message: str, folder: Path) -> str:
+    message = message.replace(f"{folder}/", "").replace(f"{workspace.SHIPPED}/kernels/", "")
+    return re.sub(r"\w+/\.\./", "", message)
+
+
 def plant(name: str, operator: Any = None, *, sound: bool = False, **changes: Any) -> Planted:
     """Emulates the fault's case, or with `sound` its twin. `changes` replace its arguments of `trace`."""
     root, folder, diff = _copy(name, operator, sound)
@@ -79,9 +85,9 @@ def plant(name: str, operator: Any = None, *, sound: bool = False, **changes: An
         try:
             run = trace(operator, **arguments)
         except (BuildError, Infeasible) as error:
-            message = str(error).splitlines()[0].replace(f"{folder}/", "")
+            message = _short_paths(str(error).splitlines()[0], folder)
             return Planted(diff, ["build" if isinstance(error, BuildError) else "refusal"], [message], None)
     first: dict[str, str] = {}
     for finding in run.findings:
-        first.setdefault(finding.kind, str(finding).replace(f"{folder}/", ""))
+        first.setdefault(finding.kind, _short_paths(str(finding), folder))
     return Planted(diff, list(first), list(first.values()), run)

@@ -198,5 +198,8 @@ def _execute(name: str, notebook: nbformat.NotebookNode, given: dict[str, Any], 
     nbformat.write(nbformat.validator.normalize(executed)[1], copy)
     # The page loads nothing from the network, so that it opens on a closed one.
     exporter = HTMLExporter(require_js_url="", mathjax_url="", mermaid_js_url="", exclude_input_prompt=True)
-    html.write_text(exporter.from_filename(str(copy))[0], encoding="utf-8")
+    page = exporter.from_filename(str(copy))[0]
+    # Jupyter's style wraps a long line of output anywhere, even within a number.
+    wrapping = "<style>.jp-OutputArea-output pre { word-break: normal }</style>"
+    html.write_text(page.replace("</head>", f"{wrapping}</head>", 1), encoding="utf-8")
     return report

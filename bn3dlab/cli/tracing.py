@@ -79,7 +79,8 @@ def calibrate(as_json: bool, reset: bool, **options: Any) -> None:
     given = {name: value for name, value in only_given(options).items() if value is not False and value != ()}
     if reset:
         done = _reset(_only("with --reset", given, ("chip", "results")).get("chip"), given.get("results"))
-        show(as_json, done, f"Removed from {done['file']}: {', '.join(done['removed']) or 'nothing'}.")
+        removed = ", ".join(done["removed"])
+        show(as_json, done, f"Removed from {done['file']}: {removed}." if removed else "No calibration to remove.")
     elif "files" in given:
         comparison = bn3dlab.compare_profile(**_only("with --msprof", given, given.keys() - _FOR_A_CARD))
         show(as_json, comparison.to_dict(), comparison)

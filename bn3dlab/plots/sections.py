@@ -55,7 +55,7 @@ def of_the_operator(report: Report, most_rows: int) -> Iterator[Section]:
     if distribution and "arithmetic" in case.options and operator.options["arithmetic"].choices:
         yield Section(
             "Speed against error",
-            "Each choice of `arithmetic`, on this case and these inputs.",
+            "Each choice of arithmetic, on this case and these inputs.",
             lambda: precision.speed_against_error(experiments.speed_and_error(report, distribution=distribution)),
         )
     if operator.numerics.small_case:

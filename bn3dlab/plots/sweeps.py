@@ -85,8 +85,9 @@ def knob_map(sweep: Sweep, across: str | None = None, down: str | None = None) -
 
 
 def winner(sweep: Sweep) -> Figure:
-    """Every sample of the final, interleaved rounds."""
-    made, ((panel,),) = figure("Winner against default: each round, and the median", height=2.6)
+    """Every sample of the final, interleaved rounds. A modelled time is one sample, drawn with its likely range."""
+    shown = "each time, and its likely range" if sweep.time_source == "modelled" else "each round, and the median"
+    made, ((panel,),) = figure(f"Winner against default: {shown}", height=2.6)
     stays = sweep.best and sweep.default and sweep.best.config == sweep.default.config
     rows = {"default (not beaten)": sweep.best} if stays else {"default": sweep.default, "winner": sweep.best}
     if sweep.baseline:
@@ -96,6 +97,8 @@ def winner(sweep: Sweep) -> Figure:
         if timed and timed.samples_us:
             jitter = np.linspace(-0.15, 0.15, len(timed.samples_us) + 2)[1:-1]
             panel.plot(timed.samples_us, row + jitter, "o", color=colour, alpha=0.6, markersize=4)
+            if timed.likely_us:
+                panel.hlines(row, *timed.likely_us, color=colour, alpha=0.6, linewidth=4)
             panel.vlines(timed.time_us, row - 0.25, row + 0.25, color="black")
             panel.text(timed.time_us, row + 0.3, f"{timed.time_us:.1f}", ha="center")
     panel.set_yticks(range(len(rows)), list(rows))

@@ -82,3 +82,10 @@ def test_every_instance_builds_without_a_warning(monkeypatch, dtype):
     for operator, shape, variants in (BACKWARD, (4, 64), norm), (BN, (2, 3, 4, 5, 6), batchnorm):
         for options in variants:
             assert bn3dlab.trace(operator, shape=shape, dtype=dtype, **options).findings == []
+
+
+def test_a_planted_fault_names_its_files_by_short_paths():
+    assert [message.partition(":")[0] for message in faults.plant("odd_rows_let_through").messages] == [
+        "sums.h",
+        "include/ascend.h",
+    ]
