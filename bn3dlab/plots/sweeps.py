@@ -116,5 +116,6 @@ def convergence(frame: pd.DataFrame) -> Figure:
         band = reached.quantile(0.25), reached.quantile(0.75)
         panel.fill_between(band[0].index, *band, color=style["color"], alpha=0.12, linewidth=0)
     panel.set(xlabel="trials", ylabel="share of the optimum's speed (replayed)")
-    panel.legend(frameon=False, loc="lower right")
+    panel.xaxis.set_major_locator(MaxNLocator(integer=True))
+    made.legend(loc="outside right center", frameon=False)
     return made
