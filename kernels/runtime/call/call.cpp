@@ -61,6 +61,7 @@ PyObject* call(PyObject*, PyObject* const* arguments, ssize_t count) {
     const Owned outputs(out == none ? call_with(PyTuple_GetItem(plan, 0), inputs) : new_reference(out));
     if (!outputs) return nullptr;
     if ((out == none && !operands.add(outputs, true)) || !operands.are_apart()) return leave_to_python();
+    if (out == none || AnyStrides) operands.ask_for_huge_pages();  // a layer allocates its large outputs too
     for (ssize_t step = 1; step < PyTuple_Size(plan); ++step)
         if (!launch(PyTuple_GetItem(plan, step), operands, arguments[4])) return nullptr;
     if (out != none && !operands.mark_written()) return nullptr;

@@ -2,6 +2,7 @@
 // It takes only what a kernel can use as it is. Python deals with the rest, and words every refusal.
 #pragma once
 #include <stdint.h>
+#include <sys/mman.h>
 
 #include "python_abi.h"
 
@@ -93,6 +94,19 @@ public:
         if (!written) return false;
         for (int n = 0; n < written_count_; ++n) PyTuple_SetItem(written, n, new_reference(written_[n]));
         return Owned(call_with(with_.increment_version, written)) != nullptr;
+    }
+
+    // For outputs that were just allocated. Faulting them in by 4 KiB takes twice as long as a kernel's work on
+    // them. numpy asks for huge pages from the same size on, but torch only if an environment variable says so.
+    void ask_for_huge_pages() const {
+#ifdef MADV_HUGEPAGE
+        constexpr uintptr_t kHuge = 2 << 20;
+        for (int out = inputs_; out < count_; ++out) {
+            if (ends_[out] - begins_[out] < 2 * kHuge) continue;
+            const uintptr_t begin = (begins_[out] + kHuge - 1) / kHuge * kHuge, end = ends_[out] / kHuge * kHuge;
+            madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);  // a refusal only costs speed
+        }
+#endif
     }
 
     void* address(int place) const { return reinterpret_cast<void*>(begins_[place]); }
