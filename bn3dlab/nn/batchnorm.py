@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from bn3dlab.api.functions import EPSILON
-from bn3dlab.nn import batchnorm_direct, batchnorm_ops
+from bn3dlab.nn import batchnorm_ops
 from bn3dlab.nn.library import backend_name, has_kernel, is_bare
 from bn3dlab.operators import choose
 
@@ -50,9 +50,9 @@ class BatchNorm3d(torch.nn.BatchNorm3d):
         ):
             return super().forward(input)
         if is_bare(input):
-            return batchnorm_direct.apply(input, self.weight, self.bias, self)
+            return batchnorm_ops.apply_directly(input, self.weight, self.bias, self)
         settings = (self.eps, self.backend, self.arithmetic)
-        results: batchnorm_ops.Triple = batchnorm_ops.FORWARD(input, self.weight, self.bias, *settings)
+        results: tuple[Tensor, Tensor, Tensor] = batchnorm_ops.FORWARD(input, self.weight, self.bias, *settings)
         y, mean, variance = results
         if self.training and self.track_running_stats:
             self._track(mean, variance, input)

@@ -3,7 +3,7 @@
 On Ascend, BN3DTrainingReduceGrad is ours and torch's operators do the rest.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -11,27 +11,16 @@ from torch import Tensor
 
 from bn3dlab.api.functions import bn3d_training_reduce_grad
 from bn3dlab.core.errors import InputError
-from bn3dlab.nn import batchnorm_steps
+from bn3dlab.nn import batchnorm_native, batchnorm_steps
+from bn3dlab.nn.batchnorm_native import Triple
+from bn3dlab.nn.batchnorm_steps import in_layout, layout_of
 from bn3dlab.nn.library import is_bare, on_cpu_kernels, on_torch_threads, register
 
-Triple = tuple[Tensor, Tensor, Tensor]
 _FORMATS = {"NCDHW": torch.contiguous_format, "NDHWC": torch.channels_last_3d}
 # torch_npu allocates no tensor by that second format, and raises in the operators that ask it to. So torch's operators
 # get views with the axes in the order of memory. These are the other axes than C, and the shape of a vector along C.
 _OTHER_AXES = {"NCDHW": (0, 2, 3, 4), "NDHWC": (0, 1, 2, 3)}
 _ALONG_CHANNELS = {"NCDHW": (-1, 1, 1, 1), "NDHWC": (-1,)}
-
-
-def layout_of(x: Tensor) -> str:
-    """Of its memory, or the nearer one for a view with gaps. torch always indexes it as NCDHW."""
-    if x.is_contiguous():
-        return "NCDHW"
-    return "NDHWC" if x.is_contiguous(memory_format=torch.channels_last_3d) or x.stride(1) == 1 else "NCDHW"
-
-
-def in_layout(tensor: Tensor, layout: str) -> Tensor:
-    """A view with the axes in the layout's order."""
-    return tensor.permute(0, 2, 3, 4, 1) if layout == "NDHWC" else tensor
 
 
 def _packed(tensor: Tensor, layout: str) -> Tensor:
@@ -82,6 +71,8 @@ def batch_norm(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float, backend: str, arithmetic: str
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Returns y, and the batch's mean and biased variance."""
+    if results := batchnorm_native.forward(x, weight, bias, eps, backend):
+        return results
     x, layout, shape = _dense(x)
     scale, offset = _vector("weight", weight, x, 1), _vector("bias", bias, x)
     y, mean, variance = _results(x)
@@ -108,6 +99,8 @@ def batch_norm_backward(
     input_grad: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Returns the gradients of x (empty without `input_grad`), weight and bias."""
+    if results := batchnorm_native.backward(grads, x, weight, mean, variance, eps, backend, arithmetic, input_grad):
+        return results
     x, layout, shape = _dense(x)
     if (grads.shape, grads.dtype, grads.device) != (x.shape, x.dtype, x.device):
         raise InputError(f"grads must be like the input: {x.dtype} {tuple(x.shape)} on {x.device}.")
@@ -154,13 +147,11 @@ def _differentiable_backward(grads: Tensor, x: Tensor, weight: Tensor | None, ep
     return _from_layout(d_x.to(x.dtype), layout), d_weight, d_bias
 
 
-def gradients(
-    grads: Tensor | None, saved: Sequence[Any], needed: Sequence[bool], settings: tuple[float, str, str]
-) -> tuple[Tensor | None, ...]:
+def _gradients(ctx: Any, grads: Tensor | None) -> tuple[Tensor | None, ...]:
     """Of x, the weight and the bias."""
     if grads is None:
         return None, None, None
-    x, weight, mean, variance = saved
+    (x, weight, mean, variance), needed, settings = ctx.saved_tensors, ctx.needs_input_grad, ctx.settings
     if torch.is_grad_enabled():  # create_graph: the kernels have no derivative of their own
         d_x, d_weight, d_bias = _differentiable_backward(grads, x, weight, settings[0])
     else:
@@ -170,7 +161,32 @@ def gradients(
 
 
 def _differentiate(ctx: Any, grads: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
-    return *gradients(grads, ctx.saved_tensors, ctx.needs_input_grad, ctx.settings), None, None, None
+    return *_gradients(ctx, grads), None, None, None
 
 
 torch.library.register_autograd(FORWARD, _differentiate, setup_context=_save)
+
+
+class _Direct(torch.autograd.Function):
+    """For a layer that nothing traces. It skips the dispatcher, which takes as long as a small kernel."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor | None, bias: Tensor | None, layer: Any) -> Tensor:
+        eps, backend, _ = ctx.settings = layer.eps, layer.backend, layer.arithmetic
+        tracks = layer.training and layer.track_running_stats
+        buffers = (layer.running_mean, layer.running_var, layer.num_batches_tracked) if tracks else ()
+        results = batchnorm_native.forward(x, weight, bias, eps, backend, layer.momentum, buffers)
+        y, mean, variance = results or batch_norm(x, weight, bias, *ctx.settings)
+        if tracks and not results:
+            layer._track(mean, variance, x)
+        ctx.save_for_backward(x, weight, mean, variance)
+        ctx.set_materialize_grads(False)
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        return *_gradients(ctx, grads), None
+
+
+# Function.apply only prepares for torch.func, which never gets here.
+apply_directly: Callable[..., Tensor] = super(torch.autograd.Function, _Direct).apply

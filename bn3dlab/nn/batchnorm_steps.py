@@ -6,12 +6,27 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
+import torch
+from torch import Tensor
+
 from bn3dlab.api.plans import host_step
 from bn3dlab.backends.cpu import CpuLaunch, Step
 from bn3dlab.core import tensors, workspace
 from bn3dlab.operators.tiler import pack
 from bn3dlab.toolchain import build
 from bn3dlab.toolchain.compiler import host_compiler
+
+
+def layout_of(x: Tensor) -> str:
+    """Of its memory, or the nearer one for a view with gaps. torch always indexes it as NCDHW."""
+    if x.is_contiguous():
+        return "NCDHW"
+    return "NDHWC" if x.is_contiguous(memory_format=torch.channels_last_3d) or x.stride(1) == 1 else "NCDHW"
+
+
+def in_layout(tensor: Tensor, layout: str) -> Tensor:
+    """A view with the axes in the layout's order."""
+    return tensor.permute(0, 2, 3, 4, 1) if layout == "NDHWC" else tensor
 
 
 def forward(shape: Sequence[int], dtype: Any, layout: str, eps: float) -> list[Step]:
