@@ -19,6 +19,7 @@ from bn3dlab.core import workspace
 from bn3dlab.core.case import Case, parse_shape, shape_text
 from bn3dlab.core.errors import Infeasible, InputError, NoWinner
 from bn3dlab.core.progress import progress_bar
+from bn3dlab.core.timing import NOISY
 from bn3dlab.operators import Operator
 from bn3dlab.precision.checking import Checker
 from bn3dlab.tuning.search import search
@@ -80,6 +81,12 @@ class Benchmark:
         return "\n".join(
             [title, table, "", f"{relative} (geometric mean, lowest, highest):", *means, *self.identity["notes"]]
         )
+
+
+def noise_notes(rows: Sequence[dict[str, Any]]) -> list[str]:
+    noisy = sum(np.ptp(row["spread_us"]) > NOISY * row["time_us"] for row in rows)
+    span = f"the middle half of the samples spans over {NOISY:.0%} of their median"
+    return [f"NOISY: for {noisy} of {len(rows)} times, {span}."] if noisy else []
 
 
 def list_cases(
@@ -144,7 +151,7 @@ def bench_operator(
             rows.append({**row, "config": configs.get(name)})
     if not rows:
         raise failures[0]
-    notes = [*lead.notes, *faults]
+    notes = [*lead.notes, *faults, *noise_notes(rows)]
     if lead.tiler.baseline:
         notes.append(f"The {BASELINE} is {lead.tiler.baseline_label}.")
     about = {

@@ -10,6 +10,7 @@ import numpy as np
 Timer = Callable[[], float]
 
 WALL_CLOCK = "wall clock, warm cache, 2 ms batches"
+NOISY = 0.15  # between the quartiles, of the median. `compare` allows 10%.
 BATCH_SECONDS = 2e-3
 _LONG_SECONDS = 0.1  # a call this long gains nothing from a warm-up
 

@@ -6,11 +6,12 @@ from functools import partial
 from statistics import median
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 
 from bn3dlab import backends, operators
-from bn3dlab.api.benchmarking import Benchmark
+from bn3dlab.api.benchmarking import Benchmark, noise_notes
 from bn3dlab.api.contests import OURS, settled, torch_on
 from bn3dlab.core import tensors, timing
 from bn3dlab.core.case import Case
@@ -93,10 +94,13 @@ def bench_layer(
             del right
             samples = timing.interleave([partial(settled, timing.wall_clock(call)) for call in calls.values()], rounds)
         for (step, name), times in zip(calls, samples, strict=True):
-            row = {"shape": label, "dtype": case.dtype, "layout": case.layout, "step": step, "contender": name}
-            rows.append({**row, "time_us": median(times), "time_source": cpu.time_source})
+            row: dict[str, Any] = {"shape": label, "dtype": case.dtype, "layout": case.layout}
+            row |= {"step": step, "contender": name}
+            row |= {"time_us": median(times), "spread_us": np.percentile(times, [25, 75]).tolist()}
+            rows.append({**row, "time_source": cpu.time_source})
     huge = os.environ.get(_HUGE_PAGES) == "1"
     about: dict[str, Any] = {"operator": NAME, "options": {"arithmetic": case.options["arithmetic"]}, "backend": "cpu"}
     about |= {**cpu.identity(), "time_source": cpu.time_source, "threads": cpu.cores, "huge_pages": huge}
     notes = [] if huge else [f"Huge pages are off. Set {_HUGE_PAGES}=1 before torch is imported."]
+    notes += noise_notes(rows)
     return LayerBenchmark(rows, {**about, "versions": {"torch": torch.__version__}, "notes": notes})

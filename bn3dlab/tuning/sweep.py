@@ -7,13 +7,13 @@ import numpy as np
 
 from bn3dlab.core.case import Config, config_text
 from bn3dlab.core.text import counted
+from bn3dlab.core.timing import NOISY
 from bn3dlab.toolchain.build import digest
 from bn3dlab.tuning.retimed import Retimed, beats, comparison, speedup
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_NOISY = 0.15  # between the quartiles, of the median. `compare` allows 10%.
 FAULTS = ("wrong", "hazard", "crash")
 
 
@@ -97,7 +97,7 @@ class Sweep:
 
     @property
     def is_noisy(self) -> bool:
-        return self.noise > _NOISY
+        return self.noise > NOISY
 
     @property
     def warnings(self) -> list[str]:

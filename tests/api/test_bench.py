@@ -3,6 +3,7 @@ from support import BN, cli_json
 
 import bn3dlab
 from bn3dlab.benchmark import call
+from bn3dlab.core import timing
 
 
 @pytest.mark.usefixtures("cpu_kernel")
@@ -38,3 +39,11 @@ def test_the_benchmark_of_a_small_call(capsys):
     rows = [line.rsplit(maxsplit=2) for line in capsys.readouterr().out.splitlines()[2:]]
     assert [row[0] for row in rows][:3] == ["torch.addcmul", f"{BN}, torch", f"{BN}, numpy"] and len(rows) == 5
     assert float(rows[3][2]) == pytest.approx(float(rows[3][1]) / float(rows[0][1]), rel=0.02)
+
+
+@pytest.mark.usefixtures("cpu_kernel")
+@pytest.mark.parametrize(("samples", "noisy"), [([10, 10, 11, 11], False), ([10, 10, 14, 14], True)])
+def test_scattered_samples_are_called_noisy(samples, noisy, monkeypatch):
+    monkeypatch.setattr(timing, "interleave", lambda timers, rounds: [samples] * len(timers))
+    benchmark = bn3dlab.bench(BN, shapes=[(2, 3, 2, 2, 2)], dtypes=["bf16"], layouts=["NCDHW"], trials=1, peers=False)
+    assert ("NOISY: for 3 of 3 times" in repr(benchmark)) == noisy
