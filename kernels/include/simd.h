@@ -363,11 +363,13 @@ int64_t elements_to_line(const T* at) {
     return -reinterpret_cast<uintptr_t>(at) % kLineBytes / sizeof(T);
 }
 
+enum Cache { kL2 = 2, kL1 = 3 };  // as __builtin_prefetch numbers them
+
 // Asks for Bytes bytes, `ahead` bytes past `at`. A prefetch cannot fault, so it may pass the array's end.
-template <int64_t Bytes>
+template <int64_t Bytes, Cache Into = kL1>
 BN3DLAB_INLINE void prefetch(const void* at, int64_t ahead) {
     for (int64_t line = 0; line < Bytes; line += kLineBytes)
-        __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(at) + ahead + line));
+        __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(at) + ahead + line), 0, Into);
 }
 
 }  // namespace bn3dlab

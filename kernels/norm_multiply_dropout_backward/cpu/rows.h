@@ -18,6 +18,8 @@ constexpr int64_t kBlockColumns = 256, kBlockRows = 64;
 constexpr bool kOneLoop = kRegisters > 16 || (STREAM && sizeof(T) == 4);
 // The loop that finishes reads no input. It asks for the next block of u, so that memory does not idle meanwhile.
 constexpr bool kFinishPrefetches = STREAM && !kOneLoop;
+// From memory, three streams prefetched into L1 take up to a fifth longer on Zen 4 than into L2.
+constexpr Cache kPrefetchInto = STREAM ? kL2 : kL1;
 
 // All that is kept for kStep columns, side by side so that it cannot collide with itself in the cache. A whole step
 // has its lanes in load_pair()'s order, and the partial one at a row's end has them in the order of memory.
@@ -55,11 +57,10 @@ public:
         Columns* kept = kept_;
         for (int64_t i = row * t_.columns, end = i + t_.columns; i < end;) {
             const int64_t stop = min(i + kBlockColumns, end);
-            if (Finish && !kOneLoop) finish_steps(i, stop, kept);
+            if (Finish && !(Begin && kOneLoop)) finish_steps(i, stop, kept);
             Sum16 sum_w, sum_wh;
             for (; has_step(i, stop); i += kStep, ++kept) {
-                if (Finish && kOneLoop) finish_step(i, *kept);
-                if (Begin) begin_step(i, *kept, sum_w, sum_wh);
+                if (Begin) begin_step<Finish && kOneLoop>(i, *kept, sum_w, sum_wh);
             }
             put_in_order(sum_w), put_in_order(sum_wh);
             if (!Whole && i < stop) {
@@ -80,9 +81,12 @@ public:
 private:
     static bool has_step(int64_t i, int64_t stop) { return Whole ? i < stop : i + kStep <= stop; }
 
-    BN3DLAB_INLINE void ask_for(const T* step) const { prefetch<kStep * sizeof(T)>(step, t_.prefetch_bytes); }
+    BN3DLAB_INLINE void ask_for(const T* step) const {
+        prefetch<kStep * sizeof(T), kPrefetchInto>(step, t_.prefetch_bytes);
+    }
 
     // Each element is read before its place in d_u is written, so outputs may lie on inputs.
+    template <bool AlsoFinish>
     BN3DLAB_INLINE void begin_step(int64_t i, Columns& k, Sum16& sum_w, Sum16& sum_wh) {
         const uint32_t bits = t_.dropout.template bits<Whole>(i);
         ask_for(t_.d_out + i), ask_for(t_.x + i);
@@ -91,11 +95,14 @@ private:
         for (int p = 0; p < kPairs; ++p, i += kPairLanes) {
             const Pair g = load_dropped(t_.d_out + i, t_.dropout, bits, p);
             const Pair x = load_pair(t_.x + i), u = load_pair(t_.u + i);
+            const Pair d_x = AlsoFinish ? finish_pair(k, p) : Pair{};
             Pair d_u;
 #pragma GCC unroll 2
             for (int n = 0; n < 2; ++n)
                 d_u[n] = begin_vector(g[n], (x[n] - mean_) * q_, u[n], k, 2 * p + n, sum_w, sum_wh);
             d_u_.put(t_.d_u + i, d_u);
+            // After the loads: one would wait for an earlier store whose low address bits match its own.
+            if (AlsoFinish) d_x_.put(t_.d_x + i - t_.columns, d_x);
         }
     }
 
@@ -143,9 +150,11 @@ private:
 
     BN3DLAB_INLINE void finish_step(int64_t i, const Columns& k) {
 #pragma GCC unroll 4
-        for (int p = 0; p < kPairs; ++p)
-            d_x_.put(t_.d_x + i - t_.columns + p * kPairLanes,
-                     {{finish_vector(k, 2 * p), finish_vector(k, 2 * p + 1)}});
+        for (int p = 0; p < kPairs; ++p) d_x_.put(t_.d_x + i - t_.columns + p * kPairLanes, finish_pair(k, p));
+    }
+
+    BN3DLAB_INLINE Pair finish_pair(const Columns& k, int p) const {
+        return {{finish_vector(k, 2 * p), finish_vector(k, 2 * p + 1)}};
     }
 
     BN3DLAB_INLINE void finish_partial_step(int64_t i, int64_t count, const Columns& k) {

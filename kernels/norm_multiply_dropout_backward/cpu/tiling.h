@@ -27,7 +27,7 @@ inline void default_knobs(const Case& c, const Machine& machine, Knobs& knobs) {
     // Past the cache, a plain store first reads the line that it overwrites: two fifths more traffic.
     // One process gets about three quarters of a shared cache.
     knobs.stream = all.columns % kStep == 0 && 5 * elements * c.item_bytes > machine.cache_bytes / 4 * 3;
-    if (knobs.stream) knobs.prefetch = 16;  // memory takes longer to answer than the cache
+    if (knobs.stream) knobs.prefetch = 32;  // memory takes longer to answer than the cache
 }
 
 inline Tiling make_tiling(const Case& c, const Machine&, const Knobs& knobs, Refusal&) {
