@@ -1,12 +1,14 @@
 """What can go wrong before a command has begun its work."""
 
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from support import BN, cli
+from support import BN, cli, edit
+from tuning_support import until
 
 import bn3dlab
 
@@ -20,6 +22,26 @@ def test_ctrl_c_during_the_imports():
     Path("click.py").write_text("import os, signal, time; os.kill(os.getpid(), signal.SIGINT); time.sleep(60)")
     done = command("doctor")
     assert (done.returncode, done.stderr) == (130, "Interrupted.\n")
+
+
+@pytest.mark.parametrize("arguments", [["check", "mine", "--backend", "sim"], ["trace", "mine"]])
+def test_ctrl_c_ends_a_kernel_that_never_returns(arguments):
+    _, source = bn3dlab.new("mine")
+    start = "GlobalTensor<T> xGm, zGm, yGm;"
+    edit(source, start, start + 'fclose(fopen("spinning", "w")); for (volatile bool on = true; on;) {}')
+    process = subprocess.Popen(
+        [sys.executable, "-m", "bn3dlab", *arguments],
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+    )
+    try:
+        until(Path("spinning").exists)
+        process.send_signal(signal.SIGINT)
+        _, errors = process.communicate(timeout=60)
+    finally:
+        process.kill()
+    assert (process.returncode, errors) == (130, "Interrupted.\n")
 
 
 @pytest.mark.parametrize("arguments", [["tune", BN, "--shape", "2,3,4,5,6"], ["run"], ["studies"], ["export"]])
