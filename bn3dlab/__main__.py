@@ -8,8 +8,10 @@ import time
 
 
 def _leave(*_: object) -> None:
-    print("Interrupted.", file=sys.stderr, flush=True)
-    os._exit(130)
+    try:
+        print("Interrupted.", file=sys.stderr, flush=True)
+    finally:  # the same Ctrl-C may have ended the reader of a pipe
+        os._exit(130)
 
 
 def _leave_if_ctrl_c_goes_unheeded() -> None:

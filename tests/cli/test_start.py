@@ -24,24 +24,26 @@ def test_ctrl_c_during_the_imports():
     assert (done.returncode, done.stderr) == (130, "Interrupted.\n")
 
 
-@pytest.mark.parametrize("arguments", [["check", "mine", "--backend", "sim"], ["trace", "mine"]])
-def test_ctrl_c_ends_a_kernel_that_never_returns(arguments):
+@pytest.mark.parametrize(("line", "is_read"), [("check mine --backend sim", True), ("trace mine", False)])
+def test_ctrl_c_ends_a_kernel_that_never_returns(line, is_read):
     _, source = bn3dlab.new("mine")
     start = "GlobalTensor<T> xGm, zGm, yGm;"
     edit(source, start, start + 'fclose(fopen("spinning", "w")); for (volatile bool on = true; on;) {}')
     process = subprocess.Popen(
-        [sys.executable, "-m", "bn3dlab", *arguments],
+        [sys.executable, "-m", "bn3dlab", *line.split()],
         stderr=subprocess.PIPE,
         text=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
     )
     try:
         until(Path("spinning").exists)
+        if not is_read:
+            process.stderr.close()
         process.send_signal(signal.SIGINT)
-        _, errors = process.communicate(timeout=60)
+        assert process.wait(timeout=60) == 130
+        assert not is_read or process.stderr.read() == "Interrupted.\n"
     finally:
         process.kill()
-    assert (process.returncode, errors) == (130, "Interrupted.\n")
 
 
 @pytest.mark.parametrize("arguments", [["tune", BN, "--shape", "2,3,4,5,6"], ["run"], ["studies"], ["export"]])
