@@ -195,7 +195,9 @@ class Suspect:
 
     def _swapped(self, sample: _Sample) -> dict[str, str]:
         specs = self.operator.input_specs(self.case)
-        alike = [(a, b) for a, b in itertools.combinations(specs, 2) if specs[a] == specs[b] and specs[a].nbytes]
+        # Integers may be indices, and some of torch's operators write through those unchecked.
+        floats = [name for name in specs if is_float(self.inputs[name].dtype)]
+        alike = [(a, b) for a, b in itertools.combinations(floats, 2) if specs[a] == specs[b] and specs[a].nbytes]
         for a, b in alike[:_PAIRS]:
             with suppress(DefinitionError):  # a golden may refuse such inputs
                 swapped = self.inputs | {a: self.inputs[b], b: self.inputs[a]}

@@ -201,6 +201,22 @@ def test_the_nearest_source_is_named_where_the_data_repeats():
     assert "from 64 elements (256 bytes) earlier," in str(bn3dlab.check(planted(), tensors={**inputs, "y": y}))
 
 
+def test_the_golden_never_gets_indices_in_each_others_place():
+    highest = []
+
+    def inputs(case, rng):
+        return {"a": rng.normal(size=16).astype("f4"), "b": rng.integers(0, 16, 256), "k": rng.integers(0, 999, 256)}
+
+    def golden(a, b, k):
+        highest.append(b.max())
+        return {"y": a[b] * k}
+
+    kernel = planted(inputs=inputs, golden=golden)
+    wrong = np.random.default_rng(0).normal(size=256).astype("f4")
+    report = bn3dlab.check(kernel, shape=(256,), tensors={**bn3dlab.make_inputs(kernel, shape=(256,)), "y": wrong})
+    assert not report.passed and max(highest) == 15
+
+
 def test_exchanged_outputs():
     inputs = bn3dlab.make_inputs(BACKWARD, shape=(16, 64))
     d_u, d_x, *_ = getattr(bn3dlab, BACKWARD)(**inputs)
