@@ -1,4 +1,4 @@
-"""What can go wrong before a command has begun its work."""
+"""What can go wrong before a command has begun its work, and Ctrl-C where Python cannot raise it."""
 
 import os
 import signal
