@@ -29,11 +29,6 @@ from bn3dlab.core.progress import HEADLESS
 from bn3dlab.core.text import decode
 
 _SHOWN_FAULTS = 5
-# The first release's special_values and ascend show faults on purpose in these places, and had no way to say so.
-_RELEASED_RACE = 'racy, ordered = (emulator.emulate(source, defines={"ORDERED": flag}) for flag in "01")'
-_RELEASED_CELL = """case = {"shape": shape, "dtype": dtype, "backend": backend, "distribution": "extremes"}
-reports = {repair: bn3dlab.check(operator, **case, repair=repair) for repair in repairs}
-plots.class_tables(reports)"""
 # papermill overlooks a parameter that is annotated with `|`. We have checked the names before it sees them.
 logging.getLogger("papermill").addFilter(lambda record: not record.getMessage().startswith("Passed unknown parameter"))
 
@@ -154,17 +149,6 @@ def _heading(report: Report) -> Any:
     )
 
 
-def _plan_released_faults(cells: list[str], records: list[dict[str, Any]]) -> None:
-    if _RELEASED_CELL in cells:
-        for repair in ("off", "inf"):
-            for record in [r for r in records if r["kind"] == "check" and r["data"].get("repair") == repair][:1]:
-                record["planned"] |= not record["data"]["findings"]
-    if any(_RELEASED_RACE in cell for cell in cells):
-        for record in records:
-            files = {Path(finding["file"]).name for finding in record["data"].get("findings", [])}
-            record["planned"] |= record["kind"] == "emulate" and files == {"fill.asc"}
-
-
 def _execute(name: str, notebook: nbformat.NotebookNode, given: dict[str, Any], results: Path) -> Report:
     (results / "reports").mkdir(parents=True, exist_ok=True)
     # A folder of its own for each run, so that none replaces an earlier report.
@@ -180,7 +164,6 @@ def _execute(name: str, notebook: nbformat.NotebookNode, given: dict[str, Any], 
         raised = _run_cells(copy, given, {"BN3DLAB_RESULTS": str(results), HEADLESS: "1", JOURNAL: journal.name})
         records = [json.loads(line) for line in journal if line.endswith("\n")]
 
-    _plan_released_faults([cell.source for cell in notebook.cells if cell.cell_type == "code"], records)
     executed = nbformat.read(copy, as_version=4)
     stop = _stop(executed, raised)
     faults = [f"{r['kind']}: {r['fault']}" for r in records if not (r["passed"] or r["planned"] or r["fault"] in stop)]

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from bn3dlab.core.case import Array
 
@@ -40,10 +41,6 @@ def distances(values: Sequence[Any]) -> Array:
 def _one_thread() -> Callable[[], AbstractContextManager[Any]]:
     """On matrices this small, BLAS's threads gain nothing. They spin on the cores that time the next trial, and on a
     busy machine they make a proposal ten times as slow."""
-    try:
-        from threadpoolctl import ThreadpoolController
-    except ImportError:  # an editable install from before it was a dependency
-        return nullcontext
     return partial(ThreadpoolController().limit, limits=1, user_api="blas")
 
 

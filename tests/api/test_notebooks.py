@@ -152,18 +152,6 @@ def test_a_wrong_variant_fails_ascend_and_a_wrong_kernel_is_reported_in_full():
     assert ran_to_its_end(report) and "1 wrong" in report["summary"]
 
 
-def test_only_the_released_special_values_is_excused():
-    start = f"import bn3dlab; from bn3dlab import plots; operator, repairs = {BN!r}, ['off', 'inf', 'full']"
-    start += "; shape, dtype, backend = [2, 64, 2, 4, 4], 'fp32', 'cpu'"
-    released = """case = {"shape": shape, "dtype": dtype, "backend": backend, "distribution": "extremes"}
-reports = {repair: bn3dlab.check(operator, **case, repair=repair) for repair in repairs}
-plots.class_tables(reports)"""
-    own = "bn3dlab.check(operator, shape=shape, distribution='extremes', repair='off', backend=backend)"
-    for cells, planned in [([released, own], [True, True, False, False]), ([own], [False])]:
-        (report,) = run(Path(write_notebook(start, *cells)).replace("special_values.ipynb"), status=1)
-        assert [result["planned"] for result in report["results"]] == planned
-
-
 def test_a_program_that_fails_on_the_emulator_fails_its_notebook():
     Path("fails.asc").write_text("int main() { return 3; }")
     (report,) = run(write_notebook("from bn3dlab import emulator; emulator.emulate('fails.asc')"), status=1)

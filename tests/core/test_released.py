@@ -5,7 +5,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from support import BN, ROOT, cli_json, edit, python
+from support import BN, ROOT, cli_json, edit
 
 import bn3dlab
 
@@ -73,23 +73,3 @@ def test_its_dump_and_its_export(lab):
     (kernel,) = cli_json("export", "--out", "exported")["kernels"]
     assert not list(Path("exported").rglob("check.h"))
     assert "PASSED" in cli_json("emulate", Path("exported", kernel["folder"], "main.asc"))["stdout"]
-
-
-def test_its_notebooks(lab):
-    small = {"shape": "2,8,4,8,8", "n_trials": 2, "n_modelled_trials": 2, "peers": "no", "n_seeds": 1}
-    small |= {"most_rows": 100, "channels": 8, "dtype": "fp32"}
-    words = (word for pair in small.items() for word in ("-p", *pair))
-    assert cli_json("run", "quickstart", "ascend", "error_explorer", "samplers", *words)["passed"]
-
-
-def test_the_module_paths_that_its_notebooks_import():
-    code = """
-        import bn3dlab
-        from bn3dlab import faults, operators, workspace
-        from bn3dlab.precision import experiments
-        from bn3dlab.tuning.replaying import convergence
-        import bn3dlab.errors, bn3dlab.workspace
-        assert bn3dlab.errors.InputError is bn3dlab.InputError and callable(experiments.standards_table)
-        print("unbuilt" in faults.catalogue(), workspace.results_folder().name)
-    """
-    assert python(code) == "True tuning_results"
