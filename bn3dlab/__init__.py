@@ -6,11 +6,9 @@ from typing import Any
 
 import lazy_loader
 
-import bn3dlab.aliases as aliases
 from bn3dlab.core import VERSION
 
 __version__ = VERSION
-aliases.install()
 _lazy, _, _names = lazy_loader.attach_stub(__name__, __file__)
 # `from bn3dlab import *` must not need torch.
 __all__ = [name for name in _names if not Path(__file__).with_name(name).is_dir()]
@@ -19,10 +17,8 @@ __all__ = [name for name in _names if not Path(__file__).with_name(name).is_dir(
 def __getattr__(name: str) -> Any:
     if name in _names:
         return _lazy(name)
-    if f"{__name__}.{name}" in aliases.MOVED:
-        return import_module(f"{__name__}.{name}")
     if not name.startswith("_") and name in _lazy("operators").names():
-        return import_module("bn3dlab.api.calling").function_of(_lazy("operators").find(name))
+        return import_module("bn3dlab.api.functions").function_of(_lazy("operators").find(name))
     raise AttributeError(f"module 'bn3dlab' has no attribute {name!r}")
 
 

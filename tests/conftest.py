@@ -5,9 +5,8 @@ import tempfile
 import pytest
 from hypothesis import HealthCheck, settings
 
-from bn3dlab import BackendError, backends
-from bn3dlab.api import plans
-from bn3dlab.core import workspace
+from bn3dlab import BackendError, backends, workspace
+from bn3dlab.calls import plans
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck)

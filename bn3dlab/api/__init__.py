@@ -1,1 +1,1 @@
-"""What a user calls: Kernel, the operators, check, trace, bench, export and compare."""
+"""The typed functions of the operators that come with bn3dlab."""

@@ -1,13 +1,14 @@
 """The typed functions of the operators that come with bn3dlab. Each operator itself is a folder under kernels/."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
-from bn3dlab.api import dispatch, dropout
-from bn3dlab.api.dispatch import out_tuple
+from bn3dlab.api import dropout
+from bn3dlab.calls import dispatch, untyped
+from bn3dlab.calls.dispatch import out_tuple
 from bn3dlab.core.tensors import Tensor
-from bn3dlab.operators import PLAIN_LAYOUT, Option
+from bn3dlab.operators import PLAIN_LAYOUT, Operator, Option
 
 EPSILON = Option(1e-4, "Added to the variance.", bounds=(1e-30, 1e30))
 _FIT_FORWARD, _FIT_BACKWARD = partial(dropout.fit_mask, "x"), partial(dropout.fit_mask, "d_out")
@@ -218,3 +219,9 @@ def norm_multiply_dropout_backward(
     name = "norm_multiply_dropout_backward"
     results = dispatch.call(name, inputs, outputs, options, backend, config, chip, _FIT_BACKWARD)
     return tuple.__new__(NormGradients, results)  # the class's own constructor would add a twentieth to a small call
+
+
+def function_of(operator: Operator) -> Callable[..., Any]:
+    """Returns what a user would call to run the operator: its typed function, if it has one."""
+    typed = globals().get(operator.name) if operator.home else None
+    return typed if typed and getattr(typed, "__module__", None) == __name__ else partial(untyped.call, operator)

@@ -6,11 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from bn3dlab.core.case import Array
-from bn3dlab.core.target import Target
 from bn3dlab.core.tensors import addresses_of
 from bn3dlab.emulator import CHIPS, Chip, CompilerWarning
 from bn3dlab.emulator.chips import find_chip
-from bn3dlab.operators.tiler import Variant
+from bn3dlab.operators.tiler import Target, Variant
 from bn3dlab.toolchain.compiler import Compiler, host_compiler
 
 # Takes the host addresses of the inputs, then of the outputs, and returns when the outputs are written.

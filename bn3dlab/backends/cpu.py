@@ -6,15 +6,16 @@ from contextvars import ContextVar
 from functools import wraps
 from typing import Any, TypeVar
 
+from bn3dlab import workspace
 from bn3dlab.backends.base import Backend, Launch, Seat, pointers
-from bn3dlab.core import timing, workspace
+from bn3dlab.core import timing
 from bn3dlab.core.case import Array
 from bn3dlab.core.tensors import addresses_of
 from bn3dlab.operators.tiler import Variant
 from bn3dlab.toolchain import build, host
 from bn3dlab.toolchain.compiler import host_compiler
 
-_POOL = workspace.SHIPPED / "kernels/runtime/pool.cpp"
+_POOL = workspace.NATIVE / "runtime/pool.cpp"
 # Loaded once, whatever the compiler or workspace of later calls: two pools would compete for the cores.
 _loaded: dict[str, Callable[..., bool]] = {}
 

@@ -5,9 +5,9 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from bn3dlab import operators
-from bn3dlab.api.benchmarking import Benchmark, bench_operator, list_cases
-from bn3dlab.core import tensors, workspace
+from bn3dlab import operators, workspace
+from bn3dlab.benchmark.operator_bench import Benchmark, bench_operator, list_cases
+from bn3dlab.core import tensors
 from bn3dlab.core.errors import BackendError, InputError, whole_number
 from bn3dlab.core.journal import recorded
 
@@ -50,7 +50,7 @@ def bench(
             os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
         if tensors.load_torch() is None:
             raise BackendError(f"Timing {_LAYER} needs torch: pip install 'bn3dlab[torch]'")
-        from bn3dlab.nn.benchmark import bench_layer
+        from bn3dlab.benchmark.layer_bench import bench_layer
 
         return bench_layer(cases, trials, rounds, seed, progress)
     operator = operators.find(operator)

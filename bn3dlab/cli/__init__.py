@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import bn3dlab
-from bn3dlab.cli import checking, emulating, general, handover, tracing, tuning
+from bn3dlab.cli import check, emulate, export, general, trace, tune
 from bn3dlab.core.errors import Bn3dlabError
 
 
@@ -33,7 +33,7 @@ def main() -> None:
     """Build, check and tune Ascend NPU kernels."""
 
 
-for _module in (general, tuning, checking, tracing, handover, emulating):
+for _module in (general, tune, check, trace, export, emulate):
     for _command in vars(_module).values():
         if isinstance(_command, click.Command):
             main.add_command(_command)

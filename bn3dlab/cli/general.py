@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 import bn3dlab
+from bn3dlab import workspace
 from bn3dlab.cli.options import (
     OperatorCommand,
     json_option,
@@ -15,7 +16,6 @@ from bn3dlab.cli.options import (
     show,
     trials_option,
 )
-from bn3dlab.core import workspace
 
 
 @click.command()
@@ -25,10 +25,10 @@ from bn3dlab.core import workspace
 @json_option
 def run(notebooks: tuple[str, ...], given: tuple[tuple[str, str], ...], results: str | None, as_json: bool) -> None:
     """Run notebooks headless, by name or path (default: quickstart)."""
-    from bn3dlab.api import runner
+    from bn3dlab import notebook_runner
 
     reports = []
-    for report in runner.run(notebooks or ["quickstart"], given, results):
+    for report in notebook_runner.run(notebooks or ["quickstart"], given, results):
         reports.append(report.to_dict())
         if not as_json:
             click.echo(f"{report.summary}\nReport: {report.html}".lstrip())
@@ -64,8 +64,8 @@ def bench(as_json: bool, **options: Any) -> None:
 @json_option
 def doctor(card: bool, results: str | None, as_json: bool) -> None:
     """Say which back ends work here, and why the others do not."""
-    from bn3dlab.api.card_report import describe_card, examine_card
-    from bn3dlab.api.doctor import describe, examine
+    from bn3dlab.doctor import describe, examine
+    from bn3dlab.doctor.card_report import describe_card, examine_card
 
     if card:
         report = examine_card(results)

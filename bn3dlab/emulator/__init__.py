@@ -1,6 +1,6 @@
 """Runs AscendC on the host: values, findings and a modelled time. docs/emulator.md is the manual."""
 
-from bn3dlab.emulator.building import identity, library, runtimes, sources
+from bn3dlab.emulator.builds import identity, library, runtimes, sources
 from bn3dlab.emulator.chips import CHIPS, Chip, Uncertain
 from bn3dlab.emulator.portability import warnings
 from bn3dlab.emulator.process import Limits
@@ -17,7 +17,7 @@ from bn3dlab.emulator.results import (
     Traffic,
     Wait,
 )
-from bn3dlab.emulator.running import Region, emulate, run
+from bn3dlab.emulator.runs import Region, emulate, run
 from bn3dlab.emulator.uncertainty import constants, in_force, interval, interval_text, plausible
 
 __all__ = [

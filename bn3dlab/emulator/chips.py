@@ -1,4 +1,4 @@
-"""The table of chips, kernels/emulator/chips.toml, with what the fit has written beside it."""
+"""The table of chips, native/emulator/chips.toml, with what the fit has written beside it."""
 
 import math
 from collections.abc import Mapping
@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any
 
-from bn3dlab.core import workspace
+from bn3dlab import workspace
 from bn3dlab.core.errors import unknown
 from bn3dlab.toolchain.cann import chip_of
 
 # Always the package's own: the runtime's entry points must match this release.
-FOLDER = workspace.SHIPPED / "kernels" / "emulator"
+FOLDER = workspace.NATIVE / "emulator"
 FITTED = FOLDER / "fitted.toml"
 
 

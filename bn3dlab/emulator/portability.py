@@ -8,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from bn3dlab.core import workspace
-from bn3dlab.emulator import building
+from bn3dlab import workspace
+from bn3dlab.emulator import builds
 from bn3dlab.emulator.chips import FOLDER, find_chip
 from bn3dlab.emulator.results import CompilerWarning
 
@@ -63,7 +63,7 @@ def _refused(diagnostics: str, taken: Sequence[str]) -> Iterator[CompilerWarning
             yield CompilerWarning("collision", file, int(line), said)
 
 
-def of_file(source: Path, options: building.Options) -> list[CompilerWarning]:
+def of_file(source: Path, options: builds.Options) -> list[CompilerWarning]:
     chip = find_chip(options.chip).name
     taken = _TABLE[chip]["globals"]
     prelude = "".join(f"enum class {name} {{}}; " for name in taken)
@@ -71,12 +71,12 @@ def of_file(source: Path, options: building.Options) -> list[CompilerWarning]:
     for release in _TABLE["releases"]:
         major, minor = release.split(".")
         macros = {"BN3DLAB_VENDOR_TYPES": "1", "BN3DLAB_CANN": f"{major}{minor:0>2}", "ASC_DEVKIT_MINOR": minor}
-        expanded, errors = building.expand(source, replace(options, defines={**options.defines, **macros}))
+        expanded, errors = builds.expand(source, replace(options, defines={**options.defines, **macros}))
         if expanded is None:
             file, line, _, message = next(iter(_MESSAGE.findall(errors)), (str(source), 0, "", errors.strip()))
             found.append(CompilerWarning("unavailable", file, int(line), f"With CANN {release}: {message}"))
         else:
-            found += [*_lacking(expanded, release, chip), *_refused(building.diagnostics(prelude, expanded), taken)]
+            found += [*_lacking(expanded, release, chip), *_refused(builds.diagnostics(prelude, expanded), taken)]
     return sorted(set(found), key=lambda warning: (warning.file, warning.line, warning.message))
 
 
@@ -89,4 +89,4 @@ def warnings(
     includes: Sequence[Path] = (),
 ) -> list[CompilerWarning]:
     """What the vendor's compiler would refuse in a source that `library` builds, on either release of CANN."""
-    return of_file(Path(source), building.Options(defines or {}, chip, True, folders, includes))
+    return of_file(Path(source), builds.Options(defines or {}, chip, True, folders, includes))

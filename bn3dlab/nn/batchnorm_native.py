@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, empty_like
 
-from bn3dlab.api.plans import call_steps
 from bn3dlab.backends.cpu import Step
+from bn3dlab.calls.plans import call_steps
 from bn3dlab.nn import batchnorm_steps
 from bn3dlab.nn.library import KERNEL_DTYPES, TEAM
 

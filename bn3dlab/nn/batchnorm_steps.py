@@ -9,9 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bn3dlab.api.plans import host_step
+from bn3dlab import workspace
 from bn3dlab.backends.cpu import CpuLaunch, Step
-from bn3dlab.core import tensors, workspace
+from bn3dlab.calls.plans import host_step
+from bn3dlab.core import tensors
 from bn3dlab.operators.tiler import pack
 from bn3dlab.toolchain import build
 from bn3dlab.toolchain.compiler import host_compiler
@@ -41,7 +42,7 @@ def forward(shape: Sequence[int], dtype: Any, layout: str, eps: float) -> list[S
 
 @cache
 def _tracker() -> Any:
-    return build.load(host_compiler(), workspace.SHIPPED / "kernels/runtime/running_statistics.cpp", {}).bn3dlab_entry
+    return build.load(host_compiler(), workspace.NATIVE / "runtime/running_statistics.cpp", {}).bn3dlab_entry
 
 
 def tracking(channels: int, num: int, momentum: float | None) -> Step:

@@ -11,7 +11,6 @@ import numpy as np
 from bn3dlab.core import tensors
 from bn3dlab.core.case import DTYPES, Arrays, Case, Shape, is_float, numpy_dtype, parse_dtype, parse_shape
 from bn3dlab.core.errors import InputError, InputTypeError, unknown, whole_number
-from bn3dlab.core.target import Target
 from bn3dlab.core.tensors import Tensor
 from bn3dlab.operators.header_tiler import HeaderTiler
 from bn3dlab.operators.home import Home
@@ -19,7 +18,7 @@ from bn3dlab.operators.numerics import Numerics
 from bn3dlab.operators.options import Option, choose
 from bn3dlab.operators.specs import Expected, Spec
 from bn3dlab.operators.testcases import Testcase
-from bn3dlab.operators.tiler import Buffer, Tiler
+from bn3dlab.operators.tiler import Buffer, Target, Tiler
 
 __all__ = ["PLAIN_LAYOUT", "STANDARDS", "Expected", "Home", "Operator", "Peers", "Spec"]
 

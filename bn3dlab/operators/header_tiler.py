@@ -4,16 +4,15 @@ import ctypes
 from collections.abc import Sequence
 from pathlib import Path
 
-from bn3dlab.core import workspace
+from bn3dlab import workspace
 from bn3dlab.core.case import Case, Config
 from bn3dlab.core.errors import BackendError, Infeasible, NoKernel
-from bn3dlab.core.target import Target
 from bn3dlab.operators.knobs import read_knobs
-from bn3dlab.operators.tiler import Buffer, Tiler, Variant, pack
+from bn3dlab.operators.tiler import Buffer, Target, Tiler, Variant, pack
 from bn3dlab.toolchain import build
 from bn3dlab.toolchain.compiler import host_compiler
 
-_ENTRY = workspace.SHIPPED / "kernels/runtime/tiling_entry.cpp"
+_ENTRY = workspace.NATIVE / "runtime/tiling_entry.cpp"
 _REASON_BYTES = 256  # Refusal in runtime/abi.h
 DTYPE_NUMBERS = {"fp32": 0, "fp16": 1, "bf16": 27}  # Case in runtime/abi.h
 _SAY = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64)

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from bn3dlab.core.errors import InputError, unknown, whole_number
-from bn3dlab.core.workspace import read_toml
+from bn3dlab.workspace import read_toml
 
 FORMAT_VERSION = 1
 ANY_WHOLE_NUMBER = (-(2**63), 2**63 - 1)

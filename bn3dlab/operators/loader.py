@@ -20,7 +20,7 @@ from types import CodeType
 from typing import Any
 from weakref import WeakValueDictionary
 
-from bn3dlab.core import workspace
+from bn3dlab import workspace
 from bn3dlab.core.errors import BackendError, Bn3dlabError, DefinitionError, unknown
 from bn3dlab.operators.base import Home, Operator
 from bn3dlab.operators.tiler import SOURCES_CHANGED

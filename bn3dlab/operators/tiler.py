@@ -12,7 +12,6 @@ from typing import Any
 
 from bn3dlab.core.case import Case, Config
 from bn3dlab.core.errors import BuildError, Infeasible, InputTypeError, unknown
-from bn3dlab.core.target import Target
 from bn3dlab.operators.knobs import Knob
 from bn3dlab.toolchain.build import Sources
 
@@ -76,6 +75,20 @@ class Space:
     size: int
     legal: list[Config] = field(default_factory=list)
     refused: list[Config] = field(default_factory=list)  # tried last, so that a sweep records their reasons
+
+
+class Target:
+    """What a tiling may know of the machine that it is for."""
+
+    name: str  # of the back end
+    time_source: str  # "measured" or "modelled"
+    folder: str  # under kernels/<operator>/
+    source: str  # the kernel's file in that folder
+    cores: int
+    cache_bytes: int
+    chip: str | None = None
+    ub_bytes = 0
+    arch = 0  # the chip's __NPU_ARCH__
 
 
 class Tiler(ABC):

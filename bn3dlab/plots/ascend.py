@@ -11,7 +11,7 @@ from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from bn3dlab.api.tracing import Trace
+from bn3dlab.bottleneck.tracer import Trace
 from bn3dlab.core.errors import InputError, unknown
 from bn3dlab.core.text import counted
 from bn3dlab.plots.style import BLUE, COLOURS, GREEN, GREY, ORANGE, RED, figure

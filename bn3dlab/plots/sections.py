@@ -9,7 +9,7 @@ from functools import partial
 from matplotlib.figure import Figure
 
 from bn3dlab import operators
-from bn3dlab.api import experiments
+from bn3dlab.checks import experiments
 from bn3dlab.core.errors import Bn3dlabError
 from bn3dlab.plots import accuracy, precision
 from bn3dlab.plots.style import GREEN, GREY, RED

@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 from matplotlib.figure import Figure
 
-from bn3dlab.api.benchmarking import Benchmark
-from bn3dlab.api.contests import OURS, ROOF, UNTUNED
+from bn3dlab.benchmark.contests import OURS, ROOF, UNTUNED
+from bn3dlab.benchmark.operator_bench import Benchmark
 from bn3dlab.core.errors import InputError
 from bn3dlab.plots.style import BLUE, COLOURS, GREEN, GREY, ORANGE, PURPLE, RED, SKY, figure, plain_log_ticks
 

@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from bn3dlab.api.tracing import Trace
-from bn3dlab.api.why.account import PIPES, Account
-from bn3dlab.api.why.explanation import place
+from bn3dlab.bottleneck.account import PIPES, Account
+from bn3dlab.bottleneck.explanation import place
+from bn3dlab.bottleneck.tracer import Trace
 from bn3dlab.core.errors import InputError
 from bn3dlab.plots.ascend import not_valid
 from bn3dlab.plots.style import BLUE, COLOURS, GREEN, GREY, ORANGE, PURPLE, RED, figure

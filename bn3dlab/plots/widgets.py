@@ -10,7 +10,7 @@ from typing import Any
 import ipywidgets
 
 from bn3dlab import backends, operators
-from bn3dlab.api.checking import check
+from bn3dlab.checks.one_case import check
 from bn3dlab.core.case import parse_shape, shape_text
 from bn3dlab.core.errors import Bn3dlabError
 from bn3dlab.core.journal import outcome_of

@@ -9,7 +9,7 @@ import numpy as np
 from bn3dlab.backends.bound import BoundKernel
 from bn3dlab.core.case import Arrays, Config, numpy_dtype
 from bn3dlab.core.errors import DefinitionError, HazardError
-from bn3dlab.operators.definition import Definition
+from bn3dlab.own_kernel.definition import Definition
 
 _UNWRITTEN = 0xA5
 

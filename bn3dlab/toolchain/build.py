@@ -14,7 +14,7 @@ from pathlib import Path
 
 import platformdirs
 
-from bn3dlab.core import workspace
+from bn3dlab import workspace
 from bn3dlab.core.errors import BuildError, InputError
 from bn3dlab.toolchain import host
 from bn3dlab.toolchain.compiler import Compiler
@@ -43,7 +43,7 @@ class Sources:
 
 def read_sources(files: Iterable[Path], *folders: Path) -> Sources:
     """The files and all that they include, under any condition, from `folders` or kernels/."""
-    roots = workspace.roots("kernels")
+    roots = workspace.include_roots()
     found: dict[Path, str] = {}
     pending = list(files)
     while pending:
@@ -109,7 +109,7 @@ def library(compiler: Compiler, source: Path, defines: Mapping[str, str], *folde
             home.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=home) as scratch:
                 built = Path(scratch, "variant.so")
-                _compile(compiler, source, defines, [*folders, *workspace.roots("kernels")], built)
+                _compile(compiler, source, defines, [*folders, *workspace.include_roots()], built)
                 # A file saved during the build would put the new code under the old key.
                 if read_sources([source], *folders) == sources:
                     return built.replace(home / f"{digest(built.read_bytes())}.so")

@@ -4,14 +4,13 @@ from dataclasses import dataclass
 from statistics import geometric_mean
 from typing import Any
 
-from bn3dlab import backends, operators
-from bn3dlab.core import workspace
+from bn3dlab import backends, operators, workspace
+from bn3dlab.cases.case_file import locate, read_cases, read_rows
 from bn3dlab.core.case import Case
 from bn3dlab.core.errors import Bn3dlabError, Infeasible, InputError, NoWinner
 from bn3dlab.core.journal import recorded
 from bn3dlab.core.progress import progress_bar
 from bn3dlab.core.text import number, table
-from bn3dlab.tuning.case_file import locate, read_cases, read_rows
 from bn3dlab.tuning.joint import tune_jointly
 from bn3dlab.tuning.joint_sweep import JointSweep
 from bn3dlab.tuning.search import tune

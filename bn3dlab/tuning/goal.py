@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from bn3dlab.backends.bound import BoundKernel
+from bn3dlab.calls import tuned_table
 from bn3dlab.core.case import Config
 from bn3dlab.operators.tiler import Space, Tiler
-from bn3dlab.tuning import table
 from bn3dlab.tuning.joint_tiler import JointTiler
 from bn3dlab.tuning.retimed import Retimed
 from bn3dlab.tuning.starts import warm_starts
@@ -34,4 +34,4 @@ class Goal:
 
 def enter(results: Path, kernel: BoundKernel, best: Retimed, sweep: Sweep) -> None:
     winner = {"config": best.config, "time_us": best.time_us, "time_source": sweep.time_source}
-    table.record(results, kernel, {**winner, "study": sweep.study})
+    tuned_table.record(results, kernel, {**winner, "study": sweep.study})

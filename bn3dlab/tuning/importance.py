@@ -6,7 +6,7 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution
 
 from bn3dlab.core.case import Config
-from bn3dlab.tuning.storage import quiet
+from bn3dlab.tuning.store.storage import quiet
 
 Timed = Sequence[tuple[Config, float]]
 

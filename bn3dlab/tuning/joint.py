@@ -5,22 +5,21 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from bn3dlab import backends
+from bn3dlab import backends, workspace
 from bn3dlab.backends.bound import BoundKernel
-from bn3dlab.core import workspace
+from bn3dlab.calls import tuned_table
 from bn3dlab.core.case import Case, Config
 from bn3dlab.core.errors import InputError, InputTypeError
 from bn3dlab.core.text import counted
 from bn3dlab.operators import Operator
 from bn3dlab.operators.tiler import Space
 from bn3dlab.toolchain.build import digest
-from bn3dlab.tuning import table
 from bn3dlab.tuning.goal import Goal, enter
 from bn3dlab.tuning.joint_sweep import JointSweep
 from bn3dlab.tuning.joint_tiler import JointTiler
 from bn3dlab.tuning.joint_trials import JointRunner
 from bn3dlab.tuning.search import search
-from bn3dlab.tuning.studies import study_name
+from bn3dlab.tuning.store.studies import study_name
 from bn3dlab.tuning.sweep import Sweep
 from bn3dlab.tuning.trials import Limits, TrialRunner
 
@@ -48,16 +47,16 @@ class JointGoal(Goal):
         """The winners nearest to the heaviest cases, as far as this search may set their knobs."""
         starts, values = [], self.tiler.values
         for n in sorted(range(len(self._kernels)), key=lambda n: -self._weights[n])[:_WARM_STARTS]:
-            for winner in table.nearest(results, self._kernels[n])[:1]:
+            for winner in tuned_table.nearest(results, self._kernels[n])[:1]:
                 starts.append(self.tiler.default | {k: v for k, v in winner.items() if v in values[k]})
         return [config for config in starts if self.tiler.allows(config)]
 
     def enter(self, sweep: Sweep, results: Path) -> None:
         """A case that was tuned on its own keeps that winner, if it is faster."""
         assert sweep.best
-        entries, kept = table.read(results), 0
+        entries, kept = tuned_table.read(results), 0
         for kernel, best in zip(self._kernels, sweep.best.parts, strict=True):
-            earlier = entries.get(table.key(kernel), {})
+            earlier = entries.get(tuned_table.key(kernel), {})
             is_own = earlier.get("study") == study_name(Goal(kernel))
             if is_own and earlier["config"] != best.config and earlier.get("time_us", math.inf) < best.time_us:
                 kept += 1

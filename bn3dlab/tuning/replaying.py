@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 from optuna.trial import FrozenTrial
 
-from bn3dlab.core import workspace
+from bn3dlab import workspace
 from bn3dlab.core.case import config_text
 from bn3dlab.core.errors import whole_number
 from bn3dlab.core.journal import recorded

@@ -16,7 +16,7 @@ from optuna.trial import FrozenTrial, TrialState, create_trial
 from bn3dlab.core.case import Array
 from bn3dlab.core.errors import InputError, unknown
 from bn3dlab.tuning import surrogate
-from bn3dlab.tuning.storage import quiet
+from bn3dlab.tuning.store.storage import quiet
 
 Point = Mapping[str, Any]
 DEFAULT_SAMPLER = "bayes"

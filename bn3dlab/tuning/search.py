@@ -12,19 +12,21 @@ from typing import Any
 
 from optuna.trial import FrozenTrial
 
-from bn3dlab import backends, operators
+from bn3dlab import backends, operators, workspace
 from bn3dlab.backends.bound import BoundKernel
-from bn3dlab.core import timing, workspace
+from bn3dlab.calls import tuned_table
+from bn3dlab.core import timing
 from bn3dlab.core.errors import NoWinner, whole_number
 from bn3dlab.core.journal import recorded
 from bn3dlab.core.progress import counter, progress_bar
-from bn3dlab.tuning import finals, settings, shared_studies, studies, table
+from bn3dlab.tuning import finals, settings
 from bn3dlab.tuning.goal import Goal
 from bn3dlab.tuning.proposing import Proposer, proposer_for
-from bn3dlab.tuning.records import is_finished
 from bn3dlab.tuning.sampler import DEFAULT_SAMPLER, check_sampler
-from bn3dlab.tuning.storage import HEARTBEAT_SECONDS, Store, locate, open_store
-from bn3dlab.tuning.studies import StudyKeeper
+from bn3dlab.tuning.store import shared_studies, studies
+from bn3dlab.tuning.store.records import is_finished
+from bn3dlab.tuning.store.storage import HEARTBEAT_SECONDS, Store, locate, open_store
+from bn3dlab.tuning.store.studies import StudyKeeper
 from bn3dlab.tuning.sweep import Sweep, Trial
 from bn3dlab.tuning.trials import Limits, TrialRunner
 
@@ -95,7 +97,7 @@ def search(
     runners = [goal.runner(seed, limits, device) for device in settings.devices(devices)]
     folder = workspace.results_folder(results)
     place = locate(folder, storage)
-    table.read(folder)  # a table that cannot take the winner is refused before the work
+    tuned_table.read(folder)  # a table that cannot take the winner is refused before the work
     folder.mkdir(parents=True, exist_ok=True)
     run = {
         "seed": seed,

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from optuna.trial import FrozenTrial
 
+from bn3dlab.calls import tuned_table
 from bn3dlab.core.case import Config
 from bn3dlab.operators.tiler import Space
-from bn3dlab.tuning import table
 from bn3dlab.tuning.proposing import proposer_for
 from bn3dlab.tuning.sampler import outcome
 from bn3dlab.tuning.trials import TrialRunner
@@ -18,7 +18,7 @@ _MODELLED_TRIALS, _MODELLED_SECONDS = 30, 120
 
 def warm_starts(runner: TrialRunner, space: Space, results: Path, seed: int) -> list[Config]:
     """The winners of similar tuned cases and, where a model foretells the back end, the model's fastest."""
-    starts = table.nearest(results, runner.kernel)[:_EACH]
+    starts = tuned_table.nearest(results, runner.kernel)[:_EACH]
     return starts + (_models_fastest(runner, space, starts, seed) if runner.kernel.backend.model() else [])
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from bn3dlab.core import workspace
+from bn3dlab import workspace
 from bn3dlab.core.errors import InputError
 from bn3dlab.core.text import decode
 from bn3dlab.tuning.sweep import Trial

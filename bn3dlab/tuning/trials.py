@@ -17,13 +17,13 @@ from bn3dlab.backends.bound import BoundKernel
 from bn3dlab.core.case import Config
 from bn3dlab.core.errors import BackendError, BuildError, CheckFailed, DeviceFault, HazardError, Infeasible
 from bn3dlab.core.timing import BATCH_SECONDS
-from bn3dlab.operators.sending import pickled
 from bn3dlab.operators.tiler import SOURCES_CHANGED, Space
 from bn3dlab.toolchain import cann
+from bn3dlab.tuning.host_locks import turn
 from bn3dlab.tuning.retimed import Retimed
 from bn3dlab.tuning.sweep import Trial
-from bn3dlab.tuning.turns import turn
-from bn3dlab.tuning.worker import Lost, Worker
+from bn3dlab.worker.pickling import pickled
+from bn3dlab.worker.process import Lost, Worker
 
 T = TypeVar("T")
 SAMPLES, _EARLY_SAMPLES = 7, 3

@@ -2,7 +2,7 @@ import pytest
 from support import BN, cli_json
 
 import bn3dlab
-from bn3dlab.benchmark import call
+from benchmarks import call
 from bn3dlab.core import timing
 
 

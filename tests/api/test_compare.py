@@ -10,7 +10,6 @@ from own_kernels import SHAPE, kernel
 from support import BN, cli, cli_json, edit
 
 import bn3dlab
-from bn3dlab.api.handover import comparing
 from bn3dlab.tuning.retimed import Retimed
 from bn3dlab.tuning.sweep import Sweep, Trial
 
@@ -52,7 +51,9 @@ def compare(monkeypatch):
     def run(old, new, *arguments):
         for name in ("old", "new"):
             Path(name).mkdir(exist_ok=True)
-        monkeypatch.setattr(comparing, "load_sweeps", lambda folder, storage: {"old": old, "new": new}[folder.name])
+        monkeypatch.setattr(
+            "bn3dlab.tuning.compare.load_sweeps", lambda folder, storage: {"old": old, "new": new}[folder.name]
+        )
         return cli("compare", "old", "new", *arguments)
 
     return run

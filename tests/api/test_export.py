@@ -10,7 +10,7 @@ from support import BN, ROOT, cli, cli_json, edit, python
 from test_table import RESULTS, kernel
 
 import bn3dlab
-from bn3dlab.tuning import table
+from bn3dlab.calls import tuned_table
 
 NORM = "norm_multiply_dropout_backward"
 OUT = Path("out")
@@ -25,7 +25,7 @@ def enter(tuned, **knobs):
         "time_source": tuned.backend.time_source,
         "study": "s",
     }
-    table.record(RESULTS, tuned, winner)
+    tuned_table.record(RESULTS, tuned, winner)
 
 
 def host_program(folder, body):
@@ -103,7 +103,7 @@ def test_the_exported_function_chooses_as_a_call_does():
     *lines, empty, axis, dtype = host_program(PROJECT, "\n".join([show, *calls, bad]))
     for case, line in zip(cases, lines, strict=True):
         here = kernel(*case)
-        config = table.choose(RESULTS, here, None)
+        config = tuned_table.choose(RESULTS, here, None)
         assert line.split()[::2] == [str(config["unroll"]), here.tiler.tiling(config).hex()], case
     assert {line.split()[1] for line in lines} == {"0", "2"}
     assert "at least 1" in empty and "channel axis" in axis and "dtype" in dtype
@@ -172,7 +172,7 @@ def test_an_export_replaces_its_own_files_only():
     enter(kernel((2, 3, 4, 5, 6), repair="off"))
     bn3dlab.export(out=OUT)
     (OUT / "notes.txt").write_text("mine")
-    table.path(RESULTS).unlink()
+    tuned_table.path(RESULTS).unlink()
     enter(kernel((2, 3, 4, 5, 6)))
     bn3dlab.export(out=OUT)
     assert [*(OUT / "ascend950").iterdir()] == [PROJECT] and (OUT / "notes.txt").exists()

@@ -9,8 +9,8 @@ import pytest
 from support import BN, ROOT, cli, cli_json, edit
 
 import bn3dlab
-from bn3dlab.api.handover.ops_nn_golden import golden_file
-from bn3dlab.api.handover.ops_nn_parts import Run, tensors
+from bn3dlab.exporter.ops_nn_golden import golden_file
+from bn3dlab.exporter.ops_nn_parts import Run, tensors
 
 NORM = "norm_multiply_dropout_backward"
 

@@ -7,7 +7,7 @@ from norm_support import BACKWARD, assert_within_limits, bits, inputs_for
 from support import BN, DTYPES, edit
 
 import bn3dlab
-from bn3dlab.api import faults
+from bn3dlab import faults
 
 CATALOGUE = faults.catalogue()
 WASTEFUL = [name for name, fault in CATALOGUE.items() if fault["caught_by"] == "counts"]

@@ -11,7 +11,7 @@ from support import BN, assert_same_bits, chain, python
 import bn3dlab
 from bn3dlab import bn3d_training_reduce_grad as reduce_grad
 from bn3dlab import norm_multiply_dropout_backward as norm_backward
-from bn3dlab.api import plans
+from bn3dlab.calls import plans
 from bn3dlab.core.tensors import to_torch
 
 SHAPE = (2, 3, 4, 4, 4)
@@ -174,7 +174,7 @@ def test_a_torch_without_the_exchange_api():
         given = {{name: torch.tensor(array, requires_grad=True) for name, array in arrays.items()}}
         turned = given["x"].transpose(2, 4).contiguous().transpose(2, 4)
         results = [bn3dlab.{BN}(**given), bn3dlab.{BN}(**{{**given, "x": turned}})]
-        del sys.modules["bn3dlab.api.dispatch"]._launch_with_care
+        del sys.modules["bn3dlab.calls.dispatch"]._launch_with_care
         print([torch.equal(y, right) for y in [*results, bn3dlab.{BN}(**given)]])
     """
     assert python(code) == "[True, True, True]"

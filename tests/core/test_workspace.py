@@ -16,7 +16,7 @@ def test_init_keeps_edits_and_restores_what_is_missing():
     notebook.unlink()
     assert cli_json("init", "lab")["written"] == [str(notebook.resolve())]
     assert kernel.read_text() == "mine"
-    assert not Path("lab/kernels/calibration").exists()  # only the package's copy is ever read
+    assert not Path("lab/native").exists()  # only the package's copy is ever read
 
 
 def test_a_workspace_is_found_from_below_or_by_name(kernels, tmp_path, monkeypatch):

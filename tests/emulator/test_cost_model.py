@@ -10,9 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import ROOT, python
 
+from benchmarks import cost_model_errors
 from bn3dlab import InputError, emulator
-from bn3dlab.emulator import fitting
-from bn3dlab.emulator.fitting import Measurement, Program, judging
+from bn3dlab.calibration.programs import SOURCE, Program
+from bn3dlab.calibration.published import probes, published
+from bn3dlab.calibration.solver import Measurement, fit, modelled
 
 CHIP = "ascend950"
 CONSTANTS = emulator.CHIPS[CHIP].constants
@@ -21,13 +23,13 @@ STREAM = Program("queued", "gelu", cores=8, count=6, nbytes=8192, buffers=2)
 
 @pytest.mark.parametrize("chip", emulator.CHIPS)
 def test_it_predicts_the_rows_that_no_fit_has_seen(chip):
-    rows = [row for row in fitting.published(chip) if not row.fitted]
-    times = fitting.modelled(chip, [row.figure for row in rows])
+    rows = [row for row in published(chip) if not row.fitted]
+    times = modelled(chip, [row.figure for row in rows])
     errors = {row.name: time / row.figure.time_us - 1 for row, time in zip(rows, times, strict=True)}
     assert len(rows) >= 5 and median(map(abs, errors.values())) <= 0.1 and max(map(abs, errors.values())) <= 0.25, (
         errors
     )
-    assert not judging.misordered(rows, errors)[0]
+    assert not cost_model_errors.misordered(rows, errors)[0]
     inside = [
         low <= row.figure.time_us <= high for row, (low, high) in zip(rows, map(emulator.interval, times), strict=True)
     ]
@@ -37,19 +39,19 @@ def test_it_predicts_the_rows_that_no_fit_has_seen(chip):
 @pytest.mark.parametrize("chip", emulator.CHIPS)
 def test_a_fit_without_a_family_predicts_it(chip):
     """On the programs that stay in UB, which are quick. It starts from the priors, so no stored value helps."""
-    rows = [row for row in fitting.published(chip) if row.figure.program.kernel == "resident"]
+    rows = [row for row in published(chip) if row.figure.program.kernel == "resident"]
     priors = {
         name: (entry.bounds[0] * entry.bounds[1]) ** 0.5 for name, entry in emulator.CHIPS[chip].uncertain.items()
     }
-    errors = judging.left_out(chip, rows, priors)
+    errors = cost_model_errors.left_out(chip, rows, priors)
     sizes = sorted(map(abs, errors.values()))
-    wrong, pairs = judging.misordered(rows, errors)
+    wrong, pairs = cost_model_errors.misordered(rows, errors)
     assert median(sizes) <= 0.1 and sizes[len(sizes) * 9 // 10] <= 0.25 and sizes[-1] <= 0.5, errors
     assert len(wrong) <= 0.05 * pairs, wrong
 
 
 def test_rows_that_are_kept_aside_or_left_out_do_not_move_the_fit():
-    rows = [row for row in fitting.published("ascend910b") if row.figure.program.kernel == "resident"]
+    rows = [row for row in published("ascend910b") if row.figure.program.kernel == "resident"]
 
     def doubled(which):
         return [
@@ -58,12 +60,12 @@ def test_rows_that_are_kept_aside_or_left_out_do_not_move_the_fit():
         ]
 
     def fit(rows):
-        return judging.fit_published("ascend910b", rows, 1, print).constants
+        return cost_model_errors.fit_published("ascend910b", rows, 1, print).constants
 
     assert fit(doubled(lambda row: not row.fitted)) == fit(rows) != fit(doubled(lambda row: row.fitted))
     start = emulator.CHIPS["ascend910b"].constants
     plain, changed = (
-        judging.left_out("ascend910b", each, start, ["pto910"])
+        cost_model_errors.left_out("ascend910b", each, start, ["pto910"])
         for each in (rows, doubled(lambda row: row.group == "pto910"))
     )
     assert {name: 2 * (1 + error) - 1 for name, error in changed.items()} == pytest.approx(plain)
@@ -71,13 +73,15 @@ def test_rows_that_are_kept_aside_or_left_out_do_not_move_the_fit():
 
 def test_a_fit_recovers_constants_that_were_changed():
     truth = {"launch_us": 2.6, "launch_us_per_core": 0.03, "latency_cycles": 800, "port_factor": 1.4}
-    probes = fitting.probes(CHIP)
-    programs = [probes[name] for name in ("idle_1", "idle_32", "queued_small_tiles", "smx_3_multi_row", "gelu_with_vf")]
-    found = fitting.fit(CHIP, [Measurement(each, each.model(CHIP, truth).time_us) for each in programs], truth)
+    available = probes(CHIP)
+    programs = [
+        available[name] for name in ("idle_1", "idle_32", "queued_small_tiles", "smx_3_multi_row", "gelu_with_vf")
+    ]
+    found = fit(CHIP, [Measurement(each, each.model(CHIP, truth).time_us) for each in programs], truth)
     assert found.constants == pytest.approx(truth, rel=0.05)
     assert max(map(abs, found.after)) < 0.02 < 0.2 < max(map(abs, found.before))
     with pytest.raises(InputError, match="above 0"):
-        fitting.fit(CHIP, [Measurement(STREAM, float("nan"))])
+        fit(CHIP, [Measurement(STREAM, float("nan"))])
 
 
 def test_a_second_read_hits_l2_if_the_first_fitted():
@@ -137,7 +141,7 @@ def test_each_pipes_time_is_accounted_for(kernel, work, cores, count, nbytes, bu
 
 def test_a_wait_names_its_own_line_and_the_one_that_it_waits_on():
     wait = max((wait for wait in STREAM.model(CHIP).waits if wait.pipe == "V"), key=lambda wait: wait.time_us)
-    source = fitting.SOURCE.read_text().splitlines()
+    source = SOURCE.read_text().splitlines()
     assert (
         wait.on_pipe == "MTE2" and "in.DeQue" in source[wait.at.line - 1] and "DataCopyPad" in source[wait.on.line - 1]
     )

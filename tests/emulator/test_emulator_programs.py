@@ -10,7 +10,7 @@ import pytest
 from support import ROOT, cli, cli_json, need
 
 from bn3dlab import BuildError, emulator
-from bn3dlab.emulator import building
+from bn3dlab.emulator import builds
 
 PROGRAMS = ROOT / "tests/programs"
 ENDLESS = str(PROGRAMS / "endless.asc")
@@ -62,7 +62,7 @@ def test_one_message_names_all_that_is_missing(compiler, monkeypatch):
     )
     monkeypatch.setenv("CXX", compiler)
     with pytest.raises(BuildError) as raised:
-        building.program([Path("k.asc")], Path("k"), building.Options({}, "ascend950", True, ()))
+        builds.program([Path("k.asc")], Path("k"), builds.Options({}, "ascend950", True, ()))
     summary = "\n".join(str(raised.value).splitlines()[:5])
     for name in ("asc_simt.h", "dag.h", "Mmad", "Frobnicate", "GetShapeOfThings", "Tanh", "this element type"):
         assert name in summary

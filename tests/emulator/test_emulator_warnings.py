@@ -8,7 +8,7 @@ from support import BN, cli, cli_json, edit, need
 
 import bn3dlab
 from bn3dlab import emulator
-from bn3dlab.tuning import table
+from bn3dlab.calls import tuned_table
 
 SOURCE = """#include "kernel_operator.h"
 namespace mine {
@@ -74,7 +74,7 @@ def test_check_and_export_show_them_and_pass(kernels):
     kernel = bn3dlab.backends.kernel_for(operator, operator.case((2, 3, 4, 5, 6), "fp32"), "sim")
     Path("results").mkdir(exist_ok=True)
     winner = {"config": kernel.tiler.complete({}), "time_us": 5.0, "time_source": "modelled", "study": "s"}
-    table.record(Path("results"), kernel, winner)
+    tuned_table.record(Path("results"), kernel, winner)
     for command in (["check", BN, "--shape", "2,3,4,5,6", "--backend", "sim"], ["export", "--results", "results"]):
         assert [(Path(w["file"]), w["line"]) for w in cli_json(*command)["warnings"]] == [(source, 1)]
         assert "kernel.asc:1: warning: Pos collides" in cli(*command).stdout

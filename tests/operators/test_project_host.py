@@ -11,10 +11,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bn3dlab.core import workspace
+from bn3dlab import workspace
 from bn3dlab.core.errors import BuildError, Infeasible, InputError
-from bn3dlab.operators.projects import host_run
-from bn3dlab.operators.projects.host import Attribute, Call, Host, HostFault, TensorDesc, op_types
+from bn3dlab.projects.host import Attribute, Call, Host, HostFault, TensorDesc, host_run, op_types
 from bn3dlab.toolchain.compiler import host_compiler
 
 DEFINITION = """
@@ -233,7 +232,7 @@ def test_the_kernels_structs_read_the_hosts_bytes(mix, tmp_path):
         memcpy(&d, bytes, sizeof(d));
         printf("%d %d %g %d %d", int(d.share), d.seen[1], d.scale, d.inner.parts, d.ub);
     }}"""
-    include = workspace.SHIPPED / "kernels/emulator/include"
+    include = workspace.NATIVE / "emulator/include"
     command = [*host_compiler().command, f"-I{include}", "-x", "c++", "-", "-o", tmp_path / "read"]
     subprocess.run(command, input=program, text=True, check=True)
     assert subprocess.check_output([tmp_path / "read"], text=True) == "10 21 1e-06 1 512"

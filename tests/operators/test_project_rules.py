@@ -12,7 +12,7 @@ from support import ROOT, cli, edit
 
 import bn3dlab
 from bn3dlab.operators import testcases
-from bn3dlab.operators.projects import closeness
+from bn3dlab.projects import closeness
 
 ROW = {"input_shapes": ((2, 17), (17,)), "input_dtypes": "'float32'", "output_dtypes": "'float32'"}
 ROW |= {"output_shapes": ((2, 17),)}

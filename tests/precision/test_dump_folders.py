@@ -10,8 +10,8 @@ from own_kernels import kernel
 from support import BN, DTYPES, chain, cli
 
 import bn3dlab
-from bn3dlab.precision.dumps import fitting, folders
-from bn3dlab.precision.dumps.mapped import Mapped
+from bn3dlab.dumps import fitting, folders
+from bn3dlab.dumps.mapped import Mapped
 
 SHAPE = (2, 3, 4, 5, 6)
 

@@ -6,7 +6,7 @@ from norm_support import BACKWARD
 from support import BN, DTYPES, chain, cli, cli_json, operands, python, units_off
 
 import bn3dlab
-from bn3dlab.api import experiments
+from bn3dlab.checks import experiments
 
 SHAPE = (2, 5, 4, 15, 17)
 

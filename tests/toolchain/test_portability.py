@@ -118,7 +118,15 @@ def test_avx512_compiles_also_where_it_cannot_run(operator):
     inputs, options, config, _ = problems(operator)[0]
     case = bn3dlab.operators.find(operator).case(inputs["x"].shape, "bf16", **options)
     defines = [f"-D{name}={value}" for name, value in variant_defines(case, config).items()]
-    command = ["g++", *FLAGS, *STRICT.split(), "-march=cooperlake", "-fsyntax-only", f"-I{ROOT / 'kernels'}"]
+    command = [
+        "g++",
+        *FLAGS,
+        *STRICT.split(),
+        "-march=cooperlake",
+        "-fsyntax-only",
+        f"-I{ROOT / 'kernels'}",
+        f"-I{ROOT / 'native'}",
+    ]
     subprocess.run([*command, *defines, ROOT / "kernels" / operator / "cpu/kernel.cpp"], check=True)
 
 
@@ -129,12 +137,14 @@ def test_on_aarch64_under_qemu(operator):
     cross = Compiler(("aarch64-linux-gnu-g++", *FLAGS, *STRICT.split()), "cross", "aarch64")
     kernels = ROOT / "kernels"
     folder, lines, expected = kernels / operator / "cpu", [], []
-    subprocess.run([*cross.command, f"-I{kernels}", ROOT / "tests/cross_main.cpp", "-o", "main", "-ldl"], check=True)
+    subprocess.run(
+        [*cross.command, f"-I{ROOT / 'native'}", ROOT / "tests/cross_main.cpp", "-o", "main", "-ldl"], check=True
+    )
     for inputs, options, config, native in problems(operator):
         case = bn3dlab.operators.find(operator).case(inputs["x"].shape, inputs["x"].dtype, **options)
         names = {"BN3DLAB_KNOB_NAMES": ",".join(config)}
         variant = build.library(cross, folder / "kernel.cpp", variant_defines(case, config))
-        tiler = build.library(cross, kernels / "runtime/tiling_entry.cpp", names, folder)
+        tiler = build.library(cross, ROOT / "native/runtime/tiling_entry.cpp", names, folder)
         problem = [case.item_bytes, case.channel_axis, len(case.shape), *case.shape, *[1] * (8 - len(case.shape))]
         problem.append({"fp32": 0, "fp16": 1, "bf16": 27}[case.dtype])
         parts = [*map(np.array, [problem, [2, 2**20], [*config.values()], case.scalars]), *inputs.values()]
@@ -143,7 +153,7 @@ def test_on_aarch64_under_qemu(operator):
         Path(name).write_bytes(b"".join(np.int64(part.nbytes).tobytes() + part.tobytes() for part in parts))
         lines.append(f"{variant} {tiler} {name} {len(native)} {name}.out")
         expected.append(b"".join(bits(native)))
-    pool = build.library(cross, kernels / "runtime/pool.cpp", {})
+    pool = build.library(cross, ROOT / "native/runtime/pool.cpp", {})
     command = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "main", pool]
     subprocess.run(command, input="\n".join(lines), text=True, check=True)
     assert [n for n, right in enumerate(expected) if Path(f"job{n}.out").read_bytes() != right] == []

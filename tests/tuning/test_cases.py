@@ -4,7 +4,7 @@ import pytest
 from support import BN, edit
 
 import bn3dlab
-from bn3dlab.tuning.case_file import locate, read_cases
+from bn3dlab.cases.case_file import locate, read_cases
 
 NORM = "norm_multiply_dropout_backward"
 FILE = Path("cases.csv")

@@ -15,7 +15,8 @@ from tuning_support import Toy, samples, statuses, tried
 
 import bn3dlab
 from bn3dlab import plots
-from bn3dlab.tuning import executor, joint
+from bn3dlab.tuning import joint
+from bn3dlab.worker import executor
 
 FILE = Path("cases.csv")
 SMALL, LARGE = "1x3x4x5x6", "2x3x4x5x6"
@@ -129,7 +130,7 @@ def test_a_knob_that_is_not_searched_stays_with_the_rule():
 
 
 def test_a_worker_keeps_only_so_many_tensors(monkeypatch):
-    from bn3dlab.operators.sending import pickled
+    from bn3dlab.worker.pickling import pickled
 
     monkeypatch.setattr(executor, "_KEPT_BYTES", 10_000)
     operator, executors, kept = bn3dlab.operators.find(BN), executor.Executors(), []

@@ -6,7 +6,7 @@ from support import BN, python
 
 import bn3dlab
 from bn3dlab import backends
-from bn3dlab.tuning import table
+from bn3dlab.calls import tuned_table
 
 RESULTS = Path("tuning_results")
 
@@ -18,11 +18,11 @@ def kernel(shape, dtype="fp32", layout=None, backend="sim", **options):
 
 def enter(tuned, **knobs):
     RESULTS.mkdir(exist_ok=True)
-    table.record(RESULTS, tuned, {"config": tuned.tiler.complete(knobs)})
+    tuned_table.record(RESULTS, tuned, {"config": tuned.tiler.complete(knobs)})
 
 
 def tile(*case, **options):
-    return table.choose(RESULTS, kernel(*case, **options), None)["tile"]
+    return tuned_table.choose(RESULTS, kernel(*case, **options), None)["tile"]
 
 
 def test_a_winner_serves_its_own_case_alone():
@@ -32,7 +32,7 @@ def test_a_winner_serves_its_own_case_alone():
     others = [{"dtype": "fp16"}, {"layout": "NDHWC"}, {"arithmetic": "folded"}, {"backend": "cpu"}]
     shapes = [(2, 64, 14, 14, 4), (2, 65, 4, 14, 14), *((n, 64, 4, 14, 14) for n in (1, 3, 4, 6, 33))]
     for other in [*map(kernel, shapes), *(kernel((2, 64, 4, 14, 14), **change) for change in others)]:
-        assert table.choose(RESULTS, other, None) == other.tiler.default
+        assert tuned_table.choose(RESULTS, other, None) == other.tiler.default
 
 
 def test_a_search_may_start_from_other_dtypes_and_sizes():
@@ -42,7 +42,7 @@ def test_a_search_may_start_from_other_dtypes_and_sizes():
     enter(kernel((2, 64, 4, 14, 14), "bf16"), tile=20480)  # too large for fp32
     enter(kernel((3, 64, 4, 14, 14)), tile=1000)
     enter(kernel((2, 64, 4, 14, 14), backend="cpu"), tile=4000)
-    assert [config["tile"] for config in table.nearest(RESULTS, kernel((2, 64, 4, 14, 14)))] == [1000, 2000, 3000]
+    assert [config["tile"] for config in tuned_table.nearest(RESULTS, kernel((2, 64, 4, 14, 14)))] == [1000, 2000, 3000]
 
 
 def test_a_call_uses_a_winner_without_optuna_or_pandas():
@@ -60,21 +60,21 @@ def test_a_call_uses_a_winner_without_optuna_or_pandas():
 
 def test_a_write_that_runs_out_of_room_leaves_the_table_as_it_was():
     enter(kernel((2, 3, 4, 5, 6)))
-    before = table.path(RESULTS).read_bytes()
+    before = tuned_table.path(RESULTS).read_bytes()
     code = f"""
         import pathlib, resource, bn3dlab
         from bn3dlab import backends
-        from bn3dlab.tuning import table
+        from bn3dlab.calls import tuned_table
         operator = bn3dlab.operators.find("{BN}")
         kernel = backends.kernel_for(operator, operator.case((3, 3, 4, 5, 6), "fp32"), "sim")
         resource.setrlimit(resource.RLIMIT_FSIZE, ({len(before)}, {len(before)}))
         try:
-            table.record(pathlib.Path("{RESULTS}"), kernel, {{"config": kernel.tiler.default}})
+            tuned_table.record(pathlib.Path("{RESULTS}"), kernel, {{"config": kernel.tiler.default}})
         except bn3dlab.StoreError as error:
             print(error)
     """
     assert "tuned.json cannot be written" in python(code)
-    assert table.path(RESULTS).read_bytes() == before
+    assert tuned_table.path(RESULTS).read_bytes() == before
     assert not list(RESULTS.glob("*.tmp"))
 
 
@@ -85,7 +85,7 @@ def test_a_write_that_runs_out_of_room_leaves_the_table_as_it_was():
 )
 def test_a_damaged_or_newer_table_is_never_overwritten(content):
     RESULTS.mkdir()
-    table.path(RESULTS).write_text(content)
+    tuned_table.path(RESULTS).write_text(content)
     with pytest.raises(bn3dlab.StoreError, match=r"tuned\.json"):
         enter(kernel((2, 3, 4, 5, 6)))
-    assert table.path(RESULTS).read_text() == content
+    assert tuned_table.path(RESULTS).read_text() == content

@@ -1,0 +1,231 @@
+"""What would help most. Each rule reads one symptom in the account, and bounds the time that curing it can save."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from bn3dlab.bottleneck.account import COPY_PIPES, PIPES, Account
+from bn3dlab.core.case import Config
+from bn3dlab.emulator.results import LineUse, Site
+
+WORTH_SAYING = 0.05  # of the whole time
+_LARGE_COPY_BYTES = 8192  # from here on, a copy's set-up and latency are small beside its bytes
+_LONG_RUN_BYTES = 512
+_WIDE_CALL_SLOTS = 32
+_REPEATED = 3  # calls on each core, from which a line counts as being in a loop
+_SHOWN_SITES = 3
+
+
+@dataclass(frozen=True)
+class Retimed:
+    """One knob changed, and the kernel modelled again."""
+
+    knob: str
+    value: object
+    config: Config
+    time_us: float
+    gain: float  # the time before over the time after
+    checked: bool  # its values passed `check`; False if the case was too large for that
+
+
+@dataclass(frozen=True)
+class Advice:
+    kind: str
+    text: str
+    at_most_us: float  # an estimate from the account, of what it could save by itself
+    lines: Sequence[Site] = field(default=())
+    retimed: Retimed | None = None
+
+
+def _sites(uses: Sequence[LineUse]) -> list[Site]:
+    return [use.site for use in uses[:_SHOWN_SITES]]
+
+
+def _slack_us(account: Account, *others: str) -> float:
+    """The time that can go before the memory or one of the other pipes is the limit."""
+    return account.running_us - max(account.memory_us, *map(account.slowest_busy_us, others))
+
+
+def _in_loops(account: Account, pipes: Sequence[str]) -> list[LineUse]:
+    return [use for use in account.lines if use.pipe in pipes and use.instructions >= _REPEATED * account.cores]
+
+
+def second_buffer(account: Account) -> Advice | None:
+    """With a buffer to spare, either the loads never wait or the pipe that they feed never does."""
+    loads = [(use.bytes, use.instructions) for use in account.lines if use.pipe == "MTE2"]
+    if (tiles := max(loads, default=(0, 0))[1] / account.cores) <= 1:
+        return None
+    held = [wait for wait in account.waits if wait.pipe == "MTE2" and wait.on_pipe != "cores"]
+    # However many buffers there are, the first tile must fill the pipeline and the last must drain it.
+    filling = sum(sorted(map(account.busy_us, ("MTE2", "V", "MTE3")))[:2]) / tiles
+    loss = min(sum(wait.time_us for wait in held), _slack_us(account, *PIPES) - filling)
+    sites = dict.fromkeys(wait.at for wait in held if wait.time_us >= held[0].time_us / 5)
+    text = (
+        "The loads wait for the work on the tile before, so the pipes take turns. Give each queue a second buffer, "
+        "and wait only for the pipe that you must."
+    )
+    return Advice("second_buffer", text, loss, [*sites][:_SHOWN_SITES])
+
+
+def larger_copies(account: Account) -> Advice | None:
+    small = [
+        use
+        for use in account.lines
+        if use.pipe in COPY_PIPES
+        and use.runs >= _REPEATED * account.cores
+        and use.bytes < max(_LARGE_COPY_BYTES * use.instructions, _LONG_RUN_BYTES * use.runs)
+    ]
+    if not small:
+        return None
+    first = small[0]
+    runs = f", in runs of {first.bytes // first.runs:,} B" if first.runs > first.instructions else ""
+    text = (
+        f"A copy moves only {first.bytes // first.instructions:,} B{runs}, and each pays its set-up and latency. "
+        f"Move {_LARGE_COPY_BYTES // 1024} KiB or more at a time, in runs of at least {_LONG_RUN_BYTES} B."
+    )
+    # Short runs waste bandwidth too. Fewer tiles also spare S its queue calls, but not its work on elements.
+    memory = account.memory_roof_us if first.bytes < _LONG_RUN_BYTES * first.runs else account.memory_us
+    floor = max(memory, account.slowest_busy_us("V"), sum(use.busy_us for use in _in_loops(account, ["S"])))
+    overhead = sum(use.busy_us - use.bytes / account.cores / account.core_bytes_per_us for use in small)
+    return Advice("larger_copies", text, min(overhead, account.running_us - floor), _sites(small))
+
+
+def _wasted(account: Account) -> list[LineUse]:
+    wasteful = [use for use in account.lines if use.pipe in COPY_PIPES and use.moved > 1.05 * use.bytes]
+    return sorted(wasteful, key=lambda use: use.bytes - use.moved)
+
+
+def alignment(account: Account) -> Advice | None:
+    sector, line = (int(account.constants[name]) for name in ("sector_bytes", "line_bytes"))
+    # A run that is shorter than a sector is a small copy, wherever it starts.
+    if not (wasteful := [use for use in _wasted(account) if use.bytes >= sector * use.runs]):
+        return None
+    waste = sum(use.moved for use in wasteful) / sum(use.bytes for use in wasteful) - 1
+    text = (
+        f"Runs that straddle the memory's lines cost as much as {waste:.0%} more bytes. "
+        f"Start each at a multiple of {line} B in GM, and make its length a multiple of {sector} B."
+    )
+    lost = sum(use.busy_us * (1 - use.bytes / use.moved) for use in wasteful)
+    room = account.running_us - max(account.slowest_busy_us("V"), account.slowest_busy_us("S"))
+    return Advice("alignment", text, min(room, lost), _sites(wasteful))
+
+
+def fewer_calls(account: Account) -> Advice | None:
+    calls = sum(launch.pipes["V"].instructions for launch in account.launches)
+    if not (uses := _in_loops(account, ["V"])) or account.vector_slots >= _WIDE_CALL_SLOTS * calls:
+        return None
+    if account.bottleneck == "memory" and max(map(account.slowest_busy_us, ("V", "S"))) < account.running_us / 2:
+        return None  # the calls pass while the copies do
+    arithmetic = account.vector_roof_us * account.constants["cores"] / account.cores
+    text = (
+        f"Each core makes {calls // account.cores:,} vector calls, of {account.vector_slots / calls:.1f} issue slots "
+        "on average, so their start-up outweighs their work. Cover more elements with each, or fuse them."
+    )
+    issuing = sum(use.busy_us for use in account.lines if use.pipe == "S" and use.site in {own.site for own in uses})
+    overhead = max(account.busy_us("V"), issuing) - arithmetic
+    return Advice("fewer_calls", text, min(overhead, account.running_us - account.memory_us), _sites(uses))
+
+
+def less_scalar_work(account: Account) -> Advice | None:
+    if not (uses := _in_loops(account, ["S"])):
+        return None
+    text = "The scalar unit takes one element at a time, and holds up all that it issues. Do this work in vector calls."
+    loss = min(sum(use.busy_us for use in uses), _slack_us(account, "V"))
+    return Advice("less_scalar_work", text, loss, _sites(uses))
+
+
+def less_arithmetic(account: Account) -> Advice | None:
+    if account.bottleneck != "vector":
+        return None
+    text = "The vector unit is the limit. Take out or fuse the costliest instructions, and multiply where you divide."
+    uses = [use for use in account.lines if use.pipe == "V"]
+    return Advice("less_arithmetic", text, min(uses[0].busy_us, _slack_us(account, "S")), _sites(uses))
+
+
+def balance(account: Account) -> Advice | None:
+    ends = account.longest.finish_us
+    text = (
+        f"Core {ends.index(max(ends))} ends at {max(ends):.1f} µs, and core {ends.index(min(ends))} at "
+        f"{min(ends):.1f}. Share the work more evenly; smaller tiles also even out the turns at the memory."
+    )
+    return Advice("balance", text, min(account.uneven_us, account.running_us - account.bandwidth_us))
+
+
+def more_cores(account: Account) -> Advice | None:
+    if account.idle_cores <= 0 or account.bottleneck == "launch":
+        return None
+    every = account.cores + account.idle_cores
+    running = account.longest.time_us - account.longest.fixed_us
+    spread = account.idle_cores * (running / every - account.constants["launch_us_per_core"])
+    text = f"It runs on {account.cores} of the chip's {every} vector cores. Launch more blocks."
+    return Advice("more_cores", text, min(spread, account.running_us - account.bandwidth_us))
+
+
+def fewer_launches(account: Account) -> Advice | None:
+    if (count := len(account.launches)) > 1:
+        text = f"Each of the {count} launches pays its fixed cost. Merge them."
+        return Advice("fewer_launches", text, account.fixed_us - account.longest.fixed_us)
+    if account.bottleneck != "launch":
+        return None
+    text = "There is too little work for a launch of its own. Fuse it into a neighbouring kernel, or batch the calls."
+    if account.cores > 1:
+        text += f" Or use fewer blocks: each costs {account.constants['launch_us_per_core']:.2g} µs to start."
+    return Advice("fewer_launches", text, account.fixed_us)
+
+
+_RULES = (
+    second_buffer,
+    larger_copies,
+    alignment,
+    fewer_calls,
+    less_scalar_work,
+    less_arithmetic,
+    balance,
+    more_cores,
+    fewer_launches,
+)
+
+
+def symptoms(account: Account) -> list[Advice]:
+    """However slight, the gravest first. Arithmetic comes last: unlike the rest, it may well be needed."""
+    found = (advice for rule in _RULES if (advice := rule(account)))
+    return sorted(found, key=lambda advice: (advice.kind == "less_arithmetic", -advice.at_most_us))
+
+
+def advise(account: Account) -> list[Advice]:
+    return [advice for advice in symptoms(account) if advice.at_most_us >= WORTH_SAYING * account.time_us]
+
+
+def _count(account: Account, pipes: Sequence[str]) -> int:
+    return sum(use.instructions for use in account.lines if use.pipe in pipes)
+
+
+def _waste(account: Account) -> float:
+    return sum(use.moved - use.bytes for use in _wasted(account))
+
+
+def _fell(before: float, after: float) -> bool:
+    return after < 0.8 * before
+
+
+# A knob's name says nothing, so what it does is read from the two runs.
+_EFFECTS: dict[str, Callable[[Account, Account], bool]] = {
+    "fewer_launches": lambda old, new: len(new.launches) < len(old.launches),
+    "more_cores": lambda old, new: new.cores > old.cores,
+    "less_scalar_work": lambda old, new: _fell(_count(old, ["S"]), _count(new, ["S"])),
+    "larger_copies": lambda old, new: _fell(_count(old, COPY_PIPES), _count(new, COPY_PIPES)),
+    "alignment": lambda old, new: _fell(_waste(old), _waste(new)),
+    "fewer_calls": lambda old, new: _fell(_count(old, ["V"]), _count(new, ["V"])),
+    "less_arithmetic": lambda old, new: _fell(old.vector_slots, new.vector_slots),
+    "balance": lambda old, new: _fell(old.uneven_us / old.running_us, new.uneven_us / new.running_us),
+    "second_buffer": lambda old, new: _fell(_slack_us(old, *PIPES), _slack_us(new, *PIPES)),
+}
+
+
+def cured(before: Account, after: Account) -> list[Advice]:
+    """The advice that a faster run has followed: each symptom that it has lost enough of to explain its gain."""
+    left = {advice.kind: max(0, advice.at_most_us) for advice in symptoms(after)}
+    followed = {advice.kind: advice for advice in symptoms(before) if _EFFECTS[advice.kind](before, after)}
+    if _count(before, PIPES) != _count(after, PIPES) or before.cores != after.cores:
+        followed.pop("second_buffer", None)  # a buffer changes only when things happen
+    least = (before.time_us - after.time_us) / 4
+    return [advice for kind, advice in followed.items() if advice.at_most_us - left.get(kind, 0) >= least]

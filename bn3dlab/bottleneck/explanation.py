@@ -1,0 +1,156 @@
+"""The answer to "why is it slow?", as text and as JSON."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from functools import cache
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from bn3dlab import emulator
+from bn3dlab.bottleneck.account import PIPES, Account
+from bn3dlab.bottleneck.advice import Advice, advise
+from bn3dlab.core.errors import InputError
+from bn3dlab.core.text import decode, table
+from bn3dlab.emulator.results import Site, Wait
+
+_SHOWN_LINES, _SHOWN_WAITS, _SOURCE_WIDTH, _TEXT_WIDTH = 6, 2, 60, 110
+_JOBS = {"MTE2": "load", "V": "compute", "MTE3": "store", "S": "scalar"}
+
+
+def place(site: Site) -> str:
+    return f"{Path(site.file).name}:{site.line}"
+
+
+def _source_lines(file: str) -> list[str]:
+    try:
+        return decode(Path(file).read_bytes(), file).split("\n")
+    except (OSError, InputError):
+        return []
+
+
+def _waited(wait: Wait) -> str:
+    others = {"cores": "other cores", "S": "S to issue it"}
+    on = others.get(wait.on_pipe, f"{wait.on_pipe}'s {wait.on.name} ({place(wait.on)})")
+    return f"{wait.time_us:.1f} at {wait.at.name} ({place(wait.at)}) for {on}"
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """Every time in it is modelled."""
+
+    account: Account
+    advice: Sequence[Advice]
+    notes: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, launches: Sequence[emulator.Launch], chip: str) -> "Explanation | None":
+        """None if no core ran."""
+        if not (ran := [launch for launch in launches if launch.finish_us]):
+            return None
+        account = Account(ran, emulator.in_force(chip))
+        return cls(account, advise(account))
+
+    def with_gains(self, retimed: Sequence[Advice], notes: Sequence[str]) -> "Explanation":
+        """A gain that was modelled goes before an estimate."""
+        tested = sorted(retimed, key=lambda advice: advice.retimed.time_us if advice.retimed else 0)
+        others = [advice for advice in self.advice if advice.kind not in {each.kind for each in tested}]
+        return Explanation(self.account, [*tested, *others], [*self.notes, *notes])
+
+    @property
+    def time_us(self) -> float:
+        return self.account.time_us
+
+    @property
+    def bottleneck(self) -> str:
+        """memory, vector, scalar, latency or launch."""
+        return self.account.bottleneck
+
+    @property
+    def roof_share(self) -> float:
+        return self.account.roof_share
+
+    def to_dict(self) -> dict[str, Any]:
+        account, ends = self.account, self.account.longest.finish_us
+        pipes = {
+            pipe: {
+                "busy_us": account.busy_us(pipe),
+                "waiting_us": account.waiting_us(pipe),
+                "waits": [asdict(wait) for wait in account.waits if wait.pipe == pipe],
+            }
+            for pipe in PIPES
+        }
+        return {
+            "bottleneck": self.bottleneck,
+            "fixed_us": account.fixed_us,
+            "roof_share": self.roof_share,
+            "roof_us": {"memory": account.memory_roof_us, "vector": account.vector_roof_us},
+            "pipes": pipes,
+            "lines": [asdict(use) for use in account.lines],
+            "balance": {"cores": account.cores, "idle_cores": account.idle_cores, "finish_us": list(ends)},
+            "advice": [asdict(advice) for advice in self.advice],
+            "notes": list(self.notes),
+        }
+
+    def _reason(self) -> str:
+        account = self.account
+        shares = {name: f"{time / (account.running_us or 1):.0%}" for name, time in account.demands_us.items()}
+        whose = "chip's" if account.bandwidth_us >= account.memory_us * 0.999 else "busiest core's"
+        return {
+            "memory": f"the {whose} bandwidth is in use for {shares['memory']} of the time after the launch",
+            "vector": f"the vector unit is busy for {shares['vector']} of the time after the launch",
+            "scalar": f"the scalar unit is busy for {shares['scalar']} of the time after the launch",
+            "latency": "nothing is kept busy: " + ", ".join(f"{name} {share}" for name, share in shares.items()),
+            "launch": f"fixed costs take {account.fixed_us / self.time_us:.0%} of the time",
+        }[self.bottleneck]
+
+    def _pipes(self) -> list[str]:
+        account, rows = self.account, [["Pipe", "busy", "waiting", "longest waits (µs, the mean of the cores)"]]
+        for pipe in PIPES:
+            waits = [wait for wait in account.waits if wait.pipe == pipe and wait.time_us >= 0.01 * self.time_us]
+            first, *rest = [*map(_waited, waits[:_SHOWN_WAITS])] or [""]
+            times = (f"{time:.1f}" for time in (account.busy_us(pipe), account.waiting_us(pipe)))
+            rows += [[f"{pipe} ({_JOBS[pipe]})", *times, first], *(["", "", "", wait] for wait in rest)]
+        return table(rows, range(1, 3))
+
+    def _lines(self) -> list[str]:
+        rows, read = [["Costliest lines", "pipe", "busy", "calls a core", "B a call", ""]], cache(_source_lines)
+        for use in self.account.lines[:_SHOWN_LINES]:
+            text = "".join(read(use.site.file)[use.site.line - 1 : use.site.line]).strip()
+            if not text or (text.endswith("{") and use.site.name not in text):  # the end of a long signature
+                text = use.site.name
+            source = "".join(filter(str.isprintable, text))[:_SOURCE_WIDTH]
+            size = f"{use.bytes // use.instructions:,}" if use.bytes else ""
+            calls = f"{use.instructions / self.account.cores:,.1f}".removesuffix(".0") if use.instructions else ""
+            rows.append([place(use.site), use.pipe, f"{use.busy_us:.1f}", calls, size, source])
+        return table(rows, range(2, 5)) if self.account.lines else []
+
+    def _advice(self) -> Iterator[str]:
+        if self.advice:
+            yield "What would help most:"
+        else:
+            yield "Nothing stands out" + (
+                ": only moving fewer bytes would help." if self.bottleneck == "memory" else "."
+            )
+        for number, advice in enumerate(self.advice, 1):
+            where = f" See {', '.join(dict.fromkeys(map(place, advice.lines)))}." if advice.lines else ""
+            yield from textwrap.wrap(f"{number}. {advice.text}{where}", _TEXT_WIDTH, subsequent_indent="   ")
+            if tried := advice.retimed:
+                values = "its values pass" if tried.checked else "values NOT checked at this size: run `check`"
+                yield f"   {tried.knob}={tried.value}: {tried.time_us:.1f} µs, {tried.gain:.2f}× (modelled; {values})"
+            else:
+                yield f"   An estimate: it costs up to {advice.at_most_us:.1f} µs."
+
+    def __repr__(self) -> str:
+        account, ends = self.account, self.account.longest.finish_us
+        of_launch = f" in {account.longest.name}" if len(account.launches) > 1 else ""
+        head = [
+            f"Bottleneck: {self.bottleneck}; {self._reason()}.",
+            f"Roof: {self.roof_share:.0%} reached. Its bytes need {account.memory_roof_us:.1f} µs, and its arithmetic "
+            f"{account.vector_roof_us:.1f}. Launching takes {account.fixed_us:.1f}.",
+            f"Cores{of_launch}: {account.cores} of {account.cores + account.idle_cores}, which end between "
+            f"{min(ends):.1f} and {max(ends):.1f} µs, on average at {fmean(ends):.1f}.",
+        ]
+        parts = [head, self._pipes(), self._lines(), [*self._advice(), *self.notes]]
+        return "\n\n".join("\n".join(line.rstrip() for line in part) for part in parts if part)

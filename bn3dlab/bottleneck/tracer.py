@@ -1,0 +1,202 @@
+"""Looks inside one configuration: its tiling, and its run on the emulator."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bn3dlab import backends, emulator, operators, workspace
+from bn3dlab.backends.bound import BoundKernel
+from bn3dlab.backends.sim import EmulatedLaunch
+from bn3dlab.bottleneck import perfetto
+from bn3dlab.bottleneck.explanation import Explanation
+from bn3dlab.bottleneck.knob_gains import retime
+from bn3dlab.calls import tuned_table
+from bn3dlab.core.case import Arrays, Case, Config, Shape
+from bn3dlab.core.errors import InputError, InputTypeError, unknown, whole_number
+from bn3dlab.core.journal import recorded
+from bn3dlab.core.tensors import Tensor, addresses_of, on_card, to_numpy
+from bn3dlab.emulator.ownership import Ownership, ownership
+from bn3dlab.operators.base import Operator
+
+_SMALL_BYTES = 8 << 20
+_SKIPPED = "This run skipped the values, so GetValue gave 0. If the kernel's path depends on it, use --values."
+
+
+@dataclass(frozen=True)
+class Trace:
+    case: Case
+    chip: emulator.Chip
+    config: Config
+    tiling: dict[str, int]  # the figures that the kernel's tiling describes
+    run: emulator.Run
+    outputs: Arrays  # empty unless it ran with values
+    # By output: its shape, and which core stored what. Empty unless it ran with a timeline.
+    owners: Mapping[str, tuple[Shape, Ownership]] = field(default_factory=dict)
+    notes: Sequence[str] = ()
+    explanation: Explanation | None = None  # of where the time goes; only `trace` and `explain` give one
+
+    @property
+    def time_us(self) -> float:
+        """Modelled."""
+        return sum(launch.time_us for launch in self.run.launches)
+
+    @property
+    def interval_us(self) -> tuple[float, float]:
+        """Where a card's time is expected, nine times in ten."""
+        return emulator.interval(self.time_us)
+
+    @property
+    def findings(self) -> list[emulator.Finding]:
+        return list(self.run.findings)
+
+    @property
+    def bottleneck(self) -> str | None:
+        """memory, vector, scalar, latency or launch."""
+        return self.explanation.bottleneck if self.explanation else None
+
+    def write_timeline(self, file: workspace.PathLike) -> Path:
+        """For Perfetto."""
+        if not self.owners:
+            raise InputError("This trace was made with timeline=False, so it has none to write.")
+        return perfetto.write(self.run.launches, file)
+
+    def details(self) -> str:
+        invalid = "NOT VALID: mend the findings first. A race is fast, since it skips a wait." if self.findings else ""
+        return "\n".join(filter(None, [repr(self), invalid, str(self.explanation or "")]))
+
+    def to_dict(self) -> dict[str, Any]:
+        run = {"chip": self.chip.name, "config": self.config, "tiling": self.tiling}
+        findings = [asdict(finding) for finding in self.findings]
+        time = {"time_us": self.time_us, "interval_us": list(self.interval_us), "time_source": "modelled"}
+        why: dict[str, Any] = self.explanation.to_dict() if self.explanation else {"bottleneck": None}
+        why["notes"] = [*self.notes, *(self.explanation.notes if self.explanation else ())]
+        return {**why, **self.case.to_dict(), **run, **time, "findings": findings}
+
+    def __repr__(self) -> str:
+        time = f"{self.time_us:.1f} µs (modelled), likely {emulator.interval_text(self.time_us)}"
+        lines = [f"{self.case} on an emulated {self.chip.name}: {time}  {self.config}"]
+        return "\n".join([*lines, *self.notes, *map(str, self.findings)])
+
+
+def trace_kernel(
+    kernel: BoundKernel,
+    config: Config,
+    inputs: Arrays | None = None,
+    timeline: bool = False,
+    core_order: int = 0,
+    auto_sync: bool | None = None,
+) -> Trace:
+    operator, case, chip = kernel.operator, kernel.case, kernel.backend.chip
+    assert chip
+    variant, outputs = kernel.tiler.variant(config), operator.make_outputs(case)
+    launch = EmulatedLaunch(variant if auto_sync is None else replace(variant, auto_sync=auto_sync), chip)
+    if inputs is None:  # nothing is read or written, so these pages are never even mapped
+        sources = [np.empty(spec.nbytes, np.uint8) for spec in operator.inputs(case)]
+    else:
+        sources = list(inputs.values())
+        kernel.blank(inputs, outputs)
+    run = launch.trace(addresses_of([*sources, *outputs.values()]), inputs is not None, timeline, core_order)
+    owners = {name: (output.shape, ownership(run, output)) for name, output in outputs.items() if timeline}
+    figures = kernel.tiler.describe(config)
+    return Trace(case, emulator.CHIPS[chip], config, figures, run, {} if inputs is None else outputs, owners)
+
+
+def _idle(made: Trace) -> list[str]:
+    """An entry that has no branch for its tiling key ends at once, with no finding and a very good time."""
+    stored = [owner.starts.size for shape, owner in made.owners.values() if 0 not in shape]
+    if "tiling_key" not in made.tiling or not stored or any(stored):
+        return []
+    return [f"No copy stores an output. Has the entry a branch for the tiling key {made.tiling['tiling_key']}?"]
+
+
+def _inputs(operator: Operator, case: Case, seed: int, given: Mapping[str, Tensor]) -> Arrays:
+    if not isinstance(given, Mapping):
+        raise InputTypeError(f"inputs must be a mapping of names to tensors, not {type(given).__name__}.")
+    specs = operator.input_specs(case)
+    for name in given.keys() - specs.keys():
+        raise unknown("input", name, specs)
+    inputs = {} if len(given) == len(specs) else operator.make_inputs(case, seed)
+    for name, spec in specs.items():
+        if name in given:
+            operator.require_fit(case, name, tensor := given[name], spec)
+            inputs[name] = np.require(to_numpy(tensor.cpu() if on_card(tensor) else tensor), requirements=["C", "A"])
+    return inputs
+
+
+@recorded(lambda run: "\n".join(map(str, run.findings)))
+def trace(
+    operator: Any,
+    *,
+    shape: Any = None,
+    dtype: Any = None,
+    layout: str | None = None,
+    config: Mapping[str, Any] | str | None = None,
+    chip: str | None = None,
+    values: bool = False,
+    seed: int = 0,
+    inputs: Mapping[str, Tensor] | None = None,
+    core_order: int = 0,
+    auto_sync: bool | None = None,
+    timeline: bool = True,
+    **options: Any,
+) -> Trace:
+    """Run the AscendC kernel on the emulator, and return its findings instead of raising them.
+
+    Without `values` it skips the arithmetic, which suits large shapes: the modelled time is the same, unless the data
+    steer the kernel. With them, it runs on the inputs that `seed` draws, and keeps the outputs. `inputs` replaces some
+    or all of those, and implies `values`. A `core_order` other than 0 seeds the order in which the cores run, which
+    shows in an atomic merge. `auto_sync` is the compiler's own ordering of scalar accesses and, on 910B, of vector
+    calls; None leaves it as the operator is built.
+    """
+    operator = operators.find(operator)
+    kernel = backends.kernel_for(operator, operator.case(shape, dtype, layout, **options), "sim", chip)
+    chosen = tuned_table.choose(workspace.results_folder(), kernel, config)
+    seed, core_order = whole_number("seed", seed, 0), whole_number("core_order", core_order, 0)
+    arrays = (
+        _inputs(operator, kernel.case, seed, {} if inputs is None else inputs) if values or inputs is not None else None
+    )
+    made = trace_kernel(kernel, chosen, arrays, timeline, core_order, auto_sync)
+    notes = [*kernel.notes, *_idle(made)]
+    return replace(made, notes=notes, explanation=Explanation.of(made.run.launches, made.chip.name))
+
+
+@recorded(lambda run: "\n".join(map(str, run.findings)))
+def explain(
+    operator: Any,
+    *,
+    shape: Any = None,
+    dtype: Any = None,
+    layout: str | None = None,
+    config: Mapping[str, Any] | str | None = None,
+    chip: str | None = None,
+    values: bool | None = None,
+    seed: int = 0,
+    timeline: bool = True,
+    try_knobs: bool = True,
+    **options: Any,
+) -> Trace:
+    """As `trace`. Then each knob's other values are modelled, for the gains in `.explanation`.
+
+    A kernel's path may depend on what it reads, so by default a small case runs with its values. So does a large one
+    that, without them, has a finding or leaves most of its tensors untouched.
+    """
+    operator = operators.find(operator)
+    case = operator.case(shape, dtype, layout, **options)
+    run: dict[str, Any] = {"config": config, "chip": chip, "seed": seed, "timeline": timeline, **options}
+    traced = partial(trace, operator, shape=shape, dtype=dtype, layout=layout, **run)
+    nbytes = operator.bytes_moved(case)
+    with_values = nbytes <= _SMALL_BYTES if values is None else values
+    made = traced(values=with_values)
+    if not with_values and made.explanation and made.explanation.account.reads_values:
+        if values is None and (made.findings or made.explanation.account.copied_bytes < nbytes / 2):
+            made = traced(values=True)
+        else:
+            made = replace(made, notes=[*made.notes, _SKIPPED])
+    if made.findings or not (made.explanation and try_knobs):
+        return made
+    kernel = backends.kernel_for(operator, case, "sim", made.chip.name)
+    return replace(made, explanation=made.explanation.with_gains(*retime(kernel, made.config, made.time_us, seed)))

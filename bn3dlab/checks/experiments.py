@@ -1,0 +1,128 @@
+"""The precision notebooks' experiments. Each returns a table."""
+
+from collections.abc import Sequence
+from statistics import median
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bn3dlab import backends, operators, workspace
+from bn3dlab.bottleneck.tracer import trace_kernel
+from bn3dlab.calls import tuned_table
+from bn3dlab.core.case import Array, Arrays, Case
+from bn3dlab.core.errors import InputError, whole_number
+from bn3dlab.operators.base import Expected, Operator
+from bn3dlab.operators.numerics import DUMP, run
+from bn3dlab.precision import mistakes, summing
+from bn3dlab.precision.checker import Checker, examine
+from bn3dlab.precision.comparison import compare
+from bn3dlab.precision.report import Report
+from bn3dlab.precision.vendor import TITLES
+
+RIGHT = "(none: our kernel)"
+_TIMING_ROUNDS = 15
+
+
+def _kernel_outputs(operator: Operator, case: Case, inputs: Arrays, backend: str) -> Arrays:
+    kernel, outputs = backends.kernel_for(operator, case, backend), operator.make_outputs(case)
+    kernel.run(kernel.launcher(kernel.tiler.default), inputs, outputs)
+    return outputs
+
+
+def standards_table(operator: Any, *, dtype: Any = "bf16", seed: int = 0) -> pd.DataFrame:
+    """Which standards pass each wrong result, on the inputs that expose it. The first row is a right result."""
+    operator = operators.find(operator)
+    if not operator.numerics.small_case:
+        raise InputError(f"{operator.name} has no set of wrong results.")
+    case = operator.case(dtype=dtype, **operator.numerics.small_case)
+
+    def row(distribution: str, wrong: mistakes.Wrong | None) -> dict[str, Any]:
+        inputs = operator.draw_inputs(case, seed, distribution)
+        outputs = (
+            mistakes.result(operator, case, wrong, inputs) if wrong else _kernel_outputs(operator, case, inputs, "cpu")
+        )
+        report = examine(operator, case, DUMP, inputs, outputs, progress=False)
+        vendor = {TITLES[standard]: passed for standard, passed in report.vendor.items()}
+        return {"inputs": distribution, "bn3dlab": report.passed, **vendor, "diagnosis": ", ".join(report.diagnosis)}
+
+    rows = {wrong.name: row(wrong.distribution, wrong) for wrong in mistakes.catalogue(operator, case)}
+    return pd.DataFrame.from_dict({RIGHT: row("ordinary", None), **rows}, orient="index").rename_axis("mistake")
+
+
+def speed_and_error(report: Report, option: str = "arithmetic", distribution: str = "ordinary") -> pd.DataFrame:
+    """The time and the largest error for each choice of an option, on seeded inputs of a report's case."""
+    operator, case = operators.find(report.operator or report.case.operator), report.case
+    if option not in operator.options or not operator.options[option].choices:
+        raise InputError(f"{operator.name} has no option {option!r} with choices to compare.")
+    inputs, outputs, rows, launches = operator.draw_inputs(case, 0, distribution), operator.make_outputs(case), [], []
+    backend = "auto" if report.backend == DUMP else report.backend
+    for choice in operator.options[option].choices:
+        try:
+            each = operator.case(case.shape, case.dtype, case.layout, **{**case.options, option: choice})
+        except InputError:  # this choice does not go with the other options
+            continue
+        kernel = backends.kernel_for(operator, each, backend, report.asked.get("chip"))
+        config = tuned_table.choose(workspace.results_folder(), kernel, None)
+        launches.append(kernel.launcher(config))
+        measured = Checker(kernel, inputs, outputs).report(config).outputs.values()
+        rows.append({"choice": choice, "max_units": max(measures.max_units for measures in measured)})
+    samples = kernel.backend.sample(launches, [*inputs.values(), *outputs.values()], _TIMING_ROUNDS)
+    return pd.DataFrame(rows).assign(time_us=[*map(median, samples)], time_source=kernel.backend.time_source)
+
+
+def _summed(operator: Operator, case: Case, inputs: Arrays, output: str) -> Expected:
+    if output not in operator.numerics.summed or output not in operator.output_names:
+        raise InputError(f"{output!r} is not an output of {operator.name} that is summed over the rows.")
+    return next(expected for expected in operator.expect(case, inputs, DUMP) if expected.output == output)
+
+
+def _max_units(total: Array, expected: Expected) -> float:
+    return float(compare(total.astype(np.float32), expected).units.max())
+
+
+def merge_spread(
+    operator: Any, *, shape: Any, output: str = "d_weight", runs: int = 16, chip: str | None = None, seed: int = 0
+) -> pd.DataFrame:
+    """On the emulator, with the cores in another order in each run: every element's signed error in units, by merge."""
+    operator, frames = operators.find(operator), []
+    if "merge" not in operator.options:
+        raise InputError(f"{operator.name} has no choice of merge.")
+    for merge in operator.options["merge"].choices:
+        case = operator.case(shape, "fp32", merge=merge)
+        inputs, kernel = operator.draw_inputs(case, seed, "one_sign"), backends.kernel_for(operator, case, "sim", chip)
+        expected = _summed(operator, case, inputs, output)
+        for order in range(1, whole_number("runs", runs, 2) + 1):
+            total = trace_kernel(kernel, kernel.tiler.default, inputs, core_order=order).outputs[output]
+            errors = {"channel": np.arange(total.size), "error_units": (total - expected.value) / expected.unit}
+            frames.append(pd.DataFrame({"merge": merge, "run": order, **errors}))
+    frame = pd.concat(frames, ignore_index=True)
+    frame.attrs = {"output": output}
+    return frame
+
+
+def summation_growth(
+    operator: Any,
+    *,
+    output: str = "d_weight",
+    rows: Sequence[int] = (100, 1_000, 10_000, 100_000, 1_000_000),
+    columns: int = 8,
+    distribution: str = "one_sign",
+    backend: str = "auto",
+    seed: int = 0,
+) -> pd.DataFrame:
+    """The largest error in units of a sum over the rows, by their number, for each way of summing and our kernel."""
+    operator, measured = operators.find(operator), {}
+    for count in rows:
+        case = operator.case((count, columns), "fp32")
+        inputs, steps = operator.draw_inputs(case, seed, distribution), operator.numerics.steps(case)
+        expected = _summed(operator, case, inputs, output)
+        terms = np.concatenate(
+            [run(steps, piece, np.float32)[output] for piece in operator.numerics.pieces(case, inputs)]
+        )
+        totals = {name: way(terms) for name, way in summing.WAYS.items()}
+        totals["our kernel"] = _kernel_outputs(operator, case, inputs, backend)[output]
+        measured[count] = {name: _max_units(total, expected) for name, total in totals.items()}
+    frame = pd.DataFrame.from_dict(measured, orient="index").rename_axis("rows")
+    frame.attrs = {"output": output, "limit": expected.limit} if measured else {}
+    return frame

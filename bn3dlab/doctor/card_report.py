@@ -1,0 +1,144 @@
+"""`doctor --card`: the shortest build, launch, check and profile on a card, in one file for its owner to send."""
+
+import json
+import os
+import platform
+import time
+from collections.abc import Callable, Iterator
+from datetime import datetime, timezone
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+from bn3dlab import backends, workspace
+from bn3dlab.backends.bound import BoundKernel
+from bn3dlab.core.case import Case, Config
+from bn3dlab.core.errors import Bn3dlabError
+from bn3dlab.doctor import shipped_operators, small_shape, versions
+from bn3dlab.operators import Operator, loader
+from bn3dlab.own_kernel.kernel import Kernel
+from bn3dlab.toolchain import cann
+from bn3dlab.worker.pickling import pickled
+from bn3dlab.worker.process import Lost, Worker
+
+FORMAT_VERSION = 1
+_STEP_SECONDS = 300
+_VARIABLES = ("ASCEND_HOME_PATH", cann.VISIBLE_CARDS, "TASK_QUEUE_ENABLE", "ASCEND_LAUNCH_BLOCKING", "CXX")
+_PROBE_BLOCKS, _PROBE_ELEMENTS = 2, 256  # for each block, as in probe.asc
+
+
+def _probe_inputs(case: Case, rng: np.random.Generator) -> dict[str, Any]:
+    return {"x": rng.normal(size=case.shape).astype("f4")}
+
+
+def _probe_golden(x: Any) -> dict[str, Any]:
+    return {"y": x + 1}
+
+
+def _probe_launch(case: Case, config: Config) -> dict[str, Any]:
+    return {"blocks": _PROBE_BLOCKS, "arguments": ["x", "y", 1.0]}
+
+
+def _cases() -> Iterator[tuple[Operator, Case]]:
+    """The smallest `Kernel` goes first: if it fails, the fault is not in one of our kernels."""
+    source = workspace.NATIVE / "runtime/probe.asc"
+    probe = Kernel("card_probe", source, "probe", inputs=_probe_inputs, golden=_probe_golden, launch=_probe_launch)
+    del loader.defined[probe.name]
+    yield probe, probe.case((_PROBE_BLOCKS, _PROBE_ELEMENTS), "fp32")
+    for operator in shipped_operators()[0]:
+        if workspace.kernel_file(f"{operator.name}/ascend").is_dir():
+            yield operator, operator.case(small_shape(operator))
+
+
+def _try(operator: Operator, case: Case, config: Config) -> Iterator[dict[str, Any]]:
+    """In a process of its own, so that a crash or a hang is one more line of the report."""
+    worker = Worker({}, lambda: None)
+
+    def call(method: str, *arguments: Any) -> Any:
+        return worker.call(f"The step {method}", _STEP_SECONDS, method, *arguments)
+
+    def start() -> None:
+        call("open", pickled(operator), case, "npu", None)
+        call("prepare", 0)
+
+    steps: dict[str, Callable[[], Any]] = {
+        "open": start,
+        "build": lambda: call("build", config),
+        "launch": lambda: call("launch", config),
+        "check": lambda: {"max_units": call("judge", "")[0]},
+        "profile": lambda: {"time_us": median(call("sample", [config], 3)[0]), "time_source": "measured"},
+        "model": lambda: {"time_us": call("model", config), "time_source": "modelled"},
+    }
+    try:
+        for name, step in steps.items():
+            began = time.monotonic()
+            try:
+                outcome = {"passed": True, **(step() or {})}
+            except (Bn3dlabError, Lost, OSError, MemoryError) as error:
+                outcome = {"passed": False, "reason": str(error)}
+            yield {"kernel": case.operator, "step": name, "seconds": round(time.monotonic() - began, 2), **outcome}
+            if not outcome["passed"]:
+                return
+    finally:
+        worker.kill()
+
+
+def _steps() -> Iterator[dict[str, Any]]:
+    try:
+        card = backends.select("npu")
+    except Bn3dlabError as error:
+        yield {"kernel": "", "step": "card", "passed": False, "reason": str(error)}
+        return
+    yield {"kernel": "", "step": "card", "passed": True, **card.identity()}
+    for operator, case in _cases():
+        try:
+            kernel = BoundKernel(operator, case, card)
+        except Bn3dlabError as error:
+            yield {"kernel": operator.name, "step": "tiling", "passed": False, "reason": str(error)}
+        else:
+            yield from _try(operator, case, kernel.tiler.default)
+
+
+def _driver() -> str | None:
+    try:
+        return Path("/usr/local/Ascend/driver/version.info").read_text(errors="replace").split()[0]
+    except (OSError, IndexError):
+        return None
+
+
+def examine_card(results: workspace.PathLike | None = None) -> dict[str, Any]:
+    """The file is written after each step, so that it tells how far things got even if this process dies."""
+    file = workspace.results_folder(results) / "card-report.json"
+    file.parent.mkdir(parents=True, exist_ok=True)
+    report: dict[str, Any] = {
+        "version": FORMAT_VERSION,
+        "date": datetime.now(timezone.utc).isoformat(timespec="seconds"),
+        "host": f"{platform.system()} {platform.release()} {platform.machine()}",
+        "versions": {**versions(), "cann": cann.release(), "driver": _driver()},
+        "environment": {name: os.environ[name] for name in _VARIABLES if name in os.environ},
+        "passed": False,
+        "steps": [],
+    }
+
+    def save() -> None:
+        text, home = json.dumps(report, indent=1), json.dumps(str(Path.home()))[1:-1]
+        file.write_text(text.replace(f"{home}/", "~/") + "\n")  # the file is for sending, and needs no user's name
+
+    save()
+    for step in _steps():
+        report["steps"].append(step)
+        save()
+    report["passed"] = all(step["passed"] for step in report["steps"])
+    save()
+    return {**report, "file": str(file)}
+
+
+def describe_card(report: dict[str, Any]) -> str:
+    lines = []
+    for step in report["steps"]:
+        timed = f"{step['time_us']:.2f} µs ({step['time_source']})" if "time_us" in step else step.get("machine", "")
+        outcome = f"ok {timed}" if step["passed"] else f"FAILED. {step['reason']}"
+        lines.append(f"{step['kernel']} {step['step']}: {outcome}".strip())
+    return "\n".join([*lines, f"Wrote {report['file']}. Please send it to us, whether it passed or not."])

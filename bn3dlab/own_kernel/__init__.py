@@ -1,0 +1,1 @@
+"""Makes an operator of a plain AscendC file and three Python functions."""

@@ -1,0 +1,95 @@
+"""The stored form of a study, and reading it back as a sweep."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import optuna
+from optuna.trial import FrozenTrial
+
+from bn3dlab import workspace
+from bn3dlab.core.errors import StoreError, check_version
+from bn3dlab.toolchain.build import digest
+from bn3dlab.tuning.joint_sweep import JointSweep, JointTrial
+from bn3dlab.tuning.retimed import Retimed
+from bn3dlab.tuning.store.storage import Store, locate, open_to_read
+from bn3dlab.tuning.sweep import Sweep, Trial
+
+FORMAT_VERSION = 1
+ATTRIBUTE = "bn3dlab"  # a study's header, and a trial's result
+
+
+class Header(msgspec.Struct):
+    title: str
+    case: dict[str, Any]
+    identity: dict[str, Any]
+    time_source: str
+    space_size: int
+    baseline_label: str
+    cache: str = ""
+
+
+def _header(stored: Any) -> dict[str, Any]:
+    header = msgspec.convert(stored, Header)
+    # The first release did not store it, and only its cpu back end timed with a warm cache.
+    header.cache = header.cache or ("warm" if header.identity["backend"] == "cpu" else "cold")
+    return msgspec.structs.asdict(header)
+
+
+def is_finished(trial: FrozenTrial) -> bool:
+    return ATTRIBUTE in trial.user_attrs
+
+
+def point_key(config: Mapping[str, Any]) -> frozenset[tuple[str, Any]]:
+    return frozenset(config.items())
+
+
+def latest(trials: Sequence[FrozenTrial]) -> list[FrozenTrial]:
+    """A later trial of a point takes the place of an earlier one."""
+    return list({point_key(trial.params): trial for trial in trials}.values())
+
+
+def trials_digest(trials: Sequence[Trial]) -> str:
+    """Over the fields that every release has stored."""
+    return digest(
+        [{name: getattr(trial, name) for name in ("config", "status", "time_us", "reason")} for trial in trials]
+    )
+
+
+def roles_of(final: Mapping[str, Any]) -> dict[str, Any]:
+    roles = ("best", "default", "baseline", "finalists")
+    timed = {role: msgspec.convert(final.get(role, []), list[Retimed]) for role in roles}
+    return {role: each if role == "finalists" else next(iter(each), None) for role, each in timed.items()}
+
+
+def to_sweep(store: Store, study: optuna.Study) -> Sweep:
+    name = f"The study {study.study_name!r} in {store.name}"
+    try:
+        attributes = study.user_attrs
+        check_version(name, attributes[ATTRIBUTE].get("version"), FORMAT_VERSION)
+        stored = latest(list(filter(is_finished, study.get_trials(deepcopy=False))))
+        is_joint = "shape" not in attributes[ATTRIBUTE]["case"]
+        trials = [msgspec.convert(trial.user_attrs[ATTRIBUTE], JointTrial if is_joint else Trial) for trial in stored]
+        runs: dict[str, dict[str, Any]] = {}
+        for number, trial in enumerate(stored):
+            run = trial.user_attrs["run"]
+            runs.setdefault(digest(run), {**run, "trials": []})["trials"].append(number)
+        final = attributes.get("final", {})
+        # A verdict on other trials than the study now has is out of date.
+        fields = roles_of(final if final.get("of") == trials_digest(trials) else {})
+        fields |= _header(attributes[ATTRIBUTE])
+    except (KeyError, TypeError, AttributeError, msgspec.ValidationError) as error:
+        raise StoreError(f"{name} is damaged ({error!r}). Restore it, or delete that study.") from None
+    return (JointSweep if is_joint else Sweep)(study.study_name, **fields, trials=trials, runs=list(runs.values()))
+
+
+def load_sweeps(results: workspace.PathLike | None = None, *, storage: str | None = None) -> list[Sweep]:
+    """Every stored sweep, with the one last tuned at the end, whatever kernel or machine it was made with."""
+    place = locate(workspace.results_folder(results), storage)
+    if isinstance(place, Path) and not place.exists():
+        return []
+    with open_to_read(place) as store:
+        ours = [study for study in store.optuna.get_all_studies() if ATTRIBUTE in study.user_attrs]
+        names = [study.study_name for study in sorted(ours, key=lambda study: study.user_attrs.get("used", 0))]
+        return [to_sweep(store, optuna.load_study(study_name=name, storage=store.optuna)) for name in names]
