@@ -10,7 +10,8 @@ from typing import Any
 
 import tomli
 
-from bn3dlab.core.errors import InputError, check_version
+from bn3dlab.core.errors import InputError
+from bn3dlab.core.files import check_version
 from bn3dlab.core.text import decode
 
 MARKER = "bn3dlab.toml"

@@ -21,7 +21,7 @@ def pointers(addresses: Sequence[int]) -> bytes:
 
 
 @dataclass(frozen=True)
-class Seat:
+class WorkerResources:
     """Where one worker of a sweep runs. Sweeps on a host take turns on the cores and cards that these name."""
 
     times_on: Sequence[str] = ()
@@ -80,8 +80,8 @@ class Backend(Target, ABC):
     def prepare(self) -> None:
         """Builds what all variants need, so that no trial's time limit pays for it."""
 
-    def seat(self, device: int | None) -> Seat:
-        return Seat()
+    def resources(self, device: int | None) -> WorkerResources:
+        return WorkerResources()
 
     def model(self) -> "Backend | None":
         """A back end that foretells this one's times."""

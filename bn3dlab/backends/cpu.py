@@ -7,7 +7,7 @@ from functools import wraps
 from typing import Any, TypeVar
 
 from bn3dlab import workspace
-from bn3dlab.backends.base import Backend, Launch, Seat, pointers
+from bn3dlab.backends.base import Backend, Launch, WorkerResources, pointers
 from bn3dlab.core import timing
 from bn3dlab.core.case import Array
 from bn3dlab.core.tensors import addresses_of
@@ -83,9 +83,9 @@ class Cpu(Backend):
     def runtime_digests(self) -> dict[str, str]:
         return build.read_sources([_POOL]).digests
 
-    def seat(self, device: int | None) -> Seat:
+    def resources(self, device: int | None) -> WorkerResources:
         cores = [f"core-{n}" for n in host.core_numbers()]
-        return Seat(times_on=cores, builds_on=cores)
+        return WorkerResources(times_on=cores, builds_on=cores)
 
     def launcher(self, variant: Variant) -> Launch:
         entry = variant.entry(build.load(self.host_compiler, variant.source, variant.defines), "bn3dlab_entry")

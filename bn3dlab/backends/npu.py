@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from bn3dlab.backends.base import Backend, Launch, Seat, pointers
+from bn3dlab.backends.base import Backend, Launch, WorkerResources, pointers
 from bn3dlab.backends.card import WARM_UPS, Card
 from bn3dlab.backends.sim import Sim
 from bn3dlab.core.case import Array
@@ -93,9 +93,9 @@ class Npu(Backend):
         library = build.load(self._compiler(variant.auto_sync), variant.source, variant.defines, *variant.folders)
         return CardLaunch(variant, library, self.card)
 
-    def seat(self, device: int | None) -> Seat:
+    def resources(self, device: int | None) -> WorkerResources:
         card = cann.physical_card(self.card.device.index if device is None else device)
-        return Seat(times_on=[f"card-{card}"], environment={cann.VISIBLE_CARDS: str(card)})
+        return WorkerResources(times_on=[f"card-{card}"], environment={cann.VISIBLE_CARDS: str(card)})
 
     def model(self) -> Sim:
         model = Sim(self.chip)

@@ -1,11 +1,11 @@
 """Puts a figure on advice: changes one knob at a time, and models the kernel again."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from dataclasses import replace
 from numbers import Real
-from typing import Any
+from typing import Any, TypeVar
 
 from bn3dlab import emulator
 from bn3dlab.backends.bound import BoundKernel
@@ -13,9 +13,11 @@ from bn3dlab.bottleneck.account import Account
 from bn3dlab.bottleneck.advice import Advice, Retimed, cured
 from bn3dlab.core.case import Config
 from bn3dlab.core.errors import Bn3dlabError, ToolchainError
-from bn3dlab.worker.pickling import pickled
-from bn3dlab.worker.process import Lost, Worker
+from bn3dlab.worker.executor import Executor
+from bn3dlab.worker.kernel_process import KernelProcess
+from bn3dlab.worker.process import WorkerDied
 
+R = TypeVar("R")
 MOST_RUNS = 40
 _LEAST_GAIN = 1.03
 _SURE_GAIN = 1.5  # no plausible constants undo this much
@@ -28,29 +30,25 @@ class _Bench:
 
     def __init__(self, kernel: BoundKernel, seed: int) -> None:
         self.needs_values, self._seed = False, seed
-        self._opening = pickled(kernel.operator), kernel.case, "sim", kernel.backend.chip
+        self._kernel = kernel
         self._chip = str(kernel.backend.chip)
-        self._worker: Worker | None = None
+        self._process = KernelProcess()
 
     def close(self) -> None:
-        if self._worker:
-            self._worker.kill()
+        self._process.close()
 
-    def _call(self, method: str, *arguments: Any) -> Any:
-        if self._worker is None or not self._worker.alive:
-            self._worker = Worker({}, lambda: None)
-            self._worker.call("Opening the kernel", math.inf, "open", *self._opening)
-        return self._worker.call("A knob's run", _STEP_SECONDS, method, *arguments)
+    def _call(self, step: Callable[..., R], *arguments: Any) -> R:
+        return self._process.call(self._kernel, "A knob's run", _STEP_SECONDS, step, *arguments)
 
     def account(self, config: Config, constants: Mapping[str, float] | None = None) -> Account | None:
         """None for one that fails or has a finding: a race is fast, since it skips a wait."""
         try:
             if self.needs_values:
-                self._call("prepare", self._seed)
-            run = self._call("emulate", config, constants, self.needs_values)
+                self._call(Executor.prepare, self._seed)
+            run = self._call(Executor.emulate, config, constants, self.needs_values)
         except ToolchainError:
             raise
-        except (Bn3dlabError, Lost):
+        except (Bn3dlabError, WorkerDied):
             return None
         return Account(run.launches, emulator.in_force(self._chip)) if run.launches and not run.findings else None
 
@@ -60,11 +58,11 @@ class _Bench:
         return account if account and math.isclose(account.time_us, time_us, rel_tol=0.01) else None
 
     def is_right(self, config: Config) -> bool:
-        with suppress(Bn3dlabError, Lost):
-            self._call("prepare", self._seed)
-            self._call("build", config)
-            self._call("launch", config)
-            self._call("judge", "")
+        with suppress(Bn3dlabError, WorkerDied):
+            self._call(Executor.prepare, self._seed)
+            self._call(Executor.build, config)
+            self._call(Executor.launch, config)
+            self._call(Executor.judge, "")
             return True
         self.close()
         return False

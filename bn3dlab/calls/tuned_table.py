@@ -18,7 +18,8 @@ import msgspec
 from bn3dlab import workspace
 from bn3dlab.backends.bound import BoundKernel
 from bn3dlab.core.case import Case, Config
-from bn3dlab.core.errors import InputError, StoreError, check_version
+from bn3dlab.core.errors import InputError, StoreError
+from bn3dlab.core.files import check_version
 from bn3dlab.toolchain.build import digest
 
 FORMAT_VERSION = 1

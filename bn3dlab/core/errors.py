@@ -89,10 +89,3 @@ def whole_number(name: str, value: Any, low: int, high: int = 2**63 - 1) -> int:
         expected = f"at least {low}" if int(value) < low else f"at most {high}"
         raise InputError(f"{name} must be {expected}, not {value}.")
     return int(value)
-
-
-def check_version(file: object, found: object, newest: int) -> None:
-    if type(found) is not int or found < 1:
-        raise StoreError(f"{file} has no valid format version (found {found!r}). Restore it, or move it away.")
-    if found > newest:
-        raise StoreError(f"{file} has format version {found}; this bn3dlab reads up to {newest}. Upgrade bn3dlab.")

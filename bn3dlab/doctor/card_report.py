@@ -20,8 +20,9 @@ from bn3dlab.doctor import shipped_operators, small_shape, versions
 from bn3dlab.operators import Operator, loader
 from bn3dlab.own_kernel.kernel import Kernel
 from bn3dlab.toolchain import cann
-from bn3dlab.worker.pickling import pickled
-from bn3dlab.worker.process import Lost, Worker
+from bn3dlab.worker.executor import Executor
+from bn3dlab.worker.kernel_process import KernelProcess
+from bn3dlab.worker.process import WorkerDied
 
 FORMAT_VERSION = 1
 _STEP_SECONDS = 300
@@ -52,37 +53,35 @@ def _cases() -> Iterator[tuple[Operator, Case]]:
             yield operator, operator.case(small_shape(operator))
 
 
-def _try(operator: Operator, case: Case, config: Config) -> Iterator[dict[str, Any]]:
-    """In a process of its own, so that a crash or a hang is one more line of the report."""
-    worker = Worker({}, lambda: None)
+def _try(kernel: BoundKernel) -> Iterator[dict[str, Any]]:
+    """Takes the default configuration through each step, in a worker: a crash or a hang is one line of the report."""
+    process = KernelProcess()
+    config = kernel.tiler.default
 
-    def call(method: str, *arguments: Any) -> Any:
-        return worker.call(f"The step {method}", _STEP_SECONDS, method, *arguments)
-
-    def start() -> None:
-        call("open", pickled(operator), case, "npu", None)
-        call("prepare", 0)
+    def call(step: Callable[..., Any], *arguments: Any) -> Any:
+        return process.call(kernel, f"The step {step.__name__}", _STEP_SECONDS, step, *arguments)
 
     steps: dict[str, Callable[[], Any]] = {
-        "open": start,
-        "build": lambda: call("build", config),
-        "launch": lambda: call("launch", config),
-        "check": lambda: {"max_units": call("judge", "")[0]},
-        "profile": lambda: {"time_us": median(call("sample", [config], 3)[0]), "time_source": "measured"},
-        "model": lambda: {"time_us": call("model", config), "time_source": "modelled"},
+        "open": lambda: call(Executor.prepare, 0),
+        "build": lambda: call(Executor.build, config),
+        "launch": lambda: call(Executor.launch, config),
+        "check": lambda: {"max_units": call(Executor.judge, "")[0]},
+        "profile": lambda: {"time_us": median(call(Executor.sample, [config], 3)[0]), "time_source": "measured"},
+        "model": lambda: {"time_us": call(Executor.model, config), "time_source": "modelled"},
     }
     try:
         for name, step in steps.items():
             began = time.monotonic()
             try:
                 outcome = {"passed": True, **(step() or {})}
-            except (Bn3dlabError, Lost, OSError, MemoryError) as error:
+            except (Bn3dlabError, WorkerDied, OSError, MemoryError) as error:
                 outcome = {"passed": False, "reason": str(error)}
-            yield {"kernel": case.operator, "step": name, "seconds": round(time.monotonic() - began, 2), **outcome}
+            seconds = round(time.monotonic() - began, 2)
+            yield {"kernel": kernel.operator.name, "step": name, "seconds": seconds, **outcome}
             if not outcome["passed"]:
                 return
     finally:
-        worker.kill()
+        process.close()
 
 
 def _steps() -> Iterator[dict[str, Any]]:
@@ -98,7 +97,7 @@ def _steps() -> Iterator[dict[str, Any]]:
         except Bn3dlabError as error:
             yield {"kernel": operator.name, "step": "tiling", "passed": False, "reason": str(error)}
         else:
-            yield from _try(operator, case, kernel.tiler.default)
+            yield from _try(kernel)
 
 
 def _driver() -> str | None:

@@ -152,7 +152,7 @@ def read(operator: Operator, source: Any, shape: Any, dtype: Any, options: dict[
 
     def fitted(name: str, entry: Entry | None, spec: Spec) -> Array:
         if entry and spec.nbytes:
-            return _fit(entry, entry.load(), spec, case, operator.because(case), mapped)
+            return _fit(entry, entry.load(), spec, case, operator.shape_hint(case), mapped)
         if entry and entry.load().size > 1:
             chosen = ", ".join(f"{option} {value}" for option, value in case.options.items())
             notes.append(f"{name} is not read with these options: {chosen}.")

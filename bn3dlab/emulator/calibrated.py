@@ -8,7 +8,8 @@ from typing import Annotated
 import msgspec
 
 from bn3dlab import workspace
-from bn3dlab.core.errors import StoreError, check_version
+from bn3dlab.core.errors import StoreError
+from bn3dlab.core.files import check_version
 from bn3dlab.core.text import decode
 from bn3dlab.emulator.chips import find_chip
 from bn3dlab.toolchain.build import digest

@@ -9,7 +9,8 @@ from typing import Any
 
 import msgspec
 
-from bn3dlab.core.errors import InputError, StoreError, check_version
+from bn3dlab.core.errors import InputError, StoreError
+from bn3dlab.core.files import check_version
 from bn3dlab.toolchain.build import digest
 
 MANIFEST = "export.json"

@@ -115,7 +115,7 @@ class Operator(ABC):
         if len(self.layouts) > 1 and lead.format != PLAIN_LAYOUT:
             given["layout"] = lead.format
         case = self.case(**{**given, "shape": lead.shape, "dtype": lead.dtype})
-        row.require_inputs(self.input_specs(case), self.because(case))
+        row.require_inputs(self.input_specs(case), self.shape_hint(case))
         return case
 
     @property
@@ -178,11 +178,11 @@ class Operator(ABC):
     def require_fit(self, case: Case, name: str, tensor: Tensor, spec: Spec) -> None:
         tensors.require_tensor(name, tensor)
         if tuple(tensor.shape) not in (spec.shape, *spec.other_shapes):
-            raise InputError(f"{name} has shape {tuple(tensor.shape)}; expected {spec.shape}, {self.because(case)}.")
+            raise InputError(f"{name} has shape {tuple(tensor.shape)}; expected {spec.shape}, {self.shape_hint(case)}.")
         if tensors.type_name(tensor) != spec.dtype:
             raise InputTypeError(f"{name} has dtype {tensors.type_name(tensor)}; expected {spec.dtype}.")
 
-    def because(self, case: Case) -> str:
+    def shape_hint(self, case: Case) -> str:
         layout = f" in layout {case.layout} (see --layout, or layout= in Python)" if len(self.layouts) > 1 else ""
         return f"since the data are {case.dtype} {case.shape}{layout}"
 

@@ -180,7 +180,7 @@ class Definition(Operator):
         ]
         return [name for name in named if name not in ("case", *self.options)]
 
-    def because(self, case: Case) -> str:
+    def shape_hint(self, case: Case) -> str:
         return f"which is what `inputs` makes for shape {case.shape} and dtype {case.dtype}"
 
     def parameter_axis(self, case: Case, output: str) -> int | None:

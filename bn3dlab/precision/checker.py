@@ -45,7 +45,7 @@ class Checker:
         """Raises HazardError on a finding."""
         self.kernel.run(launch, self.inputs, self.outputs)
 
-    def _misconduct(self) -> Sequence[str]:
+    def _side_effects(self) -> Sequence[str]:
         changed = [name for name, array in self.inputs.items() if _checksum(array) != self._checksums[name]]
         return [f"The kernel wrote to its input {name}" for name in changed]
 
@@ -55,11 +55,11 @@ class Checker:
         bits = {name: output.tobytes() for name, output in self.outputs.items()}
         known = {name: errors for name, (before, errors) in self._passed.items() if before == bits[name]}
         fresh = {name: output for name, output in self.outputs.items() if name not in known}
-        misconduct = self._misconduct()
+        side_effects = self._side_effects()
         judged = judge(self.operator, case, backend, self.inputs, fresh, Errors) if fresh else {}
-        if not misconduct:
+        if not side_effects:
             self._passed |= {name: (bits[name], errors) for name, errors in judged.items() if not errors.faults()}
-        return Verdict(case, backend, known | judged, misconduct)
+        return Verdict(case, backend, known | judged, side_effects)
 
     def _relaunch(self, launch: Launch, name: str, offsets: Array, filling: Array) -> Array:
         flat = self.outputs[name].reshape(-1)
@@ -78,17 +78,17 @@ class Checker:
             self.run(launch)
         except HazardError as error:
             hazard = error
-        misconduct, again = self._misconduct(), partial(self._relaunch, launch)
+        side_effects, again = self._side_effects(), partial(self._relaunch, launch)
         report = examine(self.operator, kernel.case, kernel.backend.name, self.inputs, self.outputs, progress, again)
-        report = replace(report, misconduct=misconduct, notes=[*notes, *report.notes, *kernel.notes])
-        if misconduct:  # the reference came from inputs that the kernel had changed, so any likeness misleads
+        report = replace(report, side_effects=side_effects, notes=[*notes, *report.notes, *kernel.notes])
+        if side_effects:  # the reference came from inputs that the kernel had changed, so any likeness misleads
             report = replace(report, diagnosis={})
             for measures in report.outputs.values():
                 measures.wrong_values = {}
         if hazard or not report.passed:
             require_goldens_shapes(kernel, config, self.inputs)
         if hazard:
-            hazard.report = replace(report, misconduct=[str(hazard), *report.misconduct], findings=hazard.findings)
+            hazard.report = replace(report, side_effects=[str(hazard), *report.side_effects], findings=hazard.findings)
             raise hazard
         return report
 

@@ -63,7 +63,7 @@ class Report(Verdict):
     @property
     def conclusion(self) -> str:
         """Whether to look for a bug."""
-        said = ["Mend what the kernel does first: its values prove nothing until then."] if self.misconduct else []
+        said = ["Mend what the kernel does first: its values prove nothing until then."] if self.side_effects else []
         if self.diagnosis:
             # Known mistakes are alternatives. Kinds of wrong values each hold for their own elements.
             joint = "; " if any(m.wrong_values for m in self.outputs.values()) else "; or "

@@ -149,12 +149,12 @@ class Verdict:
     case: Case
     backend: str
     outputs: Mapping[str, Errors]
-    misconduct: Sequence[str] = ()  # what the kernel did wrong, whatever its outputs hold
+    side_effects: Sequence[str] = ()  # what the kernel did wrong, whatever its outputs hold
 
     @property
     def reason(self) -> str:
         faults = (f"{name}: {fault}" for name, errors in self.outputs.items() for fault in errors.faults())
-        return "; ".join([*self.misconduct, *faults])
+        return "; ".join([*self.side_effects, *faults])
 
     @property
     def passed(self) -> bool:

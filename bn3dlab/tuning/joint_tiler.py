@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from bn3dlab.core.case import Config
+from bn3dlab.core.case import Case, Config
 from bn3dlab.core.errors import Infeasible, InputError, InputTypeError, unknown
 from bn3dlab.operators.knobs import Knob
 from bn3dlab.operators.tiler import Space, Tiler
+from bn3dlab.worker.executor import Executor
 
 _LISTED_CASES = 5  # listing may take as long as that of so many of the largest spaces of one case
 
@@ -106,3 +107,10 @@ def list_space(tilers: Sequence[Tiler], values: Mapping[str, list[Any]], named: 
         except Infeasible as error:
             raise Infeasible(f"No configuration fits all the cases. With the default, {error}") from None
     return Space(len(legal) + len(refused), list(legal.values()), list(refused.values()))
+
+
+def joint_space(
+    executor: Executor, cases: Sequence[Case], values: dict[str, list[Any]], named: Sequence[Config]
+) -> Space:
+    kernel = executor.kernel
+    return list_space([kernel.operator.tiler(case, kernel.backend) for case in cases], values, named)

@@ -11,7 +11,7 @@ from bn3dlab.core.case import Config
 from bn3dlab.core.errors import Infeasible
 from bn3dlab.operators.tiler import Space
 from bn3dlab.tuning.joint_sweep import JointTrial
-from bn3dlab.tuning.joint_tiler import JointTiler
+from bn3dlab.tuning.joint_tiler import JointTiler, joint_space
 from bn3dlab.tuning.retimed import Retimed
 from bn3dlab.tuning.sweep import Trial
 from bn3dlab.tuning.trials import SAMPLES, Failure, Limits, TrialRunner
@@ -49,7 +49,7 @@ class JointRunner(TrialRunner):
 
     def space(self) -> Space:
         cases = [kernel.case for kernel in self._kernels]
-        return self._list("joint_space", cases, self._tiler.values, self._tiler.named)
+        return self._list(joint_space, cases, self._tiler.values, self._tiler.named)
 
     def rehearse(self, config: Config) -> None:
         own = self._tiler.split(config)

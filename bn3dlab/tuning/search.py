@@ -109,7 +109,7 @@ def search(
         "versions": settings.versions(kernel),
     }
     notes = [*kernel.notes, *kernel.operator.notes]
-    if run["devices"] and runners[0].seat.builds_on:
+    if run["devices"] and runners[0].resources.builds_on:
         notes.append(f"On {kernel.backend.name}, the devices' workers build side by side and take turns on the cores.")
 
     with ExitStack() as stack:

@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
 from statistics import median
 from typing import Any, TypeVar
 
@@ -17,17 +16,16 @@ from bn3dlab.backends.bound import BoundKernel
 from bn3dlab.core.case import Config
 from bn3dlab.core.errors import BackendError, BuildError, CheckFailed, DeviceFault, HazardError, Infeasible
 from bn3dlab.core.timing import BATCH_SECONDS
-from bn3dlab.operators.tiler import SOURCES_CHANGED, Space
-from bn3dlab.toolchain import cann
+from bn3dlab.operators.tiler import Space
 from bn3dlab.tuning.host_locks import turn
 from bn3dlab.tuning.retimed import Retimed
 from bn3dlab.tuning.sweep import Trial
-from bn3dlab.worker.pickling import pickled
-from bn3dlab.worker.process import Lost, Worker
+from bn3dlab.worker.executor import Executor
+from bn3dlab.worker.kernel_process import SET_UP_SECONDS, KernelProcess
+from bn3dlab.worker.process import WorkerDied
 
 T = TypeVar("T")
 SAMPLES, _EARLY_SAMPLES = 7, 3
-_SET_UP_SECONDS = 600
 _STATUSES = {Infeasible: "infeasible", BuildError: "build", HazardError: "hazard", DeviceFault: "crash"}
 
 
@@ -49,23 +47,25 @@ class TrialRunner:
     def __init__(self, kernel: BoundKernel, seed: int, limits: Limits, device: int | None) -> None:
         self.kernel, self.device, self._seed, self.limits = kernel, device, seed, limits
         self.stopping = threading.Event()
-        self._worker: Worker | None = None
-        self._opened: BoundKernel | None = None  # the one that the worker is at
-        self._prepared = self._retrying = False
+        self._retrying = False
         # Skipping the values is quicker, but a kernel that reads a length or an index then takes another path.
         self._needs_values = False
-        self.seat = kernel.backend.seat(device)
+        self.resources = kernel.backend.resources(device)
+        self._process = KernelProcess(self.resources.environment, self._check_stop)
 
     def close(self) -> None:
-        if self._worker:
-            self._worker.kill()
+        self._process.close()
 
     def space(self) -> Space:
-        return self._list("space")
+        return self._list(Executor.space)
 
     def _list(self, *call: Any) -> Space:
+        def work() -> Any:
+            self._set_up("Opening the kernel", Executor.identity)
+            return self._call("Listing the configurations", SET_UP_SECONDS, *call)
+
         try:
-            space: Space = self._attempt(lambda: self._call("Listing the configurations", _SET_UP_SECONDS, *call))
+            space: Space = self._attempt(work)
         except Failure as failure:
             if failure.status == "infeasible":
                 raise Infeasible(str(failure)) from None
@@ -91,8 +91,8 @@ class TrialRunner:
         def work() -> list[list[float]]:
             configs = [trial.config for trial in trials]
             self._build(configs)
-            with self._turn(self.seat.times_on, alone=True):
-                self._call("The launch", self.limits.timeout, "launch", configs[0])
+            with self._turn(self.resources.times_on, alone=True):
+                self._call("The launch", self.limits.timeout, Executor.launch, configs[0])
                 samples = self._sample(configs, rounds, sum(trial.time_us or 0 for trial in trials) / 1e6)
                 self._judge("After repeated launches: ")
             return samples
@@ -104,7 +104,7 @@ class TrialRunner:
 
         def modelled(constants: Mapping[str, float] | None, values: bool) -> float:
             self._build([timed.config])
-            run = self._call("The timing", self.limits.timeout, "emulate", timed.config, constants, values)
+            run = self._call("The timing", self.limits.timeout, Executor.emulate, timed.config, constants, values)
             return float(sum(launch.time_us for launch in run.launches))
 
         if not self._needs_values:
@@ -125,7 +125,7 @@ class TrialRunner:
 
         def work() -> float:
             self._build([])
-            return float(self._call("The emulation", limit, "model", config))
+            return float(self._call("The emulation", limit, Executor.model, config))
 
         try:
             return self._attempt(work)
@@ -134,9 +134,9 @@ class TrialRunner:
 
     def _run(self, config: Config, slow_us: float, rounds: int) -> Trial:
         self._build([config])
-        with self._turn(self.seat.times_on, alone=True):
+        with self._turn(self.resources.times_on, alone=True):
             start = time.monotonic()
-            self._call("The launch", self.limits.timeout, "launch", config)
+            self._call("The launch", self.limits.timeout, Executor.launch, config)
             seconds = time.monotonic() - start
             units = self._judge("")
             singly = self.kernel.backend.samples_singly
@@ -152,29 +152,26 @@ class TrialRunner:
 
     def _build(self, configs: Sequence[Config]) -> None:
         with self._turn(
-            self.seat.builds_on, alone=False
+            self.resources.builds_on, alone=False
         ):  # a compiler on the same cores would disturb another's timing
-            self._start()
-            if not self._prepared:
-                self._set_up("Making the inputs", math.inf, "prepare", self._seed)
-                self._prepared = True
+            self._set_up("Making the inputs", Executor.prepare, self._seed)
             for config in configs:
-                self._call("The build", self.limits.build_timeout, "build", config)
+                self._call("The build", self.limits.build_timeout, Executor.build, config)
 
     def _judge(self, when: str) -> list[dict[str, float]]:
-        return list(self._call("Judging the result", _SET_UP_SECONDS + self.limits.timeout, "judge", when))
+        return list(self._call("Judging the result", SET_UP_SECONDS + self.limits.timeout, Executor.judge, when))
 
     def _sample(self, configs: Sequence[Config], rounds: int, round_seconds: float) -> list[list[float]]:
         limit = self.limits.timeout + 10 * rounds * (round_seconds + BATCH_SECONDS * len(configs))
         limit += self.kernel.backend.sampling_seconds
-        return list(self._call("The timing", limit, "sample", configs, rounds))
+        return list(self._call("The timing", limit, Executor.sample, configs, rounds))
 
     def _attempt(self, work: Callable[[], T], retrying: bool = False) -> T:
         """Turns the variant's faults into Failure. The machine's pass through, and end the sweep."""
         self._retrying = retrying
         try:
             return work()
-        except Lost as lost:
+        except WorkerDied as lost:
             if lost.from_outside and not retrying:
                 return self._attempt(work, retrying=True)
             raise Failure(lost.status, str(lost)) from None
@@ -185,42 +182,19 @@ class TrialRunner:
                 self.close()  # its memory, or its card, is no longer to be trusted
             raise Failure(_STATUSES.get(type(error), "wrong"), str(error)) from None
 
-    def _call(self, doing: str, limit: float, method: str, *arguments: Any) -> Any:
-        return self._start().call(doing, limit, method, *arguments)
+    def _call(self, doing: str, limit: float, step: Callable[..., T], *arguments: Any) -> T:
+        return self._process.call(self.kernel, doing, limit, step, *arguments)
 
-    def _set_up(self, doing: str, limit: float, method: str, *arguments: Any) -> Any:
-        """A step that runs no variant, so that its failure is never held against one."""
-        assert self._worker
+    def _set_up(self, doing: str, step: Callable[..., object], *arguments: Any) -> None:
+        """Runs a step that uses no variant, so that its failure is never held against one."""
         for_device = "" if self.device is None else f" for device {self.device}"
         try:
-            return self._worker.call(doing, limit, method, *arguments)
-        except (Lost, BackendError) as error:
+            self._call(doing, math.inf, step, *arguments)
+        except (WorkerDied, BackendError) as error:
             self.close()
-            if isinstance(error, Lost) and error.from_outside and not self._retrying:
+            if isinstance(error, WorkerDied) and error.from_outside and not self._retrying:
                 raise
             raise BackendError(f"The worker{for_device} cannot start. {error}") from None
-
-    def _start(self) -> Worker:
-        if self._worker is None or not self._worker.alive:
-            self._check_stop()
-            self._worker, self._opened = Worker(self.seat.environment, self._check_stop), None
-        if self._opened is not self.kernel:
-            self._opened, self._prepared = self.kernel, False
-            kernel, expected = self.kernel, self.kernel.backend.identity()
-            opening = self._operator, kernel.case, kernel.backend.name, kernel.backend.chip
-            found = self._set_up("Opening the kernel", _SET_UP_SECONDS, "open", *opening)
-            if found["sources"] != kernel.sources.digests:
-                raise BackendError(SOURCES_CHANGED)
-            for key in (key for key in expected if found[key] != expected[key]):
-                raise BackendError(
-                    f"Unlike hardware or compilers cannot share a study: its {key} is {expected[key]}, and that of "
-                    f"device {self.device or 0} is {found[key]}. Show one kind of card with {cann.VISIBLE_CARDS}."
-                )
-        return self._worker
-
-    @cached_property
-    def _operator(self) -> bytes:
-        return pickled(self.kernel.operator)
 
     def _turn(self, names: Sequence[str], alone: bool) -> AbstractContextManager[None]:
         return turn(names, alone, self._check_stop)

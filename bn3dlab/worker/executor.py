@@ -1,10 +1,10 @@
 """What a worker process does: it builds, launches, judges and times the configurations of a case."""
 
 import pickle
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,39 +20,37 @@ from bn3dlab.emulator import Run
 from bn3dlab.operators.tiler import SOURCES_CHANGED, Space
 from bn3dlab.precision.checker import Checker
 from bn3dlab.precision.extents import require_goldens_shapes
-from bn3dlab.tuning.joint_tiler import list_space
-from bn3dlab.worker.process import serve
 
+R = TypeVar("R")
 _KEPT_BYTES = 2**29  # of tensors; references and remembered outputs take a few times as much again
 
 
-class TrialExecutor:
+class Executor:
+    """One kernel and case inside the worker, with its tensors and its built variants."""
+
     def __init__(self, kernel: BoundKernel) -> None:
-        self._kernel = kernel
+        self.kernel = kernel
         self._launches: dict[tuple[Any, ...], Launch] = {}
         self.nbytes: int | None = None  # of the tensors, once they are made
 
     def identity(self) -> dict[str, Any]:
-        return {**self._kernel.backend.identity(), "sources": self._kernel.sources.digests}
+        return {**self.kernel.backend.identity(), "sources": self.kernel.sources.digests}
 
     def space(self) -> Space:
-        return self._kernel.tiler.space()
-
-    def joint_space(self, cases: Sequence[Case], values: dict[str, list[Any]], named: Sequence[Config]) -> Space:
-        return list_space([self._kernel.operator.tiler(case, self._kernel.backend) for case in cases], values, named)
+        return self.kernel.tiler.space()
 
     def prepare(self, seed: int) -> None:
         """All that is no one variant's fault, and so must not count against its limits."""
         if self.nbytes is not None:
             return
-        operator, case = self._kernel.operator, self._kernel.case
-        self._checker = Checker(self._kernel, operator.make_inputs(case, seed))
+        operator, case = self.kernel.operator, self.kernel.case
+        self._checker = Checker(self.kernel, operator.make_inputs(case, seed))
         operator.blank(case, self._checker.inputs, self._checker.outputs)  # may work out the reference
-        self._kernel.backend.prepare()
+        self.kernel.backend.prepare()
         self.nbytes = sum(array.nbytes for array in self._checker.arrays)
 
     def build(self, config: Config) -> None:
-        kernel = self._kernel
+        kernel = self.kernel
         if tuple(config.values()) in self._launches:
             return
         try:
@@ -79,13 +77,13 @@ class TrialExecutor:
         try:
             yield
         except CheckFailed:
-            if self._config == self._kernel.tiler.default:
-                require_goldens_shapes(self._kernel, self._config, self._checker.inputs)
+            if self._config == self.kernel.tiler.default:
+                require_goldens_shapes(self.kernel, self._config, self._checker.inputs)
             raise
 
     def sample(self, configs: Sequence[Config], rounds: int) -> list[list[float]]:
         launches = [self._launches[tuple(config.values())] for config in configs]
-        return self._kernel.backend.sample(launches, self._checker.arrays, rounds)
+        return self.kernel.backend.sample(launches, self._checker.arrays, rounds)
 
     def emulate(self, config: Config, constants: Mapping[str, float] | None, values: bool) -> Run:
         """Without `values` it needs no `prepare`, and the pages of its arrays are never mapped."""
@@ -93,39 +91,32 @@ class TrialExecutor:
         launch = self._launches[tuple(config.values())]
         assert isinstance(launch, EmulatedLaunch)
         if values:
-            self._kernel.operator.blank(self._kernel.case, self._checker.inputs, self._checker.outputs)
+            self.kernel.operator.blank(self.kernel.case, self._checker.inputs, self._checker.outputs)
         arrays = self._checker.arrays if values else [np.empty(b.nbytes, np.uint8) for b in launch.variant.buffers]
         return launch.trace(addresses_of(arrays), values, constants=constants)
 
     @cached_property
     def _modelled(self) -> BoundKernel:
-        model = self._kernel.backend.model()
+        model = self.kernel.backend.model()
         assert model
-        return BoundKernel(self._kernel.operator, self._kernel.case, model)
+        return BoundKernel(self.kernel.operator, self.kernel.case, model)
 
     def model(self, config: Config) -> float:
         return self._modelled.backend.sample([self._modelled.launcher(config)], self._checker.arrays, 1)[0][0]
 
 
-class Executors:
-    """One for each case. Every call but `open` goes to that of the case last opened."""
-
-    def __init__(self) -> None:
-        self._kept: dict[str, TrialExecutor] = {}
-        self._current = ""
-
-    def open(self, operator: bytes, case: Case, backend: str, chip: str | None) -> dict[str, Any]:
-        # The cases come round in a fixed order, so dropping the least recently used would drop each before its turn.
-        if sum(executor.nbytes or 0 for executor in self._kept.values()) > _KEPT_BYTES:
-            del self._kept[self._current]
-        self._current = repr(case)
-        if self._current not in self._kept:
-            self._kept[self._current] = TrialExecutor(backends.kernel_for(pickle.loads(operator), case, backend, chip))
-        return self._kept[self._current].identity()
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._kept[self._current], name)
+_executors: dict[str, Executor] = {}  # by case; the last is the open one
 
 
-def main() -> None:
-    serve(Executors())
+def open_case(operator: bytes, case: Case, backend: str, chip: str | None) -> dict[str, Any]:
+    """Makes this case the one that `run_step` works on, and returns its kernel's identity."""
+    # The cases come round in a fixed order, so dropping the least recently used would drop each before its turn.
+    if sum(executor.nbytes or 0 for executor in _executors.values()) > _KEPT_BYTES:
+        _executors.popitem()
+    executor = _executors.pop(repr(case), None)
+    _executors[repr(case)] = executor or Executor(backends.kernel_for(pickle.loads(operator), case, backend, chip))
+    return _executors[repr(case)].identity()
+
+
+def run_step(step: Callable[..., R], *arguments: Any) -> R:
+    return step(next(reversed(_executors.values())), *arguments)

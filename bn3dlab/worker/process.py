@@ -11,16 +11,17 @@ import traceback
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe, wait
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from bn3dlab.core.errors import BackendError, Bn3dlabError
 
-_START = "import sys; sys.path[:] = sys.argv[3:]; from bn3dlab.tuning.executor import main; main()"
+R = TypeVar("R")
+_START = "import sys; sys.path[:] = sys.argv[3:]; from bn3dlab.worker.process import serve; serve()"
 _KEPT_OUTPUT_BYTES = 1500
 _FROM_OUTSIDE = (-signal.SIGKILL, -signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP)
 
 
-class Lost(Exception):
+class WorkerDied(Exception):
     """The process ended, or was ended, before it answered."""
 
     def __init__(self, status: str, reason: str, from_outside: bool = False) -> None:
@@ -50,31 +51,31 @@ class Worker:
         os.set_blocking(self._output, False)
         self._printed = b""
 
-    def call(self, doing: str, limit: float, method: str, *arguments: Any) -> Any:
-        """Runs a method of the process's TrialExecutor, and raises what that raises."""
+    def call(self, doing: str, limit: float, function: Callable[..., R], *arguments: Any) -> R:
+        """Calls a module's function in the worker, and raises what that raises. `limit` is in seconds."""
         deadline, self._printed = time.monotonic() + limit, b""
         try:
-            self._connection.send((method, arguments))
+            self._connection.send((function, arguments))
             while self._connection not in wait([self._connection, self._output], 0.05):
                 self._read_output()
                 self._check_stop()
                 # The second look is for a caller that was suspended while the answer came.
                 if time.monotonic() > deadline and not self._connection.poll():
-                    raise Lost("timeout", f"{doing} took longer than the limit of {limit:.3g} s.")
+                    raise WorkerDied("timeout", f"{doing} took longer than the limit of {limit:.3g} s.")
             error, result = self._connection.recv()
         except (EOFError, ConnectionError):
             self._read_output()
             code = self.kill()
             how = f"exited with status {code}" if code >= 0 else f"died of signal {-code} ({signal.strsignal(-code)})"
             printed = self._printed.decode(errors="replace").replace("\0", "").strip()
-            raise Lost("crash", f"{doing}: the worker {how}.\n{printed}".strip(), code in _FROM_OUTSIDE) from None
+            raise WorkerDied("crash", f"{doing}: the worker {how}.\n{printed}".strip(), code in _FROM_OUTSIDE) from None
         except BaseException:
             self.kill()
             raise
         self._read_output()
         if error:
             raise error
-        return result
+        return cast(R, result)
 
     def _read_output(self) -> None:
         with suppress(BlockingIOError):
@@ -95,7 +96,7 @@ class Worker:
         return self._process.returncode
 
 
-def serve(target: object) -> None:
+def serve() -> None:
     """The worker's side: answers calls until the caller ends, however it does."""
     connection, parent = Connection(int(sys.argv[1])), int(sys.argv[2])
     os.set_inheritable(connection.fileno(), False)
@@ -109,10 +110,10 @@ def serve(target: object) -> None:
     threading.Thread(target=follow_parent, daemon=True).start()
     with suppress(EOFError, ConnectionError):
         while True:
-            method, arguments = connection.recv()
+            function, arguments = connection.recv()
             answer: tuple[Exception | None, Any]
             try:
-                answer = None, getattr(target, method)(*arguments)
+                answer = None, function(*arguments)
             except (Bn3dlabError, OSError) as error:
                 answer = error, None
             except MemoryError as error:

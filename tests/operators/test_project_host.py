@@ -291,7 +291,7 @@ def test_infer_takes_unset_dtypes_from_the_definition(mix):
 
 
 def test_a_failed_build_names_all_that_is_missing(mix):
-    with pytest.raises(BuildError, match=r"arch22/mix_tiling.cpp .*headers: gone.h\. .*names: Absent, Lost\."):
+    with pytest.raises(BuildError, match=r"arch22/mix_tiling.cpp .*headers: gone.h\. .*names: Absent, WorkerDied\."):
         Host(mix.folder, "ascend910b").tile(call(), 4, 512)
 
 

@@ -9,7 +9,8 @@ import optuna
 from optuna.trial import FrozenTrial
 
 from bn3dlab import workspace
-from bn3dlab.core.errors import StoreError, check_version
+from bn3dlab.core.errors import StoreError
+from bn3dlab.core.files import check_version
 from bn3dlab.toolchain.build import digest
 from bn3dlab.tuning.joint_sweep import JointSweep, JointTrial
 from bn3dlab.tuning.retimed import Retimed

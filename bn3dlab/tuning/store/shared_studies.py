@@ -5,7 +5,8 @@ from pathlib import Path
 import msgspec
 
 from bn3dlab.calls import tuned_table
-from bn3dlab.core.errors import StoreError, check_version
+from bn3dlab.core.errors import StoreError
+from bn3dlab.core.files import check_version
 
 FORMAT_VERSION = 1
 _FILE = "shared_studies.jsonl"

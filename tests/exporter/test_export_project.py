@@ -90,7 +90,7 @@ def head(**changes):
         "knobs": {"blocks": [1], "tiling_key": [7]},
     }
     options = {"k": 8, "label": 'a "|`\\ \N{ROCKET}'}
-    return bn3dlab.Kernel("scale", ROOT / "tests/api/kernels/head.asc", "scale", options=options, **given | changes)
+    return bn3dlab.Kernel("scale", ROOT / "tests/exporter/head.asc", "scale", options=options, **given | changes)
 
 
 def test_a_kernel_with_the_vendors_names_comes_back_on_each_chip_and_with_the_shapes_of_its_attributes():

@@ -18,7 +18,7 @@ SMALL = {
     "error_explorer": {"most_rows": "1000"},
     "special_values": {"shape": "2,64,2,4,4"},
     "samplers": {"n_trials": "12", "n_seeds": "2"},
-    "pass1": {"cases": ROOT / "tests/tuning/channels.csv"},
+    "pass1": {"cases": ROOT / "tests/cases/channels.csv"},
     "training": {"steps": "3", "size": "8"},
     "quickstart": {"shape": "2,8,4,8,8", "n_trials": "3", "n_modelled_trials": "3", "peers": "no"},
     "own_kernel": {"shape": "200,64", "n_trials": "4"},
