@@ -18,7 +18,7 @@ MARKER = "bn3dlab.toml"
 FORMAT_VERSION = 1
 PathLike = str | os.PathLike[str]
 
-_PACKAGE = Path(__file__).resolve().parents[1]
+_PACKAGE = Path(__file__).resolve().parent
 SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent
 NATIVE = SHIPPED / "native"  # C++ that must match the package's release, so a workspace gets no copy of it
 _chosen: ContextVar[Path | None] = ContextVar("workspace", default=None)
