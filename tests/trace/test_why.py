@@ -9,7 +9,7 @@ from support import BN, ROOT, cli, cli_json
 
 import bn3dlab
 
-SOURCE = ROOT / "tests/bottleneck/window.asc"
+SOURCE = ROOT / "tests/trace/window.asc"
 CHIPS = ["ascend950", "ascend910b"]
 SOUND = {"rows": 8, "buffers": 2, "passes": 0, "call": 1 << 20, "scalar": 0, "greedy": 0, "fault": 0, "cores": 48}
 LARGE = (6144, 1024)
