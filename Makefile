@@ -11,7 +11,7 @@ TEST_EXTRA := test
 endif
 BIN := $(VENV)/bin
 
-.PHONY: run lab test lint bench
+.PHONY: run lab test test-all lint bench
 
 run: $(VENV)/.main
 	$(BIN)/bn3dlab run $(ARGS)
@@ -20,6 +20,9 @@ lab: $(VENV)/.main
 	$(BIN)/jupyter-lab --LabApp.default_url=/lab/tree/notebooks/quickstart.ipynb $(ARGS)
 
 test: $(VENV)/.test
+	$(BIN)/pytest $(WORKERS) -m 'not slow' $(ARGS)
+
+test-all: $(VENV)/.test
 	$(BIN)/pytest $(WORKERS) $(ARGS)
 
 lint: $(VENV)/.test

@@ -102,7 +102,16 @@ def python(code, **environment):
     return done.stdout.strip()
 
 
-def need(*programs):
-    for program in programs:
-        if not shutil.which(program):
-            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+def is_installed(tool):
+    """Whether a program is on the PATH or, for "gtest", whether g++ finds that library's header."""
+    if tool == "gtest":
+        command = ["g++", "-E", "-xc++", "-include", "gtest/gtest.h", os.devnull]
+        return subprocess.run(command, capture_output=True).returncode == 0
+    return shutil.which(tool) is not None
+
+
+def need(*tools):
+    """Skips the test if a tool is missing, or fails it under CI."""
+    for tool in tools:
+        if not is_installed(tool):
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{tool} is not installed")

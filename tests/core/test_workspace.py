@@ -38,6 +38,7 @@ def test_a_workspace_from_a_newer_release_is_refused(kernels):
         bn3dlab.check(BN, shape=(2, 3, 4, 5, 6))
 
 
+@pytest.mark.slow
 def test_the_installed_wheel_runs_in_an_empty_folder_without_torch(tmp_path, monkeypatch):
     site = tmp_path / "site"
     install = ["install", "--quiet", "--no-deps", "--no-build-isolation", "--no-index", "--target", site, ROOT]

@@ -13,6 +13,8 @@ import bn3dlab
 from bn3dlab.toolchain import build
 from bn3dlab.toolchain.compiler import FLAGS, Compiler
 
+pytestmark = pytest.mark.slow
+
 STRICT = "-Wall -Wextra -Wshadow -Werror"
 VARIANTS = [(dtype, arithmetic) for dtype in DTYPES for arithmetic in ("chain", "folded")]
 NORM_VARIANTS = [("fp32", 0.3), ("fp16", 0.0), ("bf16", 0.3), ("fp16", 1.0)]
