@@ -77,7 +77,7 @@ def _object(compiler: Compiler, source: Path) -> str:
 @cache
 def _build_runtime(compiler: Compiler, _cache_folder: Path) -> Path:
     def unit(name: str) -> str:
-        return _object(_with(compiler, *_UNITS[name]), FOLDER / "runtime" / f"{name}.cpp")
+        return _object(_with(compiler, "-g0", *_UNITS[name]), FOLDER / "runtime" / f"{name}.cpp")
 
     with ThreadPoolExecutor(min(len(_UNITS), os.cpu_count() or 1)) as pool:
         objects = [*pool.map(unit, _UNITS)]
@@ -113,7 +113,8 @@ def _preprocessor(compiler: Compiler, source: Path, options: Options) -> list[st
         "BN3DLAB_CHIP": f'"{chip.row}"',
         "BN3DLAB_AUTO_SYNC": str(int(options.auto_sync)),
     }
-    command = [*compiler.command, "-E", "-x", "c++"]
+    # With debug information the text would name the working folder, and be built again in each.
+    command = [*compiler.command, "-g0", "-E", "-x", "c++"]
     for header in (_INCLUDE / "emulator" / "language.h", *options.includes):
         command += ["-include", os.path.abspath(header)]
     command += [f"-I{folder}" for folder in (*options.folders, *workspace.include_roots(), _INCLUDE, _aliases())]

@@ -20,6 +20,7 @@ FLAGS = (
     "-fno-strict-aliasing",
     "-fvisibility=hidden",  # else inline statics are shared between variants
     "-pthread",
+    "-g1",  # line tables, to name the line of a crash
 )
 _INSTALL = (
     "Install one (`apt install g++`, `dnf install gcc-c++` or `conda install -c conda-forge cxx-compiler`), "
@@ -62,9 +63,11 @@ def host_compiler() -> Compiler:
 
 @cache
 def _probe(command: tuple[str, ...], _installed_ns: int) -> Compiler:
+    plain = [flag for flag in command if flag != "-g1"]  # debug information adds to the predefined macros
+
     def ask(*arguments: str) -> str:
         try:
-            done = subprocess.run([*command, *arguments], input="", capture_output=True, text=True, errors="replace")
+            done = subprocess.run([*plain, *arguments], input="", capture_output=True, text=True, errors="replace")
         except OSError as error:
             raise BackendError(f"The compiler {command[0]} cannot be started: {error}. {_INSTALL}") from None
         if done.returncode or not done.stdout:
