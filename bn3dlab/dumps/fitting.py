@@ -29,6 +29,7 @@ class Dump:
     notes: list[str]
     source: str  # its path, or "tensors" for a mapping
     stored: dict[str, Any]  # the options, with the layout, that came from the dump and not from the caller
+    is_capture: bool  # `nn.capture` wrote it, so it lacks outputs by design
 
 
 def _is_bits(array: Array) -> bool:
@@ -175,4 +176,4 @@ def read(operator: Operator, source: Any, shape: Any, dtype: Any, options: dict[
         notes.append(f"Not judged, since the dump lacks them: {', '.join(lacking)}.")
     if others:
         notes.append(f"Ignored in the dump: {', '.join(entry.name for entry in others[:20])}.")
-    return Dump(case, input_arrays, output_arrays, list(lacking), notes, label, stored)
+    return Dump(case, input_arrays, output_arrays, list(lacking), notes, label, stored, VERSION_KEY in settings)

@@ -198,6 +198,12 @@ def test_a_dump_tells_its_source_and_the_options_that_came_from_it(y):
     assert read(source=read().inputs).source == "tensors"
 
 
+def test_a_capture_is_known_by_its_version(y):
+    assert not read().is_capture
+    save({"bn3dlab_dump_version": 1})
+    assert read().is_capture
+
+
 def atb_bytes(array):
     code = {"float32": 0, "float16": 1, "int32": 3, "bfloat16": 27}[array.dtype.name]
     lines = ["$Version=1.0", "$Object.Count=1", f"$Object.Length={array.nbytes}", "format=2", f"dtype={code}"]
