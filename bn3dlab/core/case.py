@@ -1,10 +1,10 @@
-"""A case: one problem to solve, whatever the back end."""
+"""Defines a case, which is one problem to solve on any back end, and its shapes and dtypes."""
 
 import math
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
@@ -17,12 +17,38 @@ Arrays = dict[str, Array]
 Shape = tuple[int, ...]
 Config = dict[str, Any]  # a knob's value is a number or a word
 
+
+class CannType(NamedTuple):
+    """Names a dtype as the vendor's tools do."""
+
+    number: int  # in ge::DataType and in aclDataType
+    ge_name: str
+    c_type: str  # in AscendC
+
+
+# Every dtype that a tensor may have, by our name.
+TENSOR_DTYPES = {
+    "fp32": CannType(0, "DT_FLOAT", "float"),
+    "fp16": CannType(1, "DT_FLOAT16", "half"),
+    "bf16": CannType(27, "DT_BF16", "bfloat16_t"),
+    "bool": CannType(12, "DT_BOOL", "bool"),
+    "int8": CannType(2, "DT_INT8", "int8_t"),
+    "int16": CannType(6, "DT_INT16", "int16_t"),
+    "int32": CannType(3, "DT_INT32", "int32_t"),
+    "int64": CannType(9, "DT_INT64", "int64_t"),
+    "uint8": CannType(4, "DT_UINT8", "uint8_t"),
+    "uint16": CannType(7, "DT_UINT16", "uint16_t"),
+    "uint32": CannType(8, "DT_UINT32", "uint32_t"),
+    "uint64": CannType(10, "DT_UINT64", "uint64_t"),
+    "float64": CannType(11, "DT_DOUBLE", "double"),
+}
+# The floats that kernels compute in.
 DTYPES: dict[str, np.dtype[Any]] = {
     "fp32": np.dtype(np.float32),
     "fp16": np.dtype(np.float16),
     "bf16": np.dtype(ml_dtypes.bfloat16),
 }
-OTHER_DTYPES = ("bool", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
+OTHER_DTYPES = tuple(name for name in TENSOR_DTYPES if name not in (*DTYPES, "float64"))
 _SPELLINGS = {
     **dict.fromkeys(["fp32", "float32", "f32", "float", "single"], "fp32"),
     **dict.fromkeys(["fp16", "float16", "f16", "half"], "fp16"),
@@ -33,7 +59,7 @@ MAX_ELEMENTS = 2**48
 
 @dataclass(frozen=True)
 class Case:
-    """Made by `Operator.case`, which checks every field."""
+    """Holds an operator's shape, dtype, layout and options. `Operator.case` makes it, and checks every field."""
 
     operator: str
     shape: Shape
@@ -78,14 +104,14 @@ def shape_text(shape: Shape) -> str:
 
 
 def type_name(dtype: Any) -> str:
-    """For a spelling, a numpy dtype or a torch dtype: our name for the three floats, and numpy's for the rest."""
+    """Returns the name of a spelt, numpy or torch dtype: ours for the three floats, and numpy's for the rest."""
     text = dtype.__name__ if isinstance(dtype, type) else str(dtype)
     name = text.strip().lower().rpartition(".")[2]
     return _SPELLINGS.get(name, name)
 
 
 def dtype_name(dtype: Any) -> str | None:
-    """None if it is not one of our three floats."""
+    """Returns the name of one of our three floats, and None for any other dtype."""
     name = type_name(dtype)
     return name if name in DTYPES else None
 
@@ -111,7 +137,7 @@ def ulp_of(values: Array, dtype: Any) -> Array:
 
 
 def parse_shape(shape: Any) -> Shape:
-    """From a sequence of integers, or from text such as `8,64,16`, `(8, 64, 16)` or `8x64x16`."""
+    """Returns a shape from a sequence of integers, or from text such as `8,64,16`, `(8, 64, 16)` or `8x64x16`."""
     if isinstance(shape, str):
         parts = re.split(r"\s*[,xX×*]\s*|\s+", shape.strip().strip("()[]").strip().removesuffix(","))
         if not all(re.fullmatch(r"-?[0-9]{1,20}", part) for part in parts):
