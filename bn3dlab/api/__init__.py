@@ -1,1 +1,1 @@
-"""The typed functions of the operators that come with bn3dlab."""
+"""Holds the typed functions of the operators that come with bn3dlab, and their dropout masks."""

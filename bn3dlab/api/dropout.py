@@ -1,4 +1,4 @@
-"""Packed dropout masks: flat element i is bit i mod 8 of byte i div 8, least significant first, and 1 keeps."""
+"""Makes and reads packed dropout masks. Flat element i is bit i mod 8 of byte i div 8, lowest first, and 1 keeps."""
 
 import math
 import sys
@@ -20,7 +20,7 @@ NO_MASK = np.empty(0, np.uint8)
 
 
 def dropout_mask(shape: Any, dropout_ratio: float, *, seed: int = 0) -> Array:
-    """A packed mask for a tensor of this shape, which drops each element with probability `dropout_ratio`."""
+    """Returns a packed mask for a tensor of this shape, which drops each element with probability `dropout_ratio`."""
     elements = math.prod(parse_shape((shape,) if isinstance(shape, Integral) else shape))
     ratio = RATIO.parse("dropout_ratio", dropout_ratio)
     rng = np.random.default_rng(whole_number("seed", seed, 0))
@@ -37,7 +37,7 @@ def defines(options: Mapping[str, Any]) -> dict[str, str]:
 
 
 def mask_spec(case: Case) -> Spec:
-    """Empty at ratios 0 and 1, where a kernel reads no mask."""
+    """Describes a case's mask. It is empty at ratios 0 and 1, where a kernel reads none."""
     size = (case.elements + 7) // 8 if 0 < case.options["dropout_ratio"] < 1 else 0
 
     def without_spare_bytes(where: str, mask: Array) -> Array:
@@ -54,7 +54,7 @@ def make_mask(case: Case, seed: int) -> Array:
 
 
 def fit_mask(name: str, inputs: tuple[Tensor, ...], options: tuple[Any, ...]) -> tuple[Tensor, ...]:
-    """A call's inputs, with the mask as `mask_spec` describes it: flat, and without spare bytes.
+    """Returns a call's inputs with the mask as `mask_spec` describes it: flat, and without spare bytes.
 
     The first input is the data, called `name`, and the last the mask. The ratio follows the layout and eps.
     """
@@ -90,7 +90,7 @@ def _fitted(mask: Tensor | None, name: str, data: Tensor, ratio: float) -> Tenso
 
 
 def refuse_unpacked(name: str, shape: Shape, data_shape: Shape) -> None:
-    """A byte for each element would pass as a packed mask with spare bytes. A small flat one may really be that."""
+    """Refuses a byte for each element, which would pass as spare bytes. A small flat mask may really have those."""
     elements = math.prod(data_shape)
     if math.prod(shape) == elements > 1 and (elements > 512 or tuple(shape) == tuple(data_shape)):
         raise InputError(
@@ -100,7 +100,7 @@ def refuse_unpacked(name: str, shape: Shape, data_shape: Shape) -> None:
 
 
 def kept(mask: Array, ratio: float, start: int, count: int) -> Array:
-    """Whether each of `count` elements from `start` on is kept."""
+    """Returns whether each of `count` elements from `start` on is kept."""
     if not 0 < ratio < 1:
         return np.full(count, ratio == 0)
     bits = np.unpackbits(mask[start // 8 : (start + count + 7) // 8], bitorder="little")
@@ -108,5 +108,5 @@ def kept(mask: Array, ratio: float, start: int, count: int) -> Array:
 
 
 def scale(ratio: float) -> float:
-    """What a kept element is multiplied by."""
+    """Returns what a kept element is multiplied by."""
     return 1 / (1 - ratio) if ratio < 1 else 0.0

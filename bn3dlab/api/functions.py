@@ -1,11 +1,11 @@
-"""The typed functions of the operators that come with bn3dlab. Each operator itself is a folder under kernels/."""
+"""Gives each operator that comes with bn3dlab a typed function. The operator itself is a folder under kernels/."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
 from bn3dlab.api import dropout
-from bn3dlab.calls import dispatch, untyped
+from bn3dlab.calls import dispatch
 from bn3dlab.calls.dispatch import out_tuple
 from bn3dlab.core.tensors import Tensor
 from bn3dlab.operators import PLAIN_LAYOUT, Operator, Option
@@ -32,7 +32,7 @@ def bn3d_training_reduce_grad(
     config: Mapping[str, Any] | str | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
-    """y = (grads − diff_scale·(x − batch_mean)/(num·s) − diff_offset/num) · scale/s.
+    """Returns y = (grads − diff_scale·(x − batch_mean)/(num·s) − diff_offset/num) · scale/s.
 
     Here s = sqrt(batch_variance + epsilon) and num = N·D·H·W. `grads` and `x` are 5-D and fp32, fp16 or bf16; the
     five parameters are fp32 vectors of length C. Takes numpy arrays or torch tensors and returns the kind of `grads`.
@@ -47,9 +47,8 @@ def bn3d_training_reduce_grad(
     """
     inputs = (grads, x, diff_scale, diff_offset, scale, batch_mean, batch_variance)
     outputs = None if out is None else (out,)
-    return dispatch.call(
-        "bn3d_training_reduce_grad", inputs, outputs, (layout, epsilon, arithmetic, repair), backend, config, chip
-    )[0]
+    options = (layout, epsilon, arithmetic, repair)
+    return dispatch.call("bn3d_training_reduce_grad", inputs, outputs, options, backend, config, chip)[0]
 
 
 class Sums(NamedTuple):
@@ -66,16 +65,13 @@ def bn3d_training_reduce(
     config: Mapping[str, Any] | str | None = None,
     out: tuple[Tensor, Tensor] | None = None,
 ) -> Sums:
-    """Each channel's totals of x and x², in fp32, for a 5-D `x` in fp32, fp16 or bf16.
+    """Returns each channel's totals of x and x², in fp32, for a 5-D `x` in fp32, fp16 or bf16.
 
     A variance taken from those two is lost beside a large mean. With `statistics="moments"` the results are the mean
     and the biased variance instead; pass the same option to `bn3d_training_update`.
     """
-    return Sums(
-        *dispatch.call(
-            "bn3d_training_reduce", (x,), out_tuple(out, Sums._fields), (layout, statistics), backend, config
-        )
-    )
+    outputs = out_tuple(out, Sums._fields)
+    return Sums(*dispatch.call("bn3d_training_reduce", (x,), outputs, (layout, statistics), backend, config))
 
 
 class Update(NamedTuple):
@@ -103,16 +99,16 @@ def bn3d_training_update(
     config: Mapping[str, Any] | str | None = None,
     out: tuple[Tensor, Tensor, Tensor, Tensor, Tensor] | None = None,
 ) -> Update:
-    """y = (x − batch_mean)/sqrt(batch_variance + epsilon)·scale + offset, from `bn3d_training_reduce`'s results.
+    """Returns y = (x − batch_mean)/sqrt(batch_variance + epsilon)·scale + offset, from `bn3d_training_reduce`'s sums.
 
     The running `mean` and `variance` come back as factor·new + (1 − factor)·old, the new variance being unbiased.
     The inputs are left alone; to update them in place, give them in `out` too. `statistics` says what `sum` and
     `square_sum` hold, as in `bn3d_training_reduce`.
     """
-    inputs, options = (x, sum, square_sum, scale, offset, mean, variance), (layout, factor, epsilon, statistics)
-    return Update(
-        *dispatch.call("bn3d_training_update", inputs, out_tuple(out, Update._fields), options, backend, config)
-    )
+    inputs = (x, sum, square_sum, scale, offset, mean, variance)
+    outputs = out_tuple(out, Update._fields)
+    options = (layout, factor, epsilon, statistics)
+    return Update(*dispatch.call("bn3d_training_update", inputs, outputs, options, backend, config))
 
 
 class ParameterGradients(NamedTuple):
@@ -132,16 +128,10 @@ def bn3d_training_update_grad(
     config: Mapping[str, Any] | str | None = None,
     out: tuple[Tensor, Tensor] | None = None,
 ) -> ParameterGradients:
-    """Each channel's fp32 totals of grads·(x − batch_mean)/sqrt(batch_variance + epsilon), and of grads."""
+    """Returns each channel's fp32 totals of grads·(x − batch_mean)/sqrt(batch_variance + epsilon), and of grads."""
     inputs = (grads, x, batch_mean, batch_variance)
-    results = dispatch.call(
-        "bn3d_training_update_grad",
-        inputs,
-        out_tuple(out, ParameterGradients._fields),
-        (layout, epsilon),
-        backend,
-        config,
-    )
+    outputs = out_tuple(out, ParameterGradients._fields)
+    results = dispatch.call("bn3d_training_update_grad", inputs, outputs, (layout, epsilon), backend, config)
     return ParameterGradients(*results)
 
 
@@ -164,17 +154,17 @@ def norm_multiply_dropout(
     config: Mapping[str, int] | None = None,
     out: tuple[Tensor, Tensor, Tensor] | None = None,
 ) -> NormOutputs:
-    """output = dropout(u · (LayerNorm(x)·weight + bias)) over the last axis, and each row's fp32 mean and variance.
+    """Returns dropout(u · (LayerNorm(x)·weight + bias)) over the last axis, and each row's fp32 mean and variance.
 
     `x`, `u`, `weight` and `bias` are all fp32, fp16 or bf16. `mask` is packed uint8, as from `dropout_mask`, and is
     needed when 0 < dropout_ratio < 1. Takes numpy arrays or torch tensors and returns the kind of `x`.
     `out` receives the three results; its output may be `x` or `u` itself.
     """
     inputs = (x, u, weight, bias, dropout.NO_MASK if mask is None else mask)
-    outputs, options = out_tuple(out, NormOutputs._fields), (PLAIN_LAYOUT, eps, dropout_ratio)
-    return NormOutputs(
-        *dispatch.call("norm_multiply_dropout", inputs, outputs, options, backend, config, None, _FIT_FORWARD)
-    )
+    outputs = out_tuple(out, NormOutputs._fields)
+    options = (PLAIN_LAYOUT, eps, dropout_ratio)
+    results = dispatch.call("norm_multiply_dropout", inputs, outputs, options, backend, config, None, _FIT_FORWARD)
+    return NormOutputs(*results)
 
 
 class NormGradients(NamedTuple):
@@ -202,7 +192,7 @@ def norm_multiply_dropout_backward(
     config: Mapping[str, Any] | str | None = None,
     out: tuple[Tensor, Tensor, Tensor, Tensor] | None = None,
 ) -> NormGradients:
-    """The gradients of dropout(u · (LayerNorm(x)·weight + bias)), normalised over the last axis.
+    """Returns the gradients of dropout(u · (LayerNorm(x)·weight + bias)), normalised over the last axis.
 
     `d_out`, `x`, `u`, `weight` and `bias` are all fp32, fp16 or bf16. `mean` and `var` (biased) are fp32, one for each
     row; d_weight and d_bias are fp32. `mask` is packed uint8, as from `dropout_mask`, and is needed when
@@ -215,7 +205,8 @@ def norm_multiply_dropout_backward(
     HazardError on a finding. That kernel takes C in multiples of 8 up to 4096.
     """
     inputs = (d_out, x, u, weight, bias, mean, var, dropout.NO_MASK if mask is None else mask)
-    outputs, options = out_tuple(out, NormGradients._fields), (PLAIN_LAYOUT, eps, dropout_ratio, merge)
+    outputs = out_tuple(out, NormGradients._fields)
+    options = (PLAIN_LAYOUT, eps, dropout_ratio, merge)
     name = "norm_multiply_dropout_backward"
     results = dispatch.call(name, inputs, outputs, options, backend, config, chip, _FIT_BACKWARD)
     return tuple.__new__(NormGradients, results)  # the class's own constructor would add a twentieth to a small call
@@ -224,4 +215,6 @@ def norm_multiply_dropout_backward(
 def function_of(operator: Operator) -> Callable[..., Any]:
     """Returns what a user would call to run the operator: its typed function, if it has one."""
     typed = globals().get(operator.name) if operator.home else None
-    return typed if typed and getattr(typed, "__module__", None) == __name__ else partial(untyped.call, operator)
+    return (
+        typed if typed and getattr(typed, "__module__", None) == __name__ else partial(dispatch.call_untyped, operator)
+    )

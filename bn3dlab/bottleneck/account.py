@@ -1,4 +1,4 @@
-"""Where the modelled time of one or more launches goes, and what limits it."""
+"""Accounts for the modelled time of one or more launches, and finds what limits it."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -24,7 +24,7 @@ def _running_us(launch: Launch) -> float:
 
 
 def _unevenness(launch: Launch) -> float:
-    """The slowest core's time over the mean. The pipes' figures are means, and the slowest core decides the time."""
+    """Returns the slowest core's time over the mean. The pipes' figures are means, and that core decides the time."""
     mean = fmean(launch.finish_us or [0]) - launch.fixed_us
     return max(1, _running_us(launch) / mean) if mean > 0 else 1
 
@@ -40,7 +40,7 @@ def _copied_bytes(launch: Launch) -> int:
 
 @dataclass(frozen=True)
 class Account:
-    """Times are in modelled microseconds, summed over the launches."""
+    """Sums the launches' times, in modelled microseconds."""
 
     launches: Sequence[Launch]
     constants: Mapping[str, float]  # the chip's, as they were in the run
@@ -66,7 +66,7 @@ class Account:
 
     @property
     def cores(self) -> int:
-        """That the longest launch uses."""
+        """Returns how many cores the longest launch uses."""
         return len(self.longest.finish_us)
 
     @property
@@ -75,7 +75,7 @@ class Account:
 
     @property
     def uneven_us(self) -> float:
-        """By which the slowest core ends after the mean."""
+        """Returns how long after the mean the slowest core ends."""
         return self._sum(lambda launch: _running_us(launch) * (1 - 1 / _unevenness(launch)))
 
     @property
@@ -92,12 +92,12 @@ class Account:
 
     @property
     def bandwidth_us(self) -> float:
-        """That the chip's memory needs for the traffic, with its rounding and overheads."""
+        """Returns the time that the chip's memory needs for the traffic, with its rounding and overheads."""
         return self._sum(_bandwidth_us)
 
     @property
     def memory_roof_us(self) -> float:
-        """For only the bytes that the copies ask for: wasted traffic must not bring a kernel nearer its roof."""
+        """Returns the time for only the bytes asked for: wasted traffic must not bring a kernel nearer its roof."""
 
         def useful(launch: Launch) -> float:
             traffic = launch.traffic
@@ -122,12 +122,12 @@ class Account:
 
     @property
     def core_bytes_per_us(self) -> float:
-        """Through one copy pipe."""
+        """Returns the bandwidth of one copy pipe."""
         return self.constants["pipe_bytes_per_cycle"] * self.constants["clock_mhz"]
 
     @property
     def memory_us(self) -> float:
-        """At the chip's bandwidth or at the slowest core's own. A copy pipe's busy time would count latency too."""
+        """Returns the copies' time at the chip's bandwidth or the slowest core's. Busy time would count latency."""
 
         def floor(launch: Launch) -> float:
             most = max(launch.pipes[pipe].bytes for pipe in COPY_PIPES) / len(launch.finish_us) * _unevenness(launch)
@@ -136,7 +136,7 @@ class Account:
         return self._sum(floor)
 
     def busy_us(self, pipe: str) -> float:
-        """The mean of the cores."""
+        """Returns a pipe's busy time, as the mean of the cores."""
         return self._sum(lambda launch: launch.pipes[pipe].busy_us)
 
     def slowest_busy_us(self, pipe: str) -> float:
@@ -161,22 +161,21 @@ class Account:
 
     @cached_property
     def lines(self) -> list[LineUse]:
-        """The costliest first."""
-        uses = (replace(use, site=_real(use.site)) for launch in self.launches for use in launch.lines)
+        """Returns each source line's use of each pipe, the costliest first."""
+        uses = (replace(use, site=_resolved(use.site)) for launch in self.launches for use in launch.lines)
         merged = _merged(uses, ("pipe", "site"), ("instructions", "bytes", "busy_us", "runs", "moved"))
         return sorted(merged, key=lambda use: -use.busy_us)
 
     @cached_property
     def waits(self) -> list[Wait]:
-        """The longest first."""
-        waits = (
-            replace(wait, at=_real(wait.at), on=_real(wait.on)) for launch in self.launches for wait in launch.waits
-        )
+        """Returns the pipes' waits, the longest first."""
+        every = (wait for launch in self.launches for wait in launch.waits)
+        waits = (replace(wait, at=_resolved(wait.at), on=_resolved(wait.on)) for wait in every)
         return sorted(_merged(waits, ("pipe", "at", "on_pipe", "on"), ("time_us",)), key=lambda wait: -wait.time_us)
 
 
-def _real(site: Site) -> Site:
-    """A project's headers are compiled through links in the cache."""
+def _resolved(site: Site) -> Site:
+    """Resolves a site's file, since a project's headers are compiled through links in the cache."""
     return replace(site, file=site.file and os.path.realpath(site.file))
 
 

@@ -1,7 +1,7 @@
-"""What would help most. Each rule reads one symptom in the account, and bounds the time that curing it can save."""
+"""Advises what would help most. Each rule reads one symptom, and bounds the time that curing it can save."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from bn3dlab.bottleneck.account import COPY_PIPES, PIPES, Account
 from bn3dlab.core.case import Config
@@ -17,7 +17,7 @@ _SHOWN_SITES = 3
 
 @dataclass(frozen=True)
 class Retimed:
-    """One knob changed, and the kernel modelled again."""
+    """Holds the modelled time of the kernel with one knob changed."""
 
     knob: str
     value: object
@@ -32,7 +32,7 @@ class Advice:
     kind: str
     text: str
     at_most_us: float  # an estimate from the account, of what it could save by itself
-    lines: Sequence[Site] = field(default=())
+    lines: Sequence[Site] = ()
     retimed: Retimed | None = None
 
 
@@ -41,7 +41,7 @@ def _sites(uses: Sequence[LineUse]) -> list[Site]:
 
 
 def _slack_us(account: Account, *others: str) -> float:
-    """The time that can go before the memory or one of the other pipes is the limit."""
+    """Returns the time that can go before the memory or one of the other pipes is the limit."""
     return account.running_us - max(account.memory_us, *map(account.slowest_busy_us, others))
 
 
@@ -50,7 +50,7 @@ def _in_loops(account: Account, pipes: Sequence[str]) -> list[LineUse]:
 
 
 def second_buffer(account: Account) -> Advice | None:
-    """With a buffer to spare, either the loads never wait or the pipe that they feed never does."""
+    """Advises a spare buffer, with which either the loads never wait or the pipe that they feed never does."""
     loads = [(use.bytes, use.instructions) for use in account.lines if use.pipe == "MTE2"]
     if (tiles := max(loads, default=(0, 0))[1] / account.cores) <= 1:
         return None
@@ -186,7 +186,7 @@ _RULES = (
 
 
 def symptoms(account: Account) -> list[Advice]:
-    """However slight, the gravest first. Arithmetic comes last: unlike the rest, it may well be needed."""
+    """Returns all advice, however slight, the gravest first. Arithmetic comes last: it may well be needed."""
     found = (advice for rule in _RULES if (advice := rule(account)))
     return sorted(found, key=lambda advice: (advice.kind == "less_arithmetic", -advice.at_most_us))
 
@@ -222,7 +222,7 @@ _EFFECTS: dict[str, Callable[[Account, Account], bool]] = {
 
 
 def cured(before: Account, after: Account) -> list[Advice]:
-    """The advice that a faster run has followed: each symptom that it has lost enough of to explain its gain."""
+    """Returns the advice that a faster run has followed: each symptom that has shrunk enough to explain its gain."""
     left = {advice.kind: max(0, advice.at_most_us) for advice in symptoms(after)}
     followed = {advice.kind: advice for advice in symptoms(before) if _EFFECTS[advice.kind](before, after)}
     if _count(before, PIPES) != _count(after, PIPES) or before.cores != after.cores:

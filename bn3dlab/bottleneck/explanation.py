@@ -1,4 +1,4 @@
-"""The answer to "why is it slow?", as text and as JSON."""
+"""Explains why a kernel is slow, as text and as JSON."""
 
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -30,7 +30,7 @@ def _source_lines(file: str) -> list[str]:
         return []
 
 
-def _waited(wait: Wait) -> str:
+def _describe_wait(wait: Wait) -> str:
     others = {"cores": "other cores", "S": "S to issue it"}
     on = others.get(wait.on_pipe, f"{wait.on_pipe}'s {wait.on.name} ({place(wait.on)})")
     return f"{wait.time_us:.1f} at {wait.at.name} ({place(wait.at)}) for {on}"
@@ -38,7 +38,7 @@ def _waited(wait: Wait) -> str:
 
 @dataclass(frozen=True)
 class Explanation:
-    """Every time in it is modelled."""
+    """Holds a run's account and its advice. Every time in it is modelled."""
 
     account: Account
     advice: Sequence[Advice]
@@ -46,14 +46,14 @@ class Explanation:
 
     @classmethod
     def of(cls, launches: Sequence[emulator.Launch], chip: str) -> "Explanation | None":
-        """None if no core ran."""
+        """Returns the explanation of these launches, or None if no core ran."""
         if not (ran := [launch for launch in launches if launch.finish_us]):
             return None
         account = Account(ran, emulator.in_force(chip))
         return cls(account, advise(account))
 
     def with_gains(self, retimed: Sequence[Advice], notes: Sequence[str]) -> "Explanation":
-        """A gain that was modelled goes before an estimate."""
+        """Returns a copy in which the advice with a modelled gain goes before the estimates."""
         tested = sorted(retimed, key=lambda advice: advice.retimed.time_us if advice.retimed else 0)
         others = [advice for advice in self.advice if advice.kind not in {each.kind for each in tested}]
         return Explanation(self.account, [*tested, *others], [*self.notes, *notes])
@@ -64,7 +64,7 @@ class Explanation:
 
     @property
     def bottleneck(self) -> str:
-        """memory, vector, scalar, latency or launch."""
+        """Returns memory, vector, scalar, latency or launch."""
         return self.account.bottleneck
 
     @property
@@ -109,7 +109,7 @@ class Explanation:
         account, rows = self.account, [["Pipe", "busy", "waiting", "longest waits (µs, the mean of the cores)"]]
         for pipe in PIPES:
             waits = [wait for wait in account.waits if wait.pipe == pipe and wait.time_us >= 0.01 * self.time_us]
-            first, *rest = [*map(_waited, waits[:_SHOWN_WAITS])] or [""]
+            first, *rest = [*map(_describe_wait, waits[:_SHOWN_WAITS])] or [""]
             times = (f"{time:.1f}" for time in (account.busy_us(pipe), account.waiting_us(pipe)))
             rows += [[f"{pipe} ({_JOBS[pipe]})", *times, first], *(["", "", "", wait] for wait in rest)]
         return table(rows, range(1, 3))
@@ -129,10 +129,10 @@ class Explanation:
     def _advice(self) -> Iterator[str]:
         if self.advice:
             yield "What would help most:"
+        elif self.bottleneck == "memory":
+            yield "Nothing stands out: only moving fewer bytes would help."
         else:
-            yield "Nothing stands out" + (
-                ": only moving fewer bytes would help." if self.bottleneck == "memory" else "."
-            )
+            yield "Nothing stands out."
         for number, advice in enumerate(self.advice, 1):
             where = f" See {', '.join(dict.fromkeys(map(place, advice.lines)))}." if advice.lines else ""
             yield from textwrap.wrap(f"{number}. {advice.text}{where}", _TEXT_WIDTH, subsequent_indent="   ")

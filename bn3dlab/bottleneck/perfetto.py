@@ -1,4 +1,4 @@
-"""A run's timeline in Chrome's trace format, which Perfetto and chrome://tracing open."""
+"""Writes a run's timeline in Chrome's trace format, which Perfetto and chrome://tracing open."""
 
 import json
 import os
@@ -46,7 +46,7 @@ def _events(launches: Sequence[Launch]) -> Iterator[dict[str, Any]]:
 
 
 def target(file: PathLike) -> Path:
-    """Refuses to replace anything but a timeline, such as a kernel or a tuned table that was named by a slip."""
+    """Returns the path to write. Refuses to replace anything but a timeline, such as a kernel named by a slip."""
     path = Path(file).expanduser()
     if path.is_dir() or not path.parent.is_dir():
         raise InputError(f"The timeline cannot be written to {path}: name a file in a folder that exists.")

@@ -1,4 +1,4 @@
-"""What a headless notebook finds. `bn3dlab run` reads it back, and fails the run on a fault that was not planned."""
+"""Records a headless notebook's results. `bn3dlab run` reads them back, and fails on a fault that was not planned."""
 
 import json
 import os
@@ -27,11 +27,11 @@ def _setting(flag: ContextVar[bool]) -> Iterator[None]:
 
 
 def expecting_faults() -> Any:
-    """A block in which a failed verdict or a finding is the point, and so does not fail a headless notebook."""
+    """Marks a block in which a failed verdict or a finding is the point, and so does not fail a headless notebook."""
     return _setting(_planned)
 
 
-def _carried(error: HazardError | NoWinner) -> Any:
+def _result_in(error: HazardError | NoWinner) -> Any:
     return error.sweep if isinstance(error, NoWinner) else error.report
 
 
@@ -40,9 +40,9 @@ def outcome_of(function: Callable[P, R], *arguments: P.args, **keywords: P.kwarg
     try:
         return function(*arguments, **keywords)
     except (HazardError, NoWinner) as error:
-        if _carried(error) is None:
+        if _result_in(error) is None:
             raise
-        result: R = _carried(error)
+        result: R = _result_in(error)
         return result
 
 
@@ -53,7 +53,7 @@ def _write(kind: str, result: Any, fault: str) -> None:
 
 
 def recorded(fault_of: Callable[[Any], str]) -> Callable[[Callable[P, R]], Callable[P, R]]:
-    """For a public function whose result has `to_dict`. `fault_of` says what is wrong with a result, if anything."""
+    """Records a public function's results by their `to_dict`. `fault_of` says what is wrong with one, if anything."""
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
         @wraps(function)
@@ -64,8 +64,8 @@ def recorded(fault_of: Callable[[Any], str]) -> Callable[[Callable[P, R]], Calla
                 with _setting(_inside):
                     result = function(*arguments, **keywords)
             except (HazardError, NoWinner) as error:
-                if _carried(error) is not None:
-                    _write(function.__name__, _carried(error), str(error))
+                if _result_in(error) is not None:
+                    _write(function.__name__, _result_in(error), str(error))
                 raise
             _write(function.__name__, result, fault_of(result))
             return result

@@ -1,4 +1,4 @@
-"""numpy arrays and torch tensors, seen as shape, dtype and address. torch is used only if the caller loaded it."""
+"""Reads numpy arrays and torch tensors alike: shape, dtype and address. Uses torch only if the caller loaded it."""
 
 import sys
 import warnings
@@ -25,13 +25,8 @@ def addresses_of(given: Sequence[Tensor]) -> list[int]:
     return [*map(address_of, given)]
 
 
-def facts(given: Sequence[Tensor]) -> tuple[object, ...]:
-    """All that a call's plan depends on. Raises AttributeError if one is not a tensor."""
-    return tuple((type(tensor), tensor.shape, tensor.dtype, tensor.device) for tensor in given)
-
-
 def is_plain(tensor: Tensor) -> bool:
-    """A kernel can use its memory as it is."""
+    """Returns whether a kernel can use the tensor's memory as it is."""
     if isinstance(tensor, np.ndarray):
         return tensor.flags.c_contiguous and tensor.flags.aligned
     return bool(tensor.is_contiguous() and not tensor.is_neg() and tensor.data_ptr() % tensor.itemsize == 0)
@@ -42,7 +37,7 @@ def is_torch(tensor: object) -> bool:
 
 
 def load_torch() -> Any:
-    """torch, or None if it is not installed or does not load, as happens with torch_npu but no CANN."""
+    """Returns torch, or None if it is not installed or does not load, as happens with torch_npu but no CANN."""
     if find_spec("torch") is None:
         return None
     try:
@@ -71,7 +66,7 @@ def require_tensor(name: str, tensor: object) -> None:
 
 
 def require_memory(name: str, tensor: Tensor) -> None:
-    """torch gives such a tensor's offset as its address, and uninitialised memory as its numpy view."""
+    """Refuses a tensor with no storage, for which torch gives its offset as its address and garbage as its values."""
     if is_torch(tensor) and tensor.data_ptr() == tensor.storage_offset() * tensor.itemsize and tensor.numel():
         raise InputError(f"{name} has no memory of its own, as a freed, fake or functionalized tensor has none.")
 
@@ -81,7 +76,7 @@ def type_name(tensor: Tensor) -> str:
 
 
 def to_numpy(tensor: Tensor) -> Array:
-    """A view of the same memory. From then on torch refuses to resize that."""
+    """Returns an array over the same memory. From then on torch refuses to resize that."""
     if isinstance(tensor, np.ndarray):
         return tensor
     tensor = tensor.detach().resolve_neg()
@@ -91,7 +86,7 @@ def to_numpy(tensor: Tensor) -> Array:
 
 
 def to_torch(array: Array) -> Tensor:
-    """A view of the same memory."""
+    """Returns a tensor over the same memory."""
     import torch
 
     if array.dtype == DTYPES["bf16"]:

@@ -1,4 +1,4 @@
-"""Text from users' files, and tables for a terminal or a notebook."""
+"""Decodes the text of users' files, and formats tables and numbers."""
 
 from collections.abc import Sequence
 
@@ -20,7 +20,7 @@ def decode(data: bytes, where: object) -> str:
 
 
 def table(rows: Sequence[Sequence[str]], numeric: range = range(0)) -> list[str]:
-    """The `numeric` columns are aligned to the right."""
+    """Returns the lines of a table, with the `numeric` columns aligned to the right."""
     from tabulate import tabulate
 
     alignment = ["right" if column in numeric else "left" for column in range(len(rows[0]))]

@@ -32,7 +32,7 @@ def wall_clock(call: Callable[[], object]) -> Timer:
 
 
 def shuffled_rounds(count: int, rounds: int) -> list[int]:
-    """Each of `count` candidates once a round, in a new order each time, so that drift falls on all alike."""
+    """Orders `count` candidates anew for each round, so that drift falls on all alike."""
     rng = np.random.default_rng(0)
     return [int(n) for _ in range(rounds) for n in rng.permutation(count)]
 
@@ -45,7 +45,7 @@ def interleave(timers: Sequence[Timer], rounds: int) -> list[list[float]]:
 
 
 def median_interval(values: Sequence[float]) -> tuple[float, float]:
-    """A 95% interval for the median, from order statistics: it assumes no distribution."""
+    """Returns a 95% interval for the median, from order statistics: it assumes no distribution."""
     ordered, n = sorted(values), len(values)
     outside = 0
     while sum(math.comb(n, k) for k in range(outside + 2)) / 2**n <= 0.025:

@@ -1,52 +1,30 @@
-"""The notebooks' plots. Each returns a matplotlib figure, and every time axis names its source."""
+"""Draws the notebooks' plots. Each returns a matplotlib figure, and every time axis names its source."""
 
-from bn3dlab.plots.accuracy import error_map, errors
-from bn3dlab.plots.ascend import modelled_times, tiling, timeline, ub_budget
-from bn3dlab.plots.joint import fast_path, joint_cases
-from bn3dlab.plots.precision import (
-    class_tables,
-    error_against_conditioning,
-    error_by_channel,
-    merge_spread,
-    speed_against_error,
-    standards,
-    step_shares,
-    summation_growth,
-)
-from bn3dlab.plots.sections import show_report
-from bn3dlab.plots.speed import modelled_against_measured, throughput
-from bn3dlab.plots.sweeps import convergence, history, importance, knob_map, winner
-from bn3dlab.plots.training import losses
-from bn3dlab.plots.why import roofline, time_spent
-from bn3dlab.plots.widgets import explorer
-
-__all__ = [
-    "class_tables",
-    "convergence",
-    "error_against_conditioning",
-    "error_by_channel",
-    "error_map",
-    "errors",
-    "explorer",
-    "fast_path",
-    "history",
-    "importance",
-    "joint_cases",
-    "knob_map",
-    "losses",
-    "merge_spread",
-    "modelled_against_measured",
-    "modelled_times",
-    "roofline",
-    "show_report",
-    "speed_against_error",
-    "standards",
-    "step_shares",
-    "summation_growth",
-    "throughput",
-    "tiling",
-    "time_spent",
-    "timeline",
-    "ub_budget",
-    "winner",
-]
+from bn3dlab.plots.joint import fast_path as fast_path
+from bn3dlab.plots.joint import joint_cases as joint_cases
+from bn3dlab.plots.precision import class_tables as class_tables
+from bn3dlab.plots.precision import error_against_conditioning as error_against_conditioning
+from bn3dlab.plots.precision import error_by_channel as error_by_channel
+from bn3dlab.plots.precision import error_map as error_map
+from bn3dlab.plots.precision import errors as errors
+from bn3dlab.plots.precision import losses as losses
+from bn3dlab.plots.precision import merge_spread as merge_spread
+from bn3dlab.plots.precision import speed_against_error as speed_against_error
+from bn3dlab.plots.precision import standards as standards
+from bn3dlab.plots.precision import step_shares as step_shares
+from bn3dlab.plots.precision import summation_growth as summation_growth
+from bn3dlab.plots.speed import modelled_against_measured as modelled_against_measured
+from bn3dlab.plots.speed import throughput as throughput
+from bn3dlab.plots.sweeps import convergence as convergence
+from bn3dlab.plots.sweeps import history as history
+from bn3dlab.plots.sweeps import importance as importance
+from bn3dlab.plots.sweeps import knob_map as knob_map
+from bn3dlab.plots.sweeps import winner as winner
+from bn3dlab.plots.traces import modelled_times as modelled_times
+from bn3dlab.plots.traces import roofline as roofline
+from bn3dlab.plots.traces import tiling as tiling
+from bn3dlab.plots.traces import time_spent as time_spent
+from bn3dlab.plots.traces import timeline as timeline
+from bn3dlab.plots.traces import ub_budget as ub_budget
+from bn3dlab.plots.widgets import explorer as explorer
+from bn3dlab.plots.widgets import show_report as show_report

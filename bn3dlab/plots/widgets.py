@@ -1,15 +1,22 @@
-"""The error explorer: widgets that run a check and draw it."""
+"""Shows a report's verdict and plots, as the error explorer's widgets or as a notebook's static output."""
 
+import asyncio
+import html
+import io
 import os
-import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import ipywidgets
+from IPython.display import HTML, Image, display
+from matplotlib.figure import Figure
 
 from bn3dlab import backends, operators
+from bn3dlab.checks import experiments
 from bn3dlab.checks.one_case import check
 from bn3dlab.core.case import parse_shape, shape_text
 from bn3dlab.core.errors import Bn3dlabError
@@ -17,17 +24,115 @@ from bn3dlab.core.journal import outcome_of
 from bn3dlab.core.progress import HEADLESS
 from bn3dlab.emulator import CHIPS
 from bn3dlab.operators import Operator, Option, loader
-from bn3dlab.plots import sections
+from bn3dlab.plots import precision
+from bn3dlab.plots.style import GREEN, GREY, RED
 from bn3dlab.precision.report import Report
 
+MOST_ROWS = 1_000_000
 _A_DUMP = "a dump"
 _UNSET = "dump's or default"
 _WATCH_SECONDS = 1
 _TILING = {"tile": Option(0), "cores": Option(0)}
 
 
+@dataclass(frozen=True)
+class _Section:
+    title: str
+    advice: str
+    draw: Callable[[], Figure]
+
+    @property
+    def heading(self) -> str:
+        return f"<h3>{html.escape(self.title)}</h3><p>{html.escape(self.advice)}</p>"
+
+
+def _result_sections(report: Report) -> Iterator[_Section]:
+    advice = "Blocks and stripes point to the tiling, and noise to arithmetic."
+    yield _Section("Where is it wrong?", advice, partial(precision.error_map, report))
+    yield _Section("How large?", "Rounding ends to the left of the limit.", partial(precision.errors, report))
+    advice = "A few channels that stand out point to their parameters."
+    yield _Section("Which channel?", advice, partial(precision.error_by_channel, report))
+    advice = (
+        "The condition number is the sum of the terms' sizes over the size of the result. Where it is large, any "
+        "fp32 kernel has a large relative error. Rounding lies under the dashed line; a bug lies above it."
+    )
+    yield _Section("Bug or conditioning?", advice, partial(precision.error_against_conditioning, report))
+    if report.steps:
+        advice = "The formula's steps in plain fp32, beside float64. A kernel's own intermediates cannot be seen."
+        yield _Section("Which step?", advice, partial(precision.step_shares, report))
+
+
+def _experiment_sections(report: Report, most_rows: int) -> Iterator[_Section]:
+    """Yields the sections that run kernels of their own, and so take longer."""
+    operator, case = operators.find(report.operator or report.case.operator), report.case
+    distribution = report.asked.get("distribution")
+    if distribution and "arithmetic" in case.options and operator.options["arithmetic"].choices:
+        yield _Section(
+            "Speed against error",
+            "Each choice of arithmetic, on this case and these inputs.",
+            lambda: precision.speed_against_error(experiments.speed_and_error(report, distribution=distribution)),
+        )
+    if operator.numerics.small_case:
+        yield _Section(
+            "Can the check fail?",
+            f"Each row is a wrong result in {case.dtype}, on inputs that expose it. Shaded cells are misjudgements.",
+            lambda: precision.standards(experiments.standards_table(operator, dtype=case.dtype)),
+        )
+    summed = [name for name in operator.numerics.summed if name in report.outputs]
+    if summed and "one_sign" in operator.numerics.distributions:
+        rows = [10**n for n in range(2, 9) if 10**n <= max(most_rows, 100)]
+        yield _Section(
+            "Long sums",
+            "With terms of one sign, a running sum loses more with every row, while blocks keep the error flat.",
+            lambda: precision.summation_growth(experiments.summation_growth(operator, output=summed[0], rows=rows)),
+        )
+        if "merge" in case.options:
+            yield _Section(
+                "Merging the cores' sums",
+                "An atomic merge adds them in the order in which they finish, so its last bits change from run to run.",
+                lambda: precision.merge_spread(experiments.merge_spread(operator, shape=(1024, 64), output=summed[0])),
+            )
+
+
+def _png(figure: Figure) -> bytes:
+    figure.savefig(data := io.BytesIO(), format="png", dpi=90)
+    return data.getvalue()
+
+
+def _text_html(text: str) -> str:
+    style = "white-space: pre-wrap; word-break: normal; line-height: 1.3"
+    return f'<pre style="{style}">{html.escape(text)}</pre>'
+
+
+def _banner(word: str, text: str = "") -> str:
+    colour = {"PASSED": GREEN, "FAILED": RED}.get(word, GREY)
+    return (
+        f'<div class="bn3dlab-verdict" style="border-left: 8px solid {colour}; background: {colour}22; padding: 8px">'
+        f'<b style="color: {colour}; font-size: 1.4em">{html.escape(word)}</b>{_text_html(text)}</div>'
+    )
+
+
+def _verdict_banner(report: Report) -> str:
+    return _banner("PASSED" if report.passed else "FAILED", str(report))
+
+
+def show_report(report: Report, most_rows: int = MOST_ROWS) -> None:
+    """Displays all that the explorer shows of a report, as a notebook's static output."""
+    display(HTML(_verdict_banner(report)))
+    for section in [*_result_sections(report), *_experiment_sections(report, most_rows)]:
+        display(HTML(section.heading))
+        try:
+            display(Image(_png(section.draw())))
+        except Bn3dlabError as error:
+            if report.passed:
+                raise
+            # An experiment runs the same faulty kernel, and must not cut its report short.
+            display(HTML(_text_html(f"Not drawn: {error}")))
+    display(HTML(f"<h3>The whole report</h3>{_text_html(report.details())}"))
+
+
 def _stamp(dump: str) -> object:
-    """Changes when a dump is written again."""
+    """Returns a value that changes when a dump is written again."""
     try:
         path = Path(os.path.expanduser(dump))
         files = sorted([path, *path.glob("*"), *path.glob("*/*")])  # no deeper: a mistyped path may be a huge tree
@@ -36,32 +141,33 @@ def _stamp(dump: str) -> object:
         return None
 
 
-def _described(error: Exception) -> str:
+def _error_text(error: Exception) -> str:
     return str(error) if isinstance(error, Bn3dlabError) else f"{type(error).__name__}: {error}"
 
 
-def _drawn(section: sections.Section) -> list[Any]:
+def _section_widgets(section: _Section) -> list[Any]:
     try:
         layout = {"width": "900px", "max_width": "100%"}
-        picture = ipywidgets.Image(value=sections.png(section.draw()), format="png", layout=layout)
+        picture = ipywidgets.Image(value=_png(section.draw()), format="png", layout=layout)
     except Exception as error:  # the verdict and the other sections still stand
-        picture = ipywidgets.HTML(sections.as_text(f"Not drawn: {_described(error)}"))
+        picture = ipywidgets.HTML(_text_html(f"Not drawn: {_error_text(error)}"))
     return [ipywidgets.HTML(section.heading), picture]
 
 
-def _replace(box: Any, children: list[Any]) -> None:
+def _set_children(box: Any, children: list[Any]) -> None:
     shown, box.children = box.children, children
     for widget in shown:
         widget.close()
 
 
 class Explorer:
-    """`controls` holds the widgets by name, and `report` the check that is shown. An empty control is left unset."""
+    """Runs a check whenever one of `controls` changes, and shows its `report`. An empty control is left unset."""
 
-    def __init__(self, operator: Any, start: Mapping[str, Any], most_rows: int = sections.MOST_ROWS) -> None:
+    def __init__(self, operator: Any, start: Mapping[str, Any], most_rows: int = MOST_ROWS) -> None:
         self.report: Report | None = None
-        self._first, self._most_rows = operators.find(operator), most_rows
-        self._lock, self._superseded, self._adjusting = threading.Lock(), threading.Event(), False
+        self._first = operators.find(operator)
+        self._most_rows = most_rows
+        self._adjusting = False
         self.message, self.details = ipywidgets.HTML(), ipywidgets.HTML()
         self.plots, self.experiments = ipywidgets.VBox(), ipywidgets.VBox()
         names = sorted({*operators.names(), *loader.defined, self._first.name})
@@ -71,17 +177,17 @@ class Explorer:
         self.again.on_click(lambda _: self._update())
         self._row = ipywidgets.Box(layout={"flex_flow": "row wrap"})
         self.more = ipywidgets.Accordion([self.details, self.experiments], titles=["The whole report", "Experiments"])
-        self.more.observe(self._experiment, "selected_index")
+        self.more.observe(self._run_experiments, "selected_index")
         self.widget = ipywidgets.VBox([self._row, self.message, self.plots, self.more])
         self._lay_out(start)
 
     def _find(self) -> Operator:
-        """An operator that has a folder goes by its name, so that an edit to its op.py is seen."""
+        """Returns the chosen operator. One that has a folder is found anew, so that an edit to its op.py is seen."""
         name = self._operator.value
         return self._first if name == self._first.name and not self._first.home else operators.find(name)
 
     def _lay_out(self, start: Mapping[str, Any]) -> None:
-        """Each operator has layouts, options and distributions of its own."""
+        """Makes the controls for the operator's own layouts, options and distributions, and runs the first check."""
         self._clear("Checking…")
         try:
             operator = self._find()
@@ -117,7 +223,7 @@ class Explorer:
         self._row.children = [*self.controls.values(), self.again]
         self._update()
 
-    def _follow(self, change: Any) -> None:
+    def _adjust_controls(self, change: Any) -> None:
         """Sets the controls that one change implies."""
         controls, shape = self.controls, self.controls["shape"]
         if change.owner is controls["tensors"] and change.new.strip():
@@ -137,80 +243,77 @@ class Explorer:
                         axes = dict(zip(old, parse_shape(shape.value), strict=False))
                         shape.value = shape_text(tuple(axes[axis] for axis in new))
 
-    def _check(self) -> Report:
+    def _check(self, dump: str | None) -> Report:
         operator = self._find()
         chosen = {name: control.value.strip() for name, control in self.controls.items() if control.value.strip()}
         for name, option in {**operator.options, **_TILING}.items():
             if name in chosen:
                 chosen[name] = option.from_text(name, chosen[name])
-        if chosen["distribution"] == _A_DUMP:
-            chosen |= {"distribution": None, "tensors": chosen.get("tensors", "")}
-            watched = chosen["tensors"], _stamp(chosen["tensors"]) if chosen["tensors"] else None, self._superseded
-        else:
-            chosen["tensors"], watched = None, None
         del chosen["operator"]
-        report = outcome_of(check, operator, **chosen, **self._kept, progress=False)
-        if watched:
-            threading.Thread(target=self._watch, args=watched, daemon=True).start()
-        return report
+        chosen["tensors"] = dump
+        if dump is not None:
+            chosen["distribution"] = None
+        return outcome_of(check, operator, **chosen, **self._kept, progress=False)
 
-    def _watch(self, dump: str, stamp: object, superseded: threading.Event) -> None:
-        """Withdraws the result and does not check again, since the dump may be half written."""
-        while not superseded.wait(_WATCH_SECONDS):
-            if _stamp(dump) != stamp:
-                with self._lock:
-                    if not superseded.is_set():
-                        self._clear("The dump has changed", 'Press "Check again".')
+    def _watch(self, report: Report, dump: str, stamp: object) -> None:
+        """Withdraws the report when its dump changes. It does not check again, since the dump may be half written."""
+        if self.report is not report:
+            return
+        if _stamp(dump) != stamp:
+            self._clear("The dump has changed", 'Press "Check again".')
+            return
+        with suppress(RuntimeError):  # outside Jupyter there is no event loop
+            asyncio.get_running_loop().call_later(_WATCH_SECONDS, self._watch, report, dump, stamp)
 
     def _clear(self, word: str, text: str = "") -> None:
-        self._superseded.set()
-        self.report, self.message.value, self.details.value = None, sections.banner(word, text), ""
-        _replace(self.plots, [])
-        _replace(self.experiments, [])
+        self.report = None
+        self.message.value, self.details.value = _banner(word, text), ""
+        _set_children(self.plots, [])
+        _set_children(self.experiments, [])
 
     def _update(self, change: Any = None) -> None:
         if self._adjusting:
             return
-        with self._lock:
-            try:
-                self._adjusting = True
-                if change:
-                    self._follow(change)
-                self._clear("Checking…")
-                self._superseded = threading.Event()
-                report = self.report = self._check()
-                self.plots.children = [part for each in sections.of_the_result(report) for part in _drawn(each)]
-                self.message.value, self.details.value = sections.verdict(report), sections.as_text(report.details())
-            except KeyboardInterrupt:
-                self._clear("Interrupted")
-            except Exception as error:  # a widget's callback has nowhere else to show it
-                self._clear("Error", _described(error))
-            finally:
-                self._adjusting = False
-        self._experiment()
+        try:
+            self._adjusting = True
+            if change:
+                self._adjust_controls(change)
+            self._clear("Checking…")
+            dump = self.controls["tensors"].value.strip() if self.controls["distribution"].value == _A_DUMP else None
+            stamp = dump and _stamp(dump)
+            report = self.report = self._check(dump)
+            self.plots.children = [part for each in _result_sections(report) for part in _section_widgets(each)]
+            self.message.value, self.details.value = _verdict_banner(report), _text_html(report.details())
+            if dump:
+                self._watch(report, dump, stamp)
+        except KeyboardInterrupt:
+            self._clear("Interrupted")
+        except Exception as error:  # a widget's callback has nowhere else to show it
+            self._clear("Error", _error_text(error))
+        finally:
+            self._adjusting = False
+        self._run_experiments()
 
-    def _experiment(self, change: Any = None) -> None:
-        """Only while their section is open."""
-        with self._lock:
-            if self.report and self.more.selected_index == 1 and not self.experiments.children:
-                self.experiments.children = [ipywidgets.HTML("Running…")]
-                parts: list[Any] = []
-                try:
-                    for section in sections.of_the_operator(self.report, self._most_rows):
-                        parts += _drawn(section)
-                finally:
-                    _replace(self.experiments, parts or [ipywidgets.HTML("There are none to show.")])
+    def _run_experiments(self, change: Any = None) -> None:
+        """Runs the experiments, once for each report and only while their section is open."""
+        if (report := self.report) and self.more.selected_index == 1 and not self.experiments.children:
+            self.experiments.children = [ipywidgets.HTML("Running…")]
+            parts: list[Any] = []
+            try:
+                for section in _experiment_sections(report, self._most_rows):
+                    parts += _section_widgets(section)
+            finally:
+                if self.report is report:  # Jupyter may run a widget's callback beside the loop that watches the dump
+                    _set_children(self.experiments, parts or [ipywidgets.HTML("There are none to show.")])
 
     def _ipython_display_(self) -> None:
-        from IPython.display import display
-
         display(self.widget)
 
 
 def explorer(
-    report: Report, distribution: str = "ordinary", tensors: str = "", most_rows: int = sections.MOST_ROWS
+    report: Report, distribution: str = "ordinary", tensors: str = "", most_rows: int = MOST_ROWS
 ) -> Explorer | None:
-    """The explorer, set to what a report's check was asked. A headless run has nobody to use it, and gets None."""
+    """Returns the explorer, set to what a report's check was asked. A headless run has no user, and gets None."""
     if HEADLESS in os.environ:
         return None
     spelt = distribution.strip().replace(" ", "_").replace("-", "_")

@@ -1,1 +1,1 @@
-"""Error measures and verdicts."""
+"""Measures an output's errors, judges them, and diagnoses a failure."""

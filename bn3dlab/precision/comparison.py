@@ -1,4 +1,4 @@
-"""Sets one piece of an output beside its reference."""
+"""Compares one piece of an output with its reference, and narrows results to 16 bits in right and wrong ways."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,18 +8,19 @@ import numpy as np
 
 from bn3dlab.core.case import Array, is_float, ulp_of
 from bn3dlab.operators.base import Expected
+from bn3dlab.precision import limits
 
 CLASSES = ("finite", "+Inf", "-Inf", "NaN")
 
 
 def classes(values: Array) -> Array:
-    """Positions in CLASSES."""
+    """Returns each value's position in CLASSES."""
     return np.asarray(np.isposinf(values) + 2 * np.isneginf(values) + 3 * np.isnan(values))
 
 
 @dataclass(frozen=True)
 class Compared:
-    """One piece of an output beside its reference. Errors are 0 where either is not finite."""
+    """Holds one piece of an output beside its reference. Errors are 0 where either is not finite."""
 
     expected: Expected
     stored: Array  # in the output's dtype
@@ -33,7 +34,7 @@ class Compared:
 
 
 def overflow_edge(dtype: Any) -> float:
-    """The least size that rounds to Inf."""
+    """Returns the least size that rounds to Inf."""
     info = ml_dtypes.finfo(dtype)
     return float(float(info.max) + 2.0 ** (info.maxexp - 2 - info.nmant))
 
@@ -46,8 +47,10 @@ def compare(output: Array, expected: Expected) -> Compared:
     stored, value = piece_of(output, expected), expected.value
     if not is_float(output.dtype):
         return _compare_integers(stored, expected)
-    actual, golden, fits = stored.astype(np.float64), value, np.abs(value) < overflow_edge(output.dtype)
-    finite, error = np.isfinite(actual) & fits, np.abs(actual - value)
+    actual, golden = stored.astype(np.float64), value
+    fits = np.abs(value) < overflow_edge(output.dtype)
+    finite = np.isfinite(actual) & fits
+    error = np.abs(actual - value)
     wrong_class = ~finite
     if wrong_class.any():
         golden = np.where(fits, value, value * np.inf)
@@ -75,3 +78,47 @@ def wrong_bits(piece: Compared) -> Array:
     if exact is None:
         return np.zeros(piece.stored.size, bool)
     return np.asarray((piece.stored.view(bits) != exact.view(bits)) & np.isfinite(exact))
+
+
+def cast_nearest(values: Array, dtype: Any) -> Array:
+    return values.astype(np.float32).astype(dtype)
+
+
+def cast_truncated(values: Array, dtype: Any) -> Array:
+    values = values.astype(np.float32)
+    near = values.astype(dtype)
+    bits = np.asarray(near.view(np.uint16) - (abs(near.astype(np.float32)) > abs(values)), np.uint16)
+    return np.asarray(bits.view(dtype))
+
+
+def _ties(values: Array, dtype: Any) -> tuple[Array, Array]:
+    """Returns which fp32 values lie halfway between two of `dtype`, and the bits of the outer neighbour."""
+    inner = cast_truncated(values, dtype)
+    outer = inner.view(np.uint16) + np.uint16(1)
+    return values - inner.astype(np.float32) == outer.view(dtype).astype(np.float32) - values, outer
+
+
+def cast_ties_away(values: Array, dtype: Any) -> Array:
+    tie, outer = _ties(values.astype(np.float32), dtype)
+    return np.asarray(np.where(tie, outer.view(dtype), cast_nearest(values, dtype)))
+
+
+@dataclass
+class Ties:
+    """Counts how ties were rounded. Either neighbour is half an ULP off, so no limit on the error can show that."""
+
+    count: int = 0
+    inward: int = 0  # the even neighbour is towards zero
+    away: int = 0
+
+    def add(self, plain: Array, stored: Array) -> None:
+        if stored.itemsize == 2:
+            near = np.flatnonzero(plain.view(np.uint32) & 0xFFF == 0)  # a tie has no bit set that low
+            tie, outer = _ties(plain[near], stored.dtype)
+            self.count += int(np.count_nonzero(tie))
+            self.inward += int(np.count_nonzero(outer[tie] & 1))
+            self.away += int(np.count_nonzero(stored[near][tie].view(np.uint16) == outer[tie]))
+
+    @property
+    def all_away(self) -> bool:
+        return self.inward >= limits.TIES and self.away == self.count

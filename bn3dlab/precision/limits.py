@@ -1,4 +1,4 @@
-"""The limits that hold for every operator, with their sources. The repositories named are on GitHub."""
+"""Lists the limits that hold for every operator, with their sources. The repositories named are on GitHub."""
 
 from typing import NamedTuple
 
@@ -32,5 +32,5 @@ SMALL_ERRORS_RATIO = 2  # cross_check.py
 
 
 def strays(share: float) -> int:
-    """Elements that may miss a project's tolerance beyond its share, where that of a small output is less than one."""
+    """Returns how many elements may miss a project's tolerance beyond its share, which can be under one element."""
     return 2 if share < 0.5 else 0

@@ -1,9 +1,9 @@
-"""What `check` says of one output beyond its verdict: how its errors are spread, and the worst of them."""
+"""Measures what `check` reports of an output beyond its verdict: how its errors are spread, and the worst of them."""
 
 import math
 from collections import Counter
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import ml_dtypes
 import numpy as np
@@ -54,6 +54,7 @@ def _octaves(values: Array, edges: Array) -> Array:
 
 @dataclass(kw_only=True)
 class Measures(Errors):
+    reports_standards: ClassVar[bool] = True
     max_absolute: float = 0.0
     max_relative: float = 0.0
     units_histogram: Array = field(default_factory=_no_counts, repr=False)
@@ -81,23 +82,17 @@ class Measures(Errors):
         self.channels = 1 if axis is None else self.shape[axis]
         self.plane = 1 if axis is None else math.prod(self.shape[axis + 1 :])
         self.run = self.plane if self.plane > 1 else self.channels  # what a kernel's innermost loop covers
-        self.first_faulty, self.first_faulty_in_run = math.prod(self.shape), self.run
+        self.first_faulty = math.prod(self.shape)
+        self.first_faulty_in_run = self.run
         self.channel_units, self.channel_ulp = np.zeros((2, self.channels))
         self.channel_wrong_class = np.zeros(self.channels, bool)
         self.map = ErrorMap(math.prod(self.shape), self.run if self.run > 1 else math.prod(self.shape[-1:]))
         self.conditioning = np.zeros((len(CONDITION_EDGES) - 1, len(RELATIVE_EDGES) - 1), np.int64)
 
     @property
-    def channel_axis(self) -> int | None:
-        return self.axis
-
-    @property
     def only_fp32_overflows(self) -> bool:
-        """Whether each faulty element, if there is any, is one that the plain fp32 steps lose too."""
+        """Returns whether each faulty element, if there is any, is one that the plain fp32 steps lose too."""
         return self.faulty == max(self.like_plain, self.unrepaired)
-
-    def _wants_standards(self) -> bool:
-        return True
 
     def add(self, piece: Compared, caveats: Caveats | None) -> tuple[Compared, Array, Array]:
         if piece.finite.all():
@@ -116,11 +111,11 @@ class Measures(Errors):
         wrong = over | piece.wrong_class | bits
         self.places.add(piece.expected.start, wrong)
         self.map.add(piece, wrong)
-        self._spread(piece, over)
+        self._add_distribution(piece, over)
         return piece, over, bits
 
-    def _spread(self, piece: Compared, over: Array) -> None:
-        """Where the errors lie: by channel, by conditioning, and the worst of them."""
+    def _add_distribution(self, piece: Compared, over: Array) -> None:
+        """Adds the piece's errors by channel and by conditioning, and keeps the worst elements."""
         start, size = piece.expected.start, np.abs(piece.expected.value)
         relative = np.where(piece.error > 0, piece.error / size, 0)
         condition = np.where(piece.expected.unit > 0, piece.expected.unit * 2.0**24 / size, 1)
@@ -131,12 +126,11 @@ class Measures(Errors):
         cell = _octaves(condition, CONDITION_EDGES) * self.conditioning.shape[1] + _octaves(relative, RELATIVE_EDGES)
         self.conditioning.reshape(-1)[:] += np.bincount(cell[piece.error > 0], minlength=self.conditioning.size)
         self.max_absolute = max(self.max_absolute, float(piece.error.max()))
+        measures = piece.units, piece.ulps, piece.error, relative
 
         def element(n: int) -> Element:
             status = "class mismatch" if piece.wrong_class[n] else "over the limit" if over[n] else "within the limit"
-            errors = [
-                math.inf if piece.wrong_class[n] else e[n] for e in (piece.units, piece.ulps, piece.error, relative)
-            ]
+            errors = [math.inf] * 4 if piece.wrong_class[n] else [each[n] for each in measures]
             figures = map(float, [piece.actual[n], piece.expected.value[n], *errors, condition[n]])
             place = self.index(start + n), None if self.axis is None else int(channel[n])
             return Element(*place, *figures, status)  # type: ignore[call-arg, arg-type]

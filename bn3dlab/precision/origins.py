@@ -1,4 +1,4 @@
-"""Where an error comes from: each step in fp32 against float64, and its share of the final error."""
+"""Finds where an error comes from: runs each step in fp32 and in float64, and gives its share of the final error."""
 
 import itertools
 import math
@@ -18,7 +18,7 @@ SAMPLED_ELEMENTS = 1 << 18
 
 @dataclass
 class Origin:
-    """One chain of steps, in plain fp32 on the same inputs. A kernel's own intermediates cannot be seen."""
+    """Holds the error of one chain of steps in plain fp32. A kernel's own intermediates cannot be seen."""
 
     step: str
     result: str  # the chain's last value
@@ -28,7 +28,7 @@ class Origin:
 
 
 def _chains(steps: Sequence[Step], narrow: Arrays, operands: Arrays) -> Iterator[tuple[Step, Array]]:
-    """Each chain's last step, and how far the output moves when that chain joins those before it in fp32.
+    """Yields each chain's last step, and how far the output moves when that chain joins those before it in fp32.
 
     The rest is done in float64, so the moves add up to the whole error.
     """
@@ -43,9 +43,11 @@ def _chains(steps: Sequence[Step], narrow: Arrays, operands: Arrays) -> Iterator
 
 
 def breakdown(operator: Operator, case: Case, inputs: Arrays, output: str, dtype: Any) -> list[Origin]:
-    """Over pieces spread evenly through the tensor, and the elements that are finite throughout."""
+    """Returns each chain's error, over evenly spread pieces and the elements that are finite throughout."""
     numerics = operator.numerics
-    steps, origins, count = leading_to([output], numerics.steps(case)), dict[str, Origin](), 0
+    steps = leading_to([output], numerics.steps(case))
+    origins: dict[str, Origin] = {}
+    count = 0
     stride = max(case.elements // SAMPLED_ELEMENTS, 1)
     for operands in itertools.islice(numerics.pieces(case, inputs), 0, None, stride):
         narrow, wide = run(steps, operands, np.float32), run(steps, operands, np.float64)
@@ -82,14 +84,12 @@ def explain(operator: Operator, case: Case, inputs: Arrays, output: str, measure
 def _explain_piece(steps: Sequence[Step], operands: Arrays, elements: Sequence[tuple[Element, int]]) -> None:
     output, used = steps[-1].name, {name for step in steps for name in step.arguments}
     narrow, wide = run(steps, operands, np.float32), run(steps, operands, np.float64)
-    moves, lost, shape = (
-        list(_chains(steps, narrow, operands)),
-        first_overflows(output, steps, narrow, wide),
-        wide[output].shape,
-    )
+    moves = list(_chains(steps, narrow, operands))
+    lost = first_overflows(output, steps, narrow, wide)
+    shape = wide[output].shape
 
     def at(values: Array, place: int) -> float:
-        """NaN for a whole row of values that an element has no one of."""
+        """Returns the element's value, or NaN if it depends on a whole row of them."""
         return float(np.broadcast_to(values, shape).flat[place]) if values.size <= math.prod(shape) else math.nan
 
     for element, place in elements:

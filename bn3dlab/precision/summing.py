@@ -1,4 +1,4 @@
-"""Ways to add up the rows of an fp32 array."""
+"""Adds up the rows of an fp32 array in several ways."""
 
 from collections.abc import Callable
 
@@ -14,7 +14,7 @@ def _in_turn(terms: Array) -> Array:
 
 
 def _runs(terms: Array, rows: int) -> Array:
-    """The sum of each run of this many rows."""
+    """Returns the sum of each run of this many rows."""
     padded = np.pad(terms, [(0, -len(terms) % rows), (0, 0)])
     return _in_turn(padded.reshape(-1, rows, terms.shape[1]).swapaxes(0, 1))
 

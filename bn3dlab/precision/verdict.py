@@ -1,8 +1,9 @@
-"""The one verdict. `check`, the tuner's gate and the notebooks all get it from `judge`."""
+"""Decides whether outputs pass, by our limits and by the vendor's standards. Every verdict comes from `judge`."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -10,14 +11,113 @@ from bn3dlab.core.case import Array, Arrays, Case, Shape, dtype_name, is_float
 from bn3dlab.core.errors import DefinitionError
 from bn3dlab.core.text import counted
 from bn3dlab.operators import Operator
+from bn3dlab.operators.base import STANDARDS
 from bn3dlab.operators.numerics import Caveats
-from bn3dlab.precision import casts, limits
-from bn3dlab.precision.comparison import Compared, classes, compare, overflow_edge, wrong_bits
-from bn3dlab.precision.vendor import TITLES, Standards
+from bn3dlab.precision import limits
+from bn3dlab.precision.comparison import Compared, Ties, classes, compare, overflow_edge, wrong_bits
+
+TITLES = dict(zip(STANDARDS, ["MERE/MARE", "mixed tolerance", *limits.LEVELS], strict=True))
 
 
 def _count(mask: Any) -> int:
     return int(np.count_nonzero(mask))
+
+
+@dataclass
+class _Totals:
+    count: int = 0
+    mare: float = 0.0
+    relative_sum: float = 0.0
+    square_sum: float = 0.0
+
+    def add(self, error: Array, size: Array, where: Array) -> None:
+        relative = error / (size + limits.RELATIVE_FLOOR)
+        self.count += _count(where)
+        self.mare = max(self.mare, float(relative.max(where=where, initial=0)))
+        self.relative_sum += float(relative.sum(where=where))
+        self.square_sum += float((error * error).sum(where=where))
+
+    @property
+    def measures(self) -> tuple[float, float, float]:
+        """Returns MARE, MERE and RMSE."""
+        count = max(self.count, 1)
+        return self.mare, self.relative_sum / count, math.sqrt(self.square_sum / count)
+
+
+@dataclass
+class Standards:
+    """Gathers the figures of the vendor's standards for one output. They excuse no element."""
+
+    marks: limits.Marks
+    elements: int = 0
+    matched: int = 0
+    mismatches: int = 0
+    max_absolute: float = 0.0
+    alone: _Totals = field(default_factory=_Totals)
+    has_peer: bool = False
+    own: _Totals = field(default_factory=_Totals)
+    peer: _Totals = field(default_factory=_Totals)
+    own_small_errors: int = 0
+    peer_small_errors: int = 0
+    cross_mismatches: int = 0
+
+    def add(self, piece: Compared, peer: Array | None) -> None:
+        marks, size = self.marks, np.abs(piece.golden)
+        self.elements += size.size
+        self.mismatches += _count(piece.wrong_class)
+        self.matched += _count(~piece.wrong_class & ~(piece.error > marks.atol + marks.rtol * size))
+        self.max_absolute = max(self.max_absolute, float(piece.error.max()))
+        self.alone.add(piece.error, size, piece.finite)
+        if peer is None:
+            return
+        self.has_peer = True
+        peer = peer.astype(piece.stored.dtype).astype(np.float64)
+        finite, peer_error = piece.finite & np.isfinite(peer), np.abs(peer - piece.golden)
+        large = finite & (size >= marks.small_value)
+        self.own.add(piece.error, size, large)
+        self.peer.add(peer_error, size, large)
+        small = finite & ~large
+        self.own_small_errors += _count(small & (piece.error > marks.small_error))
+        self.peer_small_errors += _count(small & (peer_error > marks.small_error))
+        if not finite.all():
+            like_peer = (piece.actual == peer) | np.isnan(piece.actual) & np.isnan(peer)
+            like_golden = ~piece.wrong_class & (classes(piece.golden) > 0)
+            self.cross_mismatches += _count(~finite & ~like_peer & ~like_golden)
+
+    def verdicts(self) -> dict[str, dict[str, Any]]:
+        """Returns `passed` and the figures that decide it, by standard. With no peer there is no cross check."""
+        marks, (mare, mere, _) = self.marks, self.alone.measures
+        share, same = self.matched / self.elements, not self.mismatches
+        found: dict[str, dict[str, Any]] = {
+            "mere_mare": {
+                "passed": same and mere < marks.threshold and mare < limits.MARE_FACTOR * marks.threshold,
+                "mere": mere,
+                "mare": mare,
+                "class_mismatches": self.mismatches,
+            },
+            "mixed": {
+                "passed": same and share >= limits.MATCHED_SHARE and self.max_absolute <= marks.cap,
+                "matched_share": share,
+                "max_absolute": self.max_absolute,
+                "class_mismatches": self.mismatches,
+            },
+        }
+        if not self.has_peer:
+            return found
+        ratios = [
+            1.0 if own == peer == 0 else own / max(peer, marks.small_value)
+            for own, peer in zip(self.own.measures, self.peer.measures, strict=True)
+        ]
+        small_ratio = self.own_small_errors / max(self.peer_small_errors, 1)
+        rest = not self.cross_mismatches and small_ratio <= limits.SMALL_ERRORS_RATIO
+        for level, allowed in limits.LEVELS.items():
+            found[level] = {
+                "passed": rest and all(ratio <= most for ratio, most in zip(ratios, allowed, strict=True)),
+                **dict(zip(["mare_ratio", "mere_ratio", "rmse_ratio"], ratios, strict=True)),
+                "small_errors_ratio": small_ratio,
+                "class_mismatches": self.cross_mismatches,
+            }
+        return found
 
 
 def _not_near(piece: Compared) -> Any:
@@ -26,8 +126,9 @@ def _not_near(piece: Compared) -> Any:
 
 @dataclass
 class Errors:
-    """All that decides one output's verdict. Errors in units are what is left after half an ULP."""
+    """Gathers all that decides one output's verdict. Errors in units are what is left after half an ULP."""
 
+    reports_standards: ClassVar[bool] = False  # also where none of them decides
     shape: Shape = field(repr=False)
     dtype: np.dtype[Any] = field(repr=False)
     limit_units: float
@@ -48,7 +149,7 @@ class Errors:
     like_plain: int = field(default=0, repr=False)  # of `wrong_class`: the class that plain fp32 has
     not_near: int = field(default=0, repr=False)  # within the limit, but not within a project's own tolerance
     share: float = field(default=0, repr=False)  # of the elements, that may be so
-    ties: casts.Ties = field(default_factory=casts.Ties, repr=False)
+    ties: Ties = field(default_factory=Ties, repr=False)
 
     def __post_init__(self) -> None:
         marks = limits.VENDOR[dtype_name(self.dtype) or "fp32"]
@@ -59,7 +160,7 @@ class Errors:
 
     def add(self, piece: Compared, caveats: Caveats | None) -> tuple[Compared, Array, Array]:
         """Returns the piece without what is excused, and which elements are over the limit or have the wrong bits."""
-        if self.standards and self._wants_standards():
+        if self.standards and (self.standard is not None or self.reports_standards):
             self.standards.add(piece, caveats.peer if caveats else piece.expected.peer)
         limit, bits = piece.expected.limit, wrong_bits(piece)
         if caveats:
@@ -75,11 +176,9 @@ class Errors:
         self.over_limit += _count(over)
         self.wrong_class += _count(piece.wrong_class)
         self.wrong_bits += _count(bits)
-        self.not_near, self.share = self.not_near + _count(_not_near(piece) & ~over), piece.expected.share
+        self.not_near += _count(_not_near(piece) & ~over)
+        self.share = piece.expected.share
         return piece, over, bits
-
-    def _wants_standards(self) -> bool:
-        return self.standard is not None
 
     def _excuse(self, piece: Compared, caveats: Caveats) -> Compared:
         value, unit = piece.expected.value, piece.expected.unit
@@ -97,22 +196,18 @@ class Errors:
         self.ill_conditioned += _count(ill)
         if wrong_class.any():
             self.unrepaired += _count(wrong_class & unrepaired)
-            self.like_plain += _count(
-                wrong_class & caveats.overflow & (classes(piece.actual) == classes(caveats.plain))
-            )
+            like_plain = classes(piece.actual) == classes(caveats.plain)
+            self.like_plain += _count(wrong_class & caveats.overflow & like_plain)
         if (excused := underflow | unrepaired).any():
-            kept: dict[str, Any] = {
-                name: np.where(excused, 0, getattr(piece, name)) for name in ("error", "ulps", "units")
-            }
-            piece = replace(piece, finite=piece.finite & ~excused, **kept)
+            error, ulps, units = (np.where(excused, 0, each) for each in (piece.error, piece.ulps, piece.units))
+            piece = replace(piece, finite=piece.finite & ~excused, error=error, ulps=ulps, units=units)
         return replace(piece, wrong_class=wrong_class)
 
     def faults(self) -> list[str]:
         faults = []
         if self.wrong_class:
-            mismatch = (
-                f"class mismatch in {counted(self.wrong_class, 'element')}: NaN, Inf or finite where float64 is not"
-            )
+            elements = counted(self.wrong_class, "element")
+            mismatch = f"class mismatch in {elements}: NaN, Inf or finite where float64 is not"
             if self.unrepaired:
                 mismatch += f" (in {self.unrepaired:,} the fp32 steps themselves lose the class, and no repair applies)"
             faults.append(mismatch)
@@ -170,16 +265,13 @@ class Verdict:
 
     @property
     def headline(self) -> str:
+        if not self.passed:
+            return f"{self.case} on {self.backend}: FAILED. {self.reason}"
         worst = ", ".join(
             f"{name} {e.max_units:.2f} units ({f'by {e.standard}' if e.standard else f'limit {e.limit_units:g}'})"
             for name, e in self.outputs.items()
         )
-        outcome = (
-            f"passed, largest error: {worst or 'none, as no output has an element'}"
-            if self.passed
-            else f"FAILED. {self.reason}"
-        )
-        return f"{self.case} on {self.backend}: {outcome}"
+        return f"{self.case} on {self.backend}: passed, largest error: {worst or 'none, as no output has an element'}"
 
 
 E = TypeVar("E", bound=Errors)
@@ -194,7 +286,7 @@ def judge(
     kind: type[E],
     advance: Callable[[int], object] = lambda elements: None,
 ) -> dict[str, E]:
-    """One pass over the tensors. `outputs` may lack some. A `kind` other than Errors only describes more."""
+    """Returns each output's errors, in one pass. `outputs` may lack some. A `kind` other than Errors measures more."""
     judged: dict[str, E] = {}
     with np.errstate(all="ignore"):
         caveats = operator.numerics.caveats(case, inputs, backend)

@@ -174,7 +174,7 @@ def test_a_torch_without_the_exchange_api():
         given = {{name: torch.tensor(array, requires_grad=True) for name, array in arrays.items()}}
         turned = given["x"].transpose(2, 4).contiguous().transpose(2, 4)
         results = [bn3dlab.{BN}(**given), bn3dlab.{BN}(**{{**given, "x": turned}})]
-        del sys.modules["bn3dlab.calls.dispatch"]._launch_with_care
+        del sys.modules["bn3dlab.calls.dispatch"]._launch_from_python
         print([torch.equal(y, right) for y in [*results, bn3dlab.{BN}(**given)]])
     """
     assert python(code) == "[True, True, True]"

@@ -16,11 +16,13 @@ from support import BN, ROOT, chain, need
 import bn3dlab
 
 MINUTE = 60_000
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
 def lab(tmp_path, monkeypatch):
     """The address of the explorer, on a server of this test's own."""
+    need("chromium")
     shutil.copy(ROOT / "notebooks/error_explorer.ipynb", tmp_path)
     for name in ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR"):
         monkeypatch.setenv(name, str(tmp_path / ".jupyter"))
@@ -44,7 +46,6 @@ def lab(tmp_path, monkeypatch):
 
 
 def test_the_widgets_drive_the_verdict(lab):
-    need("chromium")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": 1400, "height": 3400})

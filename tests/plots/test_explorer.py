@@ -1,5 +1,6 @@
 """The error explorer's widgets without a browser, and its plots."""
 
+import asyncio
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ from support import BN, chain, cli
 
 import bn3dlab
 from bn3dlab import plots
-from bn3dlab.plots import sections
+from bn3dlab.plots import widgets
 
 SHAPE = (2, 3, 2, 4, 5)
 
@@ -18,7 +19,7 @@ SHAPE = (2, 3, 2, 4, 5)
 @pytest.fixture
 def no_pictures(monkeypatch):
     """Drawing takes far longer than checking."""
-    monkeypatch.setattr(sections, "of_the_result", lambda report: ())
+    monkeypatch.setattr(widgets, "_result_sections", lambda report: ())
 
 
 def save_dump(**changes):
@@ -42,6 +43,28 @@ def test_only_what_the_user_sets_overrides_a_dump():
     assert explorer.report.backend == "cpu" and not explorer.controls["layout"].value
     explorer.controls["layout"].value = "NDHWC"
     assert explorer.report.case.shape == (2, 4, 15, 17, 5)
+
+
+@pytest.mark.usefixtures("no_pictures")
+def test_a_changed_dump_withdraws_its_own_result_and_no_other(monkeypatch):
+    monkeypatch.setattr(widgets, "_WATCH_SECONDS", 0.001)
+
+    async def session():
+        save_dump()
+        explorer = plots.explorer(bn3dlab.check(BN, tensors="dump.npz"), tensors="dump.npz")
+        await asyncio.sleep(0.02)
+        assert explorer.report.passed
+        save_dump(y=np.zeros(SHAPE, np.float32))
+        await asyncio.sleep(0.02)
+        assert explorer.report is None and "The dump has changed" in explorer.message.value
+        explorer.again.click()
+        assert ">FAILED<" in explorer.message.value
+        explorer.controls["distribution"].value = "ordinary"
+        save_dump()
+        await asyncio.sleep(0.02)
+        assert explorer.report.passed
+
+    asyncio.run(session())
 
 
 @pytest.mark.usefixtures("no_pictures")
