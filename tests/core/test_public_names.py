@@ -55,7 +55,9 @@ KEYWORDS = {
     "make_inputs": "shape dtype layout seed distribution",
     "replay": "trials seed sampler",
     "trace": f"{CASE} config values inputs core_order auto_sync timeline",
-    "tune": f"{CASE} backend trials results progress storage devices sampler warm_start timeout build_timeout remeasure",
+    "tune": f"""
+        {CASE} backend trials results progress storage devices sampler warm_start timeout build_timeout remeasure
+    """,
     "tune_cases": "dtype layout joint",
 }
 CASE_FLAGS = "--shape --dtype --layout --backend --chip --seed --epsilon --arithmetic --repair"
