@@ -1,11 +1,9 @@
 """`check`: its measures, its verdict beside the vendor's, and what it says of a wrong result."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 from norm_support import BACKWARD
-from support import BN, DTYPES, chain, cli, cli_json, operands, units_off
+from support import BN, DTYPES, chain, cli, cli_json, operands, python, units_off
 
 import bn3dlab
 from bn3dlab.checks import experiments
@@ -134,18 +132,15 @@ def test_sums_over_the_rows():
 
 
 def test_a_check_allocates_less_than_one_of_its_tensors():
-    def peak_in_tensors(shape):
-        inputs = bn3dlab.make_inputs(BN, shape=shape)
-        np.savez("dump.npz", **inputs, y=bn3dlab.bn3d_training_reduce_grad(**inputs))
+    code = f"""
+        import tracemalloc, numpy as np, bn3dlab
+        inputs = bn3dlab.make_inputs("{BN}", shape=(20, 8, 8, 128, 128))
+        np.savez("dump.npz", **inputs, y=bn3dlab.{BN}(**inputs))
         tracemalloc.start()
-        try:
-            assert bn3dlab.check(BN, tensors="dump.npz").passed
-            return tracemalloc.get_traced_memory()[1] / inputs["x"].nbytes
-        finally:
-            tracemalloc.stop()
-
-    peak_in_tensors(SHAPE)  # imports would count too
-    assert peak_in_tensors((10, 8, 8, 128, 128)) < 1
+        assert bn3dlab.check("{BN}", tensors="dump.npz").passed
+        print(tracemalloc.get_traced_memory()[1] / inputs["x"].nbytes)
+    """
+    assert float(python(code)) < 1
 
 
 @pytest.mark.parametrize("wrong", [np.nan, 0])
