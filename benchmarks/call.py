@@ -1,10 +1,11 @@
-"""`python -m benchmarks.call` times whole calls on 16 elements, beside one of torch's own operators."""
+"""Times whole calls on 16 elements, beside one of torch's own operators: `python -m benchmarks.call`."""
 
 from collections.abc import Callable
 from functools import partial
 from statistics import median
 from typing import Any
 
+import click
 import numpy as np
 import torch
 from tabulate import tabulate
@@ -21,8 +22,10 @@ _KINDS: dict[str, Callable[..., Any]] = {"torch": torch.tensor, "numpy": np.arra
 _PEER = "torch.addcmul"
 
 
-def main(rounds: int = 101) -> None:
-    """Each gets its tensors by position, and `out`."""
+@click.command()
+@click.option("--rounds", type=click.IntRange(1), default=101, show_default=True, help="Each takes the calls in turn.")
+def main(rounds: int) -> None:
+    """Print the time of each call, given its tensors by position, and `out`."""
     a, b, c, out = torch.ones(4, 16)
     calls: dict[str, Callable[[], object]] = {_PEER: partial(torch.addcmul, a, b, c, out=out)}
     for name, (shape, options) in _CASES.items():
@@ -33,11 +36,11 @@ def main(rounds: int = 101) -> None:
     samples = timing.interleave([timing.wall_clock(partial(_hundred, call)) for call in calls.values()], rounds)
     times = {name: median(each) / 100 for name, each in zip(calls, samples, strict=True)}
     rows = [(name, time, time / times[_PEER]) for name, time in times.items()]
-    print(tabulate(rows, ["call", "µs, measured", f"over {_PEER}"], floatfmt=".2f"))
+    click.echo(tabulate(rows, ["call", "µs, measured", f"over {_PEER}"], floatfmt=".2f"))
 
 
 def _hundred(call: Callable[[], object]) -> None:
-    """Reading the clock after each would add to both sides, and flatter the slower one."""
+    """Calls it 100 times: reading the clock after each would add to both sides, and flatter the slower one."""
     for _ in range(100):
         call()
 

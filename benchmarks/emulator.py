@@ -1,43 +1,33 @@
-"""How fast the emulator itself is, on this host: `python -m benchmarks.emulator`."""
+"""Times the emulator itself on this host: `python -m benchmarks.emulator`."""
 
 import itertools
 import json
 import math
-import os
 import resource
 import sys
-import tempfile
-import time
-from collections.abc import Callable
 from functools import partial
 from statistics import median
 from typing import Any
 
 import click
 
-from bn3dlab import backends, operators
+from benchmarks.common import scratch, seconds
+from bn3dlab import backends, operators, tune
 from bn3dlab.api.functions import bn3d_training_reduce_grad
 from bn3dlab.core.case import DTYPES, Case
 from bn3dlab.core.errors import Bn3dlabError
 from bn3dlab.emulator import runtimes
-from bn3dlab.tuning.search import tune
 
 _OPERATOR = operators.find(bn3d_training_reduce_grad)
 _CALLS = 3
 
 
-def _seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
-
-
 def _time_case(case: Case) -> dict[str, Any]:
     kernel = backends.kernel_for(_OPERATOR, case, "sim", None)
-    build_s = _seconds(lambda: kernel.launcher(kernel.tiler.default))
+    build_s = seconds(lambda: kernel.launcher(kernel.tiler.default))
     inputs = _OPERATOR.make_inputs(case, 0)
     call = partial(bn3d_training_reduce_grad, *inputs.values(), layout=case.layout, backend="sim")
-    rate = math.prod(case.shape) / median(_seconds(call) for _ in range(_CALLS))
+    rate = math.prod(case.shape) / median(seconds(call) for _ in range(_CALLS))
     # The whole process, with Python and the tensors themselves.
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     row = {"dtype": case.dtype, "layout": case.layout, "build_s": build_s, "elements_per_s": rate}
@@ -51,10 +41,10 @@ def _measure(shape: str, dtypes: tuple[str, ...], trials: int) -> dict[str, Any]
     cases = [_OPERATOR.case(shapes[layout], dtype, layout) for dtype, layout in itertools.product(dtypes, shapes)]
     return {
         "shape": first.shape,
-        "runtime_build_s": _seconds(runtimes),
+        "runtime_build_s": seconds(runtimes),
         "cases": [*map(_time_case, cases)],
         "trials": trials,
-        "sweep_s": _seconds(
+        "sweep_s": seconds(
             lambda: tune(_OPERATOR.name, shape=shape, dtype=first.dtype, backend="sim", trials=trials, progress=False)
         ),
     }
@@ -84,8 +74,7 @@ def _describe(report: dict[str, Any]) -> str:
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
 def main(shape: str, dtypes: tuple[str, ...], trials: int, as_json: bool) -> None:
     """Time the emulator's builds, a checked run and a sweep. Your build cache and studies are not touched."""
-    with tempfile.TemporaryDirectory() as scratch:
-        os.environ.update(BN3DLAB_CACHE=f"{scratch}/cache", BN3DLAB_RESULTS=f"{scratch}/results")
+    with scratch():
         try:
             report = _measure(shape, dtypes, trials)
         except Bn3dlabError as error:

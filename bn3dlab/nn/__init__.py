@@ -6,7 +6,7 @@ except ModuleNotFoundError as error:
     raise ModuleNotFoundError("bn3dlab.nn needs torch: pip install 'bn3dlab[torch]'", name=error.name) from error
 
 from bn3dlab.nn.batchnorm import BatchNorm3d, convert_batchnorm, revert_batchnorm
-from bn3dlab.nn.capturing import Capture, capture
+from bn3dlab.nn.captures import Capture, capture
 from bn3dlab.nn.library import device_for
 from bn3dlab.nn.norm import NormMultiplyDropout
 

@@ -21,7 +21,7 @@ _LIBRARY = torch.library.Library("bn3dlab", "DEF")
 
 
 def _openmp_team() -> bytes | None:
-    """None if torch was built without OpenMP, which leaves the kernels on our own threads."""
+    """Returns the addresses of torch's OpenMP functions. Without any, the kernels stay on our own threads."""
     try:
         loaded = ctypes.CDLL(torch._C.__file__)  # a look-up also searches the libraries that this one needs
         functions = (loaded.GOMP_parallel, loaded.omp_get_thread_num, loaded.omp_get_max_threads)
@@ -35,7 +35,7 @@ on_torch_threads = partial(on_team, TEAM)
 
 
 def register(function: Callable[..., Any], fake: Callable[..., Any]) -> Any:
-    """As torch.ops.bn3dlab.NAME. torch.library.custom_op would add as much time as a small kernel takes."""
+    """Registers torch.ops.bn3dlab.NAME. torch.library.custom_op would add as much time as a small kernel takes."""
     name = function.__name__
     _LIBRARY.define(
         name + torch.library.infer_schema(unwrap(function), mutates_args=()), tags=(torch.Tag.pt2_compliant_tag,)
@@ -46,7 +46,7 @@ def register(function: Callable[..., Any], fake: Callable[..., Any]) -> Any:
 
 
 def is_bare(tensor: torch.Tensor) -> bool:
-    """Plain host memory, with no compiler, tracer or mode that must see the operator."""
+    """Tells whether a tensor is plain host memory, with no compiler, tracer or mode that must see the operator."""
     return not (
         torch.compiler.is_compiling()
         or type(tensor) is not torch.Tensor
@@ -64,7 +64,7 @@ def backend_name(backend: str) -> str:
 
 
 def device_for(backend: str = "auto") -> torch.device:
-    """Where a model's tensors belong: on the card for "npu", and for "auto" if one works; else on the host."""
+    """Return the device for a model's tensors: the card for "npu", and for "auto" if one works; else the host."""
     if backend_name(backend) == "npu" or (backend_name(backend) == "auto" and cann.card_in_sight()):
         try:
             device: torch.device = Npu(None).card.device
@@ -76,7 +76,7 @@ def device_for(backend: str = "auto") -> torch.device:
 
 
 def has_kernel(tensor: torch.Tensor, backend: str) -> bool:
-    """False leaves the tensor to torch's own operators, which only `auto` may do."""
+    """Tells whether our kernels take the tensor. Only `auto` may leave it to torch's own operators."""
     takes = tensor.dtype in KERNEL_DTYPES and (tensor.is_cpu or tensor.device.type == "npu")
     # Neither torch.func nor forward mode can differentiate a registered operator.
     if takes and not torch._C._are_functorch_transforms_active() and forward_ad._current_level < 0:

@@ -1,30 +1,31 @@
-"""The fused LayerNorm, gate and dropout as a module."""
+"""The fused LayerNorm, gate and dropout: a module and two torch operators. On Ascend, torch does the forward pass."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from bn3dlab.api import dropout
-from bn3dlab.api.functions import EPSILON
+from bn3dlab.api import dropout, functions
 from bn3dlab.core.errors import InputError, whole_number
-from bn3dlab.nn import norm_ops
-from bn3dlab.nn.library import backend_name, has_kernel
+from bn3dlab.nn.library import backend_name, has_kernel, on_cpu_kernels, on_torch_threads, register
 
+Four = tuple[Tensor, Tensor, Tensor, Tensor]
 # Older compilers may fail on a checkpointed draw that the backward pass turns out not to need.
 _CHECKPOINTS_A_LONE_DRAW = torch.__version__ >= "2.13"
 
 
 def _draw(x: Tensor, u: Tensor, ratio: float) -> Tensor:
-    """As torch's dropout draws on a CPU: in the memory order of its input, the product of u and a contiguous tensor."""
+    """Draws the mask as torch's dropout does on a CPU: in the memory order of u times a contiguous tensor."""
     like = u if u.is_contiguous() else u.detach() * x.detach().contiguous()
     return torch.empty_like(like, dtype=torch.bool).bernoulli_(1 - ratio).contiguous()
 
 
 def _replayable(function: Callable[..., Tensor], *arguments: Any) -> Tensor:
-    """To save memory, torch.compile may repeat any step. It restores the generator only for checkpointed ones."""
+    """Calls a function under a checkpoint, since torch.compile restores the generator only when it repeats those."""
     if torch.compiler.is_dynamo_compiling():
         return cast(Tensor, checkpoint(function, *arguments, use_reentrant=False))
     return function(*arguments)
@@ -51,7 +52,7 @@ class NormMultiplyDropout(torch.nn.Module):
         if len(axes) != 1:
             raise InputError(f"normalized_shape must be the length of the last axis alone, not {normalized_shape!r}.")
         self.normalized_shape = (whole_number("normalized_shape", axes[0], 1),)
-        self.eps = EPSILON.parse("eps", eps)
+        self.eps = functions.EPSILON.parse("eps", eps)
         self.dropout_ratio = dropout.RATIO.parse("dropout_ratio", dropout_ratio)
         self.backend = backend_name(backend)
         self.weight = torch.nn.Parameter(torch.empty(self.normalized_shape, device=device, dtype=dtype))
@@ -81,9 +82,110 @@ class NormMultiplyDropout(torch.nn.Module):
         dtype = torch.promote_types(x.dtype, u.dtype)  # under autocast, often only one of them is narrow
         x, u = x.to(dtype), u.to(dtype)
         if not (x.numel() and has_kernel(x, self.backend)):
-            return norm_ops.formula(x, u, self.weight, self.bias, kept, self.eps, ratio)
-        output: Tensor = norm_ops.FORWARD(x, u, self.weight, self.bias, kept, self.eps, ratio, self.backend)[0]
+            return _formula(x, u, self.weight, self.bias, kept, self.eps, ratio)
+        output: Tensor = FORWARD(x, u, self.weight, self.bias, kept, self.eps, ratio, self.backend)[0]
         return output
 
     def extra_repr(self) -> str:
         return f"{self.normalized_shape}, eps={self.eps}, dropout_ratio={self.dropout_ratio}, backend={self.backend!r}"
+
+
+def _formula(
+    x: Tensor, u: Tensor, weight: Tensor, bias: Tensor, kept: Tensor | None, eps: float, ratio: float
+) -> Tensor:
+    """Returns the output by torch's own operators."""
+    wide = torch.promote_types(x.dtype, torch.float32)
+    output = torch.nn.functional.layer_norm(x.to(wide), x.shape[-1:], weight.to(wide), bias.to(wide), eps) * u
+    if ratio:
+        output = torch.where(
+            x.new_zeros((), dtype=torch.bool) if kept is None else kept, output * dropout.scale(ratio), 0
+        )
+    return output.to(x.dtype)
+
+
+def _bit_values(device: torch.device) -> Tensor:
+    return torch.tensor([1 << bit for bit in range(8)], dtype=torch.uint8).to(device)
+
+
+def _pack(kept: Tensor) -> Tensor:
+    if kept.is_cpu:
+        return torch.from_numpy(np.packbits(kept.numpy(), axis=None, bitorder="little"))
+    padded = torch.nn.functional.pad(kept.flatten().to(torch.uint8), (0, -kept.numel() % 8))
+    return (padded.view(-1, 8) * _bit_values(kept.device)).sum(1).to(torch.uint8)
+
+
+def _unpack(mask: Tensor, x: Tensor) -> Tensor:
+    return (mask[:, None] & _bit_values(mask.device) != 0).flatten()[: x.numel()].view(x.shape)
+
+
+@on_torch_threads
+def norm_multiply_dropout(
+    x: Tensor, u: Tensor, weight: Tensor, bias: Tensor, kept: Tensor | None, eps: float, ratio: float, backend: str
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Returns the output, each row's mean and variance, and `kept` packed: the backward pass keeps a bit an element."""
+    mask = x.new_empty(0, dtype=torch.uint8) if kept is None else _pack(kept)
+    weight, bias = weight.to(x.dtype), bias.to(x.dtype)
+    if on_cpu_kernels(x, backend):
+        return *functions.norm_multiply_dropout(x, u, weight, bias, mask, eps=eps, dropout_ratio=ratio), mask
+    var, mean = torch.var_mean(x.float(), -1, correction=0)
+    return _formula(x, u, weight, bias, kept, eps, ratio).contiguous(), mean.contiguous(), var.contiguous(), mask
+
+
+@on_torch_threads
+def norm_multiply_dropout_backward(
+    d_out: Tensor,
+    x: Tensor,
+    u: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    mean: Tensor,
+    var: Tensor,
+    mask: Tensor,
+    eps: float,
+    ratio: float,
+    backend: str,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Returns the gradients of x, u, weight and bias; the last two in fp32."""
+    weight, bias = weight.to(x.dtype), bias.to(x.dtype)
+    d_u, d_x, d_weight, d_bias = functions.norm_multiply_dropout_backward(
+        d_out, x, u, weight, bias, mean, var, mask, eps=eps, dropout_ratio=ratio, backend=backend
+    )
+    return d_x, d_u, d_weight, d_bias
+
+
+def _fake_forward(x: Tensor, u: Tensor, weight: Tensor, bias: Tensor, kept: Tensor | None, *_: Any) -> Four:
+    mean, var = (x.new_empty(x.shape[:-1], dtype=torch.float32) for _ in range(2))
+    return x.new_empty(x.shape), mean, var, x.new_empty(0 if kept is None else (x.numel() + 7) // 8, dtype=torch.uint8)
+
+
+def _fake_backward(d_out: Tensor, x: Tensor, *_: Any) -> Four:
+    d_weight, d_bias = (x.new_empty(x.shape[-1], dtype=torch.float32) for _ in range(2))
+    return x.new_empty(x.shape), x.new_empty(x.shape), d_weight, d_bias
+
+
+FORWARD = register(norm_multiply_dropout, _fake_forward)
+BACKWARD = register(norm_multiply_dropout_backward, _fake_backward)
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Four) -> None:
+    ctx.save_for_backward(*inputs[:4], *output[1:])
+    ctx.mark_non_differentiable(*output[1:])
+    ctx.set_materialize_grads(False)
+    ctx.settings = inputs[5:]
+
+
+def _differentiate(ctx: Any, d_out: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
+    if d_out is None:
+        return (None,) * 8
+    saved = ctx.saved_tensors
+    eps, ratio, backend = ctx.settings
+    if torch.is_grad_enabled():  # create_graph: the kernel has no derivative of its own
+        x, u, weight, bias, *_rest, mask = saved
+        kept = _unpack(mask, x) if mask.numel() else None
+        gradients = torch.func.vjp(partial(_formula, kept=kept, eps=eps, ratio=ratio), x, u, weight, bias)[1](d_out)
+    else:
+        gradients = BACKWARD(d_out, *saved, eps, ratio, backend)
+    return *gradients, None, None, None, None
+
+
+torch.library.register_autograd(FORWARD, _differentiate, setup_context=_save)

@@ -5,14 +5,14 @@ import itertools
 import numpy as np
 from matplotlib.figure import Figure
 
+from bn3dlab.benchmark import Benchmark
 from bn3dlab.benchmark.contests import OURS, ROOF, UNTUNED
-from bn3dlab.benchmark.operator_bench import Benchmark
 from bn3dlab.core.errors import InputError
 from bn3dlab.plots.style import BLUE, COLOURS, GREEN, GREY, ORANGE, PURPLE, RED, SKY, figure, plain_log_ticks
 
 
 def throughput(benchmark: Benchmark) -> Figure:
-    """GB/s for each shape and dtype, one panel a layout, under the memory roof."""
+    """Plots GB/s for each shape and dtype, one panel a layout, under the memory roof."""
     table, about = benchmark.table().swaplevel(0, 2), benchmark.identity
     layouts = table.index.unique("layout")
     choices = ", ".join(value for value in about["options"].values() if isinstance(value, str))
@@ -42,7 +42,7 @@ def throughput(benchmark: Benchmark) -> Figure:
 
 
 def modelled_against_measured(benchmark: Benchmark) -> Figure:
-    """How well the emulator's cost model foretold a card."""
+    """Plots the cost model's times against those that a card took."""
     frame = benchmark.frame()
     if "modelled_us" not in frame:
         raise InputError("This plot needs a benchmark that ran on the npu back end.")

@@ -45,11 +45,6 @@ def network(**options):
     return nn.Sequential(*layers, nn.Conv3d(5, 4, 1, bias=False), nn.BatchNorm3d(4, **options), nn.Tanh())
 
 
-def test_importing_bn3dlab_leaves_torch_alone():
-    code = "import sys, bn3dlab; print('torch' in sys.modules, bn3dlab.nn.BatchNorm3d.__name__)"
-    assert python(code) == "False BatchNorm3d"
-
-
 def test_torchs_arguments_and_state_dict():
     ours, theirs = (inspect.signature(kind).parameters.values() for kind in (BatchNorm3d, nn.BatchNorm3d))
     assert [(p.name, p.default) for p in ours][: len(theirs)] == [(p.name, p.default) for p in theirs]
@@ -236,9 +231,11 @@ def test_torch_compile_has_no_graph_break():
     torch.testing.assert_close(model.state_dict(), eager.state_dict())
 
 
-def test_the_bits_do_not_depend_on_torchs_threads_or_flush_mode():
+def test_torch_is_loaded_on_first_use_and_the_bits_do_not_depend_on_its_threads_or_flush_mode():
     code = """
-        import torch, bn3dlab.nn
+        import sys, bn3dlab
+        print("torch" in sys.modules, bn3dlab.nn.BatchNorm3d.__name__)
+        import torch
         x, layer, results = torch.randn(4, 8, 16, 32, 32), bn3dlab.nn.BatchNorm3d(8), []
         torch.nn.init.constant_(layer.weight, 1e-40)
         for threads, flush in (2, True), (1, False), (3, False):
@@ -247,7 +244,7 @@ def test_the_bits_do_not_depend_on_torchs_threads_or_flush_mode():
             results.append(layer(x).view(torch.int32))
         print(all(torch.equal(results[0], other) for other in results), bool(results[0].abs().max() > 0))
     """
-    assert python(code) == "True True"
+    assert python(code) == "False BatchNorm3d\nTrue True"
 
 
 @each_format

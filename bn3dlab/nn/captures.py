@@ -20,13 +20,13 @@ from bn3dlab.api.functions import bn3d_training_reduce, bn3d_training_update_gra
 from bn3dlab.core import tensors
 from bn3dlab.core.errors import InputError, unknown
 from bn3dlab.dumps.fitting import VERSION, VERSION_KEY
-from bn3dlab.nn.batchnorm_steps import in_layout, layout_of
+from bn3dlab.nn.batchnorm_ops import in_layout, layout_of
 from bn3dlab.nn.library import KERNEL_DTYPES
 
 
 @dataclass
 class Capture:
-    """A layer's second backward pass is listed as NAME#2. `cases` is set when the block ends."""
+    """The files that `capture` wrote. A layer's second pass is NAME#2, and `cases` is set when the block ends."""
 
     folder: Path
     dumps: dict[str, Path] = field(default_factory=dict)
@@ -35,7 +35,7 @@ class Capture:
 
 @contextmanager
 def _new_file(folder: Path, stem: str, suffix: str, **text: Any) -> Iterator[IO[Any]]:
-    """Under the first free name, so that an earlier capture is never overwritten."""
+    """Opens a file under the first free name, so that an earlier capture is never overwritten."""
     for n in itertools.count(1):
         path = folder / (f"{stem}-{n}{suffix}" if n > 1 else stem + suffix)
         try:
@@ -62,14 +62,13 @@ def _choose(model: torch.nn.Module, layers: Any) -> dict[str, torch.nn.BatchNorm
     chosen = [
         names.get(layer, layer) for layer in ([layers] if isinstance(layers, str) or layers in [*names] else layers)
     ]
-    for name in chosen:
-        if name not in found:
-            raise unknown("BatchNorm3d layer", name, found)
+    if missing := [name for name in chosen if name not in found]:
+        raise unknown("BatchNorm3d layer", missing[0], found)
     return {name: found[name] for name in chosen}
 
 
 def _operands(layer: torch.nn.BatchNorm3d, x: Tensor, scale: Tensor, grads: Tensor) -> dict[str, Any]:
-    """The arguments of bn3d_training_reduce_grad. The statistics and sums come from our cpu kernels."""
+    """Returns the arguments of bn3d_training_reduce_grad. The statistics and sums come from our cpu kernels."""
     layout = layout_of(x)
     g, xs = (tensors.to_numpy(in_layout(data.detach(), layout).contiguous().cpu()) for data in (grads, x))
     mean, variance = bn3d_training_reduce(xs, layout=layout, statistics="moments")
@@ -83,11 +82,12 @@ def _operands(layer: torch.nn.BatchNorm3d, x: Tensor, scale: Tensor, grads: Tens
 def capture(
     model: torch.nn.Module, folder: workspace.PathLike, layers: Iterable[str | torch.nn.Module] | None = None
 ) -> Iterator[Capture]:
-    """Around a forward and a backward pass: writes LAYER.npz for `check --tensors`, and cases.csv for `tune --cases`.
+    """Record the training step in the block, as LAYER.npz for `check --tensors` and cases.csv for `tune --cases`.
 
     `layers` are names or modules, torch's or ours; None takes every BatchNorm3d. No existing file is overwritten.
     """
-    chosen, result = _choose(model, layers), Capture(Path(folder).expanduser())
+    chosen = _choose(model, layers)
+    result = Capture(Path(folder).expanduser())
     result.folder.mkdir(parents=True, exist_ok=True)
     rows: list[dict[str, Any]] = []
 
