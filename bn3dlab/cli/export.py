@@ -1,4 +1,4 @@
-"""The commands that hand results over."""
+"""The commands `export` and `compare`."""
 
 import sys
 from typing import Any

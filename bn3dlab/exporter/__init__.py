@@ -1,1 +1,1 @@
-"""What leaves the lab: an exported kernel, its trials, and the comparison of two runs."""
+"""Exports tuned kernels and their trials."""

@@ -1,6 +1,9 @@
 """Exports the tuned AscendC kernels and every trial to a folder that stands without bn3dlab."""
 
+import json
 import shlex
+import tempfile
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -12,17 +15,24 @@ from bn3dlab.calls import tuned_table
 from bn3dlab.core import VERSION
 from bn3dlab.core.case import config_text
 from bn3dlab.core.errors import CheckFailed, InputError, StoreError
+from bn3dlab.core.files import parse_stored
 from bn3dlab.core.journal import recorded
 from bn3dlab.core.text import counted
 from bn3dlab.emulator import CompilerWarning
-from bn3dlab.exporter.project import Files, Winner, project_files, project_name
-from bn3dlab.exporter.trial_files import t4, t4_name, trials_csv
-from bn3dlab.exporter.writing import write_folder
+from bn3dlab.exporter import cmake, ops_nn, trials
+from bn3dlab.exporter.bundle import Files, Winner
 from bn3dlab.operators import Operator
-from bn3dlab.projects.adopted import Adopted
+from bn3dlab.projects.project import Project
 from bn3dlab.toolchain.build import digest
 from bn3dlab.tuning.store.records import load_sweeps
 from bn3dlab.tuning.sweep import Sweep
+
+MANIFEST = "export.json"
+FORMAT_VERSION = 1
+
+
+class _Manifest(msgspec.Struct):
+    files: dict[str, str]  # the digest of each
 
 
 class _StoredWinner(msgspec.Struct):
@@ -62,7 +72,7 @@ class Export:
 
 
 def _winners(results: Path, wanted: Operator | None) -> tuple[list[Winner], list[str]]:
-    """And a note for each case that has only a winner of an earlier kernel."""
+    """Returns the stored winners that can be exported, and a note for each case that is left out."""
     entries = [e for e in tuned_table.read(results).values() if e["identity"].get("backend") in ("sim", "npu")]
     chosen: dict[str, Winner] = {}
     left_out: dict[str, str] = {}
@@ -79,7 +89,7 @@ def _winners(results: Path, wanted: Operator | None) -> tuple[list[Winner], list
             left_out[str(name)] = f"Left out {name}, which needs its definition: {error}"
             continue
         case = kernel.case
-        if isinstance(operator, Adopted):
+        if isinstance(operator, Project):
             left_out[str(case)] = f"{case} is a project already. Its winner: {config_text(entry['config'])}."
             continue
         # Numbers that are passed at launch do not make another winner, where the tiling is a function.
@@ -99,21 +109,8 @@ def _winners(results: Path, wanted: Operator | None) -> tuple[list[Winner], list
     return list(chosen.values()), [note for key, note in left_out.items() if key not in chosen]
 
 
-def _projects(winners: list[Winner]) -> dict[str, list[Winner]]:
-    """By folder. Where one name has several builds, the later ones get a number."""
-    projects: dict[str, list[Winner]] = {}
-    for winner in sorted(winners, key=lambda winner: str(winner.kernel.case)):
-        folder = name = f"{winner.kernel.backend.chip}/{project_name(winner.kernel)}"
-        number = 1
-        while folder in projects and projects[folder][0].build != winner.build:
-            number += 1
-            folder = f"{name}_{number}"
-        projects.setdefault(folder, []).append(winner)
-    return projects
-
-
 def _default_faults(winners: list[Winner], sweeps: list[Sweep]) -> list[str]:
-    """Refuses a kernel whose export would serve other shapes with a default that is known to fail."""
+    """Returns a warning for each default that is known to fail. Raises if the export would run it on other shapes."""
     notes = []
     for kernel in (winner.kernel for winner in winners):
         own = (s for s in sweeps if s.case["operator"] == kernel.case.operator and s.backend != "cpu")
@@ -126,38 +123,29 @@ def _default_faults(winners: list[Winner], sweeps: list[Sweep]) -> list[str]:
     return list(dict.fromkeys(notes))
 
 
-def _describe(name: str, winners: list[Winner]) -> dict[str, Any]:
-    kernel = winners[0].kernel
+def _describe(folder: str, winners: list[Winner]) -> dict[str, Any]:
+    """Returns an entry of `Export.kernels`, for winners of one chip."""
     return {
-        "folder": name,
-        "chip": kernel.backend.chip,
+        "folder": folder,
+        "chip": winners[0].chip,
         "emulate_flags": winners[0].emulate_flags,
-        "source_hash": digest(tuned_table.of_the_kernel(kernel.digests)),
-        "winners": [
-            {**w.kernel.case.to_dict(), **{k: v for k, v in vars(w).items() if k != "kernel"}} for w in winners
-        ],
+        "source_hash": digest(tuned_table.of_the_kernel(winners[0].kernel.digests)),
+        "winners": [{**w.case.to_dict(), **{k: v for k, v in vars(w).items() if k != "kernel"}} for w in winners],
     }
 
 
-def _warnings(winners: list[Winner]) -> tuple[CompilerWarning, ...]:
-    return tuple(dict.fromkeys(each for winner in winners for each in winner.kernel.warnings(winner.config)))
-
-
-def _export_project(
+def _export_ops_nn(
     operator: Operator | None, winners: list[Winner], sweeps: list[Sweep], notes: list[str], parent: Path
 ) -> Export:
-    from bn3dlab.exporter import ops_nn
-
-    tuned = {winner.kernel.operator.name: winner.kernel.operator for winner in winners}
+    tuned = {winner.case.operator: winner.kernel.operator for winner in winners}
     if operator is None and len(tuned) != 1:
         raise InputError(f"Name the operator to export. Those with winners: {', '.join(tuned) or 'none'}.")
     operator = operator or tuned.popitem()[1]
-    notes += _default_faults(winners, sweeps)
     files, held, warnings = ops_nn.project_files(operator, winners, sweeps, notes)
-    chips = dict.fromkeys(winner.kernel.backend.chip for winner in held)
-    kernels = [_describe(".", [winner for winner in held if winner.kernel.backend.chip == chip]) for chip in chips]
+    chips = dict.fromkeys(winner.chip for winner in held)
+    kernels = [_describe(".", [winner for winner in held if winner.chip == chip]) for chip in chips]
     folder = parent / operator.name
-    write_folder(folder, files, {"bn3dlab": VERSION, "format": "ops-nn", "kernels": kernels, "notes": notes})
+    _write_folder(folder, files, {"format": "ops-nn", "kernels": kernels, "notes": notes})
     return Export(folder, kernels, 0, [], notes, tuple(dict.fromkeys(warnings)), "ops-nn")
 
 
@@ -183,30 +171,68 @@ def export(
     source = workspace.results_folder(results)
     folder = Path(out or source / "export").expanduser().resolve()
     winners, notes = _winners(source, operator)
-    projects = _projects(winners)
     sweeps = [s for s in load_sweeps(source, storage=storage) if s.trials and name in (None, s.case["operator"])]
-    if operators.choose("format", format, ["cmake", "ops-nn"]) == "ops-nn":
-        return _export_project(operator, winners, sweeps, notes, folder)
-    if not (sweeps or projects):
-        raise InputError(" ".join([f"{source} has no results{f' of {name}' if name else ''} to export.", *notes]))
     notes += _default_faults(winners, sweeps)
-    if not (projects or notes):
+    if operators.choose("format", format, ["cmake", "ops-nn"]) == "ops-nn":
+        return _export_ops_nn(operator, winners, sweeps, notes, folder)
+    if not (sweeps or winners):
+        raise InputError(" ".join([f"{source} has no results{f' of {name}' if name else ''} to export.", *notes]))
+    if not (winners or notes):
         notes.append("No kernel was exported, since no case has a winner on sim or npu. Tune with `--backend sim`.")
     if not sweeps:
         notes.append("No trials were found. If they are on a server, name it with `--storage`.")
-    notes += [
-        f"{sweep.title} on {sweep.backend} has no winner in the study {sweep.study!r}."
-        for sweep in sweeps
-        if not sweep.best
-    ]
+    notes += [f"{s.title} on {s.backend} has no winner in the study {s.study!r}." for s in sweeps if not s.best]
 
-    t4_files = {f"t4/{t4_name(sweep)}": t4(sweep) for sweep in sweeps}
-    files: Files = {"trials.csv": trials_csv(sweeps), **t4_files} if sweeps else {}
+    t4_files = dict(map(trials.t4_file, sweeps))
+    files: Files = {"trials.csv": trials.trials_csv(sweeps), **t4_files} if sweeps else {}
+    projects = cmake.group_by_folder(winners)
     for project, own in projects.items():
-        made = project_files(project.partition("/")[2], own, full)
-        files |= {f"{project}/{file}": content for file, content in made.items()}
-    kernels = [_describe(project, winners) for project, winners in sorted(projects.items())]
-    write_folder(folder, files, {"bn3dlab": VERSION, "kernels": kernels, "notes": notes})
-    return Export(
-        folder, kernels, sum(len(sweep.trials) for sweep in sweeps), list(t4_files), notes, _warnings(winners)
-    )
+        files |= cmake.project_files(project, own, full)
+    kernels = [_describe(project, own) for project, own in sorted(projects.items())]
+    _write_folder(folder, files, {"kernels": kernels, "notes": notes})
+    warnings = dict.fromkeys(each for winner in winners for each in winner.kernel.warnings(winner.config))
+    return Export(folder, kernels, sum(len(sweep.trials) for sweep in sweeps), list(t4_files), notes, tuple(warnings))
+
+
+def _untouched(folder: Path) -> set[str]:
+    """Returns the files of the earlier export that are still as it wrote them."""
+    file = folder / MANIFEST
+    listed = parse_stored(file.read_bytes(), file, _Manifest, FORMAT_VERSION).files if file.exists() else {}
+    inside = {name: folder / name for name in listed if (folder / name).resolve().is_relative_to(folder)}
+    return {name for name, path in inside.items() if path.is_file() and digest(path.read_bytes()) == listed[name]}
+
+
+def _write_folder(folder: Path, contents: Files, about: dict[str, Any]) -> None:
+    """Writes an export over an earlier one, without touching a file that the user has added or edited."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. Name a folder to export to.")
+    files = {
+        name: content.encode(errors="surrogateescape") if isinstance(content, str) else content
+        for name, content in contents.items()
+    }
+    untouched = _untouched(folder)
+    for name, content in files.items():
+        path = folder / name
+        if name not in untouched and path.exists() and (path.is_dir() or path.read_bytes() != content):
+            raise InputError(
+                f"{path} is not as an export left it, and would be lost. Move it away, or export to another folder."
+            )
+    digests = {name: digest(data) for name, data in files.items()}
+    manifest = {"version": FORMAT_VERSION, "bn3dlab": VERSION, **about, "files": digests}
+    files[MANIFEST] = json.dumps(manifest, indent=1).encode() + b"\n"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        # All is written before anything is replaced, so that a full disk leaves the earlier export whole.
+        with tempfile.TemporaryDirectory(dir=folder, prefix=".draft") as draft:
+            for number, content in enumerate(files.values()):
+                Path(draft, str(number)).write_bytes(content)
+            for number, name in enumerate(files):
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                Path(draft, str(number)).replace(folder / name)
+    except OSError as error:
+        raise StoreError(f"{folder} cannot be written: {error.strerror or error}. Name another with --out.") from None
+    for name in untouched - files.keys():
+        (folder / name).unlink()
+        with suppress(OSError):  # until a folder is not empty
+            for parent in (folder / name).parents:
+                parent.rmdir()

@@ -7,14 +7,20 @@ from pathlib import Path
 
 import pytest
 from support import BN, ROOT, cli, cli_json, edit, python
-from test_table import RESULTS, kernel
 
 import bn3dlab
+from bn3dlab import backends
 from bn3dlab.calls import tuned_table
 
 NORM = "norm_multiply_dropout_backward"
+RESULTS = Path("tuning_results")
 OUT = Path("out")
 PROJECT = OUT / "ascend950" / BN
+
+
+def kernel(shape, dtype="fp32", layout=None, **options):
+    operator = bn3dlab.operators.find(BN)
+    return backends.kernel_for(operator, operator.case(shape, dtype, layout, **options), "sim")
 
 
 def enter(tuned, **knobs):
@@ -64,7 +70,7 @@ def test_the_self_check_runs_every_build_and_fails_on_a_wrong_one():
     ],
 )
 def test_a_sweep_is_exported_and_passes_on_the_emulator(operator, case):
-    sweep = bn3dlab.tune(operator, backend="sim", trials=3, **case)
+    sweep = bn3dlab.tune(operator, backend="sim", trials=2, **case)
     (exported,) = bn3dlab.export(out=OUT).kernels
     assert [(w["config"], w["time_source"]) for w in exported["winners"]] == [(sweep.best.config, "modelled")]
     folder = OUT / exported["folder"]
@@ -169,7 +175,7 @@ def contents():
 
 
 def test_an_export_replaces_its_own_files_only():
-    enter(kernel((2, 3, 4, 5, 6), repair="off"))
+    enter(kernel((2, 3, 4, 5, 6), "bf16", arithmetic="folded", repair="off"))
     bn3dlab.export(out=OUT)
     (OUT / "notes.txt").write_text("mine")
     tuned_table.path(RESULTS).unlink()
@@ -190,7 +196,8 @@ def test_an_export_replaces_its_own_files_only():
     assert "cannot be written" in python(code)
     assert contents() == before
 
-    for file, text in [(PROJECT / "main.asc", "// mine"), (OUT / "export.json", '{"version": 2}')]:
+    manifests = [(OUT / "export.json", text) for text in ('{"version": 2}', '{"version": 1}', "[]")]
+    for file, text in [(PROJECT / "main.asc", "// mine"), *manifests]:
         file.write_text(text)
         before = contents()
         done = cli("export", "--out", OUT)
@@ -219,6 +226,7 @@ def test_a_wrong_default_fails_tune_and_export_warns():
     assert not bn3dlab.tune_cases("mine", "cases.csv", backend="sim", trials=3).passed
     done = cli("bench", "mine", "--shape", "64,512", "--dtype", "fp32", "--backend", "sim", "--trials", 3)
     assert done.exit_code == 1 and "over the limit" in done.stdout
+    assert "untuned" not in done.stdout  # what failed its trial is not run in this process
     exported = bn3dlab.export(out=OUT)
     assert exported.kernels and "THE DEFAULT FAILS" in str(exported)
 

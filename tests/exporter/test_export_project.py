@@ -9,8 +9,8 @@ import pytest
 from support import BN, ROOT, cli, cli_json, edit
 
 import bn3dlab
-from bn3dlab.exporter.ops_nn_golden import golden_file
-from bn3dlab.exporter.ops_nn_parts import Run, tensors
+from bn3dlab.exporter.bundle import Run, describe_tensors
+from bn3dlab.exporter.golden import golden_file
 
 NORM = "norm_multiply_dropout_backward"
 
@@ -124,9 +124,9 @@ def test_a_golden_that_would_not_stand_alone_is_refused():
         (lambda x, k, case: {"y": (2 if hasattr(case, "to_dict") else 3) * x[:k]}, "another y"),
     ]:
         kernel = head(golden=golden)
-        runs = [Run("only", case := kernel.case((32,)), [])]
+        case = kernel.case((32,))
         with pytest.raises(bn3dlab.InputError, match=reason):
-            golden_file(kernel, runs, tensors(kernel, [case]))
+            golden_file(kernel, [Run(case)], describe_tensors(kernel, [case]))
 
 
 def test_what_cannot_be_a_project_gets_the_reason_and_writes_nothing():

@@ -1,4 +1,4 @@
-"""The source of a user's functions, with all that they need, as one module that stands alone."""
+"""Writes a `Kernel`'s golden and inputs, with all that they use, as an operator project's golden.py."""
 
 import ast
 import dis
@@ -6,14 +6,73 @@ import inspect
 import linecache
 import sys
 import types
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from bn3dlab.core.case import Case
 from bn3dlab.core.errors import InputError
+from bn3dlab.exporter.bundle import Run
+from bn3dlab.operators.loader import describe
+from bn3dlab.own_kernel.golden import as_floats
+from bn3dlab.own_kernel.kernel import Kernel
+from bn3dlab.own_kernel.user_functions import as_arrays, call_by_name
+from bn3dlab.toolchain.templates import render
 
 _MOST_ELEMENTS = 4096  # of an array that is written out
+# The template's own names. A user's value may have one only if it is the module of that name.
+_TAKEN = ("inspect", "types", "ml_dtypes", "numpy", "_INPUTS", "_OUTPUTS", "_DTYPES", "_CASES", "_case")
+
+
+def golden_file(operator: Kernel, runs: Sequence[Run], tensors: Mapping[str, Any]) -> str:
+    """Returns the text of golden.py, once it has given the original's answers on every run."""
+    module = _Module()
+    names = {}
+    for role, function in {"inputs": operator.draw, "golden": operator.golden}.items():
+        own = getattr(function, "__name__", "")
+        names[f"{role}_function"] = own if own.isidentifier() else f"_{role}"
+        try:
+            module.add(names[f"{role}_function"], function)
+        except InputError as error:
+            raise InputError(f"The {role} function of {operator.name} cannot be exported. {error}") from None
+    cases = {run.name(number): run.case for number, run in enumerate(runs)}
+    listed = {name: ascii((case.shape, case.dtype, dict(case.options))) for name, case in cases.items()}
+    defaults = ascii({name: option.default for name, option in operator.options.items()})
+    fields = {"name": operator.name, "definitions": module, "cases": listed, "defaults": defaults}
+    text = render("ops-nn/plain/golden.py", **fields, **names, **tensors)
+    random_state = np.random.get_state()  # the written inputs function draws its seed from it
+    try:
+        with np.errstate(all="ignore"):
+            fault = _difference(operator, text, cases)
+    except MemoryError:
+        raise
+    except Exception as error:
+        fault = f"it raises {describe(error)}"
+    finally:
+        np.random.set_state(random_state)
+    if fault:
+        raise InputError(f"The golden of {operator.name} cannot be exported. Written out to stand alone, {fault}")
+    return text
+
+
+def _difference(operator: Kernel, text: str, cases: Mapping[str, Case]) -> str:
+    """Says how golden.py differs from the original, whose file may have changed, or which may use more of `case`."""
+    module: dict[str, Any] = {}
+    exec(compile(text, "golden.py", "exec", dont_inherit=True), module)
+    for testcase, case in cases.items():
+        inputs = operator.make_inputs(case, 0)
+        keywords = {"testcase_name": testcase, **case.options}
+        drawn = module[f"{operator.name}_kernel_inputs"](*inputs.values(), **keywords)
+        if [each.shape for each in drawn] != [each.shape for each in inputs.values()]:
+            return f"it gives other inputs for {case}."
+        written = module[f"{operator.name}_kernel_golden"](*inputs.values(), **keywords)
+        own = as_arrays("The golden", call_by_name(operator.golden, case, as_floats(inputs, np.float64)))
+        for name, answer in zip(operator.output_specs(case), written, strict=True):
+            pair = answer.astype(np.float64), own[name].astype(np.float64)
+            if answer.shape != own[name].shape or not np.allclose(*pair, rtol=1e-6, atol=0, equal_nan=True):
+                return f"it gives another {name} for {case}. Has its file changed since it was loaded?"
+    return ""
 
 
 def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
@@ -24,17 +83,14 @@ def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
 
 
 def _node(function: types.FunctionType) -> ast.FunctionDef | ast.Lambda:
+    """Finds a function's definition in its source file."""
     code = function.__code__
     try:
         tree = ast.parse("".join(linecache.getlines(code.co_filename, function.__globals__)))
     except SyntaxError as error:
         raise InputError(f"{code.co_filename} has changed since it was loaded, and is no Python now: {error}") from None
-    found: list[ast.FunctionDef | ast.Lambda] = []
-    for node in ast.walk(tree):
-        if (isinstance(node, ast.FunctionDef) and (node.name, node.lineno) == (code.co_name, code.co_firstlineno)) or (
-            isinstance(node, ast.Lambda) and ("<lambda>", node.lineno) == (code.co_name, code.co_firstlineno)
-        ):
-            found.append(node)
+    nodes = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef | ast.Lambda)]
+    found = [n for n in nodes if (getattr(n, "name", "<lambda>"), n.lineno) == (code.co_name, code.co_firstlineno)]
     if len(found) > 1 and sys.version_info >= (3, 11):  # several lambdas on one line: its steps lie in its own body
         places = [(line, column) for line, _, column, end in code.co_positions() if line and column and end]
 
@@ -54,10 +110,10 @@ def _is_installed(module: str) -> bool:
     return top in sys.stdlib_module_names or "-packages" in str(getattr(sys.modules.get(top), "__file__", ""))
 
 
-class Module:
-    def __init__(self, taken: Collection[str]) -> None:
-        """`taken` are the names of the file that will hold it. One of them may only be the module of that name."""
-        self._taken = taken
+class _Module:
+    """Collects values, with all that they use, as Python source."""
+
+    def __init__(self) -> None:
         self._values: dict[str, Any] = {}
         self._imports: list[str] = []
         self._statements: list[str] = []
@@ -70,7 +126,7 @@ class Module:
             if self._values[name] is not value:
                 raise InputError(f"{name} means two things in the golden and the inputs. Rename one of them.")
             return
-        if name in self._taken and not (isinstance(value, types.ModuleType) and value.__name__ == name):
+        if name in _TAKEN and not (isinstance(value, types.ModuleType) and value.__name__ == name):
             raise InputError(f"It uses the name {name}, which the project's golden.py needs itself. Rename it.")
         self._values[name] = value
         module = value if isinstance(value, types.ModuleType) else inspect.getmodule(value)
@@ -122,6 +178,7 @@ def _expression(name: str, value: Any) -> ast.expr:
 
 
 def _literal(name: str, value: Any) -> str:
+    """Returns a plain value as source. `name` is for the error."""
     if isinstance(value, np.ndarray | np.generic) and value.size <= _MOST_ELEMENTS:
         return f"numpy.array({_literal(name, value.tolist())}, {value.dtype.name!r})[()]"
     if isinstance(value, float):

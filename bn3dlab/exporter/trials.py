@@ -1,10 +1,10 @@
-"""Trials for other tools: one CSV table of them all, and a T4 file for each study."""
+"""Writes trials for other tools: one CSV table of them all, and a T4 file for each study."""
 
 import csv
 import io
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from bn3dlab.core.case import shape_text
@@ -24,11 +24,20 @@ _INVALIDITY = {
 
 
 def _as_text(cell: object) -> object:
-    """A spreadsheet would run these as formulas."""
+    """Quotes a cell that a spreadsheet would run as a formula."""
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 
+def csv_text(rows: Iterable[Mapping[str, Any]], columns: Sequence[str], line_end: str) -> str:
+    stream = io.StringIO()
+    writer = csv.DictWriter(stream, columns, lineterminator=line_end)
+    writer.writeheader()
+    writer.writerows(rows)
+    return stream.getvalue()
+
+
 def trials_csv(sweeps: Sequence[Sweep]) -> str:
+    """Returns a row for each trial: its case, then its outcome, then its knobs."""
     cases, outcomes, knobs = [], [], []
     for sweep in sweeps:
         # A joint sweep has a list of cases. Its column of shapes names them all, and its times are their mean.
@@ -51,12 +60,9 @@ def trials_csv(sweeps: Sequence[Sweep]) -> str:
                 }
             )
             knobs.append({f"knob_{name}": value for name, value in trial.config.items()})
-    stream = io.StringIO()
-    writer = csv.DictWriter(stream, list(dict.fromkeys(name for part in cases + outcomes + knobs for name in part)))
-    writer.writeheader()
-    for parts in zip(cases, outcomes, knobs, strict=True):
-        writer.writerow({name: _as_text(cell) for part in parts for name, cell in part.items()})
-    return stream.getvalue()
+    columns = dict.fromkeys(name for part in cases + outcomes + knobs for name in part)
+    rows = [case | outcome | own for case, outcome, own in zip(cases, outcomes, knobs, strict=True)]
+    return csv_text(({name: _as_text(cell) for name, cell in row.items()} for row in rows), list(columns), "\r\n")
 
 
 def _t4_result(trial: Trial, time_source: str) -> dict[str, Any]:
@@ -75,12 +81,10 @@ def _t4_result(trial: Trial, time_source: str) -> dict[str, Any]:
     }
 
 
-def t4_name(sweep: Sweep) -> str:
-    return f"{re.sub(r'[^A-Za-z0-9]+', '_', sweep.study)}_{sweep.time_source}_T4.json"
-
-
-def t4(sweep: Sweep) -> str:
+def t4_file(sweep: Sweep) -> tuple[str, str]:
+    """Returns the path and the text of a study's T4 file."""
+    path = f"t4/{re.sub(r'[^A-Za-z0-9]+', '_', sweep.study)}_{sweep.time_source}_T4.json"
     about = {key: value for key, value in sweep.to_dict().items() if key != "trials"}
     metadata = {"timeunit": "milliseconds", "time_source": sweep.time_source, "bn3dlab": about}
     results = [_t4_result(trial, sweep.time_source) for trial in sweep.trials]
-    return json.dumps({"schema_version": "1.0.0", "metadata": metadata, "results": results}, indent=1) + "\n"
+    return path, json.dumps({"schema_version": "1.0.0", "metadata": metadata, "results": results}, indent=1) + "\n"
