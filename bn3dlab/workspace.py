@@ -21,7 +21,7 @@ PathLike = str | os.PathLike[str]
 _PACKAGE = Path(__file__).resolve().parent
 SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent
 NATIVE = SHIPPED / "native"  # C++ that must match the package's release, so a workspace gets no copy of it
-_chosen: ContextVar[Path | None] = ContextVar("workspace", default=None)
+chosen: ContextVar[Path | None] = ContextVar("workspace", default=None)  # by `using`
 
 
 def read_toml(path: Path, newest_version: int) -> dict[str, Any]:
@@ -36,16 +36,16 @@ def read_toml(path: Path, newest_version: int) -> dict[str, Any]:
 @contextmanager
 def using(folder: Path) -> Iterator[None]:
     """Makes `folder` the workspace for this thread in the block. Operator calls keep their plans, so may miss it."""
-    token = _chosen.set(folder)
+    token = chosen.set(folder)
     try:
         yield
     finally:
-        _chosen.reset(token)
+        chosen.reset(token)
 
 
 def find() -> Path | None:
     """$BN3DLAB_WORKSPACE, else the nearest folder from here upwards that has the marker file."""
-    if folder := _chosen.get():
+    if folder := chosen.get():
         return folder
     if named := os.environ.get("BN3DLAB_WORKSPACE"):
         candidates = [Path(named).expanduser().resolve()]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from bn3dlab.core.case import Array
+from bn3dlab.core.progress import launching
 from bn3dlab.core.tensors import addresses_of
 from bn3dlab.emulator import CHIPS, Chip, CompilerWarning
 from bn3dlab.emulator.chips import find_chip
@@ -67,7 +68,8 @@ class Backend(Target, ABC):
 
     def run(self, launch: Launch, arrays: Sequence[Array]) -> None:
         """Launch once on contiguous host arrays."""
-        launch(addresses_of(arrays))
+        with launching():
+            launch(addresses_of(arrays))
 
     def runtime_digests(self) -> dict[str, str]:
         """Of our own code that shapes the times beside the kernel."""

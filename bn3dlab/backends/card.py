@@ -16,6 +16,7 @@ from typing import Any
 from bn3dlab.core.errors import BackendError, DeviceFault
 from bn3dlab.core.tensors import Tensor
 from bn3dlab.core.timing import shuffled_rounds
+from bn3dlab.toolchain import cann
 
 WARM_UPS = 5
 _ND_FORMAT = 2
@@ -146,3 +147,11 @@ def _stdout_to_stderr() -> Iterator[None]:
     finally:
         os.dup2(saved, 1)
         os.close(saved)
+
+
+def environment_for_workers() -> dict[str, str]:
+    """Returns the variables that give a new process the card that this one has chosen, if it has chosen one."""
+    npu = getattr(sys.modules.get("torch_npu"), "npu", None)
+    if npu is None or not npu.is_initialized():
+        return {}
+    return {cann.VISIBLE_CARDS: str(cann.physical_card(npu.current_device()))}

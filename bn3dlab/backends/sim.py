@@ -9,6 +9,7 @@ from bn3dlab import emulator
 from bn3dlab.backends.base import Backend, Launch, pointers
 from bn3dlab.core.case import Array
 from bn3dlab.core.errors import BuildError, HazardError
+from bn3dlab.core.progress import launching
 from bn3dlab.core.tensors import addresses_of
 from bn3dlab.core.text import counted
 from bn3dlab.emulator import calibrated
@@ -49,8 +50,13 @@ class EmulatedLaunch:
         memory.append(emulator.Region("the workspace", workspace.ctypes.data, workspace.nbytes, False))
         data = np.frombuffer(variant.constants_for(addresses), np.uint8)
         memory.append(emulator.Region("the tiling data", data.ctypes.data, data.nbytes, True))
+
+        def launch() -> None:
+            with launching():
+                self._entry(variant.tiling, pointers([region.address for region in memory]), variant.scalars, None)
+
         run = emulator.run(
-            lambda: self._entry(variant.tiling, pointers([region.address for region in memory]), variant.scalars, None),
+            launch,
             memory,
             chip=self._chip,
             values=values,
@@ -94,6 +100,9 @@ class Sim(Backend):
 
     def notes(self) -> list[str]:
         return calibrated.notes(self.chip)
+
+    def run(self, launch: Launch, arrays: Sequence[Array]) -> None:
+        launch(addresses_of(arrays))  # it marks the launch itself, apart from the reading of its report
 
     def prepare(self) -> None:
         emulator.runtimes()

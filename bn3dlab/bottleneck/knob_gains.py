@@ -15,6 +15,7 @@ from bn3dlab.core.case import Config
 from bn3dlab.core.errors import Bn3dlabError, ToolchainError
 from bn3dlab.worker.executor import Executor
 from bn3dlab.worker.kernel_process import KernelProcess
+from bn3dlab.worker.limits import MIB, Limits
 from bn3dlab.worker.process import WorkerDied
 
 R = TypeVar("R")
@@ -22,26 +23,27 @@ MOST_RUNS = 40
 _LEAST_GAIN = 1.03
 _SURE_GAIN = 1.5  # no plausible constants undo this much
 _MOST_CHECKED_BYTES = 32 << 20  # with values, the emulator takes seconds for this
-_STEP_SECONDS = 120
 
 
 class _Bench:
     """Runs other configurations in a worker, since any of them may crash or hang."""
 
-    def __init__(self, kernel: BoundKernel, seed: int) -> None:
-        self.needs_values, self._seed = False, seed
+    def __init__(self, kernel: BoundKernel, seed: int, limits: Limits) -> None:
+        self.needs_values = False
+        self._seed = seed
+        self._seconds = 2 * limits.seconds  # a step may also build
         self._kernel = kernel
         self._chip = str(kernel.backend.chip)
-        self._process = KernelProcess()
+        self._process = KernelProcess(memory_limit=limits.nbytes / MIB)
 
     def close(self) -> None:
         self._process.close()
 
     def _call(self, step: Callable[..., R], *arguments: Any) -> R:
-        return self._process.call(self._kernel, "A knob's run", _STEP_SECONDS, step, *arguments)
+        return self._process.call(self._kernel, "A knob's run", self._seconds, step, *arguments)
 
     def account(self, config: Config, constants: Mapping[str, float] | None = None) -> Account | None:
-        """None for one that fails or has a finding: a race is fast, since it skips a wait."""
+        """Models a run. Returns None if it fails or has a finding: a race is fast, since it skips a wait."""
         try:
             if self.needs_values:
                 self._call(Executor.prepare, self._seed)
@@ -53,7 +55,7 @@ class _Bench:
         return Account(run.launches, emulator.in_force(self._chip)) if run.launches and not run.findings else None
 
     def repeats(self, config: Config, time_us: float) -> Account | None:
-        """The account of a run that takes this time."""
+        """Returns the account of a run, if that takes this time."""
         account = self.account(config)
         return account if account and math.isclose(account.time_us, time_us, rel_tol=0.01) else None
 
@@ -68,7 +70,7 @@ class _Bench:
         return False
 
     def holds(self, old: Config, new: Config) -> bool:
-        """Is it faster across the plausible range of the model's constants?"""
+        """Says whether `new` is faster across the plausible range of the model's constants."""
         for constants in emulator.plausible(self._chip):
             before, after = self.account(old, constants), self.account(new, constants)
             if not (before and after and after.time_us < before.time_us):
@@ -77,7 +79,7 @@ class _Bench:
 
 
 def _candidates(kernel: BoundKernel, config: Config, knob: str) -> list[list[Any]]:
-    """Walks of values, each of which is followed for as long as it gains."""
+    """Returns walks of values, each of which is followed for as long as it gains."""
     tiler, now = kernel.tiler, config[knob]
     distinct = {repr(tiler.signature(config)): now}
     for value in tiler.values[knob]:
@@ -89,15 +91,17 @@ def _candidates(kernel: BoundKernel, config: Config, knob: str) -> list[list[Any
     return [[value] for value in others]
 
 
-def retime(kernel: BoundKernel, config: Config, time_us: float, seed: int) -> tuple[list[Advice], list[str]]:
-    """Each knob's best other value, if it gains, as the advice that it follows. Also notes on what was tried."""
+def retime(
+    kernel: BoundKernel, config: Config, time_us: float, seed: int, limits: Limits
+) -> tuple[list[Advice], list[str]]:
+    """Returns each knob's best other value that gains, as the advice that it follows, and notes on what was tried."""
     found: list[Advice] = []
     notes: list[str] = []
     walks = {knob: _candidates(kernel, config, knob) for knob in kernel.tiler.knobs}
     if not any(walk for own in walks.values() for walk in own):
         return [], ["No knob has another value to try, so no gain was modelled."]
     small = kernel.operator.bytes_moved(kernel.case) <= _MOST_CHECKED_BYTES
-    with closing(_Bench(kernel, seed)) as bench:
+    with closing(_Bench(kernel, seed, limits)) as bench:
         if not (before := bench.repeats(config, time_us)) and small:
             bench.needs_values = True  # its data steer it
             before = bench.repeats(config, time_us)

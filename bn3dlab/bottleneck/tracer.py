@@ -1,8 +1,8 @@
 """Looks inside one configuration: its tiling, and its run on the emulator."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +18,12 @@ from bn3dlab.calls import tuned_table
 from bn3dlab.core.case import Arrays, Case, Config, Shape
 from bn3dlab.core.errors import InputError, InputTypeError, unknown, whole_number
 from bn3dlab.core.journal import recorded
-from bn3dlab.core.tensors import Tensor, addresses_of, on_card, to_numpy
+from bn3dlab.core.tensors import Tensor, addresses_of, on_card, require_tensor, to_numpy
+from bn3dlab.emulator.chips import find_chip
 from bn3dlab.emulator.ownership import Ownership, ownership
 from bn3dlab.operators.base import Operator
+from bn3dlab.worker.isolation import KernelDied, isolated
+from bn3dlab.worker.limits import Limits, require_fit
 
 _SMALL_BYTES = 8 << 20
 _SKIPPED = "This run skipped the values, so GetValue gave 0. If the kernel's path depends on it, use --values."
@@ -38,15 +41,16 @@ class Trace:
     owners: Mapping[str, tuple[Shape, Ownership]] = field(default_factory=dict)
     notes: Sequence[str] = ()
     explanation: Explanation | None = None  # of where the time goes; only `trace` and `explain` give one
+    finished: bool = True
 
     @property
     def time_us(self) -> float:
-        """Modelled."""
-        return sum(launch.time_us for launch in self.run.launches)
+        """The modelled time, or NaN if the kernel crashed or was stopped."""
+        return sum(launch.time_us for launch in self.run.launches) if self.finished else math.nan
 
     @property
     def interval_us(self) -> tuple[float, float]:
-        """Where a card's time is expected, nine times in ten."""
+        """The interval in which a card's time is expected, nine times in ten."""
         return emulator.interval(self.time_us)
 
     @property
@@ -55,17 +59,21 @@ class Trace:
 
     @property
     def bottleneck(self) -> str | None:
-        """memory, vector, scalar, latency or launch."""
+        """What limits the kernel: memory, vector, scalar, latency or launch."""
         return self.explanation.bottleneck if self.explanation else None
 
     def write_timeline(self, file: workspace.PathLike) -> Path:
-        """For Perfetto."""
+        """Writes the timeline as a file that Perfetto opens."""
+        if not self.finished:
+            raise KernelDied(self.findings[0])
         if not self.owners:
             raise InputError("This trace was made with timeline=False, so it has none to write.")
         return perfetto.write(self.run.launches, file)
 
     def details(self) -> str:
-        invalid = "NOT VALID: mend the findings first. A race is fast, since it skips a wait." if self.findings else ""
+        if not self.finished:
+            return repr(self)
+        invalid = "NOT VALID: fix the findings first. A race is fast, since it skips a wait." if self.findings else ""
         return "\n".join(filter(None, [repr(self), invalid, str(self.explanation or "")]))
 
     def to_dict(self) -> dict[str, Any]:
@@ -77,6 +85,8 @@ class Trace:
         return {**why, **self.case.to_dict(), **run, **time, "findings": findings}
 
     def __repr__(self) -> str:
+        if not self.finished:
+            return f"{self.case} on an emulated {self.chip.name}: FAILED. {self.findings[0]}"
         time = f"{self.time_us:.1f} µs (modelled), likely {emulator.interval_text(self.time_us)}"
         lines = [f"{self.case} on an emulated {self.chip.name}: {time}  {self.config}"]
         return "\n".join([*lines, *self.notes, *map(str, self.findings)])
@@ -90,6 +100,7 @@ def trace_kernel(
     core_order: int = 0,
     auto_sync: bool | None = None,
 ) -> Trace:
+    """Runs one configuration on the emulator in this process: with values if there are `inputs`."""
     operator, case, chip = kernel.operator, kernel.case, kernel.backend.chip
     assert chip
     variant, outputs = kernel.tiler.variant(config), operator.make_outputs(case)
@@ -106,25 +117,79 @@ def trace_kernel(
 
 
 def _idle(made: Trace) -> list[str]:
-    """An entry that has no branch for its tiling key ends at once, with no finding and a very good time."""
+    """Notes a run that stored nothing. An entry with no branch for its tiling key ends at once, in a good time."""
     stored = [owner.starts.size for shape, owner in made.owners.values() if 0 not in shape]
     if "tiling_key" not in made.tiling or not stored or any(stored):
         return []
     return [f"No copy stores an output. Has the entry a branch for the tiling key {made.tiling['tiling_key']}?"]
 
 
-def _inputs(operator: Operator, case: Case, seed: int, given: Mapping[str, Tensor]) -> Arrays:
+def _given_inputs(given: Mapping[str, Tensor]) -> Arrays:
+    """Returns the caller's tensors as arrays on the host, which a worker can read without torch."""
     if not isinstance(given, Mapping):
         raise InputTypeError(f"inputs must be a mapping of names to tensors, not {type(given).__name__}.")
+    for name, tensor in given.items():
+        require_tensor(name, tensor)
+    return {name: to_numpy(tensor.cpu() if on_card(tensor) else tensor) for name, tensor in given.items()}
+
+
+def _all_inputs(operator: Operator, case: Case, seed: int, given: Arrays) -> Arrays:
     specs = operator.input_specs(case)
-    for name in given.keys() - specs.keys():
-        raise unknown("input", name, specs)
+    if strange := sorted(given.keys() - specs.keys()):
+        raise unknown("input", strange[0], specs)
     inputs = {} if len(given) == len(specs) else operator.make_inputs(case, seed)
     for name, spec in specs.items():
         if name in given:
-            operator.require_fit(case, name, tensor := given[name], spec)
-            inputs[name] = np.require(to_numpy(tensor.cpu() if on_card(tensor) else tensor), requirements=["C", "A"])
+            operator.require_fit(case, name, given[name], spec)
+            inputs[name] = np.require(given[name], requirements=["C", "A", "W"])
     return inputs
+
+
+def _run_trace(
+    operator: Operator,
+    case: Case,
+    limits: Limits,
+    *,
+    chip: str | None,
+    config: Mapping[str, Any] | str | None,
+    seed: int,
+    inputs: Arrays | None,
+    timeline: bool,
+    core_order: int = 0,
+    auto_sync: bool | None = None,
+) -> Trace:
+    """Does the work of `trace`, in the worker. It has values unless `inputs` is None."""
+    if inputs is not None:
+        require_fit(operator, case, limits.nbytes)
+    kernel = backends.kernel_for(operator, case, "sim", chip)
+    chosen = tuned_table.choose(workspace.results_folder(), kernel, config)
+    arrays = None if inputs is None else _all_inputs(operator, case, seed, inputs)
+    made = trace_kernel(kernel, chosen, arrays, timeline, core_order, auto_sync)
+    notes = [*kernel.notes, *_idle(made)]
+    return replace(made, notes=notes, explanation=Explanation.of(made.run.launches, made.chip.name))
+
+
+def _run_with_values_if_needed(
+    operator: Operator, case: Case, limits: Limits, *, values: bool | None, **run: Any
+) -> Trace:
+    nbytes = operator.bytes_moved(case)
+    with_values = nbytes <= _SMALL_BYTES if values is None else values
+    made = _run_trace(operator, case, limits, inputs={} if with_values else None, **run)
+    if with_values or not (made.explanation and made.explanation.account.reads_values):
+        return made
+    if values is None and (made.findings or made.explanation.account.copied_bytes < nbytes / 2):
+        return _run_trace(operator, case, limits, inputs={}, **run)
+    return replace(made, notes=[*made.notes, _SKIPPED])
+
+
+def _in_worker(function: Callable[..., Trace], operator: Operator, case: Case, limits: Limits, **run: Any) -> Trace:
+    """Returns the function's trace, or one whose only finding is the kernel's crash or hang."""
+    run["seed"] = whole_number("seed", run["seed"], 0)
+    try:
+        return isolated(limits, function, operator, case, limits, **run)
+    except KernelDied as death:
+        chip = find_chip(run["chip"] or backends.emulated_chip(operator))
+        return Trace(case, chip, {}, {}, emulator.Run([death.finding], []), {}, finished=False)
 
 
 @recorded(lambda run: "\n".join(map(str, run.findings)))
@@ -142,26 +207,25 @@ def trace(
     core_order: int = 0,
     auto_sync: bool | None = None,
     timeline: bool = True,
+    timeout: float | None = None,
+    memory_limit: float | None = None,
     **options: Any,
 ) -> Trace:
-    """Run the AscendC kernel on the emulator, and return its findings instead of raising them.
+    """Runs the AscendC kernel on the emulator, and returns its findings instead of raising them.
 
     Without `values` it skips the arithmetic, which suits large shapes: the modelled time is the same, unless the data
     steer the kernel. With them, it runs on the inputs that `seed` draws, and keeps the outputs. `inputs` replaces some
     or all of those, and implies `values`. A `core_order` other than 0 seeds the order in which the cores run, which
     shows in an atomic merge. `auto_sync` is the compiler's own ordering of scalar accesses and, on 910B, of vector
-    calls; None leaves it as the operator is built.
+    calls; None leaves it as the operator is built. `timeout` and `memory_limit` are as in `check`.
     """
     operator = operators.find(operator)
-    kernel = backends.kernel_for(operator, operator.case(shape, dtype, layout, **options), "sim", chip)
-    chosen = tuned_table.choose(workspace.results_folder(), kernel, config)
-    seed, core_order = whole_number("seed", seed, 0), whole_number("core_order", core_order, 0)
-    arrays = (
-        _inputs(operator, kernel.case, seed, {} if inputs is None else inputs) if values or inputs is not None else None
-    )
-    made = trace_kernel(kernel, chosen, arrays, timeline, core_order, auto_sync)
-    notes = [*kernel.notes, *_idle(made)]
-    return replace(made, notes=notes, explanation=Explanation.of(made.run.launches, made.chip.name))
+    case = operator.case(shape, dtype, layout, **options)
+    limits = Limits.of(operator.size_of(case), timeout, memory_limit)
+    given = _given_inputs({} if inputs is None else inputs) if values or inputs is not None else None
+    run = {"chip": chip, "config": config, "seed": seed, "timeline": timeline, "auto_sync": auto_sync}
+    core_order = whole_number("core_order", core_order, 0)
+    return _in_worker(_run_trace, operator, case, limits, inputs=given, core_order=core_order, **run)
 
 
 @recorded(lambda run: "\n".join(map(str, run.findings)))
@@ -177,26 +241,22 @@ def explain(
     seed: int = 0,
     timeline: bool = True,
     try_knobs: bool = True,
+    timeout: float | None = None,
+    memory_limit: float | None = None,
     **options: Any,
 ) -> Trace:
-    """As `trace`. Then each knob's other values are modelled, for the gains in `.explanation`.
+    """Traces the kernel, and then models each knob's other values, for the gains in `.explanation`.
 
     A kernel's path may depend on what it reads, so by default a small case runs with its values. So does a large one
     that, without them, has a finding or leaves most of its tensors untouched.
     """
     operator = operators.find(operator)
     case = operator.case(shape, dtype, layout, **options)
-    run: dict[str, Any] = {"config": config, "chip": chip, "seed": seed, "timeline": timeline, **options}
-    traced = partial(trace, operator, shape=shape, dtype=dtype, layout=layout, **run)
-    nbytes = operator.bytes_moved(case)
-    with_values = nbytes <= _SMALL_BYTES if values is None else values
-    made = traced(values=with_values)
-    if not with_values and made.explanation and made.explanation.account.reads_values:
-        if values is None and (made.findings or made.explanation.account.copied_bytes < nbytes / 2):
-            made = traced(values=True)
-        else:
-            made = replace(made, notes=[*made.notes, _SKIPPED])
+    limits = Limits.of(operator.size_of(case), timeout, memory_limit)
+    run = {"chip": chip, "config": config, "seed": seed, "timeline": timeline}
+    made = _in_worker(_run_with_values_if_needed, operator, case, limits, values=values, **run)
     if made.findings or not (made.explanation and try_knobs):
         return made
     kernel = backends.kernel_for(operator, case, "sim", made.chip.name)
-    return replace(made, explanation=made.explanation.with_gains(*retime(kernel, made.config, made.time_us, seed)))
+    gains, notes = retime(kernel, made.config, made.time_us, seed, limits)
+    return replace(made, explanation=made.explanation.with_gains(gains, notes))

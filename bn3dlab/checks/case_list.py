@@ -1,4 +1,4 @@
-"""`check --cases`: judge a kernel on every case of a list."""
+"""`check --cases`: judges a kernel on every case of a list."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,7 +7,7 @@ from bn3dlab import operators, workspace
 from bn3dlab.cases import case_file
 from bn3dlab.checks.one_case import check
 from bn3dlab.core.case import Case
-from bn3dlab.core.errors import BuildError, DefinitionError, Infeasible, InputError, whole_number
+from bn3dlab.core.errors import BuildError, DefinitionError, Infeasible, InputError, TooLarge, WorkerError, whole_number
 from bn3dlab.core.journal import outcome_of, recorded
 from bn3dlab.core.progress import progress_bar
 from bn3dlab.precision.report import Report
@@ -61,7 +61,7 @@ def check_cases(
     max_elements: int | None = None,
     **keywords: Any,
 ) -> CaseReports:
-    """Run `check`, with the same keywords, on each row of a CSV file. One that fails does not stop the others.
+    """Runs `check`, with the same keywords, on each row of a CSV file. One that fails does not stop the others.
 
     The file is a list of shapes, or in ops-test-kit's form. Cases with a tensor of over `max_elements` are left out.
     """
@@ -84,7 +84,7 @@ def check_cases(
         try:
             asked = {**keywords, **case.to_dict(), "operator": operator, "progress": False}
             reports.append((case, outcome_of(check, **asked)))
-        except Infeasible as error:
+        except (Infeasible, TooLarge, WorkerError) as error:
             reports.append((case, str(error)))
         except (BuildError, DefinitionError) as error:
             # One dtype may not build, or one row not suit the golden. If no case runs, the fault is the operator's.

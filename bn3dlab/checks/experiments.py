@@ -11,7 +11,7 @@ from bn3dlab import backends, operators, workspace
 from bn3dlab.bottleneck.tracer import trace_kernel
 from bn3dlab.calls import tuned_table
 from bn3dlab.core.case import Array, Arrays, Case
-from bn3dlab.core.errors import InputError, whole_number
+from bn3dlab.core.errors import CheckFailed, InputError, whole_number
 from bn3dlab.operators.base import Expected, Operator
 from bn3dlab.operators.numerics import DUMP, run
 from bn3dlab.precision import mistakes, summing
@@ -19,19 +19,25 @@ from bn3dlab.precision.checker import Checker, examine
 from bn3dlab.precision.comparison import compare
 from bn3dlab.precision.report import Report
 from bn3dlab.precision.vendor import TITLES
+from bn3dlab.worker.isolation import isolated
+from bn3dlab.worker.limits import Limits
 
 RIGHT = "(none: our kernel)"
 _TIMING_ROUNDS = 15
 
 
 def _kernel_outputs(operator: Operator, case: Case, inputs: Arrays, backend: str) -> Arrays:
+    return isolated(Limits.of(operator.size_of(case)), _run_default, operator, case, inputs, backend)
+
+
+def _run_default(operator: Operator, case: Case, inputs: Arrays, backend: str) -> Arrays:
     kernel, outputs = backends.kernel_for(operator, case, backend), operator.make_outputs(case)
     kernel.run(kernel.launcher(kernel.tiler.default), inputs, outputs)
     return outputs
 
 
 def standards_table(operator: Any, *, dtype: Any = "bf16", seed: int = 0) -> pd.DataFrame:
-    """Which standards pass each wrong result, on the inputs that expose it. The first row is a right result."""
+    """Shows which standards pass each wrong result, on the inputs that expose it. The first row is a right result."""
     operator = operators.find(operator)
     if not operator.numerics.small_case:
         raise InputError(f"{operator.name} has no set of wrong results.")
@@ -51,24 +57,38 @@ def standards_table(operator: Any, *, dtype: Any = "bf16", seed: int = 0) -> pd.
 
 
 def speed_and_error(report: Report, option: str = "arithmetic", distribution: str = "ordinary") -> pd.DataFrame:
-    """The time and the largest error for each choice of an option, on seeded inputs of a report's case."""
+    """Gives the time and the largest error for each choice of an option, on seeded inputs of a report's case."""
     operator, case = operators.find(report.operator or report.case.operator), report.case
     if option not in operator.options or not operator.options[option].choices:
         raise InputError(f"{operator.name} has no option {option!r} with choices to compare.")
-    inputs, outputs, rows, launches = operator.draw_inputs(case, 0, distribution), operator.make_outputs(case), [], []
     backend = "auto" if report.backend == DUMP else report.backend
+    limits = Limits.of(operator.size_of(case))
+    return pd.DataFrame(
+        isolated(limits, _try_choices, operator, case, option, distribution, backend, report.asked.get("chip"))
+    )
+
+
+def _try_choices(
+    operator: Operator, case: Case, option: str, distribution: str, backend: str, chip: str | None
+) -> list[dict[str, Any]]:
+    inputs = operator.draw_inputs(case, 0, distribution)
+    outputs = operator.make_outputs(case)
+    rows, launches = [], []
     for choice in operator.options[option].choices:
         try:
             each = operator.case(case.shape, case.dtype, case.layout, **{**case.options, option: choice})
         except InputError:  # this choice does not go with the other options
             continue
-        kernel = backends.kernel_for(operator, each, backend, report.asked.get("chip"))
+        kernel = backends.kernel_for(operator, each, backend, chip)
         config = tuned_table.choose(workspace.results_folder(), kernel, None)
         launches.append(kernel.launcher(config))
-        measured = Checker(kernel, inputs, outputs).report(config).outputs.values()
-        rows.append({"choice": choice, "max_units": max(measures.max_units for measures in measured)})
+        report = Checker(kernel, inputs, outputs).report(config)
+        if report.findings:
+            raise CheckFailed(report.reason)
+        rows.append({"choice": choice, "max_units": max(measures.max_units for measures in report.outputs.values())})
     samples = kernel.backend.sample(launches, [*inputs.values(), *outputs.values()], _TIMING_ROUNDS)
-    return pd.DataFrame(rows).assign(time_us=[*map(median, samples)], time_source=kernel.backend.time_source)
+    source = kernel.backend.time_source
+    return [{**row, "time_us": median(times), "time_source": source} for row, times in zip(rows, samples, strict=True)]
 
 
 def _summed(operator: Operator, case: Case, inputs: Arrays, output: str) -> Expected:
@@ -81,19 +101,24 @@ def _max_units(total: Array, expected: Expected) -> float:
     return float(compare(total.astype(np.float32), expected).units.max())
 
 
+def _in_core_order(operator: Operator, case: Case, inputs: Arrays, chip: str | None, order: int) -> Arrays:
+    kernel = backends.kernel_for(operator, case, "sim", chip)
+    return trace_kernel(kernel, kernel.tiler.default, inputs, core_order=order).outputs
+
+
 def merge_spread(
     operator: Any, *, shape: Any, output: str = "d_weight", runs: int = 16, chip: str | None = None, seed: int = 0
 ) -> pd.DataFrame:
-    """On the emulator, with the cores in another order in each run: every element's signed error in units, by merge."""
+    """Gives every element's signed error in units, by merge, over emulated runs with the cores in other orders."""
     operator, frames = operators.find(operator), []
     if "merge" not in operator.options:
         raise InputError(f"{operator.name} has no choice of merge.")
     for merge in operator.options["merge"].choices:
         case = operator.case(shape, "fp32", merge=merge)
-        inputs, kernel = operator.draw_inputs(case, seed, "one_sign"), backends.kernel_for(operator, case, "sim", chip)
+        inputs = operator.draw_inputs(case, seed, "one_sign")
         expected = _summed(operator, case, inputs, output)
         for order in range(1, whole_number("runs", runs, 2) + 1):
-            total = trace_kernel(kernel, kernel.tiler.default, inputs, core_order=order).outputs[output]
+            total = isolated(Limits.of(case.elements), _in_core_order, operator, case, inputs, chip, order)[output]
             errors = {"channel": np.arange(total.size), "error_units": (total - expected.value) / expected.unit}
             frames.append(pd.DataFrame({"merge": merge, "run": order, **errors}))
     frame = pd.concat(frames, ignore_index=True)
@@ -111,7 +136,7 @@ def summation_growth(
     backend: str = "auto",
     seed: int = 0,
 ) -> pd.DataFrame:
-    """The largest error in units of a sum over the rows, by their number, for each way of summing and our kernel."""
+    """Gives the largest error of a sum over the rows, by their number, for each way of summing and our kernel."""
     operator, measured = operators.find(operator), {}
     for count in rows:
         case = operator.case((count, columns), "fp32")

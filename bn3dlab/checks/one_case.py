@@ -1,8 +1,8 @@
-"""`check`: judge a kernel on seeded inputs or on a list of cases, or judge the outputs in a dump."""
+"""`check`: judges a kernel on seeded inputs, or judges the outputs in a dump."""
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from bn3dlab import backends, operators, workspace
@@ -10,15 +10,43 @@ from bn3dlab.backends.bound import BoundKernel
 from bn3dlab.backends.sim import Sim
 from bn3dlab.bottleneck.tracer import trace_kernel
 from bn3dlab.calls import tuned_table
-from bn3dlab.core.case import Arrays, Config, numpy_dtype
+from bn3dlab.core.case import Arrays, Case, Config, numpy_dtype
 from bn3dlab.core.errors import Bn3dlabError, HazardError, InputError, whole_number
 from bn3dlab.core.journal import recorded
 from bn3dlab.dumps import fitting
 from bn3dlab.dumps.mapped import Mapped
+from bn3dlab.operators import Operator
 from bn3dlab.operators.numerics import DUMP
 from bn3dlab.precision import tiles
 from bn3dlab.precision.checker import Checker, examine
 from bn3dlab.precision.report import Report
+from bn3dlab.worker.isolation import KernelDied, close_workers, isolated
+from bn3dlab.worker.limits import Limits, require_fit
+
+
+@dataclass(frozen=True)
+class _Request:
+    """The arguments of `check`, apart from the operator, the dump and the limits."""
+
+    shape: Any
+    dtype: Any
+    layout: str | None
+    options: dict[str, Any]
+    backend: str
+    chip: str | None
+    config: Mapping[str, Any] | str | None
+    distribution: str | None
+    seed: int
+    tile: int | None
+    cores: int | None
+    progress: bool
+
+    def keywords(self) -> dict[str, Any]:
+        named = {name: value for name, value in vars(self).items() if name not in ("options", "progress")}
+        return named | self.options
+
+    def read(self, operator: Operator, tensors: Any, mapped: Mapped) -> fitting.Dump:
+        return fitting.read(operator, tensors, self.shape, self.dtype, {"layout": self.layout, **self.options}, mapped)
 
 
 @recorded(lambda report: report.reason)
@@ -37,18 +65,22 @@ def check(
     progress: bool = True,
     tile: int | None = None,
     cores: int | None = None,
-    require_outputs: bool = False,
+    require_outputs: bool | None = None,
+    timeout: float | None = None,
+    memory_limit: float | None = None,
     **options: Any,
 ) -> Report:
-    """Judge a result against float64: the kernel's on seeded inputs of `shape`, or the one in `tensors`.
+    """Judges a result against float64: the kernel's on seeded inputs of `shape`, or the one in `tensors`.
 
     `tensors` is a mapping, a .npz, .safetensors or .pt file, or a folder of .npy or .bin files. It holds the inputs,
-    named as the operator's arguments, and your kernel's outputs; without those its own kernel is judged.
-    With `require_outputs`, a dump that lacks any output is refused.
+    named as the operator's arguments, and all your kernel's outputs. With `require_outputs=False` it may lack some;
+    if it has none, as a dump from `nn.capture` has not, the operator's own kernel is judged on its inputs.
     Raw .bin files need `shape` and `dtype`. `distribution` is as in `make_inputs`, and `config` as in a call.
     `tile`, in elements, and `cores` describe the tiling of a dump's kernel, so that the wrong tiles can be named.
 
-    On sim, a finding raises HazardError, whose `report` has the verdict on that run's values.
+    The kernel runs in a worker process. If it crashes, runs for over `timeout` seconds (60 for a small case) or takes
+    over `memory_limit` MiB, the report fails and names its last line. On sim, a finding of the emulator raises
+    HazardError, whose `report` has the verdict on that run's values.
     """
     operator = operators.find(operator)
     if tensors is None and shape is None and operator.default_shape is None:
@@ -61,60 +93,103 @@ def check(
         raise InputError("Give the elements in a tile (--tile) with the number of cores.")
     tile = None if tile is None else whole_number("tile", tile, 1)
     cores = None if cores is None else whole_number("cores", cores, 1, 65535)
-    asked = {"shape": shape, "dtype": dtype, "layout": layout, "backend": backend, "chip": chip, "config": config}
-    asked |= {"distribution": distribution, "seed": seed, "tile": tile, "cores": cores, **options}
+    request = _Request(shape, dtype, layout, options, backend, chip, config, distribution, seed, tile, cores, progress)
 
-    def finish(report: Report, judged: str, ran: tuple[BoundKernel, Config, Arrays] | None = None) -> Report:
-        if tile is not None:
-            _name_given_tiles(report, tile, cores)
-        elif ran:
-            _name_own_tiles(report, *ran)
-        if report.passed and operator.unproven:
-            done = "ran with no finding, but" if ran else "was read, but"
-            raise InputError(f"{report.case} {done} cannot be judged. {operator.unproven}")
-        warnings = ran[0].warnings(ran[1]) if ran else []
-        return replace(report, judged=judged, asked=asked, warnings=warnings)
-
-    with Mapped() as mapped:
-        if tensors is None:
-            dump, case = None, operator.case(shape, dtype, layout, **options)
-        else:
-            dump = fitting.read(operator, tensors, shape, dtype, {"layout": layout, **options}, mapped)
-            case = dump.case
-            if require_outputs and dump.lacking:
-                raise InputError(f"{dump.source} lacks {', '.join(dump.lacking)}, and every output is required.")
-        if dump and dump.outputs:
-            notes = list(dump.notes)
-            if (backend, chip, config) != ("auto", None, None):
-                notes.append("The dump has outputs of its own, so no back end was run.")
-            report = examine(operator, case, DUMP, dump.inputs, dump.outputs, progress)
-            report = replace(report, notes=[*notes, *report.notes])
-            return finish(report, f"The dump's own outputs, from {dump.source}")
-
-        kernel = backends.kernel_for(operator, case, backend, chip)
-        if config is None and kernel.tiler.ships_its_default:
-            config = kernel.tiler.default
-        chosen = tuned_table.choose(workspace.results_folder(), kernel, config)
-        if dump is None:
-            inputs = operator.draw_inputs(case, seed, "ordinary" if distribution is None else distribution)
-            checker, judged = Checker(kernel, inputs), "The operator's own kernel, on seeded inputs"
-        else:
-            inputs = {name: mapped.plain(array, aligned=True) for name, array in dump.inputs.items()}
-            specs = operator.output_specs(case)
-            outputs = {name: mapped.empty(spec.shape, numpy_dtype(spec.dtype)) for name, spec in specs.items()}
-            checker = Checker(kernel, inputs, outputs)
-            judged = f"The operator's own kernel, on the dump's inputs, from {dump.source}"
+    def in_worker(case: Case, dump: fitting.Dump | workspace.PathLike | None) -> Report:
+        limits = Limits.of(operator.size_of(case), timeout, memory_limit)
         try:
-            return finish(
-                checker.report(chosen, progress, dump.notes if dump else ()), judged, (kernel, chosen, inputs)
-            )
-        except HazardError as error:
-            error.report = finish(error.report, judged, (kernel, chosen, inputs))
-            raise
+            return isolated(limits, _judge, operator, case, dump, request, limits)
+        except KernelDied as death:
+            ran_on = "sim" if isinstance(dump, fitting.Dump) and dump.outputs else backend
+            return Report(case, ran_on, {}, [str(death)], findings=[death.finding], stray_writes=True)
+
+    if tensors is None:
+        report = in_worker(operator.case(shape, dtype, layout, **options), None)
+    else:
+        with Mapped() as mapped:
+            dump = request.read(operator, tensors, mapped)
+            _require_outputs(dump, require_outputs)
+            if dump.outputs and not operator.unproven:  # with no golden, the reference is a run of the kernel
+                report = _judge_dump(operator, dump, request)
+            else:  # a file is mapped again, since it may be larger than the memory
+                report = in_worker(dump.case, dump if isinstance(tensors, Mapping) else tensors)
+    if report.stray_writes:
+        close_workers()  # their memory can no longer be trusted
+    report = replace(report, operator=operator, asked=request.keywords())
+    if report.passed and operator.unproven:
+        done = "was read, but" if report.backend == DUMP else "ran with no finding, but"
+        raise InputError(f"{report.case} {done} cannot be judged. {operator.unproven}")
+    if report.findings and report.outputs:
+        error = HazardError(report.side_effects[0])
+        error.findings = list(report.findings)
+        error.report = report
+        raise error
+    return report
+
+
+def _require_outputs(dump: fitting.Dump, required: bool | None) -> None:
+    if required is None:
+        required = bool(dump.outputs) or not dump.is_capture
+    if required and dump.lacking:
+        other = "judge the outputs that it has" if dump.outputs else "run the operator's own kernel on its inputs"
+        raise InputError(
+            f"{dump.source} lacks {', '.join(dump.lacking)}, and every output is required. To {other}, give "
+            "--no-require-outputs (require_outputs=False in Python)."
+        )
+
+
+def _judge(
+    operator: Operator, case: Case, dump: fitting.Dump | workspace.PathLike | None, request: _Request, limits: Limits
+) -> Report:
+    """Runs in the worker. The report leaves without the operator, which the caller has."""
+    with Mapped() as mapped:
+        if dump is None:
+            require_fit(operator, case, limits.nbytes)
+        elif not isinstance(dump, fitting.Dump):
+            dump = request.read(operator, dump, mapped)
+        if dump and dump.outputs:
+            return replace(_judge_dump(operator, dump, request), operator=None)
+        return replace(_judge_kernel(operator, case, dump, request, mapped), operator=None)
+
+
+def _judge_dump(operator: Operator, dump: fitting.Dump, request: _Request) -> Report:
+    notes = list(dump.notes)
+    if (request.backend, request.chip, request.config) != ("auto", None, None):
+        notes.append("The dump has outputs of its own, so no back end was run.")
+    report = examine(operator, dump.case, DUMP, dump.inputs, dump.outputs, request.progress)
+    if request.tile is not None:
+        _name_given_tiles(report, request.tile, request.cores)
+    return replace(report, notes=[*notes, *report.notes], judged=f"The dump's own outputs, from {dump.source}")
+
+
+def _judge_kernel(
+    operator: Operator, case: Case, dump: fitting.Dump | None, request: _Request, mapped: Mapped
+) -> Report:
+    kernel = backends.kernel_for(operator, case, request.backend, request.chip)
+    if request.config is None and kernel.tiler.ships_its_default:
+        config = kernel.tiler.default
+    else:
+        config = tuned_table.choose(workspace.results_folder(), kernel, request.config)
+    if dump is None:
+        distribution = "ordinary" if request.distribution is None else request.distribution
+        checker = Checker(kernel, operator.draw_inputs(case, request.seed, distribution))
+        judged = "The operator's own kernel, on seeded inputs"
+    else:
+        inputs = {name: mapped.plain(array, aligned=True) for name, array in dump.inputs.items()}
+        specs = operator.output_specs(case)
+        outputs = {name: mapped.empty(spec.shape, numpy_dtype(spec.dtype)) for name, spec in specs.items()}
+        checker = Checker(kernel, inputs, outputs)
+        judged = f"The operator's own kernel, on the dump's inputs, from {dump.source}"
+    report = checker.report(config, request.progress, dump.notes if dump else ())
+    if request.tile is not None:
+        _name_given_tiles(report, request.tile, request.cores)
+    else:
+        _name_own_tiles(report, kernel, config, checker.inputs)
+    return replace(report, judged=judged, warnings=kernel.warnings(config))
 
 
 def _name_given_tiles(report: Report, tile: int, cores: int | None) -> None:
-    """A smaller output, such as a sum over the rows, is tiled in some other way."""
+    """Names the wrong tiles of the largest outputs. A smaller one, such as a sum over rows, is tiled in another way."""
     largest = max((measures.elements for measures in report.outputs.values()), default=0)
     for measures in report.outputs.values():
         if measures.wrong_runs and measures.elements == largest:
@@ -122,9 +197,10 @@ def _name_given_tiles(report: Report, tile: int, cores: int | None) -> None:
 
 
 def _name_own_tiles(report: Report, kernel: BoundKernel, config: Config, inputs: Arrays) -> None:
+    """Names the wrong tiles and cores from the copies that the emulator sees."""
     failed = {name: measures for name, measures in report.outputs.items() if measures.wrong_runs}
     emulated = kernel.backend.model() or kernel.backend
-    if not failed or not isinstance(emulated, Sim):
+    if not failed or report.stray_writes or not isinstance(emulated, Sim):
         return
     # Where a kernel stores may depend on its data. But a card's case can be too large to emulate with values.
     data = inputs if emulated is kernel.backend else None

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import bn3dlab
-from bn3dlab.cli.options import OperatorCommand, json_option, one_case, only_given, show
+from bn3dlab.cli.options import OperatorCommand, json_option, limit_options, one_case, only_given, show
 from bn3dlab.core.errors import HazardError
 
 
@@ -28,19 +28,20 @@ config_option = click.option(
 @click.command(cls=OperatorCommand)
 @one_case
 @click.option("--tensors", metavar="PATH", help="A dump: .npz, .safetensors, .pt, or a folder of .npy or .bin files.")
-@click.option("--require-outputs", is_flag=True, help="Refuse a dump that lacks any of your kernel's outputs.")
+@click.option("--require-outputs/--no-require-outputs", default=None, help="Refuse a dump that lacks an output. [yes]")
 @click.option("--cases", metavar="FILE", help="A CSV of cases, ours or ops-test-kit's, instead of --shape.")
 @click.option("--max-elements", type=int, help="Leave out the cases of the list that have a larger tensor.")
 @config_option
 @click.option("--distribution", help="Of the seeded inputs, such as large_mean or extremes. [ordinary]")
 @click.option("--tile", type=int, help="Elements in each of your kernel's tiles, to name the wrong ones.")
 @click.option("--cores", type=int, help="The cores that share those tiles, to name the wrong ones.")
+@limit_options
 @json_option
 def check(as_json: bool, cases: str | None, **options: Any) -> None:
     """Judge a result of OPERATOR against float64, and say where it is wrong and why.
 
-    A dump holds the inputs, named as the operator's arguments, and your kernel's outputs. Without those, or with
-    --shape alone, the operator's own kernel is judged.
+    A dump holds the inputs, named as the operator's arguments, and your kernel's outputs. With no dump, the
+    operator's own kernel is judged.
     """
     if cases is not None:
         reports = bn3dlab.check_cases(cases_file=cases, **only_given(options))

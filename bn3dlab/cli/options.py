@@ -16,7 +16,7 @@ Command = Callable[..., None]
 
 
 def _strict_json(value: Any) -> Any:
-    """JSON has no Inf or NaN."""
+    """Replaces Inf and NaN, which JSON lacks, by null."""
     if isinstance(value, dict):
         return {key: _strict_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -37,7 +37,7 @@ def only_given(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _keep_stdout_for_json(ctx: click.Context, parameter: click.Parameter, as_json: bool) -> bool:
-    """A user's kernel or golden may print, so all else goes to standard error while the command runs."""
+    """Sends all else to standard error while the command runs, since a user's kernel or golden may print."""
     if as_json and sys.stdout is sys.__stdout__:
         stream = ctx.meta["json"] = ctx.with_resource(os.fdopen(os.dup(1), "w"))
         os.dup2(2, 1)
@@ -78,10 +78,18 @@ def _flag(name: str, option: operators.Option) -> click.Option:
 
 
 def kernel_options(command: Command) -> Command:
-    """The back end and the seed."""
+    """Adds the back end, the chip and the seed."""
     command = click.option("--seed", type=int, help="Seeds the inputs and the search. [0]")(command)
     command = click.option("--chip", help="The chip that sim emulates. [ascend950]")(command)
     return click.option("--backend", help="auto, cpu, sim or npu. [auto]")(command)
+
+
+def limit_options(command: Command) -> Command:
+    """Adds the limits on a kernel in the worker."""
+    memory = "Stop a kernel that takes more, and refuse a larger case. [3/4 of the free memory]"
+    command = click.option("--memory-limit", type=float, metavar="MIB", help=memory)(command)
+    time = "Stop a launch that takes longer. [60; more above 15 million elements]"
+    return click.option("--timeout", "--time-limit", type=float, metavar="SECONDS", help=time)(command)
 
 
 def one_case(command: Command) -> Command:

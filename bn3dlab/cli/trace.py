@@ -9,7 +9,7 @@ import click
 
 import bn3dlab
 from bn3dlab.cli.check import config_option
-from bn3dlab.cli.options import OperatorCommand, json_option, one_case, only_given, results_option, show
+from bn3dlab.cli.options import OperatorCommand, json_option, limit_options, one_case, only_given, results_option, show
 from bn3dlab.core.errors import InputError
 
 _FOR_A_CARD = {"constants", "rounds", "dry_run", "results"}
@@ -22,6 +22,7 @@ _FLAGS = {"constants": "constant", "files": "msprof", "kernels": "kernel"}
 @click.option("--values/--timing-only", default=None, help="Compute the values too. [up to 8 MiB of tensors]")
 @click.option("--knobs/--no-knobs", "try_knobs", default=True, help="Model each knob's other values, for the gains.")
 @click.option("--perfetto", "--timeline", "timeline_file", metavar="FILE", help="Write a timeline for Perfetto.")
+@limit_options
 @json_option
 def trace(as_json: bool, backend: str | None, timeline_file: str | None, **options: Any) -> None:
     """Say why OPERATOR's AscendC kernel takes the time that it does on the emulator, and what would help most."""
@@ -32,7 +33,7 @@ def trace(as_json: bool, backend: str | None, timeline_file: str | None, **optio
     file = timeline_file and perfetto.target(timeline_file)
     run = bn3dlab.explain(timeline=bool(file), **only_given(options))
     run = replace(run, notes=[*run.notes, "The results were not compared with the golden: `bn3dlab check` does that."])
-    if file:
+    if file and run.finished:
         click.echo(f"Wrote {run.write_timeline(file)}, which ui.perfetto.dev opens.", err=True)
     show(as_json, run.to_dict(), run.details())
     sys.exit(1 if run.findings else 0)

@@ -30,12 +30,20 @@ class Infeasible(InputError):
     """The kernel's tiling function refuses this case or configuration."""
 
 
+class TooLarge(InputError):
+    """A case needs more memory than the limit."""
+
+
 class BackendError(Bn3dlabError, RuntimeError):
     """A back end cannot run here."""
 
 
 class NoKernel(BackendError):
     """The operator has no kernel for a back end."""
+
+
+class WorkerError(BackendError):
+    """A worker died through no fault of the kernel's, so nothing was judged."""
 
 
 class BuildError(BackendError):

@@ -1,13 +1,15 @@
-"""Progress bars: text in a terminal, a widget in JupyterLab, none in a report."""
+"""Says how far work has come: by bars for the user, of which a report has none, and by launches for a worker."""
 
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from tqdm.auto import tqdm
 
 HEADLESS = "BN3DLAB_HEADLESS"
 T = TypeVar("T")
+launch_listeners: list[Callable[[bool], None]] = []  # each is told when a launch begins, and when it ends
 
 
 def progress_bar(items: Collection[T], unit: str, wanted: bool = True, **options: Any) -> Iterable[T]:
@@ -19,3 +21,15 @@ def progress_bar(items: Collection[T], unit: str, wanted: bool = True, **options
 def counter(total: int, done: int, unit: str, wanted: bool) -> Any:
     """A bar that its caller moves on, and closes."""
     return tqdm(total=total, initial=done, unit=unit, disable=not wanted or done >= total or HEADLESS in os.environ)
+
+
+@contextmanager
+def launching() -> Iterator[None]:
+    """Marks a kernel's launch, so that a worker's caller can limit its time and blame a crash on it."""
+    for listener in launch_listeners:
+        listener(True)
+    try:
+        yield
+    finally:
+        for listener in launch_listeners:
+            listener(False)

@@ -22,32 +22,66 @@ from bn3dlab.precision.values import Relaunch
 from bn3dlab.precision.verdict import Errors, Verdict, judge
 
 _PROGRESS_ELEMENTS = 1 << 22  # a smaller check is over before a bar could be read
+_MARGIN_BYTES = 4096
+_UNTOUCHED = 0xA5
 
 
 def _checksum(array: Array) -> tuple[int, bytes]:
-    """At the speed of memory: a CRC would take longer than the trial."""
+    """Sums the bytes at the speed of memory: a CRC would take longer than the trial."""
     data = array.reshape(-1).view(np.uint8)
     whole = data.size // 8 * 8
     return int(data[:whole].view(np.uint64).sum()), data[whole:].tobytes()
 
 
+def _with_margins(array: Array) -> tuple[Array, Array]:
+    """Returns an array like this one, not yet filled, and the bytes that hold it between two margins."""
+    room = np.empty(array.nbytes + 2 * _MARGIN_BYTES, np.uint8)
+    room[:_MARGIN_BYTES] = room[-_MARGIN_BYTES:] = _UNTOUCHED
+    return room[_MARGIN_BYTES:-_MARGIN_BYTES].view(array.dtype).reshape(array.shape), room
+
+
 class Checker:
-    """The tensors of one case, shared by all the configurations that are tried on it."""
+    """The tensors of one case, shared by all the configurations that are tried on it.
+
+    Unless it is given the outputs, it puts every tensor between margins. A store through a raw pointer that just
+    misses a tensor then shows, where it would damage the heap and crash at some later time or never.
+    """
 
     def __init__(self, kernel: BoundKernel, inputs: Arrays, outputs: Arrays | None = None) -> None:
-        self.kernel, self.operator, self.inputs = kernel, kernel.operator, inputs
+        self.kernel = kernel
+        self.operator = kernel.operator
+        self.inputs = dict(inputs)
         self.outputs = self.operator.make_outputs(kernel.case) if outputs is None else outputs
+        self._rooms: list[tuple[str, Array]] = []
+        if outputs is None:
+            for tensors in (self.inputs, self.outputs):
+                for name in tensors:
+                    tensors[name], room = _with_margins(tensors[name])
+                    self._rooms.append((name, room))
+            for name, array in inputs.items():
+                self.inputs[name][...] = array
         self.arrays = [*self.inputs.values(), *self.outputs.values()]
-        self._checksums = {name: _checksum(array) for name, array in inputs.items()}
+        self._checksums = {name: _checksum(array) for name, array in self.inputs.items()}
         self._passed: dict[str, tuple[bytes, Errors]] = {}
 
     def run(self, launch: Launch) -> None:
-        """Raises HazardError on a finding."""
+        """Launches once on blanked outputs. Raises HazardError on a finding."""
         self.kernel.run(launch, self.inputs, self.outputs)
+
+    def _stray_writes(self) -> list[str]:
+        found = []
+        for name, room in self._rooms:
+            for where, margin in {
+                "before the start": room[:_MARGIN_BYTES],
+                "past the end": room[-_MARGIN_BYTES:],
+            }.items():
+                if (margin != _UNTOUCHED).any():
+                    found.append(f"The kernel wrote {where} of {name}")
+        return found
 
     def _side_effects(self) -> Sequence[str]:
         changed = [name for name, array in self.inputs.items() if _checksum(array) != self._checksums[name]]
-        return [f"The kernel wrote to its input {name}" for name in changed]
+        return [*self._stray_writes(), *(f"The kernel wrote to its input {name}" for name in changed)]
 
     def verdict(self) -> Verdict:
         # Most configurations give the same bits, and comparing those is far cheaper than the reference.
@@ -72,15 +106,19 @@ class Checker:
         return np.asarray(after)
 
     def report(self, config: Config, progress: bool = False, notes: Sequence[str] = ()) -> Report:
-        """Raises HazardError on a finding, with the report on that run's values."""
-        kernel, hazard, launch = self.kernel, None, self.kernel.launcher(config)
+        """Runs the configuration, and reports on its values and on the emulator's findings."""
+        kernel = self.kernel
+        launch = kernel.launcher(config)
+        hazard = None
         try:
             self.run(launch)
         except HazardError as error:
             hazard = error
-        side_effects, again = self._side_effects(), partial(self._relaunch, launch)
+        side_effects = self._side_effects()
+        again = partial(self._relaunch, launch)
         report = examine(self.operator, kernel.case, kernel.backend.name, self.inputs, self.outputs, progress, again)
         report = replace(report, side_effects=side_effects, notes=[*notes, *report.notes, *kernel.notes])
+        report = replace(report, stray_writes=bool(self._stray_writes()))
         if side_effects:  # the reference came from inputs that the kernel had changed, so any likeness misleads
             report = replace(report, diagnosis={})
             for measures in report.outputs.values():
@@ -88,8 +126,7 @@ class Checker:
         if hazard or not report.passed:
             require_goldens_shapes(kernel, config, self.inputs)
         if hazard:
-            hazard.report = replace(report, side_effects=[str(hazard), *report.side_effects], findings=hazard.findings)
-            raise hazard
+            return replace(report, side_effects=[str(hazard), *report.side_effects], findings=hazard.findings)
         return report
 
 

@@ -37,7 +37,7 @@ def _pairs(values: Mapping[str, Any]) -> str:
 
 @dataclass(frozen=True, repr=False)
 class Report(Verdict):
-    """`backend` is "dump" when the outputs were the user's own."""
+    """A verdict with its measures and diagnosis. `backend` is "dump" when the outputs were the user's own."""
 
     outputs: Mapping[str, Measures]
     steps: Mapping[str, Sequence[Origin]] = field(default_factory=dict)  # by output
@@ -48,6 +48,7 @@ class Report(Verdict):
     judged: str = ""  # whose output it was
     asked: Mapping[str, Any] = field(default_factory=dict)  # the keywords that `check` was given, but for `tensors`
     warnings: Sequence[Any] = ()  # of what only the vendor's compiler would refuse
+    stray_writes: bool = False  # the kernel may have written outside its tensors
 
     @property
     def headline(self) -> str:
@@ -55,15 +56,17 @@ class Report(Verdict):
 
     @property
     def vendor(self) -> dict[str, bool]:
-        """Whether every output passes each of the vendor's standards. They do not decide `passed`."""
+        """Says whether every output passes each of the vendor's standards. They do not decide `passed`."""
         verdicts = [measures.standards.verdicts() for measures in self.outputs.values() if measures.standards]
         shared = [name for name in TITLES if verdicts and all(name in each for each in verdicts)]
         return {standard: all(each[standard]["passed"] for each in verdicts) for standard in shared}
 
     @property
     def conclusion(self) -> str:
-        """Whether to look for a bug."""
-        said = ["Mend what the kernel does first: its values prove nothing until then."] if self.side_effects else []
+        """Says whether to look for a bug."""
+        if self.findings and not self.outputs:
+            return "The kernel did not finish, so no value was judged."
+        said = ["Fix what the kernel does first: its values prove nothing until then."] if self.side_effects else []
         if self.diagnosis:
             # Known mistakes are alternatives. Kinds of wrong values each hold for their own elements.
             joint = "; " if any(m.wrong_values for m in self.outputs.values()) else "; or "
@@ -126,7 +129,7 @@ class Report(Verdict):
         return str(self)
 
     def details(self) -> str:
-        """All of it, as the command prints it."""
+        """Returns the whole report, as the command prints it."""
         return "\n".join([str(self), *(line for name in self.outputs for line in self._output(name))])
 
     def _output(self, name: str) -> Iterator[str]:

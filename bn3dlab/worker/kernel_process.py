@@ -8,19 +8,28 @@ from bn3dlab.core.errors import BackendError
 from bn3dlab.operators.tiler import SOURCES_CHANGED
 from bn3dlab.toolchain import cann
 from bn3dlab.worker.executor import Executor, open_case, run_step
+from bn3dlab.worker.limits import memory_bytes
 from bn3dlab.worker.pickling import pickled
+from bn3dlab.worker.process import SET_UP_SECONDS as SET_UP_SECONDS
 from bn3dlab.worker.process import Worker
 
 P = ParamSpec("P")
 R = TypeVar("R")
-SET_UP_SECONDS = 600
+# One thread, since the cores are for the timed kernel; and no translation of what a compiler says.
+_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "LANGUAGE": "C"}
 
 
 class KernelProcess:
     """Starts its worker when first needed, and anew after that has died or been closed."""
 
-    def __init__(self, environment: Mapping[str, str] = {}, check_stop: Callable[[], None] = lambda: None) -> None:
-        self._environment = environment
+    def __init__(
+        self,
+        environment: Mapping[str, str] = {},
+        check_stop: Callable[[], None] = lambda: None,
+        memory_limit: float | None = None,
+    ) -> None:
+        self._environment = {**_ENVIRONMENT, **environment}
+        self._memory_bytes = memory_bytes(memory_limit)
         self._check_stop = check_stop
         self._worker: Worker | None = None
         self._opened: BoundKernel | None = None
@@ -35,6 +44,7 @@ class KernelProcess:
         if self._worker is None or not self._worker.alive:
             self._check_stop()
             self._worker = Worker(self._environment, self._check_stop)
+            self._worker.memory_bytes = self._memory_bytes
             self._opened = None
         if self._opened is not kernel:
             self._operator = self._operator or pickled(kernel.operator)

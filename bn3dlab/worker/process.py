@@ -1,105 +1,194 @@
 """A process that runs kernels and can be killed. It imports neither Optuna nor the caller's script."""
 
+import codecs
+import math
 import os
+import pickle
+import resource
 import select
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 import traceback
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import cache
 from multiprocessing.connection import Connection, Pipe, wait
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
+import psutil
+
+from bn3dlab import workspace
+from bn3dlab.core import progress
 from bn3dlab.core.errors import BackendError, Bn3dlabError
+from bn3dlab.toolchain import build
+from bn3dlab.toolchain.compiler import host_compiler
+from bn3dlab.worker.last_line import last_line
+from bn3dlab.worker.limits import MIB, size_text
 
 R = TypeVar("R")
-_START = "import sys; sys.path[:] = sys.argv[3:]; from bn3dlab.worker.process import serve; serve()"
-_KEPT_OUTPUT_BYTES = 1500
+SET_UP_SECONDS = 600  # for a step that launches no kernel
+_START = "import sys; sys.path[:] = sys.argv[4:]; from bn3dlab.worker.process import serve; serve()"
+_POLL_SECONDS = 0.05
+_KEPT_OUTPUT = 1500  # characters
+_MOST_SHOWN = MIB  # characters of one call's output: a kernel that prints without end would choke a notebook
 _FROM_OUTSIDE = (-signal.SIGKILL, -signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP)
 
 
 class WorkerDied(Exception):
-    """The process ended, or was ended, before it answered."""
+    """The worker ended, or was ended, before it answered."""
 
-    def __init__(self, status: str, reason: str, from_outside: bool = False) -> None:
-        super().__init__(reason)
-        self.status, self.from_outside = status, from_outside
+    def __init__(self, cause: str, reason: str, place: tuple[str, int] | None, in_kernel: bool, printed: str) -> None:
+        where = f" The kernel's last line was {place[0]}:{place[1]}." if place else ""
+        super().__init__(f"{reason}{where}\n{printed}".strip())
+        self.cause = cause  # "crash", "timeout", "memory", or "killed" from outside
+        self.reason = reason
+        self.place = place
+        self.in_kernel = in_kernel or place is not None
+        self.status = "timeout" if cause == "timeout" else "crash"  # of a trial
+        self.from_outside = cause == "killed"
 
 
 class Worker:
-    def __init__(self, environment: Mapping[str, str], check_stop: Callable[[], None]) -> None:
+    """The caller's end of the process. With `shows_output`, what the worker prints is printed here."""
+
+    def __init__(
+        self, environment: Mapping[str, str], check_stop: Callable[[], None] = lambda: None, shows_output: bool = False
+    ) -> None:
+        self.memory_bytes = math.inf  # the limit
+        self.launch_seconds: float | None = None  # if set, each launch has this limit, and restarts the call's own
         self._check_stop = check_stop
+        self._shows_output = shows_output
+        self._frames = tempfile.TemporaryFile()  # noqa: SIM115 (`kill` closes it)
         self._connection, far = Pipe()
         with far:
-            arguments = [str(far.fileno()), str(os.getpid()), *map(str, sys.path)]
+            descriptors = [far.fileno(), self._frames.fileno()]
             # In a session of its own, so that one signal ends its compilers too, and Ctrl-C reaches only the caller.
+            # Unbuffered, so that a kernel's last printf survives its crash.
             self._process = subprocess.Popen(
-                [sys.executable, "-c", _START, *arguments],
+                [sys.executable, "-u", "-c", _START, *map(str, [*descriptors, os.getpid(), *sys.path])],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                pass_fds=[far.fileno()],
+                stderr=subprocess.PIPE,
+                pass_fds=descriptors,
                 start_new_session=True,
-                # Untranslated, so that a compiler's report of a full disk is recognised.
-                env={**os.environ, "LANGUAGE": "C", "OPENBLAS_NUM_THREADS": "1", **environment},
+                env={**os.environ, "PYTHONIOENCODING": "utf-8:backslashreplace", **environment},
             )
-        assert self._process.stdout
-        self._output = self._process.stdout.fileno()
-        os.set_blocking(self._output, False)
-        self._printed = b""
+        assert self._process.stdout and self._process.stderr
+        self._streams = {self._process.stdout.fileno(): "stdout", self._process.stderr.fileno(): "stderr"}
+        self._decoders = {pipe: codecs.getincrementaldecoder("utf-8")("replace") for pipe in self._streams}
+        for pipe in self._streams:
+            os.set_blocking(pipe, False)
 
     def call(self, doing: str, limit: float, function: Callable[..., R], *arguments: Any) -> R:
         """Calls a module's function in the worker, and raises what that raises. `limit` is in seconds."""
-        deadline, self._printed = time.monotonic() + limit, b""
+        request = pickle.dumps((function, arguments), protocol=5)
+        self._printed = ""
+        self._shown = 0
+        self._in_kernel = False
+        self._has_launched = False
         try:
-            self._connection.send((function, arguments))
-            while self._connection not in wait([self._connection, self._output], 0.05):
-                self._read_output()
-                self._check_stop()
-                # The second look is for a caller that was suspended while the answer came.
-                if time.monotonic() > deadline and not self._connection.poll():
-                    raise WorkerDied("timeout", f"{doing} took longer than the limit of {limit:.3g} s.")
-            error, result = self._connection.recv()
-        except (EOFError, ConnectionError):
+            self._connection.send_bytes(request)
+            answer: tuple[Exception | None, R] = self._await_answer(doing, limit)
             self._read_output()
-            code = self.kill()
-            how = f"exited with status {code}" if code >= 0 else f"died of signal {-code} ({signal.strsignal(-code)})"
-            printed = self._printed.decode(errors="replace").replace("\0", "").strip()
-            raise WorkerDied("crash", f"{doing}: the worker {how}.\n{printed}".strip(), code in _FROM_OUTSIDE) from None
+        except (EOFError, ConnectionError):
+            raise self._death(doing) from None
         except BaseException:
             self.kill()
             raise
-        self._read_output()
+        error, result = answer
         if error:
             raise error
-        return cast(R, result)
+        return result
+
+    def _await_answer(self, doing: str, limit: float) -> Any:
+        allowed = limit
+        started = time.monotonic()
+        while True:
+            if self._connection in wait([self._connection, *self._streams], _POLL_SECONDS):
+                message = self._connection.recv()
+                if not isinstance(message, bool):
+                    return message
+                self._in_kernel = message
+                self._has_launched = True
+                if self.launch_seconds is not None:
+                    allowed = self.launch_seconds if self._in_kernel else limit
+                    started = time.monotonic()
+                continue
+            self._read_output()
+            self._check_stop()
+            # The second look is for a caller that was suspended while the answer came.
+            if time.monotonic() - started > allowed and not self._connection.poll():
+                raise self._stop("timeout", f"{self._subject(doing)} took longer than the limit of {allowed:.5g} s.")
+            if self.resident_bytes() > self.memory_bytes:
+                used = f"took more memory than the limit of {size_text(self.memory_bytes)}"
+                raise self._stop("memory", f"{self._subject(doing)} {used}.")
+
+    def _subject(self, doing: str) -> str:
+        return "The kernel" if self._in_kernel and self.launch_seconds is not None else doing
+
+    def resident_bytes(self) -> int:
+        """Returns the memory that the worker holds, less that of mapped files, which the system can take back."""
+        memory = psutil.Process(self._process.pid).memory_info()
+        return int(memory.rss - getattr(memory, "shared", 0))
 
     def _read_output(self) -> None:
-        with suppress(BlockingIOError):
-            self._printed = (self._printed + os.read(self._output, 1 << 20))[-_KEPT_OUTPUT_BYTES:]
+        for pipe, stream in self._streams.items():
+            with suppress(BlockingIOError):
+                text = self._decoders[pipe].decode(os.read(pipe, MIB))
+                self._printed = (self._printed + text)[-_KEPT_OUTPUT:]
+                if self._shows_output and text and self._shown < _MOST_SHOWN:
+                    self._shown += len(text)
+                    cut = "\n(The rest of the output is left out.)\n" if self._shown >= _MOST_SHOWN else ""
+                    print(text + cut, end="", file=getattr(sys, stream), flush=True)
+
+    def _stop(self, cause: str, reason: str) -> WorkerDied:
+        """Ends the worker by a signal on which it writes its call stack."""
+        os.kill(self._process.pid, signal.SIGUSR2)
+        wait([self._connection], 3)
+        return WorkerDied(cause, reason, self._last_line(), self._in_kernel, "")
+
+    def _death(self, doing: str) -> WorkerDied:
+        self._read_output()
+        place = self._last_line()
+        code = self.kill()
+        how = f"exited with status {code}" if code >= 0 else f"died of signal {-code} ({signal.strsignal(-code)})"
+        printed = "" if self._shows_output else self._printed.replace("\0", "").strip()
+        cause = "killed" if code in _FROM_OUTSIDE else "crash"
+        if self._has_launched and not self._in_kernel:
+            how += " after the launch, as when a kernel has written outside its tensors"
+        return WorkerDied(cause, f"{self._subject(doing)} {how}.", place, self._has_launched, printed)
+
+    def _last_line(self) -> tuple[str, int] | None:
+        self._frames.seek(0)
+        return last_line(self._frames.read())
 
     @property
     def alive(self) -> bool:
         return not self._connection.closed
 
     def kill(self) -> int:
+        """Ends the worker and all that it started, and returns its exit status."""
         if self.alive:
             # Before the wait, while no other process can have this number.
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
             self._connection.close()
+            self._frames.close()
             with self._process:  # closes the pipes, and waits
                 pass
         return self._process.returncode
 
 
 def serve() -> None:
-    """The worker's side: answers calls until the caller ends, however it does."""
-    connection, parent = Connection(int(sys.argv[1])), int(sys.argv[2])
-    os.set_inheritable(connection.fileno(), False)
+    """Runs in the worker, and answers calls until the caller ends, however it does."""
+    pipe, _, parent = map(int, sys.argv[1:4])
+    connection = Connection(pipe)
+    os.set_inheritable(pipe, False)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a crash is a verdict, and should leave no gigabytes behind
 
     def follow_parent() -> None:
         # Runs even while a kernel hangs, since ctypes releases the GIL. A fork of the parent may keep the pipe open.
@@ -107,17 +196,32 @@ def serve() -> None:
             pass
         os.killpg(0, signal.SIGKILL)
 
+    def announce(in_kernel: bool) -> None:
+        keep_last_frames()
+        connection.send(in_kernel)
+
     threading.Thread(target=follow_parent, daemon=True).start()
+    progress.launch_listeners.append(announce)
     with suppress(EOFError, ConnectionError):
         while True:
             function, arguments = connection.recv()
-            answer: tuple[Exception | None, Any]
-            try:
-                answer = None, function(*arguments)
-            except (Bn3dlabError, OSError) as error:
-                answer = error, None
-            except MemoryError as error:
-                answer = MemoryError(str(error)), None
-            except Exception:
-                answer = BackendError(f"The worker failed:\n{traceback.format_exc()}"), None
-            connection.send(answer)
+            connection.send(_answer(function, arguments))
+
+
+@cache
+def keep_last_frames() -> None:
+    """Makes the worker write its call stack for the caller when a signal ends it."""
+    with suppress(BackendError):  # a broken compiler is reported by the build that needs it
+        source = workspace.NATIVE / "runtime/last_frames.cpp"
+        build.load(host_compiler(), source, {}).bn3dlab_keep_last_frames(int(sys.argv[2]))
+
+
+def _answer(function: Callable[..., R], arguments: tuple[Any, ...]) -> tuple[Exception | None, R | None]:
+    try:
+        return None, function(*arguments)
+    except (Bn3dlabError, OSError) as error:
+        return error, None
+    except MemoryError as error:
+        return MemoryError(str(error)), None
+    except Exception:
+        return BackendError(f"The worker failed:\n{traceback.format_exc()}"), None

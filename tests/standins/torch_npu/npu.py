@@ -24,6 +24,10 @@ class Stream:
 _current = [Stream()]
 
 
+def is_initialized():
+    return True
+
+
 def current_stream(device=None):
     return _current[-1]
 
