@@ -68,7 +68,7 @@ class Backend(Target, ABC):
 
     def run(self, launch: Launch, arrays: Sequence[Array]) -> None:
         """Launch once on contiguous host arrays."""
-        with launching():
+        with launching(self.name):
             launch(addresses_of(arrays))
 
     def runtime_digests(self) -> dict[str, str]:

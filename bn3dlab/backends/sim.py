@@ -52,7 +52,7 @@ class EmulatedLaunch:
         memory.append(emulator.Region("the tiling data", data.ctypes.data, data.nbytes, True))
 
         def launch() -> None:
-            with launching():
+            with launching("sim"):
                 self._entry(variant.tiling, pointers([region.address for region in memory]), variant.scalars, None)
 
         run = emulator.run(

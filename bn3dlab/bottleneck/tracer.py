@@ -16,7 +16,7 @@ from bn3dlab.bottleneck.explanation import Explanation
 from bn3dlab.bottleneck.knob_gains import retime
 from bn3dlab.calls import tuned_table
 from bn3dlab.core.case import Arrays, Case, Config, Shape
-from bn3dlab.core.errors import InputError, InputTypeError, unknown, whole_number
+from bn3dlab.core.errors import CheckFailed, InputError, InputTypeError, unknown, whole_number
 from bn3dlab.core.journal import recorded
 from bn3dlab.core.tensors import Tensor, addresses_of, on_card, require_tensor, to_numpy
 from bn3dlab.emulator.chips import find_chip
@@ -65,7 +65,7 @@ class Trace:
     def write_timeline(self, file: workspace.PathLike) -> Path:
         """Writes the timeline as a file that Perfetto opens."""
         if not self.finished:
-            raise KernelDied(self.findings[0])
+            raise CheckFailed(repr(self))
         if not self.owners:
             raise InputError("This trace was made with timeline=False, so it has none to write.")
         return perfetto.write(self.run.launches, file)
@@ -86,7 +86,7 @@ class Trace:
 
     def __repr__(self) -> str:
         if not self.finished:
-            return f"{self.case} on an emulated {self.chip.name}: FAILED. {self.findings[0]}"
+            return f"{self.case} on an emulated {self.chip.name}: FAILED. {self.notes[0]}"
         time = f"{self.time_us:.1f} µs (modelled), likely {emulator.interval_text(self.time_us)}"
         lines = [f"{self.case} on an emulated {self.chip.name}: {time}  {self.config}"]
         return "\n".join([*lines, *self.notes, *map(str, self.findings)])
@@ -189,7 +189,7 @@ def _in_worker(function: Callable[..., Trace], operator: Operator, case: Case, l
         return isolated(limits, function, operator, case, limits, **run)
     except KernelDied as death:
         chip = find_chip(run["chip"] or backends.emulated_chip(operator))
-        return Trace(case, chip, {}, {}, emulator.Run([death.finding], []), {}, finished=False)
+        return Trace(case, chip, {}, {}, emulator.Run([death.finding], []), {}, notes=[str(death)], finished=False)
 
 
 @recorded(lambda run: "\n".join(map(str, run.findings)))

@@ -100,8 +100,7 @@ def check(
         try:
             return isolated(limits, _judge, operator, case, dump, request, limits)
         except KernelDied as death:
-            ran_on = "sim" if isinstance(dump, fitting.Dump) and dump.outputs else backend
-            return Report(case, ran_on, {}, [str(death)], findings=[death.finding], stray_writes=True)
+            return Report(case, death.backend or backend, {}, [str(death)], findings=[death.finding])
 
     if tensors is None:
         report = in_worker(operator.case(shape, dtype, layout, **options), None)

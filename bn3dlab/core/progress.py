@@ -9,7 +9,7 @@ from tqdm.auto import tqdm
 
 HEADLESS = "BN3DLAB_HEADLESS"
 T = TypeVar("T")
-launch_listeners: list[Callable[[bool], None]] = []  # each is told when a launch begins, and when it ends
+launch_listeners: list[Callable[[str], None]] = []  # each is told a launch's back end, and "" when it ends
 
 
 def progress_bar(items: Collection[T], unit: str, wanted: bool = True, **options: Any) -> Iterable[T]:
@@ -24,12 +24,12 @@ def counter(total: int, done: int, unit: str, wanted: bool) -> Any:
 
 
 @contextmanager
-def launching() -> Iterator[None]:
+def launching(backend: str) -> Iterator[None]:
     """Marks a kernel's launch, so that a worker's caller can limit its time and blame a crash on it."""
     for listener in launch_listeners:
-        listener(True)
+        listener(backend)
     try:
         yield
     finally:
         for listener in launch_listeners:
-            listener(False)
+            listener("")

@@ -71,12 +71,10 @@ class Checker:
     def _stray_writes(self) -> list[str]:
         found = []
         for name, room in self._rooms:
-            for where, margin in {
-                "before the start": room[:_MARGIN_BYTES],
-                "past the end": room[-_MARGIN_BYTES:],
-            }.items():
-                if (margin != _UNTOUCHED).any():
-                    found.append(f"The kernel wrote {where} of {name}")
+            if (room[:_MARGIN_BYTES] != _UNTOUCHED).any():
+                found.append(f"The kernel wrote before the start of {name}")
+            if (room[-_MARGIN_BYTES:] != _UNTOUCHED).any():
+                found.append(f"The kernel wrote past the end of {name}")
         return found
 
     def _side_effects(self) -> Sequence[str]:
@@ -123,7 +121,7 @@ class Checker:
             report = replace(report, diagnosis={})
             for measures in report.outputs.values():
                 measures.wrong_values = {}
-        if hazard or not report.passed:
+        if (hazard or not report.passed) and not report.stray_writes:
             require_goldens_shapes(kernel, config, self.inputs)
         if hazard:
             return replace(report, side_effects=[str(hazard), *report.side_effects], findings=hazard.findings)

@@ -36,8 +36,9 @@ _ADVICE = {
 class KernelDied(CheckFailed):
     """A kernel crashed, or was stopped at a limit."""
 
-    def __init__(self, finding: Finding) -> None:
-        super().__init__(str(finding))
+    def __init__(self, finding: Finding, backend: str) -> None:
+        super().__init__(str(finding) if finding.line else finding.message)
+        self.backend = backend  # empty if it died before a launch, in its tiling
         self.finding = finding
 
 
@@ -90,14 +91,14 @@ def isolated(
     warm.worker.launch_seconds = limits.seconds
     environment = {**os.environ, **card.environment_for_workers()}
     try:
-        doing = f"Work on {operator.name} outside its kernel"
+        doing = f"The worker for {operator.name}"
         answer = warm.worker.call(
             doing, SET_UP_SECONDS + limits.seconds, _run, environment, Path.cwd(), workspace.chosen.get(), *call
         )
     except WorkerDied as death:
         if not is_new and death.cause in ("crash", "killed"):  # an earlier kernel may have damaged its memory
             return isolated(limits, function, operator, *arguments, **keywords)
-        raise _blame(death, limits) from None
+        raise _blame(death, warm.worker, limits) from None
     except BaseException:
         warm.worker.kill()
         raise
@@ -114,16 +115,17 @@ def isolated(
     return result
 
 
-def _blame(death: WorkerDied, limits: Limits) -> Bn3dlabError:
+def _blame(death: WorkerDied, worker: Worker, limits: Limits) -> Bn3dlabError:
     """Returns KernelDied only where the kernel is at fault. Otherwise nothing has been judged."""
     if death.cause == "killed":
         return WorkerError(f"{death.reason} Another process ended it, as the system does when memory runs out.")
     message = death.reason + _ADVICE[death.cause]
     if death.cause == "memory" and limits.elements * _BYTES_AN_ELEMENT > limits.nbytes:
         return TooLarge(f"A case of {limits.elements:,} elements is too large. {message}")
-    if not death.in_kernel:
+    # A stray write may bring the worker down only later.
+    if not (worker.in_kernel or death.place or (worker.launched_on and death.cause == "crash")):
         return WorkerError(message)
-    return KernelDied(Finding(death.cause, *(death.place or ("<no line known>", 0)), message))
+    return KernelDied(Finding(death.cause, *(death.place or ("", 0)), message), worker.launched_on)
 
 
 @lru_cache(maxsize=1)  # an operator keeps its last reference, which the next check of that case needs again

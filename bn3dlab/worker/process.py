@@ -19,7 +19,7 @@ from functools import cache
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any, TypeVar
 
-import psutil
+import psutil  # type: ignore[import-untyped]
 
 from bn3dlab import workspace
 from bn3dlab.core import progress
@@ -41,13 +41,12 @@ _FROM_OUTSIDE = (-signal.SIGKILL, -signal.SIGTERM, -signal.SIGINT, -signal.SIGHU
 class WorkerDied(Exception):
     """The worker ended, or was ended, before it answered."""
 
-    def __init__(self, cause: str, reason: str, place: tuple[str, int] | None, in_kernel: bool, printed: str) -> None:
+    def __init__(self, cause: str, reason: str, place: tuple[str, int] | None, printed: str = "") -> None:
         where = f" The kernel's last line was {place[0]}:{place[1]}." if place else ""
         super().__init__(f"{reason}{where}\n{printed}".strip())
         self.cause = cause  # "crash", "timeout", "memory", or "killed" from outside
         self.reason = reason
         self.place = place
-        self.in_kernel = in_kernel or place is not None
         self.status = "timeout" if cause == "timeout" else "crash"  # of a trial
         self.from_outside = cause == "killed"
 
@@ -88,8 +87,8 @@ class Worker:
         request = pickle.dumps((function, arguments), protocol=5)
         self._printed = ""
         self._shown = 0
-        self._in_kernel = False
-        self._has_launched = False
+        self.in_kernel = False
+        self.launched_on = ""  # the back end of this call's last launch
         try:
             self._connection.send_bytes(request)
             answer: tuple[Exception | None, R] = self._await_answer(doing, limit)
@@ -110,12 +109,12 @@ class Worker:
         while True:
             if self._connection in wait([self._connection, *self._streams], _POLL_SECONDS):
                 message = self._connection.recv()
-                if not isinstance(message, bool):
+                if not isinstance(message, str):
                     return message
-                self._in_kernel = message
-                self._has_launched = True
+                self.in_kernel = bool(message)
+                self.launched_on = message or self.launched_on
                 if self.launch_seconds is not None:
-                    allowed = self.launch_seconds if self._in_kernel else limit
+                    allowed = self.launch_seconds if self.in_kernel else limit
                     started = time.monotonic()
                 continue
             self._read_output()
@@ -128,7 +127,7 @@ class Worker:
                 raise self._stop("memory", f"{self._subject(doing)} {used}.")
 
     def _subject(self, doing: str) -> str:
-        return "The kernel" if self._in_kernel and self.launch_seconds is not None else doing
+        return "The kernel" if self.in_kernel and self.launch_seconds is not None else doing
 
     def resident_bytes(self) -> int:
         """Returns the memory that the worker holds, less that of mapped files, which the system can take back."""
@@ -149,7 +148,7 @@ class Worker:
         """Ends the worker by a signal on which it writes its call stack."""
         os.kill(self._process.pid, signal.SIGUSR2)
         wait([self._connection], 3)
-        return WorkerDied(cause, reason, self._last_line(), self._in_kernel, "")
+        return WorkerDied(cause, reason, self._last_line())
 
     def _death(self, doing: str) -> WorkerDied:
         self._read_output()
@@ -158,9 +157,9 @@ class Worker:
         how = f"exited with status {code}" if code >= 0 else f"died of signal {-code} ({signal.strsignal(-code)})"
         printed = "" if self._shows_output else self._printed.replace("\0", "").strip()
         cause = "killed" if code in _FROM_OUTSIDE else "crash"
-        if self._has_launched and not self._in_kernel:
+        if self.launched_on and not self.in_kernel:
             how += " after the launch, as when a kernel has written outside its tensors"
-        return WorkerDied(cause, f"{self._subject(doing)} {how}.", place, self._has_launched, printed)
+        return WorkerDied(cause, f"{self._subject(doing)} {how}.", place, printed)
 
     def _last_line(self) -> tuple[str, int] | None:
         self._frames.seek(0)
@@ -196,9 +195,9 @@ def serve() -> None:
             pass
         os.killpg(0, signal.SIGKILL)
 
-    def announce(in_kernel: bool) -> None:
+    def announce(backend: str) -> None:
         keep_last_frames()
-        connection.send(in_kernel)
+        connection.send(backend)
 
     threading.Thread(target=follow_parent, daemon=True).start()
     progress.launch_listeners.append(announce)
