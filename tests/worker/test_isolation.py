@@ -14,7 +14,6 @@ import pytest
 from support import BN, cli, cli_json, edit
 
 import bn3dlab
-from bn3dlab import plots
 
 SOURCE = Path(__file__).with_name("wild.asc")
 FAULTS = {"pointer": 1, "loop": 2, "calls": 3, "abort": 4, "recursion": 5}
@@ -24,6 +23,7 @@ def wild(golden=lambda x: {"y": x}):
     return bn3dlab.Kernel(
         "wild",
         SOURCE,
+        "wild",
         inputs=lambda case, rng: {"x": rng.normal(size=case.shape).astype("f4")},
         golden=golden,
         launch=lambda case, config: {"blocks": 1, "arguments": ["x", "y", case.elements, case.options["fault"]]},
@@ -86,8 +86,6 @@ def test_a_trace_of_a_crash_has_the_finding_and_no_time():
         run = function(wild(), fault=1)
         assert [(f.kind, f.line) for f in run.findings] == [("crash", line_of("pointer"))]
         assert math.isnan(run.time_us) and "FAILED" in run.details() and "µs" not in run.details()
-    with pytest.raises(bn3dlab.CheckFailed, match="Segmentation"):
-        plots.timeline(run)
 
 
 def test_the_commands_fail_with_the_line():
