@@ -1,6 +1,7 @@
 """The command line. Exit status: 0 fine, 1 a check failed, 2 bad usage or input."""
 
 import sys
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -23,7 +24,8 @@ class _Commands(click.Group):
         except KeyboardInterrupt:
             tunes = ctx.invoked_subcommand in ("tune", "bench", "run")
             kept = " Finished trials are stored; the same command carries on." if tunes else ""
-            click.echo(f"Interrupted.{kept}", err=True)
+            with suppress(BrokenPipeError):  # the same Ctrl-C may have ended the reader of a pipe
+                click.echo(f"Interrupted.{kept}", err=True)
             sys.exit(130)
 
 
