@@ -2,7 +2,6 @@
 
 import difflib
 import re
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 from bn3dlab import operators, workspace
 from bn3dlab.bottleneck.tracer import Trace, trace
 from bn3dlab.core.errors import BuildError, Infeasible, InputError, unknown
+from bn3dlab.core.files import write_atomically
 from bn3dlab.core.journal import expecting_faults
 from bn3dlab.toolchain.build import cache_folder, digest
 
@@ -26,7 +26,7 @@ class Planted:
 
 
 def _locate(operator: Any) -> tuple[str, Path, Path]:
-    """The operator's name, the kernels/ folder that has its faults.toml, and that file. None takes the packaged one."""
+    """Returns the operator's name, the kernels/ folder with its faults.toml, and that file. None means ours."""
     roots = [workspace.SHIPPED / "kernels"] if operator is None else workspace.roots("kernels")
     pattern = "*" if operator is None else operators.find(operator).name
     for root in roots:
@@ -36,6 +36,7 @@ def _locate(operator: Any) -> tuple[str, Path, Path]:
 
 
 def catalogue(operator: Any = None) -> dict[str, dict[str, Any]]:
+    """Returns the faults that can be planted, by name."""
     return dict(workspace.read_toml(_locate(operator)[2], 1)["faults"])
 
 
@@ -49,8 +50,9 @@ def _edited(files: dict[str, str], edits: list[list[str]]) -> dict[str, str]:
 
 
 def _copy(name: str, operator: Any, sound: bool) -> tuple[Path, Path, str]:
-    """A workspace with the faulty kernel or its sound twin, the kernel's folder there, and how the two differ."""
-    faults, (_, kernels, listing) = catalogue(operator), _locate(operator)
+    """Writes the faulty kernel or its sound twin. Returns its workspace, its folder there, and how the two differ."""
+    faults = catalogue(operator)
+    _, kernels, listing = _locate(operator)
     if name not in faults:
         raise unknown("fault", name, faults)
     source = listing.parent
@@ -62,10 +64,7 @@ def _copy(name: str, operator: Any, sound: bool) -> tuple[Path, Path, str]:
     root = cache_folder() / "planted" / digest(files)
     folder = root / "kernels" / source.relative_to(kernels)
     for file, text in files.items():
-        (folder / file).parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=root, delete=False) as stream:
-            stream.write(text)
-        Path(stream.name).replace(folder / file)
+        write_atomically(folder / file, text.encode())
     changes = (difflib.unified_diff(twin[f].splitlines(), files[f].splitlines(), f, f, n=0, lineterm="") for f in files)
     return root, folder, "\n".join(line for lines in changes for line in lines if not line.startswith("+++"))
 

@@ -44,7 +44,7 @@ def using(folder: Path) -> Iterator[None]:
 
 
 def find() -> Path | None:
-    """$BN3DLAB_WORKSPACE, else the nearest folder from here upwards that has the marker file."""
+    """Returns $BN3DLAB_WORKSPACE, else the nearest folder from here upwards that has the marker file."""
     if folder := chosen.get():
         return folder
     if named := os.environ.get("BN3DLAB_WORKSPACE"):
@@ -61,12 +61,12 @@ def find() -> Path | None:
 
 
 def roots(folder: str) -> list[Path]:
-    """Where to look for `kernels` or `notebooks`. What a workspace lacks comes from the package."""
+    """Returns the places of `kernels` or `notebooks`. What a workspace lacks comes from the package."""
     return [root / folder for root in dict.fromkeys([find() or SHIPPED, SHIPPED])]
 
 
 def include_roots() -> list[Path]:
-    """The folders in which an #include is looked for. Studies know a source by its name under one of them."""
+    """Returns the folders in which an #include is sought. Studies know a source by its name under one of them."""
     return [*roots("kernels"), NATIVE]
 
 
@@ -93,7 +93,7 @@ def require_utf8(path: Path) -> Path:
 
 
 def init(folder: PathLike = ".") -> tuple[list[Path], list[Path]]:
-    """Copy the kernels and notebooks out for editing. Returns the files written, and those kept as they were."""
+    """Copies the kernels and notebooks out for editing. Returns the files written, and those kept as they were."""
     target = Path(folder).expanduser().resolve()
     sources = [*SHIPPED.glob("notebooks/*.ipynb")]
     files = (path for path in (SHIPPED / "kernels").rglob("*") if path.is_file())

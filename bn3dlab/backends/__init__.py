@@ -20,12 +20,12 @@ def select(name: str, chip: str | None = None) -> Backend:
 
 
 def emulated_chip(operator: Operator) -> str:
-    """Where none is named."""
+    """Returns the chip to emulate where none is named."""
     return operator.chips[0] if operator.chips and DEFAULT_CHIP not in operator.chips else DEFAULT_CHIP
 
 
 def kernel_for(operator: Operator, case: Case, name: str, chip: str | None = None) -> BoundKernel:
-    """A back end that was asked for and cannot run is an error. `auto` takes a card if one can run the case."""
+    """Binds the operator to a case and a back end. `auto` takes a card if one can run the case, else the cpu."""
     if name == "sim" and chip is None:
         chip = emulated_chip(operator)
     if name not in ("auto", "cpu"):

@@ -48,35 +48,35 @@ class Backend(Target, ABC):
 
     @abstractmethod
     def identity(self) -> dict[str, str]:
-        """The compiler, machine and timer, as far as they shape a time."""
+        """Names the compiler, machine and timer, as far as they shape a time."""
 
     @abstractmethod
     def launcher(self, variant: Variant) -> Launch:
-        """Build the variant."""
+        """Builds the variant, and returns its launch."""
 
     @abstractmethod
     def sample(self, launches: Sequence[Launch], arrays: Sequence[Array], rounds: int) -> list[list[float]]:
-        """Microseconds for each launch in each round, taken in turn. A model gives one round: all would be alike."""
+        """Times each launch in each round, in turn, in microseconds. A model gives one round: all would be alike."""
 
     def likely(self, time_us: float) -> list[float]:
-        """The interval around a model's time in which a card's is likely to lie."""
+        """Returns the interval around a model's time in which a card's is likely to lie."""
         return []
 
     def warnings(self, variant: Variant) -> list[CompilerWarning]:
-        """What the vendor's compiler would refuse in the variant, where another has built it."""
+        """Returns what the vendor's compiler would refuse in the variant, where another has built it."""
         return []
 
     def run(self, launch: Launch, arrays: Sequence[Array]) -> None:
-        """Launch once on contiguous host arrays."""
+        """Launches once on contiguous host arrays."""
         with launching(self.name):
             launch(addresses_of(arrays))
 
     def runtime_digests(self) -> dict[str, str]:
-        """Of our own code that shapes the times beside the kernel."""
+        """Returns the digests of our own code that shapes the times beside the kernel."""
         return {}
 
     def notes(self) -> list[str]:
-        """What the reader of its times should know."""
+        """Returns what the reader of its times should know."""
         return []
 
     def prepare(self) -> None:
@@ -86,5 +86,5 @@ class Backend(Target, ABC):
         return WorkerResources()
 
     def model(self) -> "Backend | None":
-        """A back end that foretells this one's times."""
+        """Returns a back end that predicts this one's times, if there is one."""
         return None

@@ -20,7 +20,7 @@ class BoundKernel:
 
     @property
     def paths(self) -> list[Path]:
-        """An edit to any of these may change a launch."""
+        """The files whose edit may change a launch."""
         return [*self.sources.paths, *(self.operator.home.files if self.operator.home else ())]
 
     @cached_property
@@ -28,7 +28,7 @@ class BoundKernel:
         return dict(sorted((self.sources.digests | self.backend.runtime_digests() | self.operator.digests()).items()))
 
     def identity(self) -> dict[str, Any]:
-        """All that shapes this kernel's times and verdicts, beside the case and the configuration."""
+        """Returns all that shapes this kernel's times and verdicts, beside the case and the configuration."""
         return {"backend": self.backend.name, **self.backend.identity(), "sources": self.digests}
 
     def launcher(self, config: Config) -> Launch:
@@ -43,6 +43,6 @@ class BoundKernel:
             outputs[name].fill(value)
 
     def run(self, launch: Launch, inputs: Arrays, outputs: Arrays) -> None:
-        """Once, for a verdict: no output keeps a right value from an earlier launch."""
+        """Launches once for a verdict, so that no output keeps a right value from an earlier launch."""
         self.blank(inputs, outputs)
         self.backend.run(launch, [*inputs.values(), *outputs.values()])

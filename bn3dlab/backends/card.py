@@ -72,7 +72,7 @@ class Card:
         self._npu.synchronize(self.device)
 
     def is_plain(self, tensor: Tensor) -> bool:
-        """Can a kernel use its memory as it is? torch_npu also has private, tiled formats."""
+        """Says whether a kernel can use its memory as it is. torch_npu also has private, tiled formats."""
         return bool(
             tensor.is_contiguous() and not tensor.is_neg() and self._torch_npu.get_npu_format(tensor) in _PLAIN_FORMATS
         )
@@ -83,7 +83,7 @@ class Card:
         return self._torch_npu.npu_format_cast(tensor.detach(), _ND_FORMAT).resolve_neg().contiguous()
 
     def sample(self, calls: Sequence[Callable[[], object]], rounds: int) -> list[list[float]]:
-        """Each call's kernel durations, summed, from one profile. Events would add the host's gaps."""
+        """Sums each call's kernel durations from one profile. Events would add the host's gaps."""
         profiler, order = self._torch_npu.profiler, shuffled_rounds(len(calls), rounds)
         with self.faults(), tempfile.TemporaryDirectory(prefix="bn3dlab_profile_") as folder:
             # Reading half as much again as L2 holds evicts the tensors, and leaves no dirty lines to write back.
@@ -116,7 +116,7 @@ class Card:
 
 
 def _between_markers(folder: Path) -> list[float]:
-    """The summed durations between each two runs of the profile's first kernel."""
+    """Sums the durations between each two runs of the profile's first kernel."""
     rows: list[dict[str, str]] = []
     for file in folder.rglob("kernel_details.csv"):
         with file.open(newline="", encoding="utf-8") as stream:
@@ -137,7 +137,7 @@ def _between_markers(folder: Path) -> list[float]:
 
 @contextmanager
 def _stdout_to_stderr() -> Iterator[None]:
-    """The profiler and its child processes print progress, and --json promises a clean standard output."""
+    """Keeps standard output clean for --json, since the profiler and its child processes print progress."""
     sys.stdout.flush()
     saved = os.dup(1)
     os.dup2(2, 1)

@@ -25,7 +25,7 @@ R = TypeVar("R")
 
 
 def on_team(team: bytes | None, function: Callable[..., R]) -> Callable[..., R]:
-    """`function`, with its cpu kernels on a framework's OpenMP threads. `team` is the struct Team of pool.cpp."""
+    """Wraps `function` to run its cpu kernels on a framework's OpenMP threads. `team` is pool.cpp's struct Team."""
 
     @wraps(function)
     def wrapped(*arguments: Any) -> R:
@@ -92,7 +92,7 @@ class Cpu(Backend):
         return CpuLaunch(entry, variant.tiling, variant.scalars, variant.case)
 
     def timer(self, launch: Launch, arrays: Sequence[Array]) -> timing.Timer:
-        """The caller keeps the arrays alive."""
+        """Returns a timer of the launch. The caller keeps the arrays alive."""
         addresses = addresses_of(arrays)
         return timing.wall_clock(lambda: launch(addresses))
 

@@ -31,7 +31,7 @@ class CardLaunch:
         return other
 
     def enqueue(self, tensors: Sequence[Tensor]) -> None:
-        """On plain tensors of one card. Like torch's own operators, it does not wait."""
+        """Queues a launch on plain tensors of one card. Like torch's own operators, it does not wait."""
         # torch's allocator lends freed memory only to later work on the same stream, so this may go at once.
         size = self._variant.workspace_bytes
         workspace = tensors[0].new_empty(size, dtype=self.card.torch.uint8) if size else None

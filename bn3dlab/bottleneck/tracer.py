@@ -62,10 +62,14 @@ class Trace:
         """What limits the kernel: memory, vector, scalar, latency or launch."""
         return self.explanation.bottleneck if self.explanation else None
 
-    def write_timeline(self, file: workspace.PathLike) -> Path:
-        """Writes the timeline as a file that Perfetto opens."""
+    def require_finished(self) -> None:
+        """Raises CheckFailed if the kernel crashed or was stopped, which leaves nothing to plot."""
         if not self.finished:
             raise CheckFailed(repr(self))
+
+    def write_timeline(self, file: workspace.PathLike) -> Path:
+        """Writes the timeline as a file that Perfetto opens."""
+        self.require_finished()
         if not self.owners:
             raise InputError("This trace was made with timeline=False, so it has none to write.")
         return perfetto.write(self.run.launches, file)

@@ -93,6 +93,7 @@ def check(
         raise InputError("Give the elements in a tile (--tile) with the number of cores.")
     tile = None if tile is None else whole_number("tile", tile, 1)
     cores = None if cores is None else whole_number("cores", cores, 1, 65535)
+    config = dict(config) if isinstance(config, Mapping) else config
     request = _Request(shape, dtype, layout, options, backend, chip, config, distribution, seed, tile, cores, progress)
 
     def in_worker(case: Case, dump: fitting.Dump | workspace.PathLike | None) -> Report:
@@ -114,7 +115,8 @@ def check(
                 report = in_worker(dump.case, dump if isinstance(tensors, Mapping) else tensors)
     if report.stray_writes:
         close_workers()  # their memory can no longer be trusted
-    report = replace(report, operator=operator, asked=request.keywords())
+    asked = {"require_outputs": require_outputs, "timeout": timeout, "memory_limit": memory_limit}
+    report = replace(report, operator=operator, asked=request.keywords() | asked)
     if report.passed and operator.unproven:
         done = "was read, but" if report.backend == DUMP else "ran with no finding, but"
         raise InputError(f"{report.case} {done} cannot be judged. {operator.unproven}")

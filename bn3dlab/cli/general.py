@@ -64,8 +64,7 @@ def bench(as_json: bool, **options: Any) -> None:
 @json_option
 def doctor(card: bool, results: str | None, as_json: bool) -> None:
     """Say which back ends work here, and why the others do not."""
-    from bn3dlab.doctor import describe, examine
-    from bn3dlab.doctor.card_report import describe_card, examine_card
+    from bn3dlab.doctor import describe, describe_card, examine, examine_card
 
     if card:
         report = examine_card(results)

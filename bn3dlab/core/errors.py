@@ -10,7 +10,7 @@ class Bn3dlabError(Exception):
     exit_status = 2
 
     def _render_traceback_(self) -> list[str]:
-        """A notebook shows the message alone, so that a compiler's lines are not lost under our own frames."""
+        """Makes a notebook show the message alone, so that a compiler's lines are not lost under our own frames."""
         return [f"{type(self).__name__}: {self}"]
 
 

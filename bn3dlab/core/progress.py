@@ -19,7 +19,7 @@ def progress_bar(items: Collection[T], unit: str, wanted: bool = True, **options
 
 
 def counter(total: int, done: int, unit: str, wanted: bool) -> Any:
-    """A bar that its caller moves on, and closes."""
+    """Returns a bar that its caller moves on, and closes."""
     return tqdm(total=total, initial=done, unit=unit, disable=not wanted or done >= total or HEADLESS in os.environ)
 
 

@@ -88,7 +88,7 @@ def _follow(process: subprocess.Popen[bytes], limits: Limits, echo: Echo | None)
 
 
 def run(command: Sequence[str | Path], environment: Mapping[str, str], limits: Limits, echo: Echo | None) -> Ending:
-    """The runtime watches the lifeline, a pipe that closes when this process dies, even by SIGKILL."""
+    """Runs the program to its end or a limit. It watches a pipe that closes when this process dies, even by SIGKILL."""
     watched, held = os.pipe()
     try:
         with subprocess.Popen(

@@ -25,6 +25,7 @@ _SHOWN_LINES = 8
 
 
 def _require_timeline(trace: Trace) -> None:
+    trace.require_finished()
     if not trace.owners:
         raise InputError("This plot needs a trace with a timeline.")
 
@@ -61,6 +62,7 @@ def tiling(trace: Trace, output: str | None = None) -> Figure:
 
 def _ub_parts(trace: Trace) -> dict[str, int]:
     """Returns the tiling's figures named ub_<part>_bytes, else what each line of the fullest launch allocates."""
+    trace.require_finished()
     if described := {f"{key.split('_')[1]}s": size for key, size in trace.tiling.items() if key.startswith("ub_")}:
         return described
     _require_timeline(trace)
@@ -128,6 +130,7 @@ def modelled_times(series: Mapping[str, Mapping[int, Trace]], xlabel: str) -> Fi
 
 
 def _account(trace: Trace) -> Account:
+    trace.require_finished()
     if trace.explanation is None:
         raise InputError(f"No core ran in {trace.case}, so there is nothing to plot.")
     return trace.explanation.account

@@ -47,6 +47,8 @@ class _Section:
 
 
 def _result_sections(report: Report) -> Iterator[_Section]:
+    if not report.outputs:  # the kernel crashed or was stopped
+        return
     advice = "Blocks and stripes point to the tiling, and noise to arithmetic."
     yield _Section("Where is it wrong?", advice, partial(precision.error_map, report))
     yield _Section("How large?", "Rounding ends to the left of the limit.", partial(precision.errors, report))
@@ -64,6 +66,8 @@ def _result_sections(report: Report) -> Iterator[_Section]:
 
 def _experiment_sections(report: Report, most_rows: int) -> Iterator[_Section]:
     """Yields the sections that run kernels of their own, and so take longer."""
+    if not report.outputs:
+        return
     operator, case = operators.find(report.operator or report.case.operator), report.case
     distribution = report.asked.get("distribution")
     if distribution and "arithmetic" in case.options and operator.options["arithmetic"].choices:
@@ -167,6 +171,7 @@ class Explorer:
         self.report: Report | None = None
         self._first = operators.find(operator)
         self._most_rows = most_rows
+        self._require_outputs = start.get("require_outputs")
         self._adjusting = False
         self.message, self.details = ipywidgets.HTML(), ipywidgets.HTML()
         self.plots, self.experiments = ipywidgets.VBox(), ipywidgets.VBox()
@@ -195,7 +200,7 @@ class Explorer:
             self._clear("Error", str(error))
             return
         given = {name: value for name, value in start.items() if value is not None}
-        self._kept = {name: given[name] for name in ("config", "seed") if name in given}
+        self._kept = {name: given[name] for name in ("config", "seed", "timeout", "memory_limit") if name in given}
         if shape := given.get("shape", None if given.get("tensors") else operator.small_shape):
             given["shape"] = shape_text(parse_shape(shape))
         choices = {
@@ -253,6 +258,7 @@ class Explorer:
         chosen["tensors"] = dump
         if dump is not None:
             chosen["distribution"] = None
+            chosen["require_outputs"] = self._require_outputs
         return outcome_of(check, operator, **chosen, **self._kept, progress=False)
 
     def _watch(self, report: Report, dump: str, stamp: object) -> None:

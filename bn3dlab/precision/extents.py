@@ -15,7 +15,7 @@ _UNWRITTEN = 0xA5
 
 
 def require_goldens_shapes(kernel: BoundKernel, config: Config, inputs: Arrays) -> None:
-    """The golden sets the outputs' sizes. With more room, a kernel that fills another of the case's sizes objects."""
+    """Raises DefinitionError if the kernel, given more room, fills another of the case's sizes than the golden's."""
     operator, case = kernel.operator, kernel.case
     if not isinstance(operator, Definition):
         return

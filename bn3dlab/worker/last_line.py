@@ -25,7 +25,7 @@ def last_line(frames: bytes) -> tuple[str, int] | None:
         places = os.fsdecode(subprocess.run(command, capture_output=True).stdout)
         for file, line in re.findall(r"(?m)^(/.*):([1-9][0-9]*)", places):
             file = os.path.normpath(file)
-            if not file.startswith((built, str(workspace.NATIVE))) and not _SYSTEM_HEADER.search(file):
+            if not file.startswith((f"{built}/sources/", str(workspace.NATIVE))) and not _SYSTEM_HEADER.search(file):
                 # Equal copies of a kernel share their builds, so this one may have been built in another workspace.
                 own = workspace.kernel_file(file.rpartition("/kernels/")[2])
                 return str(own) if own.is_file() else file, int(line)

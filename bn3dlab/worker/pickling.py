@@ -11,7 +11,7 @@ from bn3dlab.operators.fingerprint import fingerprint
 
 
 def pickled(operator: Operator) -> bytes:
-    """The user's own modules go by value too: the file on disk may be newer than what this process has imported."""
+    """Pickles the operator, with the user's modules by value: their files may be newer than what is imported."""
     modules: set[ModuleType] = set()
     if operator.home is None:
         fingerprint(operator, modules)

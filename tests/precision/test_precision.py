@@ -152,8 +152,10 @@ def test_a_tiny_term_among_ordinary_ones_excuses_nothing(wrong):
 
     inputs = bn3dlab.make_inputs(BACKWARD, shape=(64, 16))
     inputs["d_out"][7] = 1e-38
-    assert bn3dlab.check(BACKWARD, tensors=inputs).passed
-    assert not bn3dlab.check(BACKWARD, tensors={**inputs, "d_weight": np.full(16, wrong, np.float32)}).passed
+    assert bn3dlab.check(BACKWARD, tensors=inputs, require_outputs=False).passed
+    assert not bn3dlab.check(
+        BACKWARD, tensors={**inputs, "d_weight": np.full(16, wrong, np.float32)}, require_outputs=False
+    ).passed
 
 
 def test_a_flushed_step_is_excused_as_far_as_it_reaches():

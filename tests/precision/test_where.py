@@ -220,7 +220,7 @@ def test_the_golden_never_gets_indices_in_each_others_place():
 def test_exchanged_outputs():
     inputs = bn3dlab.make_inputs(BACKWARD, shape=(16, 64))
     d_u, d_x, *_ = getattr(bn3dlab, BACKWARD)(**inputs)
-    report = bn3dlab.check(BACKWARD, tensors={**inputs, "d_u": d_x, "d_x": d_u})
+    report = bn3dlab.check(BACKWARD, tensors={**inputs, "d_u": d_x, "d_x": d_u}, require_outputs=False)
     assert "d_u holds the right values of d_x," in report.diagnosis[MOVED]
 
 
@@ -233,7 +233,7 @@ def test_the_first_line_says_whose_output_was_judged():
     np.savez("whole.npz", **inputs, y=inputs["x"])
     seeded, own, dump = (
         first_line("--shape", "1,2,1,4,4"),
-        first_line("--tensors", "inputs.npz"),
+        first_line("--tensors", "inputs.npz", "--no-require-outputs"),
         first_line("--tensors", "whole.npz"),
     )
     assert seeded.startswith("The operator's own kernel, on seeded inputs") and "on cpu: passed" in seeded

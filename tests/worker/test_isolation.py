@@ -14,6 +14,7 @@ import pytest
 from support import BN, cli, cli_json, edit
 
 import bn3dlab
+from bn3dlab import plots
 
 SOURCE = Path(__file__).with_name("wild.asc")
 FAULTS = {"pointer": 1, "loop": 2, "calls": 3, "abort": 4, "recursion": 5}
@@ -86,6 +87,16 @@ def test_a_trace_of_a_crash_has_the_finding_and_no_time():
         run = function(wild(), fault=1)
         assert [(f.kind, f.line) for f in run.findings] == [("crash", line_of("pointer"))]
         assert math.isnan(run.time_us) and "FAILED" in run.details() and "µs" not in run.details()
+    for plot in (plots.time_spent, plots.tiling, lambda run: plots.timeline({"": run})):
+        with pytest.raises(bn3dlab.CheckFailed, match="Segmentation"):
+            plot(run)
+
+
+def test_the_explorer_shows_a_crash_and_goes_on():
+    explorer = plots.explorer(check(fault=1))
+    assert ">FAILED<" in explorer.message.value and "wild.asc" in explorer.message.value and not explorer.plots.children
+    explorer.controls["fault"].value = "0"
+    assert ">PASSED<" in explorer.message.value and explorer.plots.children
 
 
 def test_the_commands_fail_with_the_line():

@@ -1,28 +1,103 @@
-"""`doctor --card`: the shortest build, launch, check and profile on a card, in one file for its owner to send."""
+"""`doctor`: says what works on this machine by trying it, and writes a card's report for its owner to send."""
 
 import json
 import os
 import platform
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from datetime import datetime, timezone
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 import numpy as np
 
-from bn3dlab import backends, workspace
+from bn3dlab import backends, operators, workspace
 from bn3dlab.backends.bound import BoundKernel
+from bn3dlab.checks.one_case import check
 from bn3dlab.core.case import Case, Config
-from bn3dlab.core.errors import Bn3dlabError
-from bn3dlab.doctor import shipped_operators, small_shape, versions
+from bn3dlab.core.errors import Bn3dlabError, DefinitionError, NoKernel
 from bn3dlab.operators import Operator, loader
+from bn3dlab.own_kernel.definition import Definition
 from bn3dlab.own_kernel.kernel import Kernel
 from bn3dlab.toolchain import cann
+from bn3dlab.toolchain.build import cache_folder
 from bn3dlab.worker.executor import Executor
 from bn3dlab.worker.kernel_process import KernelProcess
 from bn3dlab.worker.process import WorkerDied
+
+
+def small_shape(operator: Operator) -> list[int]:
+    return [2, 3, 4, 5, 16][-operator.ranks[0] :]
+
+
+def _try_backend(name: str, shipped: list[Operator]) -> dict[str, Any]:
+    try:
+        identity = backends.select(name).identity()
+        for operator in shipped:
+            with suppress(NoKernel):
+                verdict = check(operator, shape=small_shape(operator), backend=name, config={})
+                if not verdict.passed:
+                    return {"works": False, "reason": str(verdict)}
+    except Bn3dlabError as error:
+        return {"works": False, "reason": str(error)}
+    return {"works": True, "reason": "", **identity}
+
+
+def _installed(package: str) -> str | None:
+    try:
+        return version(package)
+    except PackageNotFoundError:
+        return None
+
+
+def versions() -> dict[str, str | None]:
+    packages = {name: _installed(name) for name in ("bn3dlab", "numpy", "optuna", "papermill", "torch", "torch_npu")}
+    return {"python": platform.python_version(), **packages}
+
+
+def shipped_operators() -> tuple[list[Operator], dict[str, str]]:
+    """Returns the operators that take any small shape, and the reason of each that does not load."""
+    shipped, broken = [], {}
+    for name in operators.names():
+        try:
+            operator = operators.find(name)
+        except DefinitionError as error:
+            broken[name] = str(error)
+            continue
+        if operator.bench_shapes and not isinstance(operator, Definition):  # a Kernel may take only some shapes
+            shipped.append(operator)
+    return shipped, broken
+
+
+def examine() -> dict[str, Any]:
+    shipped, broken = shipped_operators()
+    return {
+        "backends": {name: _try_backend(name, shipped) for name in backends.BACKENDS},
+        "operators": {
+            name: {"loads": name not in broken, "reason": broken.get(name, "")} for name in operators.names()
+        },
+        "kernels": str(workspace.roots("kernels")[0]),
+        "results": str(workspace.results_folder()),
+        "cache": str(cache_folder()),
+        "versions": {**versions(), "cann": cann.release()},
+    }
+
+
+def describe(report: dict[str, Any]) -> str:
+    lines = []
+    for name, state in report["backends"].items():
+        outcome = (
+            f"works: {state['machine']}; {state['compiler']}" if state["works"] else f"does not work. {state['reason']}"
+        )
+        lines.append(f"{name:<9}{outcome}")
+    lines += [f"broken   {state['reason']}" for state in report["operators"].values() if not state["loads"]]
+    lines += [f"{name:<9}{report[name]}" for name in ("kernels", "results", "cache")]
+    installed = ", ".join(f"{name} {number or 'not installed'}" for name, number in report["versions"].items())
+    return "\n".join([*lines, f"versions {installed}"])
+
 
 FORMAT_VERSION = 1
 _STEP_SECONDS = 300
@@ -43,7 +118,7 @@ def _probe_launch(case: Case, config: Config) -> dict[str, Any]:
 
 
 def _cases() -> Iterator[tuple[Operator, Case]]:
-    """The smallest `Kernel` goes first: if it fails, the fault is not in one of our kernels."""
+    """Yields the cases to try. The smallest `Kernel` goes first: if it fails, the fault is not in our kernels."""
     source = workspace.NATIVE / "runtime/probe.asc"
     probe = Kernel("card_probe", source, "probe", inputs=_probe_inputs, golden=_probe_golden, launch=_probe_launch)
     del loader.defined[probe.name]
@@ -108,7 +183,7 @@ def _driver() -> str | None:
 
 
 def examine_card(results: workspace.PathLike | None = None) -> dict[str, Any]:
-    """The file is written after each step, so that it tells how far things got even if this process dies."""
+    """Tries the card, and writes the report after each step, so that it survives the death of this process."""
     file = workspace.results_folder(results) / "card-report.json"
     file.parent.mkdir(parents=True, exist_ok=True)
     report: dict[str, Any] = {
