@@ -19,6 +19,9 @@ run: $(VENV)/.main
 lab: $(VENV)/.main
 	$(BIN)/jupyter-lab --LabApp.default_url=/lab/tree/notebooks/quickstart.ipynb $(ARGS)
 
+# The tests start Python hundreds of times.
+test test-all: export PYTHONDONTWRITEBYTECODE :=
+
 test: $(VENV)/.test
 	$(BIN)/pytest $(WORKERS) -m 'not slow' $(ARGS)
 

@@ -3,6 +3,7 @@ import re
 import tempfile
 
 import pytest
+import support
 from hypothesis import HealthCheck, settings
 
 from bn3dlab import BackendError, backends, workspace
@@ -22,8 +23,13 @@ def pytest_configure(config):
         os.environ["BN3DLAB_CACHE"] = cache.name
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    support.is_slow = item.get_closest_marker("slow") is not None
+
+
 @pytest.fixture(autouse=True)
-def empty_folder(tmp_path, monkeypatch, request):
+def empty_folder(tmp_path, tmp_path_factory, monkeypatch, request):
     if request.node.get_closest_marker("npu"):
         try:
             backends.select("npu")
@@ -31,6 +37,8 @@ def empty_folder(tmp_path, monkeypatch, request):
             pytest.skip(str(error))
     else:  # `auto` must mean cpu in these tests, also on a machine with a card
         monkeypatch.delenv("ASCEND_HOME_PATH", raising=False)
+        # Otherwise a sweep would wait for the cores while one of another pytest process has them.
+        monkeypatch.setenv("BN3DLAB_LOCKS", str(tmp_path_factory.getbasetemp()))
     for name in ("BN3DLAB_WORKSPACE", "BN3DLAB_RESULTS", "BN3DLAB_CXXFLAGS"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("BN3DLAB_THREADS", "2")

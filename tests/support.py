@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 import textwrap
 from pathlib import Path
 
@@ -20,6 +21,7 @@ BN = "bn3d_training_reduce_grad"
 DTYPES = {"fp32": np.float32, "fp16": np.float16, "bf16": ml_dtypes.bfloat16}
 LAYOUTS = ["NCDHW", "NDHWC"]
 PARAMETERS = ["diff_scale", "diff_offset", "scale", "batch_mean", "batch_variance"]
+is_slow = False  # whether the running test is marked slow; conftest.py sets it
 
 
 def operands(inputs, layout, dtype):
@@ -103,15 +105,22 @@ def python(code, **environment):
 
 
 def is_installed(tool):
-    """Whether a program is on the PATH or, for "gtest", whether g++ finds that library's header."""
+    """Whether a program is on the PATH, or whether there are the headers of "gtest" or "Python.h"."""
     if tool == "gtest":
         command = ["g++", "-E", "-xc++", "-include", "gtest/gtest.h", os.devnull]
         return subprocess.run(command, capture_output=True).returncode == 0
+    if tool == "Python.h":  # for torch.compile
+        return Path(sysconfig.get_path("include"), tool).is_file()
     return shutil.which(tool) is not None
 
 
 def need(*tools):
-    """Skips the test if a tool is missing, or fails it under CI."""
+    """Skips the test if a tool is missing, or fails it under CI.
+
+    `make test` must pass with only what the README asks for, so only a slow test may need more than g++ and binutils.
+    """
     for tool in tools:
+        if os.environ.get("CI") and tool not in ("g++", "addr2line", "nm") and not is_slow:
+            pytest.fail(f"A test that needs {tool} must be marked slow.")
         if not is_installed(tool):
             (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{tool} is not installed")

@@ -74,6 +74,7 @@ def test_a_joint_search(card):
     assert [len(case["best"]["samples_us"]) for case in found["cases"]] == [31, 31]
 
 
+@pytest.mark.slow
 def test_the_notebooks_tune_on_the_card(card):
     small = ["-p", "shape", "2,8,4,8,8", "-p", "shapes", "2,8,4,8,8", "-p", "dtypes", "fp32", "-p", "n_trials", "2"]
     done = command(
@@ -191,6 +192,7 @@ def test_the_modules_on_a_910b(card, monkeypatch):
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.slow
 def test_the_training_notebook_on_a_910b(card, monkeypatch):
     monkeypatch.setenv("STANDIN_CARD", "Ascend910B2")
     done = command("run", "training", "-p", "steps", "2", "-p", "size", "8", "-p", "batch", "4", "--json")

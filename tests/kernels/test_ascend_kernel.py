@@ -217,7 +217,10 @@ def test_without_the_control_bit_an_overflow_saturates(kernels, chip):
 
 
 @pytest.mark.parametrize("chip", CHIPS)
-@pytest.mark.parametrize(("compiler", "dtype", "arithmetic"), [("g++", "fp16", "chain"), ("clang++", "fp32", "folded")])
+@pytest.mark.parametrize(
+    ("compiler", "dtype", "arithmetic"),
+    [("g++", "fp16", "chain"), pytest.param("clang++", "fp32", "folded", marks=pytest.mark.slow)],
+)
 def test_it_compiles_without_a_warning(monkeypatch, compiler, dtype, arithmetic, chip):
     need(compiler)
     monkeypatch.setenv("CXX", compiler)

@@ -2,7 +2,7 @@
 
 import pytest
 from norm_support import BACKWARD, FORWARD, inputs_for, units_off
-from support import cli, cli_json, edit
+from support import cli, cli_json, edit, need
 
 import bn3dlab
 
@@ -63,8 +63,10 @@ def test_every_trial_of_an_atomic_merge_is_right_after_the_timing_runs_before_it
     assert report["merge"] == "atomic"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("operator", "peer"), [(BACKWARD, "torch autograd"), (FORWARD, "torch eager")])
 def test_bench_times_the_peers_with_dropout_on(operator, peer):
+    need("Python.h")
     report = cli_json("bench", operator, "--shape", "16,64", "--dtype", "bf16", "--trials", 1, "--rounds", 1)
     assert [row["contender"] for row in report["rows"]] == ["bn3dlab", "bn3dlab untuned", "torch.compile", peer, "roof"]
     assert report["options"]["dropout_ratio"] == 0.1
