@@ -1,1 +1,1 @@
-"""Holds the cost model to a card: to small programs that are run on it, or to times that it has already given."""
+"""Fits the cost model to a card, or compares it with times that a card has already given."""

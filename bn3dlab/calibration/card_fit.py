@@ -1,6 +1,7 @@
 """Times small programs on the card, fits the cost model's constants to them, and stores those."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from functools import partial
@@ -8,22 +9,170 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from bn3dlab import emulator, workspace
 from bn3dlab.backends.npu import Npu
-from bn3dlab.calibration.programs import SOURCE, Program
-from bn3dlab.calibration.published import probes, published
-from bn3dlab.calibration.solver import Measurement, fit, modelled
+from bn3dlab.calibration.programs import SOURCE, Probe, probes, timings
 from bn3dlab.core.case import Case
-from bn3dlab.core.errors import BackendError, unknown, whole_number
+from bn3dlab.core.errors import BackendError, InputError, unknown, whole_number
 from bn3dlab.core.progress import counter
 from bn3dlab.core.text import table
 from bn3dlab.emulator import calibrated
 from bn3dlab.emulator.chips import find_chip
 from bn3dlab.operators.tiler import Variant
 
+Floats = NDArray[np.float64]
+_STEP = 0.08  # for a derivative: wide enough to see over whole cycles and registers
+_SPREADS = 4  # standard deviations of the prior, between a constant's bounds
+_COPYING = ("pipe", "latency", "memory")
 _NO_CASE = Case("calibration", (1,), "fp32", "ND", {}, 0, {}, ())
 _FEW_TILES = 6
 _MOVED = 0.02  # a constant that changes by less is not listed
+
+
+@dataclass(frozen=True)
+class Measurement:
+    program: Probe
+    time_us: float
+    pipe: str | None = None  # whose busy time this is; None for the task's duration
+    scale: float = 1  # what was timed does so many times the program's work
+    noise: float = 0.03  # as a share: how closely the model can be expected to meet it
+
+    def read(self, launch: emulator.Launch) -> float:
+        if self.pipe:
+            return launch.pipes[self.pipe].busy_us * self.scale
+        return launch.fixed_us + (launch.time_us - launch.fixed_us) * self.scale
+
+
+@dataclass(frozen=True)
+class Fit:
+    constants: dict[str, float]
+    ranges: dict[str, tuple[float, float]]  # two standard deviations each way, within the bounds
+    before: list[float]  # for each measurement, modelled / measured - 1
+    after: list[float]
+
+
+def modelled(
+    chip: str, measurements: Sequence[Measurement], constants: Mapping[str, float] | None = None
+) -> list[float]:
+    launches = {program: program.model(chip, constants) for program in {each.program for each in measurements}}
+    return [each.read(launches[each.program]) for each in measurements]
+
+
+class Problem:
+    """A fit by Gauss-Newton, drawn towards a prior and kept within bounds.
+
+    A point is the logarithms of the constants, and an error the logarithm of modelled over measured.
+    """
+
+    def __init__(
+        self, chip: str, measurements: Sequence[Measurement], centre: Mapping[str, float], leeway: float = 1
+    ) -> None:
+        self.chip = chip
+        self.measurements = measurements
+        self.names = list(centre)
+        entries = [find_chip(chip).uncertain[name] for name in centre]
+        self.centre = np.log(list(centre.values()))
+        low, high = np.log([entry.bounds for entry in entries]).T
+        self.low, self.high = low - math.log(leeway), high + math.log(leeway)
+        self.firmness = (_SPREADS / (self.high - self.low)) ** 2
+        self.noise = np.array([each.noise for each in measurements])
+        self.touched = np.array(
+            [[_touches(entry.mechanism, each.program) for entry in entries] for each in measurements]
+        )
+
+    def constants(self, point: Floats) -> dict[str, float]:
+        return dict(zip(self.names, map(float, np.exp(point)), strict=True))
+
+    def errors(self, point: Floats, rows: Sequence[int] | None = None) -> Floats:
+        chosen = self.measurements if rows is None else [self.measurements[row] for row in rows]
+        times = modelled(self.chip, chosen, self.constants(point))
+        return np.array([math.log(time / each.time_us) for time, each in zip(times, chosen, strict=True)])
+
+    def derivatives(self, point: Floats, errors: Floats) -> Floats:
+        """Returns the errors' slopes. It runs no program for a constant that cannot touch it, or was seen not to."""
+        slopes = np.zeros((len(errors), len(point)))
+        for column in range(len(point)):
+            rows = np.flatnonzero(self.touched[:, column]).tolist()
+            step = _STEP if point[column] + _STEP <= self.high[column] else -_STEP
+            moved = point + step * np.eye(len(point))[column]
+            slopes[rows, column] = (self.errors(moved, rows) - errors[rows]) / step
+        self.touched &= slopes != 0
+        return slopes
+
+    def loss(self, point: Floats, errors: Floats) -> float:
+        """Returns the loss. An error counts by its square only up to the noise, so no one figure drags the fit."""
+        return float(2 * np.sqrt(1 + (errors / self.noise) ** 2).sum() + self.firmness @ (point - self.centre) ** 2)
+
+    def solve(self, point: Floats, errors: Floats, slopes: Floats, used: NDArray[np.bool_]) -> tuple[Floats, Floats]:
+        """Returns the best point if the errors were linear, by the `used` rows alone, and its standard deviations."""
+        best = point.copy()
+        for _ in range(30):
+            now = errors + slopes @ (best - point)
+            weights = used / self.noise**2 / np.sqrt(1 + (now / self.noise) ** 2)
+            curvature = slopes.T @ (weights[:, None] * slopes) + np.diag(self.firmness)
+            downhill = -slopes.T @ (weights * now) - self.firmness * (best - self.centre)
+            free = ~(((best <= self.low) & (downhill < 0)) | ((best >= self.high) & (downhill > 0)))
+            best[free] += np.linalg.solve(curvature[np.ix_(free, free)], downhill[free])
+            best = np.clip(best, self.low, self.high)
+        return best, np.sqrt(np.diag(np.linalg.inv(curvature)))
+
+    def descend(self, point: Floats, rounds: int, progress: Callable[[str], None]) -> Fit:
+        everything = np.ones(len(self.measurements), bool)
+        errors = before = self.errors(point)
+        for number in range(rounds):
+            progress(f"round {number + 1} of {rounds}: median error {np.median(np.abs(np.expm1(errors))):.1%}")
+            slopes = self.derivatives(point, errors)
+            start = point
+            for _ in range(3):  # the derivatives cost the most, so they serve for several steps
+                target, deviations = self.solve(point, errors, slopes, everything)
+                for share in (1, 0.4):
+                    trial = point + share * (target - point)
+                    if self.loss(trial, found := self.errors(trial)) < self.loss(point, errors):
+                        point, errors = trial, found
+                        break
+                else:
+                    break
+            if np.abs(point - start).max() < 0.01:
+                break
+        low, high = (np.exp(np.clip(point + way * deviations, self.low, self.high)).tolist() for way in (-2, 2))
+        ranges = dict(zip(self.names, zip(low, high, strict=True), strict=True))
+        return Fit(self.constants(point), ranges, np.expm1(before).tolist(), np.expm1(errors).tolist())
+
+
+def _touches(mechanism: str, program: Probe) -> bool:
+    if mechanism == "vector":
+        return program.work != "nothing"
+    return program.kernel != "resident" or mechanism not in _COPYING
+
+
+def _chosen(chip: str, names: Collection[str]) -> Collection[str]:
+    known = find_chip(chip).uncertain
+    if strangers := [name for name in names if name not in known]:
+        raise unknown("constant of the cost model", strangers[0], known)
+    return names or known
+
+
+def fit(
+    chip: str,
+    measurements: Sequence[Measurement],
+    names: Collection[str] = (),
+    *,
+    rounds: int = 3,
+    progress: Callable[[str], None] = lambda text: None,
+) -> Fit:
+    """Fits the named constants, by default all the uncertain ones, to a card's times.
+
+    It starts from those in force, and keeps one that the times do not tell. Another card than the published ones may
+    lie outside the bounds, so these are three times as wide each way.
+    """
+    now = emulator.in_force(chip)
+    if not measurements or rounds < 1 or not all(0 < each.time_us < math.inf for each in measurements):
+        raise InputError("A fit needs at least one round and one measurement, and times that are above 0 and finite.")
+    problem = Problem(chip, measurements, {name: now[name] for name in _chosen(chip, names)}, leeway=3)
+    return problem.descend(problem.centre, rounds, progress)
 
 
 def _spread(errors: Sequence[float]) -> dict[str, float]:
@@ -40,7 +189,7 @@ class Calibration:
     notes: Sequence[str] = ()
 
     def errors(self, fitted: bool) -> dict[str, dict[str, float]]:
-        """Over the programs that the fit saw, or over those that were kept from it."""
+        """Returns the median and worst errors of the programs that the fit saw, or of those kept from it."""
         own = [program for program in self.programs if program["fitted"] == fitted]
         return {when: _spread([program[f"error_{when}"] for program in own]) for when in ("before", "after") if own}
 
@@ -66,13 +215,13 @@ class Calibration:
         return "\n".join([f"Measured on {self.card}.", *table(errors, range(1, 5)), *constants, "", *self.notes])
 
 
-def _shortened(program: Program) -> Program:
-    """The fit models each program hundreds of times. Only the plain copies and sums must be long enough to fill L2."""
+def _shortened(program: Probe) -> Probe:
+    """Cuts a program to a few tiles, since the fit models it hundreds of times. Plain copies and sums must fill L2."""
     computes = program.kernel in ("flagged", "queued") and program.work not in ("add", "adds")
     return replace(program, count=min(program.count, _FEW_TILES)) if computes else program
 
 
-def _measure(card: Npu, programs: Mapping[str, Program], rounds: int) -> list[float]:
+def _measure(card: Npu, programs: Mapping[str, Probe], rounds: int) -> list[float]:
     elements = max(program.tensor_bytes for program in programs.values()) // 4 + 1
     with card.card.faults():
         tensors = [card.card.torch.ones(elements, device=card.card.device) for _ in range(3)]
@@ -81,19 +230,18 @@ def _measure(card: Npu, programs: Mapping[str, Program], rounds: int) -> list[fl
     return [median(times) for times in card.card.sample(calls, rounds)]
 
 
-def _fitted(card: Npu, names: Sequence[str], rounds: int, progress: bool) -> Calibration:
+def _fitted(card: Npu, names: Collection[str], rounds: int, progress: bool) -> Calibration:
     chip = str(card.chip)
     available = probes(chip, min(card.cores, find_chip(chip).cores))
     programs = {name: _shortened(program) for name, program in available.items()}
-    held_out = {row.name for row in published(chip) if not row.fitted}
+    held_out = {row["name"] for row, _ in timings(chip) if row["use"] != "fit"}
     with counter(2, 0, "step", progress) as bar:
         bar.set_description(f"timing {len(programs)} programs")
-        measured = dict(
-            zip(programs, map(Measurement, programs.values(), _measure(card, programs, rounds)), strict=True)
-        )
+        times = _measure(card, programs, rounds)
+        measured = {name: Measurement(programs[name], time) for name, time in zip(programs, times, strict=True)}
         bar.update()
         seen = [each for name, each in measured.items() if name not in held_out]
-        found = fit(chip, seen, names or None, progress=bar.set_description).constants
+        found = fit(chip, seen, names, progress=bar.set_description).constants
         bar.update()
     before, after = (modelled(chip, [*measured.values()], constants) for constants in (None, found))
     rows = [
@@ -120,7 +268,8 @@ def calibrate(
     Once stored, they shape every modelled time of that chip, and studies on sim start afresh. Each program is timed
     `rounds` times.
     """
-    rounds, file = whole_number("rounds", rounds, 1, 1000), calibrated.path(results)
+    rounds = whole_number("rounds", rounds, 1, 1000)
+    file = calibrated.path(results)
     calibrated.read(file)  # a damaged file must not show only after the work
     try:
         card = Npu(chip)
@@ -128,10 +277,7 @@ def calibrate(
         raise BackendError(
             f"calibrate needs a card. {error} Without one, --msprof takes times that you have."
         ) from None
-    known = find_chip(str(card.chip)).uncertain
-    for name in set(constants) - known.keys():
-        raise unknown("constant of the cost model", name, known)
-    result = _fitted(card, constants, rounds, progress)
+    result = _fitted(card, _chosen(str(card.chip), constants), rounds, progress)
     before, after = (sum(abs(program[key]) for program in result.programs) for key in ("error_before", "error_after"))
     if not store or after > before:
         return replace(result, notes=["Nothing was stored" + (", since the fit is no better." if store else ".")])

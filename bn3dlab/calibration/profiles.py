@@ -1,26 +1,145 @@
-"""Sets times that a card has already given against the model's. It fits and stores nothing."""
+"""Compares the cost model with the kernel times in the vendor's profiles. It fits and stores nothing."""
 
+import csv
+import io
+import math
 import os
+import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
 from statistics import median
 from typing import Any
 
 from bn3dlab import operators
 from bn3dlab.backends.sim import DEFAULT_CHIP
 from bn3dlab.bottleneck.tracer import explain
-from bn3dlab.calibration import msprof
-from bn3dlab.calibration.msprof import Row, squeezed
 from bn3dlab.core.case import Case, parse_shape
 from bn3dlab.core.errors import InputError, InputTypeError, NoKernel
-from bn3dlab.core.text import table
+from bn3dlab.core.text import decode, table
 from bn3dlab.emulator import calibrated
 from bn3dlab.emulator.chips import find_chip
 from bn3dlab.operators import Operator
 from bn3dlab.workspace import PathLike
 
 _SHOWN_NAMES = 12
+MAX_BYTES = 256 << 20
+_TITLE_LINES = 20
+# In a folder, the first kind that it has: torch_npu's profiler writes the same rows in two of them.
+_FILES = ("op_summary*.csv", "OpBasicInfo*.csv", "kernel_details*.csv")
+# Each field's headings in those files, without case, spaces and punctuation.
+_COLUMNS = {
+    "name": ("opname", "name"),
+    "type": ("optype", "type"),
+    "time": ("taskdurationus", "durationus"),
+    "blocks": ("blockdim", "blocknum"),
+    "shapes": ("inputshapes",),
+    "dtypes": ("inputdatatypes",),
+    "formats": ("inputformats",),
+    "V": ("aivvectimeus",),
+    "S": ("aivscalartimeus",),
+    "MTE2": ("aivmte2timeus",),
+    "MTE3": ("aivmte3timeus",),
+}
+_PIPES = ("MTE2", "V", "MTE3", "S")
+_NO_VALUE = ("", "N/A", "NA")
+_CORE_KINDS = ("vector", "cube", "mix")  # what OpBasicInfo.csv has for a type
+
+
+@dataclass(frozen=True)
+class KernelRun:
+    """One run of a kernel. The shape, dtype and format are those of its first input, and empty if not recorded."""
+
+    name: str
+    type: str
+    time_us: float
+    blocks: int
+    shape: str
+    dtype: str
+    format: str
+    pipes_us: Mapping[str, float]
+
+    @property
+    def kernel(self) -> str:
+        """Returns the type if there is one, since in a graph each layer's node has a name of its own."""
+        return self.type or self.name
+
+
+def _squeezed(text: str) -> str:
+    return re.sub(r"[\W_]", "", text.lower())
+
+
+def _number(cell: str, heading: str) -> float:
+    try:
+        value = float(cell)
+    except ValueError:
+        value = math.nan
+    if not 0 <= value < math.inf:
+        raise InputError(f"{heading} is {cell!r:.40}; expected a number such as 12.5, as the profiler writes it.")
+    return value
+
+
+def _row(cells: Mapping[str, str]) -> KernelRun:
+    shape, dtype, layout = (
+        cells.get(key, "").strip('"').split(";")[0].strip() for key in ("shapes", "dtypes", "formats")
+    )
+    pipes = {pipe: _number(cells[pipe], f"The time of {pipe}") for pipe in _PIPES if pipe in cells}
+    kind = "" if cells.get("type", "") in _CORE_KINDS else cells.get("type", "")
+    time_us = _number(cells["time"], "The duration")
+    blocks = int(_number(cells.get("blocks", "0"), "The block count"))
+    return KernelRun(cells.get("name", ""), kind, time_us, blocks, shape, dtype.removeprefix("DT_"), layout, pipes)
+
+
+def _header(file: Path, lines: Sequence[str]) -> tuple[int, str, list[str]]:
+    for number, line in enumerate(lines):
+        for delimiter in ",;\t|":
+            headings = [*map(_squeezed, next(csv.reader([line[:65536]], delimiter=delimiter), []))]
+            if all({*headings} & {*_COLUMNS[needed]} for needed in ("name", "time")):
+                return number, delimiter, headings
+    raise InputError(
+        f"{file} has no header with Op Name and Task Duration(us). Expected msprof's op_summary_*.csv or "
+        "OpBasicInfo.csv, or torch_npu's kernel_details.csv."
+    )
+
+
+def _rows(file: Path) -> Iterator[KernelRun]:
+    if file.stat().st_size > MAX_BYTES:
+        raise InputError(f"{file} is larger than the limit of {MAX_BYTES >> 20} MiB. Profile fewer steps.")
+    if (data := file.read_bytes()).startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise InputError(f"{file} is a workbook or an archive. Give the profiler's CSV file.")
+    text = decode(data, file)
+    start, delimiter, headings = _header(file, [*islice(io.StringIO(text, newline=None), _TITLE_LINES)])
+    columns = {key: headings.index(name) for key, names in _COLUMNS.items() for name in names[::-1] if name in headings}
+    reader = csv.reader(
+        islice(io.StringIO(text, newline=None), start + 1, None), delimiter=delimiter, skipinitialspace=True
+    )
+    try:
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            if not any(cells) or cells[0].startswith("#") or [*map(_squeezed, cells)] == headings:
+                continue
+            if len(cells) <= max(columns.values()) or any(cells[len(headings) :]):
+                raise InputError(f"It has {len(cells)} cells, and the header {len(headings)}.")
+            given = {key: cells[index] for key, index in columns.items() if cells[index] not in _NO_VALUE}
+            if "time" in given and (found := _row(given)).time_us and found.kernel:
+                yield found
+    except (InputError, csv.Error) as error:
+        raise InputError(f"{file}, line {start + 1 + reader.line_num}: {error}") from None
+
+
+def _read(paths: Sequence[PathLike]) -> list[KernelRun]:
+    """Returns the kernels' runs in these files, or in these folders that a profiler wrote."""
+    files: list[Path] = []
+    for path in (Path(each).expanduser() for each in paths):
+        found = next(filter(None, (sorted(path.rglob(kind)) for kind in _FILES)), []) if path.is_dir() else [path]
+        if not (found and found[0].is_file()):
+            raise InputError(f"{path} is neither a file nor a folder with {', '.join(_FILES)} in it.")
+        files += found
+    if not (rows := [row for file in dict.fromkeys(files) for row in _rows(file)]):
+        raise InputError(f"There is no kernel's time in {', '.join(map(str, files))}.")
+    return rows
 
 
 @dataclass(frozen=True)
@@ -47,24 +166,26 @@ class ProfileComparison:
         return "\n".join([*table(lines, range(1, 5)), summary, *self.notes])
 
 
-def _names(rows: Sequence[Row]) -> str:
+def _names(rows: Sequence[KernelRun]) -> str:
     names = [*dict.fromkeys(row.kernel for row in rows)]
     return ", ".join(f"{name!r:.60}" for name in names[:_SHOWN_NAMES]) + (", ..." if names[_SHOWN_NAMES:] else "")
 
 
-def _own_rows(operator: Operator, rows: Sequence[Row], kernels: Sequence[str]) -> list[Row]:
-    """A row that has a type must have the operator's: RmsNormGrad is not a run of rms_norm."""
+def _own_rows(operator: Operator, rows: Sequence[KernelRun], kernels: Sequence[str]) -> list[KernelRun]:
+    """Returns the operator's rows. A row's type must be the whole name: RmsNormGrad is not a run of rms_norm."""
     if kernels:
         return [row for row in rows if any(part in row.name or part in row.type for part in kernels)]
-    name = squeezed(operator.name)
+    name = _squeezed(operator.name)
     # A kernel that is launched directly has its function's name for its type too.
     return [
-        row for row in rows if squeezed(row.type) == name or (row.type in ("", row.name) and name in squeezed(row.name))
+        row
+        for row in rows
+        if _squeezed(row.type) == name or (row.type in ("", row.name) and name in _squeezed(row.name))
     ]
 
 
-def _case(operator: Operator, row: Row, given: Mapping[str, Any]) -> Case:
-    """What the row records goes before what was given, which fills the gaps."""
+def _case(operator: Operator, row: KernelRun, given: Mapping[str, Any]) -> Case:
+    """Returns the row's case. What was given fills in what the row does not record."""
     if not row.shape and "shape" not in given:
         raise InputError("The profile does not record its shape. Name the operator, and give --shape.")
     recorded = {"shape": row.shape, "dtype": row.dtype, "layout": row.format if row.format in operator.layouts else ""}
@@ -75,15 +196,16 @@ def _case(operator: Operator, row: Row, given: Mapping[str, Any]) -> Case:
 
 
 def _compared(
-    operator: Operator, rows: Sequence[Row], given: Mapping[str, Any], run: Mapping[str, Any], notes: list[str]
+    operator: Operator, rows: Sequence[KernelRun], given: Mapping[str, Any], run: Mapping[str, Any], notes: list[str]
 ) -> dict[str, Any]:
-    """`rows` are of one case."""
+    """Returns the measured and modelled times of one case, which all the `rows` have."""
     case = _case(operator, rows[0], given)
     sizes: dict[str, Any] = {"shape": case.shape, "dtype": case.dtype, "layout": case.layout}
     modelled = explain(operator, **sizes, **case.options, **run, try_knobs=False, timeline=False)
     if modelled.findings:
         raise InputError(f"The emulator has a finding, so its time means nothing: {modelled.findings[0]}")
-    launches, kernels = modelled.run.launches, defaultdict[tuple[str, int], list[Row]](list)
+    launches = modelled.run.launches
+    kernels = defaultdict[tuple[str, int], list[KernelRun]](list)
     for row in rows:
         kernels[row.kernel, row.blocks].append(row)
     if len(kernels) != len(launches):
@@ -125,17 +247,20 @@ def compare_profile(
     """
     if operator is None and (kernels or given or config is not None):
         raise InputTypeError("Name the operator that these settings belong to.")
-    rows = msprof.read([files] if isinstance(files, str | os.PathLike) else files)
+    rows = _read([files] if isinstance(files, str | os.PathLike) else files)
     chosen = [operators.find(operator)] if operator is not None else list(operators.loadable().values())
     run: dict[str, Any] = {"chip": find_chip(chip or DEFAULT_CHIP).name, "config": config}
-    compared, notes, left = [], list[str](), list(rows)
+    compared = []
+    notes: list[str] = []
+    left = list(rows)
     for each in sorted(chosen, key=lambda each: -len(each.name)):  # one's name may be the start of another's
         own = _own_rows(each, left, [kernels] if isinstance(kernels, str) else kernels)
         if not own and operator is not None and not kernels and len({row.kernel for row in rows}) == 1:
             own = rows
             notes.append(f"The profile's only kernel, {_names(rows)}, was taken for {each.name}.")
-        taken, cases = {*map(id, own)}, defaultdict[tuple[str, ...], list[Row]](list)
+        taken = {*map(id, own)}
         left = [row for row in left if id(row) not in taken]
+        cases = defaultdict[tuple[str, ...], list[KernelRun]](list)
         for row in own:
             cases[row.shape, row.dtype, row.format].append(row)
         for key, runs in cases.items():

@@ -7,13 +7,15 @@ import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import click
 
+from bn3dlab import emulator
 from bn3dlab.bottleneck import perfetto
 from bn3dlab.bottleneck.explanation import Explanation
 from bn3dlab.core.errors import InputError
-from bn3dlab.emulator import Launch, Limits, calibrated, runs
+from bn3dlab.emulator import Launch, Limits, calibrated
 
 _EXPLAINED_KERNELS = 3
 
@@ -26,7 +28,7 @@ def _define(text: str) -> tuple[str, str]:
 
 
 def _explanations(launches: Sequence[Launch], chip: str) -> dict[str, Explanation]:
-    """Of each kernel's slowest launch, the slowest first. A program may well repeat its launches, to time them."""
+    """Explains each kernel's slowest launch, the slowest first. A program may repeat its launches, to time them."""
     found: dict[str, Explanation] = {}
     for launch in sorted(launches, key=lambda launch: -launch.time_us):
         if launch.name not in found and (explanation := Explanation.of([launch], chip)):
@@ -53,40 +55,30 @@ def _explanations(launches: Sequence[Launch], chip: str) -> dict[str, Explanatio
 @click.option("--explain/--no-explain", default=True, help="Say where each kernel's time goes.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
 def emulate(
-    file: str,
-    arguments: tuple[str, ...],
     defines: tuple[str, ...],
     folders: tuple[str, ...],
-    sources: tuple[str, ...],
-    includes: tuple[str, ...],
-    output: str | None,
     time_limit: float,
     memory_limit: float,
     output_limit: float,
     chip: str,
-    auto_sync: bool,
     timing_only: bool,
     timeline: bool,
     timeline_file: str | None,
     explain: bool,
     as_json: bool,
+    **options: Any,
 ) -> None:
     """Run a stand-alone AscendC program without a card: check it, and model its time."""
     target = timeline_file and perfetto.target(timeline_file)
-    result = runs.emulate(
-        file,
-        dict(map(_define, defines)),
+    result = emulator.emulate(
+        defines=dict(map(_define, defines)),
         chip=chip,
-        auto_sync=auto_sync,
         folders=[Path(folder).resolve() for folder in folders],
-        arguments=arguments,
         values=not timing_only,
         timeline=timeline or bool(target),
-        sources=sources,
-        includes=includes,
-        output=output,
         limits=Limits(time_limit, memory_limit, output_limit),
         echo=None if as_json else lambda text, is_error: click.echo(text, nl=False, err=is_error),
+        **options,
     )
     if target:
         click.echo(f"Wrote {perfetto.write(result.launches, target)}, which ui.perfetto.dev opens.", err=True)

@@ -1,24 +1,22 @@
 """Runs AscendC on the host: values, findings and a modelled time. docs/emulator.md is the manual."""
 
-from bn3dlab.emulator.builds import identity, library, runtimes, sources
-from bn3dlab.emulator.chips import CHIPS, Chip, Uncertain
+import os
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from ctypes import c_bool, c_char_p, c_int64, c_uint64
+from dataclasses import dataclass
+from pathlib import Path
+
+from bn3dlab.core.errors import InputError
+from bn3dlab.core.journal import recorded
+from bn3dlab.emulator import builds, portability, process
+from bn3dlab.emulator.builds import library, runtimes
+from bn3dlab.emulator.calibrated import constants, identity, in_force, plausible
+from bn3dlab.emulator.chips import CHIPS, FOLDER, Chip, interval, interval_text, words
 from bn3dlab.emulator.portability import warnings
-from bn3dlab.emulator.process import Limits
-from bn3dlab.emulator.results import (
-    CompilerWarning,
-    Emulation,
-    Finding,
-    Launch,
-    LineUse,
-    PipeUse,
-    Run,
-    Site,
-    Span,
-    Traffic,
-    Wait,
-)
-from bn3dlab.emulator.runs import Region, emulate, run
-from bn3dlab.emulator.uncertainty import constants, in_force, interval, interval_text, plausible
+from bn3dlab.emulator.process import Echo, Limits
+from bn3dlab.emulator.results import CompilerWarning, Emulation, Finding, Launch, Run, parse
+from bn3dlab.toolchain.build import cache_folder
 
 __all__ = [
     "CHIPS",
@@ -28,15 +26,8 @@ __all__ = [
     "Finding",
     "Launch",
     "Limits",
-    "LineUse",
-    "PipeUse",
     "Region",
     "Run",
-    "Site",
-    "Span",
-    "Traffic",
-    "Uncertain",
-    "Wait",
     "constants",
     "emulate",
     "identity",
@@ -50,3 +41,99 @@ __all__ = [
     "sources",
     "warnings",
 ]
+
+
+def sources() -> list[Path]:
+    """Returns every file that shapes the emulator's values or times."""
+    return sorted(path for path in FOLDER.rglob("*") if path.suffix in (".h", ".cpp", ".toml"))
+
+
+@dataclass(frozen=True)
+class Region:
+    """Host memory that stands for one GM allocation."""
+
+    name: str
+    address: int
+    nbytes: int
+    initialised: bool
+
+
+def run(
+    call: Callable[[], object],
+    memory: Sequence[Region],
+    *,
+    chip: str = "ascend950",
+    values: bool = True,
+    timeline: bool = False,
+    seed: int = 0,
+    constants: Mapping[str, float] | None = None,
+) -> Run:
+    """Checks and times the launches that `call` makes on this thread, in libraries from `library`.
+
+    Without `values` no byte of GM is touched, so the regions need not be mapped. A `seed` other than 0 shuffles the
+    order in which the cores run. `constants` replace those of the cost model.
+    """
+    row = words(in_force(chip, constants)).encode()
+    opened = []
+    report = b""
+    try:
+        for runtime in runtimes():
+            runtime.bn3dlab_emulator_begin(row, c_bool(values), c_bool(timeline), c_uint64(seed))
+            opened.append(runtime)
+            for region in memory:
+                runtime.bn3dlab_emulator_region(
+                    region.name.encode(), c_int64(region.address), c_int64(region.nbytes), c_bool(region.initialised)
+                )
+        call()
+    finally:
+        for runtime in opened:
+            runtime.bn3dlab_emulator_end.restype = c_char_p
+            report += runtime.bn3dlab_emulator_end()
+    return parse(report)
+
+
+@recorded(lambda emulation: emulation.reason)
+def emulate(
+    file: str | os.PathLike[str],
+    defines: Mapping[str, str] | None = None,
+    *,
+    chip: str = "ascend950",
+    auto_sync: bool = True,
+    folders: Sequence[Path] = (),
+    arguments: Sequence[str] = (),
+    values: bool = True,
+    timeline: bool = False,
+    sources: Sequence[str | os.PathLike[str]] = (),
+    includes: Sequence[str | os.PathLike[str]] = (),
+    output: str | os.PathLike[str] | None = None,
+    limits: Limits | None = None,
+    echo: Echo | None = None,
+    constants: Mapping[str, float] | None = None,
+) -> Emulation:
+    """Builds a stand-alone AscendC program from `file` and its other `sources`, and runs it in the current folder.
+
+    Each is compiled after the headers in `includes`. The executable is kept if `output` names a place for it.
+    `echo` gets what the program prints, as it comes. `constants` replace those of the cost model.
+    """
+    files, headers = ([Path(name).expanduser() for name in names] for names in ((file, *sources), includes))
+    for path in (*files, *headers):
+        if not path.is_file():
+            raise InputError(f"{path.absolute()} is not a file.")
+    if output and any(Path(output).resolve() == path.resolve() for path in (*files, *headers)):
+        raise InputError(f"The executable would replace {output}. Give it another name.")
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=cache_folder()) as scratch:
+        program = Path(output or Path(scratch, "program")).absolute()
+        report = Path(scratch, "report")
+        options = builds.Options(defines or {}, chip, auto_sync, folders, headers)
+        builds.program(files, program, options)
+        warnings = tuple(dict.fromkeys(warning for path in files for warning in portability.of_file(path, options)))
+        report.touch()
+        environment = {
+            "BN3DLAB_EMULATOR_REPORT": str(report),
+            "BN3DLAB_EMULATOR_OPTIONS": f" values={values:d} timeline={timeline:d}",
+            "BN3DLAB_EMULATOR_CHIP": words(in_force(chip, constants)),
+        }
+        done = process.run([program, *arguments], environment, limits or Limits(), echo)
+        found = parse(report.read_bytes())
+    return Emulation(found.findings, found.launches, done.exit_code, done.stdout, done.stderr, done.limit, warnings)

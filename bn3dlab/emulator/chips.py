@@ -28,7 +28,7 @@ class Uncertain:
 
 
 def words(constants: Mapping[str, float]) -> str:
-    """For the runtime, whose strtod would read a decimal point by the locale."""
+    """Returns the constants as text for the runtime, with no decimal point, which strtod would read by the locale."""
     return "".join(f" {name}={round(value * 1e6)}e-6" for name, value in constants.items())
 
 
@@ -82,8 +82,19 @@ INTERVAL: tuple[float, float] = tuple(_FIT["interval"])
 
 
 def find_chip(name: str) -> Chip:
-    """By our name, or by a device's, such as Ascend910B2."""
+    """Returns a chip by our name for it, or by a device's, such as Ascend910B2."""
     key = str(name).strip().lower()
     if (key := chip_of(key) or key) not in CHIPS:
         raise unknown("chip", name, CHIPS)
     return CHIPS[key]
+
+
+def interval(time_us: float) -> tuple[float, float]:
+    """Returns where a card's time is expected, nine times in ten."""
+    return time_us * INTERVAL[0], time_us * INTERVAL[1]
+
+
+def interval_text(time_us: float) -> str:
+    digits = max(0, 2 - math.floor(math.log10(time_us))) if time_us > 0 else 0
+    low, high = interval(time_us)
+    return f"{low:.{digits}f} to {high:.{digits}f}"

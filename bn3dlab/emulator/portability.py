@@ -1,5 +1,4 @@
-"""What builds here and not with the vendor's compiler: names that it has taken, narrowing in braces, and names that
-a chip or a CANN release lacks."""
+"""Finds what builds here and not with the vendor's compiler: taken names, narrowing, and names that a chip lacks."""
 
 import os
 import re
@@ -9,9 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from bn3dlab import workspace
+from bn3dlab.core.errors import BuildError
 from bn3dlab.emulator import builds
 from bn3dlab.emulator.chips import FOLDER, find_chip
 from bn3dlab.emulator.results import CompilerWarning
+from bn3dlab.emulator.rewriter import rewrite
+from bn3dlab.toolchain import build
+from bn3dlab.toolchain.compiler import Compiler, CompilerFailed
 
 _TABLE = workspace.read_toml(FOLDER / "include" / "vendor.toml", 1)
 _MARKER = re.compile(r'^# (\d+) "(.*)"([ \d]*)\n', re.MULTILINE)
@@ -26,7 +29,7 @@ def _is_ours(file: str) -> bool:
 
 
 def _kernel_lines(expanded: str) -> Iterator[tuple[str, int, str]]:
-    """The lines that come from neither the system's headers nor the emulator's, without their strings."""
+    """Yields the lines that come from neither the system's headers nor the emulator's, without their strings."""
     parts = _MARKER.split(expanded)
     for first, file, flags, text in zip(*(parts[start::4] for start in range(1, 5)), strict=True):
         if "3" not in flags and not _is_ours(file):
@@ -36,7 +39,7 @@ def _kernel_lines(expanded: str) -> Iterator[tuple[str, int, str]]:
 
 
 def _lacking(expanded: str, release: str, chip: str) -> Iterator[CompilerWarning]:
-    """By the text, since a name must be declared even in a branch that `if constexpr` drops."""
+    """Yields the uses of names that the release lacks. They count even in a branch that `if constexpr` drops."""
     row: dict[str, Any] = _TABLE[chip]
     later = _TABLE["releases"][_TABLE["releases"].index(release) + 1 :]
     when = dict.fromkeys(row["lacking"], f"in CANN {' or '.join(_TABLE['releases'])}")
@@ -49,6 +52,20 @@ def _lacking(expanded: str, release: str, chip: str) -> Iterator[CompilerWarning
         for qualifier, name in re.findall(rf"(?<![\w.])(?<!->)(AscendC::)?({names})\b", line):
             if qualifier or name not in own:
                 yield CompilerWarning("unavailable", file, number, f"{name} does not exist for {chip} {when[name]}.")
+
+
+def _diagnostics(compiler: Compiler, text: bytes) -> str:
+    """Returns all that the compiler's front end says of a preprocessed text, narrowing included."""
+
+    def ask(answer: Path) -> None:
+        source = answer.with_name("expanded")
+        source.write_bytes(text)
+        done = compiler.run("-fsyntax-only", "-Wnarrowing", "-x", "c++-cpp-output", source)
+        if done.returncode < 0:  # what it has said is not all
+            raise BuildError(f"{compiler.command[0]} was killed by signal {-done.returncode}. Try again.")
+        answer.write_bytes(done.stderr)
+
+    return os.fsdecode(build.cached(compiler, build.digest(text), ".txt", ask).read_bytes())
 
 
 def _refused(diagnostics: str, taken: Sequence[str]) -> Iterator[CompilerWarning]:
@@ -65,18 +82,22 @@ def _refused(diagnostics: str, taken: Sequence[str]) -> Iterator[CompilerWarning
 
 def of_file(source: Path, options: builds.Options) -> list[CompilerWarning]:
     chip = find_chip(options.chip).name
+    compiler = builds.emulator_compiler()
     taken = _TABLE[chip]["globals"]
     prelude = "".join(f"enum class {name} {{}}; " for name in taken)
     found: list[CompilerWarning] = []
     for release in _TABLE["releases"]:
         major, minor = release.split(".")
         macros = {"BN3DLAB_VENDOR_TYPES": "1", "BN3DLAB_CANN": f"{major}{minor:0>2}", "ASC_DEVKIT_MINOR": minor}
-        expanded, errors = builds.expand(source, replace(options, defines={**options.defines, **macros}))
-        if expanded is None:
-            file, line, _, message = next(iter(_MESSAGE.findall(errors)), (str(source), 0, "", errors.strip()))
+        released = replace(options, defines={**options.defines, **macros})
+        try:
+            expanded = os.fsdecode(builds.preprocess(compiler, source, released))
+        except CompilerFailed as failure:
+            file, line, _, message = next(iter(_MESSAGE.findall(str(failure))), (str(source), 0, "", failure))
             found.append(CompilerWarning("unavailable", file, int(line), f"With CANN {release}: {message}"))
-        else:
-            found += [*_lacking(expanded, release, chip), *_refused(builds.diagnostics(prelude, expanded), taken)]
+            continue
+        found += _lacking(expanded, release, chip)
+        found += _refused(_diagnostics(compiler, os.fsencode(prelude + rewrite(expanded))), taken)
     return sorted(set(found), key=lambda warning: (warning.file, warning.line, warning.message))
 
 
@@ -88,5 +109,5 @@ def warnings(
     folders: Sequence[Path] = (),
     includes: Sequence[Path] = (),
 ) -> list[CompilerWarning]:
-    """What the vendor's compiler would refuse in a source that `library` builds, on either release of CANN."""
+    """Returns what the vendor's compiler would refuse in a source that `library` builds, on either release of CANN."""
     return of_file(Path(source), builds.Options(defines or {}, chip, True, folders, includes))

@@ -1,12 +1,13 @@
-"""What the emulator reports. Every time here is modelled."""
+"""What the emulator reports, under the keys that its runtime writes. Every time here is modelled."""
 
-import json
-from dataclasses import asdict, dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
-from bn3dlab.emulator.uncertainty import interval, interval_text
+import msgspec
+import numpy as np
 
-_PICOSECONDS = 1e6  # in a microsecond
+from bn3dlab.core.case import Array
+from bn3dlab.emulator.chips import interval, interval_text
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class CompilerWarning:
         return f"{self.file}:{self.line}: warning: {self.message}"
 
 
-class Span(NamedTuple):
+class Span(msgspec.Struct, frozen=True, gc=False):
     core: int
     pipe: str
     start_us: float
@@ -42,7 +43,7 @@ class Span(NamedTuple):
     line: int
 
 
-class Store(NamedTuple):
+class Store(msgspec.Struct, frozen=True, gc=False):
     """One copy to GM: `runs` runs of `nbytes`, which start `pitch` bytes apart."""
 
     core: int
@@ -94,10 +95,10 @@ class Traffic:
 
     hbm_bytes: int = 0  # misses, bypasses, and writes that do not stay in L2; with the rounding of runs
     l2_bytes: int = 0  # read hits, and writes that stay
-    hbm_bytes_per_us: float = 0
-    l2_bytes_per_us: float = 0
+    hbm_bytes_per_us: int = 0
+    l2_bytes_per_us: int = 0
     vector_slots: int = 0  # arithmetic instructions on 256 bytes, each weighted by its time in the unit
-    vector_slots_per_us: float = 0  # the peak of all the chip's cores
+    vector_slots_per_us: int = 0  # the peak of all the chip's cores
     hbm_cost_bytes: int = 0  # HBM's busy time as bytes: with the overheads of runs, straddles and turning round
 
 
@@ -119,14 +120,14 @@ class Launch:
 
     @property
     def interval_us(self) -> tuple[float, float]:
-        """Where a card's time is expected, nine times in ten."""
+        """Returns where a card's time is expected, nine times in ten."""
         return interval(self.time_us)
 
     def to_dict(self) -> dict[str, Any]:
-        fields = asdict(replace(self, spans=(), stores=()))
+        fields = msgspec.to_builtins(replace(self, stores=()))
         del fields["stores"], fields["buffers"]
-        spans = [span._asdict() for span in self.spans]
-        return {**fields, "spans": spans, "interval_us": list(self.interval_us), "time_source": "modelled"}
+        added = {"interval_us": list(self.interval_us), "time_source": "modelled"}
+        return {**fields, "spans": list(fields["spans"]), **added}
 
     def __str__(self) -> str:
         busy = ", ".join(f"{name} {use.busy_us / self.time_us:.0%}" for name, use in self.pipes.items())
@@ -158,49 +159,72 @@ class Emulation(Run):
         return not self.reason
 
     def to_dict(self) -> dict[str, Any]:
-        return {**asdict(self), "launches": [launch.to_dict() for launch in self.launches], "time_source": "modelled"}
+        launches = [launch.to_dict() for launch in self.launches]
+        return {**msgspec.to_builtins(replace(self, launches=[])), "launches": launches, "time_source": "modelled"}
 
 
-def _launch(record: dict[str, Any]) -> Launch:
-    pipes = {name: PipeUse(count, size, busy / _PICOSECONDS) for name, (count, size, busy) in record["pipes"].items()}
-    spans = tuple(
-        Span(core, pipe, start / _PICOSECONDS, end / _PICOSECONDS, name, line)
-        for core, pipe, start, end, name, line in record["spans"]
-    )
-    lines = tuple(
-        LineUse(count, size, busy / _PICOSECONDS, pipe, Site(*site), *copied)
-        for count, size, busy, pipe, site, *copied in record["lines"]
-    )
-    waits = tuple(
-        Wait(pipe, Site(*at), on_pipe, Site(*on), time / _PICOSECONDS)
-        for pipe, at, on_pipe, on, time in record["waits"]
-    )
-    finish_us = tuple(end / _PICOSECONDS for end in record["finish"])
-    return Launch(
-        max(finish_us),
-        record["name"],
-        record["blocks"],
-        pipes,
-        record["register_instructions"],
-        spans,
-        lines=lines,
-        waits=waits,
-        finish_us=finish_us,
-        fixed_us=record["fixed"] / _PICOSECONDS,
-        traffic=Traffic(*record["traffic"]),
-    )
+class _Buffer(msgspec.Struct):
+    line: int
+    nbytes: int
+
+
+class _Record(msgspec.Struct):
+    """One line of the runtime's report, which has one of these. A launch comes after its stores and buffers."""
+
+    finding: Finding | None = None
+    store: Store | None = None
+    buffer: _Buffer | None = None
+    launch: Launch | None = None
+
+
+_DECODER = msgspec.json.Decoder(_Record)
 
 
 def parse(report: bytes) -> Run:
-    """A last line with no end was cut short by a crash."""
-    records = [json.loads(line.decode(errors="replace")) for line in report.split(b"\n")[:-1]]
-    launches, stores, buffers = [], [], []
-    for record in records:  # a launch's own record comes last
-        if "store" in record:
-            stores.append(Store(*record["store"]))
-        elif "buffer" in record:
-            buffers.append((record["buffer"][0], record["buffer"][1]))
-        elif "launch" in record:
-            launches.append(replace(_launch(record["launch"]), stores=tuple(stores), buffers=tuple(buffers)))
+    """Reads the runtime's report, without a last line that a crash has cut short."""
+    run = Run([], [])
+    stores, buffers = [], []
+    for record in _DECODER.decode_lines(report.rpartition(b"\n")[0].decode(errors="replace")):
+        if record.finding:
+            run.findings.append(record.finding)
+        elif record.store:
+            stores.append(record.store)
+        elif record.buffer:
+            buffers.append((record.buffer.line, record.buffer.nbytes))
+        elif record.launch:
+            run.launches.append(replace(record.launch, stores=tuple(stores), buffers=tuple(buffers)))
             stores, buffers = [], []
-    return Run([Finding(**record["finding"]) for record in records if "finding" in record], launches)
+    return run
+
+
+@dataclass(frozen=True)
+class Ownership:
+    """Runs of a tensor's flat elements, sorted by their start. A tile is one copy to GM, which may have many runs."""
+
+    starts: Array
+    ends: Array
+    tiles: Array  # of each run
+    cores: Array  # of each tile; tiles are numbered in the order of their first elements
+    lines: Array  # of each tile, in the source
+
+    def tile_at(self, elements: Array) -> Array:
+        """Returns each element's tile, or -1 where no copy stored it."""
+        if not self.starts.size:
+            return np.full(np.shape(elements), -1)
+        run = np.searchsorted(self.starts, elements, "right") - 1
+        return np.where((run >= 0) & (elements < self.ends[run]), self.tiles[run], -1)
+
+
+def ownership(run: Run, tensor: Array) -> Ownership:
+    """Returns which core and copy stored each part of `tensor`, the very array of a `run` that has a timeline."""
+    base = tensor.ctypes.data
+    own = [store for launch in run.launches for store in launch.stores if 0 <= store.address - base < tensor.nbytes]
+    own.sort(key=lambda store: store.address)
+    table = np.array([*map(msgspec.structs.astuple, own)], np.int64).reshape(-1, 6)
+    cores, addresses, sizes, counts, pitches, lines = table.T
+    tiles = np.repeat(np.arange(len(table)), counts)
+    within = np.arange(len(tiles)) - (np.cumsum(counts) - counts)[tiles]
+    starts = addresses[tiles] - base + within * pitches[tiles]
+    order = np.argsort(starts, kind="stable")
+    ends = starts + sizes[tiles]
+    return Ownership(starts[order] // tensor.itemsize, ends[order] // tensor.itemsize, tiles[order], cores, lines)

@@ -1,137 +1,167 @@
-"""Turns the AscendC forms that no macro can express into C++, in preprocessed text, keeping every line."""
+"""Turns the AscendC forms that no macro can express into C++, in preprocessed text, keeping every line.
+
+All patterns look at `code`: the text with its literals, comments and line markers masked. Edits go into the text.
+"""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-_LITERAL = r"""R"(?P<tag>[^\s(]*)\((?s:.*?)\)(?P=tag)"|"(?:\\.|[^"\\\n])*"|'(?:\\.[^'\n]*|[^'\\\n])'"""
-_UB = r"(?P<ub>__ubuf__\b)(?:\s+(?P<type>[\w:]+)\s+(?P<array>\w+)\s*(?P<sizes>(?:\[[^\];\n]+\])+)(?=\s*;))?"
-_FORMS = re.compile(
-    rf"{_LITERAL}|operator\s*<<|(?P<launch><<<)|(?P<function>__simd_vf__\b)|(?P<callee>__simd_callee__\b)|{_UB}"
-)
-_MARKS = re.compile(rf"{_LITERAL}|>>>(?=\s*\()|[(){{;]")
-_NAME = re.compile(r"(?:::)?(?:\w+::)*\w+\s*$")
-_DECLARED = re.compile(r"(?<!\w)(?!__attribute__)(\w+)\s*(?:<[^()]*>\s*)?\(")
-# The host's compiler is not to see it: the preprocessor leaves a macro in it unexpanded.
-_UNROLL = re.compile(r"^#pragma unroll\b.*", re.MULTILINE)
-_FOR = re.compile(rf"{_LITERAL}|(?:#pragma unroll[ (]+(?P<turns>\w+)[ )]*\n(?:\s|# \d.*)*)?(?P<loop>\bfor\s*\()")
-_SCOPE = re.compile(r'"__VEC_SCOPE__"\s*}; true\)(?=(?:\s|# \d.*)*{)')
-_LONGEST_NAME = 400
-_BRACES = re.compile(rf"{_LITERAL}|[{{}}]")
-_REGISTER_CALL = re.compile(r"inline void (\w+)\([^{;]*?\b(?:RegTensor|MaskReg)\b[^{;]*?::Site site")
-_TYPE = re.compile(r"\b(?:class|struct|namespace|using|enum) +(\w+)(?!\w|::)")
-_STATIC_MODE = re.compile(r"(?:static\s+constexpr|constexpr\s+static)\s+[\w:]*(?:CastTrait|Config)\s+(\w+)")
 DEVICE_MARK = "bn3dlab_device_function"
+_Edit = tuple[int, int, str]  # a span, and what replaces it
+
+_NOT_CODE = re.compile(
+    r"""R"(?P<tag>[^\s(]*)\((?s:.*?)\)(?P=tag)"|"(?:\\.|[^"\\\n])*"|'(?:\\.[^'\n]*|[^'\\\n])'"""
+    r"|//.*|/\*(?s:.*?)\*/|^# \d.*",
+    re.MULTILINE,
+)
+_QUALIFIER = re.compile(r"__(?<!\w__)(?:simd_vf|simd_callee|ubuf)__\b")
+_ARRAY = re.compile(r"[\w:\s]*[\w:]\s+(?P<name>\w+)(?:\s*\[(?:[^][;]|\[[^][;]*\])+\])+(?=\s*;)")
+_MARKS = re.compile(r">>>(?=\s*\()|[(){;]")
+_KERNEL = re.compile(r"(?:::\s*)?(?:\b(?!(?:do|else|return)\b)\w+\s*::\s*)*\b\w+$")
+_LONGEST_NAME = 2000  # with the comments and line markers in it
+_DECLARED = re.compile(r"\b(?!__attribute__)(\w+)\s*(?:<[^()]*>\s*)?\(")
+_UNROLL = re.compile(r"#pragma unroll\b.*")
+_FOR = re.compile(r"(?:#pragma unroll[ (]+(?P<turns>\w+)[ )]*\n\s*)?\bfor\s*\(")
+_SCOPE = re.compile(r'bn3dlab_scope\s*{\s*"+\s*}\s*;\s*true\s*\)(?=\s*{)')  # what __VEC_SCOPE__ expands to
+_BRACES = re.compile(r"[{}]")
+_REGISTER_CALL = re.compile(r"inline void (\w+)\([^{;]*?\b(?:RegTensor|MaskReg)\b[^{;]*?::Site site")
+_TYPE = re.compile(r"\b(?:class|struct|namespace|using|enum)\s+(\w+)(?!\w|::)")
+_STATIC_MODE = re.compile(r"(?:static\s+constexpr|constexpr\s+static)\s[\w:\s]*?(?:CastTrait|Config)\s+(\w+)")
 
 
-def _next_mark(text: str, start: int, *wanted: str) -> re.Match[str] | None:
-    """The first of `wanted` outside parentheses."""
+def _masked(text: str) -> str:
+    """Returns the text at its own length, with quotes all over a literal and spaces over a comment or a line marker."""
+
+    def mask(found: re.Match[str]) -> str:
+        filler = " " if found[0][0] in "/#" else '"'
+        return "\n".join(filler * len(line) for line in found[0].split("\n"))
+
+    return _NOT_CODE.sub(mask, text)
+
+
+def _edited(text: str, edits: Iterable[_Edit]) -> str:
+    pieces = []
+    done = 0
+    for start, end, replacement in sorted(set(edits)):
+        pieces += [text[done:start], replacement]
+        done = end
+    return "".join([*pieces, text[done:]])
+
+
+def _insert(at: int, text: str) -> _Edit:
+    return at, at, text
+
+
+def _next_mark(code: str, start: int, *wanted: str) -> re.Match[str] | None:
+    """Returns the first of `wanted` outside parentheses."""
     depth = 0
-    for mark in _MARKS.finditer(text, start):
+    for mark in _MARKS.finditer(code, start):
         if depth == 0 and mark[0] in wanted:
             return mark
         depth += (mark[0] == "(") - (mark[0] == ")")
     return None
 
 
-def _kernel_name(text: str, end: int) -> re.Match[str] | None:
-    """The name before `<<<`, without its template arguments."""
-    angles = parentheses = 0
-    while end and (angles or text[end - 1].isspace() or text[end - 1] == ">"):
-        end -= 1
-        parentheses += (text[end] == ")") - (text[end] == "(")
-        if not parentheses:
-            angles += (text[end] == ">") - (text[end] == "<")
-    return _NAME.search(text, max(end - _LONGEST_NAME, 0), end)
-
-
-def _function_end(text: str, start: int) -> int:
-    body = _next_mark(text, start, "{", ";")
+def _function_end(code: str, start: int) -> int:
+    body = _next_mark(code, start, "{", ";")
     if not body or body[0] == ";":
         return body.end() if body else start
     depth = 0
-    for mark in _BRACES.finditer(text, body.start()):
-        depth += (mark[0] == "{") - (mark[0] == "}")
+    for mark in _BRACES.finditer(code, body.start()):
+        depth += 1 if mark[0] == "{" else -1
         if not depth:
             return mark.end()
     return start
 
 
-def _loop_marks(text: str, start: int) -> list[tuple[int, int, str]]:
+def _kernel_name(code: str, end: int) -> re.Match[str] | None:
+    """Returns the name before `<<<`, without its template arguments."""
+    angles = parentheses = 0
+    while end and (angles or code[end - 1].isspace() or code[end - 1] == ">"):
+        end -= 1
+        parentheses += (code[end] == ")") - (code[end] == "(")
+        if not parentheses:
+            angles += (code[end] == ">") - (code[end] == "<")
+    return _KERNEL.search(code, max(end - _LONGEST_NAME, 0), end)
+
+
+def _launches(code: str) -> Iterator[_Edit]:
+    """Turns `kernel<<<grid>>>(arguments)` into a call of the runtime's launcher."""
+    for opening in re.finditer("<<<", code):
+        name = _kernel_name(code, opening.start())
+        closing = _next_mark(code, opening.end(), ">>>", ";")
+        if name and name[0].split(":")[-1].strip() != "operator" and closing and closing[0] == ">>>":
+            yield _insert(name.start(), " ::bn3dlab::emu::launcher([&](auto&... bn3dlab_arguments) { ")
+            yield *opening.span(), f'(bn3dlab_arguments...); }}, "{"".join(name[0].split())}", ::bn3dlab::emu::Grid('
+            yield *closing.span(), "))"
+
+
+def _loops(code: str, start: int) -> Iterator[_Edit]:
     """Has each loop in the braces after `start` tell the cost model where it ends, and how it is unrolled."""
-    edits = []
-    for word in _FOR.finditer(text, start, _function_end(text, start)):
-        first = word["loop"] and _next_mark(text, word.end(), ";", ")")
-        second = first and first[0] == ";" and _next_mark(text, first.end(), ";", ")")
-        if not first or not second or not text[first.end() : second.start()].strip():
+    for loop in _FOR.finditer(code, start, _function_end(code, start)):
+        first = _next_mark(code, loop.end(), ";", ")")
+        second = first and first[0] == ";" and _next_mark(code, first.end(), ";", ")")
+        if not first or not second or not code[first.end() : second.start()].strip():
             continue
-        turns = word["turns"] or "1"
-        if not turns.isdigit() and not re.search(rf"\b(?:\w*int\w*|auto|size_t)\s+{turns}\b", text):
+        turns = loop["turns"] or "1"
+        if not turns.isdigit() and not re.search(rf"\b(?:\w*int\w*|auto|size_t)\s+{turns}\b", code):
             turns = "1"  # a macro
-        edits += [
-            (first.end(), first.end(), " ::bn3dlab::emu::loop_test(bool(("),
-            (second.start(), second.start(), f")), {turns})"),
-        ]
-    return edits
+        yield _insert(first.end(), " ::bn3dlab::emu::loop_test(bool((")
+        yield _insert(second.start(), f")), {turns})")
 
 
-def part_twins(text: str, names: Sequence[str]) -> str:
-    """The host and the device may each have a function of one signature. This renames the device's."""
+def _qualified(code: str, qualifier: re.Match[str]) -> Iterator[_Edit]:
+    """Drops a qualifier. An array in UB gets its place there, and a vector function tells the runtime of itself."""
+    if qualifier[0] == "__ubuf__" and (array := _ARRAY.match(code, qualifier.end())):
+        yield *qualifier.span(), f"auto& {array['name']} = ::bn3dlab::emu::ub_array<"
+        yield *array.span("name"), ""
+        yield _insert(array.end(), f'>("{array["name"]}")')
+        return
+    yield *qualifier.span(), ""
+    if qualifier[0] != "__ubuf__":
+        yield from _loops(code, qualifier.end())
+    if qualifier[0] == "__simd_vf__":
+        body = _next_mark(code, qualifier.end(), "{", ";")
+        name = _DECLARED.search(code, qualifier.end())
+        if body and name and body[0] == "{":
+            yield *body.span(), f'{{ ::bn3dlab::emu::VectorScope bn3dlab_function{{"{name[1]}"}};'
+
+
+def _modes_by_address(code: str) -> Iterator[_Edit]:
+    """Puts `*&` before a template's own `static constexpr CastTrait` as a template argument, or g++ 12 crashes."""
+    if names := "|".join(set(_STATIC_MODE.findall(code))):
+        yield from (_insert(use.start(1), "*&") for use in re.finditer(rf"[<,]\s*({names})(?=\s*>\s*\()", code))
+
+
+def _register_calls(code: str) -> str:
+    """Returns a template declaration for each register call, on one line.
+
+    Before C++20 only clang, and so bisheng, finds `LoadAlign<T>(...)` by its arguments' namespace. g++ does once any
+    template of that name is in sight.
+    """
+    names = set(_REGISTER_CALL.findall(code)) - set(_TYPE.findall(code))
+    return "".join(f"template <class> void {name}(struct bn3dlab_never); " for name in sorted(names))
+
+
+def rename_device_functions(text: str, names: Sequence[str]) -> str:
+    """Renames these names within the functions that have DEVICE_MARK, since the host may define the same ones."""
+    code = _masked(text)
     twins = re.compile(rf"\b(?:{'|'.join(names)})\b")
-    pieces, done = [], 0
-    for mark in re.finditer(DEVICE_MARK, text):
-        if mark.start() >= done:
-            end = _function_end(text, mark.end())
-            pieces += [text[done : mark.start()], twins.sub(r"\g<0>_on_device", text[mark.end() : end])]
-            done = end
-    return "".join([*pieces, text[done:]]).replace(DEVICE_MARK, "")
-
-
-def _declare_register_calls(text: str) -> str:
-    """Before C++20 only clang, and so bisheng, finds `LoadAlign<T>(...)` by its arguments' namespace. g++ does once
-    any template of that name is in sight."""
-    names = set(_REGISTER_CALL.findall(text)) - set(_TYPE.findall(text))
-    return "".join(f"template <class> void {name}(struct bn3dlab_never); " for name in sorted(names)) + "\n" + text
-
-
-def _name_modes_by_address(text: str) -> str:
-    """g++ 12 crashes on a template's own `static constexpr CastTrait` as a template argument, unless it is `*&` it."""
-    names = "|".join(set(_STATIC_MODE.findall(text)))
-    return re.sub(rf"([<,]\s*)({names})(?=\s*>\s*\()", r"\1*&\2", text) if names else text
+    edits: list[_Edit] = []
+    for mark in re.finditer(DEVICE_MARK, code):
+        uses = twins.finditer(code, mark.end(), _function_end(code, mark.end()))
+        edits += [(*mark.span(), ""), *(_insert(use.end(), "_on_device") for use in uses)]
+    return _edited(text, edits)
 
 
 def rewrite(text: str) -> str:
-    """What is malformed is left for the compiler to report, with its line."""
-    text = _name_modes_by_address(_declare_register_calls(text))
-    edits: list[tuple[int, int, str]] = []
-    for form in _FORMS.finditer(text):
-        if form["function"]:
-            edits.append((*form.span(), ""))
-            body = _next_mark(text, form.end(), "{", ";")
-            name = _DECLARED.search(text, form.end())
-            if body and name and body[0] == "{":
-                edits.append((*body.span(), f'{{ ::bn3dlab::emu::VectorScope bn3dlab_function{{"{name[1]}"}};'))
-                edits += _loop_marks(text, body.start())
-        elif form["array"]:
-            array = f'::bn3dlab::emu::ub_array<{form["type"]}{form["sizes"]}>("{form["array"]}")'
-            edits.append((*form.span(), f"auto& {form['array']} = {array}" + "\n" * form[0].count("\n")))
-        elif form["ub"]:
-            edits.append((*form.span(), ""))
-        elif form["callee"]:
-            edits += [(*form.span(), ""), *_loop_marks(text, form.end())]
-        elif form["launch"]:
-            name, close = _kernel_name(text, form.start()), _next_mark(text, form.end(), ">>>", ";")
-            if name and close and close[0] == ">>>":
-                start = name.start()
-                edits += [
-                    (start, start, " ::bn3dlab::emu::launcher([&](auto&... bn3dlab_arguments) { "),
-                    (*form.span(), f'(bn3dlab_arguments...); }}, "{name[0].strip()}", '),
-                    (form.end(), form.end(), "::bn3dlab::emu::Grid("),
-                    (*close.span(), "))"),
-                ]
-    for scope in _SCOPE.finditer(text):
-        edits += _loop_marks(text, scope.end())
-    pieces, done = [], 0
-    for start, end, replacement in sorted(set(edits)):
-        pieces += [text[done:start], replacement]
-        done = end
-    return _UNROLL.sub("", "".join([*pieces, text[done:]]))
+    """Returns the text as C++, after one new line. What is malformed is left for the compiler to report."""
+    code = _masked(text)
+    edits = [*_launches(code), *_modes_by_address(code)]
+    for qualifier in _QUALIFIER.finditer(code):
+        edits += _qualified(code, qualifier)
+    for scope in _SCOPE.finditer(code):
+        edits += _loops(code, scope.end())
+    # The host's compiler is not to see this pragma: the preprocessor leaves a macro in it unexpanded.
+    edits += [(pragma.start(), pragma.start() + len(pragma[0].rstrip()), "") for pragma in _UNROLL.finditer(code)]
+    return f"{_register_calls(code)}\n{_edited(text, edits)}"

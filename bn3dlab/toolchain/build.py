@@ -1,4 +1,4 @@
-"""Compiles a source file and its defines into a shared library, cached under all that shapes it."""
+"""The build cache: generated sources, and what compilers make, each stored under all that shapes it."""
 
 import ctypes
 import hashlib
@@ -6,18 +6,20 @@ import json
 import os
 import re
 import shlex
-import subprocess
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import platformdirs
 
 from bn3dlab import workspace
 from bn3dlab.core.errors import BuildError, InputError
+from bn3dlab.core.files import write_atomically
 from bn3dlab.toolchain import host
-from bn3dlab.toolchain.compiler import Compiler
+from bn3dlab.toolchain.compiler import Compiler, CompilerFailed
 
 _INCLUDE = re.compile(rb'#\s*include\s*(?:["<]([^">\n]+)[">]|([A-Za-z_]))')
 _SUFFIXES = {".h", ".hh", ".hpp", ".inc", ".inl", ".def", ".c", ".cc", ".cpp", ".asc"}
@@ -29,9 +31,13 @@ def digest(content: object) -> str:
     return hashlib.sha256(data).hexdigest()[:16]
 
 
+def _source_text(file: Path) -> bytes:
+    """Returns the bytes without a byte-order mark and with plain line ends, which are all one to a compiler."""
+    return file.read_bytes().removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
+
+
 def digest_of(file: Path) -> str:
-    """Line ends and a byte-order mark mean nothing to a compiler."""
-    return digest(file.read_bytes().removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n"))
+    return digest(_source_text(file))
 
 
 @dataclass(frozen=True)
@@ -42,7 +48,7 @@ class Sources:
 
 
 def read_sources(files: Iterable[Path], *folders: Path) -> Sources:
-    """The files and all that they include, under any condition, from `folders` or kernels/."""
+    """Returns the files and all that they include, under any condition, from `folders` or kernels/."""
     roots = workspace.include_roots()
     found: dict[Path, str] = {}
     pending = list(files)
@@ -51,8 +57,7 @@ def read_sources(files: Iterable[Path], *folders: Path) -> Sources:
         if path in found:
             continue
         try:
-            # Line ends and a byte-order mark mean nothing to the compiler.
-            text = path.read_bytes().removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
+            text = _source_text(path)
         except OSError as error:
             raise BuildError(f"Cannot read {path}: {error.strerror}. `bn3dlab init` restores missing files.") from None
         if text.startswith((b"\xff\xfe", b"\xfe\xff")) or b"#\0" in text:
@@ -78,60 +83,92 @@ def cache_folder() -> Path:
     return Path(os.environ.get("BN3DLAB_CACHE") or platformdirs.user_cache_dir("bn3dlab")).expanduser().resolve()
 
 
-def store(name: str, content: bytes) -> Path:
-    """A generated source, in a folder of the cache that is named after its content."""
-    return write(cache_folder() / "sources" / digest(content) / name, content)
+@contextmanager
+def _writing_in(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise BuildError(f"Cannot build in {folder}: {error}. Set BN3DLAB_CACHE to a writable folder.") from None
 
 
 def write(path: Path, content: bytes) -> Path:
-    """Atomically, since other processes share the cache."""
-    try:
-        if not path.exists() or path.read_bytes() != content:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as scratch:
-                scratch.write(content)
-            os.replace(scratch.name, path)
-    except OSError as error:
-        raise BuildError(f"Cannot build in {path.parent}: {error}. Set BN3DLAB_CACHE to a writable folder.") from None
-    return path
+    """Writes a file of the cache, unless it has that content already."""
+    with _writing_in(path.parent):
+        return path if path.exists() and path.read_bytes() == content else write_atomically(path, content)
+
+
+def store(name: str, content: bytes) -> Path:
+    """Writes a generated source into a folder of the cache that is named after its content."""
+    return write(cache_folder() / "sources" / digest(content) / name, content)
+
+
+def write_aliases(folder: Path, names: Iterable[str], patterns: Mapping[str, Sequence[str]]) -> None:
+    """Writes a header for each name that matches a pattern. `patterns` lists them by the text that it gets."""
+    for name in names:
+        texts = [text for text, own in patterns.items() if any(fnmatchcase(name, pattern) for pattern in own)]
+        if texts and ".." not in name and not os.path.isabs(name):
+            write(folder / name, os.fsencode(texts[0]))
+
+
+def cached(compiler: Compiler, key: object, suffix: str, make: Callable[[Path], object]) -> Path:
+    """Returns the file that `make` writes for this compiler and key, and calls it only if there is none yet.
+
+    It takes no lock: a file appears by an atomic rename, and is named by its content so that damage shows.
+    """
+    home = cache_folder() / digest([key, compiler.command, str(compiler), host.processor()])
+    with _writing_in(home):
+        for path in sorted(home.glob(f"*{suffix}")):
+            if digest(path.read_bytes()) == path.stem:
+                return path
+        home.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=home) as scratch:
+            make(made := Path(scratch, f"output{suffix}"))
+            return made.replace(home / f"{digest(made.read_bytes())}{suffix}")
+
+
+def output(compiler: Compiler, suffix: str, *arguments: str | Path) -> Path:
+    """Returns the compiler's output for files of the cache, whose paths tell their contents."""
+    return cached(compiler, [*map(str, arguments)], suffix, lambda path: compiler.check(*arguments, "-o", path))
+
+
+class _SourceChanged(Exception):
+    """A file was saved during the build, which would put the new code under the old key."""
+
+
+def compiled(
+    compiler: Compiler, source: Path, folders: Sequence[Path], suffix: str, search: Sequence[str], key: str = ""
+) -> Path:
+    """Returns the compiler's output for a source that may be edited.
+
+    It is stored under `key` and the digests of all that it includes, so copies share it whatever their `search` flags.
+    """
+
+    def make(path: Path) -> None:
+        compiler.check(*search, source, "-o", path)
+        if read_sources([source], *folders) != sources:
+            raise _SourceChanged
+
+    while True:
+        sources = read_sources([source], *folders)
+        with suppress(_SourceChanged):
+            return cached(compiler, [key, sources.digests], suffix, make)
 
 
 def library(compiler: Compiler, source: Path, defines: Mapping[str, str], *folders: Path) -> Path:
-    """Takes no lock: a library appears by an atomic rename, and is named by its content so that damage shows."""
-    while True:
-        sources = read_sources([source], *folders)
-        key = digest([sources.digests, dict(defines), compiler.command, str(compiler), host.processor()])
-        home = cache_folder() / key
-        for path in sorted(home.glob("*.so")):
-            if digest(path.read_bytes()) == path.stem:
-                return path
-        try:
-            home.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=home) as scratch:
-                built = Path(scratch, "variant.so")
-                _compile(compiler, source, defines, [*folders, *workspace.include_roots()], built)
-                # A file saved during the build would put the new code under the old key.
-                if read_sources([source], *folders) == sources:
-                    return built.replace(home / f"{digest(built.read_bytes())}.so")
-        except OSError as error:
-            raise BuildError(f"Cannot build in {home}: {error}. Set BN3DLAB_CACHE to a writable folder.") from None
-
-
-def _compile(compiler: Compiler, source: Path, defines: Mapping[str, str], folders: list[Path], output: Path) -> None:
-    command = [*compiler.command, "-shared", "-fPIC", *(f"-I{folder}" for folder in folders)]
-    command += [*(f"-D{name}={value}" for name, value in defines.items()), str(source), "-o"]
-    done = subprocess.run(
-        [*command, output], stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
-    )
-    if done.returncode:
-        lines = done.stderr.strip().splitlines()
-        first = next((line for line in lines if "error" in line), f"exit status {done.returncode}")
+    """Returns a shared library of the source."""
+    compiler = compiler.with_flags("-shared", "-fPIC", *(f"-D{name}={defines[name]}" for name in sorted(defines)))
+    search = [f"-I{folder}" for folder in (*folders, *workspace.include_roots())]
+    try:
+        return compiled(compiler, source, folders, ".so", search)
+    except CompilerFailed as failure:
+        lines = str(failure).splitlines()
+        first = next((line for line in lines if "error" in line), lines[0])
         raise BuildError(
             f"{source.name} did not compile: {first}\n"
             + "\n".join(lines[:_SHOWN_LINES])
             + f"\nMend the source, or use another compiler than {compiler.command[0]}. To see all the errors, run:\n"
-            + shlex.join([*command, os.devnull])
-        )
+            + shlex.join([*compiler.command, *search, str(source), "-o", os.devnull])
+        ) from None
 
 
 def load(compiler: Compiler, source: Path, defines: Mapping[str, str], *folders: Path) -> ctypes.CDLL:

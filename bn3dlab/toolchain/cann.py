@@ -23,17 +23,17 @@ _DEVICE_NAMES = {"ascend950": r"ascend(950|910_95)", "ascend910b": r"ascend910(b
 
 
 def chip_of(device_name: str) -> str | None:
-    """None for a card of another architecture, such as the bare Ascend910B: a first-generation 910."""
+    """Returns our name for a card's chip, or None for another, such as the bare Ascend910B: a first-generation 910."""
     return next((chip for chip, start in _DEVICE_NAMES.items() if re.match(start, device_name.lower())), None)
 
 
 def card_in_sight() -> bool:
-    """Is there a sign of a card, so that `auto` should try it or say why not? Imports nothing."""
+    """Returns whether there is a sign of a card, so that `auto` should try it or say why not. Imports nothing."""
     return bool(os.environ.get("ASCEND_HOME_PATH") or glob.glob("/dev/davinci[0-9]*"))
 
 
 def physical_card(index: int) -> int:
-    """The host's number for the card that torch calls npu:index."""
+    """Returns the host's number for the card that torch calls npu:index."""
     visible = re.findall(r"[0-9]+", os.environ.get(VISIBLE_CARDS, ""))
     if visible and index >= len(visible):
         raise BackendError(f"There is no device {index}: {VISIBLE_CARDS} shows {len(visible)}, which count from 0.")
@@ -52,7 +52,7 @@ def find_bisheng() -> str:
 
 
 def release() -> str | None:
-    """Of the toolkit, such as 9.1.0 or 9.0.0-beta.2. None if no file of it says."""
+    """Returns the toolkit's release, such as 9.1.0 or 9.0.0-beta.2, or None if no file of it says."""
     home = Path(os.environ.get("ASCEND_HOME_PATH", os.devnull))
     for pattern in _VERSION_FILES:
         for file in sorted(home.glob(pattern)):

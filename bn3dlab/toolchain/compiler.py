@@ -1,4 +1,4 @@
-"""The host's C++ compiler."""
+"""Finds the host's C++ compiler, runs a compiler, and reads its errors."""
 
 import hashlib
 import os
@@ -7,11 +7,16 @@ import re
 import shlex
 import shutil
 import subprocess
-from dataclasses import dataclass
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cache
+from pathlib import Path
 
 from bn3dlab.core.errors import BackendError, BuildError
 
+# To name the line of a crash. In version 5, addr2line takes the first function's file for the main one.
+_LINE_TABLES = ("-gdwarf-4", "-g1")
 FLAGS = (
     "-std=c++17",
     "-O3",
@@ -20,12 +25,23 @@ FLAGS = (
     "-fno-strict-aliasing",
     "-fvisibility=hidden",  # else inline statics are shared between variants
     "-pthread",
-    "-g1",  # line tables, to name the line of a crash
+    *_LINE_TABLES,
 )
 _INSTALL = (
     "Install one (`apt install g++`, `dnf install gcc-c++` or `conda install -c conda-forge cxx-compiler`), "
     "or set CXX to its path."
 )
+# In the words of g++, and then of clang.
+_MISSING_HEADER = re.compile(r"fatal error: (?:(.+): No such file or directory|'(.+)' file not found)")
+_UNDECLARED = re.compile(
+    r"error: (?:'([^']+)' (?:was not declared|is not a member|has not been declared|does not name|in namespace)"
+    r"|.*no member named '([^']+)'|there are no arguments to '(\w+)'"
+    r"|(?:use of undeclared identifier|no (?:type|template) named|unknown type name) '([^']+)')"
+)
+
+
+class CompilerFailed(BuildError):
+    """A compiler or a linker failed. The message is all that it printed."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +50,27 @@ class Compiler:
     version: str
     target: str  # a digest of the predefined macros, which say what -march=native came to
     gcc: int | None = None  # the major version, if it is GCC
+
+    @property
+    def is_clang(self) -> bool:
+        return "clang" in self.version
+
+    def with_flags(self, *flags: str | Path) -> "Compiler":
+        return replace(self, command=(*self.command, *map(str, flags)))
+
+    def with_all_errors(self) -> "Compiler":
+        return self.with_flags("-ferror-limit=0" if self.is_clang else "-fmax-errors=0")
+
+    def run(self, *arguments: str | Path) -> subprocess.CompletedProcess[bytes]:
+        environment = {**os.environ, "LC_ALL": "C"}  # the errors are read in English, with plain quotes
+        return subprocess.run([*self.command, *arguments], input=b"", capture_output=True, env=environment)
+
+    def check(self, *arguments: str | Path) -> bytes:
+        """Runs it and returns its standard output, or raises CompilerFailed."""
+        done = self.run(*arguments)
+        if done.returncode:
+            raise CompilerFailed(done.stderr.decode(errors="replace").strip() or f"exit status {done.returncode}")
+        return done.stdout
 
     def require_gcc(self, oldest: int, job: str) -> None:
         if self.gcc is not None and self.gcc < oldest:
@@ -47,7 +84,7 @@ class Compiler:
 
 
 def host_compiler() -> Compiler:
-    """$CXX, else the first on PATH. $BN3DLAB_CXXFLAGS is appended, and may name another instruction set."""
+    """Returns $CXX, else the first on PATH. $BN3DLAB_CXXFLAGS is appended, and may name another instruction set."""
     try:
         named, extra = (shlex.split(os.environ.get(name, "")) for name in ("CXX", "BN3DLAB_CXXFLAGS"))
     except ValueError as error:
@@ -63,7 +100,7 @@ def host_compiler() -> Compiler:
 
 @cache
 def _probe(command: tuple[str, ...], _installed_ns: int) -> Compiler:
-    plain = [flag for flag in command if flag != "-g1"]  # debug information adds to the predefined macros
+    plain = [flag for flag in command if flag not in _LINE_TABLES]  # debug information may add to the predefined macros
 
     def ask(*arguments: str) -> str:
         try:
@@ -83,3 +120,28 @@ def _probe(command: tuple[str, ...], _installed_ns: int) -> Compiler:
     compiler = Compiler(command, ask("--version").splitlines()[0], target, int(gcc[1]) if gcc else None)
     compiler.require_gcc(7, "bn3dlab")
     return compiler
+
+
+def missing_headers(errors: str, retry: Callable[[str], object]) -> tuple[list[str], str]:
+    """Returns all the headers that a failed build lacks, and its errors once empty files stand in for them.
+
+    A compiler stops at the first. `retry` builds again with one more flag, and may raise CompilerFailed.
+    """
+    headers: list[str] = []
+    with tempfile.TemporaryDirectory() as stubs:
+        while (found := _MISSING_HEADER.search(errors)) and (header := found[1] or found[2]) not in headers:
+            headers.append(header)
+            if ".." in header or os.path.isabs(header):
+                break
+            Path(stubs, header).parent.mkdir(parents=True, exist_ok=True)
+            Path(stubs, header).touch()
+            try:
+                retry(f"-I{stubs}")
+                errors = ""
+            except CompilerFailed as failure:
+                errors = str(failure)
+    return headers, errors
+
+
+def undeclared_names(errors: str) -> list[str]:
+    return list(dict.fromkeys("".join(groups) for groups in _UNDECLARED.findall(errors)))

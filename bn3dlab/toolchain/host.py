@@ -12,7 +12,7 @@ _SHARED_FILE_SYSTEMS = ("nfs", "cifs", "smb", "9p", "fuse", "lustre", "gpfs", "c
 
 
 def cores() -> int:
-    """The cores that this process may use, or $BN3DLAB_THREADS."""
+    """Returns the number of cores that this process may use, or $BN3DLAB_THREADS."""
     if text := os.environ.get("BN3DLAB_THREADS", "").strip():
         if not (text.isdecimal() and 1 <= int(text) <= MAX_THREADS):
             raise InputError(f"BN3DLAB_THREADS must be a whole number from 1 to {MAX_THREADS}, not {text!r}.")

@@ -10,15 +10,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import ROOT, python
 
-from benchmarks import cost_model_errors
+from benchmarks.cost_model import fit_published, left_out, misordered, published
 from bn3dlab import InputError, emulator
-from bn3dlab.calibration.programs import SOURCE, Program
-from bn3dlab.calibration.published import probes, published
-from bn3dlab.calibration.solver import Measurement, fit, modelled
+from bn3dlab.calibration.card_fit import Measurement, fit, modelled
+from bn3dlab.calibration.programs import SOURCE, Probe, probes
 
 CHIP = "ascend950"
 CONSTANTS = emulator.CHIPS[CHIP].constants
-STREAM = Program("queued", "gelu", cores=8, count=6, nbytes=8192, buffers=2)
+STREAM = Probe("queued", "gelu", cores=8, count=6, nbytes=8192, buffers=2)
 
 
 @pytest.mark.parametrize("chip", emulator.CHIPS)
@@ -29,7 +28,7 @@ def test_it_predicts_the_rows_that_no_fit_has_seen(chip):
     assert len(rows) >= 5 and median(map(abs, errors.values())) <= 0.1 and max(map(abs, errors.values())) <= 0.25, (
         errors
     )
-    assert not cost_model_errors.misordered(rows, errors)[0]
+    assert not misordered(rows, errors)[0]
     inside = [
         low <= row.figure.time_us <= high for row, (low, high) in zip(rows, map(emulator.interval, times), strict=True)
     ]
@@ -43,9 +42,9 @@ def test_a_fit_without_a_family_predicts_it(chip):
     priors = {
         name: (entry.bounds[0] * entry.bounds[1]) ** 0.5 for name, entry in emulator.CHIPS[chip].uncertain.items()
     }
-    errors = cost_model_errors.left_out(chip, rows, priors)
+    errors = left_out(chip, rows, priors)
     sizes = sorted(map(abs, errors.values()))
-    wrong, pairs = cost_model_errors.misordered(rows, errors)
+    wrong, pairs = misordered(rows, errors)
     assert median(sizes) <= 0.1 and sizes[len(sizes) * 9 // 10] <= 0.25 and sizes[-1] <= 0.5, errors
     assert len(wrong) <= 0.05 * pairs, wrong
 
@@ -60,13 +59,12 @@ def test_rows_that_are_kept_aside_or_left_out_do_not_move_the_fit():
         ]
 
     def fit(rows):
-        return cost_model_errors.fit_published("ascend910b", rows, 1, print).constants
+        return fit_published("ascend910b", rows, 1, print).constants
 
     assert fit(doubled(lambda row: not row.fitted)) == fit(rows) != fit(doubled(lambda row: row.fitted))
     start = emulator.CHIPS["ascend910b"].constants
     plain, changed = (
-        cost_model_errors.left_out("ascend910b", each, start, ["pto910"])
-        for each in (rows, doubled(lambda row: row.group == "pto910"))
+        left_out("ascend910b", each, start, ["pto910"]) for each in (rows, doubled(lambda row: row.group == "pto910"))
     )
     assert {name: 2 * (1 + error) - 1 for name, error in changed.items()} == pytest.approx(plain)
 
@@ -87,7 +85,7 @@ def test_a_fit_recovers_constants_that_were_changed():
 def test_a_second_read_hits_l2_if_the_first_fitted():
     def traffic(rows):
         return (
-            Program("sweep", cores=64, count=2, nbytes=2048, runs=32, pitch=16384, second=rows, third=1)
+            Probe("sweep", cores=64, count=2, nbytes=2048, runs=32, pitch=16384, second=rows, third=1)
             .model(CHIP)
             .traffic
         )
@@ -99,7 +97,7 @@ def test_a_second_read_hits_l2_if_the_first_fitted():
 
 def test_a_core_gets_the_bandwidth_that_the_others_leave():
     """With one buffer the cores mostly compute, so a load takes far less than at a 64th of the bandwidth."""
-    launch = Program("queued", "gelu_calls", cores=64, count=16, nbytes=32768).model(CHIP)
+    launch = Probe("queued", "gelu_calls", cores=64, count=16, nbytes=32768).model(CHIP)
     assert launch.pipes["MTE2"].busy_us < 0.7 * launch.pipes["MTE2"].bytes / CONSTANTS["gm_bytes_per_us"]
 
 
@@ -122,7 +120,7 @@ def test_vector_functions_take_what_the_cited_tables_say():
     buffers=st.integers(1, 2),
 )
 def test_each_pipes_time_is_accounted_for(kernel, work, cores, count, nbytes, buffers):
-    launch = Program(kernel, work, cores, count=count, nbytes=nbytes, buffers=buffers).model(CHIP)
+    launch = Probe(kernel, work, cores, count=count, nbytes=nbytes, buffers=buffers).model(CHIP)
     assert len(launch.finish_us) == min(cores, 64) and max(launch.finish_us) == launch.time_us
     running = sum(launch.finish_us) / len(launch.finish_us) - launch.fixed_us
     for name, pipe in launch.pipes.items():

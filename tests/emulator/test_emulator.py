@@ -4,6 +4,8 @@ import ctypes
 import functools
 import json
 import os
+import re
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from pathlib import Path
@@ -110,19 +112,17 @@ def test_threads_and_forked_children_get_their_own_results():
 
 
 def test_the_callers_flush_to_zero_is_ignored_and_kept():
-    pytest.importorskip("torch")
-    code = f"""
-        import sys; sys.path[:0] = {[str(ROOT / "tests"), str(ROOT / "tests/emulator")]!r}
-        import numpy as np, torch
-        from test_emulator import chain, expected, make
-        arrays = make()
-        arrays["x"][:], arrays["g"][:] = arrays["mean"], 1e-39
-        wanted = expected(arrays).tobytes()
-        flushing = torch.set_flush_denormal(True)
+    torch = pytest.importorskip("torch")
+    arrays = make()
+    arrays["x"][:], arrays["g"][:] = arrays["mean"], 1e-39
+    wanted = expected(arrays).tobytes()
+    flushing = torch.set_flush_denormal(True)
+    try:
         chain(arrays)
-        print(arrays["y"].tobytes() == wanted, flushing == (expected(arrays).tobytes() != wanted))
-    """
-    assert python(code) == "True True"
+        still_flushing = expected(arrays).tobytes() != wanted
+    finally:
+        torch.set_flush_denormal(False)
+    assert (arrays["y"].tobytes(), still_flushing) == (wanted, flushing)
 
 
 def test_the_timeline_shows_overlap_only_with_a_second_buffer():
@@ -176,9 +176,11 @@ def test_memory_does_not_follow_the_size_of_the_tensors():
     assert int(python(code)) < 4096
 
 
+@pytest.mark.slow  # it builds the runtime in an empty cache
 def test_the_speed_benchmark_reports_every_figure():
     arguments = ["--shape", "1,3,2,4,5", "--dtype", "half", "--trials", "1", "--json"]
-    report = json.loads(python(f"from bn3dlab.benchmark.emulator import main; main({arguments})"))
+    code = f"import sys; sys.path.insert(0, {str(ROOT)!r}); from benchmarks.emulator import main; main({arguments})"
+    report = json.loads(python(code))
     assert [(case["dtype"], case["layout"]) for case in report["cases"]] == [("fp16", "NCDHW"), ("fp16", "NDHWC")]
     assert all(case["elements_per_s"] > 0 and case["memory_over_tensors"] > 1 for case in report["cases"])
     assert min(report["runtime_build_s"], report["cases"][0]["build_s"], report["sweep_s"]) > 0
@@ -263,6 +265,17 @@ def test_bad_input_is_named_and_exits_with_2(program, arguments, message):
     done = cli("emulate", program, "-DSTATUS=0", *arguments)
     assert (done.exit_code, message in done.stderr) == (2, True), done.stderr
     assert "missing.asc is not a file" in cli("emulate", "missing.asc").stderr
+
+
+def test_a_kernel_has_line_tables_that_name_its_own_file_and_is_shared_between_folders(monkeypatch):
+    need("addr2line", "nm")
+    source = Path("k.asc").absolute()
+    source.write_text('\n\nextern "C" __attribute__((visibility("default"))) int f() { return 7; }\n')
+    library = emulator.library(source, {})
+    (address,) = re.findall(r"(\w+) T f$", subprocess.check_output(["nm", library], text=True), re.MULTILINE)
+    assert subprocess.check_output(["addr2line", "-e", library, address], text=True).strip() == f"{source}:3"
+    monkeypatch.chdir(ROOT)
+    assert emulator.library(source, {}) == library
 
 
 def test_a_build_follows_its_headers_and_names_the_real_line():

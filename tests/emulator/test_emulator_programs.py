@@ -18,12 +18,19 @@ linux = pytest.mark.skipif(not Path("/proc/self/stat").exists(), reason="reads L
 
 
 def test_a_unit_test_runs_with_its_kernel_on_the_vendors_harness():
+    need("gtest")
     folder = PROGRAMS / "unit_test"
     options = ["--source", folder / "scale.cpp", "--include", folder / "scale_tiling_def.h", "--output", "built"]
     report = cli_json("emulate", *map(str, [folder / "test_scale.cpp", *options]), "-DDTYPE_X=float")
     assert "[  PASSED  ] 1 test" in report["stdout"]
     assert (report["findings"], [launch["name"] for launch in report["launches"]]) == ([], ["scale"] * 2)
     assert Path("built").is_file()
+
+
+def test_a_unit_test_without_gtest_is_told_what_to_install():
+    Path("t.cpp").write_text('#include "gtest/on_no_machine.h"\nTEST(a, b) {}\n')
+    done = cli("emulate", "t.cpp")
+    assert (done.exit_code, "apt install libgtest-dev" in done.stderr) == (2, True)
 
 
 def test_the_host_and_the_device_may_each_define_a_function():

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from bn3dlab import workspace
 from bn3dlab.core.errors import BuildError, Infeasible, InputError
-from bn3dlab.projects.host import Attribute, Call, Host, HostFault, TensorDesc, host_run, op_types
+from bn3dlab.projects.host import Attribute, Call, Host, HostFault, TensorDesc, op_types
 from bn3dlab.toolchain.compiler import host_compiler
 
 DEFINITION = """
@@ -269,7 +269,7 @@ def test_a_library_tiling_that_is_not_the_vendors_is_named(mix):
     ],
 )
 def test_a_refusal_or_a_fault_is_a_sentence(mix, monkeypatch, wrong, error, message):
-    monkeypatch.setattr(host_run, "SECONDS", 1 if "1 s" in message else 10)
+    monkeypatch.setattr("bn3dlab.projects.host.program.SECONDS", 1 if "1 s" in message else 10)
     with pytest.raises(error, match=message):
         mix.tile(wrong, 4, 512)
 
@@ -291,7 +291,7 @@ def test_infer_takes_unset_dtypes_from_the_definition(mix):
 
 
 def test_a_failed_build_names_all_that_is_missing(mix):
-    with pytest.raises(BuildError, match=r"arch22/mix_tiling.cpp .*headers: gone.h\. .*names: Absent, WorkerDied\."):
+    with pytest.raises(BuildError, match=r"arch22/mix_tiling.cpp .*headers: gone.h\. .*names: Absent, Lost\."):
         Host(mix.folder, "ascend910b").tile(call(), 4, 512)
 
 

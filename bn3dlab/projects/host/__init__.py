@@ -11,20 +11,15 @@ from typing import Any
 
 from bn3dlab.core.errors import BuildError, DefinitionError, Infeasible, whole_number
 from bn3dlab.emulator.chips import find_chip
-from bn3dlab.projects.host import host_run
-from bn3dlab.projects.host.host_build import Builder, Program
-from bn3dlab.projects.host.host_declarations import op_def, our_dtype, struct_text
-from bn3dlab.projects.host.host_keys import template_arguments
-from bn3dlab.projects.host.host_run import HostFault
-from bn3dlab.projects.host.host_sources import Layout, op_types
-from bn3dlab.projects.host.records import Attribute, Call, OpDef, Parameter, TensorDesc, Tiling
+from bn3dlab.projects.host import records
+from bn3dlab.projects.host.program import Answer, Builder, HostFault, HostProgram, ask, facts, node, word
+from bn3dlab.projects.host.records import Attribute, Call, Description, OpDef, Parameter, TensorDesc, Tiling
+from bn3dlab.projects.host.sources import Layout, op_types
 from bn3dlab.toolchain import build
 
 __all__ = ["Attribute", "Call", "Host", "HostFault", "OpDef", "Parameter", "TensorDesc", "Tiling", "op_types"]
 
 _UNSET = TensorDesc((), "undefined")
-_NO_KEY = 2**64 - 1  # what GET_TPL_TILING_KEY gives for arguments that it cannot pack
-_SHOWN_ERRORS = 3
 
 
 def _stamp(path: Path) -> tuple[int, int, int] | None:
@@ -39,10 +34,12 @@ class _Builds:
     """The programs of a project as its files are now, each built on first use."""
 
     def __init__(self, folder: Path, chip: str, op_type: str | None) -> None:
-        self.layout, self._chip = Layout(folder, chip, op_type), chip
-        self.op_type, self._builder = self.layout.op_type, Builder(self.layout)
-        self._programs: dict[str, Program | BuildError] = {}
-        self._described: dict[str, dict[str, Any]] = {}
+        self.layout = Layout(folder, chip, op_type)
+        self.op_type = self.layout.op_type
+        self._chip = chip
+        self._builder = Builder(self.layout)
+        self._programs: dict[str, HostProgram | BuildError] = {}
+        self._described: dict[str, Description] = {}
         self._stamps = {path: _stamp(path) for path in self.layout.watched()}
 
     def stale(self) -> bool:
@@ -53,16 +50,16 @@ class _Builds:
         return list(paths)
 
     def read(self, part: str) -> list[Path]:
-        return self._watch([path for unit in self.layout.seeds(part) for path in self._builder.read(unit).paths])
+        return self._watch([path for unit in self.layout.seeds(part) for path in self._builder.read(unit)])
 
     def _key_lists(self) -> list[Path]:
-        """Where the tiling sets a plain number, only the kernel includes the lists that give it a meaning."""
+        """Returns a source with the kernel's ASCENDC_TPL_* lists, if the tiling sets a plain number without them."""
         if any("ASCENDC_TPL_ARGS_DECL" in self.layout.text(path) for path in self.read("tiling")):
             return []
         headers = [path for path in self.layout.kernel_headers() if "ASCENDC_TPL_ARGS_DECL" in self.layout.text(path)]
         return [build.store("keys.cpp", os.fsencode(f'#include "{header}"\n')) for header in headers[:1]]
 
-    def program(self, part: str) -> Program:
+    def program(self, part: str) -> HostProgram:
         if part not in self._programs:
             self.read(part)
             try:
@@ -77,28 +74,22 @@ class _Builds:
             raise program
         return program
 
-    def ask(self, part: str, request: str, *words: object) -> dict[str, Any]:
+    def ask(self, part: str, request: str, schema: type[Answer], *words: object) -> Answer:
         what = f"The {'infershape' if part == 'infer' else part} of {self.op_type}"
-        answer = host_run.ask(self.program(part), what, [request, host_run.word(self.op_type), *words])
-        if answer.get("unregistered"):
+        answer = ask(self.program(part), what, [request, word(self.op_type), *words], schema)
+        if answer is None:
             raise DefinitionError(f"{what} is not registered for {self._chip} in {self.layout.folder / 'op_host'}.")
-        if answer.get("refused") or answer.get("key") == _NO_KEY:
-            logged = [
-                f"{log['text'].strip()} ({os.path.normpath(log['file'])}:{log['line']})" for log in answer["errors"]
-            ]
-            reason = "; ".join(logged[:_SHOWN_ERRORS]) or answer["printed"] or "it logged no reason"
-            raise Infeasible(f"{what} refuses this case: {reason}")
         return answer
 
-    def described(self, part: str) -> dict[str, Any]:
+    def described(self, part: str) -> Description:
         if part not in self._described:
-            self._described[part] = self.ask(part, "describe")
+            self._described[part] = self.ask(part, "describe", Description)
         return self._described[part]
 
     @cached_property
     def declared(self) -> OpDef:
-        """Without what the tiling and the infershape add."""
-        return op_def(self.op_type, self._chip, self.described("definition")["definition"], ())
+        """Returns the OpDef without what the tiling and the infershape add."""
+        return records.op_def(self.op_type, self._chip, self.described("definition").definition, ())
 
     @cached_property
     def definition(self) -> OpDef:
@@ -106,16 +97,18 @@ class _Builds:
         for part in ("tiling", "infer") if self._chip in self.declared.socs else ():
             if any("DataDependency" in self.layout.text(unit) for unit in self.layout.seeds(part)):
                 with contextlib.suppress(BuildError):  # `tile` or `infer` will say it
-                    by_value += self.described(part)["by_value"]
+                    by_value += self.described(part).by_value
         by_value = [index for index in by_value if index < len(self.declared.inputs)]
-        return op_def(self.op_type, self._chip, self.described("definition")["definition"], by_value)
+        return records.op_def(self.op_type, self._chip, self.described("definition").definition, by_value)
 
 
 class Host:
-    """Builds on first use, and again after an edit. It writes nothing into the project."""
+    """A project's host code, built on first use and again after an edit. Nothing is written into the project."""
 
     def __init__(self, folder: Path, chip: str, op_type: str | None = None) -> None:
-        self.folder, self.chip, self.op_type = Path(folder).resolve(), find_chip(chip).name, op_type
+        self.folder = Path(folder).resolve()
+        self.chip = find_chip(chip).name
+        self.op_type = op_type
         self._builds: _Builds | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -130,8 +123,9 @@ class Host:
         return self._current().definition
 
     def infer(self, call: Call) -> list[list[TensorDesc]]:
-        """Of `call.outputs`, which may be empty, only the number of tensors and their dtypes and formats are used."""
-        builds, chip = self._current(), find_chip(self.chip)
+        """Runs the infershape. Of `call.outputs`, which may be empty, only the counts, dtypes and formats are used."""
+        builds = self._current()
+        chip = find_chip(self.chip)
         definition = builds.declared
         listed = [
             len(group) for one, group in zip(definition.inputs, call.inputs, strict=False) if one.kind == "dynamic"
@@ -141,78 +135,70 @@ class Host:
             or [_UNSET] * (listed[0] if output.kind == "dynamic" and listed else 1)
             for output, given in zip(definition.outputs, [*call.outputs, *[()] * len(definition.outputs)], strict=False)
         ]
-        words = (
-            *host_run.facts(chip, chip.cores, chip.ub_bytes),
-            *host_run.node(definition, replace(call, outputs=blanks)),
-        )
-        inferred, column = iter(builds.ask("infer", "infer", *words)["outputs"]), _column(definition, call)
-        return [
-            [
-                TensorDesc(tuple(found["shape"]), output.dtypes[column], output.formats[column])
-                if (dtype := our_dtype(found["dtype"])) == _UNSET.dtype
-                else TensorDesc(
-                    tuple(found["shape"]), dtype, output.formats[column] if blank is _UNSET else blank.format
-                )
-                for blank, found in zip(group, inferred, strict=False)
-            ]
-            for output, group in zip(definition.outputs, blanks, strict=True)
-        ]
+        words = *facts(chip, chip.cores, chip.ub_bytes), *node(definition, replace(call, outputs=blanks))
+        inferred = iter(builds.ask("infer", "infer", records.InferAnswer, *words).outputs)
+        column = _column(definition, call)
+
+        def filled(output: Parameter, blank: TensorDesc) -> TensorDesc:
+            found = next(inferred)
+            if (dtype := records.our_dtype(found.dtype)) == _UNSET.dtype:
+                return TensorDesc(found.shape, output.dtypes[column], output.formats[column])
+            return TensorDesc(found.shape, dtype, output.formats[column] if blank is _UNSET else blank.format)
+
+        return [[filled(one, blank) for blank in group] for one, group in zip(definition.outputs, blanks, strict=True)]
 
     def tile(self, call: Call, cores: int, ub_bytes: int) -> Tiling:
-        """As on a card, the 910B's tiling is told 256 bytes less than `ub_bytes`."""
+        """Runs the tiling. As on a card, the 910B's is told 256 bytes less than `ub_bytes`."""
         builds = self._current()
-        facts = host_run.facts(
-            find_chip(self.chip), whole_number("cores", cores, 1), whole_number("ub_bytes", ub_bytes, 1)
-        )
-        answer = builds.ask("tiling", "tile", *facts, *host_run.node(builds.declared, call))
-        key, declared = answer["key"], builds.described("tiling")
-        templates = declared["templates"]
-        if answer["template"] >= 0:
-            templates = [templates[answer["template"]]]
+        chip = facts(find_chip(self.chip), whole_number("cores", cores, 1), whole_number("ub_bytes", ub_bytes, 1))
+        answer = builds.ask("tiling", "tile", records.TileAnswer, *chip, *node(builds.declared, call))
+        declared = builds.described("tiling")
+        if answer.template >= 0:
+            templates = [declared.templates[answer.template]]
         else:
-            templates = [
-                one for one in templates if Path(os.path.normpath(one["file"])) in builds.layout.kernel_headers()
-            ]
-        arguments, selected = None, None
+            headers = builds.layout.kernel_headers() if declared.templates else []
+            templates = [one for one in declared.templates if Path(os.path.normpath(one.file)) in headers]
+        arguments = selected = None
         try:
             if templates:
-                arguments, selected = template_arguments(key, templates[0], declared["selections"])
+                selections = declared.selections.get(templates[0].file, "")
+                arguments, selected = records.template_arguments(answer.key, templates[0], selections)
         except Infeasible:
-            if answer["template"] >= 0:  # else the lists may be those of another chip's entry
+            if answer.template >= 0:  # else the lists may be those of another chip's entry
                 raise
-        uses = declared["struct_uses"]
         return Tiling(
-            key,
-            answer["blocks"],
-            bytes.fromhex(answer["data"]),
-            tuple(answer["workspaces"]),
+            answer.key,
+            answer.blocks,
+            bytes.fromhex(answer.data),
+            answer.workspaces,
             arguments,
-            uses.get(f"{builds.op_type}_{key}", uses.get(builds.op_type)),
-            answer["local_memory"],
-            answer["schedule_mode"],
+            declared.struct_uses.get(f"{builds.op_type}_{answer.key}", declared.struct_uses.get(builds.op_type)),
+            answer.local_memory,
+            answer.schedule_mode,
             selected,
-            tuple(answer["estimates"]),
+            answer.estimates,
         )
 
     def tiling_structs(self) -> str:
-        """Leaves out a struct that the kernel's headers declare too, unless it is registered for the operator."""
+        """Returns the tiling's structs as C++, without any that the kernel declares and no tiling key uses."""
         builds = self._current()
-        declared, sources = builds.described("tiling"), builds.program("tiling").sources
+        declared = builds.described("tiling")
+        sources = builds.program("tiling").sources
         kernel = " ".join(map(builds.layout.text, builds.layout.kernel_headers()))
-        used = {name for use, name in declared["struct_uses"].items() if re.fullmatch(rf"{builds.op_type}(_\d+)?", use)}
+        used = {name for use, name in declared.struct_uses.items() if re.fullmatch(rf"{builds.op_type}(_\d+)?", use)}
         taken = set(re.findall(r"\b(?:struct|class)\s+(\w+)\s*\{", kernel)) - used
-        own = [one["layout"] for one in declared["structs"] if Path(os.path.normpath(one["file"])) in sources]
-        return struct_text({layout["name"]: layout for layout in own if layout["name"] not in taken})
+        own = [one.layout for one in declared.structs if Path(os.path.normpath(one.file)) in sources]
+        return records.struct_text({layout.name: layout for layout in own if layout.name not in taken})
 
     def sources(self) -> list[Path]:
-        """Builds the tiling, since only the linker tells which of its neighbours' files it needs."""
+        """Returns the host code's files. This builds the tiling, since only the linker tells which it needs."""
         builds = self._current()
         paths = {*builds.program("tiling").sources, *builds.read("infer")}
         return sorted(path for path in paths if not path.is_relative_to(build.cache_folder()))
 
 
 def _column(definition: OpDef, call: Call) -> int:
-    """The OpDef's column that fits the inputs best, for an output whose dtype the infershape does not set."""
+    """Returns the OpDef's column that fits the inputs best, for an output whose dtype the infershape does not set."""
     given = [(one, group[0]) for one, group in zip(definition.inputs, call.inputs, strict=True) if group]
 
     def fit(column: int) -> tuple[int, int]:

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "ub.h"
+#include "memory.h"
 
 namespace bn3dlab::emu {
 
@@ -28,8 +28,8 @@ inline void pack_as(uint8_t* __restrict bytes, const Wide* __restrict in, F conv
 // Integers are computed in 64 bits and wrap when they are packed.
 __attribute__((noinline)) static void unpack(float* out, const uint8_t* bytes, Type type) {
     if (type == Type::F32) memcpy(out, bytes, kVector);
-    if (type == Type::F16) unpack_as<uint16_t>(out, bytes, [](uint16_t bits) { return Half::widen(bits); });
-    if (type == Type::BF16) unpack_as<uint16_t>(out, bytes, [](uint16_t bits) { return Brain::widen(bits); });
+    if (type == Type::F16) unpack_as<uint16_t>(out, bytes, [](uint16_t bits) { return Fp16Format::widen(bits); });
+    if (type == Type::BF16) unpack_as<uint16_t>(out, bytes, [](uint16_t bits) { return Bf16Format::widen(bits); });
 }
 
 __attribute__((noinline)) static void unpack(int64_t* out, const uint8_t* bytes, Type type) {
@@ -48,8 +48,8 @@ __attribute__((noinline)) static void unpack(int64_t* out, const uint8_t* bytes,
 // Saturation turns Inf into the largest finite value, and NaN into zero. fp32 never saturates.
 __attribute__((noinline)) static void pack(uint8_t* bytes, const float* in, Type type, bool saturate) {
     if (type == Type::F32) memcpy(bytes, in, kVector);
-    if (type == Type::F16) pack_as<uint16_t>(bytes, in, [](float value) { return Half::narrow(value); });
-    if (type == Type::BF16) pack_as<uint16_t>(bytes, in, [](float value) { return Brain::narrow(value); });
+    if (type == Type::F16) pack_as<uint16_t>(bytes, in, [](float value) { return Fp16Format::narrow(value); });
+    if (type == Type::BF16) pack_as<uint16_t>(bytes, in, [](float value) { return Bf16Format::narrow(value); });
     if (type == Type::F32 || !saturate) return;
     const uint16_t infinity = type == Type::F16 ? 0x7c00 : 0x7f80;
     uint16_t halves[kVector / 2];

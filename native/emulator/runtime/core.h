@@ -258,6 +258,8 @@ inline Demand unit_of(const Operation& operation) {
 }
 
 void run_launch(Session&, const Build&, Call, int64_t blocks, bool harness, void (*kernel)(void*), void* arguments);
-void check_block_end(Core&);  // what the block leaves for the next kernel
+// Each of these checks what the block leaves for the next kernel.
+void check_block_end(Core&);
+void check_modes_restored(Core&);
 
 }  // namespace bn3dlab::emu

@@ -46,13 +46,13 @@ public:
     // Where the hardware orders V after V, the vendor's PipeBarrier<PIPE_V> compiles to nothing.
     void part_loops(int64_t block) { open(block).loop_repeats = 0; }
 
-    void arrive(int64_t block, Pipe pipe, uint16_t call, uint32_t meeting, int64_t members) {
-        if (meetings_.size() <= meeting) meetings_.resize(meeting + 1);
-        meetings_[meeting].missing = members;
-        add(block, {Step::kArrive, pipe, call, meeting}, chip_.issue_cycles);
+    void arrive(int64_t block, Pipe pipe, uint16_t call, uint32_t rendezvous, int64_t members) {
+        if (rendezvous_.size() <= rendezvous) rendezvous_.resize(rendezvous + 1);
+        rendezvous_[rendezvous].missing = members;
+        add(block, {Step::kArrive, pipe, call, rendezvous}, chip_.issue_cycles);
     }
-    void depart(int64_t block, Pipe pipe, uint16_t call, uint32_t meeting) {
-        add(block, {Step::kDepart, pipe, call, meeting}, chip_.issue_cycles);
+    void depart(int64_t block, Pipe pipe, uint16_t call, uint32_t rendezvous) {
+        add(block, {Step::kDepart, pipe, call, rendezvous}, chip_.issue_cycles);
     }
 
     void finish_block(int64_t block) {
@@ -67,19 +67,24 @@ public:
         const int64_t started = std::min(cores_, chip_.cores / 2);
         const double fixed = (chip_.launch_us + chip_.launch_us_per_core * double(started - 1)) * chip_.clock_mhz;
         MemoryModel memory(chip_, space_);
-        const std::vector<double> ends = Schedule(chip_, blocks_, meetings_, memory, ledger_).run(cores_, fixed);
+        const std::vector<double> ends = Schedule(chip_, blocks_, rendezvous_, memory, ledger_).run(cores_, fixed);
         std::string finishes;
-        for (const double end : ends) finishes += text(",%lld", ledger_.picoseconds(end));
+        double last = 0;
+        for (const double end : ends) {
+            finishes += text(",%llde-6", ledger_.picoseconds(end));
+            last = std::max(last, end);
+        }
+        const std::string about = text(R"("name":%s,"blocks":%zu,"register_instructions":%lld,)",
+                                       quoted(launch.name).c_str(), blocks_.size(), whole(vector_total_.instructions));
+        const std::string times = text(R"("time_us":%llde-6,"fixed_us":%llde-6,"finish_us":[%s],)",
+                                       ledger_.picoseconds(last), ledger_.picoseconds(fixed), finishes.c_str() + 1);
         const double slots_per_us = (chip_.registers ? chip_.ports : 1) * chip_.clock_mhz * double(chip_.cores);
-        return text(
-                   "{\"launch\":{\"name\":%s,\"blocks\":%zu,\"register_instructions\":%lld,\"fixed\":%lld,\"finish\":[%"
-                   "s],"
-                   "\"traffic\":[%lld,%lld,%.0f,%.0f,%.0f,%.0f,%.0f],",
-                   quoted(launch.name).c_str(), blocks_.size(), whole(vector_total_.instructions),
-                   ledger_.picoseconds(fixed), finishes.c_str() + 1, whole(memory.hbm_bytes), whole(memory.l2_bytes),
-                   chip_.gm_bytes_per_us, chip_.l2_bytes_per_us, vector_total_.slots, slots_per_us,
-                   memory.hbm_cost_bytes) +
-               ledger_.members() + "}}\n";
+        const std::string traffic =
+            text(R"("traffic":{"hbm_bytes":%lld,"l2_bytes":%lld,"hbm_bytes_per_us":%.0f,"l2_bytes_per_us":%.0f,)"
+                 R"("vector_slots":%.0f,"vector_slots_per_us":%.0f,"hbm_cost_bytes":%.0f},)",
+                 whole(memory.hbm_bytes), whole(memory.l2_bytes), chip_.gm_bytes_per_us, chip_.l2_bytes_per_us,
+                 vector_total_.slots, slots_per_us, memory.hbm_cost_bytes);
+        return R"({"launch":{)" + about + times + traffic + ledger_.members() + "}}";
     }
 
     VectorModel vectors;
@@ -190,7 +195,7 @@ private:
     std::vector<Open> open_;
     std::set<Script> distinct_;
     std::vector<BlockScript> blocks_;
-    std::vector<MeetingTime> meetings_;
+    std::vector<RendezvousTime> rendezvous_;
     std::map<int64_t, std::pair<uint16_t, int64_t>> allocations_;  // by their starts: a number, and a place
     int64_t space_ = 0;
     Ledger ledger_;

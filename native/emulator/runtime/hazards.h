@@ -29,14 +29,14 @@ public:
     const std::vector<Pipe>& read(const Record& record) {
         const Pipe pipe = record.pipe;
         join(known_[pipe], known_[kScalarPipe]);  // what S has waited for precedes all that it issues
-        Instruction now{pipe, record.on_tensors, record.call, ++issued_[pipe], known_[pipe].world};
+        Instruction now{pipe, record.on_tensors, record.call, ++issued_[pipe], known_[pipe].global_clock};
         synced_.clear();
         for (const Touch& touch : record.touches) {
             now.call = touch.call;
             access(now, touch);
             if (!touch.global) continue;
             if (pipe == kScalarPipe && touch.use != Use::Atomic) {  // a scalar atomic passes the cache by
-                cache_.scalar_access(block_, touch, now.number, now.world);
+                cache_.scalar_access(block_, touch, now.number, now.global_clock);
             } else if (!cache_.empty()) {
                 cache_.copy(touch);
             }
@@ -72,14 +72,14 @@ public:
                 Instruction seen = first->second[slot];
                 const auto is_alike = [&](const Instruction& other) {
                     return other.number > published_[other.pipe] && other.call == seen.call &&
-                           other.world == seen.world && is_released(other) == is_released(seen);
+                           other.global_clock == seen.global_clock && is_released(other) == is_released(seen);
                 };
                 if (seen.number <= published_[seen.pipe]) continue;
                 for (; is_alike(at->second[slot]); ++at)  // the last key ends every range
                     seen.number = std::max(seen.number, at->second[slot].number);
-                sharing_.remember(
-                    {first->first, at->first, block_, seen.call, use_of(slot), seen.pipe, seen.number, seen.world},
-                    is_alike(previous));
+                sharing_.remember({first->first, at->first, block_, seen.call, use_of(slot), seen.pipe, seen.number,
+                                   seen.global_clock},
+                                  is_alike(previous));
                 previous = seen;
             }
         }
@@ -104,7 +104,7 @@ private:
         bool on_tensors;
         uint16_t call;
         uint32_t number;  // on its pipe, from 1
-        uint32_t world;
+        uint32_t global_clock;
     };
 
     // The last read by each pipe, the last write and the last atomic write. A key starts a range that ends at the next.
@@ -140,7 +140,8 @@ private:
 
     void join(Clock& into, const Clock& other) {
         for (int pipe = 0; pipe < kPipes; ++pipe) into[pipe] = std::max(into[pipe], other[pipe]);
-        if (into.world != other.world) into.world = sharing_.join(into.world, other.world);
+        if (into.global_clock != other.global_clock)
+            into.global_clock = sharing_.join(into.global_clock, other.global_clock);
     }
 
     static Shadow::iterator split(Shadow& shadow, int64_t at) {

@@ -2,14 +2,10 @@
 
 #include <fenv.h>
 #include <pthread.h>
-
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "allocations.h"
-#include "ordering.h"
-#include "reporting.h"
 #include "streams.h"
 
 namespace bn3dlab::emu {

@@ -6,7 +6,7 @@
 
 namespace bn3dlab::emu {
 
-// Times leave in picoseconds, since whole numbers print alike in every locale.
+// Times leave in microseconds, written as whole picoseconds with "e-6": a decimal point would depend on the locale.
 class Ledger {
 public:
     struct Line {
@@ -31,8 +31,9 @@ public:
 
     void span(size_t core, int pipe, uint16_t call, double start, double end) {
         if (!timeline_) return;
-        spans_ += text("%s[%zu,\"%s\",%lld,%lld,%s,%d]", spans_.empty() ? "" : ",", core, kPipeNames[pipe],
-                       picoseconds(start), picoseconds(end), quoted(calls_[call].name).c_str(), calls_[call].site.line);
+        spans_ += text(R"(%s{"core":%zu,"pipe":"%s","start_us":%llde-6,"end_us":%llde-6,"name":%s,"line":%d})",
+                       spans_.empty() ? "" : ",", core, kPipeNames[pipe], picoseconds(start), picoseconds(end),
+                       quoted(calls_[call].name).c_str(), calls_[call].site.line);
     }
 
     long long picoseconds(double cycles) const { return __builtin_llround(cycles / chip_.clock_mhz * 1e6); }
@@ -46,15 +47,15 @@ public:
                 const Line& line = lines_[pipe][call];
                 if (!line.instructions && !line.busy) continue;
                 total = {total.instructions + line.instructions, total.bytes + line.bytes, total.busy + line.busy};
-                lines += text(",[%s,\"%s\",%s,%lld,%.0f]", use(line).c_str(), kPipeNames[pipe], site(call).c_str(),
-                              whole(line.runs), line.moved);
+                lines += text(R"(,{%s,"pipe":"%s","site":%s,"runs":%lld,"moved":%.0f})", use(line).c_str(),
+                              kPipeNames[pipe], site(call).c_str(), whole(line.runs), line.moved);
             }
-            pipes += text(",\"%s\":[%s]", kPipeNames[pipe], use(total).c_str());
+            pipes += text(R"(,"%s":{%s})", kPipeNames[pipe], use(total).c_str());
         }
         for (const auto& [key, cycles] : waits_) {
             const uint16_t on_pipe = uint16_t(key >> 16);
-            waits += text(",[\"%s\",%s,\"%s\",%s,%lld]", kPipeNames[key >> 48], site(key >> 32).c_str(),
-                          on_pipe == kPipes ? "cores" : kPipeNames[on_pipe], site(key).c_str(),
+            waits += text(R"(,{"pipe":"%s","at":%s,"on_pipe":"%s","on":%s,"time_us":%llde-6})", kPipeNames[key >> 48],
+                          site(key >> 32).c_str(), on_pipe == kPipes ? "cores" : kPipeNames[on_pipe], site(key).c_str(),
                           picoseconds(cycles / cores_));
         }
         return "\"pipes\":{" + pipes.erase(0, 1) + "},\"lines\":[" + lines.erase(0, 1) + "],\"waits\":[" +
@@ -63,12 +64,14 @@ public:
 
 private:
     std::string use(const Line& line) const {
-        return text("%lld,%lld,%lld", whole(line.instructions), whole(line.bytes), picoseconds(line.busy / cores_));
+        return text(R"("instructions":%lld,"bytes":%lld,"busy_us":%llde-6)", whole(line.instructions),
+                    whole(line.bytes), picoseconds(line.busy / cores_));
     }
 
     std::string site(uint64_t number) const {
         const Call call = calls_[uint16_t(number)];
-        return text("[%s,%s,%d]", quoted(call.name).c_str(), quoted(call.site.file).c_str(), call.site.line);
+        return text(R"({"name":%s,"file":%s,"line":%d})", quoted(call.name).c_str(), quoted(call.site.file).c_str(),
+                    call.site.line);
     }
 
     const Chip& chip_;

@@ -97,7 +97,7 @@ struct Record {
 // For each pipe of a core, how many of its instructions are known to be complete.
 struct Clock {
     uint32_t pipes[kPipes] = {};
-    uint32_t world = 0;  // numbers what is known of the other cores; 0 for nothing
+    uint32_t global_clock = 0;  // numbers what is known of the other cores; 0 for nothing
 
     uint32_t& operator[](int pipe) { return pipes[pipe]; }
     uint32_t operator[](int pipe) const { return pipes[pipe]; }

@@ -1,5 +1,5 @@
 // The register instructions that compute. When only the time is wanted, they keep masks and skip the values.
-#include "register_moves.h"
+#include "vector_function.h"
 
 namespace bn3dlab::emu {
 

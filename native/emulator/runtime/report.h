@@ -1,4 +1,4 @@
-// Findings and launches, written as one JSON object a line for Python to read.
+// Findings and launches, written as one JSON object a line. bn3dlab/emulator/results.py reads them by their keys.
 #pragma once
 #include <stdio.h>
 
@@ -53,7 +53,7 @@ public:
     // With a timeline: one copy to GM, and the UB that one line of the first block takes.
     void store(int64_t core, int64_t address, int64_t bytes, int64_t count, int64_t pitch, int line);
     void buffer(int64_t bytes, int line);
-    void write(const std::string& line);
+    void write(const std::string& object);
 
     std::string lines;
     FILE* file = nullptr;

@@ -12,18 +12,18 @@ public:
 
     bool empty() const { return lines_.empty(); }
 
-    // `number` and `world` are those of the instruction.
-    void scalar_access(int32_t block, const Touch& touch, uint32_t number, uint32_t world) {
+    // `number` and `global_clock` are those of the instruction.
+    void scalar_access(int32_t block, const Touch& touch, uint32_t number, uint32_t global_clock) {
         if (lines_.size() > kMostLines) flush_all(block, number);
         for (int64_t begin = line_of(touch.from); begin < touch.to; begin += kLine) {
-            Line& line = lines_.try_emplace(begin, Line{world}).first->second;
+            Line& line = lines_.try_emplace(begin, Line{global_clock}).first->second;
             const uint64_t bytes = bytes_of(begin, touch);
             if (touch.use == Use::Read) {
                 if (line.stale & bytes) race(touch, line.copy, "may read an old value from the cache, and not that of");
-                if (line.world != world) {
-                    sharing_.remember(
-                        {touch.from, touch.to, block, touch.call, Use::Read, kScalarPipe, number, line.world, true},
-                        false);
+                if (line.global_clock != global_clock) {
+                    sharing_.remember({touch.from, touch.to, block, touch.call, Use::Read, kScalarPipe, number,
+                                       line.global_clock, true},
+                                      false);
                 }
                 continue;
             }
@@ -66,7 +66,7 @@ private:
     static constexpr size_t kMostLines = 4096;  // several times what the cache holds
 
     struct Line {
-        uint32_t world;                 // when it was loaded
+        uint32_t global_clock;          // when it was loaded
         uint64_t dirty = 0, stale = 0;  // a bit for each byte
         uint16_t store = 0, copy = 0;   // the calls that made them so
     };
@@ -89,7 +89,7 @@ private:
             const bool dirty = line.dirty >> from & 1;
             while (to < size && bool(line.dirty >> to & 1) == dirty) ++to;
             sharing_.remember({begin + from, begin + to, block, line.store, dirty ? Use::Write : Use::WriteBack,
-                               kScalarPipe, number, line.world, true},
+                               kScalarPipe, number, line.global_clock, true},
                               false);
         }
     }

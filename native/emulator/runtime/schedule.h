@@ -15,7 +15,7 @@ struct Step {
     Kind kind;
     Pipe pipe;
     uint16_t call;
-    uint32_t token = 0;  // the number of a signal, a meeting or a copy
+    uint32_t token = 0;  // the number of a signal, a rendezvous or a copy
     float cycles = 0;    // on its pipe
     float issue = 0;     // on S
 };
@@ -44,7 +44,7 @@ struct BlockScript {
     std::vector<int64_t> origins;  // for each allocation, the address that its copies count from
 };
 
-struct MeetingTime {
+struct RendezvousTime {
     int64_t missing = 0;
     double last_arrival = 0;
     uint16_t call = 0;
@@ -52,9 +52,9 @@ struct MeetingTime {
 
 class Schedule {
 public:
-    Schedule(const Chip& chip, const std::vector<BlockScript>& blocks, std::vector<MeetingTime>& meetings,
+    Schedule(const Chip& chip, const std::vector<BlockScript>& blocks, std::vector<RendezvousTime>& rendezvous,
              MemoryModel& memory, Ledger& ledger)
-        : chip_(chip), blocks_(blocks), meetings_(meetings), memory_(memory), ledger_(ledger) {}
+        : chip_(chip), blocks_(blocks), rendezvous_(rendezvous), memory_(memory), ledger_(ledger) {}
 
     // Returns when each core ends.
     std::vector<double> run(size_t count, double begin) {
@@ -136,9 +136,9 @@ private:
         if (step.kind == Step::kAwait && core.signals[step.token % kSignals].token == step.token)
             return core.signals[step.token % kSignals];
         if (step.kind != Step::kDepart) return {};
-        const MeetingTime& meeting = meetings_[step.token];
-        return {0, kPipes, meeting.call,
-                meeting.missing ? kPending : meeting.last_arrival + chip_.store_latency_cycles};
+        const RendezvousTime& rendezvous = rendezvous_[step.token];
+        return {0, kPipes, rendezvous.call,
+                rendezvous.missing ? kPending : rendezvous.last_arrival + chip_.store_latency_cycles};
     }
 
     // Takes the step that can start first, until that is a copy which another core's comes before.
@@ -185,7 +185,7 @@ private:
         if (Signal& signal = core.signals[step.token % kSignals];
             step.kind == Step::kSignal && signal.token == step.token)
             signal.call = pipe.last_call, signal.time = shown;
-        if (step.kind == Step::kArrive) arrive(meetings_[step.token], step.call, shown);
+        if (step.kind == Step::kArrive) arrive(rendezvous_[step.token], step.call, shown);
         if (step.kind < Step::kWork) return;
         if (step.kind == Step::kOverlapping)
             start = std::max(start, std::max(issued, pipe.released) + chip_.vector_start_cycles);
@@ -206,11 +206,11 @@ private:
         return idle + memory_.latency(copy);
     }
 
-    void arrive(MeetingTime& meeting, uint16_t call, double time) {
-        if (time > meeting.last_arrival) meeting.last_arrival = time, meeting.call = call;
-        if (--meeting.missing) return;
+    void arrive(RendezvousTime& rendezvous, uint16_t call, double time) {
+        if (time > rendezvous.last_arrival) rendezvous.last_arrival = time, rendezvous.call = call;
+        if (--rendezvous.missing) return;
         for (CoreState& core : cores_) {
-            if (core.blocked) turns_.push({meeting.last_arrival, core.index});
+            if (core.blocked) turns_.push({rendezvous.last_arrival, core.index});
             core.blocked = false;
         }
     }
@@ -218,7 +218,7 @@ private:
     using Turn = std::pair<double, size_t>;
     const Chip& chip_;
     const std::vector<BlockScript>& blocks_;
-    std::vector<MeetingTime>& meetings_;
+    std::vector<RendezvousTime>& rendezvous_;
     MemoryModel& memory_;
     Ledger& ledger_;
     std::vector<CoreState> cores_;

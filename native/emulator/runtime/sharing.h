@@ -15,9 +15,9 @@ struct Footprint {
     uint16_t call;
     Use use;
     Pipe pipe;
-    uint32_t number;      // it is over once its pipe has completed this many instructions
-    uint32_t world;       // what was known of the other cores when it began
-    bool cached = false;  // it lasts as long as a line of the scalar unit's cache
+    uint32_t number;        // it is over once its pipe has completed this many instructions
+    uint32_t global_clock;  // what was known of the other cores when it began
+    bool cached = false;    // it lasts as long as a line of the scalar unit's cache
     int64_t runs = 1, pitch = 0;
 };
 
@@ -34,15 +34,15 @@ inline std::string place(Allocations& memory, bool global, int64_t at) {
 class Sharing {
 public:
     Sharing(Report& report, const Calls& calls, Allocations& memory, int64_t cores)
-        : report_(report), calls_(calls), memory_(memory), cores_(cores), worlds_(cores) {}
+        : report_(report), calls_(calls), memory_(memory), cores_(cores), global_clocks_(cores) {}
 
-    uint32_t add_world() { return copy(0); }
-    Clock known_of(uint32_t world, int64_t block) const { return worlds_[world * cores_ + block]; }
+    uint32_t add_global_clock() { return copy(0); }
+    Clock known_of(uint32_t global_clock, int64_t block) const { return global_clocks_[global_clock * cores_ + block]; }
 
-    // Adds to a world that nothing refers to yet.
-    void extend(uint32_t world, int64_t block, const Clock& clock) {
-        include(world, clock.world);
-        raise(worlds_[world * cores_ + block], clock);
+    // Adds to a global clock that nothing refers to yet.
+    void extend(uint32_t global_clock, int64_t block, const Clock& clock) {
+        include(global_clock, clock.global_clock);
+        raise(global_clocks_[global_clock * cores_ + block], clock);
     }
 
     uint32_t join(uint32_t a, uint32_t b) {
@@ -59,9 +59,9 @@ public:
         if (alike && !footprints_.empty()) {
             Footprint& last = footprints_.back();
             const int64_t pitch = last.runs == 1 ? run.from - last.from : last.pitch;
-            if (last.block == run.block && last.call == run.call && last.use == run.use && last.world == run.world &&
-                last.cached == run.cached && pitch > 0 && run.from == last.from + last.runs * pitch &&
-                run.to == last.to + last.runs * pitch) {
+            if (last.block == run.block && last.call == run.call && last.use == run.use &&
+                last.global_clock == run.global_clock && last.cached == run.cached && pitch > 0 &&
+                run.from == last.from + last.runs * pitch && run.to == last.to + last.runs * pitch) {
                 last.pitch = pitch;
                 last.number = std::max(last.number, run.number);
                 ++last.runs;
@@ -105,29 +105,29 @@ private:
         for (int pipe = 0; pipe < kPipes; ++pipe) into[pipe] = std::max(into[pipe], other[pipe]);
     }
 
-    uint32_t copy(uint32_t world) {
-        const uint32_t added = uint32_t(worlds_.size() / cores_);
-        worlds_.resize(worlds_.size() + cores_);
-        include(added, world);
+    uint32_t copy(uint32_t global_clock) {
+        const uint32_t added = uint32_t(global_clocks_.size() / cores_);
+        global_clocks_.resize(global_clocks_.size() + cores_);
+        include(added, global_clock);
         return added;
     }
 
     void include(uint32_t into, uint32_t other) {
         for (int64_t core = 0; core < cores_; ++core)
-            raise(worlds_[into * cores_ + core], worlds_[other * cores_ + core]);
+            raise(global_clocks_[into * cores_ + core], global_clocks_[other * cores_ + core]);
     }
 
     bool covers(uint32_t a, uint32_t b) const {
         for (int64_t core = 0; core < cores_; ++core) {
             for (int pipe = 0; pipe < kPipes; ++pipe) {
-                if (worlds_[a * cores_ + core][pipe] < worlds_[b * cores_ + core][pipe]) return false;
+                if (global_clocks_[a * cores_ + core][pipe] < global_clocks_[b * cores_ + core][pipe]) return false;
             }
         }
         return true;
     }
 
     bool precedes(const Footprint& a, const Footprint& b) const {
-        return b.world && worlds_[b.world * cores_ + a.block][a.pipe] >= a.number;
+        return b.global_clock && global_clocks_[b.global_clock * cores_ + a.block][a.pipe] >= a.number;
     }
 
     // A write-back leaves readers their values, and undoes only what others write.
@@ -168,7 +168,7 @@ private:
     const Calls& calls_;
     Allocations& memory_;
     const int64_t cores_;
-    std::vector<Clock> worlds_;  // one clock for each core; world 0 knows nothing
+    std::vector<Clock> global_clocks_;  // each is one Clock for each core; number 0 knows nothing
     std::vector<Footprint> footprints_;
 };
 

@@ -182,6 +182,22 @@ private:
     Bits mask_ = {}, bytes_ = {};
 };
 
+// Checks and records the operands that are present. Returns false if there is nothing to do, or the call is refused.
+inline bool begin_walk(Core& c, const Walk& walk, const Operand* target, const Operand* a, const Operand* b,
+                       Call call) {
+    if (walk.legal && walk.empty()) return false;
+    for (const Operand* operand : {target, a, b}) {
+        if (!operand || walk.admits(*operand)) continue;
+        if (target) assume_defined(c, target->local);
+        return false;
+    }
+    c.begin(kVectorPipe, call);
+    if (a) walk.touch(*a, Use::Read);
+    if (b) walk.touch(*b, Use::Read);
+    if (target) walk.touch(*target, Use::Write);
+    return true;
+}
+
 // Completes the record of a tensor-level call.
 inline void charge(Core& c, Demand demand, int64_t repeats, int loads) {
     VectorWork& work = c.record.work;

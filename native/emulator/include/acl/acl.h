@@ -60,8 +60,8 @@ inline aclError aclrtSynchronizeDevice() {
     bn3dlab::emu::synchronise(nullptr);
     return ACL_SUCCESS;
 }
-inline float aclFloat16ToFloat(aclFloat16 value) { return bn3dlab::emu::Half::widen(value); }
-inline aclFloat16 aclFloatToFloat16(float value) { return bn3dlab::emu::Half::narrow(value); }
+inline float aclFloat16ToFloat(aclFloat16 value) { return bn3dlab::emu::Fp16Format::widen(value); }
+inline aclFloat16 aclFloatToFloat16(float value) { return bn3dlab::emu::Fp16Format::narrow(value); }
 
 inline aclError aclrtMalloc(void** address, size_t bytes, aclrtMemMallocPolicy, BN3DLAB_SITE) {
     if (!address || !bytes) return ACL_ERROR_INVALID_PARAM;

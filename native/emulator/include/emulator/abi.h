@@ -27,11 +27,38 @@ enum Pipe : uint8_t { kScalarPipe, kVectorPipe, kLoadPipe, kStorePipe, kPipes };
 enum class Type : uint8_t { U8, I8, U16, I16, F16, BF16, U32, I32, F32, U64, I64, None };
 enum class Rounding : uint8_t { None, Even, Floor, Ceil, Away, Zero, Odd };  // in RoundMode's order
 
-constexpr int size_of(Type type) { return type <= Type::I8 ? 1 : type <= Type::BF16 ? 2 : type <= Type::F32 ? 4 : 8; }
-constexpr bool is_signed(Type type) {
-    return type == Type::I8 || type == Type::I16 || type == Type::I32 || type == Type::I64;
+struct TypeTraits {
+    Type type;
+    int size;
+    bool is_signed;  // false for a float
+    bool is_float;
+};
+
+// clang-format off
+constexpr TypeTraits kTypeTraits[] = {
+    {Type::U8, 1, false, false},
+    {Type::I8, 1, true, false},
+    {Type::U16, 2, false, false},
+    {Type::I16, 2, true, false},
+    {Type::F16, 2, false, true},
+    {Type::BF16, 2, false, true},
+    {Type::U32, 4, false, false},
+    {Type::I32, 4, true, false},
+    {Type::F32, 4, false, true},
+    {Type::U64, 8, false, false},
+    {Type::I64, 8, true, false},
+    {Type::None, 8, false, false},
+};
+// clang-format on
+
+constexpr bool has_traits_from(int row) {
+    return row > int(Type::None) || (kTypeTraits[row].type == Type(row) && has_traits_from(row + 1));
 }
-constexpr bool is_float(Type type) { return type == Type::F16 || type == Type::BF16 || type == Type::F32; }
+static_assert(has_traits_from(0), "kTypeTraits needs one row for each Type, at that Type's number");
+
+constexpr int size_of(Type type) { return kTypeTraits[int(type)].size; }
+constexpr bool is_signed(Type type) { return kTypeTraits[int(type)].is_signed; }
+constexpr bool is_float(Type type) { return kTypeTraits[int(type)].is_float; }
 
 enum class Op : uint8_t {
     Move,

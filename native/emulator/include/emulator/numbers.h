@@ -33,7 +33,7 @@ BN3DLAB_CONSTEXPR float to_odd_float(double value) {
     return bit_cast<float>((bit_cast<uint32_t>(near) - (__builtin_fabs(near) > __builtin_fabs(value))) | 1u);
 }
 
-struct Half {
+struct Fp16Format {
     static BN3DLAB_CONSTEXPR float widen(uint16_t bits) {
         const uint32_t rest = (bits & 0x7fffu) << 13, exponent = rest & 0x0f800000u;
         const uint32_t normal = rest + (exponent == 0x0f800000u ? 0x70000000u : 0x38000000u);
@@ -50,7 +50,7 @@ struct Half {
     }
 };
 
-struct Brain {
+struct Bf16Format {
     static BN3DLAB_CONSTEXPR float widen(uint16_t bits) { return bit_cast<float>(uint32_t{bits} << 16); }
     static BN3DLAB_CONSTEXPR uint16_t narrow(float value) {
         const uint32_t bits = bit_cast<uint32_t>(value);
@@ -96,18 +96,18 @@ Float16<F> operator/(Float16<F> a, Float16<F> b) {
 
 template <class T>
 constexpr Type type_of() {
-    constexpr Type type = std::is_integral_v<T> && sizeof(T) == 8 ? (std::is_signed_v<T> ? Type::I64 : Type::U64)
-                          : std::is_same_v<T, bool>               ? Type::U8
-                          : std::is_same_v<T, float>              ? Type::F32
-                          : std::is_same_v<T, Float16<Half>>      ? Type::F16
-                          : std::is_same_v<T, Float16<Brain>>     ? Type::BF16
-                          : std::is_same_v<T, int32_t>            ? Type::I32
-                          : std::is_same_v<T, uint32_t>           ? Type::U32
-                          : std::is_same_v<T, int16_t>            ? Type::I16
-                          : std::is_same_v<T, uint16_t>           ? Type::U16
-                          : std::is_same_v<T, int8_t>             ? Type::I8
-                          : std::is_same_v<T, uint8_t>            ? Type::U8
-                                                                  : Type::None;
+    constexpr Type type = std::is_integral_v<T> && sizeof(T) == 8  ? (std::is_signed_v<T> ? Type::I64 : Type::U64)
+                          : std::is_same_v<T, bool>                ? Type::U8
+                          : std::is_same_v<T, float>               ? Type::F32
+                          : std::is_same_v<T, Float16<Fp16Format>> ? Type::F16
+                          : std::is_same_v<T, Float16<Bf16Format>> ? Type::BF16
+                          : std::is_same_v<T, int32_t>             ? Type::I32
+                          : std::is_same_v<T, uint32_t>            ? Type::U32
+                          : std::is_same_v<T, int16_t>             ? Type::I16
+                          : std::is_same_v<T, uint16_t>            ? Type::U16
+                          : std::is_same_v<T, int8_t>              ? Type::I8
+                          : std::is_same_v<T, uint8_t>             ? Type::U8
+                                                                   : Type::None;
     static_assert(type != Type::None, "vector instructions on this element type are not emulated");
     return type;
 }
@@ -183,8 +183,8 @@ constexpr int64_t count_of(int64_t bytes) {
 
 }  // namespace bn3dlab::emu
 
-using half = bn3dlab::emu::Float16<bn3dlab::emu::Half>;
-using bfloat16_t = bn3dlab::emu::Float16<bn3dlab::emu::Brain>;
+using half = bn3dlab::emu::Float16<bn3dlab::emu::Fp16Format>;
+using bfloat16_t = bn3dlab::emu::Float16<bn3dlab::emu::Bf16Format>;
 using float16_t = half;
 using float32_t = float;
 using float_t = float;

@@ -1,5 +1,4 @@
 // The bytes of UB, and which of them were never written.
-#pragma once
 #include "memory.h"
 
 namespace bn3dlab::emu {

@@ -1,6 +1,6 @@
 // Reductions of LocalTensors: of each repeat, block or pair, and of a whole tensor.
-#pragma once
-#include "tensor_compute.h"
+#include "../include/emulator/tensor_abi.h"
+#include "walk.h"
 
 namespace bn3dlab::emu {
 

@@ -1,11 +1,10 @@
 // Buffers, queues, flags and barriers within one core, and the checks of a call's arguments.
-#pragma once
 #include <stdlib.h>
 
 #include <exception>
 #include <utility>
 
-#include "modes.h"
+#include "core.h"
 
 namespace bn3dlab::emu {
 

@@ -1,9 +1,7 @@
 // Copies between GM and UB, and scalar reads and writes.
-#pragma once
 #include <stdlib.h>
 
 #include "global_access.h"
-#include "nddma.h"
 
 namespace bn3dlab::emu {
 

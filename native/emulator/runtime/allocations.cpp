@@ -1,5 +1,4 @@
 // The table of GM allocations.
-#pragma once
 #include "memory.h"
 
 namespace bn3dlab::emu {

@@ -1,5 +1,4 @@
 // NDDMA: loads of up to five dimensions, with padding.
-#pragma once
 #include "global_access.h"
 
 namespace bn3dlab::emu {

@@ -1,9 +1,8 @@
 // The text of reports.
-#pragma once
+#include "report.h"
+
 #include <stdarg.h>
 #include <string.h>
-
-#include "report.h"
 
 namespace bn3dlab::emu {
 
@@ -56,8 +55,8 @@ bool Report::is_new(const char* kind, Site site, Site other) {
 }
 
 void Report::add(const char* kind, Site site, const std::string& message) {
-    write(text("{\"finding\":{\"kind\":\"%s\",\"file\":%s,\"line\":%d,\"message\":%s}}\n", kind,
-               quoted(site.file).c_str(), site.line, quoted(message.c_str()).c_str()));
+    write(text(R"({"finding":{"kind":"%s","file":%s,"line":%d,"message":%s}})", kind, quoted(site.file).c_str(),
+               site.line, quoted(message.c_str()).c_str()));
 }
 
 void Report::find(const char* kind, Call call, const char* format, ...) {
@@ -69,16 +68,18 @@ void Report::find(const char* kind, Call call, const char* format, ...) {
 }
 
 void Report::store(int64_t core, int64_t address, int64_t bytes, int64_t count, int64_t pitch, int line) {
-    write(text("{\"store\":[%lld,%lld,%lld,%lld,%lld,%d]}\n", whole(core), whole(address), whole(bytes), whole(count),
-               whole(pitch), line));
+    write(text(R"({"store":{"core":%lld,"address":%lld,"nbytes":%lld,"runs":%lld,"pitch":%lld,"line":%d}})",
+               whole(core), whole(address), whole(bytes), whole(count), whole(pitch), line));
 }
 
-void Report::buffer(int64_t bytes, int line) { write(text("{\"buffer\":[%d,%lld]}\n", line, whole(bytes))); }
+void Report::buffer(int64_t bytes, int line) {
+    write(text(R"({"buffer":{"line":%d,"nbytes":%lld}})", line, whole(bytes)));
+}
 
-void Report::write(const std::string& line) {
+void Report::write(const std::string& object) {
     if (!file) {
-        lines += line;
-    } else if (fputs(line.c_str(), file) >= 0) {
+        lines.append(object).push_back('\n');
+    } else if (fputs(object.c_str(), file) >= 0 && fputc('\n', file) >= 0) {
         fflush(file);  // the program may crash next
     }
 }

@@ -1,5 +1,4 @@
 // Loads and stores of registers. When only the time is wanted, they keep masks and addresses and skip the values.
-#pragma once
 #include "vector_function.h"
 
 namespace bn3dlab::emu {
@@ -33,21 +32,6 @@ void load(Register& target, const void* address, Spread spread, int size, Call c
 }
 
 // Of the 512 bytes of a and b: interleaves them, or with `undo` parts the even elements from the odd.
-inline void weave(Register& low, Register& high, const Register a, const Register b, int size, bool undo) {
-    const int half = kVector / size / 2;
-    for (int part = 0; part < 2; ++part) {
-        Register &out = part ? high : low, from_b;
-        const auto source = [=](int i, int which) {
-            if (undo) return i / half == which ? 2 * (i % half) + part : -1;
-            return i % 2 == which ? i / 2 + part * half : -1;
-        };
-        shuffle(out, a, size, [&](int i) { return source(i, 0); });
-        shuffle(from_b, b, size, [&](int i) { return source(i, 1); });
-        for (int i = 0; i < kVector; ++i) out.bytes[i] |= from_b.bytes[i];
-        out.undefined = out.undefined | from_b.undefined;
-    }
-}
-
 void load_pair(Register& even, Register& odd, const void* address, int size, Call call) {
     Core& c = begin_access(kLoad, name_of(even), {}, call);
     Register a, b;

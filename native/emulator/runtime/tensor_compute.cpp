@@ -1,27 +1,10 @@
 // Element-wise instructions on LocalTensors.
-#pragma once
 #include <utility>
 
 #include "../include/emulator/tensor_abi.h"
 #include "walk.h"
 
 namespace bn3dlab::emu {
-
-// Checks and records the operands that are present. Returns false if there is nothing to do, or the call is refused.
-static bool begin_walk(Core& c, const Walk& walk, const Operand* target, const Operand* a, const Operand* b,
-                       Call call) {
-    if (walk.legal && walk.empty()) return false;
-    for (const Operand* operand : {target, a, b}) {
-        if (!operand || walk.admits(*operand)) continue;
-        if (target) assume_defined(c, target->local);
-        return false;
-    }
-    c.begin(kVectorPipe, call);
-    if (a) walk.touch(*a, Use::Read);
-    if (b) walk.touch(*b, Use::Read);
-    if (target) walk.touch(*target, Use::Write);
-    return true;
-}
 
 // These may take their second source from an earlier repeat's result, if one of the two stays in place.
 static bool accumulates(const Operation& operation, const Operand& target, const Operand& second) {

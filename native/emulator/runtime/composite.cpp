@@ -1,6 +1,6 @@
 // What the composite calls of the headers are made of.
-#pragma once
-#include "tensor_compute.h"
+#include "../include/emulator/tensor_abi.h"
+#include "walk.h"
 
 namespace bn3dlab::emu {
 

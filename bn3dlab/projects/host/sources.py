@@ -20,7 +20,7 @@ _MOST_LEVELS = 5  # from a project up to the top of its repository
 
 
 def code(path: Path) -> str:
-    """Without comments. Names are ASCII in every encoding that a compiler reads."""
+    """Returns a file's text without comments. Names are ASCII in every encoding that a compiler reads."""
     try:
         return _COMMENT.sub(lambda found: found[1] or " ", path.read_bytes().decode("latin-1"))
     except OSError as error:
@@ -33,18 +33,21 @@ def _units(folder: Path) -> list[Path]:
 
 
 def _host(folder: Path) -> Path:
-    """The smallest projects keep their host code beside the kernel."""
+    """Returns the folder of the host code, which the smallest projects keep beside the kernel."""
     return folder / "op_host" if (folder / "op_host").is_dir() else folder
 
 
 def op_types(folder: Path) -> list[str]:
-    """The operators that the project's op_host defines."""
+    """Returns the operators that the project's op_host defines."""
     return sorted({name for path in _units(_host(folder)) for name in _DEFINES.findall(code(path))})
 
 
 class Layout:
+    """Where the host code of one operator lies, for one chip."""
+
     def __init__(self, folder: Path, chip: str, op_type: str | None) -> None:
-        self.folder, self._arch_folders = folder, _ARCH_FOLDERS[chip]
+        self.folder = folder
+        self._arch_folders = _ARCH_FOLDERS[chip]
         self._texts: dict[Path, str] = {}
         self._own = self._ranked(_units(_host(folder)))
         found = op_types(folder)
@@ -63,7 +66,7 @@ class Layout:
         return self._texts[path]
 
     def _rank(self, path: Path) -> int:
-        """0 in the chip's own folder, 1 if for every chip, and 2 if for another."""
+        """Returns 0 for a file in the chip's own folder, 1 if for every chip, and 2 if for another."""
         archs = [part for part in path.parts[-3:-1] if _ARCH.fullmatch(part)]
         return 1 if not archs else 0 if archs[-1] in self._arch_folders else 2
 
@@ -75,14 +78,14 @@ class Layout:
 
     @cached_property
     def _above(self) -> list[Path]:
-        """The folders up to the top of the repository. A project outside one has only its parent."""
+        """Returns the folders up to the top of the repository. A project outside one has only its parent."""
         above = list(self.folder.parents)[:_MOST_LEVELS]
         tops = (top for top in above if any((top / name).is_dir() for name in ("common/inc", "common/include")))
         top = next(tops, self.folder.parent)
         return above[: above.index(top) + 1]
 
     def _projects(self, name: str) -> list[Path]:
-        """The nearest folders of that name."""
+        """Returns the nearest project of that name, if there is one."""
         for pattern in (name, f"*/{name}"):
             for above in self._above if len(self._above) > 1 or pattern == name else []:
                 if found := [path for path in sorted(above.glob(pattern)) if (path / "op_host").is_dir()]:
@@ -91,7 +94,7 @@ class Layout:
 
     @cached_property
     def _dependencies(self) -> list[Path]:
-        """The project, and those that CMake builds with it."""
+        """Returns the project, and those that CMake builds with it."""
         projects = [self.folder]
         for project in projects:
             for file in (project / "CMakeLists.txt", project / "op_host/CMakeLists.txt"):
@@ -114,13 +117,13 @@ class Layout:
 
     @cached_property
     def _mentions(self) -> list[Path]:
-        """The files of the projects beside this one that have the operator's name as an argument."""
+        """Returns the files of the projects beside this one that have the operator's name as an argument."""
         hosts = sorted(self.folder.parent.glob("*/op_host")) if len(self._above) > 1 else []
         mention = re.compile(rb'\(\s*"?%b\b' % self.op_type.encode()).search
         return [path for host in hosts for path in _units(host) if mention(path.read_bytes())]
 
     def _registering(self, pattern: str, widely: bool) -> list[Path]:
-        """A family of operators may register all its members in one neighbour, which CMake need not name."""
+        """Returns the files that match. With `widely` also a neighbour's that CMake does not name, as in a family."""
         neighbours = [path for project in self._dependencies[1:] for path in _units(project / "op_host")]
         found = self._naming(pattern, self._own + neighbours)
         if widely and not found:
@@ -128,7 +131,7 @@ class Layout:
         return self.for_chip(found) or found
 
     def seeds(self, part: str) -> list[Path]:
-        """The files that register the "definition", "tiling" or "infer" of the operator. Linking finds the rest."""
+        """Returns the files that register the operator's "definition", "tiling" or "infer". Linking finds the rest."""
         defining = self._naming("OP_ADDOP_TYPE", self._own)[:1]
         files = defining + self._naming("_AICORE_CONFIGOP_TYPE", self._own)
         if part == "tiling":
@@ -144,11 +147,11 @@ class Layout:
         return list(dict.fromkeys(files))
 
     def graph_inference(self) -> list[Path]:
-        """Newer projects infer dtypes in op_graph."""
+        """Returns the files of op_graph in which newer projects infer dtypes."""
         return self._naming(_INFERS, _units(self.folder / "op_graph"))
 
     def definers(self, symbols: list[str], read: list[Path]) -> list[Path]:
-        """A file that seems to define each symbol, of those near the headers that were `read`."""
+        """Returns a file that seems to define each symbol, of those near the headers that were `read`."""
         hosts = [_host(project) for project in self._dependencies]
         hosts += [folder for path in read for folder in path.parents if folder.name == "op_host"]
         hosts += [above / "common" for above in self._above]
@@ -166,14 +169,14 @@ class Layout:
         return self.for_chip(sorted((self.folder / "op_kernel").rglob("*.h")))
 
     def watched(self) -> list[Path]:
-        """A new or removed file changes its folder."""
+        """Returns the paths whose change calls for a new layout. A new or removed file changes its folder."""
         hosts = [_host(project) for project in self._dependencies]
         lists = [folder / "CMakeLists.txt" for folder in (self.folder, hosts[0])]
         return [*lists, *hosts, *hosts[0].glob("**/"), *self._own]
 
 
 def _definition(symbol: str) -> tuple[str, str]:
-    """The bare name of what the linker misses, and a pattern for its definition."""
+    """Returns the bare name of what the linker misses, and a pattern for its definition."""
     bare = re.sub(r"\[abi:\w+\]", "", symbol)
     while (shorter := re.sub(r"<[^<>]*>", "", bare)) != bare:
         bare = shorter

@@ -1,5 +1,4 @@
 // The registers that outlive a kernel: the atomic mode, the vector mask, copy loops and the control bits.
-#pragma once
 #include "core.h"
 
 namespace bn3dlab::emu {
@@ -57,7 +56,7 @@ void set_control_bit(int bit, bool on, Call call) {
     if (on != (core().block.first_control >> bit & 1)) modes.control_call = call;
 }
 
-static void check_modes_restored(Core& c) {
+void check_modes_restored(Core& c) {
     const auto left = [&](Call call, const char* what, const char* cure) {
         c.report.find("state", call, "%s, and the kernel ends so. The next kernel on this core inherits it: %s", what,
                       cure);

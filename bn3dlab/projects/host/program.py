@@ -1,0 +1,344 @@
+"""Links a project's host code with native/host's driver into a program, and puts questions to that program."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import tempfile
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+
+from bn3dlab import workspace
+from bn3dlab.core.errors import BuildError, CheckFailed, Infeasible, InputError, InputTypeError, unknown
+from bn3dlab.emulator.chips import Chip
+from bn3dlab.projects.host.records import Attribute, Call, OpDef, Parameter, TensorDesc, ge_dtype, our_dtype
+from bn3dlab.projects.host.sources import Layout
+from bn3dlab.toolchain import build, host
+from bn3dlab.toolchain.compiler import CompilerFailed, host_compiler, missing_headers, undeclared_names
+
+Answer = TypeVar("Answer")
+FOLDER = workspace.NATIVE / "host"
+_KERNEL_TILING = workspace.NATIVE / "emulator/include/kernel_tiling/kernel_tiling.h"
+# Tiling runs for microseconds, so only the compile time counts.
+_FLAGS = ("-w", "-fpermissive", "-Wno-narrowing", "-fPIE", "-ffunction-sections", "-fdata-sections")
+_INCLUDE = re.compile(rb'#\s*include\s*["<]([\w/.+-]+)[">]')
+_UNDEFINED = re.compile(r"undefined (?:reference to [`']|symbol: )([\w.$]+)")
+_MOST_COMPILERS = 8
+_SHOWN_LINES = 12
+_SHOWN_ERRORS = 3
+_NO_KEY = 2**64 - 1  # what GET_TPL_TILING_KEY gives for arguments that it cannot pack
+SECONDS = 10
+_MOST_AXES = 25  # of gert::Shape
+_ITEMS = {"int": np.int64, "float": np.float32, "bool": np.bool_}
+_ABSENT = TensorDesc((), "undefined", "NULL")
+# From CANN's platform files. The cores, UB and L2 come from the caller and chips.toml.
+_FACTS = {"l1_size": 512 << 10, "l0_a_size": 64 << 10, "l0_b_size": 64 << 10, "ubblock_size": 32, "vec_calc_size": 128}
+_CHIP_FACTS: dict[str, dict[str, object]] = {
+    "ascend950": {"Short_SoC_version": "Ascend950", "l0_c_size": 256 << 10, "vector_reg_width": 256},
+    "ascend910b": {"Short_SoC_version": "Ascend910B", "l0_c_size": 128 << 10},
+}
+_ENDINGS: dict[int, str] = {
+    signal.SIGFPE: "divided an integer by zero",
+    signal.SIGSEGV: "crashed on a bad address",
+    signal.SIGBUS: "crashed on a bad address",
+    signal.SIGABRT: "aborted",
+    signal.SIGXFSZ: "printed without end",
+}
+
+
+class HostFault(CheckFailed):
+    """The project's host code crashed or did not end."""
+
+
+@dataclass(frozen=True)
+class HostProgram:
+    path: Path
+    sources: list[Path]  # the project's and its repository's
+    undefined: list[str]  # functions that no source defines: a call of one ends the program
+    failures: list[str]  # why the files that would define some of them did not compile
+
+
+class Builder:
+    """Builds a project's programs. It optimises only if it is given the `first` builder, whose link has failed."""
+
+    def __init__(self, layout: Layout, first: "Builder | None" = None) -> None:
+        self._layout = layout
+        self._first = first
+        self._plain = host_compiler().with_flags("-O2" if first else "-O0", *_FLAGS).with_all_errors()
+        ours = {path.relative_to(FOLDER).as_posix(): path.read_bytes() for path in FOLDER.rglob("*") if path.is_file()}
+        ours["include/kernel_tiling.h"] = _KERNEL_TILING.read_bytes()
+        ours["prelude.h"] = b'#include "include/cann/core.h"\n'
+        # A precompiled header is tied to its files' paths and times, so it is made from a copy.
+        digests = {name: build.digest(content) for name, content in ours.items()}
+        self._home = build.cache_folder() / "host" / build.digest([digests, self._plain.command, str(self._plain)])
+        for name, content in ours.items():
+            build.write(self._home / name, content)
+        self._compiler = self._plain.with_flags("-include", self._home / "prelude.h", "-x", "c++")
+        self._search = [f"-I{folder}" for folder in (*layout.includes, self._home / "include", self._home / "aliases")]
+        self._aliases = {
+            "" if header == "cann/core.h" else f'#include "{self._home / "include" / header}"\n': patterns
+            for header, patterns in workspace.read_toml(FOLDER / "aliases.toml", 1)["headers"].items()
+        }
+        self._read: dict[Path, list[Path]] = {}
+
+    def read(self, unit: Path) -> list[Path]:
+        """Returns the file and all that it includes from the project and its repository."""
+        if unit not in self._read:
+            self._read[unit] = build.read_sources([unit], *self._layout.includes).paths
+        return self._read[unit]
+
+    def seen(self) -> list[Path]:
+        return [path for paths in self._read.values() for path in paths]
+
+    def _precompile(self) -> None:
+        if not (link := self._home / "prelude.h.gch").exists():
+            with suppress(OSError):  # another process was first; and without it a build is only slower
+                link.symlink_to(build.output(self._plain, ".gch", "-x", "c++-header", self._home / "prelude.h"))
+
+    def _driver(self) -> Path:
+        source = self._home / "driver/driver.cpp"
+        return build.output(self._compiler, ".o", f"-I{self._home / 'include'}", "-g0", "-c", source)
+
+    def _object(self, unit: Path) -> Path:
+        """Compiles a file. The folders of headers are not in the key, so a family of operators shares its objects."""
+        names = {name.decode() for path in self.read(unit) for name in _INCLUDE.findall(path.read_bytes())}
+        build.write_aliases(self._home / "aliases", names, self._aliases)
+        compiler = self._compiler.with_flags("-c")
+        try:
+            return build.compiled(compiler, unit, self._layout.includes, ".o", self._search, key=str(unit))
+        except CompilerFailed as failure:
+            raise BuildError(self._explain(unit, str(failure))) from None
+
+    def _explain(self, unit: Path, errors: str) -> str:
+        """Returns the message of a failed build, with all the headers and names that are missing."""
+        headers, errors = missing_headers(
+            errors, lambda flag: self._compiler.check(*self._search, flag, "-fsyntax-only", unit)
+        )
+        names = undeclared_names(errors)
+        lines = [line for line in errors.splitlines() if "error" in line] or errors.splitlines()
+        message = f"{unit} did not compile."
+        if headers:
+            message += f" Missing headers: {', '.join(headers)}."
+        if names:
+            message += f" Missing names: {', '.join(names)}."
+        if headers or names:
+            message += " If they are CANN's, bn3dlab does not have them: matmul, atvoss and graph mode are left out."
+        return "\n".join([message, *lines[:_SHOWN_LINES]])
+
+    def _link(self, objects: list[Path]) -> tuple[Path, list[str]]:
+        """Returns the program, and the symbols that no object defines. Each of those leads to the driver's stand-in."""
+        linker = self._plain.with_flags("-pie", "-Wl,--gc-sections,--no-demangle,--allow-multiple-definition", *objects)
+
+        def list_undefined(listing: Path) -> None:
+            try:
+                build.output(linker, ".exe")
+                listing.touch()
+            except CompilerFailed as failure:
+                if not (symbols := sorted(set(_UNDEFINED.findall(str(failure))))):
+                    raise
+                listing.write_text("\n".join(symbols))
+
+        try:
+            symbols = build.cached(linker, "undefined", ".txt", list_undefined).read_text().split()
+            path = build.output(linker, ".exe", *(f"-Wl,--defsym={symbol}=bn3dlab_undefined" for symbol in symbols))
+        except CompilerFailed as failure:
+            raise BuildError(f"The host code of {self._layout.folder} did not link:\n{failure!s:.2000}") from None
+        if symbols and shutil.which("c++filt"):
+            symbols = subprocess.check_output(["c++filt", *symbols], text=True).splitlines()
+        return path, symbols
+
+    def _neighbour(self, unit: Path) -> Path | BuildError:
+        try:
+            return self._object(unit)
+        except BuildError as error:
+            return error
+
+    def program(self, required: Sequence[Path], optional: Sequence[Path]) -> HostProgram:
+        """Builds these files, and those of the repository that define what they leave undefined.
+
+        Such a file, like an `optional` one, may fail to compile, as one for the cube cores does: that matters only to a
+        case that reaches it.
+        """
+        self._precompile()
+        units = list(required)
+        failures: list[str] = []
+        with ThreadPoolExecutor(min(len(host.core_numbers()), _MOST_COMPILERS)) as pool:
+            driver = pool.submit((self._first or self)._driver)
+            objects = list(pool.map(self._object, units))
+            more = list(optional)
+            while True:
+                units += more
+                results = list(pool.map(self._neighbour, more))
+                objects += [result for result in results if isinstance(result, Path)]
+                failures += [str(result) for result in results if isinstance(result, BuildError)]
+                path, undefined = self._link([*objects, driver.result()])
+                read = sorted({file for unit in units for file in self.read(unit)})
+                if not (more := self._layout.definers(undefined, read) if undefined else []):
+                    break
+        if data := [symbol for symbol in undefined if "(" not in symbol]:
+            # A `static const` member with no definition links in the vendor's build, which folds it away.
+            if not self._first and not failures:
+                return Builder(self._layout, self).program(required, optional)
+            lacking = f"No host source of {self._layout.folder} or its repository defines {', '.join(data)}."
+            raise BuildError("\n".join(failures or [lacking]))
+        return HostProgram(path, read, undefined, failures)
+
+
+def word(content: str | bytes) -> str:
+    return "x" + (content.encode() if isinstance(content, str) else content).hex()
+
+
+def facts(chip: Chip, cores: int, ub_bytes: int) -> Iterator[object]:
+    """Yields the words of a request that describe the chip."""
+    cubes = max(cores // 2, 1)  # both chips have two vector cores to a cube core
+    known = {**_FACTS, **_CHIP_FACTS[chip.name], "NpuArch": chip.arch.removeprefix("dav-"), "l2_size": chip.l2_bytes}
+    known |= {"vector_core_cnt": cores, "cube_core_cnt": cubes, "ai_core_cnt": cubes, "ub_size": ub_bytes}
+    yield len(known)
+    yield from (f"{key} {value}" for key, value in known.items())
+
+
+@cache
+def _names(table: str, prefix: str = "") -> list[str]:
+    rows = (FOLDER / "include/cann/types.h").read_text().split(f"#define BN3DLAB_{table}")[1].split("//")[0]
+    return [prefix + name for name in re.findall(r"X\((\w+)", rows)]
+
+
+def _tensors(parameters: Sequence[Parameter], groups: Sequence[Sequence[TensorDesc]]) -> Iterator[object]:
+    if len(groups) != len(parameters):
+        names = ", ".join(parameter.name for parameter in parameters)
+        raise InputError(f"Expected {len(parameters)} entries ({names}), not {len(groups)}.")
+    for parameter, group in zip(parameters, groups, strict=True):
+        if len(group) > 1 and parameter.kind != "dynamic":
+            raise InputError(f"{parameter.name} takes one tensor, not {len(group)}.")
+    yield from (len(groups), sum(map(len, groups)), *map(len, groups))
+    for tensor in (tensor for group in groups for tensor in group):
+        if ge_dtype(tensor.dtype) not in _names("DTYPES", "DT_"):
+            raise unknown("dtype", tensor.dtype, map(our_dtype, _names("DTYPES", "DT_")))
+        formats = tensor.format, tensor.origin_format or tensor.format
+        if strangers := [name for name in formats if name not in _names("FORMATS")]:
+            raise unknown("format", strangers[0], _names("FORMATS"))
+        yield from map(word, (ge_dtype(tensor.dtype), *formats))
+        for shape in (tensor.shape, tensor.shape if tensor.origin_shape is None else tensor.origin_shape):
+            if len(shape) > _MOST_AXES:
+                raise InputError(f"A shape may have {_MOST_AXES} axes, and {shape} has {len(shape)}.")
+            yield from (len(shape), *map(int, shape))
+        yield 0 if tensor.value is None else f"1 {word(tensor.value.tobytes())}"
+
+
+def _numbers(kind: str, values: Sequence[Any]) -> str:
+    if any(isinstance(value, str | list | tuple) or (kind != "float" and value != int(value)) for value in values):
+        raise ValueError
+    return word(np.array([float(value) if kind == "float" else int(value) for value in values], _ITEMS[kind]).tobytes())
+
+
+def _attribute(attribute: Attribute, value: Any) -> str:
+    kind = attribute.type.rpartition("_")[2]
+    depth = attribute.type.count("list_")
+    if value is None:
+        if attribute.default is None and attribute.required:
+            raise InputError(f"The attribute {attribute.name} is required.")
+        value = attribute.default if attribute.default is not None else [] if depth else "" if kind == "str" else 0
+    try:
+        if depth == 0:
+            return f"0 {word(value.encode()) if kind == 'str' else _numbers(kind, [value])}"
+        if depth == 1:
+            values = [value] if np.ndim(value) == 0 else value
+            return f"1 {len(values)} {_numbers(kind, values)}"
+        return f"2 {len(value)} " + " ".join(f"{len(row)} {_numbers(kind, row)}" for row in value)
+    except (AttributeError, TypeError, ValueError, OverflowError):
+        raise InputTypeError(f"The attribute {attribute.name} is of type {attribute.type}, not {value!r}.") from None
+
+
+def node(definition: OpDef, call: Call) -> Iterator[object]:
+    """Yields the words of a request that describe the call."""
+    names = [attribute.name for attribute in definition.attributes]
+    if strangers := [name for name in call.attributes if name not in names]:
+        raise unknown("attribute", strangers[0], names)
+    for parameter, group in zip(definition.inputs, call.inputs, strict=False):
+        if parameter.kind == "required" and not group:
+            raise InputError(f"The input {parameter.name} is required.")
+    yield from _tensors(definition.inputs, call.inputs)
+    # CANN leaves an absent input out of the numbering, but not an absent output.
+    yield from _tensors(definition.outputs, [group or [_ABSENT] for group in call.outputs])
+    yield len(names)
+    yield from (_attribute(attribute, call.attributes.get(attribute.name)) for attribute in definition.attributes)
+
+
+class _Logged(msgspec.Struct):
+    file: str
+    line: int
+    text: str
+
+
+class _Outcome(msgspec.Struct):
+    """What any answer of the driver may hold."""
+
+    errors: list[_Logged] = []
+    unregistered: bool = False
+    refused: bool = False
+    key: int | None = None
+    signal: int | None = None  # 0 for a call of a function that no file defines
+    frames: list[int] = []
+
+
+def _place(program: HostProgram, frames: list[int]) -> str:
+    """Returns " at FILE:LINE" for the innermost frame in the project. A frame's address is just past its call."""
+    if tool := shutil.which("addr2line"):
+        # The first three are a blank, the handler and the signal's return; the next is the instruction itself.
+        addresses = [f"{frame - (index != 3):x}" for index, frame in enumerate(frames) if frame > 0]
+        done = subprocess.run([tool, "-e", program.path, *addresses], capture_output=True)
+        for line in os.fsdecode(done.stdout).splitlines():
+            file, _, number = line.partition(" (discriminator")[0].rpartition(":")
+            if os.path.normpath(file) in map(str, program.sources):
+                return f" at {os.path.normpath(file)}:{number}"
+    return ""
+
+
+def ask(program: HostProgram, what: str, words: Sequence[object], schema: type[Answer]) -> Answer | None:
+    """Runs the program on one request. Returns None if no code is registered for it; `what` names that code."""
+    with tempfile.TemporaryFile() as output:
+        try:
+            done = subprocess.run(
+                [program.path],
+                input=" ".join(map(str, words)).encode(),
+                stdout=subprocess.PIPE,
+                stderr=output,
+                cwd=tempfile.gettempdir(),
+                env={**os.environ, "BN3DLAB_HOST_SECONDS": str(SECONDS)},
+                timeout=2 * SECONDS,
+            )
+        except subprocess.TimeoutExpired:
+            raise HostFault(f"{what} did not end in {SECONDS} s.") from None
+        except OSError as error:
+            raise BuildError(f"Cannot start {program.path}: {error}. Is BN3DLAB_CACHE on a noexec mount?") from None
+        output.seek(max(output.seek(0, os.SEEK_END) - 600, 0))
+        printed = output.read().decode(errors="replace").strip()
+    said = f" It printed: {printed}" if printed else ""
+    text = done.stdout.decode(errors="replace")
+    try:
+        outcome = msgspec.json.decode(text, type=_Outcome)
+    except msgspec.DecodeError:
+        raise HostFault(f"{what} ended its process, with status {done.returncode}.{said}") from None
+    if outcome.signal is not None:
+        place = _place(program, outcome.frames)
+        if outcome.signal == 0:
+            names = "; ".join(program.undefined)
+            lacking = f"{what} calls a function{place} that no file defines. The undefined ones are: {names}."
+            raise BuildError("\n".join([lacking, *program.failures]))
+        if outcome.signal == signal.SIGALRM:
+            raise HostFault(f"{what} did not end in {SECONDS} s, and was stopped{place}.")
+        raise HostFault(f"{what} {_ENDINGS.get(outcome.signal, 'crashed')}{place}.{said}")
+    if outcome.refused or outcome.key == _NO_KEY:
+        logged = [f"{log.text.strip()} ({os.path.normpath(log.file)}:{log.line})" for log in outcome.errors]
+        reason = "; ".join(logged[:_SHOWN_ERRORS]) or printed or "it logged no reason"
+        raise Infeasible(f"{what} refuses this case: {reason}")
+    return None if outcome.unregistered else msgspec.json.decode(text, type=schema)
