@@ -5,7 +5,6 @@ more by them than the tuned one gains.
 """
 
 import json
-import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -19,7 +18,7 @@ from bn3dlab import workspace
 from bn3dlab.backends.bound import BoundKernel
 from bn3dlab.core.case import Case, Config
 from bn3dlab.core.errors import InputError, StoreError
-from bn3dlab.core.files import check_version
+from bn3dlab.core.files import check_version, write_atomically
 from bn3dlab.toolchain.build import digest
 
 FORMAT_VERSION = 1
@@ -45,10 +44,10 @@ def key(kernel: BoundKernel) -> str:
 
 
 def read(results: Path) -> dict[str, Any]:
-    """The entries by key, in the order in which they were last tuned."""
+    """Returns the entries by key, in the order in which they were last tuned."""
     file = path(results)
     try:
-        content = json.loads(file.read_bytes())
+        content = json.loads(file.read_bytes())  # an option may be Infinity, which msgspec does not read
         check_version(file, content.get("version"), FORMAT_VERSION)
         msgspec.convert(content, _Table)
     except FileNotFoundError:
@@ -67,7 +66,7 @@ def _is_current(entry: Mapping[str, Any], kernel: BoundKernel) -> bool:
 
 
 def _stored(entries: Mapping[str, Any], kernel: BoundKernel) -> Iterator[tuple[Case, Any]]:
-    """The entries of this operator and back end, the latest first."""
+    """Yields the entries of this operator and back end, the latest first."""
     for entry in reversed(list(entries.values())):
         fields = dict(entry["case"])
         operator, backend = fields.pop("operator", None), entry["identity"].get("backend")
@@ -94,27 +93,25 @@ def _legal(kernel: BoundKernel, stored: Config) -> Config:
 
 
 def nearest(results: Path, kernel: BoundKernel) -> list[Config]:
-    """Where a search may start: the distinct winners on this back end that are legal for the case, nearest first.
+    """Returns the distinct winners on this back end that are legal for the case, nearest first, as warm starts.
 
     Those of another dtype, layout, option, machine or source count as farther. A knob may have a value that is not
     in `kernel.tiler.values`, since another case's default rule chose it.
     """
-    here, ranked = kernel.case, []
+    here = kernel.case
+    ranked = []
     for case, entry in _stored(read(results), kernel):
-        stale, distance = not _is_current(entry, kernel), kernel.tiler.distance(case)
+        stale = not _is_current(entry, kernel)
         unlike = [stale, case.layout != here.layout, case.dtype != here.dtype, case.defines != here.defines]
+        distance = kernel.tiler.distance(case)
+        rank = max(distance, 1) * 4 ** sum(unlike), distance, case.shape
         with suppress(InputError):
-            ranked.append(
-                ((max(distance, 1) * 4 ** sum(unlike), distance, case.shape), _legal(kernel, entry["config"]))
-            )
+            ranked.append((rank, _legal(kernel, entry["config"])))
     return list({tuple(config.values()): config for _, config in sorted(ranked, key=lambda row: row[0])}.values())
 
 
 def choose(results: Path, kernel: BoundKernel, config: Mapping[str, Any] | str | None) -> Config:
-    """The caller's configuration, else the case's winner, else the default.
-
-    A bad table costs speed, not the result.
-    """
+    """Returns the caller's configuration, else the case's winner, else the default. A bad table only warns."""
     if config is not None:
         return kernel.tiler.complete(config)
     try:
@@ -125,11 +122,11 @@ def choose(results: Path, kernel: BoundKernel, config: Mapping[str, Any] | str |
 
 
 def record(results: Path, kernel: BoundKernel, winner: dict[str, Any]) -> None:
+    """Enters a case's winner in place of any earlier one."""
     from filelock import FileLock  # slow to import, and an operator call only reads
 
     entry = {"case": kernel.case.to_dict(), "chip": kernel.backend.chip, "identity": kernel.identity(), **winner}
     file = path(results).resolve()
-    draft = file.with_name(f"{file.name}.tmp")
     try:
         with FileLock(f"{file}.lock"):
             entries = read(results)
@@ -137,14 +134,7 @@ def record(results: Path, kernel: BoundKernel, winner: dict[str, Any]) -> None:
                 return
             entries.pop(key(kernel), None)  # the entries stand in the order in which they were last tuned
             content = {"version": FORMAT_VERSION, "entries": {**entries, key(kernel): entry}}
-            try:
-                with draft.open("w", encoding="utf-8") as stream:
-                    json.dump(content, stream, indent=1)
-                    stream.flush()
-                    os.fsync(stream.fileno())
-                draft.replace(file)
-            finally:
-                draft.unlink(missing_ok=True)
+            write_atomically(file, json.dumps(content, indent=1).encode(), durable=True)
         for watcher in watchers:
             watcher()
     except OSError as error:
@@ -163,13 +153,14 @@ def _relaid() -> dict[str, str]:
 
 
 def of_the_kernel(sources: Mapping[str, str]) -> dict[str, str]:
+    """Returns the digests of the kernel's own sources, without those of the emulator and the runtime."""
     return {name: _relaid().get(digest, digest) for name, digest in sources.items() if not name.startswith(_OURS)}
 
 
 def changed(then: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
-    """A file that is only now among them came with an edit to another, or is one that earlier releases left out.
+    """Returns the names of the sources that have changed, and not only moved.
 
-    A file that has only moved has not changed.
+    A file that is only now among them came with an edit to another, or is one that earlier releases left out.
     """
     before, after = of_the_kernel(then), of_the_kernel(now)
     return [name for name in sorted(before) if before[name] not in ([after[name]] if name in after else after.values())]

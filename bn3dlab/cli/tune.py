@@ -27,7 +27,7 @@ def _knobs(given: tuple[str, ...]) -> dict[str, list[str] | None] | None:
 @one_case
 @click.option("--cases", metavar="FILE", help="A CSV of shape, dtype and layout, or `networks`, instead of --shape.")
 @click.option("--joint", is_flag=True, help="Search one configuration for all of --cases.")
-@click.option("--knob", multiple=True, metavar="NAME[=1,2]", help="With --joint: search only these knobs or values.")
+@click.option("--knob", multiple=True, metavar="NAME[=1,2]", help="Search only these knobs or values.")
 @trials_option
 @results_option
 @storage_option
@@ -36,32 +36,25 @@ def _knobs(given: tuple[str, ...]) -> dict[str, list[str] | None] | None:
 @click.option("--warm-start/--no-warm-start", default=True, help="First try what won on similar cases or on sim.")
 @click.option("--timeout", type=float, metavar="SECONDS", help="The limit on one launch. [120]")
 @click.option("--build-timeout", type=float, metavar="SECONDS", help="The limit on one build. [300]")
+@click.option("--memory-limit", type=float, metavar="MIB", help="The limit on one worker. [3/4 of what is free]")
 @click.option("--remeasure", is_flag=True, help="Time the stored trials and the winner again.")
 @json_option
 def tune(as_json: bool, cases: str | None, joint: bool, knob: tuple[str, ...], **options: Any) -> None:
     """Search OPERATOR's knobs for one case or a list of them, and store each winner."""
-    if (joint and cases is None) or (knob and not joint):
-        raise click.UsageError(
-            "--joint needs a list of cases, given with --cases." if joint else "--knob needs --joint."
-        )
-    if cases is not None:
-        try:
-            summary = bn3dlab.tune_cases(cases_file=cases, joint=joint, **only_given(options | {"knobs": _knobs(knob)}))
-        except NoWinner as error:
-            show(as_json, error.sweep.to_dict(), error.sweep)
-            raise
-        show(as_json, summary.to_dict(), summary)
-        sys.exit(0 if summary.passed else 1)
-    if options["shape"] is None and bn3dlab.operators.find(options["operator"]).default_shape is None:
+    if joint and cases is None:
+        raise click.UsageError("--joint needs a list of cases, given with --cases.")
+    if cases is None and options["shape"] is None and bn3dlab.operators.find(options["operator"]).default_shape is None:
         raise click.UsageError("Give --shape, or a list of cases with --cases.")
+    given = only_given(options | {"knobs": _knobs(knob)})
     try:
-        sweep = bn3dlab.tune(**only_given(options))
+        result = bn3dlab.tune(**given) if cases is None else bn3dlab.tune_cases(cases_file=cases, joint=joint, **given)
     except NoWinner as error:
         show(as_json, error.sweep.to_dict(), error.sweep)
         raise
-    show(as_json, sweep.to_dict(), sweep)
-    if sweep.default_fault:
+    show(as_json, result.to_dict(), result)
+    if cases is None and not result.passed:
         raise CheckFailed("The winner is stored, but the default configuration fails. Correct the kernel.")
+    sys.exit(0 if result.passed else 1)
 
 
 @click.command()

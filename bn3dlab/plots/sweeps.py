@@ -1,5 +1,6 @@
-"""Plots of one search."""
+"""Plots of a search."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from bn3dlab.core.case import Config
 from bn3dlab.core.errors import InputError, unknown
 from bn3dlab.plots.style import BLUE, COLOURS, GREEN, GREY, ORANGE, RED, SKY, figure, plain_log_ticks
 from bn3dlab.tuning.sweep import Sweep
@@ -18,7 +20,7 @@ def _time_label(sweep: Sweep) -> str:
 
 
 def history(sweep: Sweep) -> Figure:
-    """Each trial's time, and the best so far."""
+    """Plot each trial's time, and the best so far."""
     made, ((panel,),) = figure(f"Search history: {sweep.title} on {sweep.backend}")
     times = np.array([trial.time_us for trial in sweep.trials], float)
     numbers, failed = np.arange(len(times)), np.isnan(times)
@@ -44,6 +46,7 @@ def history(sweep: Sweep) -> Figure:
 
 
 def importance(sweep: Sweep) -> Figure:
+    """Plot each knob's share in what sets the fast trials apart."""
     made, ((panel,),) = figure(f"Knob importance, from {sweep.time_source} times", height=2.8)
     shares = dict(reversed(sweep.importance().items()))
     if not shares:
@@ -56,10 +59,10 @@ def importance(sweep: Sweep) -> Figure:
 
 
 def knob_map(sweep: Sweep, across: str | None = None, down: str | None = None) -> Figure:
-    """The best time seen for each pair of values of two knobs; by default the first, and the threads or cores."""
+    """Plot the best time for each pair of values of two knobs; by default the first, and the threads or cores."""
     knobs = list(sweep.trials[0].config)
-    for name in {across, down} - {None, *knobs}:
-        raise unknown("knob", name, knobs)
+    if strangers := {across, down} - {None, *knobs}:
+        raise unknown("knob", strangers.pop(), knobs)
     if not knobs or not any(trial.time_us for trial in sweep.trials):
         raise InputError("This plot needs a sweep with a knob, and a trial that was timed.")
     across = across or next((name for name in knobs if name != down), knobs[0])
@@ -85,7 +88,7 @@ def knob_map(sweep: Sweep, across: str | None = None, down: str | None = None) -
 
 
 def winner(sweep: Sweep) -> Figure:
-    """Every sample of the final, interleaved rounds. A modelled time is one sample, drawn with its likely range."""
+    """Plot every sample of the final rounds. A modelled time is one sample, drawn with its likely range."""
     shown = "each time, and its likely range" if sweep.time_source == "modelled" else "each round, and the median"
     made, ((panel,),) = figure(f"Winner against default: {shown}", height=2.6)
     stays = sweep.best and sweep.default and sweep.best.config == sweep.default.config
@@ -107,7 +110,7 @@ def winner(sweep: Sweep) -> Figure:
 
 
 def convergence(frame: pd.DataFrame) -> Figure:
-    """Of `replaying.convergence`: the mean over the seeds, and the band that holds the middle half of them."""
+    """Plot `replaying.convergence`: the mean over the seeds, and the band that holds the middle half of them."""
     made, ((panel,),) = figure(f"How fast each sampler closes in, over {frame.seed.nunique()} seeds")
     for colour, (sampler, rows) in zip(COLOURS, frame.groupby("sampler", sort=False), strict=False):
         reached = rows.groupby("trial").fraction_of_optimum
@@ -119,3 +122,60 @@ def convergence(frame: pd.DataFrame) -> Figure:
     panel.xaxis.set_major_locator(MaxNLocator(integer=True))
     made.legend(loc="outside right center", frameon=False)
     return made
+
+
+def _speedup(sweep: Sweep) -> float:
+    if not (isinstance(sweep, Sweep) and sweep.is_joint and sweep.speedup):
+        raise InputError("This plot needs a joint sweep with a winner, and a default that ran.")
+    return sweep.speedup[0]
+
+
+def joint_cases(sweep: Sweep) -> Figure:
+    """Plot what a joint sweep's winner gains or loses on each case."""
+    title = f"One configuration against the default rule: {_speedup(sweep):.3f}× in the geometric mean"
+    cases = sweep.cases
+    made, ((panel,),) = figure(title, height=1.4 + 0.27 * len(cases))
+    gain, low, high = np.array([case.speedup for case in cases]).T - 1
+    rows, colours = np.arange(len(cases)), np.where(gain < 0, ORANGE, BLUE)
+    panel.barh(rows, gain, xerr=[gain - low, high - gain], color=colours, ecolor=GREY, capsize=2)
+    _by_case(panel, sweep, f"gain in speed ({sweep.time_source}), with its range")
+    return made
+
+
+def fast_path(sweep: Sweep, takes: Callable[[Config, dict[str, Any]], bool], name: str = "the fast path") -> Figure:
+    """Plot, for each case, the best trial that takes a path against the best that does not.
+
+    `takes(config, case)` says whether a case runs that path under a configuration.
+    """
+    _speedup(sweep)
+    timed = [(trial.config, trial.case_us) for trial in sweep.trials if trial.case_us]
+    gains, chosen = [], []
+    for n, case in enumerate(sweep.cases):
+        assert case.best and case.default
+        best = {True: np.nan, False: np.nan}
+        for tried, case_us in timed:
+            config = case.default.config | {knob: value for knob, value in tried.items() if value is not None}
+            side = bool(takes(config, case.case))
+            best[side] = np.fmin(best[side], case_us[n])
+        gains.append(best[False] / best[True] - 1)
+        chosen.append(bool(takes(case.best.config, case.case)))
+    noisy = " (NOISY: time it again on a quiet machine)" if sweep.is_noisy else ""
+    made, ((panel,),) = figure(f"Where {name} pays{noisy}", height=1.8 + 0.27 * len(gains))
+    for side, colour, label in [(True, BLUE, "the winner takes it"), (False, ORANGE, "the winner does not")]:
+        if rows := [n for n, taken in enumerate(chosen) if taken == side]:
+            bars = panel.barh(rows, np.nan_to_num([gains[n] for n in rows]), color=colour, label=label)
+            labels = ["one side untried" if np.isnan(gains[n]) else f"{gains[n]:+.1%}" for n in rows]
+            panel.bar_label(bars, labels, padding=3)
+    _by_case(panel, sweep, f"gain in speed from {name} ({sweep.time_source})")
+    made.legend(loc="outside lower center", ncols=2, frameon=False)
+    return made
+
+
+def _by_case(panel: Any, sweep: Sweep, label: str) -> None:
+    cases = sweep.cases
+    panel.axvline(0, color="black", linewidth=0.8)
+    panel.set_yticks(range(len(cases)), [case.label for case in cases])
+    low, high = panel.get_xlim()
+    margin = 0.1 * (high - low)
+    panel.set(xlabel=label, xlim=(low - margin, max(high + margin, 0.01)), ylim=(len(cases) - 0.5, -0.5))
+    panel.xaxis.set_major_formatter(PercentFormatter(1))

@@ -1,20 +1,27 @@
-"""Tunes every case of a list, and sums up in one table."""
+"""Tunes a list of cases: each on its own, with one table at the end, or all jointly."""
 
+import inspect
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
 from bn3dlab import backends, operators, workspace
+from bn3dlab.backends.bound import BoundKernel
 from bn3dlab.cases.case_file import locate, read_cases, read_rows
 from bn3dlab.core.case import Case
-from bn3dlab.core.errors import Bn3dlabError, Infeasible, InputError, NoWinner
+from bn3dlab.core.errors import Bn3dlabError, Infeasible, InputError, InputTypeError, NoWinner, TooLarge
 from bn3dlab.core.journal import recorded
 from bn3dlab.core.progress import progress_bar
 from bn3dlab.core.text import number, table
-from bn3dlab.tuning.joint import tune_jointly
-from bn3dlab.tuning.joint_sweep import JointSweep
-from bn3dlab.tuning.search import tune
+from bn3dlab.tuning.goal import Goal
+from bn3dlab.tuning.search import search, tune
 from bn3dlab.tuning.sweep import Sweep
+
+MAX_JOINT_CASES = 500
+_WEIGHTS = (1e-12, 1e12)
 
 
 @dataclass(frozen=True)
@@ -32,16 +39,15 @@ class Outcome:
         return {**fields, "passed": self.passed, "error": self.error or None}
 
     def row(self) -> list[str]:
-        name, sweep = str(self.case).removeprefix(f"{self.case.operator} "), self.sweep
+        name = str(self.case).removeprefix(f"{self.case.operator} ")
+        sweep = self.sweep
         if sweep is None:
             return [name, *["-"] * 5, "FAILED"]
         cells = [name, f"{sweep.backend}, {sweep.time_source}"]
         cells.append(f"{sum(trial.status in ('ok', 'pruned') for trial in sweep.trials)}/{len(sweep.trials)}")
         if not (sweep.best and sweep.default):
             return [*cells, *["-"] * 3, "FAILED"]
-        changed = [
-            f"{knob}={value}" for knob, value in sweep.best.config.items() if sweep.default.config[knob] != value
-        ]
+        changed = [f"{k}={value}" for k, value in sweep.best.config.items() if sweep.default.config[k] != value]
         cells += [number(sweep.default.time_us), number(sweep.best.time_us)]
         return [*cells, number(sweep.speedup and sweep.speedup[0], 2), " ".join(changed) or "the default"]
 
@@ -53,7 +59,7 @@ class Summary:
 
     @property
     def passed(self) -> bool:
-        """Has every case a winner, and a default that is not wrong?"""
+        """Whether every case has a winner, and a default that is not wrong."""
         return all(outcome.passed for outcome in self.outcomes)
 
     @property
@@ -78,7 +84,7 @@ class Summary:
 
 
 def chip_of(operator: operators.Operator, keywords: dict[str, Any]) -> str | None:
-    """That will run the cases, since a row may be meant for another alone."""
+    """Returns the chip that will run the cases, since a row may be meant for another alone."""
     name, chip = keywords.get("backend"), keywords.get("chip")
     if name == "sim":
         chip = chip or backends.emulated_chip(operator)
@@ -94,31 +100,30 @@ def tune_cases(
     layout: str | None = None,
     joint: bool = False,
     **keywords: Any,
-) -> Summary | JointSweep:
+) -> Summary | Sweep:
     """Run `tune`, with the same keywords, on each row of a CSV file, or of a shipped list such as "networks".
 
     `dtype`, `layout` and the operator's options fill in what a row leaves out. The whole file is checked first.
     A case that fails is reported in the summary, whose `passed` is then false, and the others go on.
 
     With `joint`, one configuration is searched for all the cases, by the geometric mean of their speedups, which a
-    column `weight` may weight. `knobs` then names the only ones to search, or maps them to the values to try.
+    column `weight` may weight.
     """
     operator = operators.find(operator)
     if keywords.pop("shape", None) is not None:
         raise InputError("Give either a shape or a cases file, not both.")
     defaults = {"dtype": dtype, "layout": layout, **{n: keywords.pop(n) for n in operator.options if n in keywords}}
-    file, chip = locate(operator, cases_file), chip_of(operator, keywords)
+    file = locate(operator, cases_file)
+    chip = chip_of(operator, keywords)
     if joint:
-        return tune_jointly(operator, file, read_rows(operator, file, defaults, chip), **keywords)
-    if "knobs" in keywords:
-        raise InputError("knobs narrows a joint search, so it needs joint=True.")
+        return _tune_jointly(operator, file, read_rows(operator, file, defaults, chip), **keywords)
     outcomes: list[Outcome] = []
     for case in progress_bar(read_cases(operator, file, defaults, chip), "case", keywords.get("progress", True)):
         try:
             outcomes.append(Outcome(case, tune(**{**case.to_dict(), "operator": operator}, **keywords)))
         except NoWinner as error:
             outcomes.append(Outcome(case, error.sweep, str(error)))
-        except (Infeasible, MemoryError) as error:
+        except (Infeasible, TooLarge, MemoryError) as error:
             outcomes.append(Outcome(case, None, str(error) or "Not enough memory."))
         except (Bn3dlabError, OSError) as error:
             # Until one search has run, such an error is about the command: a keyword, the back end or the store.
@@ -126,3 +131,37 @@ def tune_cases(
                 raise
             outcomes.append(Outcome(case, None, str(error)))
     return Summary(str(file), outcomes)
+
+
+def _weight(file: Path, case: Case, cells: Sequence[str]) -> float:
+    """Returns the sum of a case's rows' weights, or 1 without such a column."""
+    total = 0.0
+    for cell in cells or ["1"]:
+        try:
+            weight = float(cell.removesuffix("%").replace(",", ".")) / (100 if cell.endswith("%") else 1)
+        except ValueError:
+            weight = math.nan
+        if not _WEIGHTS[0] <= weight <= _WEIGHTS[1]:
+            raise InputError(f"{file}: The weight of {case} must be a number above 0, up to 1e12, not {cell!r}.")
+        whole, comma, decimals = cell.partition(",")
+        if comma and len(decimals) == 3 and decimals.isdigit() and whole != "0":
+            readings = f"{whole}{decimals} or {whole}.{decimals}"
+            raise InputError(f"{file}: The weight {cell!r} of {case} may be {readings}. Write one of these.")
+        total += weight
+    return total
+
+
+def _tune_jointly(
+    operator: operators.Operator, file: Path, rows: Sequence[tuple[Case, Sequence[str]]], **keywords: Any
+) -> Sweep:
+    knobs = keywords.pop("knobs", None)
+    backend, chip = keywords.pop("backend", "auto"), keywords.pop("chip", None)
+    if unknown := keywords.keys() - list(inspect.signature(search).parameters)[1:]:
+        raise InputTypeError(f"{min(unknown)} is neither a keyword of tune nor an option of {operator.name}.")
+    if len(rows) > MAX_JOINT_CASES:
+        raise InputError(f"{file} has {len(rows):,} cases, and the limit for a joint search is {MAX_JOINT_CASES}.")
+    weights = [_weight(file, case, cells) for case, cells in rows]
+    # Times from two back ends do not belong in one mean: if `auto` finds a case that a card cannot run, all go to cpu.
+    lead = max((backends.kernel_for(operator, case, backend, chip) for case, _ in rows), key=lambda k: len(k.notes))
+    kernels = [BoundKernel(operator, case, lead.backend, lead.notes) for case, _ in rows]
+    return search(Goal(kernels, weights, knobs), **keywords)

@@ -1,15 +1,13 @@
 """Picks the winner: the fastest trials are timed again, in turn with the default."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from statistics import median
 
 from bn3dlab.core.case import Config
 from bn3dlab.core.errors import CheckFailed
-from bn3dlab.operators.tiler import Tiler
-from bn3dlab.tuning.joint_tiler import JointTiler
-from bn3dlab.tuning.retimed import Retimed, beats
-from bn3dlab.tuning.sweep import Trial
+from bn3dlab.tuning.sweep import Retimed, Trial, beats
 from bn3dlab.tuning.trials import Failure, TrialRunner
 
 _FINALISTS = 5
@@ -18,23 +16,22 @@ _ATTEMPTS = 3
 
 
 def _rank(default: Config, trial: Trial) -> tuple[float, int]:
-    """Of two that are equally fast, the one with fewer changes comes first."""
+    """Orders trials by their time, and equally fast ones by their number of changes."""
     return trial.time_us or 0, sum(trial.config[name] != value for name, value in default.items())
 
 
-def final(
-    runner: TrialRunner, tiler: Tiler | JointTiler, trials: Sequence[Trial]
-) -> tuple[dict[str, list[Retimed]], list[Trial]]:
-    """The times by role, none if no trial is left; and the trials that were ok at first but failed here."""
-    baseline, unexplained = tiler.baseline, 0
+def run_finals(runner: TrialRunner, trials: Sequence[Trial]) -> tuple[dict[str, list[Retimed]], list[Trial]]:
+    """Returns the times by role, none if no trial is left; and the trials that were ok at first but failed here."""
+    default, baseline = runner.goal.default, runner.goal.baseline
+    unexplained = 0
     demoted: list[Trial] = []
     extra = [runner.run(baseline)] if baseline and all(trial.config != baseline for trial in trials) else []
-    ranked = sorted((t for t in [*trials, *extra] if t.status == "ok"), key=partial(_rank, tiler.default))
+    ranked = sorted((t for t in [*trials, *extra] if t.status == "ok"), key=partial(_rank, default))
     while ranked:
-        named = [trial for trial in ranked if trial.config in (tiler.default, baseline)]
-        challengers = [trial for trial in ranked if trial.config != tiler.default][:_FINALISTS]
+        named = [trial for trial in ranked if trial.config in (default, baseline)]
+        challengers = [trial for trial in ranked if trial.config != default][:_FINALISTS]
         try:
-            return _contest(runner, tiler, challengers, named), demoted
+            return _contest(runner, challengers, named), demoted
         except Failure as failure:
             # The rounds are interleaved, so each must run alone to show whose fault it was.
             suspects = [trial for trial in ranked if trial in challengers + named]
@@ -47,10 +44,8 @@ def final(
     return {}, demoted
 
 
-def _contest(
-    runner: TrialRunner, tiler: Tiler | JointTiler, challengers: list[Trial], named: list[Trial]
-) -> dict[str, list[Retimed]]:
-    exact = runner.kernel.backend.is_exact
+def _contest(runner: TrialRunner, challengers: list[Trial], named: list[Trial]) -> dict[str, list[Retimed]]:
+    goal, exact = runner.goal, runner.goal.backend.is_exact
     if len(challengers) > 1 and not exact:
         heat = sorted(
             zip(runner.retime(challengers, _HEAT_ROUNDS), challengers, strict=True),
@@ -60,8 +55,8 @@ def _contest(
     # Fresh rounds: the samples that chose the first challenger are biased in its favour.
     timed = runner.retime(challengers + [trial for trial in named if trial not in challengers], _FINAL_ROUNDS)
     if exact:
-        timed = _doubted(runner, timed, tiler.default)
-    roles = {"default": tiler.default, "baseline": tiler.baseline}
+        timed = _test_modelled_gains(runner, timed)
+    roles = {"default": goal.default, "baseline": goal.baseline}
     found = {
         role: [next((t for t in timed if t.config == c), Retimed(c, []))] for role, c in roles.items() if c is not None
     }
@@ -71,33 +66,39 @@ def _contest(
     for other in timed:
         if beats(other, best) and (not default.samples_us or beats(other, default)):
             best = other
-    return {**found, "best": [_simplest(runner, tiler, best)], "finalists": timed}
+    return {**found, "best": [_simplest(runner, best)], "finalists": timed}
 
 
-def _doubted(runner: TrialRunner, timed: list[Retimed], default_config: Config) -> list[Retimed]:
+def _test_modelled_gains(runner: TrialRunner, timed: list[Retimed]) -> list[Retimed]:
     """Tries the modelled gains, largest first, under every plausible set of constants, until one holds."""
+    default = next((n for n, each in enumerate(timed) if each.config == runner.goal.default), None)
+    if default is None:
+        return timed
     timed = list(timed)
-    for at in [n for n, each in enumerate(timed) if each.config == default_config]:
-        for n in [n for n, each in enumerate(timed) if beats(each, timed[at])]:
-            timed[at] = timed[at] if timed[at].plausible_us else runner.doubt(timed[at])
-            timed[n] = runner.doubt(timed[n])
-            if beats(timed[n], timed[at]):
-                break
+    for n in [n for n, each in enumerate(timed) if beats(each, timed[default])]:
+        timed[default] = runner.time_under_uncertainty(timed[default])
+        timed[n] = runner.time_under_uncertainty(timed[n])
+        if beats(timed[n], timed[default]):
+            break
     return timed
 
 
-def _simplest(runner: TrialRunner, tiler: Tiler | JointTiler, best: Retimed) -> Retimed:
-    """With each knob that has no effect back at its default, so that none gets credit for the gain."""
-    for name, value in tiler.default.items():
-        plainer = best.config | {name: value}
-        if plainer != best.config and tiler.allows(plainer):
-            same_variant = tiler.signature(plainer) == tiler.signature(best.config)
-            if same_variant or (runner.kernel.backend.is_exact and _is_modelled_alike(runner, best, plainer)):
-                best = runner.relabel(best, plainer)
+def _simplest(runner: TrialRunner, best: Retimed) -> Retimed:
+    """Returns the winner with each knob that has no effect back at its default, so that none gets the credit."""
+    goal = runner.goal
+    for name, value in goal.default.items():
+        config = best.config | {name: value}
+        if config == best.config or not goal.allows(config):
+            continue
+        parts = [replace(part, config=own) for part, (_, own) in zip(best.parts, goal.split(config), strict=False)]
+        plainer = replace(best, config=config, tried_as=best.tried_as or best.config, parts=parts)
+        if goal.signatures(config) == goal.signatures(best.config) or _is_modelled_alike(runner, plainer):
+            best = plainer
     return best
 
 
-def _is_modelled_alike(runner: TrialRunner, best: Retimed, config: Config) -> bool:
-    if runner.run(config).time_us != best.time_us:
+def _is_modelled_alike(runner: TrialRunner, timed: Retimed) -> bool:
+    """Tells whether the model gives this configuration the very times that it has taken over from another."""
+    if not runner.goal.backend.is_exact or runner.run(timed.config).time_us != timed.time_us:
         return False
-    return not best.plausible_us or runner.doubt(runner.relabel(best, config)).plausible_us == best.plausible_us
+    return not timed.plausible_us or runner.time_under_uncertainty(timed).plausible_us == timed.plausible_us

@@ -1,37 +1,137 @@
-"""What a search is for. Here that is one case; joint.py has the goal of a whole list."""
+"""What a search is for: a list of weighted cases, and the configurations that they can share."""
 
-from pathlib import Path
+import itertools
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from bn3dlab.backends.bound import BoundKernel
-from bn3dlab.calls import tuned_table
-from bn3dlab.core.case import Config
-from bn3dlab.operators.tiler import Space, Tiler
-from bn3dlab.tuning.joint_tiler import JointTiler
-from bn3dlab.tuning.retimed import Retimed
-from bn3dlab.tuning.starts import warm_starts
-from bn3dlab.tuning.sweep import Sweep
-from bn3dlab.tuning.trials import Limits, TrialRunner
+from bn3dlab.core.case import Case, Config
+from bn3dlab.core.errors import Infeasible, InputError, InputTypeError, unknown
+from bn3dlab.core.text import counted
+from bn3dlab.operators.knobs import Knob
+from bn3dlab.operators.tiler import Space
+from bn3dlab.toolchain.build import digest
+from bn3dlab.worker.executor import Executor
+
+_LISTED_CASES = 5  # listing may take as long as that of so many of the largest spaces of one case
 
 
 class Goal:
-    def __init__(self, kernel: BoundKernel) -> None:
-        self.kernel = kernel
-        self.tiler: Tiler | JointTiler = kernel.tiler
-        self.title = str(kernel.case)
-        self.fields: dict[str, Any] = kernel.case.to_dict()  # with the kernel's identity, the study's key
+    """One operator's cases on one back end. None as a knob's value leaves it to each case's default rule.
 
-    def runner(self, seed: int, limits: Limits, device: int | None) -> TrialRunner:
-        return TrialRunner(self.kernel, seed, limits, device)
+    `weights` makes it a joint search; without them there is one case. `knobs` names the only knobs to search.
+    """
 
-    def warm_starts(self, runner: TrialRunner, space: Space, results: Path, seed: int) -> list[Config]:
-        return warm_starts(runner, space, results, seed)
+    def __init__(self, kernels: Sequence[BoundKernel], weights: Sequence[float] = (), knobs: Any = None) -> None:
+        self.kernels = kernels
+        self.weights = list(weights) or [1.0]
+        self.backend = kernels[0].backend
+        self.is_joint = bool(weights)
+        self.is_plain = not self.is_joint and knobs is None  # its space is the kernel's own
+        first, tilers = kernels[0].tiler, [kernel.tiler for kernel in kernels]
+        self.searched = None if knobs is None else _searched(first.knobs, knobs)
+        self.default = {
+            name: value if all(tiler.default[name] == value for tiler in tilers) else None
+            for name, value in first.default.items()
+        }
+        is_shared = knobs is None and all(tiler.baseline == first.baseline for tiler in tilers)
+        self.baseline = first.baseline if is_shared else None
+        self.baseline_label = first.baseline_label if is_shared else ""
+        self.named = [self.default] if self.baseline is None else [self.default, self.baseline]
+        listed = self.searched or {name: list(first.listed(name)) for name in first.knobs}
+        self.values = {
+            name: list(dict.fromkeys([*(config[name] for config in self.named), *listed.get(name, ())]))
+            for name in first.knobs
+        }
+        self.title, self.fields = self._describe()
+        self.study = f"{self.title} {self.backend.name} {digest([self.fields, kernels[0].identity()])}"
 
-    def enter(self, sweep: Sweep, results: Path) -> None:
-        assert sweep.best
-        enter(results, self.kernel, sweep.best, sweep)
+    def _describe(self) -> tuple[str, dict[str, Any]]:
+        """Returns the title and the fields that a study stores. Both are part of its key."""
+        case = self.kernels[0].case
+        if not self.is_joint:
+            return str(case), case.to_dict() | ({"knobs": self.searched} if self.searched else {})
+        cases = [kernel.case.to_dict() for kernel in self.kernels]
+        fields = {"operator": case.operator, "cases": cases, "weights": self.weights, "knobs": self.searched}
+        return f"{case.operator}, {counted(len(cases), 'case')} jointly ({digest(fields)[:6]})", fields
+
+    def split(self, config: Config) -> list[tuple[BoundKernel, Config]]:
+        """Returns each case's kernel and its own configuration, with every knob filled in."""
+        return [
+            (kernel, {name: kernel.tiler.default[name] if value is None else value for name, value in config.items()})
+            for kernel in self.kernels
+        ]
+
+    def complete(self, config: Mapping[str, Any] | str | None) -> Config:
+        """Checks the given knobs, and takes the others from the default."""
+        checked = self.kernels[0].tiler.complete(config)
+        if isinstance(config, str):
+            return self.default if config == "default" else checked
+        return self.default | {name: checked[name] for name, value in (config or {}).items() if value is not None}
+
+    def signatures(self, config: Config) -> list[object]:
+        """Returns what identifies each case's variant and tiling. Raises Infeasible if a case refuses."""
+        return [kernel.tiler.signature(own) for kernel, own in self.split(config)]
+
+    def allows(self, config: Config) -> bool:
+        return all(kernel.tiler.allows(own) for kernel, own in self.split(config))
+
+    def space(self) -> Space:
+        """Lists the configurations. Those that give every case the same variant and tiling count once."""
+        if self.is_plain:
+            return self.kernels[0].tiler.space()
+        count, most = math.prod(map(len, self.values.values())), self.kernels[0].tiler.most_listed
+        if count > most or count * len(self.kernels) > _LISTED_CASES * most:
+            return Space(count)
+        points = (dict(zip(self.values, point, strict=True)) for point in itertools.product(*self.values.values()))
+        numbers: dict[object, int] = {}  # a signature holds a whole tiling, and most recur
+        legal: dict[tuple[int, ...], Config] = {}
+        refused: dict[tuple[Any, ...], Config] = {}
+        first_refusal = ""
+        for config in itertools.chain(self.named, points):
+            try:
+                signatures = self.signatures(config)
+            except Infeasible as error:
+                refused[tuple(config.values())] = config
+                first_refusal = first_refusal or str(error)
+            else:
+                legal.setdefault(tuple(numbers.setdefault(each, len(numbers)) for each in signatures), config)
+        if not legal:
+            raise Infeasible(f"No configuration fits all the cases. With the default, {first_refusal}")
+        return Space(len(legal) + len(refused), list(legal.values()), list(refused.values()))
 
 
-def enter(results: Path, kernel: BoundKernel, best: Retimed, sweep: Sweep) -> None:
-    winner = {"config": best.config, "time_us": best.time_us, "time_source": sweep.time_source}
-    tuned_table.record(results, kernel, {**winner, "study": sweep.study})
+def list_space(executor: Executor, cases: Sequence[Case], weights: Sequence[float], knobs: Any) -> Space:
+    """Lists a goal's space in the worker, where a tiling function may crash without harm."""
+    operator, backend = executor.kernel.operator, executor.kernel.backend
+    others = [BoundKernel(operator, case, backend) for case in cases[1:]]
+    return Goal([executor.kernel, *others], weights, knobs).space()
+
+
+def _searched(knobs: Mapping[str, Knob], given: Any) -> dict[str, list[Any]]:
+    """Returns the checked values of each knob, from a list of names or a mapping of names to values or None."""
+    if isinstance(given, str) or not np.iterable(given):
+        raise InputTypeError(f"knobs must be a list of names, or a mapping of names to their values, not {given!r}.")
+    searched = {}
+    for name, values in given.items() if isinstance(given, Mapping) else [(name, None) for name in given]:
+        if not isinstance(name, str) or name not in knobs:
+            raise unknown("knob", name, knobs)
+        knob = knobs[name]
+        if values is not None and (isinstance(values, str) or not np.iterable(values)):
+            raise InputTypeError(f"The values of the knob {name} must be a list, not {values!r}.")
+        searched[name] = [knob.check(_from_text(knob, value)) for value in (knob.values if values is None else values)]
+    if not (searched and all(searched.values())):
+        raise InputError("knobs must name at least one knob, and give each at least one value.")
+    return searched
+
+
+def _from_text(knob: Knob, value: Any) -> Any:
+    """Converts a value from the command line to the knob's own type."""
+    if not isinstance(value, str):
+        return value
+    spelled = {str(own): own for own in knob.values}
+    is_number = value.removeprefix("-").isdecimal() and len(value) <= 20
+    return spelled.get(value, int(value) if is_number else value)

@@ -1,21 +1,22 @@
-"""An Optuna sampler for a finite, constrained space."""
+"""Proposes the next point of a finite, constrained space, from Optuna's record of the trials so far."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from importlib.util import find_spec
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
 import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution
+from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
 from optuna.samplers import BaseGASampler, BaseSampler
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
-from bn3dlab.core.case import Array
+from bn3dlab.core.case import Array, Config
 from bn3dlab.core.errors import InputError, unknown
+from bn3dlab.operators.tiler import Space
 from bn3dlab.tuning import surrogate
+from bn3dlab.tuning.goal import Goal
 from bn3dlab.tuning.store.storage import quiet
 
 Point = Mapping[str, Any]
@@ -29,11 +30,14 @@ SAMPLERS = (DEFAULT_SAMPLER, "random", *_OPTUNA)
 _RANDOM_STARTS = 8
 _OPTUNA_LEADERS = 25  # TPE sets at most so many against the rest
 # These bound the cost of a proposal, whatever the sizes of the space and the study.
-_MAX_CANDIDATES, MAX_MODELLED = 5000, 150
+_MAX_CANDIDATES, _MAX_MODELLED = 5000, 150
 _LATE_CANDIDATES = 2000  # once the trials outnumber those that are modelled
+_RANDOM_POINTS, _LEADERS, _NEIGHBOURS = 200, 3, 60
+_MOST_CATEGORIES = 256  # every trial stores its distributions
 
 
 def check_sampler(sampler: Any) -> str | BaseSampler:
+    """Returns a known sampler's name, or the given one of Optuna's."""
     if isinstance(sampler, BaseSampler):
         return sampler
     if (name := str(sampler).strip().lower()) not in SAMPLERS:
@@ -44,7 +48,11 @@ def check_sampler(sampler: Any) -> str | BaseSampler:
     return name
 
 
-class SpaceSampler(BaseSampler):
+def sampler_name(sampler: Any) -> str:
+    return type(sampler).__name__ if isinstance(sampler, BaseSampler) else str(check_sampler(sampler))
+
+
+class SpaceSampler:
     """Proposes only the listed points, each once, starting with the nearest to each of `first`.
 
     A proposal depends on the seed and the trials so far alone, so a reopened study goes on as if it had never
@@ -60,7 +68,9 @@ class SpaceSampler(BaseSampler):
         preferred: int | None = None,
     ) -> None:
         self._preferred = preferred  # the points from this one on come last
-        self._points, self._seed, self._method = points, seed, check_sampler(method)
+        self._points = points
+        self._seed = seed
+        self._method = check_sampler(method)
         values = {name: _ordered({point[name] for point in points}) for name in points[0]}
         self.distributions: dict[str, BaseDistribution] = {n: CategoricalDistribution(v) for n, v in values.items()}
         self._codes = {name: {value: n for n, value in enumerate(v)} for name, v in values.items() if len(v) > 1}
@@ -86,8 +96,8 @@ class SpaceSampler(BaseSampler):
         return int(among[distance.argmin()])
 
     def propose(self, trials: Sequence[FrozenTrial]) -> dict[str, Any]:
-        """A trial that is running or has failed takes its point too."""
-        taken = {n: trial for trial in trials if (n := self._find(trial)) is not None}
+        """Returns an untried point. A trial that is running or has failed takes its point too."""
+        taken = {n: trial for trial in trials if (n := self._index.get(self._key(trial.params))) is not None}
         free = np.ones(len(self._points), bool)
         free[list(taken)] = False
         if not free.any():
@@ -105,12 +115,6 @@ class SpaceSampler(BaseSampler):
                 chosen = self._nearest_to_wish(taken, np.flatnonzero(free), rng)
         return dict(self._points[chosen])
 
-    def _find(self, trial: FrozenTrial) -> int | None:
-        try:
-            return self._index.get(self._key(trial.params))
-        except KeyError:  # it has no point yet
-            return None
-
     def _most_promising(self, taken: Mapping[int, FrozenTrial], free: Array, rng: np.random.Generator) -> int:
         times = np.array([_time(trial) for trial in taken.values()])
         timed = np.isfinite(times)
@@ -120,10 +124,10 @@ class SpaceSampler(BaseSampler):
         scores = np.where(timed, times[timed].min() / np.where(timed, times, 1), 0)
         # A point that is running, or has failed, counts as middling: that keeps the search off it and no more.
         scores[~timed] = np.percentile(scores[timed], 25)
-        order = thinned(np.argsort(-scores, kind="stable"), MAX_MODELLED * 2 // 3, rng)
+        order = _thinned(np.argsort(-scores, kind="stable"), _MAX_MODELLED * 2 // 3, rng)
         seen = self._grid[np.array(list(taken))[order]]
         free = rng.permutation(free)  # so that a tie falls by the seed
-        most = _MAX_CANDIDATES if len(taken) <= MAX_MODELLED else _LATE_CANDIDATES
+        most = _MAX_CANDIDATES if len(taken) <= _MAX_MODELLED else _LATE_CANDIDATES
         if len(free) > most:
             changes = (self._grid != seen[0]).sum(axis=1, dtype=np.uint16)[free]
             free = np.append(free[np.argsort(changes, kind="stable")[: most // 2]], free[: most // 2])
@@ -137,7 +141,7 @@ class SpaceSampler(BaseSampler):
             study = optuna.create_study(sampler=sampler)
             timed = {n: _time(trial) for n, trial in taken.items() if trial.value is not None}
             if isinstance(method, str):  # one of the caller's own sees them all
-                kept = set(thinned(np.array(sorted(timed, key=timed.__getitem__)), _OPTUNA_LEADERS, rng).tolist())
+                kept = set(_thinned(np.array(sorted(timed, key=timed.__getitem__)), _OPTUNA_LEADERS, rng).tolist())
                 timed = {n: time for n, time in timed.items() if n in kept}
             for n, time in timed.items():
                 if isinstance(sampler, BaseGASampler):  # without generations, it would never leave its random start
@@ -146,44 +150,72 @@ class SpaceSampler(BaseSampler):
                     sampler.get_trial_generation(study, study.get_trials(deepcopy=False)[-1])
                     study.tell(asked, time)
                 else:
-                    study.add_trial(outcome(self._points[n], time, self.distributions))
+                    study.add_trial(finished_trial(self._points[n], time, self.distributions))
             try:
                 wish = self._encode(study.ask(self.distributions).params)
             except ImportError as error:
                 raise InputError(f"The sampler {method} needs a package that is not installed: {error}") from None
         return self._nearest(wish, rng.permutation(free))
 
-    def infer_relative_search_space(self, study: optuna.Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
-        return self.distributions
 
-    def sample_relative(
-        self, study: optuna.Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
-    ) -> dict[str, Any]:
-        return self.propose(study.get_trials(deepcopy=False))
+class UnlistedSampler:
+    """Searches a space too large to list, by a few hundred random points and neighbours of the fastest trials."""
 
-    def sample_independent(
-        self, study: optuna.Study, trial: FrozenTrial, param_name: str, param_distribution: BaseDistribution
-    ) -> Any:
-        raise InputError(f"{param_name} is not a knob of this space.")
+    def __init__(self, goal: Goal, first: Sequence[Config], seed: int, method: Any) -> None:
+        self._goal = goal
+        self._seed = seed
+        self._method = check_sampler(method)
+        self._values = goal.values
+        self._key = itemgetter(*self._values)
+        self._first = [config for config in first if all(config[name] in own for name, own in self._values.items())]
+        self.distributions = {name: _distribution(values) for name, values in self._values.items()}
 
-    def after_trial(
-        self, study: optuna.Study, trial: FrozenTrial, state: TrialState, values: Sequence[float] | None
-    ) -> None:
-        trials = study.get_trials(deepcopy=False)
-        if len(trials) >= len(self._points) and len({*map(self._find, trials)} - {None}) == len(self._points):
-            with suppress(RuntimeError):  # outside Study.optimize there is no loop to stop
-                study.stop()
+    def propose(self, trials: Sequence[FrozenTrial]) -> Config:
+        tried = set(map(self._key, (trial.params for trial in trials)))
+        if waiting := [config for config in self._first if self._key(config) not in tried]:
+            return waiting[0]
+        rng, names = np.random.default_rng([self._seed, len(trials)]), list(self._values)
+        ranked = np.argsort([trial.value or math.inf for trial in trials], kind="stable")
+        pool = [self._changed(self._goal.default, names, rng) for _ in range(_RANDOM_POINTS)]
+        if self._method != "random":
+            for leader in (trials[n] for n in ranked[:_LEADERS] if trials[n].value):
+                start = {name: leader.params[name] for name in names}
+                pool += [self._changed(start, rng.choice(names, rng.integers(1, 3)), rng) for _ in range(_NEIGHBOURS)]
+        fresh = [config for key, config in {self._key(c): c for c in pool}.items() if key not in tried]
+        legal = [config for config in fresh if self._goal.allows(config)]
+        told = [trials[n] for n in sorted(_thinned(ranked, _MAX_MODELLED * 2 // 3, rng))]
+        points = [{name: trial.params[name] for name in names} for trial in told] + (legal or fresh)
+        return SpaceSampler(points, (), self._seed, self._method).propose(told)
+
+    def _changed(self, config: Config, names: Any, rng: np.random.Generator) -> Config:
+        return config | {str(name): self._values[name][rng.integers(len(self._values[name]))] for name in names}
 
 
-def thinned(ranked: Array, leaders: int, rng: np.random.Generator) -> Array:
-    """The leaders, and a sample of the rest, so that a proposal costs no more as a study grows."""
-    if len(ranked) <= MAX_MODELLED:
+Sampler = SpaceSampler | UnlistedSampler
+
+
+def sampler_for(goal: Goal, space: Space, first: Sequence[Config], seed: int, method: Any = DEFAULT_SAMPLER) -> Sampler:
+    """Returns the sampler that suits a goal's space, listed or not."""
+    if not (space.legal or space.refused):
+        return UnlistedSampler(goal, first, seed, method)
+    return SpaceSampler([*space.legal, *space.refused], first, seed, method, preferred=len(space.legal))
+
+
+def _distribution(values: list[Any]) -> BaseDistribution:
+    if len(values) > _MOST_CATEGORIES and all(type(value) is int for value in values):
+        return IntDistribution(min(values), max(values))
+    return CategoricalDistribution(values)
+
+
+def _thinned(ranked: Array, leaders: int, rng: np.random.Generator) -> Array:
+    """Returns the leaders and a sample of the rest, so that a proposal costs no more as a study grows."""
+    if len(ranked) <= _MAX_MODELLED:
         return ranked
-    return np.append(ranked[:leaders], rng.choice(ranked[leaders:], MAX_MODELLED - leaders, replace=False))
+    return np.append(ranked[:leaders], rng.choice(ranked[leaders:], _MAX_MODELLED - leaders, replace=False))
 
 
-def outcome(point: Point, time_us: float | None, distributions: dict[str, BaseDistribution]) -> FrozenTrial:
-    """A finished trial for `propose`, outside any study."""
+def finished_trial(point: Point, time_us: float | None, distributions: dict[str, BaseDistribution]) -> FrozenTrial:
+    """Returns a finished trial for `propose`, outside any study."""
     state = TrialState.COMPLETE if time_us else TrialState.FAIL
     return create_trial(state=state, value=time_us, params=dict(point), distributions=distributions)
 

@@ -2,37 +2,50 @@
 
 import math
 import platform
+import re
+import sys
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, suppress
 from dataclasses import asdict, replace
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from optuna.trial import FrozenTrial
 
 from bn3dlab import backends, operators, workspace
+from bn3dlab.backends.base import Backend
 from bn3dlab.backends.bound import BoundKernel
 from bn3dlab.calls import tuned_table
 from bn3dlab.core import timing
-from bn3dlab.core.errors import NoWinner, whole_number
+from bn3dlab.core.case import Config
+from bn3dlab.core.errors import InputError, InputTypeError, NoWinner, whole_number
 from bn3dlab.core.journal import recorded
 from bn3dlab.core.progress import counter, progress_bar
-from bn3dlab.tuning import finals, settings
+from bn3dlab.core.text import counted
+from bn3dlab.operators.tiler import Space
+from bn3dlab.tuning.finals import run_finals
 from bn3dlab.tuning.goal import Goal
-from bn3dlab.tuning.proposing import Proposer, proposer_for
-from bn3dlab.tuning.sampler import DEFAULT_SAMPLER, check_sampler
-from bn3dlab.tuning.store import shared_studies, studies
-from bn3dlab.tuning.store.records import is_finished
-from bn3dlab.tuning.store.storage import HEARTBEAT_SECONDS, Store, locate, open_store
-from bn3dlab.tuning.store.studies import StudyKeeper
+from bn3dlab.tuning.sampler import DEFAULT_SAMPLER, Sampler, finished_trial, sampler_for, sampler_name
+from bn3dlab.tuning.store.records import add_shared_study, is_finished
+from bn3dlab.tuning.store.storage import HEARTBEAT_SECONDS, locate, open_store
+from bn3dlab.tuning.store.studies import StudyWriter, open_study
 from bn3dlab.tuning.sweep import Sweep, Trial
-from bn3dlab.tuning.trials import Limits, TrialRunner
+from bn3dlab.tuning.trials import MEMORY_ADVICE, Limits, TrialRunner
+from bn3dlab.worker.limits import require_room
 
+_TIMEOUT, _BUILD_TIMEOUT = 120.0, 300.0
+_MAX_SECONDS = 1e9  # JSON has no infinity
+_MAX_DEVICES = 64
 _POLL_SECONDS = 0.2
 _CLEARLY_SLOW = 1.5  # times the best trial so far
 _FULL_TRIALS = 8
+_WARM_STARTS = 3  # of each kind
+_MODELLED_TRIALS, _MODELLED_SECONDS = 30, 120
+_MOST_STORED = 5  # failures of one point: a linker's message names another scratch file each time
 
 
 @recorded(lambda sweep: sweep.faults)
@@ -44,6 +57,7 @@ def tune(
     layout: str | None = None,
     backend: str = "auto",
     chip: str | None = None,
+    knobs: Any = None,
     trials: int = 40,
     seed: int = 0,
     results: workspace.PathLike | None = None,
@@ -52,8 +66,9 @@ def tune(
     devices: Sequence[int] | str | None = None,
     sampler: Any = DEFAULT_SAMPLER,
     warm_start: bool | Sequence[Mapping[str, Any]] = True,
-    timeout: float = settings.TIMEOUT,
-    build_timeout: float = settings.BUILD_TIMEOUT,
+    timeout: float = _TIMEOUT,
+    build_timeout: float = _BUILD_TIMEOUT,
+    memory_limit: float | None = None,
     remeasure: bool = False,
     **options: Any,
 ) -> Sweep:
@@ -61,138 +76,233 @@ def tune(
 
     `trials` is the study's total: the same call again does no work, and a larger number continues. `storage` is a
     database URL that hosts can share, and `devices` lists the cards, each of which gets a worker. `sampler` is a name
-    or one of Optuna's samplers. `warm_start` may list the configurations to try first. The limits are in seconds, for
-    one launch and one build. `options` are the operator's own, such as `arithmetic`.
-    `remeasure` times the study's trials again, for one that was taken on a busy machine.
+    or one of Optuna's samplers. `warm_start` may list the configurations to try first. The timeouts are in seconds, for
+    one launch and one build; `memory_limit` is in MiB, for one worker. `options` are the operator's own, such as
+    `arithmetic`. `knobs` names the only ones to search, or maps them to the values to try. `remeasure` times the
+    study's trials again, for one that was taken on a busy machine.
 
     Raises NoWinner if no trial was correct.
     """
     operator = operators.find(operator)
     kernel = backends.kernel_for(operator, operator.case(shape, dtype, layout, **options), backend, chip)
     how: dict[str, Any] = {"storage": storage, "devices": devices, "sampler": sampler, "warm_start": warm_start}
-    how["remeasure"] = remeasure
-    return search(kernel, trials, seed, results, progress, **how, timeout=timeout, build_timeout=build_timeout)
+    how |= {"timeout": timeout, "build_timeout": build_timeout, "memory_limit": memory_limit, "remeasure": remeasure}
+    return search(Goal([kernel], knobs=knobs), trials, seed, results, progress, **how)
 
 
 def search(
-    goal: BoundKernel | Goal,
-    trials: int,
-    seed: int,
-    results: workspace.PathLike | None,
-    progress: bool,
+    goal: Goal | BoundKernel,
+    trials: int = 40,
+    seed: int = 0,
+    results: workspace.PathLike | None = None,
+    progress: bool = True,
     *,
     storage: str | None = None,
     devices: Sequence[int] | str | None = None,
     sampler: Any = DEFAULT_SAMPLER,
     warm_start: bool | Sequence[Mapping[str, Any]] = True,
-    timeout: float = settings.TIMEOUT,
-    build_timeout: float = settings.BUILD_TIMEOUT,
+    timeout: float = _TIMEOUT,
+    build_timeout: float = _BUILD_TIMEOUT,
+    memory_limit: float | None = None,
     remeasure: bool = False,
 ) -> Sweep:
-    goal = goal if isinstance(goal, Goal) else Goal(goal)
-    kernel, tiler = goal.kernel, goal.tiler
-    trials, seed = whole_number("trials", trials, 1), whole_number("seed", seed, 0)
-    limits = Limits(settings.seconds("timeout", timeout), settings.seconds("build_timeout", build_timeout))
-    method, given = check_sampler(sampler), settings.starts(tiler, warm_start)
-    runners = [goal.runner(seed, limits, device) for device in settings.devices(devices)]
-    folder = workspace.results_folder(results)
-    place = locate(folder, storage)
-    tuned_table.read(folder)  # a table that cannot take the winner is refused before the work
-    folder.mkdir(parents=True, exist_ok=True)
+    """Runs the sweep of `tune` for a goal, or for all the knobs of one kernel."""
+    goal = goal if isinstance(goal, Goal) else Goal([goal])
+    trials = whole_number("trials", trials, 1)
+    seed = whole_number("seed", seed, 0)
+    limits = Limits(_seconds("timeout", timeout), _seconds("build_timeout", build_timeout))
+    starts = _given_starts(goal, warm_start)
+    runners = [TrialRunner(goal, seed, limits, device, memory_limit) for device in _devices(devices)]
+    for kernel in goal.kernels:
+        require_room(kernel, memory_limit)
     run = {
         "seed": seed,
-        "sampler": method if isinstance(method, str) else type(method).__name__,
+        "sampler": sampler_name(sampler),
         "warm_start": [],
         "devices": [runner.device for runner in runners if runner.device is not None],
         **asdict(limits),
         "host": platform.node(),
-        "versions": settings.versions(kernel),
+        "versions": _versions(goal.backend),
     }
-    notes = [*kernel.notes, *kernel.operator.notes]
+    folder = workspace.results_folder(results)
+    place = locate(folder, storage)
+    tuned_table.read(folder)  # a table that cannot take the winner is refused before the work
+    folder.mkdir(parents=True, exist_ok=True)
+    notes = [*goal.kernels[0].notes, *goal.kernels[0].operator.notes]
     if run["devices"] and runners[0].resources.builds_on:
-        notes.append(f"On {kernel.backend.name}, the devices' workers build side by side and take turns on the cores.")
+        notes.append(f"On {goal.backend.name}, the devices' workers build side by side and take turns on the cores.")
 
-    with ExitStack() as stack:
-        store = stack.enter_context(open_store(place))
-        keeper = stack.enter_context(studies.open_study(store, goal))
+    with open_store(place) as store, open_study(store, goal) as writer, ExitStack() as stack:
         for runner in runners:
             stack.enter_context(closing(runner))
-        keeper.free_abandoned()
+        writer.free_abandoned()
         if storage is not None:
-            shared_studies.add(folder, keeper.name)
-        if remeasure and keeper.space_size is not None:
-            for trial in progress_bar([trial for trial in keeper.sweep().trials if trial.time_us], "trial", progress):
-                keeper.replace([runners[0].run(trial.config)], run)
-        size = keeper.space_size
-        if size is None or sum(map(is_finished, keeper.taken(asdict(limits)))) < min(trials, size):
+            add_shared_study(folder, writer.name)
+        size = writer.space_size
+        if size is not None:
+            _run_again(writer, runners[0], run, remeasure, memory_limit is not None, progress)
+        if size is None or sum(map(is_finished, writer.taken(asdict(limits)))) < min(trials, size):
             space = runners[0].space()
             if size is None:
-                runners[0].rehearse(space.legal[0] if space.legal else tiler.default)
-            keeper.create(space.size)
-            listed, budget = [*space.legal, *space.refused], min(trials, space.size)
-            first = [config for config in tiler.named if config in listed or not listed]
-            first += [trial.config for trial in keeper.sweep().trials if trial.status == "timeout"]
-            if given is None and budget > len(first):
-                given = goal.warm_starts(runners[0], space, folder, seed)
-            run["warm_start"] = given or []
-            proposer = proposer_for(tiler, space, first + (given or []), seed, method)
-            _fill(store, keeper, runners, proposer, budget, run, progress)
-        elif not any((old["seed"], old["sampler"]) == (seed, run["sampler"]) for old in keeper.sweep().runs):
-            notes.append(
-                "The study already has its trials, from another seed or sampler. Ask for more, or name another results "
-                "folder."
-            )
+                runners[0].prebuild(space.legal[0] if space.legal else goal.default)
+            writer.create(space.size)
+            budget = min(trials, space.size)
+            listed = [*space.legal, *space.refused]
+            first = [config for config in goal.named if config in listed or not listed]
+            first += [trial.config for trial in writer.sweep().trials if trial.status == "timeout"]
+            if starts is None and budget > len(first):
+                starts = _find_starts(runners[0], space, folder, seed)
+            run["warm_start"] = starts or []
+            proposer = sampler_for(goal, space, first + (starts or []), seed, sampler)
+            _fill(writer, runners, proposer, budget, run, progress)
+        elif not any((old["seed"], old["sampler"]) == (seed, run["sampler"]) for old in writer.sweep().runs):
+            advice = "Ask for more, or name another results folder."
+            notes.append(f"The study already has its trials, from another seed or sampler. {advice}")
         for runner in runners[1:]:
             runner.close()
         # Whoever comes second waits, and then finds the final rounds done.
-        with store.lock(f"final {keeper.name}"):
-            sweep = keeper.sweep()
+        with store.lock(f"final {writer.name}"):
+            sweep = writer.sweep()
             if (remeasure or sweep.best is None) and any(trial.status == "ok" for trial in sweep.trials):
-                sweep = keeper.conclude(sweep, *finals.final(runners[0], tiler, sweep.trials), run)
-    return _publish(replace(sweep, notes=keeper.notes + notes), goal, folder)
+                sweep = writer.conclude(sweep, *run_finals(runners[0], sweep.trials), run)
+    return _publish(replace(sweep, notes=writer.notes + notes), goal, folder)
+
+
+def _seconds(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise InputTypeError(f"{name} must be a number of seconds, not {value!r}.")
+    if not float(value) > 0:
+        raise InputError(f"{name} must be more than 0 seconds, not {value}.")
+    return min(float(value), _MAX_SECONDS)
+
+
+def _devices(given: Any) -> list[int | None]:
+    """Parses cards' numbers, or text such as `0,1,2,3`, `0-3` or `npu:0 npu:1`. None is the current device."""
+    if given is None:
+        return [None]
+    if isinstance(given, str):
+        parts = re.split(r"[\s,;]+", given.lower().replace("npu:", "").strip("()[],; "))
+        spans = [match for part in parts if (match := re.fullmatch(r"([0-9]{1,4})(?:-([0-9]{1,4}))?", part))]
+        if len(spans) < len(parts) or any(int(span[1]) > int(span[2] or span[1]) for span in spans):
+            raise InputError(f"devices must be numbers of cards, such as 0,1,2,3 or 0-3, not {given!r}.")
+        given = [n for span in spans for n in range(int(span[1]), int(span[2] or span[1]) + 1)]
+    numbers = [whole_number("Each device", n, 0, _MAX_DEVICES - 1) for n in (given if np.iterable(given) else [given])]
+    if not numbers or len(set(numbers)) < len(numbers):
+        raise InputError(f"devices must name at least one card, and none twice, not {numbers}.")
+    return [*numbers]
+
+
+def _given_starts(goal: Goal, given: Any) -> list[Config] | None:
+    """Returns the caller's warm starts, or None if they are to be found."""
+    if isinstance(given, bool):
+        return None if given else []
+    if isinstance(given, str | Mapping) or not np.iterable(given):
+        raise InputTypeError(f"warm_start must be True, False or a list of configurations, not {given!r}.")
+    configs = [goal.complete(config) for config in given]
+    for config in configs:
+        goal.signatures(config)  # raises, with the reason
+    return configs
+
+
+def _versions(backend: Backend) -> dict[str, str]:
+    names = ["bn3dlab", "optuna", "numpy", "ml_dtypes", *backend.packages]
+    found = {name: str(getattr(sys.modules[name], "__version__", "unknown")) for name in names}
+    found |= {"python": platform.python_version(), "system": f"{platform.system()} {platform.release()}"}
+    return found | {"host_compiler": backend.host_compiler.version}
+
+
+def _find_starts(runner: TrialRunner, space: Space, results: Path, seed: int) -> list[Config]:
+    """Returns the winners of similar tuned cases and, where a model foretells the back end, the model's fastest."""
+    goal = runner.goal
+    if goal.is_plain:
+        starts = tuned_table.nearest(results, goal.kernels[0])[:_WARM_STARTS]
+        return starts + (_models_fastest(runner, space, starts, seed) if goal.backend.model() else [])
+    # The winner nearest to each of the heaviest cases, as far as this search may set its knobs.
+    heaviest = sorted(zip(goal.weights, goal.kernels, strict=True), key=lambda pair: -pair[0])[:_WARM_STARTS]
+    winners = [winner for _, kernel in heaviest for winner in tuned_table.nearest(results, kernel)[:1]]
+    starts = [goal.default | {k: v for k, v in winner.items() if v in goal.values[k]} for winner in winners]
+    return [config for config in starts if goal.allows(config)]
+
+
+def _models_fastest(runner: TrialRunner, space: Space, starts: list[Config], seed: int) -> list[Config]:
+    tiler = runner.goal.kernels[0].tiler
+    if space.legal:
+        unseen = [name for name, knob in tiler.knobs.items() if not knob.modelled]
+        points = [config for config in space.legal if all(config[name] == space.legal[0][name] for name in unseen)]
+        space = Space(len(points), points)
+    sampler = sampler_for(runner.goal, space, [tiler.default, *starts], seed)
+    trials: list[FrozenTrial] = []
+    deadline = time.monotonic() + _MODELLED_SECONDS
+    while len(trials) < min(_MODELLED_TRIALS, space.size) and time.monotonic() < deadline:
+        config = sampler.propose(trials)
+        trials.append(finished_trial(config, runner.model(config), sampler.distributions))
+    ranked = sorted((trial for trial in trials[1:] if trial.value), key=lambda trial: trial.value or 0)
+    return [trial.params for trial in ranked[:_WARM_STARTS]]
+
+
+def _run_again(
+    writer: StudyWriter,
+    runner: TrialRunner,
+    run: dict[str, Any],
+    remeasure: bool,
+    has_memory_limit: bool,
+    progress: bool,
+) -> None:
+    """Runs the stored trials again that the machine may have let down and, with `remeasure`, those with a time."""
+
+    def is_due(trial: Trial) -> bool:
+        if trial.time_us:
+            return remeasure
+        return trial.status == "build" or (has_memory_limit and trial.reason.endswith(MEMORY_ADVICE))
+
+    with writer.store.lock(f"again {writer.name}"):
+        for old in progress_bar(list(filter(is_due, writer.sweep().trials)), "trial", progress):
+            new = runner.run(old.config)
+            fails_still = not new.time_us and new.status == old.status
+            if not fails_still or (new.reason != old.reason and writer.times_stored(old.config) < _MOST_STORED):
+                writer.replace([new], run)
 
 
 def _fill(
-    store: Store,
-    keeper: StudyKeeper,
+    writer: StudyWriter,
     runners: Sequence[TrialRunner],
-    sampler: Proposer,
+    sampler: Sampler,
     budget: int,
     run: dict[str, Any],
     progress: bool,
 ) -> None:
-    """Only this thread touches the storage. Each runner's thread just waits for its worker."""
+    """Runs trials until the study has `budget`. Only this thread uses the storage; the others wait for workers."""
     limits = asdict(runners[0].limits)
     # A modelled sweep goes in whole rounds, so that its course does not depend on which worker finishes first.
-    in_rounds = runners[0].kernel.backend.is_exact
+    in_rounds = runners[0].goal.backend.is_exact
     busy: dict[Future[Trial], tuple[TrialRunner, int]] = {}
-    done = sum(map(is_finished, keeper.taken(limits)))
+    done = sum(map(is_finished, writer.taken(limits)))
     beat_at = time.monotonic() + HEARTBEAT_SECONDS
     with counter(budget, done, "trial", progress) as bar, ThreadPoolExecutor(len(runners)) as threads:
         try:
             while busy or done < budget:
                 working = [runner for runner, _ in busy.values()]
                 for runner in [] if in_rounds and busy else [r for r in runners if r not in working]:
-                    with store.lock(keeper.name):
-                        taken = keeper.taken(limits)
+                    with writer.store.lock(writer.name):
+                        taken = writer.taken(limits)
                         if len(taken) >= budget:
                             break
                         config = sampler.propose(taken)
-                        trial_id = keeper.claim(config, sampler.distributions, run, runner.device)
-                    slow_us = math.inf if config in keeper.goal.tiler.named else _slow_us(taken)
+                        trial_id = writer.claim(config, sampler.distributions, run, runner.device)
+                    slow_us = math.inf if config in runner.goal.named else _slow_us(taken)
                     busy[threads.submit(runner.run, config, slow_us)] = runner, trial_id
                 if not busy:  # the last trials are with other processes, which may yet be killed
                     time.sleep(_POLL_SECONDS)
                 ready = wait(busy, _POLL_SECONDS, FIRST_COMPLETED).done
                 for future in ready:
-                    keeper.record(busy[future][1], future.result())
+                    writer.record(busy[future][1], future.result())
                     del busy[future]
                 if time.monotonic() > beat_at or not (busy or ready):
-                    keeper.beat([trial_id for _, trial_id in busy.values()])
-                    keeper.free_abandoned()
+                    writer.beat([trial_id for _, trial_id in busy.values()])
+                    writer.free_abandoned()
                     beat_at = time.monotonic() + HEARTBEAT_SECONDS
                 if ready or not busy:
-                    done = sum(map(is_finished, keeper.taken(limits)))
+                    done = sum(map(is_finished, writer.taken(limits)))
                     bar.update(min(done, budget) - bar.n)
         except BaseException:
             for runner in runners:
@@ -200,23 +310,35 @@ def _fill(
             with suppress(Exception):  # the first error is the one to report
                 for future, (_, trial_id) in busy.items():
                     if future.exception() is None:
-                        keeper.record(trial_id, future.result())
+                        writer.record(trial_id, future.result())
             raise
 
 
 def _slow_us(taken: Sequence[FrozenTrial]) -> float:
-    """The time from which a trial is dropped. The first ones supply the finalists, unless they are costly to time."""
+    """Returns the time from which a trial is pruned. The first supply the finalists, unless they are slow to time."""
     slow_us = _CLEARLY_SLOW * min((trial.value for trial in taken if trial.value), default=math.inf)
     return slow_us if len(taken) >= _FULL_TRIALS else max(slow_us, timing.BATCH_SECONDS * 1e6)
 
 
 def _publish(sweep: Sweep, goal: Goal, folder: Path) -> Sweep:
+    """Enters the winner in the tuned table for each case, or raises NoWinner."""
     if sweep.best is None:
         first = sweep.trials[0]
         error = NoWinner(f"No trial of {goal.title} was correct. The first has status {first.status}: {first.reason}")
         error.sweep = sweep
         raise error
-    goal.enter(sweep, folder)
+    entries = tuned_table.read(folder)
+    kept = 0
+    for kernel, best in zip(goal.kernels, sweep.best.parts or [sweep.best], strict=True):
+        earlier = entries.get(tuned_table.key(kernel), {})
+        was_tuned_alone = not goal.is_plain and earlier.get("study") == Goal([kernel]).study
+        if was_tuned_alone and earlier["config"] != best.config and earlier.get("time_us", math.inf) < best.time_us:
+            kept += 1
+        else:
+            winner = {"config": best.config, "time_us": best.time_us, "time_source": sweep.time_source}
+            tuned_table.record(folder, kernel, {**winner, "study": sweep.study})
+    if kept:
+        sweep.notes.append(f"Calls and exports keep the faster winner of {counted(kept, 'case')} tuned alone.")
     if folder != workspace.results_folder():
         sweep.notes.append(f"Operator calls use this winner when BN3DLAB_RESULTS is {folder}.")
     return sweep

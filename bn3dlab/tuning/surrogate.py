@@ -17,7 +17,7 @@ _NOISE = 0.01
 
 
 def distances(values: Sequence[Any]) -> Array:
-    """The ways in which two values of a knob can differ, as tables of [way, value, value] from 0 to 1.
+    """Returns the ways in which two values of a knob can differ, as tables of [way, value, value] from 0 to 1.
 
     Any two differ in kind. Numbers also differ in order, and sizes in their alignment: 64 may be more like 128
     than like 48. The fit finds which of these matter.
@@ -39,13 +39,12 @@ def distances(values: Sequence[Any]) -> Array:
 
 @cache
 def _one_thread() -> Callable[[], AbstractContextManager[Any]]:
-    """On matrices this small, BLAS's threads gain nothing. They spin on the cores that time the next trial, and on a
-    busy machine they make a proposal ten times as slow."""
+    """Returns a context in which BLAS has one thread. More would spin on the cores that time the next trial."""
     return partial(ThreadpoolController().limit, limits=1, user_api="blas")
 
 
 def expected_improvement(tables: Sequence[Array], seen: Array, scores: Array, candidates: Array) -> Array:
-    """`seen` and `candidates` hold an index into each knob's values. A higher score is better."""
+    """Returns each candidate's expected gain in score. A point holds an index into each knob's values."""
     with _one_thread()():
         return _improvement(tables, seen, scores, candidates)
 
@@ -74,7 +73,7 @@ def _improvement(tables: Sequence[Array], seen: Array, scores: Array, candidates
 
 
 def _fit(apart: Array, y: Array, prior: Array) -> tuple[Array, float]:
-    """The most probable weights and noise, by steps along the gradient's sign, which need no tuning of their size."""
+    """Returns the most probable weights and noise, by steps along the gradient's sign, whose size needs no tuning."""
     flat, n = apart.reshape(len(apart), -1), len(y)
     centre = np.log([*prior, _NOISE])
     theta, step, last = centre.copy(), np.full(len(centre), 0.4), np.zeros(len(centre))

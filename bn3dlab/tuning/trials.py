@@ -1,31 +1,47 @@
 """Tries configurations in a worker: build, check, time. Whatever a variant does, the result is a trial."""
 
+import fcntl
+import logging
 import math
+import os
+import tempfile
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
-from contextlib import AbstractContextManager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
 from statistics import median
 from typing import Any, TypeVar
 
+import numpy as np
+
 from bn3dlab import emulator
-from bn3dlab.backends.blame import is_the_machines
 from bn3dlab.backends.bound import BoundKernel
 from bn3dlab.core.case import Config
-from bn3dlab.core.errors import BackendError, BuildError, CheckFailed, DeviceFault, HazardError, Infeasible
+from bn3dlab.core.errors import (
+    BackendError,
+    BuildError,
+    CheckFailed,
+    DeviceFault,
+    HazardError,
+    Infeasible,
+    ToolchainError,
+)
 from bn3dlab.core.timing import BATCH_SECONDS
 from bn3dlab.operators.tiler import Space
-from bn3dlab.tuning.host_locks import turn
-from bn3dlab.tuning.retimed import Retimed
-from bn3dlab.tuning.sweep import Trial
+from bn3dlab.tuning.goal import Goal, list_space
+from bn3dlab.tuning.sweep import Retimed, Trial
 from bn3dlab.worker.executor import Executor
-from bn3dlab.worker.kernel_process import SET_UP_SECONDS, KernelProcess
-from bn3dlab.worker.process import WorkerDied
+from bn3dlab.worker.kernel_process import KernelProcess
+from bn3dlab.worker.process import SET_UP_SECONDS, WorkerDied
 
 T = TypeVar("T")
-SAMPLES, _EARLY_SAMPLES = 7, 3
+MEMORY_ADVICE = "If it needs that much, repeat the sweep with a higher --memory-limit (memory_limit= in Python)."
+_SAMPLES, _EARLY_SAMPLES = 7, 3
+_PATIENCE_SECONDS = 120
 _STATUSES = {Infeasible: "infeasible", BuildError: "build", HazardError: "hazard", DeviceFault: "crash"}
 
 
@@ -36,75 +52,169 @@ class Limits:
 
 
 class Failure(Exception):
+    """A fault of the configuration's, with the status that its trial gets."""
+
     def __init__(self, status: str, reason: str) -> None:
         super().__init__(reason)
         self.status = status
 
 
 class TrialRunner:
-    """One device's worker. It starts when first needed, and anew after anything that may have damaged it."""
+    """Runs a goal's configurations in one device's worker, which goes from case to case.
 
-    def __init__(self, kernel: BoundKernel, seed: int, limits: Limits, device: int | None) -> None:
-        self.kernel, self.device, self._seed, self.limits = kernel, device, seed, limits
+    A configuration's time is the weighted geometric mean of the cases'. A case is run once for each variant and tiling.
+    """
+
+    def __init__(self, goal: Goal, seed: int, limits: Limits, device: int | None, memory_limit: float | None) -> None:
+        self.goal = goal
+        self.limits = limits
+        self.device = device
+        self.resources = goal.backend.resources(device)
         self.stopping = threading.Event()
+        self._seed = seed
+        self._process = KernelProcess(self.resources.environment, self._check_stop, memory_limit)
         self._retrying = False
         # Skipping the values is quicker, but a kernel that reads a length or an index then takes another path.
         self._needs_values = False
-        self.resources = kernel.backend.resources(device)
-        self._process = KernelProcess(self.resources.environment, self._check_stop)
+        self._passed: dict[object, Trial] = {}
+        self._plausible: dict[object, list[float]] = {}
 
     def close(self) -> None:
         self._process.close()
 
     def space(self) -> Space:
-        return self._list(Executor.space)
+        goal, kernel = self.goal, self.goal.kernels[0]
+        arguments = [each.case for each in goal.kernels], goal.weights if goal.is_joint else (), goal.searched
 
-    def _list(self, *call: Any) -> Space:
-        def work() -> Any:
-            self._set_up("Opening the kernel", Executor.identity)
-            return self._call("Listing the configurations", SET_UP_SECONDS, *call)
+        def work() -> Space:
+            self._set_up(kernel, "Opening the kernel", Executor.identity)
+            return self._process.call(kernel, "Listing the configurations", SET_UP_SECONDS, list_space, *arguments)
 
         try:
-            space: Space = self._attempt(work)
+            return self._attempt(work)
         except Failure as failure:
             if failure.status == "infeasible":
                 raise Infeasible(str(failure)) from None
-            raise BackendError(f"The tiling function of {self.kernel.case.operator} failed. {failure}") from None
-        return space
+            raise BackendError(f"The tiling function of {kernel.case.operator} failed. {failure}") from None
 
-    def rehearse(self, config: Config) -> None:
+    def prebuild(self, config: Config) -> None:
         """Builds one variant, so that a mistake in the definition shows before any trial. Its own faults can wait."""
-        with suppress(Failure):
-            self._attempt(lambda: self._build([config]))
+        for kernel, own in self.goal.split(config):
+            with suppress(Failure):
+                self._attempt(partial(self._build, kernel, [own]))
 
-    def run(self, config: Config, slow_us: float = math.inf, rounds: int = SAMPLES) -> Trial:
+    def run(self, config: Config, slow_us: float = math.inf, rounds: int = _SAMPLES) -> Trial:
+        """Returns a configuration's trial, which is pruned above `slow_us` unless other cases may make up for it."""
+        is_joint = self.goal.is_joint
+        trials, where = list[Trial](), ""
         try:
-            return self._attempt(lambda: self._run(config, slow_us, rounds))
-        except Failure as failure:
-            return Trial(config, failure.status, reason=str(failure))
+            for (kernel, own), signature in zip(self.goal.split(config), self.goal.signatures(config), strict=True):
+                where = f"In case {len(trials) + 1}, {kernel.case}: " if is_joint else ""
+                work = partial(self._run, kernel, own, math.inf if is_joint else slow_us, rounds)
+                trials.append(self._passed.get((kernel, signature, rounds)) or self._attempt(work))
+                if trials[-1].status == "ok":
+                    self._passed[kernel, signature, rounds] = trials[-1]
+        except (Infeasible, Failure) as error:
+            status = error.status if isinstance(error, Failure) else "infeasible"
+            return Trial(config, status, reason=f"{where}{error}", case_us=[] if is_joint else None)
+        if not is_joint:
+            return replace(trials[0], config=config)
+        # For each output, the case that comes nearest to its limit.
+        errors = [(name, units, trial.limit_units[name]) for trial in trials for name, units in trial.max_units.items()]
+        errors.sort(key=lambda error: error[1] / (error[2] or 1))
+        units, limits = {name: units for name, units, _ in errors}, {name: limit for name, _, limit in errors}
+        times = [trial.time_us or 0 for trial in trials]
+        return Trial(config, "ok", self._mean([[time_us] for time_us in times])[0], "", units, limits, times)
 
     def retime(self, trials: Sequence[Trial], rounds: int) -> list[Retimed]:
-        """Interleaved samples of trials that were ok. Raises Failure if one of them now fails."""
-        if (backend := self.kernel.backend).is_exact:
-            return [Retimed(t.config, [t.time_us or 0], likely_us=backend.likely(t.time_us or 0)) for t in trials]
+        """Returns interleaved samples of trials that were ok. Raises Failure if one of them now fails."""
+        splits = [self.goal.split(trial.config) for trial in trials]
+        parts: list[list[Retimed]] = [[] for _ in trials]
+        for number, kernel in enumerate(self.goal.kernels):
+            configs = [split[number][1] for split in splits]
+            times = [trial.case_us[number] if trial.case_us else trial.time_us or 0 for trial in trials]
+            signatures = [kernel.tiler.signature(config) for config in configs]
+            # Those that run this case alike share their samples, so that noise is not reported as a gain or a loss.
+            distinct = dict(zip(signatures, zip(configs, times, strict=True), strict=True))
+            try:
+                timed = self._attempt(partial(self._retime, kernel, list(distinct.values()), rounds))
+            except Failure:
+                self._passed.clear()  # each must run again to show whose fault it was
+                raise
+            by_signature = dict(zip(distinct, timed, strict=True))
+            for own, config, signature in zip(parts, configs, signatures, strict=True):
+                own.append(replace(by_signature[signature], config=config))
+        return [self._combine(trial.config, own) for trial, own in zip(trials, parts, strict=True)]
 
-        def work() -> list[list[float]]:
-            configs = [trial.config for trial in trials]
-            self._build(configs)
-            with self._turn(self.resources.times_on, alone=True):
-                self._call("The launch", self.limits.timeout, Executor.launch, configs[0])
-                samples = self._sample(configs, rounds, sum(trial.time_us or 0 for trial in trials) / 1e6)
-                self._judge("After repeated launches: ")
-            return samples
+    def time_under_uncertainty(self, timed: Retimed) -> Retimed:
+        """Adds the time under each plausible set of the cost model's constants. Raises Failure."""
+        parts = []
+        for kernel, part in zip(self.goal.kernels, timed.parts or [timed], strict=True):
+            key = kernel, kernel.tiler.signature(part.config)
+            if key not in self._plausible:
+                self._plausible[key] = self._plausible_times(kernel, part)
+            parts.append(replace(part, plausible_us=self._plausible[key]))
+        return replace(self._combine(timed.config, parts), tried_as=timed.tried_as)
 
-        return [Retimed(trial.config, times) for trial, times in zip(trials, self._attempt(work), strict=True)]
+    def model(self, config: Config) -> float | None:
+        """Returns the emulator's time for the first case on a card, or None if it fails there."""
+        kernel, limit = self.goal.kernels[0], self.limits.build_timeout + self.limits.timeout
 
-    def doubt(self, timed: Retimed) -> Retimed:
-        """With its time under each plausible set of the cost model's constants. Raises Failure."""
+        def work() -> float:
+            self._build(kernel, [])
+            return self._process.call(kernel, "The emulation", limit, Executor.model, config)
 
+        try:
+            return self._attempt(work)
+        except Failure:
+            return None
+
+    def _mean(self, by_case: Sequence[Sequence[float]]) -> list[float]:
+        """Returns each round's weighted geometric mean. The ratio of two such is the mean of the cases' ratios."""
+        logs = np.log(np.maximum(by_case, 1e-12))
+        return [float(mean) for mean in np.exp(np.average(logs, axis=0, weights=self.goal.weights))]
+
+    def _combine(self, config: Config, parts: list[Retimed]) -> Retimed:
+        if not self.goal.is_joint:
+            return parts[0]
+        fields = ("samples_us", "likely_us", "plausible_us")
+        samples, likely, plausible = (self._mean([getattr(part, name) for part in parts]) for name in fields)
+        return Retimed(config, samples, None, likely, plausible, parts)
+
+    def _run(self, kernel: BoundKernel, config: Config, slow_us: float, rounds: int) -> Trial:
+        self._build(kernel, [config])
+        with self._lock(self.resources.times_on, fcntl.LOCK_EX):
+            start = time.monotonic()
+            self._process.call(kernel, "The launch", self.limits.timeout, Executor.launch, config)
+            seconds = time.monotonic() - start
+            units = self._judge(kernel, "")
+            singly = kernel.backend.samples_singly
+            (samples,) = self._sample(kernel, [config], _EARLY_SAMPLES if singly else rounds, seconds)
+            if singly:
+                if min(samples) > slow_us:
+                    reason = f"Each of {len(samples)} samples took over {slow_us:.1f} µs, which is clearly slow."
+                    self._judge(kernel, "After repeated launches: ")
+                    return Trial(config, "pruned", median(samples), reason, *units)
+                samples += self._sample(kernel, [config], rounds - _EARLY_SAMPLES, seconds)[0]
+                self._judge(kernel, "After repeated launches: ")
+        return Trial(config, "ok", median(samples), "", *units)
+
+    def _retime(self, kernel: BoundKernel, timed: Sequence[tuple[Config, float]], rounds: int) -> list[Retimed]:
+        if kernel.backend.is_exact:
+            return [Retimed(config, [time_us], likely_us=kernel.backend.likely(time_us)) for config, time_us in timed]
+        configs = [config for config, _ in timed]
+        self._build(kernel, configs)
+        with self._lock(self.resources.times_on, fcntl.LOCK_EX):
+            self._process.call(kernel, "The launch", self.limits.timeout, Executor.launch, configs[0])
+            samples = self._sample(kernel, configs, rounds, sum(time_us for _, time_us in timed) / 1e6)
+            self._judge(kernel, "After repeated launches: ")
+        return [Retimed(config, times) for config, times in zip(configs, samples, strict=True)]
+
+    def _plausible_times(self, kernel: BoundKernel, timed: Retimed) -> list[float]:
         def modelled(constants: Mapping[str, float] | None, values: bool) -> float:
-            self._build([timed.config])
-            run = self._call("The timing", self.limits.timeout, Executor.emulate, timed.config, constants, values)
+            self._build(kernel, [timed.config])
+            limit = self.limits.timeout
+            run = self._process.call(kernel, "The timing", limit, Executor.emulate, timed.config, constants, values)
             return float(sum(launch.time_us for launch in run.launches))
 
         if not self._needs_values:
@@ -112,93 +222,92 @@ class TrialRunner:
                 self._needs_values = not math.isclose(self._attempt(lambda: modelled(None, False)), timed.time_us or 0)
             except Failure:
                 self._needs_values = True
-        sets = emulator.plausible(str(self.kernel.backend.chip))
-        return replace(timed, plausible_us=self._attempt(lambda: [modelled(each, self._needs_values) for each in sets]))
+        sets = emulator.plausible(str(kernel.backend.chip))
+        return self._attempt(lambda: [modelled(constants, self._needs_values) for constants in sets])
 
-    def relabel(self, timed: Retimed, config: Config) -> Retimed:
-        """The same times, for a configuration that is known to take them."""
-        return replace(timed, config=config, tried_as=timed.tried_as or timed.config)
-
-    def model(self, config: Config) -> float | None:
-        """The emulator's time for a card's configuration."""
-        limit = self.limits.build_timeout + self.limits.timeout
-
-        def work() -> float:
-            self._build([])
-            return float(self._call("The emulation", limit, Executor.model, config))
-
-        try:
-            return self._attempt(work)
-        except Failure:
-            return None
-
-    def _run(self, config: Config, slow_us: float, rounds: int) -> Trial:
-        self._build([config])
-        with self._turn(self.resources.times_on, alone=True):
-            start = time.monotonic()
-            self._call("The launch", self.limits.timeout, Executor.launch, config)
-            seconds = time.monotonic() - start
-            units = self._judge("")
-            singly = self.kernel.backend.samples_singly
-            (samples,) = self._sample([config], _EARLY_SAMPLES if singly else rounds, seconds)
-            if singly:
-                if min(samples) > slow_us:
-                    reason = f"Each of {len(samples)} samples took over {slow_us:.1f} µs, which is clearly slow."
-                    self._judge("After repeated launches: ")
-                    return Trial(config, "pruned", median(samples), reason, *units)
-                samples += self._sample([config], rounds - _EARLY_SAMPLES, seconds)[0]
-                self._judge("After repeated launches: ")
-        return Trial(config, "ok", median(samples), "", *units)
-
-    def _build(self, configs: Sequence[Config]) -> None:
-        with self._turn(
-            self.resources.builds_on, alone=False
-        ):  # a compiler on the same cores would disturb another's timing
-            self._set_up("Making the inputs", Executor.prepare, self._seed)
+    def _build(self, kernel: BoundKernel, configs: Sequence[Config]) -> None:
+        # A compiler on the same cores would disturb another sweep's timing.
+        with self._lock(self.resources.builds_on, fcntl.LOCK_SH):
+            self._set_up(kernel, "Making the inputs", Executor.prepare, self._seed)
             for config in configs:
-                self._call("The build", self.limits.build_timeout, Executor.build, config)
+                self._process.call(kernel, "The build", self.limits.build_timeout, Executor.build, config)
 
-    def _judge(self, when: str) -> list[dict[str, float]]:
-        return list(self._call("Judging the result", SET_UP_SECONDS + self.limits.timeout, Executor.judge, when))
+    def _judge(self, kernel: BoundKernel, when: str) -> tuple[dict[str, float], dict[str, float]]:
+        limit = SET_UP_SECONDS + self.limits.timeout
+        return self._process.call(kernel, "Judging the result", limit, Executor.judge, when)
 
-    def _sample(self, configs: Sequence[Config], rounds: int, round_seconds: float) -> list[list[float]]:
-        limit = self.limits.timeout + 10 * rounds * (round_seconds + BATCH_SECONDS * len(configs))
-        limit += self.kernel.backend.sampling_seconds
-        return list(self._call("The timing", limit, Executor.sample, configs, rounds))
+    def _sample(self, kernel: BoundKernel, configs: Sequence[Config], rounds: int, seconds: float) -> list[list[float]]:
+        """Returns each configuration's samples. `seconds` is how long one round is expected to take."""
+        limit = self.limits.timeout + 10 * rounds * (seconds + BATCH_SECONDS * len(configs))
+        limit += kernel.backend.sampling_seconds
+        return self._process.call(kernel, "The timing", limit, Executor.sample, configs, rounds)
 
     def _attempt(self, work: Callable[[], T], retrying: bool = False) -> T:
         """Turns the variant's faults into Failure. The machine's pass through, and end the sweep."""
         self._retrying = retrying
         try:
             return work()
-        except WorkerDied as lost:
-            if lost.from_outside and not retrying:
+        except WorkerDied as died:
+            if died.from_outside and not retrying:
                 return self._attempt(work, retrying=True)
-            raise Failure(lost.status, str(lost)) from None
+            raise Failure(died.status, f"{died} {MEMORY_ADVICE}" if died.cause == "memory" else str(died)) from None
+        except ToolchainError:
+            raise
         except (Infeasible, BuildError, CheckFailed, DeviceFault) as error:
-            if isinstance(error, BuildError) and is_the_machines(error):
-                raise
             if isinstance(error, CheckFailed | DeviceFault):
                 self.close()  # its memory, or its card, is no longer to be trusted
-            raise Failure(_STATUSES.get(type(error), "wrong"), str(error)) from None
+            status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), "wrong")
+            raise Failure(status, str(error)) from None
 
-    def _call(self, doing: str, limit: float, step: Callable[..., T], *arguments: Any) -> T:
-        return self._process.call(self.kernel, doing, limit, step, *arguments)
-
-    def _set_up(self, doing: str, step: Callable[..., object], *arguments: Any) -> None:
+    def _set_up(self, kernel: BoundKernel, doing: str, step: Callable[..., object], *arguments: Any) -> None:
         """Runs a step that uses no variant, so that its failure is never held against one."""
         for_device = "" if self.device is None else f" for device {self.device}"
         try:
-            self._call(doing, math.inf, step, *arguments)
+            self._process.call(kernel, doing, math.inf, step, *arguments)
         except (WorkerDied, BackendError) as error:
             self.close()
             if isinstance(error, WorkerDied) and error.from_outside and not self._retrying:
                 raise
             raise BackendError(f"The worker{for_device} cannot start. {error}") from None
 
-    def _turn(self, names: Sequence[str], alone: bool) -> AbstractContextManager[None]:
-        return turn(names, alone, self._check_stop)
+    @contextmanager
+    def _lock(self, names: Sequence[str], mode: int) -> Iterator[None]:
+        """Holds the host's locks on these cores and cards. All list them in one order, so no two sweeps deadlock."""
+        with ExitStack() as stack:
+            warn_at = time.monotonic() + _PATIENCE_SECONDS
+            for name in names:
+                stack.callback(os.close, descriptor := _open_lock(name))
+                while not _try_lock(descriptor, mode):
+                    self._check_stop()
+                    time.sleep(0.005)
+                    if time.monotonic() > warn_at:
+                        logging.getLogger("bn3dlab").warning("Waiting for another sweep, which is using %s.", name)
+                        warn_at = math.inf
+                stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)  # closing would leave it with a forked child
+            yield
 
     def _check_stop(self) -> None:
         if self.stopping.is_set():
             raise CancelledError
+
+
+def _open_lock(name: str) -> int:
+    """Opens a lock file that all the sweeps on a host share, whatever their user or results folder."""
+    # Not TMPDIR, which batch systems set for each job.
+    folder = os.environ.get("BN3DLAB_LOCKS") or ("/tmp" if os.access("/tmp", os.W_OK) else tempfile.gettempdir())
+    file = Path(folder, f"bn3dlab-{name}.lock")
+    if not file.exists():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError):
+            file.touch(exist_ok=False)
+            file.chmod(0o444)
+    # Read-only, which is enough for flock and is all that another user's file allows.
+    return os.open(file, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+
+
+def _try_lock(descriptor: int, mode: int) -> bool:
+    try:
+        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

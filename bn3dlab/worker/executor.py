@@ -1,6 +1,7 @@
 """What a worker process does: it builds, launches, judges and times the configurations of a case."""
 
 import pickle
+import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -9,20 +10,34 @@ from typing import Any, TypeVar
 import numpy as np
 
 from bn3dlab import backends
-from bn3dlab.backends import blame
 from bn3dlab.backends.base import Launch
 from bn3dlab.backends.bound import BoundKernel
 from bn3dlab.backends.sim import EmulatedLaunch
 from bn3dlab.core.case import Case, Config
-from bn3dlab.core.errors import BackendError, CheckFailed
+from bn3dlab.core.errors import BackendError, BuildError, CheckFailed, ToolchainError
 from bn3dlab.core.tensors import addresses_of
 from bn3dlab.emulator import Run
-from bn3dlab.operators.tiler import SOURCES_CHANGED, Space
+from bn3dlab.operators.tiler import SOURCES_CHANGED, Variant
 from bn3dlab.precision.checker import Checker
 from bn3dlab.precision.extents import require_goldens_shapes
+from bn3dlab.toolchain import build
 
 R = TypeVar("R")
 _KEPT_BYTES = 2**29  # of tensors; references and remembered outputs take a few times as much again
+_HOST_PROBE = """#include <math.h>
+#include <pthread.h>
+#include <stdint.h>
+#include <string.h>
+#include <type_traits>
+extern "C" __attribute__((visibility("default"))) const char* bn3dlab_entry() { return "%s"; }
+"""
+_DEVICE_PROBE = """#include "kernel_operator.h"
+__global__ __vector__ void probe_%s() { AscendC::PipeBarrier<PIPE_ALL>(); }
+extern "C" __attribute__((visibility("default"))) void bn3dlab_launch(
+    const void*, void* const*, const double*, void* stream) {
+    probe_%s<<<1, nullptr, stream>>>();
+}
+"""
 
 
 class Executor:
@@ -36,11 +51,8 @@ class Executor:
     def identity(self) -> dict[str, Any]:
         return {**self.kernel.backend.identity(), "sources": self.kernel.sources.digests}
 
-    def space(self) -> Space:
-        return self.kernel.tiler.space()
-
     def prepare(self, seed: int) -> None:
-        """All that is no one variant's fault, and so must not count against its limits."""
+        """Makes the inputs and the runtime, which must not count against any one variant's limits."""
         if self.nbytes is not None:
             return
         operator, case = self.kernel.operator, self.kernel.case
@@ -50,11 +62,15 @@ class Executor:
         self.nbytes = sum(array.nbytes for array in self._checker.arrays)
 
     def build(self, config: Config) -> None:
+        """Builds a variant. Raises BuildError, or ToolchainError if nothing else builds either."""
         kernel = self.kernel
         if tuple(config.values()) in self._launches:
             return
         try:
-            self._launches[tuple(config.values())] = blame.launcher(kernel, config)
+            self._launches[tuple(config.values())] = kernel.launcher(config)
+        except BuildError:
+            _require_a_working_toolchain(kernel)
+            raise
         finally:
             if kernel.tiler.read_sources().digests != kernel.sources.digests:
                 raise BackendError(SOURCES_CHANGED)
@@ -86,7 +102,7 @@ class Executor:
         return self.kernel.backend.sample(launches, self._checker.arrays, rounds)
 
     def emulate(self, config: Config, constants: Mapping[str, float] | None, values: bool) -> Run:
-        """Without `values` it needs no `prepare`, and the pages of its arrays are never mapped."""
+        """Runs a variant on the emulator. Without `values` it needs no `prepare`, and maps no page of its arrays."""
         self.build(config)
         launch = self._launches[tuple(config.values())]
         assert isinstance(launch, EmulatedLaunch)
@@ -102,7 +118,23 @@ class Executor:
         return BoundKernel(self.kernel.operator, self.kernel.case, model)
 
     def model(self, config: Config) -> float:
+        """Returns the time that the back end's model foretells."""
         return self._modelled.backend.sample([self._modelled.launcher(config)], self._checker.arrays, 1)[0][0]
+
+
+def _require_a_working_toolchain(kernel: BoundKernel) -> None:
+    """Builds and loads a file that is known to be right. Its text is new each time, so the cache cannot answer."""
+    backend, mark = kernel.backend, uuid.uuid4().hex
+    try:
+        build.load(backend.host_compiler, build.store("probe.cpp", (_HOST_PROBE % mark).encode()), {})
+        if backend.chip:
+            source = build.store("probe.asc", (_DEVICE_PROBE % (mark, mark)).encode())
+            backend.launcher(Variant(kernel.case, source, {}, b"", []))
+    except BuildError as error:
+        raise ToolchainError(
+            f"The toolchain of the {backend.name} back end is broken: it cannot build even an empty kernel. No trial "
+            f"is held against the kernel; fix it, and the same command carries on. `bn3dlab doctor` may help.\n{error}"
+        ) from None
 
 
 _executors: dict[str, Executor] = {}  # by case; the last is the open one

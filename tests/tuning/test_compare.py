@@ -1,6 +1,8 @@
 import ctypes
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,8 +12,7 @@ from own_kernels import SHAPE, kernel
 from support import BN, cli, cli_json, edit
 
 import bn3dlab
-from bn3dlab.tuning.retimed import Retimed
-from bn3dlab.tuning.sweep import Sweep, Trial
+from bn3dlab.tuning.sweep import Retimed, Sweep, Trial
 
 
 def sweep(time_us=100, noise=0.02, statuses=("ok", "ok"), shape=(2, 3), machine="a card", seed=0):
@@ -123,6 +124,7 @@ def test_what_cannot_be_compared_does_not_pass(compare):
         assert done.exit_code == 2 and message in done.stderr
 
 
+@pytest.mark.usefixtures("no_worker")
 def test_a_slower_tiling_fails_until_the_edit_is_undone(kernels):
     def tune(results):
         return bn3dlab.tune(BN, shape=(2, 16, 8, 16, 16), dtype="fp16", backend="sim", trials=1, results=results)
@@ -166,8 +168,11 @@ def test_two_folders_on_one_storage():
     assert status() == ["worse"]
 
 
+@pytest.mark.usefixtures("no_worker")
 def test_a_read_only_results_folder():
     bn3dlab.tune(kernel("row_scale"), shape=SHAPE, backend="sim", trials=1, results="sealed", progress=False)
+    with closing(sqlite3.connect("sealed/studies.db")) as connection:
+        connection.execute("PRAGMA journal_mode=WAL")  # as earlier releases wrote it, which even a reader writes beside
     subprocess.run(["chmod", "-R", "a-w", "sealed"], check=True)
 
     def without_roots_rights():

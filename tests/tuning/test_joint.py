@@ -4,29 +4,24 @@ import csv
 import json
 import subprocess
 import sys
-from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 
 import pytest
 from own_kernels import kernel as own_kernel
 from support import BN, cli, cli_json, edit
-from tuning_support import Toy, samples, statuses, tried
+from tuning_support import samples, statuses, tried
 
 import bn3dlab
 from bn3dlab import plots
-from bn3dlab.tuning import joint
+from bn3dlab.tuning import cases
 from bn3dlab.worker import executor
+from bn3dlab.worker.pickling import pickled
 
 FILE = Path("cases.csv")
 SMALL, LARGE = "1x3x4x5x6", "2x3x4x5x6"
 # By the knob n. The first gains 2× on the small case and loses 25% on the large; the second gains 1.25× on both.
 CLOCK = "[100, 50, 80, 150][n] if elements == 360 else [1000, 1250, 800, 900][n]"
-
-
-@pytest.fixture
-def toy(kernels, monkeypatch):
-    return partial(Toy, kernels, monkeypatch)
 
 
 def listing(*rows, header="shape"):
@@ -38,6 +33,7 @@ def tune(operator=BN, **options):
     return bn3dlab.tune_cases(operator, FILE, joint=True, progress=False, **options)
 
 
+@pytest.mark.usefixtures("no_worker")
 def test_the_geometric_mean_decides_and_the_worst_loss_is_reported(toy):
     toy(4, CLOCK)
     listing(SMALL, LARGE)
@@ -54,6 +50,7 @@ def test_the_geometric_mean_decides_and_the_worst_loss_is_reported(toy):
 
 
 @pytest.mark.parametrize("rows", [[f"{SMALL};", f"{LARGE};3"], [f"{SMALL};0,5", f"{LARGE};1", f"{LARGE};50%"]])
+@pytest.mark.usefixtures("no_worker")
 def test_weights_move_the_winner(toy, rows):
     toy(4, CLOCK)
     listing(*rows, header="Shape;Weights")
@@ -62,6 +59,7 @@ def test_weights_move_the_winner(toy, rows):
     assert sweep.cases[1].weight == 3 * sweep.cases[0].weight
 
 
+@pytest.mark.usefixtures("no_worker")
 def test_a_case_keeps_its_own_winner_if_that_is_faster(toy):
     toy(3, CLOCK).tune(shape=LARGE)
     listing(SMALL, LARGE)
@@ -70,6 +68,7 @@ def test_a_case_keeps_its_own_winner_if_that_is_faster(toy):
     assert {entry["case"]["shape"][0]: entry["config"]["n"] for entry in entries} == {1: 1, 2: 2}
 
 
+@pytest.mark.usefixtures("no_worker")
 def test_a_configuration_that_is_wrong_on_one_case_cannot_win(toy):
     kernel = toy(4, CLOCK)
     edit(kernel.folder / "kernel.cpp", "fault == 'w' ?", "t.elements == 720 && fault == 'w' ?")
@@ -118,6 +117,7 @@ def test_a_kernel_is_tuned_exported_and_compared():
     assert [row.status for row in bn3dlab.compare("tuning_results", "tuning_results").rows] == ["same"]
 
 
+@pytest.mark.usefixtures("no_worker")
 def test_a_knob_that_is_not_searched_stays_with_the_rule():
     operator, shapes = "norm_multiply_dropout_backward", [(64, 64), (512, 64)]
     listing("64x64", "512x64")
@@ -130,14 +130,13 @@ def test_a_knob_that_is_not_searched_stays_with_the_rule():
 
 
 def test_a_worker_keeps_only_so_many_tensors(monkeypatch):
-    from bn3dlab.worker.pickling import pickled
-
     monkeypatch.setattr(executor, "_KEPT_BYTES", 10_000)
-    operator, executors, kept = bn3dlab.operators.find(BN), executor.Executors(), []
+    monkeypatch.setattr(executor, "_executors", {})
+    operator, kept = bn3dlab.operators.find(BN), []
     for batch in (1, 2, 3, 1, 2):
-        executors.open(pickled(operator), operator.case((batch, 3, 4, 5, 6)), "cpu", None)
-        kept.append(executors.nbytes is not None)
-        executors.prepare(0)
+        executor.open_case(pickled(operator), operator.case((batch, 3, 4, 5, 6)), "cpu", None)
+        kept.append(executor.run_step(lambda opened: opened.nbytes is not None))
+        executor.run_step(executor.Executor.prepare, 0)
     assert kept == [False, False, False, True, False]
 
 
@@ -155,14 +154,15 @@ def test_a_worker_keeps_only_so_many_tensors(monkeypatch):
     ],
 )
 def test_bad_input_is_named_before_any_work(monkeypatch, weight, words, cause):
-    monkeypatch.setattr(joint, "MAX_CASES", 2)
+    monkeypatch.setattr(cases, "MAX_JOINT_CASES", 2)
     done = cli("tune", BN, "--cases", listing(f"{SMALL},{weight}", header="shape,weight"), "--joint", *words)
     assert done.exit_code == 2 and cause in done.stderr and not Path("tuning_results").exists()
 
 
-def test_the_flags_need_each_other_and_a_case_that_nothing_fits_is_named():
+def test_joint_needs_a_list_and_a_case_that_nothing_fits_is_named():
     assert "--cases" in cli("tune", BN, "--shape", SMALL, "--joint").stderr
-    assert "--knob needs --joint" in cli("tune", BN, "--cases", listing(SMALL), "--knob", "tile").stderr
+    with pytest.raises(TypeError, match="trails is neither a keyword"):
+        bn3dlab.tune_cases(BN, listing(SMALL), joint=True, trails=3)
     done = cli(
         "tune", "norm_multiply_dropout_backward", "--cases", listing("8x64", "8x65"), "--joint", "--backend", "sim"
     )

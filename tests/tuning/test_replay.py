@@ -9,7 +9,6 @@ from pathlib import Path
 from statistics import fmean
 from types import SimpleNamespace
 
-import optuna
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -17,9 +16,8 @@ from support import BN, cli, cli_json
 
 import bn3dlab
 from bn3dlab.operators.tiler import Space
-from bn3dlab.tuning import surrogate, t4
-from bn3dlab.tuning.proposing import proposer_for
-from bn3dlab.tuning.sampler import SpaceSampler, outcome
+from bn3dlab.tuning import replaying, surrogate
+from bn3dlab.tuning.sampler import SpaceSampler, finished_trial, sampler_for
 
 POINTS = [{"a": a, "b": b} for a, b in itertools.product(range(1, 7), [1, 2, 4, 8]) if a * b <= 16]
 
@@ -40,18 +38,18 @@ def write(results, name="space.json", encode=str.encode, **document):
 
 @settings(max_examples=15)
 @given(seed=st.integers(0, 1000), method=st.sampled_from(["bayes", "random", "tpe", "nsga2"]), pause=st.integers(1, 12))
-def test_an_optuna_study_gets_each_legal_point_once_and_stops(seed, method, pause):
-    def objective(trial):
-        a, b = (trial.suggest_categorical(name, sampler.distributions[name].choices) for name in "ab")
-        return float("nan") if a == 2 else a / b
-
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    study = optuna.create_study()
-    for budget in (pause, 50):  # as if it were reopened
-        study.sampler = sampler = SpaceSampler(POINTS, [POINTS[5]], seed, method)
-        study.optimize(objective, budget)
-    visited = [trial.params for trial in study.trials]
+def test_each_legal_point_is_proposed_once_also_across_a_pause(seed, method, pause):
+    told = []
+    for budget in (pause, len(POINTS) - pause):  # as if the study were reopened
+        sampler = SpaceSampler(POINTS, [POINTS[5]], seed, method)
+        for _ in range(budget):
+            point = sampler.propose(told)
+            time_us = None if point["a"] == 2 else point["a"] / point["b"]
+            told.append(finished_trial(point, time_us, sampler.distributions))
+    visited = [trial.params for trial in told]
     assert visited[0] == POINTS[5] and sorted(visited, key=POINTS.index) == POINTS
+    with pytest.raises(ValueError, match="have been tried"):
+        sampler.propose(told)
 
 
 def test_a_replay_repeats_and_ends_with_the_space():
@@ -110,11 +108,12 @@ def test_failed_points_use_up_trials():
     ],
 )
 def test_a_bad_file_is_named(monkeypatch, saved, cause):
-    monkeypatch.setattr(t4, "MAX_BYTES", 50_000)
+    monkeypatch.setattr(replaying, "MAX_BYTES", 50_000)
     done = cli("replay", name := saved())
     assert done.exit_code == 2 and name in done.stderr and cause in done.stderr
 
 
+@pytest.mark.usefixtures("no_worker")
 def test_an_exported_sweep_replays():
     sweep = bn3dlab.tune(BN, shape=(2, 8, 4, 8, 8), backend="sim", trials=4)
     bn3dlab.export(out="out")
@@ -153,10 +152,10 @@ def test_gp_leaves_its_random_start():
 def test_a_large_study_costs_a_proposal_no_more_than_a_small_one(monkeypatch, listed):
     values = {"a": list(range(30)), "b": list(range(30)), "c": list(range(8))}
     points = [dict(zip(values, point, strict=True)) for point in itertools.product(*values.values())]
-    tiler = SimpleNamespace(values=values, default=points[0], allows=lambda config: True)
-    sampler = proposer_for(tiler, Space(len(points), points if listed else []), [], 0)
+    goal = SimpleNamespace(values=values, default=points[0], allows=lambda config: True)
+    sampler = sampler_for(goal, Space(len(points), points if listed else []), [], 0)
     tried = random.Random(0).sample(points, 2000)
-    told = [outcome(point, 1 + sum(point.values()), sampler.distributions) for point in tried]
+    told = [finished_trial(point, 1 + sum(point.values()), sampler.distributions) for point in tried]
     sizes, real = [], surrogate.expected_improvement
 
     def watched(tables, seen, scores, candidates):

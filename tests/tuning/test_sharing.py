@@ -9,14 +9,14 @@ import sqlite3
 import subprocess
 import sys
 import tempfile
-from contextlib import closing
+import threading
 from functools import partial
 from pathlib import Path
 
 import optuna
 import pytest
 from support import BN, ROOT, cli, cli_json, need
-from tuning_support import STANDINS, Toy, hung_worker, processes_here, samples, tried, until
+from tuning_support import STANDINS, hung_worker, processes_here, samples, states, tried, until
 
 import bn3dlab
 from bn3dlab.tuning.store import storage as storages
@@ -62,8 +62,8 @@ def postgres(server, tmp_path):
 
 
 @pytest.fixture
-def toy(kernels, monkeypatch):
-    yield partial(Toy, kernels, monkeypatch)
+def toy(toy):
+    yield toy
     for process in processes_here():
         process.kill()
 
@@ -76,22 +76,19 @@ def optunas_trials(url):
     return trials
 
 
-@pytest.mark.parametrize("kind", ["sqlite", "postgres"])
+@pytest.mark.parametrize("kind", ["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
 def test_four_processes_finish_one_study_though_one_is_killed(toy, request, kind):
     # Only the default can become a finalist, so that each other point's samples are those of its trial.
     kernel = toy(40, "5000 if n == 0 else 9000")
     url = request.getfixturevalue("postgres") if kind == "postgres" else None
     kernel.tune(trials=1, storage=url)
     options = ["--trials", 20, *["--storage", url] * bool(url)]
-    with closing(sqlite3.connect("tuning_results/studies.db" if not url else ":memory:")) as reader:
-        reader.execute("BEGIN")
-        reader.execute("SELECT * FROM sqlite_master").fetchall()
-        victim = kernel.start(*options, env={**os.environ, "TOY_FAULTS": "h" * 40})
-        hung_worker()
-        others = [kernel.start(*options, "--seed", n, *["--results", f"host{n}"] * bool(url)) for n in range(3)]
-        until(lambda: len(optunas_trials(url or "sqlite:///tuning_results/studies.db")) == 5)
-        victim.kill()
-        outputs = [process.communicate() for process in [*others, victim]]
+    victim = kernel.start(*options, env={**os.environ, "TOY_FAULTS": "h" * 40})
+    hung_worker()
+    others = [kernel.start(*options, "--seed", n, *["--results", f"host{n}"] * bool(url)) for n in range(3)]
+    until(lambda: len(optunas_trials(url) if url else states()) >= 5)
+    victim.kill()
+    outputs = [process.communicate() for process in [*others, victim]]
     assert [process.returncode for process in others] == [0] * 3, outputs
     (sweep,) = bn3dlab.load_sweeps(storage=url)
     assert len(set(tried(sweep))) == 20
@@ -106,6 +103,7 @@ def test_four_processes_finish_one_study_though_one_is_killed(toy, request, kind
     assert not any(b"s3cr" in text for text in [*files, str(outputs).encode()])
 
 
+@pytest.mark.slow
 def test_a_host_that_falls_silent_loses_its_point_to_another(toy, postgres, monkeypatch):
     kernel = toy(3)
     silent = kernel.start("--storage", postgres, env={**os.environ, "TOY_FAULTS": ".hh", "BN3DLAB_LOCKS": "far"})
@@ -123,6 +121,7 @@ def test_a_host_that_falls_silent_loses_its_point_to_another(toy, postgres, monk
     assert len(cli_json("studies", "--storage", postgres)["studies"]) == 2
 
 
+@pytest.mark.slow
 def test_no_message_shows_a_password(server):
     socket = f"host={server}&port=5432"
     for url, message in [
@@ -136,6 +135,16 @@ def test_no_message_shows_a_password(server):
     ]:
         done = cli("studies", "--storage", url)
         assert done.exit_code == 2 and message in done.stderr and "s3cr" not in done.output, done.output
+
+
+def test_a_reader_delays_a_sweep_and_does_not_fail_it(toy, no_worker):
+    kernel = toy(3)
+    kernel.tune(trials=1)
+    reader = sqlite3.connect("tuning_results/studies.db", check_same_thread=False)
+    reader.execute("BEGIN")
+    reader.execute("SELECT * FROM trials").fetchall()
+    threading.Timer(0.3, reader.close).start()
+    assert sorted(tried(kernel.tune())) == [0, 1, 2]
 
 
 def test_each_device_gets_a_worker_and_they_take_turns_on_the_cores(toy):

@@ -37,12 +37,14 @@ def test_the_command_reports_its_sweep():
     assert [(t.params, t.value) for t in study.trials] == [(t["config"], t["time_us"]) for t in sweep["trials"]]
 
 
+@pytest.mark.usefixtures("no_worker")
 def test_the_search_stops_when_the_space_is_exhausted_and_pins_idle_knobs():
     sweep = tune(shape=(2, 3, 4, 5, 6), trials=50)
     assert sorted(trial.config["prefetch"] for trial in sweep.trials) == [0, 8, 16, 32, 64]
     assert sweep.space_size == 5
 
 
+@pytest.mark.usefixtures("no_worker")
 def test_an_edited_kernel_starts_afresh_and_says_why(cpu_kernel):
     old = tune()
     edit(cpu_kernel / "arithmetic.h", "#pragma once", "#pragma once  // edited")
@@ -55,9 +57,10 @@ def test_an_edited_kernel_starts_afresh_and_says_why(cpu_kernel):
     assert tune() == old
 
 
-@pytest.mark.parametrize(
-    ("change", "setting", "why"),
-    [
+@pytest.mark.usefixtures("no_worker")
+def test_all_that_shapes_the_times_is_in_the_key(monkeypatch):
+    tune(trials=2)
+    for change, setting, why in [
         ({"shape": (2, 8, 8, 16, 8)}, {}, ""),
         ({"dtype": "fp16"}, {}, ""),
         ({"layout": "NDHWC"}, {}, ""),
@@ -65,17 +68,16 @@ def test_an_edited_kernel_starts_afresh_and_says_why(cpu_kernel):
         ({"epsilon": 0.5}, {}, "the epsilon was 0.0001 and is 0.5"),
         ({}, {"BN3DLAB_THREADS": "1"}, "the machine was"),
         ({}, {"BN3DLAB_CXXFLAGS": "-O1"}, "the compiler was"),
-    ],
-)
-def test_all_that_shapes_the_times_is_in_the_key(monkeypatch, change, setting, why):
-    tune(trials=2)
-    for name, value in setting.items():
-        monkeypatch.setenv(name, value)
-    sweep = tune(trials=1, **change)
-    assert len(sweep.trials) == 1
-    assert why in "".join(sweep.notes)
+    ]:
+        with monkeypatch.context() as patch:
+            for name, value in setting.items():
+                patch.setenv(name, value)
+            sweep = tune(trials=1, **change)
+        assert len(sweep.trials) == 1 and why in "".join(sweep.notes), (change, setting)
+    assert len(bn3dlab.load_sweeps()) == 8
 
 
+@pytest.mark.usefixtures("no_worker")
 def test_a_wrong_kernel_has_no_winner(cpu_kernel):
     edit(cpu_kernel / "arithmetic.h", "t1 - k[kOffset]", "t1")
     sweep = cli_json("tune", BN, "--shape", "2,3,4,5,6", "--trials", 2, status=1)
@@ -116,6 +118,7 @@ def test_a_damaged_database_is_named_and_kept():
     ("change", "message"),
     [("json_set(value_json, '$.version', 2)", "format version 2"), ("'{\"version\": 1}'", "is damaged")],
 )
+@pytest.mark.usefixtures("no_worker")
 def test_a_newer_or_damaged_study_is_named_and_kept(change, message):
     tune(trials=1)
     file = Path("tuning_results/studies.db")
@@ -128,6 +131,7 @@ def test_a_newer_or_damaged_study_is_named_and_kept(change, message):
     assert file.read_bytes() == before
 
 
+@pytest.mark.usefixtures("no_worker")
 def test_a_seeded_sim_sweep_repeats_exactly_also_when_it_is_continued():
     case = {"shape": (1, 8, 4, 16, 16), "backend": "sim", "seed": 5, "trials": 12}
     first = tune(**case, results="a")
@@ -140,6 +144,18 @@ def test_a_seeded_sim_sweep_repeats_exactly_also_when_it_is_continued():
     assert one.trials == two.trials
 
 
+@pytest.mark.usefixtures("no_worker")
+def test_a_database_with_a_write_ahead_log_is_continued():
+    def journal_mode(setting=""):
+        with closing(sqlite3.connect("tuning_results/studies.db")) as connection:
+            return connection.execute(f"PRAGMA journal_mode{setting}").fetchone()[0]
+
+    first = tune(trials=1)
+    assert (journal_mode(), journal_mode("=WAL")) == ("delete", "wal")
+    assert tune(trials=2).trials[:1] == first.trials
+
+
+@pytest.mark.usefixtures("no_worker")
 def test_a_results_folder_with_an_awkward_name():
     folder = Path("my results? 100%41 #é")
     sweep = tune(results=folder, trials=1)
@@ -166,6 +182,9 @@ def test_a_results_folder_with_an_awkward_name():
         ([BN, "--shape", "2,3,4,5,6", "--devices", "all"], "such as 0,1,2,3"),
         ([BN, "--shape", "2,3,4,5,6", "--timeout", "nan"], "timeout must be more than 0"),
         ([BN, "--shape", "2,3,4,5,6", "--build-timeout", "0"], "build_timeout must be more than 0"),
+        ([BN, "--shape", "2,3,4,5,6", "--memory-limit", "0"], "memory_limit must be a number above 0"),
+        ([BN, "--shape", "64,64,64,64,64", "--memory-limit", "100"], "needs at least 12.0 GiB"),
+        ([BN, "--shape", "2,3,4,5,6", "--knob", "tiles"], "Did you mean"),
         ([BN, "--shape", "2,3,4,5,6", "--storage", "studies.db"], "not a URL"),
     ],
 )

@@ -1,7 +1,6 @@
 """What a sweep tries, and what it calls the winner, under a scripted clock."""
 
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,18 +8,16 @@ import optuna
 import pytest
 from own_kernels import kernel as own_kernel
 from support import BN, cli_json, edit
-from tuning_support import SHAPE, Toy, samples, states, statuses, tried
+from tuning_support import SHAPE, samples, states, statuses, tried
 
 import bn3dlab
 from bn3dlab import emulator, plots
 from bn3dlab.backends.cpu import Cpu
+from bn3dlab.calls import tuned_table
 from bn3dlab.tuning.sweep import Trial
 from bn3dlab.tuning.trials import TrialRunner
 
-
-@pytest.fixture
-def toy(kernels, monkeypatch):
-    return partial(Toy, kernels, monkeypatch)
+pytestmark = pytest.mark.usefixtures("no_worker")
 
 
 def test_a_reopened_study_repeats_no_point_and_no_work(toy):
@@ -100,6 +97,17 @@ def test_a_similar_case_gives_a_warm_start(toy):
     assert 617 not in tried(kernel.tune(trials=2, shape=(3, 3, 4, 5, 6), warm_start=False))
 
 
+def test_one_case_can_be_searched_over_some_values_alone(toy):
+    kernel = toy(9, "100 - n")
+    whole = kernel.tune()
+    found = cli_json("tune", BN, "--shape", "2,3,4,5,6", "--knob", "n=2,5")
+    assert sorted(trial["config"]["n"] for trial in found["trials"]) == [0, 2, 5]
+    assert (found["best"]["config"], found["knobs"]) == ({"n": 5}, {"n": [2, 5]})
+    assert "keep the faster winner" in found["notes"][-1]
+    assert [entry["study"] for entry in tuned_table.read(Path("tuning_results")).values()] == [whole.study]
+    assert kernel.tune() == whole
+
+
 def test_a_continued_sweep_records_each_run(toy):
     kernel = toy(20)
     kernel.tune(trials=2, seed=3)
@@ -111,9 +119,6 @@ def test_a_continued_sweep_records_each_run(toy):
 def test_another_timer_starts_afresh(toy, monkeypatch):
     kernel = toy(5)
     kernel.tune(trials=2)
-    Path("timer").mkdir()
-    Path("timer/sitecustomize.py").write_text("import bn3dlab.core.timing\nbn3dlab.core.timing.WALL_CLOCK = 'sundial'")
-    monkeypatch.setenv("PYTHONPATH", str(Path("timer").resolve()), prepend=":")
     monkeypatch.setattr(bn3dlab.core.timing, "WALL_CLOCK", "sundial")
     sweep = kernel.tune(trials=1)
     assert len(sweep.trials) == 1 and "and is sundial" in sweep.notes[0]
@@ -180,12 +185,12 @@ def test_the_history_shows_ties_and_counts_from_0(toy):
     ],
 )
 def test_a_modelled_winner_must_hold_under_all_plausible_constants(monkeypatch, plausible, winner, outcome):
-    def doubt(runner, timed):
+    def time_under_uncertainty(runner, timed):
         return replace(timed, plausible_us=plausible.get(timed.config["cores"] - 1, [100, 100]))
 
     monkeypatch.setattr(TrialRunner, "run", lambda _, c, *a: Trial(c, "ok", [100, 80, 95][c["cores"] - 1]))
-    monkeypatch.setattr(TrialRunner, "doubt", doubt)
-    monkeypatch.setattr(TrialRunner, "rehearse", lambda *_: None)
+    monkeypatch.setattr(TrialRunner, "time_under_uncertainty", time_under_uncertainty)
+    monkeypatch.setattr(TrialRunner, "prebuild", lambda *_: None)
     operator = own_kernel("row_sum", knobs={"cores": [1, 2, 3]})
     sweep = bn3dlab.tune(operator, shape=(64, 64), backend="sim", progress=False)
     assert (sweep.best.config, sweep.outcome) == ({"cores": winner + 1}, outcome)

@@ -6,12 +6,11 @@ import signal
 import subprocess
 import sys
 import threading
-from functools import partial
 from pathlib import Path
 
 import pytest
 from support import BN, edit
-from tuning_support import Toy, hung_worker, processes_here, states, statuses, tried, until
+from tuning_support import hung_worker, processes_here, states, statuses, tried, until
 
 import bn3dlab
 
@@ -19,8 +18,8 @@ IN_ORDER = [{"n": n} for n in range(5)]
 
 
 @pytest.fixture
-def toy(kernels, monkeypatch):
-    yield partial(Toy, kernels, monkeypatch)
+def toy(toy):
+    yield toy
     left = processes_here()
     for process in left:
         process.kill()
@@ -38,6 +37,13 @@ def test_a_hang_and_a_crash_are_recorded_and_the_sweep_goes_on(toy):
     Path("go").touch()
     assert kernel.tune(timeout=2) == sweep
     assert statuses(kernel.tune(timeout=60)) == {0: "ok", 1: "ok", 2: "ok", 3: "crash", 4: "ok"}
+
+
+def test_a_trial_over_the_memory_limit_is_a_crash_until_the_limit_is_raised(toy):
+    kernel = toy(2, faults=".m")
+    sweep = kernel.tune(memory_limit=300)
+    assert statuses(sweep) == {0: "ok", 1: "crash"} and "limit of 300 MiB" in sweep.trials[1].reason
+    assert statuses(kernel.tune(memory_limit=2000)) == {0: "ok", 1: "ok"}
 
 
 def test_a_tile_that_overflows_the_buffer_is_refused_with_both_figures():
@@ -92,44 +98,40 @@ def test_a_build_that_hangs_is_killed_with_its_compiler(toy, monkeypatch):
     until(lambda: not processes_here())
 
 
-def test_a_build_on_a_full_disk_is_not_held_against_the_variant(toy, monkeypatch):
-    kernel = toy(2)
-    compiler_that("echo 'fatal error: No space left on device' >&2; exit 1", monkeypatch)
-    with pytest.raises(bn3dlab.BuildError, match="No space left"):
-        kernel.tune()
-    assert states() == ["COMPLETE", "FAIL"]
-    Path("go").touch()
-    assert statuses(kernel.tune()) == {0: "ok", 1: "ok"}
-
-
-@pytest.mark.parametrize(
-    "trouble",
-    [
-        "touch broken; echo 'stdint.h:1:1: error: stray byte' >&2; exit 1",
-        "kill -9 $$",
-        "echo 'cc1plus: out of memory allocating 65536 bytes' >&2; exit 1",
-    ],
-)
-def test_a_toolchain_that_breaks_during_a_sweep_is_not_held_against_the_variant(toy, monkeypatch, trouble):
-    kernel = toy(2)
+@pytest.mark.parametrize("trouble", ["echo 'fatal error: No space left on device' >&2; exit 1", "kill -9 $$"])
+def test_a_build_that_the_machine_let_down_is_tried_again_in_the_next_sweep(toy, no_worker, monkeypatch, trouble):
+    kernel = toy(2, "100 - 50 * n")
     compiler_that(trouble, monkeypatch)
-    edit(Path("cxx"), "case", "[ -e broken ] && [ ! -e go ] && exit 1\ncase")
-    with pytest.raises(bn3dlab.BuildError):
-        kernel.tune()
+    assert statuses(kernel.tune()) == {0: "ok", 1: "build"}
     Path("go").touch()
-    assert statuses(kernel.tune()) == {0: "ok", 1: "ok"}
+    sweep = kernel.tune()
+    assert (statuses(sweep), sweep.best.config) == ({0: "ok", 1: "ok"}, {"n": 1})
 
 
-def test_a_build_that_fails_once_with_no_line_to_blame_is_tried_again(toy, monkeypatch):
+@pytest.mark.parametrize(("message", "most_rows"), [("error: typo", 2), ("error: in scratch file $$", 6)])
+def test_a_build_that_keeps_failing_does_not_make_the_study_grow(toy, no_worker, monkeypatch, message, most_rows):
     kernel = toy(2)
-    compiler_that("touch go; echo 'ld: Stale file handle' >&2; exit 1", monkeypatch)
+    compiler_that(f"echo {message} >&2; exit 1", monkeypatch)
+    for _ in range(most_rows):
+        assert statuses(kernel.tune()) == {0: "ok", 1: "build"}
+    assert len(states()) == most_rows
+
+
+def test_a_toolchain_that_breaks_during_a_sweep_ends_it_and_is_not_held_against_the_variant(toy, monkeypatch):
+    kernel = toy(2)
+    compiler_that("touch broken; echo 'stdint.h:1:1: error: stray byte' >&2; exit 1", monkeypatch)
+    edit(Path("cxx"), "case", "[ -e broken ] && [ ! -e go ] && exit 1\ncase")
+    with pytest.raises(bn3dlab.BuildError, match="toolchain of the cpu back end is broken"):
+        kernel.tune()
+    assert states() == ["COMPLETE", "FAIL"] and tried(bn3dlab.load_sweeps()[0]) == [0]
+    Path("go").touch()
     assert statuses(kernel.tune()) == {0: "ok", 1: "ok"}
 
 
 def test_a_database_that_cannot_grow_loses_nothing(toy):
     kernel = toy(30)
     before = kernel.tune(trials=2)
-    limit = Path("tuning_results/studies.db").stat().st_size * 3
+    limit = Path("tuning_results/studies.db").stat().st_size + 2**13
     process = kernel.start(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)))
     _, errors = process.communicate()
     assert process.returncode == 2 and "studies.db cannot be read or written" in errors and "Traceback" not in errors

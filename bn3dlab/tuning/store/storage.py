@@ -8,7 +8,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -21,7 +21,6 @@ from sqlalchemy.engine import URL, Connection, make_url
 from sqlalchemy.exc import SQLAlchemyError
 
 from bn3dlab.core.errors import InputError, InputTypeError, StoreError
-from bn3dlab.toolchain import host
 from bn3dlab.toolchain.build import digest
 from bn3dlab.workspace import require_utf8
 
@@ -33,7 +32,7 @@ _SESSION = "-c timezone=UTC -c tcp_keepalives_idle=30 -c tcp_keepalives_interval
 
 
 def locate(results: Path, storage: str | None) -> Path | URL:
-    """No message repeats the text: in a malformed URL, any part may be the password."""
+    """Returns the database's file or URL. No message repeats `storage`, any part of which may be the password."""
     if storage is None:
         return require_utf8(results / "studies.db")
     if not isinstance(storage, str):
@@ -89,11 +88,12 @@ class _ServerLocks:
 
 
 class Store:
+    """Optuna's storage, with named locks that all its users share."""
+
     def __init__(self, name: str, locks: _FileLocks | _ServerLocks, url: str, arguments: dict[str, Any]) -> None:
-        self.name, self._locks = name, locks
+        self.name = name
+        self._locks = locks
         with self.lock("tables"):  # two processes that both find the database empty would both create them
-            if url.startswith("sqlite"):
-                _create(Path(name))
             self.optuna = RDBStorage(
                 url, {"connect_args": arguments}, heartbeat_interval=HEARTBEAT_SECONDS, grace_period=GRACE_SECONDS
             )
@@ -108,22 +108,15 @@ class Store:
             self._locks.drop(digest(name), single_use)
 
     def is_abandoned(self, name: str) -> bool:
-        """Has the process that took this single-use lock ended?"""
+        """Tells whether the process that took this single-use lock has ended."""
         if free := self._locks.take(digest(name)):
             self._locks.drop(digest(name), True)
         return free
 
     def running_trials(self) -> list[int]:
-        """Of all the studies. Optuna's own interface would need a query for each."""
+        """Returns the running trials of all studies. Optuna's own interface would need a query for each."""
         with self.optuna.engine.connect() as connection:
             return list(connection.scalars(sqlalchemy.text("SELECT trial_id FROM trials WHERE state = 'RUNNING'")))
-
-
-def _create(file: Path) -> None:
-    # With a write-ahead log no reader can hold up a sweep. It needs shared memory, which a network folder lacks.
-    if not (file.exists() and file.stat().st_size) and host.is_local(file.parent):
-        with closing(sqlite3.connect(file)) as connection:
-            connection.execute("PRAGMA journal_mode=WAL")
 
 
 @contextmanager
@@ -141,6 +134,7 @@ def quiet() -> Iterator[None]:
 def _connect(place: Path | URL, name: str, stack: ExitStack) -> Store:
     if isinstance(place, Path):
         (place.parent / "locks").mkdir(parents=True, exist_ok=True)
+        # SQLite's default journal: a write-ahead log needs shared memory, which a network folder lacks.
         return Store(name, _FileLocks(place.parent / "locks"), f"sqlite:///{quote(name)}", {"timeout": 60})
     # The password goes to the driver alone, so that neither Optuna nor SQLAlchemy has it in a URL to print.
     arguments: dict[str, Any] = {"connect_timeout": 10, "keepalives_idle": 30, **place.query}
@@ -171,13 +165,13 @@ def _cause(error: BaseException) -> str:
 
 @contextmanager
 def open_to_read(place: Path | URL) -> Iterator[Store]:
-    """SQLite and our locks write beside the file even to read it, so one in a read-only folder is read from a copy."""
+    """Opens a store, or a copy of a read-only one: SQLite and our locks write beside the file even to read it."""
     with ExitStack() as stack:
         if isinstance(place, Path):
             needed = [path for path in (place, place.parent, place.parent / "locks") if path.exists()]
             if not all(os.access(path, os.W_OK) for path in needed):
                 scratch = stack.enter_context(tempfile.TemporaryDirectory())
-                for file in place.parent.glob(f"{glob.escape(place.name)}*"):  # with its write-ahead log
+                for file in place.parent.glob(f"{glob.escape(place.name)}*"):  # with its journal or write-ahead log
                     shutil.copyfile(file, Path(scratch, file.name))
                 place = Path(scratch, place.name)
         yield stack.enter_context(open_store(place))
@@ -185,14 +179,14 @@ def open_to_read(place: Path | URL) -> Iterator[Store]:
 
 @contextmanager
 def open_store(place: Path | URL) -> Iterator[Store]:
-    is_file = isinstance(place, Path)
+    """Opens a store, and turns its failures into StoreError."""
     name = public_name(place)
     failures = (SQLAlchemyError, sqlite3.Error, optuna.exceptions.StorageInternalError)
     with quiet(), ExitStack() as stack:
         try:
             store = _connect(place, name, stack)
         except (*failures, RuntimeError) as error:
-            advice = " If the disk has room, restore the file or move it away." if is_file else ""
+            advice = " If the disk has room, restore the file or move it away." if isinstance(place, Path) else ""
             raise StoreError(f"{name} cannot be opened: {_cause(error)}.{advice}") from None
         stack.callback(store.optuna.engine.dispose)
         stack.callback(store.optuna.remove_session)
@@ -201,5 +195,5 @@ def open_store(place: Path | URL) -> Iterator[Store]:
         except failures as error:
             raise StoreError(
                 f"{name} cannot be read or written: {_cause(error)}. "
-                "Finished trials are kept; once that is mended, the same command carries on."
+                "Finished trials are kept; once that is fixed, the same command carries on."
             ) from None

@@ -22,6 +22,11 @@ BN3DLAB_EXPORT bool bn3dlab_entry(const void* tiling, void* const* tensors, cons
         while (access("go", F_OK)) usleep(1000);
     }
     if (fault == 'a' || (fault == 'l' && launch > 12)) fputs("last words\n", stderr), abort();
+    if (fault == 'm' && launch == 1) {  // holds 400 MiB, for long enough to be seen
+        static void* volatile held;
+        memset(held = malloc(400 << 20), 1, 400 << 20);
+        usleep(300000);
+    }
     if (fault == 'x') exit(0);
     if (fault == 'p')
         for (int line = 0; line < 20000; ++line) puts("chatter");
