@@ -31,6 +31,7 @@ def command(*arguments):
     return subprocess.run([sys.executable, "-m", "bn3dlab", *arguments], capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_the_suite_for_a_card_passes(card):
     arguments = [ROOT / "tests/backends/test_contract.py", "-m", "npu", "-q", "-p", "no:cacheprovider"]
     done = subprocess.run([sys.executable, "-m", "pytest", *arguments], capture_output=True, text=True)

@@ -176,6 +176,7 @@ class TestFaultsThatOthersMet:
         assert nan[:, 1].all() and not nan[:, ::2].any()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(psutil.virtual_memory().available < 7 * 2**30, reason="needs 7 GB of free memory")
 @pytest.mark.parametrize(("layout", "pass1_max_c"), [("NCDHW", 0), ("NDHWC", 0), ("NDHWC", 64)])
 def test_past_2_to_the_31_elements(layout, pass1_max_c):

@@ -11,9 +11,8 @@ from bn3dlab import bn3d_training_reduce_grad as reduce_grad
 from bn3dlab import make_inputs
 
 TINY = 2.0**-126
-everywhere = pytest.mark.parametrize(
-    ("backend", "chip"), [("cpu", None), ("sim", "ascend950"), ("sim", "ascend910b")], ids=["cpu", "950", "910b"]
-)
+PLACES = [("cpu", None), ("sim", "ascend950"), ("sim", "ascend910b")]
+everywhere = pytest.mark.parametrize(("backend", "chip"), PLACES, ids=["cpu", "950", "910b"])
 # A million elements: the general path with planes, and Pass1.
 LARGE = {"NCDHW": (1, 8200, 1, 1, 64), "NDHWC": (1, 1, 1, 128, 4096)}
 
@@ -50,16 +49,17 @@ def class_of(values, dtype):
 
 
 @np.errstate(all="ignore")
-def judged(y, inputs, layout, arithmetic):
-    """Which elements have the wrong class, and how many units off each repaired finite one is."""
+def judge_for(inputs, layout, arithmetic):
+    """Returns a function of y: which elements have the wrong class, and how many units off each repaired one is."""
+    dtype = inputs["x"].dtype
     g, x, ds, do, scale, mean, variance = operands(inputs, layout, np.float64)
     num, s = x.size // scale.size, np.sqrt(variance + np.float64(np.float32(1e-4)))
     terms = np.broadcast_arrays(g, -ds * (x - mean) / (num * s), -do / num)
     bracket, size = sum(terms), sum(map(abs, terms))
     exact, unit = bracket * scale / s, size * abs(scale / s) / 2**24
-    right = class_of(exact, y.dtype)
+    right = class_of(exact, dtype)
     ill = np.isfinite(unit) & (
-        (class_of(exact + 16 * unit, y.dtype) != right) | (class_of(exact - 16 * unit, y.dtype) != right)
+        (class_of(exact + 16 * unit, dtype) != right) | (class_of(exact - 16 * unit, dtype) != right)
     )
     ill |= np.isinf(scale / s) & np.isfinite(size) & (size > 0) & (abs(bracket) <= 16 * size / 2**24)
     if arithmetic == "chain":
@@ -70,30 +70,37 @@ def judged(y, inputs, layout, arithmetic):
     # The kernel's own plain result on fp32 data says which lanes it repairs.
     wide = {name: array.astype(np.float32) for name, array in inputs.items()}
     repaired = ~np.isfinite(reduce_grad(**wide, layout=layout, arithmetic=arithmetic, repair="off"))
-    actual = y.astype(np.float64)
-    wrong = (class_of(actual, y.dtype) != right) & ~ill & (repaired | ~underflows)
-    info = ml_dtypes.finfo(y.dtype)
+    judged = ~ill & (repaired | ~underflows)
+    info = ml_dtypes.finfo(dtype)
     half_ulp = 2.0 ** (np.frexp(np.maximum(abs(exact), float(info.tiny)))[1] - 2.0 - info.nmant)
-    beyond = abs(actual - exact) - half_ulp
-    return wrong, np.where(beyond > 0, beyond / unit, 0)[repaired & np.isfinite(actual) & (right == 0)]
+
+    @np.errstate(all="ignore")
+    def judge(y):
+        assert y.dtype == dtype
+        actual = y.astype(np.float64)
+        wrong, beyond = (class_of(actual, dtype) != right) & judged, abs(actual - exact) - half_ulp
+        return wrong, np.where(beyond > 0, beyond / unit, 0)[repaired & np.isfinite(actual) & (right == 0)]
+
+    return judge
 
 
-@everywhere
-@pytest.mark.parametrize("arithmetic", ["chain", "folded"])
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_full_gives_float64s_class_on_a_million_mixed_inputs(backend, chip, arithmetic, dtype):
+def test_full_gives_float64s_class_on_a_million_mixed_inputs(dtype):
     for layout, shape in LARGE.items():
         inputs = mixed_inputs(shape, dtype, layout)
-        y = reduce_grad(**inputs, layout=layout, arithmetic=arithmetic, backend=backend, chip=chip)
-        wrong, units = judged(y, inputs, layout, arithmetic)
-        assert not wrong.any()
-        assert units.size > 100 and units.max() <= 16
+        for arithmetic in "chain", "folded":
+            judge = judge_for(inputs, layout, arithmetic)
+            for backend, chip in PLACES:
+                options = {"layout": layout, "arithmetic": arithmetic, "backend": backend, "chip": chip}
+                wrong, units = judge(reduce_grad(**inputs, **options))
+                assert not wrong.any(), options
+                assert units.size > 100 and units.max() <= 16, options
 
 
 @pytest.mark.parametrize("repair", ["off", "inf"])
 def test_the_other_repairs_leave_wrong_classes(repair):
     inputs = mixed_inputs((1, 2000, 1, 1, 64), "fp32", "NCDHW")
-    assert judged(reduce_grad(**inputs, repair=repair), inputs, "NCDHW", "chain")[0].mean() > 0.05
+    assert judge_for(inputs, "NCDHW", "chain")(reduce_grad(**inputs, repair=repair))[0].mean() > 0.05
 
 
 @np.errstate(all="ignore")
