@@ -3,7 +3,7 @@
 import ast
 import math
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,12 +54,12 @@ class Testcase:
 
     @property
     def lead(self) -> Slot:
-        """It gives the case its shape, dtype and layout."""
+        """Returns the first input, which gives the case its shape, dtype and layout."""
         return next(slot for slots in self.inputs for slot in slots)
 
     @property
     def elements(self) -> int:
-        """Of the largest parameter."""
+        """Returns the size of the largest parameter."""
         return max(sum(slot.elements for slot in slots) for slots in [*self.inputs, *(self.outputs or [])])
 
     def require_inputs(self, specs: Mapping[str, Spec], because: str) -> None:
@@ -70,7 +70,7 @@ class Testcase:
 
 
 class _Words(ast.NodeTransformer):
-    """Case files also have inf, float('inf') and torch.int8, which are no literals."""
+    """Turns inf, float('inf') and torch.int8, which case files also have, into literals."""
 
     def visit_Name(self, node: ast.Name) -> ast.AST:
         return ast.Constant(_WORDS.get(node.id.lower(), node.id))
@@ -101,7 +101,7 @@ def _is_flat(value: Any) -> bool:
 
 
 def _entry(cell: Any, place: tuple[int, int], is_tuple: bool) -> Any:
-    """For a parameter and a tensor of it. A lone entry stands for all. `is_tuple` if an entry is itself a tuple."""
+    """Returns a cell's entry for a parameter and a tensor of it, which `is_tuple` or not. A lone one stands for all."""
     for index in place:
         if not _is_list(cell) or (is_tuple and _is_flat(cell)):
             break
@@ -117,6 +117,17 @@ def _shape(column: str, given: Any) -> Shape:
     if math.prod(given) > MAX_ELEMENTS:
         raise InputError(f"{column} has a shape of more than the limit of 2^48 elements.")
     return tuple(given)
+
+
+def _origin_shape(column: str, given: Any, shape: Shape) -> Shape | None:
+    """Returns the shape before a change of format. A dynamic axis, -1, or rank, -2, is that of the tensor's `shape`."""
+    if given is None or isinstance(given, str):
+        return None
+    if _is_list(given) and -1 in given and len(given) == len(shape):
+        is_dynamic = all(own in (-1, axis) for own, axis in zip(given, shape, strict=True))
+    else:
+        is_dynamic = given in ((-2,), [-2])
+    return shape if is_dynamic else _shape(column, given)
 
 
 def _numbers(column: str, given: Any) -> tuple[float, ...]:
@@ -146,13 +157,14 @@ def _slot(values: Mapping[str, Any], side: str, shape: Any, place: tuple[int, in
     def entry(column: str, is_tuple: bool = False) -> Any:
         return _entry(values.get(column), place, is_tuple)
 
-    dtype, origin = entry(f"{side}_dtypes"), entry(f"{side}_ori_shapes", True)
+    axes = _shape(f"{side}_shapes", shape)
+    dtype = entry(f"{side}_dtypes")
     if not isinstance(dtype, str):
         raise InputError(f"{side}_dtypes gives no dtype for {side} {place[0] + 1}.")
-    origin_format, layout = entry(f"{side}_ori_formats"), entry(f"{side}_formats")
+    origin_format = entry(f"{side}_ori_formats")
     fields: dict[str, Any] = {
-        "format": str(layout or (side == "output" and origin_format) or "ND").upper(),
-        "origin_shape": None if origin is None or isinstance(origin, str) else _shape(f"{side}_ori_shapes", origin),
+        "format": str(entry(f"{side}_formats") or (side == "output" and origin_format) or "ND").upper(),
+        "origin_shape": _origin_shape(f"{side}_ori_shapes", entry(f"{side}_ori_shapes", True), axes),
         "origin_format": origin_format and str(origin_format).upper(),
     }
     if side == "input":
@@ -162,7 +174,7 @@ def _slot(values: Mapping[str, Any], side: str, shape: Any, place: tuple[int, in
         if (atol := entry("absolute_precision")) is not None:
             (fields["atol"],) = _bounds("absolute_precision", [atol])
     name = {"fp64": "float64", "double": "float64"}.get(dtype, type_name(dtype))
-    return Slot(_shape(f"{side}_shapes", shape), name, **fields)
+    return Slot(axes, name, **fields)
 
 
 def _side(values: Mapping[str, Any], side: str) -> Side:
@@ -180,8 +192,10 @@ def _side(values: Mapping[str, Any], side: str) -> Side:
 
 
 def parse(cells: Mapping[str, str]) -> Testcase:
+    """Returns the row with these cells, which are read as literals and never run."""
     values = {column: literal(column, cells[column]) for column in COLUMNS[1:] if column in cells}
-    inputs, attributes = _side(values, "input"), values.get("attributes") or {}
+    inputs = _side(values, "input")
+    attributes = values.get("attributes") or {}
     if not any(inputs):
         raise InputError("input_shapes has no tensor.")
     if not (isinstance(attributes, dict) and all(isinstance(name, str) for name in attributes)):
@@ -203,7 +217,7 @@ def _column(side: Side, field: str) -> tuple[Any, ...]:
 
 
 def cells_of(testcase: Testcase) -> dict[str, str]:
-    """`parse` gives the same back. Two rows that mean the same get the same cells."""
+    """Returns the cells from which `parse` gives the same back. Two rows that mean the same get the same cells."""
     fields = dict(zip(_SIDE_COLUMNS, ("shape", "dtype", "format", "origin_shape", "origin_format"), strict=True))
     columns: dict[str, Any] = {f"input_{name}": _column(testcase.inputs, field) for name, field in fields.items()}
     columns["input_data_ranges"] = _column(testcase.inputs, "span")
@@ -212,10 +226,5 @@ def cells_of(testcase: Testcase) -> dict[str, str]:
         columns["precision_tolerances"] = _column(testcase.outputs, "tolerance")
         columns["absolute_precision"] = _column(testcase.outputs, "atol")
     columns |= {"attributes": dict(sorted(testcase.attributes.items())), "output_inplace_indexes": testcase.in_place}
-    return {NAME: testcase.name} | {
-        name: repr(value) for name, value in columns.items() if _says_something(name, value)
-    }
-
-
-def _says_something(name: str, value: Sequence[Any]) -> bool:
-    return name == "output_shapes" or any(each is not None for each in value)
+    filled = [name for name in columns if name == "output_shapes" or any(each is not None for each in columns[name])]
+    return {NAME: testcase.name} | {name: repr(columns[name]) for name in filled}

@@ -16,6 +16,7 @@ def read(content, operator=BN, **defaults):
     return read_cases(bn3dlab.operators.find(operator), FILE, {"dtype": "fp32", **defaults})
 
 
+@pytest.mark.filterwarnings("ignore:.*is left out")
 @pytest.mark.parametrize(
     "content",
     [
@@ -51,8 +52,12 @@ def test_the_encoding_is_found_in_a_table_of_numbers(title, rows, encoding):
 
 
 def test_nothing_is_dropped_in_silence():
-    with pytest.warns(UserWarning, match="line 2 starts with #"):
+    with pytest.warns(UserWarning, match="starts with # is left out: line 2"):
         assert len(read("name,shape\n#stem,1x1x1x1x1\nhead,2x3x4x5x6\n")) == 1
+    with pytest.warns(UserWarning, match="starts with # is left out: line 2"):
+        assert len(read("shape\n#1x1x1x1x1\n2x3x4x5x6\n")) == 1
+    with pytest.raises(bn3dlab.InputError, match="line 2: Unknown column 'dropout_no'"):
+        read("shape,dropout_no\n8x64,0.5\n", NORM)
     with pytest.raises(bn3dlab.InputError, match=r"'dropout'\. Did you mean 'dropout_ratio'"):
         read("shape,dtype,dropout\n64x128,bf16,0.1\n", NORM)
 
@@ -71,15 +76,17 @@ def test_a_row_overrides_the_keywords():
         ("shape,dtype\n\n", "no cases"),
         ("title\nshape,dtype\n2x3x4x5x6,fp32\n2x3x4,fp32\n\n2x3x4x5x6,fp64\n", r"(?s)line 4: .*3 axes.*line 6: .*fp64"),
         ("shape,dtpye\n2x3x4x5x6,bf16\n", "Did you mean 'dtype'"),
-        ("shape,precision\n2x3x4x5x6,bf16\n", "Call it dtype"),
-        ("shape,order\n2x3x4x5x6,ndhwc\n", "Call it layout"),
-        ("shape,tiny\n2x3x4x5x6,1e-3\n", "line 2: The column 'tiny' holds '1e-3'. Call it epsilon"),
-        ("shape,layer_norm_eps\n2x3x4x5x6,1e-3\n", "Call it epsilon"),
-        ("shape,mode\n2x3x4x5x6,Folded\n", "Call it arithmetic"),
+        ("shape,precision\n2x3x4x5x6,bf16\n", "Unknown column 'precision'.*dtype.*call it note_precision"),
+        ("shape,order\n2x3x4x5x6,ndhwc\n", "Unknown column 'order'"),
+        ("shape,tiny\n2x3x4x5x6,1e-3\n", "line 2: Unknown column 'tiny'.*epsilon"),
+        ("shape,layer_norm_eps\n2x3x4x5x6,1e-3\n", "Unknown column 'layer_norm_eps'"),
+        ("shape,mode\n2x3x4x5x6,Folded\n", "Unknown column 'mode'"),
         ("shape,dtype,\n2x3x4x5x6,bf16,0.1\n", "column 3, which has no name"),
-        ("shape,dtype,result\n2x3x4x5x6,bf16,fp16\n", "one for dtype already"),
-        ("shape,large\n2x3x4x5x6,9x3x4x5x6\n", "one for shape already"),
+        ("shape,dtype,result\n2x3x4x5x6,bf16,fp16\n", "Unknown column 'result'"),
+        ("shape,large\n2x3x4x5x6,9x3x4x5x6\n", "Unknown column 'large'"),
         ("shape\n2x3x4x5x6\nshape,dtype\n3x3x4x5x6,bf16\n", "line 2: .* above the header in line 3"),
+        ("shape\n128\nshape,dtype\n3x3x4x5x6,bf16\n", "line 2: .* above the header in line 3"),
+        ("stc_inputs,stc_input_dtypes\n", "older form"),
         ("shape,dtype\n2x3x4x5x6,bf16\n#REF!,bf16\n", "line 3: .*#REF!"),
         ("shape,note\n16,64\n", "may be 16 or 16,64"),
         ("shape\n2x3x4x5x6²\n", "whole numbers"),
@@ -90,11 +97,11 @@ def test_a_row_overrides_the_keywords():
         ('shape,note\n2x3x4x5x6,"big\n3x3x4x5x6,small\n', "line 2: A quote is not closed"),
         ('dtype,shape,note\nfp32,2x3x4x5x6,"big\nfp16,3x3x4x5x6,ok\n', "line 2: A quote is not closed"),
         ('name,shape,note\na,2x3x4x5x6,"\nb,3x3x4x5x6,ok"\n', "line 2: A quote is not closed"),
-        ("shape,Input Data Types\n2x3x4x5x6,FLOAT16;FLOAT16;FLOAT\n", "Call it dtype"),
-        ("shape,kind\n2x3x4x5x6,at::kHalf\n", "Call it dtype"),
-        ("shape,order\n2x3x4x5x6,channels_last_3d\n", "Call it layout"),
-        ("shape,fmt\n2x3x4x5x6,blocked\n", "Call it layout"),
-        ("shape,attrs\n2x3x4x5x6,epsilon=0.01\n", "(?s)Call it epsilon.*No case was run"),
+        ("shape,Input Data Types\n2x3x4x5x6,FLOAT16;FLOAT16;FLOAT\n", "Unknown column 'input_data_types'"),
+        ("shape,kind\n2x3x4x5x6,at::kHalf\n", "Unknown column 'kind'"),
+        ("shape,order\n2x3x4x5x6,channels_last_3d\n", "Unknown column 'order'"),
+        ("shape,fmt\n2x3x4x5x6,blocked\n", "Unknown column 'fmt'"),
+        ("shape,attrs\n2x3x4x5x6,epsilon=0.01\n", "(?s)Unknown column 'attrs'.*No case was run"),
         ("shape,epsilon\n2x3x4x5x6,tiny\n", "must be a number"),
         ("shape,eps\n2x3x4x5x6,tiny\n", "epsilon must be a number"),
         ("shape,Backend\n2x3x4x5x6,sim\n", "pass --backend"),

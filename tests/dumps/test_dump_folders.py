@@ -10,8 +10,7 @@ from own_kernels import kernel
 from support import BN, DTYPES, chain, cli
 
 import bn3dlab
-from bn3dlab.dumps import fitting, folders
-from bn3dlab.dumps.mapped import Mapped
+from bn3dlab.dumps import fitting, formats
 
 SHAPE = (2, 3, 4, 5, 6)
 
@@ -35,8 +34,7 @@ def check(operator=BN, **keywords):
 
 
 def read(operator=BN, source="dump", **options):
-    with Mapped() as mapped:
-        return fitting.read(bn3dlab.operators.find(operator), source, None, None, options, mapped)
+    return fitting.read(bn3dlab.operators.find(operator), source, None, None, options)
 
 
 @pytest.fixture
@@ -61,7 +59,6 @@ STRAYS = {
     "out": np.ones(720, np.float16).tobytes(),
     "out.raw": b"\xff" * 2880,
     "out.data": b"AAAA" * 5,
-    "out.log": bytes(2880),
     "out.txt": b"1.5e-01 -2.0 nan\n" * 240,
     "out.json": b"[[0.5, 1.5], [2.5, 3.5]]",
     "y.txt": b"",
@@ -80,11 +77,9 @@ STRAYS = {
     "card.raw": bytes(2880),
     "npu_vs_ref/y.npy": np.ones(SHAPE, np.float32),
     "output_0.pb": b"\x08\x02" + bytes(2880),
-    "y.log": b"0.5\n" * 720,
     "result.txt": b"y = 0.12\n" * 720,
-    "run.log": b"y[7] = 0.12\n" * 720,
 }
-NO_RIVALS = {"y.txt", "short.npy", "empty.npy", "tiling.bin", "run.log"}
+NO_RIVALS = {"short.npy", "empty.npy", "tiling.bin"}
 NO_RIVALS |= {"golden/y.npy", "GoldenData/y.npy", "golden/y.raw", "y_ref.npy"}
 
 
@@ -92,7 +87,7 @@ NO_RIVALS |= {"golden/y.npy", "GoldenData/y.npy", "golden/y.raw", "y_ref.npy"}
 def test_a_tensor_that_nothing_accounts_for_is_refused(y, name):
     write(name, STRAYS[name])
     with pytest.raises(bn3dlab.InputError, match=f"^dump/{name} .* y, which the dump lacks"):
-        check()
+        check(require_outputs=False)
     write("y.npy", y)
     if name in NO_RIVALS:
         assert list(read().outputs) == ["y"]
@@ -104,18 +99,17 @@ def test_a_tensor_that_nothing_accounts_for_is_refused(y, name):
 @pytest.mark.parametrize(("file", "key"), [("golden.npz", "y"), ("Expected.npz", "y"), ("all.npz", "golden/y")])
 def test_a_reference_in_an_archive_is_never_judged(y, file, key):
     np.savez(f"dump/{file}", **{key: y})
-    with pytest.raises(bn3dlab.InputError, match=f"^{key} in dump/{file} has the size of y, which the dump lacks"):
-        check()
+    with pytest.raises(bn3dlab.InputError, match=f"^{key} in dump/{file} .* may be y, which the dump lacks"):
+        check(require_outputs=False)
     write("y.npy", y + 1)
     assert not check().passed
 
 
-def test_a_folder_for_outputs_must_hold_one(y):
-    Path("dump/logs").mkdir()
-    assert read().outputs == {}
-    write("output/run.log", b"The launch failed.\n")
-    with pytest.raises(bn3dlab.InputError, match=r"^dump/output .*no tensor"):
-        read()
+def test_a_log_is_no_output(y):
+    write("output/y.log", b"0.5\n" * 720)
+    assert read().lacking == ["y"]
+    with pytest.raises(bn3dlab.InputError, match="lacks y"):
+        check(require_outputs=True)
 
 
 def test_outputs_can_be_required(y):
@@ -140,12 +134,15 @@ def test_words_and_pictures_beside_the_tensors_are_fine(y):
     write("logs/train.log", b"2025-01-02 10:11:12,345 step 1 loss 0.25\n" * 200)
     write("logs/empty.log", b"")
     write("nohup.out", b"\x1b[1mlaunched 8 cores\x1b[0m\n")
+    write("add_npu", b"\x7fELF\0")
     write("tiling.json", b'{"cores": 8}')
     write("y.png", b"\x89PNG\0\0")
     write("._y.npy", b"\0\5")
     write("step.npy", np.array(3))
     Path("dump/logs/up").symlink_to("..")
     assert read().outputs == {}
+    write("y.npy", y)
+    assert list(read().outputs) == ["y"]
 
 
 def test_inputs_come_from_the_usual_folders_first(y):
@@ -181,7 +178,7 @@ def test_with_only_some_outputs_a_stray_tensor_is_refused_too():
 
 
 def test_the_walk_has_a_limit(y, monkeypatch):
-    monkeypatch.setattr(folders, "MAX_FILES", 6)
+    monkeypatch.setattr(formats, "MAX_FILES", 6)
     with pytest.raises(bn3dlab.InputError, match="limit of 6 files"):
         check()
 

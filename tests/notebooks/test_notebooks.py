@@ -9,7 +9,7 @@ from nbformat.v4 import new_code_cell, new_notebook
 from support import BN, ROOT, cli, cli_json, edit
 
 import bn3dlab
-from bn3dlab import notebook_parameters, plots
+from bn3dlab import notebook_runner, plots
 
 SHIPPED = sorted(path.stem for path in (ROOT / "notebooks").glob("*.ipynb"))
 SMALL = {
@@ -224,7 +224,7 @@ def test_values_arrive_typed_and_text_stays_text():
     ],
 )
 def test_spellings_of_values(default, text, value):
-    assert notebook_parameters.assign([{"p": default}], [("p", text)]) == [{"p": value}]
+    assert notebook_runner.assign([{"p": default}], [("p", text)]) == [{"p": value}]
 
 
 @pytest.mark.parametrize(
@@ -232,7 +232,7 @@ def test_spellings_of_values(default, text, value):
 )
 def test_a_value_of_the_wrong_type_is_refused(default, text):
     with pytest.raises(ValueError, match="parameter p must be"):
-        notebook_parameters.assign([{"p": default}], [("p", text)])
+        notebook_runner.assign([{"p": default}], [("p", text)])
 
 
 @pytest.mark.parametrize(
