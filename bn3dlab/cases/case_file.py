@@ -167,6 +167,11 @@ def _list_row(table: Table, cells: list[str], known: Collection[str]) -> dict[st
     pair = cells[first : first + 2]
     if len(pair) == 2 and all(map(str.isdigit, pair)) and following not in known:
         raise InputError(f"The shape may be {pair[0]} or {','.join(pair)}. Write ({pair[0]}) or {'x'.join(pair)}.")
+    marks = ",." if table.delimiter == ";" else ","  # semicolons go with decimal commas
+    for name, cell in fields.items():
+        if name != "shape" and re.fullmatch(rf"-?[1-9]\d{{0,2}}[{marks}]\d{{3}}", cell):
+            plain, decimal = re.sub("[,.]", "", cell), f"{cell.replace(',', '.')}0"
+            raise InputError(f"{name} is {cell!r}, which may be thousands or a decimal. Write {plain} or {decimal}.")
     if "shape" not in fields:
         raise InputError("The shape is blank. Start the line with # if it is a remark.")
     return fields
@@ -201,7 +206,8 @@ def _kit_row(table: Table, number: int, cells: list[str], chip: str | None) -> t
 
 def _is_for(soc_series: str, chip: str | None) -> bool:
     """Tells whether the cell admits the chip, or with None any chip of ours. A leading - excludes a series."""
-    wanted, excluded = [], []
+    wanted: list[str] = []
+    excluded: list[str] = []
     for sign, soc in re.findall(r"(-?)(\w+)", re.sub(r"none|ascend[ _-]?", "", soc_series.lower())):
         if not re.match(r"\d{3}|kirin|mc\d", soc):
             raise InputError(f"soc_series must name chips, as in ('Ascend910B', '-Ascend950'), not {soc_series!r:.60}.")

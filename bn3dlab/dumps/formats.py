@@ -111,11 +111,12 @@ def _needing_room(size: int) -> Iterator[None]:
 @contextmanager
 def _reading(where: object, kind: str, *errors: type[Exception]) -> Iterator[None]:
     """Turns what a library raises on a damaged file into an InputError."""
+    damage: tuple[type[Exception], ...] = (*_DAMAGE, zipfile.BadZipFile, *errors)
     try:
         yield
     except InputError:
         raise
-    except (*_DAMAGE, zipfile.BadZipFile, *errors) as error:
+    except damage as error:
         cause = str(error).partition("\n")[0] or type(error).__name__
         raise InputError(f"{where} is truncated or damaged, or is not {kind}: {cause}") from None
 

@@ -86,6 +86,8 @@ def test_a_row_overrides_the_keywords():
         ("shape,large\n2x3x4x5x6,9x3x4x5x6\n", "Unknown column 'large'"),
         ("shape\n2x3x4x5x6\nshape,dtype\n3x3x4x5x6,bf16\n", "line 2: .* above the header in line 3"),
         ("shape\n128\nshape,dtype\n3x3x4x5x6,bf16\n", "line 2: .* above the header in line 3"),
+        ('shape,weight\n2x3x4x5x6,"1,000"\n', "line 2: weight is '1,000'.* Write 1000 or 1.0000"),
+        ("shape;weight\n2x3x4x5x6;1.500\n", "Write 1500 or 1.5000"),
         ("stc_inputs,stc_input_dtypes\n", "older form"),
         ("shape,dtype\n2x3x4x5x6,bf16\n#REF!,bf16\n", "line 3: .*#REF!"),
         ("shape,note\n16,64\n", "may be 16 or 16,64"),
