@@ -169,7 +169,7 @@ def _list_row(table: Table, cells: list[str], known: Collection[str]) -> dict[st
         raise InputError(f"The shape may be {pair[0]} or {','.join(pair)}. Write ({pair[0]}) or {'x'.join(pair)}.")
     marks = ",." if table.delimiter == ";" else ","  # semicolons go with decimal commas
     for name, cell in fields.items():
-        if name != "shape" and re.fullmatch(rf"-?[1-9]\d{{0,2}}[{marks}]\d{{3}}", cell):
+        if name not in ("shape", "weight") and re.fullmatch(rf"-?[1-9]\d{{0,2}}[{marks}]\d{{3}}", cell):
             plain, decimal = re.sub("[,.]", "", cell), f"{cell.replace(',', '.')}0"
             raise InputError(f"{name} is {cell!r}, which may be thousands or a decimal. Write {plain} or {decimal}.")
     if "shape" not in fields:

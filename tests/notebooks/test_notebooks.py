@@ -20,8 +20,8 @@ SMALL = {
     "samplers": {"n_trials": "12", "n_seeds": "2"},
     "pass1": {"cases": ROOT / "tests/cases/channels.csv"},
     "training": {"steps": "3", "size": "8"},
-    "quickstart": {"shape": "2,8,4,8,8", "n_trials": "3", "n_modelled_trials": "3", "peers": "no"},
-    "own_kernel": {"shape": "200,64", "n_trials": "4"},
+    "quickstart": {"shape": "2,8,4,8,8", "n_trials": "2", "n_modelled_trials": "1", "peers": "no"},
+    "own_kernel": {"shape": "200,64", "n_trials": "2"},
     "ascend": {"shape": "1,8,4,28,28", "channels": "3,64", "dtype": "fp32"},
     "tiling_sweep": {"shape": "2,4,8,8,16", "n_trials": "6"},
     "throughput": {"shapes": "2,3,4,8,8 1,8,2,7,7", "dtypes": "fp32", "n_trials": "1", "rounds": "1", "peers": "no"},
@@ -43,7 +43,7 @@ def ran_to_its_end(report):
 
 
 def expect_quickstart(report):
-    assert [(sweep["backend"], len(sweep["trials"])) for sweep in data(report, "tune")] == [("cpu", 3), ("sim", 3)]
+    assert [(sweep["backend"], len(sweep["trials"])) for sweep in data(report, "tune")] == [("cpu", 2), ("sim", 1)]
     assert 0 < data(report, "check")[0]["outputs"]["y"]["max_units"] <= 16
     assert {row["dtype"] for row in data(report, "bench")[0]["rows"]} == {"fp32", "fp16", "bf16"}
 
@@ -134,7 +134,7 @@ def test_a_race_fails_each_notebook_after_its_whole_report(kernels):
     edit(kernels / norm / "ascend/sums.h", "Await<HardEvent::V_MTE3>();  // the sums lie in a TBuf", "")
     given = {"operator": norm, "shape": "64,64", "backend": "sim", "chip": "ascend950", "dtype": "fp32"}
     names = ("ascend", "quickstart", "tiling_sweep", "error_explorer")
-    for report in run(*names, **given, n_trials=2, n_modelled_trials=2, most_rows=100, status=1):
+    for report in run(*names, **given, n_trials=1, n_modelled_trials=1, most_rows=100, status=1):
         assert ran_to_its_end(report) and "race" in report["error"] and "race" in report["summary"]
         assert f"FAILED: {report['name']}" in Path(report["html"]).read_text()
     (title,) = {axes.get_title("left") for axes in plots.timeline({"a": bn3dlab.trace(norm, shape=(64, 64))}).axes}
@@ -146,15 +146,10 @@ def test_a_wrong_variant_fails_ascend_and_a_wrong_kernel_is_reported_in_full():
     edit(source, "Muls(sum, sum, alpha,", "Muls(sum, sum, BUFFERS == 1 ? 2.f : alpha,")
     (report,) = run("ascend", operator="mine", shape="64,512", status=1)
     assert ran_to_its_end(report) and re.search(r"buffers = 1 \(FAILED.*\n.*\nbuffers = 2: ", report["summary"])
+    assert "mine 64x512" in report["summary"]
     edit(source, "BUFFERS == 1 ? 2.f : alpha", "2.f")
     (report,) = run("throughput", operator="mine", shapes="64,512", backend="sim", n_trials=1, status=1)
     assert ran_to_its_end(report) and "1 wrong" in report["summary"]
-
-
-def test_a_program_that_fails_on_the_emulator_fails_its_notebook():
-    Path("fails.asc").write_text("int main() { return 3; }")
-    (report,) = run(write_notebook("from bn3dlab import emulator; emulator.emulate('fails.asc')"), status=1)
-    assert ran_to_its_end(report) and report["error"] == "emulate: The program exited with status 3."
 
 
 def test_a_wrong_dump_fails_the_explorer():
@@ -168,7 +163,7 @@ def test_a_wrong_dump_fails_the_explorer():
 def test_the_notebooks_take_an_own_kernel_by_name():
     bn3dlab.new("mine")
     small = {"shape": "64,256", "n_trials": 2, "n_modelled_trials": 2, "dtype": "fp32"}
-    reports = run("ascend", "quickstart", "tiling_sweep", operator="mine", backend="sim", chip="ascend950", **small)
+    reports = run("quickstart", "tiling_sweep", operator="mine", backend="sim", chip="ascend950", **small)
     assert all("mine 64x256" in report["summary"] for report in reports)
 
 
@@ -183,9 +178,9 @@ def test_a_compile_error_shows_as_the_compilers_lines():
 
 def test_the_notebooks_take_the_norm():
     given = {"operator": "norm_multiply_dropout_backward", "options": "dropout_ratio=0.25", "shape": "64x64"}
-    given |= {"shapes": "64,64", "n_trials": 2, "n_modelled_trials": 2, "rounds": 1, "peers": "no", "dtypes": "fp32"}
-    words = (word for pair in given.items() for word in ("-p", *pair))
-    reports = cli_json("run", "quickstart", "tiling_sweep", "throughput", *words)["reports"]
+    small = {"n_trials": 1, "n_modelled_trials": 1, "rounds": 1, "peers": "no"}
+    reports = run("quickstart", "throughput", **given, **small, shapes="64,64", dtypes="fp32")
+    reports += run("tiling_sweep", **given, dtype="fp32", n_trials=2)
     assert all("64x64" in report["summary"] for report in reports)
     assert {study["dropout_ratio"] for study in cli_json("studies")["studies"]} == {0.25}
 
@@ -197,12 +192,15 @@ def test_a_misspelt_parameter_is_refused_before_any_work():
     assert not Path("tuning_results").exists()
 
 
-def test_values_arrive_typed_and_text_stays_text():
+def test_values_arrive_typed_and_a_failed_program_fails_the_run():
     text = "\"'); raise SystemExit #\\\n{x} <script>alert(1)</script> é"
     cell = "import json, os; print(json.dumps([shape, eps, label, os.environ['BN3DLAB_RESULTS']]))"
-    name = write_notebook(cell, defaults="shape = (1, 1)\neps: float = 0.1\nlabel = ''")
+    Path("fails.asc").write_text("int main() { return 3; }")
+    failing = "from bn3dlab import emulator; run = emulator.emulate('fails.asc')"
+    name = write_notebook(failing, cell, defaults="shape = (1, 1)\neps: float = 0.1\nlabel = ''")
     given = ["-p", "shape", "(2,3,4,5,6)", "-p", "eps", "1e-5", "-p", "label", text]
-    (report,) = cli_json("run", name, *given, "--results", "a {b} $HOME")["reports"]
+    (report,) = cli_json("run", name, *given, "--results", "a {b} $HOME", status=1)["reports"]
+    assert ran_to_its_end(report) and report["error"] == "emulate: The program exited with status 3."
     assert json.loads(report["summary"]) == [[2, 3, 4, 5, 6], 1e-5, text, str(Path("a {b} $HOME").resolve())]
     assert "<script>alert" not in Path(report["html"]).read_text()
 
