@@ -1,4 +1,4 @@
-"""`bn3dlab new` and `bn3dlab adopt`: each writes the folder of an operator into the workspace."""
+"""Writes the folder of an operator into the workspace, for `bn3dlab new` and `bn3dlab adopt`."""
 
 import os
 from dataclasses import dataclass
@@ -7,7 +7,11 @@ from typing import Any
 
 from bn3dlab import operators, workspace
 from bn3dlab.core.errors import DefinitionError, InputError, unknown
-from bn3dlab.operators.knobs import IDENTIFIER
+from bn3dlab.operators.tiler import IDENTIFIER
+from bn3dlab.projects import kernel_build
+from bn3dlab.projects.host import op_types
+from bn3dlab.projects.kernel_build import plain
+from bn3dlab.projects.project import Project
 from bn3dlab.toolchain.templates import render
 
 
@@ -61,9 +65,6 @@ class Adoption:
 
 
 def _op_type(folder: Path, given: str | None, name: str | None) -> str:
-    from bn3dlab.projects.host import op_types
-    from bn3dlab.projects.kernel_build import plain
-
     types = op_types(folder)
     if not types:
         raise InputError(f"{folder} is no operator project: no source in its op_host has an OpDef with OP_ADD.")
@@ -82,20 +83,19 @@ def adopt(path: workspace.PathLike, name: str | None = None, op_type: str | None
 
     The project is neither copied nor changed. Adopting builds and runs its code.
     """
-    from bn3dlab.projects import kernel_build
-    from bn3dlab.projects.project import Project
-
     project = Path(path).expanduser().resolve()
     if not project.is_dir():
         raise InputError(f"{project} is not a folder. Give the one that holds op_host and op_kernel.")
     op_type = _op_type(project, op_type, name)
     if name is None:
-        own = kernel_build.plain(project.name) == kernel_build.plain(op_type) and IDENTIFIER.fullmatch(project.name)
+        own = plain(project.name) == plain(op_type) and IDENTIFIER.fullmatch(project.name)
         name = project.name if own else kernel_build.snake_case(op_type)
     folder = _free_folder(name, " Choose another with --name.")
 
-    operator, kernels, notes = Project(name, project, op_type), {}, []
+    operator = Project(name, project, op_type)
     del operators.loader.defined[name]
+    kernels = {}
+    notes = []
     for chip in operator.chips:
         try:
             built = kernel_build.find(project, operator.hosts[chip].definition(), chip)
@@ -107,7 +107,7 @@ def adopt(path: workspace.PathLike, name: str | None = None, op_type: str | None
     if not kernels:
         raise DefinitionError(" ".join([f"{project} cannot be adopted.", *notes]))
     try:
-        has_golden = operator.plugins.golden is not None
+        has_golden = operator.own_assets.golden is not None
         notes += operator.notes
     except DefinitionError as error:
         has_golden = False

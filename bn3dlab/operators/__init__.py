@@ -1,11 +1,11 @@
-"""What an operator is, and how one is read from a folder or a definition. An op.py imports from here."""
+"""Defines `Operator`, and finds one by its name. An op.py imports from here."""
 
 from typing import Any
 
 from bn3dlab.core.case import Arrays
 from bn3dlab.operators.base import PLAIN_LAYOUT, Expected, Operator, Spec
 from bn3dlab.operators.loader import find, loadable, names
-from bn3dlab.operators.options import Option, choose
+from bn3dlab.operators.specs import Option, choose
 
 __all__ = [
     "PLAIN_LAYOUT",
@@ -31,6 +31,6 @@ def make_inputs(
     distribution: str = "ordinary",
     **options: Any,
 ) -> Arrays:
-    """Seeded inputs, by argument name. `distribution` names one of the operator's harder kinds, such as large_mean."""
+    """Returns seeded inputs by name. `distribution` names one of the operator's harder kinds, such as large_mean."""
     definition = find(operator)
     return definition.draw_inputs(definition.case(shape, dtype, layout, **options), seed, distribution)

@@ -1,34 +1,50 @@
-"""What an operator declares, and the input rules that follow from it."""
+"""The base class of all operators: what each declares, and the input rules that follow from it."""
 
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from bn3dlab.core import tensors
-from bn3dlab.core.case import DTYPES, Arrays, Case, Shape, is_float, numpy_dtype, parse_dtype, parse_shape
-from bn3dlab.core.errors import InputError, InputTypeError, unknown, whole_number
+from bn3dlab.core.case import DTYPES, Array, Arrays, Case, Shape, is_float, numpy_dtype, parse_dtype, parse_shape
+from bn3dlab.core.errors import InputError, InputTypeError, whole_number
 from bn3dlab.core.tensors import Tensor
 from bn3dlab.operators.header_tiler import HeaderTiler
-from bn3dlab.operators.home import Home
 from bn3dlab.operators.numerics import Numerics
-from bn3dlab.operators.options import Option, choose
-from bn3dlab.operators.specs import Expected, Spec
+from bn3dlab.operators.specs import Expected, Option, Spec, choose, require_known
 from bn3dlab.operators.testcases import Testcase
 from bn3dlab.operators.tiler import Buffer, Target, Tiler
 
-__all__ = ["PLAIN_LAYOUT", "STANDARDS", "Expected", "Home", "Operator", "Peers", "Spec"]
+__all__ = ["PLAIN_LAYOUT", "STANDARDS", "Expected", "Operator", "Peers", "Spec"]
 
 PLAIN_LAYOUT = "ND"  # Ascend's name for a tensor whose axes have no declared meaning
 STANDARDS = ("mere_mare", "mixed", "L0", "L1", "L2")  # the vendor's
 Peers = dict[str, Callable[[], object]]
 
 
+@dataclass(frozen=True)
+class Home:
+    """Where the loader found an operator."""
+
+    roots: tuple[Path, ...]
+    files: Mapping[Path, str]  # its Python files, with their digests
+    load: Callable[[], "Operator"]  # loads it in another process
+
+
+def far_from(integers: Array) -> Array:
+    """Flips the top bit. Flipping all would turn 0 into -1, which a quantisation's tolerance lets through."""
+    if integers.dtype.kind == "b":
+        return ~integers
+    info = np.iinfo(integers.dtype)
+    return np.asarray(integers ^ integers.dtype.type(info.min or info.max // 2 + 1))
+
+
 class Operator(ABC):
-    """Subclass this in an op.py for full control. `bn3dlab.Kernel` is the short way."""
+    """An operator, which an op.py subclasses for full control. `bn3dlab.Kernel` is the short way."""
 
     name: str
     input_names: tuple[str, ...]  # the first gives the case its shape and dtype
@@ -46,6 +62,9 @@ class Operator(ABC):
     numerics_type: type[Numerics] = Numerics
     home: Home | None = None
     chips: Sequence[str] = ()  # if it is limited to some; sim takes the first, unless its own default is listed
+    unproven = ""  # why a result that meets `expect` is still not known to be right, if it is not
+    notes: Sequence[str] = ()  # shown beside every verdict
+    case_lists: Mapping[str, Path] = {}  # case files by name, beside those in its folder
 
     @abstractmethod
     def inputs(self, case: Case) -> list[Spec]: ...
@@ -58,28 +77,28 @@ class Operator(ABC):
 
     @abstractmethod
     def expect(self, case: Case, inputs: Arrays, backend: str) -> Iterator[Expected]:
-        """The reference, in pieces small enough for the cache."""
+        """Yields the reference, in pieces small enough for the cache."""
 
     def peers(self, case: Case, inputs: Arrays, outputs: Arrays, threads: int) -> Peers:
-        """The same job done on the host by the other libraries that are installed.
+        """Returns functions that do the same job on the host, in the other libraries that are installed.
 
         Each writes into `outputs`. One that can only allocate its results returns those to compare in a dict, by name.
         """
         return {}
 
     def card_peers(self, case: Case, inputs: Sequence[Tensor]) -> Peers:
-        """The same job in torch_npu's own operators, on tensors that are on the card."""
+        """Returns functions that do the same job in torch_npu's own operators, on tensors on the card."""
         return {}
 
     def defines(self, options: Mapping[str, Any]) -> dict[str, str]:
-        """The macros that select a variant: NAME_CHOICE for each option with choices."""
+        """Returns the macros that select a variant: NAME_CHOICE for each option with choices."""
         return {f"{name}_{value}".upper(): "1" for name, value in options.items() if self.options[name].choices}
 
     def tiler(self, case: Case, target: Target) -> Tiler:
         return HeaderTiler(case, target, self.buffers(case))
 
     def digests(self) -> dict[str, str]:
-        """Of the parts of the definition that a study depends on, by a name for messages."""
+        """Returns a digest of each part of the definition that a study depends on, by a name for messages."""
         files = self.home.files if self.home else {}
         return {f"{path.parent.name}/{path.name}": digest for path, digest in files.items()}
 
@@ -87,34 +106,19 @@ class Operator(ABC):
     def numerics(self) -> Numerics:
         return self.numerics_type(self)
 
-    @property
-    def unproven(self) -> str:
-        """Why a result that meets `expect` is still not known to be right, if it is not."""
-        return ""
-
-    @property
-    def notes(self) -> list[str]:
-        """For the user, beside every verdict."""
-        return []
-
-    @property
-    def case_lists(self) -> dict[str, Path]:
-        """Case files by name, beside those in its folder."""
-        return {}
-
     def unjudged(self, case: Case, inputs: Arrays) -> list[str]:
-        """The outputs of which the reference says nothing."""
+        """Names the outputs of which the reference says nothing."""
         return []
 
     def size_of(self, case: Case) -> int:
         return case.elements
 
     def case_of_row(self, row: Testcase, **defaults: Any) -> Case:
-        """For a row of ops-test-kit's. Its data ranges and tolerances give way to the operator's own."""
-        lead, given = row.lead, {**defaults, **row.attributes}
-        if len(self.layouts) > 1 and lead.format != PLAIN_LAYOUT:
-            given["layout"] = lead.format
-        case = self.case(**{**given, "shape": lead.shape, "dtype": lead.dtype})
+        """Returns the case of an ops-test-kit row, whose data ranges and tolerances give way to the operator's own."""
+        given = {**defaults, **row.attributes}
+        if len(self.layouts) > 1 and row.lead.format != PLAIN_LAYOUT:
+            given["layout"] = row.lead.format
+        case = self.case(**{**given, "shape": row.lead.shape, "dtype": row.lead.dtype})
         row.require_inputs(self.input_specs(case), self.shape_hint(case))
         return case
 
@@ -128,7 +132,7 @@ class Operator(ABC):
 
     @property
     def leading_inputs(self) -> Sequence[str]:
-        """Those that may show a case's shape and dtype."""
+        """Names the inputs that may show a case's shape and dtype."""
         return self.input_names[:1]
 
     def input_specs(self, case: Case) -> dict[str, Spec]:
@@ -155,15 +159,14 @@ class Operator(ABC):
         return Case(self.name, axes, dtype, layout, values, axis, self.defines(values), scalars)
 
     def settings(self, dtype: Any = None, layout: str | None = None, **options: Any) -> tuple[str, str, dict[str, Any]]:
-        """All of a case but its shape, checked, and with the defaults filled in."""
-        for name in options.keys() - self.options.keys():
-            raise unknown(f"option of {self.name}:", name, self.options)
+        """Returns the dtype, the layout and the options, checked, and with the defaults filled in."""
+        require_known(f"option of {self.name}:", options, self.options)
         values = {name: option.parse(name, options.get(name, option.default)) for name, option in self.options.items()}
         layout = choose("layout", next(iter(self.layouts)) if layout is None else layout, list(self.layouts))
         return parse_dtype(self.dtypes[0] if dtype is None else dtype, self.dtypes), layout, values
 
     def case_of(self, given: Mapping[Any, Tensor], shape: Any = None, dtype: Any = None, **options: Any) -> Case:
-        """The case that these inputs belong to. They are keyed by name, or by position."""
+        """Returns the case that these inputs belong to. They are keyed by name, or by position."""
         name = self.input_names[0]
         first = given.get(name, given.get(0))
         tensors.require_tensor(name, first)
@@ -187,19 +190,20 @@ class Operator(ABC):
         return f"since the data are {case.dtype} {case.shape}{layout}"
 
     def keywords(self, case: Case) -> dict[str, Any]:
-        """The keyword arguments that make a call solve this case."""
+        """Returns the keyword arguments that make a call solve this case."""
         return {"layout": case.layout, **case.options} if len(self.layouts) > 1 else dict(case.options)
 
     def in_layout(self, shape: Shape, layout: str | None) -> Shape:
-        """A shape of the default layout, with its axes in the order of another."""
-        axes, chosen = list(shape), self.settings(layout=layout)[1]
+        """Reorders the axes of a shape from the default layout to another."""
+        _, chosen, _ = self.settings(layout=layout)
+        axes = list(shape)
         self._require_rank("shape", shape)
         source, target = (self.layouts[each] % len(axes) for each in (next(iter(self.layouts)), chosen))
         axes.insert(target, axes.pop(source))
         return tuple(axes)
 
     def parameter_axis(self, case: Case, output: str) -> int | None:
-        """The axis of an output that the operator's parameters follow, along which a report sums up its errors."""
+        """Returns the output's axis that the operator's parameters follow, along which a report sums up errors."""
         if output in self.numerics.summed:
             return 0
         return case.channel_axis if self.output_specs(case)[output].shape == case.shape else None
@@ -218,7 +222,7 @@ class Operator(ABC):
         return {name: np.empty(spec.shape, numpy_dtype(spec.dtype)) for name, spec in self.output_specs(case).items()}
 
     def blank(self, case: Case, inputs: Arrays, outputs: Arrays) -> None:
-        """Before a launch that will be judged: an element that is never written must not come out right."""
+        """Fills the outputs before a launch, so that an element that is never written cannot come out right."""
         for name, output in outputs.items():
             if name in inputs:
                 output[...] = inputs[name]
@@ -228,7 +232,7 @@ class Operator(ABC):
                 for expected in self.expect(case, inputs, "cpu"):
                     if expected.output == name:
                         run = slice(expected.start, expected.start + expected.value.size)
-                        output.reshape(-1)[run] = ~expected.value.astype(output.dtype)
+                        output.reshape(-1)[run] = far_from(expected.value.astype(output.dtype))
 
     def bytes_moved(self, case: Case) -> int:
         return sum(buffer.nbytes for buffer in self.buffers(case))

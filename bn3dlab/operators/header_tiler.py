@@ -3,12 +3,15 @@
 import ctypes
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
 
 from bn3dlab import workspace
 from bn3dlab.core.case import Case, Config
-from bn3dlab.core.errors import BackendError, Infeasible, NoKernel
-from bn3dlab.operators.knobs import read_knobs
-from bn3dlab.operators.tiler import Buffer, Target, Tiler, Variant, pack
+from bn3dlab.core.errors import BackendError, Infeasible, InputError, NoKernel
+from bn3dlab.operators.specs import require_known
+from bn3dlab.operators.tiler import ANY_WHOLE_NUMBER, IDENTIFIER, Buffer, Knob, Target, Tiler, Variant, pack
 from bn3dlab.toolchain import build
 from bn3dlab.toolchain.compiler import host_compiler
 
@@ -16,10 +19,65 @@ _ENTRY = workspace.NATIVE / "runtime/tiling_entry.cpp"
 _REASON_BYTES = 256  # Refusal in runtime/abi.h
 DTYPE_NUMBERS = {"fp32": 0, "fp16": 1, "bf16": 27}  # Case in runtime/abi.h
 _SAY = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64)
+_KNOBS_VERSION = 1
+_Number = Annotated[int, msgspec.Meta(ge=ANY_WHOLE_NUMBER[0], le=ANY_WHOLE_NUMBER[1])]
 
 
-def kernel_source(operator: str, target: Target) -> Path:
-    """A workspace that has the folder supplies all of it. A kernel directly in it goes before a chip's own."""
+class _KnobTable(msgspec.Struct):
+    values: Annotated[list[_Number], msgspec.Meta(min_length=1)] | Literal["cores"]
+    help: Any = ""
+    define: str | None = None
+    range: tuple[_Number, _Number] | None = None
+    default: _Number | None = None
+    modelled: bool = True
+
+
+class _KnobsFile(msgspec.Struct):
+    version: int
+    knobs: Annotated[dict[str, dict[str, Any]], msgspec.Meta(min_length=1)]
+    chips: list[str] = []
+
+
+def _convert(table: dict[str, Any], kind: Any, what: str) -> Any:
+    require_known(f"field of {what}:", table, kind.__struct_fields__)
+    try:
+        return msgspec.convert(table, kind)
+    except msgspec.ValidationError as error:
+        raise InputError(f"In {what}: {error}.") from None
+
+
+def _read_knobs(path: Path, cores: int) -> tuple[dict[str, Knob], list[str]]:
+    """Returns the knobs of a knobs.toml, and the chips that it limits the kernel to, if any."""
+    content = workspace.read_toml(path, _KNOBS_VERSION)
+    try:
+        file = _convert(content, _KnobsFile, "the file")
+        knobs = {
+            name: _knob(name, _convert(table, _KnobTable, f"the knob {name}"), cores)
+            for name, table in file.knobs.items()
+        }
+        macros = [knob.define for knob in knobs.values() if knob.define]
+        if len(set(macros)) < len(macros):
+            raise InputError(f"Two knobs define {max(macros, key=macros.count)}.")
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    return knobs, file.chips
+
+
+def _knob(name: str, table: _KnobTable, cores: int) -> Knob:
+    for word in (name, name if table.define is None else table.define):
+        if not IDENTIFIER.fullmatch(word):
+            raise InputError(f"{word!r} must be a C identifier: letters, digits and underscores.")
+    values = [cores, *(2**n for n in range(cores.bit_length()))] if table.values == "cores" else table.values
+    if table.range and not table.range[0] <= min(values) <= max(values) <= table.range[1]:
+        raise InputError(f"The range of {name} must be [lowest, highest] and hold all its values.")
+    default = values[0] if table.default is None else table.default
+    knob = Knob(name, tuple(sorted(set(values))), default, table.define, table.range, table.modelled)
+    knob.check(default)
+    return knob
+
+
+def _kernel_source(operator: str, target: Target) -> Path:
+    """Finds the kernel's file. A workspace's folder supplies all of it, and a file in it goes before a chip's own."""
     folder = workspace.kernel_file(f"{operator}/{target.folder}")
     if not folder.is_dir():
         raise NoKernel(f"{operator} has no kernel for the {target.name} back end.")
@@ -42,9 +100,10 @@ class HeaderTiler(Tiler):
 
     def __init__(self, case: Case, target: Target, buffers: Sequence[Buffer]) -> None:
         super().__init__(case, target)
-        self.source, self._buffers = kernel_source(case.operator, target), buffers
+        self.source = _kernel_source(case.operator, target)
+        self._buffers = buffers
         self.read_sources()  # names a file that is missing
-        self.knobs, chips = read_knobs(self.source.with_name("knobs.toml"), target.cores)
+        self.knobs, chips = _read_knobs(self.source.with_name("knobs.toml"), target.cores)
         if chips and target.chip not in chips:
             raise BackendError(f"The kernel of {case.operator} does not support {target.chip}, only {chips}.")
         self._defines = {**case.defines, "BN3DLAB_KNOB_NAMES": ",".join(self.knobs)}
@@ -80,7 +139,8 @@ class HeaderTiler(Tiler):
         return float(self._library.bn3dlab_distance(_packed(other), self._problem[0]))
 
     def variant(self, config: Config) -> Variant:
-        tiling, workspace_bytes = self.tiling(config), 0
+        tiling = self.tiling(config)
+        workspace_bytes = 0
         if size := getattr(self._library, "bn3dlab_workspace_bytes", None):
             size.restype = ctypes.c_int64
             workspace_bytes = size(tiling)

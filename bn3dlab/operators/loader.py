@@ -1,28 +1,28 @@
-"""Finds an operator by its name: it is OPERATOR in kernels/<name>/op.py, of the workspace or else of the package.
+"""Runs users' Python files, and finds an operator: OPERATOR in kernels/<name>/op.py, of the workspace or the package.
 
 Each load makes a Python package whose path is both kernels/ folders. So an op.py imports its neighbours relatively,
 and what a workspace lacks comes from the package.
 """
 
 import sys
-import sysconfig
 import traceback
 import uuid
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
-from importlib import import_module
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
-from types import CodeType
-from typing import Any
+from types import CodeType, ModuleType
+from typing import Any, cast
 from weakref import WeakValueDictionary
 
 from bn3dlab import workspace
 from bn3dlab.core.errors import BackendError, Bn3dlabError, DefinitionError, unknown
 from bn3dlab.operators.base import Home, Operator
+from bn3dlab.operators.fingerprint import is_installed
 from bn3dlab.operators.tiler import SOURCES_CHANGED
 from bn3dlab.toolchain.build import digest_of
 
@@ -33,7 +33,7 @@ defined: "WeakValueDictionary[str, Operator]" = WeakValueDictionary()  # by this
 
 
 class _UncachedLoader(SourceFileLoader):
-    """Python trusts cached bytecode by the file's size and second, and so can miss a quick edit to a golden."""
+    """Compiles the source every time: Python trusts bytecode by size and second, and so can miss a quick edit."""
 
     def get_code(self, fullname: str) -> CodeType:
         return compile(self.get_data(self.path), self.path, "exec", dont_inherit=True)
@@ -50,12 +50,16 @@ class _Finder(MetaPathFinder):
         name = fullname.rpartition(".")[2]
         for file in (folder / f"{name}.py" for folder in folders):
             if file.is_file():
-                return spec_from_file_location(fullname, file, loader=_UncachedLoader(fullname, str(file)))
+                return _module(fullname, file)
         inner = [str(folder / name) for folder in folders if (folder / name).is_dir()]
         return _package(fullname, inner) if inner and path else None
 
 
 sys.meta_path.insert(0, _Finder())
+
+
+def _module(name: str, file: Path) -> ModuleSpec:
+    return cast(ModuleSpec, spec_from_file_location(name, file, loader=_UncachedLoader(name, str(file))))
 
 
 def _package(name: str, folders: list[str]) -> ModuleSpec:
@@ -69,7 +73,7 @@ def names() -> list[str]:
 
 
 def loadable() -> dict[str, Operator]:
-    """A broken op.py stops only its own operator."""
+    """Returns the operators that load, by name. A broken op.py stops only its own."""
     operators = {}
     for name in names():
         with suppress(DefinitionError):
@@ -78,7 +82,7 @@ def loadable() -> dict[str, Operator]:
 
 
 def find(operator: Any) -> Operator:
-    """By its name or its function. An operator stands for itself."""
+    """Returns the operator of a name or of a function. An operator stands for itself."""
     if isinstance(operator, Operator):
         return operator
     name = getattr(operator, "__name__", operator)
@@ -90,7 +94,7 @@ def find(operator: Any) -> Operator:
 
 
 def _files(roots: tuple[Path, ...], name: str, imported: list[Path]) -> dict[Path, str]:
-    """The folder's own, since a function may import one later, and those that it imported from other folders."""
+    """Digests the folder's own files, since a function may import one later, and those imported from elsewhere."""
     own = {file.name: file for root in reversed(roots) for file in (root / name).glob("*.py")}
     files = {*own.values(), *(file for file in imported if file.is_file())}
     return {file: digest_of(file) for file in sorted(files)}
@@ -101,7 +105,8 @@ def _load(roots: tuple[Path, ...], name: str) -> Operator:
     if known and known.home and known.home.files == _files(roots, name, list(known.home.files)):
         return known
     file = next(root / name / "op.py" for root in roots if (root / name / "op.py").is_file())
-    operator, imported = _execute(roots, file)
+    module, imported = execute(file, roots)
+    operator = getattr(module, "OPERATOR", None)
     if not isinstance(operator, Operator):
         raise DefinitionError(f"{file} must set OPERATOR, as in OPERATOR = bn3dlab.Kernel(...).")
     if getattr(operator, "name", None) != name:
@@ -118,15 +123,17 @@ def _load_unchanged(roots: tuple[Path, ...], name: str, files: dict[Path, str]) 
     return _load(roots, name)
 
 
-def _execute(roots: tuple[Path, ...], file: Path) -> tuple[object, list[Path]]:
-    """OPERATOR, and the files under kernels/ that were imported for it."""
+def execute(file: Path, roots: tuple[Path, ...], hints: Mapping[str, str] = {}) -> tuple[ModuleType, list[Path]]:
+    """Runs the file <root>/<folder>/<name>.py afresh. Returns its module, and the user's files that it imported."""
     package = f"{_PREFIX}{uuid.uuid4().hex}"
     sys.modules[package] = module_from_spec(_package(package, [str(root) for root in roots]))
-    before, token = set(sys.modules), _loading.set(file.parent)
+    before = set(sys.modules)
+    spec = _module(f"{package}.{file.parent.name}.{file.stem}", file)
+    module = sys.modules[spec.name] = module_from_spec(spec)
+    token = _loading.set(file.parent)
     try:
-        module = import_module(f"{package}.{file.parent.name}.op")
-    except (Exception, SystemExit) as error:
-        raise DefinitionError(f"{file} cannot be loaded: {describe(error)}") from None
+        with user_code(f"{file} cannot be loaded:", hints):
+            spec.loader.exec_module(module)  # type: ignore[union-attr]
     finally:
         _loading.reset(token)
         imported = []
@@ -136,15 +143,26 @@ def _execute(roots: tuple[Path, ...], file: Path) -> tuple[object, list[Path]]:
                 imported.append(Path(loader.path))
                 if not name.startswith(package):  # another operator may have a helper.py of its own
                     del sys.modules[name]
-    return getattr(module, "OPERATOR", None), imported
+    return module, imported
+
+
+@contextmanager
+def user_code(opening: str, hints: Mapping[str, str] = {}) -> Iterator[None]:
+    """Turns an exception in the block into a DefinitionError, and adds each hint whose key is in its text."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except (Exception, SystemExit) as error:
+        text = describe(error)
+        raise DefinitionError(" ".join([opening, text, *(hints[key] for key in hints if key in text)])) from None
 
 
 def describe(error: BaseException) -> str:
-    """An exception from the user's code, with the last line of that code that it passed through."""
+    """Describes an exception from the user's code, with the last line of that code that it passed through."""
     if isinstance(error, Bn3dlabError):
         return str(error)
-    ours = (str(Path(__file__).parents[1]), "<frozen", sysconfig.get_path("stdlib"))
     frames = traceback.extract_tb(error.__traceback__)
-    own = [f for f in frames if not f.filename.startswith(ours) and "-packages" not in f.filename]
+    own = [f for f in frames if not (is_installed(f.filename) or f.filename.startswith("<frozen"))]
     place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
     return f"{type(error).__name__}: {str(error).strip().rstrip('.')}{place}."

@@ -1,4 +1,4 @@
-"""What an operator tells the precision lab beyond its reference: its fp32 steps, its mistakes, its hard inputs."""
+"""Describes an operator to the precision lab: its fp32 steps, its known mistakes and its hard inputs."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -59,7 +59,7 @@ class Mistake:
 
 
 def run(steps: Sequence[Step], operands: Arrays, dtype: Any, done: Arrays | None = None) -> Arrays:
-    """The operands and every step's result in `dtype`. Steps in `done` are taken from there."""
+    """Returns the operands and every step's result in `dtype`. Steps in `done` are taken from there."""
     given = {**operands, **(done or {})}
     values = {name: value if value.dtype == bool else value.astype(dtype, copy=False) for name, value in given.items()}
     for step in steps:
@@ -72,7 +72,8 @@ def run(steps: Sequence[Step], operands: Arrays, dtype: Any, done: Arrays | None
 
 
 def leading_to(results: Sequence[str], steps: Sequence[Step], given: Sequence[str] = ()) -> list[Step]:
-    wanted, kept = set(results), []
+    wanted = set(results)
+    kept = []
     for step in reversed(steps):
         if step.name in wanted and step.name not in given:
             wanted.update(step.arguments)
@@ -85,27 +86,27 @@ def underflows(values: Array) -> Array:
 
 
 def _spread(mask: Array, result: Array) -> Array:
-    """The elements of a step's result that depend on the marked elements of an argument."""
+    """Marks the elements of a step's result that depend on the marked elements of an argument."""
     return np.asarray(mask.any(axis=-1, keepdims=True)) if mask.size > result.size else mask
 
 
 def extremes(shape: Any, dtype: Any, rng: np.random.Generator, special: float = 0.02) -> Array:
-    """Huge, tiny, zero and ordinary values of either sign, and a share `special` each of Inf and of NaN."""
+    """Draws huge, tiny, zero and ordinary values of either sign, and a share `special` each of Inf and of NaN."""
     info = ml_dtypes.finfo(dtype)
-    top, bottom, share = float(info.max), float(info.tiny), 1 - 2 * special
+    top, bottom = float(info.max), float(info.tiny)
     sizes = np.array([top, top**0.5, bottom**0.5, bottom * 4, 0, 2, np.inf, np.nan], np.float32)
-    odds = [*(share * np.array([0.25, 0.1, 0.05, 0.1, 0.1, 0.4])), special, special]
+    odds = [*((1 - 2 * special) * np.array([0.25, 0.1, 0.05, 0.1, 0.1, 0.4])), special, special]
     draw = rng.random(shape, np.float32) * 2 - 1
     return np.asarray(rng.choice(sizes, shape, p=odds) * np.copysign(0.1 + 0.9 * abs(draw), draw)).astype(dtype)
 
 
 def large_mean(dtype: Any) -> float:
-    """As large as leaves data with a deviation of 1 a few bits."""
+    """Returns the largest mean that leaves a few bits to data with a deviation of 1."""
     return float(min(1e4, 2.0 ** (ml_dtypes.finfo(dtype).nmant - 2)))
 
 
 def epsilon_mistakes(epsilon: float, variance: str) -> list[Mistake]:
-    """Each is the right formula on another variance."""
+    """Returns the common mistakes with epsilon, each as the right formula on another variance."""
 
     def mistake(name: str, description: str, squared_deviation: Callable[[Array], Array]) -> Mistake:
         def alter(inputs: Arrays) -> Arrays:
@@ -133,7 +134,7 @@ def unbiased(variance: str, count: int) -> Mistake:
 
 
 class Numerics:
-    """With this base alone, an operator is judged against its reference, and nothing is excused or explained."""
+    """An operator's arithmetic. With this base alone, it is judged against its reference and nothing is excused."""
 
     distributions: Mapping[str, Distribution] = {}  # beside "ordinary"
     summed: tuple[str, ...] = ()  # outputs that are sums over the first axis of all pieces; their step gives the terms
@@ -144,11 +145,11 @@ class Numerics:
         self.operator = operator
 
     def steps(self, case: Case) -> list[Step]:
-        """Each output is the step of its name."""
+        """Returns the formula as rounded steps. Each output is the step of its name."""
         return []
 
     def pieces(self, case: Case, inputs: Arrays) -> Iterator[Arrays]:
-        """The steps' operands, which broadcast against each other, cut as `Operator.expect` cuts its results."""
+        """Yields the steps' operands, which broadcast together, cut as `Operator.expect` cuts its results."""
         return iter(())
 
     def mistakes(self, case: Case) -> list[Mistake]:
@@ -159,7 +160,7 @@ class Numerics:
         return caveats
 
     def results(self, case: Case, inputs: Arrays, dtype: Any, replaced: Mapping[str, Formula]) -> Iterator[Array]:
-        """The steps' results in `dtype`, one for each `Expected`."""
+        """Yields the steps' results in `dtype`, one for each `Expected`."""
         steps = [Step(s.chain, s.name, replaced.get(s.name, s.formula), s.fused) for s in self.steps(case)]
         sums: Arrays = {}
         for operands in self.pieces(case, inputs):
@@ -172,8 +173,9 @@ class Numerics:
         yield from sums.values()
 
     def caveats(self, case: Case, inputs: Arrays, backend: str) -> Iterator[Caveats]:
-        """One for each `Expected`."""
-        steps, sums = self.steps(case), dict[str, tuple[Any, Any, Any]]()
+        """Yields what plain fp32 does to each `Expected`."""
+        steps = self.steps(case)
+        sums: dict[str, tuple[Any, Any, Any]] = {}
         for operands in self.pieces(case, inputs):
             narrow, wide = run(steps, operands, np.float32), run(steps, operands, np.float64)
             tiny = {step.name: underflows(wide[step.name]) | underflows(narrow[step.name]) for step in steps}
@@ -187,7 +189,8 @@ class Numerics:
                     marked, moved = marked | tiny[name].any(axis=0), moved + slack[name].sum(axis=0)
                     sums[name] = total + narrow[name].sum(axis=0), marked, moved
                     continue
-                plain, overflow = narrow[name].ravel(), ~np.isfinite(narrow[name].ravel())
+                plain = narrow[name].ravel()
+                overflow = ~np.isfinite(plain)
                 lost = first_overflows(name, steps, narrow, wide) if overflow.any() else {}
                 counts = Counter({chain: int(mask.sum()) for chain, mask in lost.items()})
                 found = Caveats(plain, plain, tiny[name].ravel(), overflow, counts, slack=slack[name].ravel())
@@ -197,7 +200,7 @@ class Numerics:
 
 
 def _slack(outputs: Sequence[str], steps: Sequence[Step], operands: Arrays, wide: Arrays, tiny: Arrays) -> Arrays:
-    """A step that underflows is off by under 2^-126, even if it is flushed to zero. Follows each to the outputs."""
+    """Returns how far underflows can move each output. Each is off by under 2^-126, even if flushed to zero."""
     slack = {name: np.zeros(wide[name].shape) for name in outputs}
     for n, step in enumerate(steps):
         if tiny[step.name].any():
@@ -210,8 +213,9 @@ def _slack(outputs: Sequence[str], steps: Sequence[Step], operands: Arrays, wide
 
 
 def first_overflows(output: str, steps: Sequence[Step], narrow: Arrays, wide: Arrays) -> Arrays:
-    """By chain, the output's elements for which it is the first to be infinite in fp32 and finite in float64."""
-    left, found = ~np.isfinite(narrow[output]), dict[str, Array]()
+    """Marks, for each chain, the elements where it is the first to be infinite in fp32 and finite in float64."""
+    left = ~np.isfinite(narrow[output])
+    found: Arrays = {}
     for step in leading_to([output], steps):
         here = left & _spread(~np.isfinite(narrow[step.name]) & np.isfinite(wide[step.name]), left)
         found[step.chain] = found.get(step.chain, False) | here

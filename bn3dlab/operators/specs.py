@@ -1,11 +1,15 @@
-"""What an operator says of a tensor: its shape and dtype, and the values that it should hold."""
+"""Describes an operator's tensors, the values that they should hold, and its options."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
+import numpy as np
+
 from bn3dlab.core.case import Array, Shape, numpy_dtype
+from bn3dlab.core.errors import InputError, InputTypeError, unknown, whole_number
 
 
 @dataclass(frozen=True)
@@ -38,3 +42,55 @@ class Expected:
     share: float = 0
     stale: Array | None = None  # what an output that is updated in place must not still hold, however near that is
     wider: Callable[[], "Expected"] | None = None  # allows for more, and is too slow to find unless this is missed
+
+
+@dataclass(frozen=True)
+class Option:
+    """A setting that the user chooses and the tuner never does: one of `choices`, or a value of the default's type."""
+
+    default: Any
+    help: str = ""
+    choices: tuple[str, ...] = ()
+    bounds: tuple[float, float] = (-math.inf, math.inf)  # of a number
+
+    @property
+    def kind(self) -> type:
+        return type(self.default)
+
+    def parse(self, name: str, value: Any) -> Any:
+        if self.choices:
+            return choose(name, value, self.choices)
+        if self.kind in (bool, str):
+            if not isinstance(value, (bool, np.bool_) if self.kind is bool else str):
+                raise InputTypeError(f"{name} must be a value like {self.default!r}, not {value!r}.")
+            return self.kind(value)
+        if isinstance(value, bool) or not isinstance(value, Real):
+            raise InputTypeError(f"{name} must be a number, not {value!r}.")
+        low, high = self.bounds
+        if not low <= (value if isinstance(value, int) else float(value)) <= high:
+            raise InputError(f"{name} must be from {low:g} to {high:g}, not {value}.")
+        return whole_number(name, value, -(2**63)) if self.kind is int else float(value)
+
+    def from_text(self, name: str, text: str) -> Any:
+        """Parses a value as a spreadsheet writes it."""
+        if self.kind is str:
+            return text
+        try:
+            if self.kind is bool:
+                return {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}[text.lower()]
+            return self.kind(text.replace(",", "."))
+        except (ValueError, KeyError):
+            expected = {bool: "true or false", int: "a whole number"}.get(self.kind, "a number")
+            raise InputError(f"{name} must be {expected}, not {text!r}.") from None
+
+
+def choose(name: str, value: Any, choices: Sequence[str]) -> str:
+    for choice in choices:
+        if isinstance(value, str) and value.strip().lower() == choice.lower():
+            return choice
+    raise unknown(name, value, choices)
+
+
+def require_known(what: str, given: Iterable[str], known: Collection[str]) -> None:
+    if strangers := [name for name in given if name not in known]:
+        raise unknown(what, strangers[0], known)

@@ -1,8 +1,9 @@
-"""A tiler leads from one case and a configuration of knobs to the variant that runs it."""
+"""Defines `Tiler`, which turns a case and a configuration of knobs into the variant that runs it."""
 
 import ctypes
 import itertools
 import math
+import re
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -11,10 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from bn3dlab.core.case import Case, Config
-from bn3dlab.core.errors import BuildError, Infeasible, InputTypeError, unknown
-from bn3dlab.operators.knobs import Knob
+from bn3dlab.core.errors import BuildError, Infeasible, InputError, InputTypeError, unknown, whole_number
 from bn3dlab.toolchain.build import Sources
 
+ANY_WHOLE_NUMBER = (-(2**63), 2**63 - 1)
+IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 SOURCES_CHANGED = (
     "The kernel's sources changed during the sweep, so it stopped. "
     "The finished trials are kept with the old sources; the same command starts on the new ones."
@@ -24,6 +26,25 @@ SOURCES_CHANGED = (
 def pack(numbers: Iterable[int]) -> bytes:
     values = list(numbers)
     return struct.pack(f"{len(values)}q", *values)
+
+
+@dataclass(frozen=True)
+class Knob:
+    name: str
+    values: tuple[Any, ...]  # those that a search tries
+    default: Any
+    define: str | None = None  # the macro of a compile-time knob
+    range: tuple[int, int] | None = None  # those that a caller may pass, if more than `values`
+    modelled: bool = True  # False if the cost model cannot see its effect
+
+    def check(self, value: Any) -> Any:
+        if all(type(each) is int for each in self.values):
+            value = whole_number(f"The knob {self.name}", value, *(self.range or ANY_WHOLE_NUMBER))
+        if self.range:
+            return value
+        if value not in self.values:
+            raise InputError(f"The knob {self.name} must be one of {list(self.values)}, not {value!r}.")
+        return self.values[self.values.index(value)]
 
 
 @dataclass(frozen=True)
@@ -70,7 +91,7 @@ class Variant:
 
 @dataclass(frozen=True)
 class Space:
-    """Both lists are empty if it is too large to list."""
+    """The configurations of a search. Both lists are empty if there are too many to list."""
 
     size: int
     legal: list[Config] = field(default_factory=list)
@@ -110,21 +131,21 @@ class Tiler(ABC):
 
     @abstractmethod
     def tiling(self, config: Config) -> Any:
-        """Raises Infeasible, with the reason."""
+        """Returns the tiling of a configuration, or raises Infeasible with the reason."""
 
     @abstractmethod
     def variant(self, config: Config) -> Variant: ...
 
     @abstractmethod
     def describe(self, config: Config) -> dict[str, int]:
-        """The figures of a tiling, by name."""
+        """Returns the figures of a tiling, by name."""
 
     @abstractmethod
     def distance(self, other: Case) -> float:
-        """From this case: 0 for the same shape, and at least 1 for another."""
+        """Returns how far another case is from this one: 0 for the same shape, and at least 1 for another."""
 
     def _list(self, configs: Iterator[Config]) -> Space:
-        """Those with the same variant and tiling count once, which pins each knob that has no effect to its default."""
+        """Lists one configuration for each variant and tiling, which pins a knob with no effect to its default."""
         distinct: dict[object, Config] = {}
         for config in itertools.chain(self.named, configs):
             try:
@@ -141,7 +162,7 @@ class Tiler(ABC):
 
     @property
     def values(self) -> dict[str, list[Any]]:
-        """What a search tries, the default first. The two rules may have chosen values that are not listed."""
+        """Lists what a search tries, the default first. The two rules may choose values that no knob lists."""
         return {name: list(dict.fromkeys([*(c[name] for c in self.named), *self.listed(name)])) for name in self.knobs}
 
     def listed(self, name: str) -> Sequence[Any]:
@@ -160,7 +181,7 @@ class Tiler(ABC):
         self.tiling(self.default)
 
     def signature(self, config: Config) -> object:
-        """The same for two configurations that give the same variant and the same tiling."""
+        """Returns a value that is equal for two configurations with the same variant and the same tiling."""
         return self.tiling(config), *(config[name] for name, knob in self.knobs.items() if knob.define)
 
     def allows(self, config: Config) -> bool:
@@ -171,7 +192,7 @@ class Tiler(ABC):
         return True
 
     def complete(self, config: Mapping[str, Any] | str | None) -> Config:
-        """Check the given knobs, and take the others, and those that are None, from the default rule."""
+        """Checks the given knobs, and takes the others, and those that are None, from the default rule."""
         if isinstance(config, str):
             named = dict(zip(("default", "baseline"), self.named, strict=False))
             if config not in named:

@@ -17,9 +17,8 @@ from bn3dlab.own_kernel.declarations import declared_name
 
 WORKSPACE = "workspace"
 _ALIGNMENT = 512  # of each constant in GM, as of an allocation
-_SLACK = (
-    1 << 14
-)  # a kernel reads its default struct before it looks at the key, though the data may be of a smaller one
+# A kernel reads its default struct before it looks at the key, though the data may be of a smaller one.
+_SLACK = 1 << 14
 _TELL = ctypes.CFUNCTYPE(
     None, ctypes.c_char, ctypes.c_int64, ctypes.c_bool, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p
 )
@@ -34,14 +33,14 @@ class Struct:
 
 @dataclass(frozen=True)
 class Bytes:
-    """Passed through GM."""
+    """Bytes that are passed through GM."""
 
     content: bytes
 
 
 @dataclass(frozen=True)
 class TensorList:
-    """Passed through GM, as ListTensorDesc reads it: where the addresses start, each rank and shape, the addresses."""
+    """Tensors as ListTensorDesc reads them in GM: where the addresses start, each rank and shape, the addresses."""
 
     shapes: Mapping[str, Sequence[int]]
 
@@ -81,7 +80,7 @@ class _Type:
 
     @property
     def is_raw(self) -> bool:
-        """GM_ADDR or void*."""
+        """Tells whether it is GM_ADDR or void*."""
         return self.is_pointer and self.nbytes == 1 and self.kind in "uv"
 
     def __str__(self) -> str:
@@ -101,7 +100,8 @@ def _ask(function: Any, *which: int) -> list[_Type]:
 
 
 def _number(where: str, value: Any, wanted: _Type) -> bytes:
-    dtype, is_number = wanted.dtype, isinstance(value, Real | np.bool_ | DTYPES["bf16"].type)
+    dtype = wanted.dtype
+    is_number = isinstance(value, Real | np.bool_ | DTYPES["bf16"].type)
     if dtype is None or wanted.is_pointer or not is_number:
         raise DefinitionError(f"{where} is {wanted}, and launch gives it {value!r:.60}.")
     if is_float(dtype):
@@ -146,10 +146,9 @@ def _require_pointer(where: str, wanted: _Type, what: str, dtype: np.dtype[Any] 
 
 
 def contents(library: ctypes.CDLL, number: int, call: Call) -> Iterator[tuple[Any, _Type, bytes]]:
-    """Each argument of a call that `packed` has accepted, with its parameter's type and the bytes of its value."""
-    for index, (value, wanted) in enumerate(
-        zip(call.arguments, _ask(library.bn3dlab_tell_parameters, number), strict=True)
-    ):
+    """Yields each argument of a call that `packed` has accepted, with its parameter's type and its bytes."""
+    types = _ask(library.bn3dlab_tell_parameters, number)
+    for index, (value, wanted) in enumerate(zip(call.arguments, types, strict=True)):
         if isinstance(value, Mapping):
             yield value, wanted, _struct("", call.structs[index], _ask(library.bn3dlab_tell_struct, number, index))
         elif isinstance(value, np.ndarray):
@@ -159,11 +158,13 @@ def contents(library: ctypes.CDLL, number: int, call: Call) -> Iterator[tuple[An
 
 
 def packed(calls: Sequence[Call], variant: Variant, library: ctypes.CDLL, all_outputs: bool = True) -> Variant:
-    """The variant with the bytes of all its launches, and with what they pass through GM."""
+    """Returns the variant with the bytes of all its launches, and with what they pass through GM."""
     # An output comes after the input of its name, and so takes its place.
     places = {buffer.name: n for n, buffer in enumerate(variant.buffers)}
     places.setdefault(WORKSPACE, len(variant.buffers))
-    pieces, constants, pointers = [], bytearray(), []
+    pieces = []
+    constants = bytearray()
+    pointers = []
 
     def in_gm(content: bytes) -> bytes:
         constants.extend(bytes(-len(constants) % _ALIGNMENT))

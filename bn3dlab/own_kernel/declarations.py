@@ -26,8 +26,9 @@ class _Scope:
 
 
 def _split(text: str) -> list[str]:
-    """At the commas outside any brackets."""
-    parts, depth = [""], 0
+    """Splits at the commas outside any brackets."""
+    parts = [""]
+    depth = 0
     for letter in text:
         depth += (letter in "(<[") - (letter in ")>]")
         if letter == "," and not depth:
@@ -38,7 +39,7 @@ def _split(text: str) -> list[str]:
 
 
 def declared_name(declaration: str) -> str:
-    """`rows` of `uint32_t rows[4] = {}`."""
+    """Returns `rows` for `uint32_t rows[4] = {}`."""
     words = re.findall(r"[A-Za-z_]\w*", re.split(r"[=\[]", declaration)[0])
     return str(words[-1]) if words else ""
 
@@ -53,14 +54,14 @@ class Declarations:
         return bool(re.search(rf"\b{name}\b", self.code))
 
     def may_read(self, name: str) -> bool:
-        """A macro can paste any name together."""
+        """Tells whether the source may use the name. A macro can paste any name together."""
         return self.mentions(name) or "##" in self.code
 
     def reads_from_memory(self, struct: str) -> bool:
         return bool(re.search(rf"\b{struct}\s*\*|TILING\w*\(\s*[\w:]*\b{struct}\b", self.code))
 
     def sets(self, macro: str) -> bool:
-        """Does the source give this name a meaning of its own, which a -D would lose against or break?"""
+        """Tells whether the source gives this name a meaning of its own, which a -D would lose against or break."""
         guarded = re.search(rf"#\s*ifn?def\s+{macro}\b|\bdefined\W+{macro}\b", self.code)
         own = rf"#\s*define\s+{macro}\b|\b(?:const|constexpr)\b[\w\s:]*\b{macro}\s*=(?!=)"
         own += rf"|\b(?:using|typename|class)\s+{macro}\b|\btypedef\b[^;]*\b{macro}\s*;"

@@ -1,138 +1,218 @@
-"""Finds how far a right fp32 kernel may be from a golden that brings no limit, by asking the golden itself.
+"""What `Kernel` and `Project` share: a user's AscendC, which the user's golden judges, and their arguments' checks."""
 
-It runs again in float32, and on inputs that are moved a little. Where its answer moves far, the output is hard.
-"""
-
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any
+import inspect
+import json
+import traceback
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 
-from bn3dlab.core.case import Array, Arrays, is_float
-from bn3dlab.core.errors import DefinitionError
+from bn3dlab.core import tensors
+from bn3dlab.core.case import DTYPES, OTHER_DTYPES, Array, Arrays, Case, is_float, numpy_dtype, type_name
+from bn3dlab.core.errors import BackendError, DefinitionError, InputError, NoKernel
+from bn3dlab.operators import loader
+from bn3dlab.operators.base import STANDARDS, Operator, far_from
+from bn3dlab.operators.fingerprint import Cache, fingerprint
+from bn3dlab.operators.specs import Expected, Spec, choose
+from bn3dlab.operators.tiler import ANY_WHOLE_NUMBER, IDENTIFIER, Knob, Target
+from bn3dlab.operators.tolerance import Bound, Reference, Tolerance
+from bn3dlab.operators.tolerance import as_floats as as_floats
+from bn3dlab.toolchain.build import digest
 
-LIMIT = 32  # units. One intermediate that is rounded to fp16 costs up to 8,192.
-_ROUNDING = 2.0**-24
-_PROBES = 4
-_STRIDE = 16  # roundings that a probe moves an input by, so that it also finds a jump that lies nearby
-_FLOAT32_SHARE = 0.25  # of the float32 golden's own error, in a unit
-_NEIGHBOURS = 32
-_MOST_MISJUDGED = 8  # times; four probes fall further short for one element in 2,000
-_JUMP = 2.0**-8  # of the output's size: a larger move is no rounding
-_MOST_JUMPS = 0.01  # of the elements. If more jump, the golden reads its inputs' bits, and is exact.
-Golden = Callable[[Arrays], Arrays]
-
-
-@dataclass
-class Reference:
-    """Flat arrays."""
-
-    value: Array
-    unit: Array
-    slack: Array
-    peer: Array | None = None  # the golden in float32
-
-
-def as_floats(inputs: Arrays, dtype: Any, order: Any = "C") -> Arrays:
-    """Copies, since a golden may write to what it gets."""
-    return {
-        name: array.astype(dtype if is_float(array.dtype) else array.dtype, order) for name, array in inputs.items()
-    }
+T = TypeVar("T")
+Draw = Callable[[Case, np.random.Generator], Mapping[str, Any]]
+TENSOR_DTYPES = (*DTYPES, *OTHER_DTYPES, "float64")
+# The keywords and JSON keys that stand beside an operator's options.
+TAKEN = frozenset(
+    """operator case cases shape shapes dtype dtypes layout layouts backend chip config out seed trials results progress
+    remeasure storage devices sampler warm_start timeout build_timeout tensors distribution rounds peers values
+    inputs core_order auto_sync timeline json help study best default baseline speedup outcome ties cache identity
+    runs notes passed reason outputs vendor host machine versions status error trial winner tile cores
+    judged""".split()  # noqa: SIM905
+)
 
 
-def _moved(inputs: Arrays, probe: int, sign: int) -> Arrays:
-    rng, moved = np.random.default_rng(probe), as_floats(inputs, np.float64)
-    for array in moved.values():
-        if is_float(array.dtype):
-            array += array * (sign * _STRIDE * _ROUNDING * rng.standard_normal(array.shape, np.float32))
-    return moved
+class GoldenOperator(Operator):
+    """An operator that is made of a user's functions and AscendC, and is judged by a golden."""
 
+    def __init__(
+        self, name: str, knobs: Any, functions: Mapping[str, Any], rtol: Bound, atol: Bound, standard: str | None
+    ) -> None:
+        self.name = identifier("The name", name)
+        for what, function in functions.items():
+            if not callable(function):
+                raise InputError(f"{what} must be a function, not {function!r:.60}.")
+        self.knobs = {knob: _knob(knob, values) for knob, values in mapping("knobs", knobs).items()}
+        self.tolerance = Tolerance(rtol, atol, None if standard is None else choose("standard", standard, STANDARDS))
+        self._digests: dict[str, str] = {}
+        self._cache = Cache()
 
-def _moved_keeping_ties(inputs: Arrays, probe: int, sign: int) -> Arrays:
-    """Equal values move alike, and short ones such as 0.5 stay: a tie that is in the data has one right answer."""
-    moves = sign * _STRIDE * _ROUNDING * np.random.default_rng(probe).standard_normal(65521)
-    moved = as_floats(inputs, np.float64)
-    for array in moved.values():
-        if is_float(array.dtype):
-            bits = array.astype(np.float32).view(np.uint32)
-            array += array * np.where(bits & 0x1FFF, moves[bits % len(moves)], 0)
-    return moved
-
-
-def _steadied(spread: Array, size: Array) -> Array:
-    """A few probes misjudge one element in thousands, so each may take the mean spread of its neighbours.
-
-    But beside a mask's -1e9 that would let any small value through. So it takes no more than one of its size has.
-    """
-    runs = np.arange(spread.size) // _NEIGHBOURS
-    nearby = (np.bincount(runs, spread) / np.bincount(runs))[runs]
-    exponents, largest = size.view(np.int64) >> 52, np.zeros(2048)  # float64 has 52 bits of fraction, 11 of exponent
-    np.maximum.at(largest, exponents, spread)
-    return np.asarray(np.maximum(spread, np.minimum(nearby, np.maximum(largest[exponents], _MOST_MISJUDGED * spread))))
-
-
-class _Prober:
-    def __init__(self, golden: Golden, inputs: Arrays, values: Arrays) -> None:
-        self._golden, self._inputs, self.values = golden, inputs, values
-        self.sizes, self.jump_from = {}, {}
-        for name, value in values.items():
-            size = self.sizes[name] = np.nan_to_num(np.abs(value.astype(np.float64)), posinf=0)
-            self.jump_from[name] = _JUMP * np.maximum(size, size.mean()) if is_float(value.dtype) else 0.0
-        self.saw_a_jump = False
-
-    def answers(self, inputs: Arrays) -> Arrays | None:
+    @contextmanager
+    def _defining(self, name: str) -> Iterator[None]:
+        """Names the definition in its constructor's errors. One that no op.py makes is then known by its name."""
         try:
-            answers = self._golden(inputs)
-        except DefinitionError:  # a golden may insist on float64, or on exact inputs
-            return None
-        alike = all(name in answers and answers[name].size == value.size for name, value in self.values.items())
-        return {name: answers[name].ravel() for name in self.values} if alike else None
+            yield
+        except InputError as error:
+            raise DefinitionError(f"In the definition of {name}: {error}") from None
+        if _op_folder() is None:
+            loader.defined[name] = self
 
-    def moves(self, answers: Arrays | None) -> Arrays:
-        """How far each answer is from the float64 one; 0 where either is not finite."""
-        moves = {}
-        for name, value in self.values.items():
-            move = np.abs((value if answers is None else answers[name]).astype(np.float64) - value)
-            move[~np.isfinite(move)] = 0
-            moves[name] = move
-            self.saw_a_jump |= bool((move > self.jump_from[name]).any())
-        return moves
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_digests": {}}  # the functions may have changed since these were taken
 
-    def pairs(self, move: Callable[[Arrays, int, int], Arrays]) -> Iterator[list[Arrays]]:
-        for probe in range(_PROBES):
-            yield [self.moves(self.answers(move(self._inputs, probe, sign))) for sign in (1, -1)]
+    def _digest(self, parts: Mapping[str, Any]) -> dict[str, str]:
+        return {name: digest(fingerprint(part)) for name, part in {**parts, "the tolerance": self.tolerance}.items()}
+
+    def _notice_changes(self) -> None:
+        """Takes the digests anew, since a notebook may have changed a global that the golden reads."""
+        if (digests := self.digests()) != self._digests:
+            self._digests = digests
+            self.revision += 1
+
+    def _cached(self, name: str, key: object, make: Callable[[], T]) -> T:
+        """Returns a value that is kept until its key or the definition changes."""
+        if not self._digests:
+            self._notice_changes()
+        return self._cache.get(name, (self._digests, key), make)
+
+    def _chip_of(self, target: Target) -> str:
+        if target.chip is None:
+            raise NoKernel(f"{self.name} has no kernel for the {target.name} back end.")
+        if self.chips and target.chip not in self.chips:
+            raise BackendError(f"The kernel of {self.name} does not support {target.chip}, only {list(self.chips)}.")
+        return target.chip
+
+    def inputs(self, case: Case) -> list[Spec]:
+        return list(self.input_specs(case).values())
+
+    def outputs(self, case: Case) -> list[Spec]:
+        return list(self.output_specs(case).values())
+
+    @abstractmethod
+    def _run_golden(self, case: Case, inputs: Arrays) -> Reference: ...
+
+    def _reference(self, case: Case, inputs: Arrays) -> Reference:
+        """Returns what the golden says of these inputs. It is kept, since a sweep judges every trial on the same."""
+        key = case_key(case), [digest(np.ascontiguousarray(array).tobytes()) for array in inputs.values()]
+        return self._cached("stand-in" if self.unproven else "reference", key, lambda: self._run_golden(case, inputs))
+
+    def expect(self, case: Case, inputs: Arrays, backend: str) -> Iterator[Expected]:
+        return self._reference(case, inputs).expect()
+
+    def blank(self, case: Case, inputs: Arrays, outputs: Arrays) -> None:
+        answers = self._reference(case, inputs).answers
+        for name, output in outputs.items():
+            flat = output.reshape(-1)
+            if name in inputs:
+                output[...] = inputs[name]
+            elif name not in answers:
+                flat[:] = 0
+            elif is_float(flat.dtype):
+                flat[:] = np.nan
+                flat[np.isnan(answers[name].astype(np.float64, copy=False))] = 0
+            else:
+                flat[:] = far_from(answers[name].astype(flat.dtype))
 
 
-def references(golden: Golden, inputs: Arrays, values: Arrays) -> dict[str, Reference]:
-    """`values` are the golden's flat answers on `inputs` in float64."""
-    with np.errstate(all="ignore"):
-        prober = _Prober(golden, inputs, values)
-        # numpy sums pairwise along an array's inner axis and in turn along the others, so this tries both ways.
-        narrow = [prober.answers(as_floats(inputs, np.float32, order)) for order in "CF"]
-        narrow_moves = [prober.moves(answers) for answers in narrow]
-        squares = {name: np.zeros(value.size) for name, value in values.items()}
-        for up, down in prober.pairs(_moved):
-            for name in values:  # a slope shows on both sides, and a jump on one
-                squares[name] += np.minimum(np.minimum(up[name], down[name]), prober.jump_from[name]) ** 2
+def case_key(case: Case) -> str:
+    return json.dumps(case.to_dict())
 
-        farthest = {name: np.maximum(*(moves[name] for moves in narrow_moves)) for name in values}
-        found = {}
-        for name, value in values.items():
-            spread = np.maximum(
-                np.sqrt(squares[name] / _PROBES) / _STRIDE,
-                _FLOAT32_SHARE * np.minimum(farthest[name], prober.jump_from[name] / _STRIDE),
-            )
-            size = prober.sizes[name]
-            # A card takes a subnormal for zero.
-            unit = np.maximum(_steadied(spread, size), np.maximum(size * _ROUNDING, 2.0**-126))
-            found[name] = Reference(value, unit, np.zeros(value.size), narrow[0][name] if narrow[0] else None)
 
-        # Beside a jump, as of floor() or argmax(), a right kernel may land on either side.
-        for up, down in prober.pairs(_moved_keeping_ties) if prober.saw_a_jump else ():
-            farthest = {name: np.maximum(farthest[name], np.maximum(up[name], down[name])) for name in values}
-        for name, reference in found.items():
-            jumps = farthest[name] > prober.jump_from[name]
-            if np.count_nonzero(jumps) <= _MOST_JUMPS * jumps.size:
-                reference.slack[jumps] = farthest[name][jumps]
-    return found
+def drawn(draw: Draw, case: Case, seed: int) -> Arrays:
+    """Returns the arrays that a definition's `inputs` function gives."""
+    hints = {repr(case.dtype): "numpy's dtype for the case is case.numpy_dtype."}
+    with loader.user_code(f"inputs of {case} raised", hints):
+        given = draw(case, np.random.default_rng(seed))
+    return as_arrays("inputs", given)
+
+
+def call_by_name(function: Callable[..., Any], case: Case, arrays: Mapping[str, Any]) -> Any:
+    """Calls a function with those of the tensors, the options and `case` that it has parameters for."""
+    offered = {"case": case, **case.options, **arrays}
+    parameters = inspect.signature(function).parameters.values()
+    names = {p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+    for p in parameters:
+        if p.kind is p.VAR_KEYWORD:
+            names |= {*case.options, *arrays}
+        elif p.name in names and p.name not in offered and p.default is p.empty:
+            raise TypeError(f"it takes {p.name}, which is none of the inputs and options ({', '.join(offered)})")
+    return function(**{name: value for name, value in offered.items() if name in names})
+
+
+def as_arrays(who: str, given: Any) -> Arrays:
+    if not isinstance(given, Mapping):
+        raise DefinitionError(
+            f'{who} must return a dict of arrays by name, as in {{"x": x}}, not {type(given).__name__}.'
+        )
+    arrays = {}
+    for name, value in given.items():
+        if not (isinstance(name, str) and IDENTIFIER.fullmatch(name)):
+            raise DefinitionError(f"{who} returns a tensor named {name!r}; expected letters, digits and underscores.")
+        try:
+            arrays[name] = np.asarray(tensors.to_numpy(value) if tensors.is_torch(value) else value)
+        except (TypeError, ValueError) as error:
+            raise DefinitionError(f"{who} returns a {name} that is no array: {error}") from None
+        if type_name(arrays[name].dtype) not in TENSOR_DTYPES:
+            raise DefinitionError(f"{who} returns {name} as {arrays[name].dtype}; expected floats, integers or bools.")
+    return arrays
+
+
+def as_stored(name: str, answer: Array, wanted: str) -> Array:
+    """Returns a golden's answer as it is compared: floats in float64, and the others in the output's dtype."""
+    dtype = numpy_dtype(wanted)
+    if is_float(dtype):
+        return answer.astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        stored = answer.astype(dtype)
+    if (lost := np.flatnonzero(stored != answer)).size:
+        raise DefinitionError(f"{name} is {wanted}, which cannot hold the golden's {answer[lost[0]]}.")
+    return stored
+
+
+def identifier(what: str, name: Any) -> str:
+    if not (isinstance(name, str) and IDENTIFIER.fullmatch(name)):
+        raise InputError(f"{what} must be letters, digits and underscores, and start with no digit, not {name!r}.")
+    return name
+
+
+def mapping(what: str, given: Any) -> dict[str, Any]:
+    if given is not None and not isinstance(given, Mapping):
+        raise InputError(f"{what} must be a dict, not {given!r:.60}.")
+    return dict(given or {})
+
+
+def listed(what: str, given: Any) -> list[Any]:
+    if isinstance(given, str) or not np.iterable(given):
+        raise InputError(f"{what} must be a list, such as [{given!r}].")
+    return [item.item() if isinstance(item, np.generic) else item for item in given]
+
+
+def _op_folder() -> Path | None:
+    """Returns the folder of the op.py that is running, if one is."""
+    files = (Path(frame.f_code.co_filename) for frame, _ in traceback.walk_stack(None))
+    return next((file.resolve().parent for file in files if file.name == "op.py"), None)
+
+
+def locate(given: Any, is_folder: bool = False) -> Path:
+    if not isinstance(given, str | Path) or any(mark in str(given) for mark in '"\n\0'):
+        raise InputError(f"Expected a path with no quotes or line breaks, not {given!r:.60}.")
+    places = [start / Path(given).expanduser() for start in filter(None, [_op_folder(), Path.cwd()])]
+    for place in places:
+        if place.is_dir() if is_folder else place.is_file():
+            if any(mark in str(place.resolve()) for mark in '"\n'):
+                raise InputError(f"#include cannot name {place}, which has a quote or a line break in it.")
+            return place.resolve()
+    raise InputError(f"{given} was not found. Sought: {' and '.join(dict.fromkeys(map(str, places)))}.")
+
+
+def _knob(name: Any, given: Any) -> Knob:
+    identifier("A knob's name", name)
+    values = listed(f"The knob {name}", given)
+    if not values or not all(isinstance(value, int | float | str) and "\n" not in str(value) for value in values):
+        raise InputError(f"The knob {name} must list at least one number or word, not {given!r:.60}.")
+    span = ANY_WHOLE_NUMBER if all(type(value) is int for value in values) else None
+    return Knob(name, tuple(dict.fromkeys(values)), values[0], name if name.isupper() else None, span)

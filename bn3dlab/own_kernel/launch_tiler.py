@@ -1,7 +1,8 @@
-"""The tiler of a plain AscendC file, whose tiling is the definition's `launch` function."""
+"""Launches plain AscendC by a plan, and makes that plan from what a `Kernel`'s `launch` function returns."""
 
 import os
 import re
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -9,15 +10,22 @@ from pathlib import Path
 from typing import Any
 
 from bn3dlab.core.case import Case, Config
-from bn3dlab.core.errors import DefinitionError, Infeasible
+from bn3dlab.core.errors import DefinitionError, Infeasible, InputError, unknown, whole_number
 from bn3dlab.operators.fingerprint import fingerprint
-from bn3dlab.operators.knobs import Knob
 from bn3dlab.operators.loader import describe
-from bn3dlab.operators.tiler import Buffer, Space, Target, Tiler, Variant
-from bn3dlab.own_kernel import arguments, declarations, launches
+from bn3dlab.operators.specs import require_known
+from bn3dlab.operators.tiler import IDENTIFIER, Buffer, Space, Target, Tiler, Variant
+from bn3dlab.own_kernel.arguments import WORKSPACE, Call, Struct, packed
+from bn3dlab.own_kernel.declarations import Declarations, Entry, declared_name, scan
+from bn3dlab.own_kernel.golden import GoldenOperator
 from bn3dlab.toolchain import build
 from bn3dlab.toolchain.templates import render
 
+_KEYS = ("blocks", "arguments", "entry", "workspace", "tiling_key", "defines", "struct")
+_ENTRY = re.compile(r"((?:\w+::)*(\w+))\s*(?:<([\w\s:,<>.+*-]*)>)?")
+_RAW_ADDRESS = re.compile(r"\b(GM_ADDR|uint8_t|char|void)\b")
+MOST_BLOCKS = 65535
+SYSTEM_WORKSPACE_BYTES = 16 << 20  # which GetUserWorkspace skips
 _C_TYPES = {"fp32": "float", "fp16": "half", "bf16": "bfloat16_t", "float64": "double", "bool": "bool"}
 
 
@@ -25,14 +33,80 @@ def c_type(dtype: str) -> str:
     return _C_TYPES.get(dtype, f"{dtype}_t")
 
 
+def _macro_text(value: Any) -> str:
+    return str(int(value) if isinstance(value, bool) else value)
+
+
 @dataclass(frozen=True)
-class Program:
+class KernelFile:
     source: Path
-    entry: str | None
-    launch: Callable[[Case, Config], Any]
-    knobs: Mapping[str, Knob]
-    folders: Sequence[Path]
+    folders: Sequence[Path]  # of headers
     auto_sync: bool
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What to build and launch for one configuration."""
+
+    source: Path  # defines the calls' entries
+    calls: list[Call]
+    defines: dict[str, str]
+    workspace_bytes: int
+
+
+class PlanTiler(Tiler):
+    """Builds a user's AscendC with a launcher that is written for the calls of its `plan`."""
+
+    exports_its_rule = False
+    passes_all_outputs = True  # else an output that the kernel is never given is no mistake
+
+    def __init__(self, operator: GoldenOperator, case: Case, target: Target, program: KernelFile) -> None:
+        super().__init__(case, target)
+        self._operator = operator
+        self.program = program
+        self.knobs = operator.knobs
+        self.default = {name: knob.default for name, knob in self.knobs.items()}
+        self._macro_knobs = [name for name, knob in self.knobs.items() if knob.define]
+        # Only names and punctuation matter, so a comment may be in any encoding.
+        self.declarations = scan("\n".join(path.read_text(encoding="latin-1") for path in self._kernel_sources().paths))
+        if overridden := next(filter(self.declarations.sets, self._macro_knobs), None):
+            raise DefinitionError(
+                f"{program.source.name} sets {overridden} itself, so the knob {overridden} would change nothing. "
+                f"Take that line out, or put it under #ifndef {overridden}."
+            )
+
+    @abstractmethod
+    def plan(self, config: Config) -> Plan: ...
+
+    @cached_property
+    def buffers(self) -> list[Buffer]:
+        """Lists the tensors on first use, since that may take a run of the golden."""
+        return self._operator.buffers(self.case)
+
+    def _kernel_sources(self) -> build.Sources:
+        return build.read_sources([self.program.source], *self.program.folders)
+
+    def _knob_macros(self, config: Config) -> dict[str, str]:
+        return {name: _macro_text(config[name]) for name in self._macro_knobs}
+
+    def variant(self, config: Config) -> Variant:
+        plan = self.plan(config)
+        launcher = render("launcher.asc", source=plan.source, calls=plan.calls)
+        return Variant(
+            self.case,
+            build.store(f"{self.program.source.stem}.asc", os.fsencode(launcher)),
+            plan.defines,
+            b"",
+            self.buffers,
+            plan.workspace_bytes,
+            folders=self.program.folders,
+            auto_sync=self.program.auto_sync,
+            finish=partial(packed, plan.calls, all_outputs=self.passes_all_outputs),
+        )
+
+    def distance(self, other: Case) -> float:
+        sizes = (max(other.elements, 1), max(self.case.elements, 1))
+        return 0 if other.shape == self.case.shape else (max(sizes) / min(sizes)) ** 2
 
 
 class _WatchedConfig(dict[str, Any]):
@@ -59,37 +133,37 @@ class _WatchedConfig(dict[str, Any]):
         return dict(self).values()
 
 
-class LaunchTiler(Tiler):
-    most_listed = 5000
-    exports_its_rule = False
+class LaunchTiler(PlanTiler):
+    """The tiler of a `Kernel`, whose tiling is what its `launch` function returns."""
 
-    def __init__(self, case: Case, target: Target, program: Program, buffers: Callable[[], list[Buffer]]) -> None:
-        super().__init__(case, target)
-        self.program, self.knobs, self._make_buffers = program, program.knobs, buffers
-        self.default = {name: knob.default for name, knob in self.knobs.items()}
-        # Only names and punctuation matter, so a comment may be in any encoding.
-        texts = (path.read_text(encoding="latin-1") for path in self.read_sources().paths)
-        self.declarations = declarations.scan("\n".join(texts))
+    most_listed = 5000
+
+    def __init__(
+        self,
+        operator: GoldenOperator,
+        case: Case,
+        target: Target,
+        program: KernelFile,
+        entry: str | None,
+        launch: Callable[[Case, Config], Any],
+    ) -> None:
+        super().__init__(operator, case, target, program)
+        self._entry = entry
+        self._launch = launch
         self._require_knobs_read()
 
-    @cached_property
-    def buffers(self) -> list[Buffer]:
-        """Late, since it takes a run of the golden."""
-        return self._make_buffers()
-
     def read_sources(self) -> build.Sources:
-        """Named from the source's folder, so that a study survives a move of the whole."""
-        source = self.program.source
-        sources = build.read_sources([source], *self.program.folders)
+        """Names the sources from the kernel's folder, so that a study survives a move of the whole."""
+        sources = self._kernel_sources()
         digests = {
-            os.path.relpath(name, source.parent) if os.path.isabs(name) else name: digest
+            os.path.relpath(name, self.program.source.parent) if os.path.isabs(name) else name: digest
             for name, digest in sources.digests.items()
         }
         return build.Sources(sources.paths, digests)
 
     def tiling(self, config: Config) -> Any:
         try:
-            return self.program.launch(self.case, config.copy() if type(config) is dict else config)
+            return self._launch(self.case, config.copy() if type(config) is dict else config)
         except ValueError as error:
             raise Infeasible(f"{self.case} does not fit {config}: {error}") from None
         except Exception as error:
@@ -99,28 +173,34 @@ class LaunchTiler(Tiler):
         return fingerprint(super().signature(config))
 
     def require_a_fit(self) -> None:
-        """The first values of the knobs are no rule: others may fit where they do not."""
+        """Accepts every case: the knobs' first values are no rule, and others may fit where they do not."""
 
-    def plan(self, config: Config) -> launches.Plan:
+    def plan(self, config: Config) -> Plan:
+        source = self.declarations
         macros = {"DTYPE": c_type(self.case.dtype)}
         macros |= {f"DTYPE_{buffer.name.upper()}": c_type(buffer.dtype) for buffer in self.buffers}
-        macros |= {name: launches.macro_text(config[name]) for name, knob in self.knobs.items() if knob.define}
-        return launches.read(self.tiling(config), self.program.entry, self.declarations, macros)
-
-    def variant(self, config: Config) -> Variant:
-        plan, program = self.plan(config), self.program
-        launcher = render("launcher.asc", source=program.source, calls=plan.calls)
-        return Variant(
-            self.case,
-            build.store(f"{program.source.stem}.asc", os.fsencode(launcher)),
-            plan.defines,
-            b"",
-            self.buffers,
-            plan.workspace_bytes,
-            folders=program.folders,
-            auto_sync=program.auto_sync,
-            finish=partial(arguments.packed, plan.calls),
-        )
+        macros |= self._knob_macros(config)
+        given = self.tiling(config)
+        launches = list(given) if isinstance(given, list | tuple) else [given]
+        if not launches or not all(isinstance(launch, Mapping) for launch in launches):
+            raise DefinitionError(f"launch must return a dict of blocks and arguments, or a list: {given!r:.80}.")
+        try:
+            defines = _defines(launches)
+            calls = [_call(launch, self._entry, source, {**macros, **defines}) for launch in launches]
+            workspace = max(whole_number(WORKSPACE, launch.get(WORKSPACE, 0), 0, 2**40) for launch in launches)
+        except (DefinitionError, Infeasible):
+            raise
+        except InputError as error:
+            raise DefinitionError(f"In what launch returns: {error}") from None
+        if source.mentions("TILING_KEY_IS") and "TILING_KEY_VAR" not in defines:
+            raise DefinitionError("The source asks TILING_KEY_IS, so launch must give a tiling_key.")
+        if source.mentions("GetUserWorkspace"):
+            workspace += SYSTEM_WORKSPACE_BYTES
+        # A macro would break the declaration of a template parameter of its name, so that is passed as an argument.
+        parameters = {declared_name(text) for each in source.entries.values() for text in each.template}
+        used = {name: value for name, value in macros.items() if name not in parameters and not source.sets(name)}
+        used = {name: value for name, value in used.items() if source.may_read(name)}
+        return Plan(self.program.source, calls, used | defines, workspace)
 
     def describe(self, config: Config) -> dict[str, int]:
         plan = self.plan(config)
@@ -129,10 +209,6 @@ class LaunchTiler(Tiler):
             figures["tiling_key"] = int(plan.defines["TILING_KEY_VAR"])
         return figures
 
-    def distance(self, other: Case) -> float:
-        sizes = (other.elements, self.case.elements)
-        return 0 if other.shape == self.case.shape else (max(sizes) / min(sizes)) ** 2
-
     def _list(self, configs: Iterator[Config]) -> Space:
         legal, refused = list[Config](), list[Config]()
         for config in configs:
@@ -140,8 +216,9 @@ class LaunchTiler(Tiler):
         return Space(len(legal) + len(refused), legal, refused)
 
     def _require_knobs_read(self) -> None:
-        """A knob that nothing reads would get the credit for noise, or hide a misspelling."""
-        source, seen, given = self.declarations, set[str](), []
+        """Refuses a knob that nothing reads, which would get the credit for noise, or hide a misspelling."""
+        seen: set[str] = set()
+        given = []
         others = [{name: value} for name, knob in self.knobs.items() for value in knob.values[1:4]]
         for change in [{}, *others]:
             try:
@@ -149,17 +226,131 @@ class LaunchTiler(Tiler):
             except Infeasible:
                 continue
         # A branch that this case does not take may read it too.
-        named = fingerprint(self.program.launch)
+        named = fingerprint(self._launch)
         for name, knob in self.knobs.items():
-            if knob.define and source.sets(name):
-                raise DefinitionError(
-                    f"{self.program.source.name} sets {name} itself, so the knob {name} would change nothing. "
-                    f"Take that line out, or put it under #ifndef {name}."
-                )
-            if name not in seen and launches.sets(given, name):
+            if name not in seen and _sets(given, name):
                 raise DefinitionError(f"launch sets {name} in its defines, so the knob {name} would change nothing.")
-            in_source = source.may_read(name) or re.search(rf"<.*\b{name}\b", f"{self.program.entry}\n{given}")
+            in_source = self.declarations.may_read(name) or re.search(rf"<.*\b{name}\b", f"{self._entry}\n{given}")
             if given and not (name in seen or repr(name) in named or (knob.define and in_source)):
                 reader = f"{self.program.source.name} never uses it, and launch" if knob.define else "launch"
                 hint = "" if knob.define else " Only a knob in capitals reaches the source, as a macro."
                 raise DefinitionError(f"Nothing reads the knob {name}: {reader} never looks at config[{name!r}].{hint}")
+
+
+def _sets(given: Any, name: str) -> bool:
+    """Tells whether the macro is among the `defines` of what `launch` returned."""
+    if isinstance(given, list | tuple):
+        return any(_sets(launch, name) for launch in given)
+    return isinstance(given, Mapping) and isinstance(given.get("defines"), Mapping) and name in given["defines"]
+
+
+def _defines(launches: Sequence[Mapping[str, Any]]) -> dict[str, str]:
+    defines: dict[str, str] = {}
+    for launch in launches:
+        require_known("key", launch, _KEYS)
+        if not isinstance(own := launch.get("defines", {}), Mapping):
+            raise InputError(f"defines must be a dict of macros, not {own!r}.")
+        if "tiling_key" in launch:
+            own = {**own, "TILING_KEY_VAR": whole_number("tiling_key", launch["tiling_key"], 0, 2**64 - 1)}
+        for name, value in own.items():
+            if not IDENTIFIER.fullmatch(str(name)) or "\n" in _macro_text(value):
+                raise InputError(f"defines must map C identifiers to values of one line, not {name!r} to {value!r}.")
+            if defines.setdefault(name, _macro_text(value)) != _macro_text(value):
+                raise InputError(f"The launches are built together, so they must agree on {name}.")
+    return defines
+
+
+def _call(launch: Mapping[str, Any], entry: str | None, source: Declarations, macros: Mapping[str, str]) -> Call:
+    entry = launch.get("entry", entry)
+    arguments = launch.get("arguments")
+    if not isinstance(arguments, list | tuple):
+        raise InputError(f"arguments must be a list, in the order of the kernel's parameters, not {arguments!r:.60}.")
+    blocks = whole_number("blocks", launch.get("blocks"), -(2**63))
+    if not 1 <= blocks <= MOST_BLOCKS:
+        raise Infeasible(f"blocks must be from 1 to {MOST_BLOCKS:,}, not {blocks}.")
+    if not (isinstance(entry, str) and (parts := _ENTRY.fullmatch(entry.strip()))):
+        raise DefinitionError(f"The entry must be a function's name, such as add or add<float>, not {entry!r}.")
+    declared = source.entries.get(parts[2])
+    # A macro may write the function, or paste its name together.
+    if declared is None and not (
+        re.search(r"#\s*define\b(.*\\\n)*.*__global__", source.code) and source.may_read(parts[2])
+    ):
+        raise DefinitionError(str(unknown("__global__ function in the source:", parts[2], source.entries)))
+    name = declared.name if declared and parts[1] == parts[2] else parts[1]
+    if parts[3] is not None:
+        name += "<" + re.sub(r"\w+", lambda word: macros.get(word[0], word[0]), parts[3]) + ">"
+    elif declared and declared.template:
+        name += f"<{', '.join(_template_arguments(declared, arguments, macros))}>"
+    parameters = declared.parameters if declared else []
+    texts = parameters if len(parameters) == len(arguments) else [""] * len(arguments)
+    structs = {
+        index: _struct(value, texts[index], launch.get("struct"), source)
+        for index, value in enumerate(arguments)
+        if isinstance(value, Mapping)
+    }
+    return Call(name, blocks, arguments, structs, parameters)
+
+
+def _template_arguments(entry: Entry, arguments: Sequence[Any], macros: Mapping[str, str]) -> list[str]:
+    """Chooses a type from the first tensor declared with it, else the case's, and a value from its knob."""
+    chosen = []
+    for text in entry.template:
+        name = declared_name(text)
+        if name not in macros and text.startswith(("typename", "class")):
+            pairs = zip(entry.parameters, arguments, strict=False)
+            tensors = [given for own, given in pairs if isinstance(given, str) and re.search(rf"\b{name}\s*\*", own)]
+            if tensors or "=" not in text:
+                chosen.append(macros.get(f"DTYPE_{tensors[0].upper()}" if tensors else "", macros["DTYPE"]))
+                continue
+        if name not in macros and "=" not in text:
+            raise DefinitionError(
+                f"{entry.name} is a template, and nothing gives its parameter {name}. "
+                f"Make that a knob in capitals, or write the entry as {entry.name}<...>."
+            )
+        chosen.append(macros.get(name, text.partition("=")[2].strip()))
+    return chosen
+
+
+def _paths(fields: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, value in fields.items():
+        if not IDENTIFIER.fullmatch(str(name)):
+            raise InputError(f"A struct's field must be a C identifier, not {name!r}.")
+        flat |= _paths(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {prefix + name: value}
+    return flat
+
+
+def _struct(fields: Mapping[str, Any], parameter: str, named: Any, source: Declarations) -> Struct:
+    paths = _paths(fields)
+    if not _RAW_ADDRESS.search(parameter):
+        words = re.findall(r"\w+", parameter)
+        own = [name for name in source.structs if name.rpartition("::")[2] in words]
+        if len(own) == 1:
+            _require_whole(own[0], fields, source)
+        return Struct(None, paths)
+    if named is None:  # GM_ADDR does not say which struct it is
+        shared = {name: len(fields.keys() & members) for name, members in source.structs.items()}
+        fitting = [name for name, count in shared.items() if count == max(shared.values()) > 0]
+        # A kernel's class often has members with the names of its tiling's fields.
+        cast = [name for name in fitting if source.reads_from_memory(name.rpartition("::")[2])]
+        if len(cast or fitting) != 1:
+            problem = f"{' and '.join(fitting)} fit alike" if fitting else "no struct of the source fits"
+            raise DefinitionError(
+                f"launch gives {declared_name(parameter)} the fields {', '.join(fields)}, and {problem}. "
+                'Name the type, as "struct": "TilingData", or pass a numpy array.'
+            )
+        (named,) = cast or fitting
+    if not (isinstance(named, str) and _ENTRY.fullmatch(named)):
+        raise InputError(f"struct must be the name of a type, not {named!r}.")
+    _require_whole(named, fields, source)
+    return Struct(named, paths)
+
+
+def _require_whole(struct: str, fields: Mapping[str, Any], source: Declarations) -> None:
+    """Refuses to leave out a field, which would be 0. One that the source never reads may be padding."""
+    members = source.structs.get(struct, {})
+    if not fields.keys() <= members.keys():
+        return  # the compiler knows better which of them exist
+    for name, has_default in members.items():
+        if not (name in fields or has_default) and re.search(rf"(\.|->)\s*{name}\b", source.code):
+            raise DefinitionError(f"The kernel reads the field {name} of {struct}, which launch does not give.")

@@ -1,4 +1,4 @@
-"""How the vendor's build compiles a project's kernel: its entry file, macros, auto-sync setting and header folders."""
+"""Finds how the vendor's build compiles a project's kernel: its entry file, macros, auto-sync and header folders."""
 
 import contextlib
 import json
@@ -13,11 +13,12 @@ from bn3dlab.cases.testcase_file import SOCS
 from bn3dlab.core.errors import DefinitionError
 from bn3dlab.core.text import decode
 from bn3dlab.own_kernel import declarations
+from bn3dlab.own_kernel.launch_tiler import KernelFile
+from bn3dlab.projects import ARCH_FOLDERS as ARCH_FOLDERS
 from bn3dlab.projects.host.records import OpDef
 from bn3dlab.toolchain import build
 
 _CONFIG = "scripts/kernel/binary_config/ascendc_config.json"
-ARCH_FOLDERS = {"ascend950": ("arch35",), "ascend910b": ("arch22", "arch32")}
 _KEYWORDS = re.compile(
     "KERNEL_(SRC|DIR|FILE)|COMPUTE_UNITS?|AUTO_SYNC|OPTIONS|OP_TYPE|IMPL_MODE|SIMPLIFIED_KEY|SRC_BASE|TILING_LIBRARY"
 )
@@ -27,12 +28,9 @@ _LEFT_OUT = {"atvoss": r"atvoss/", "SIMT": r"\bSimt::|__simt_vf__", "cube cores"
 
 
 @dataclass(frozen=True)
-class KernelBuild:
-    source: Path
+class KernelBuild(KernelFile):
     entry: declarations.Entry
-    auto_sync: bool
     defines: dict[str, str]
-    folders: list[Path]
 
 
 def snake_case(op_type: str) -> str:
@@ -40,7 +38,7 @@ def snake_case(op_type: str) -> str:
 
 
 def plain(name: str) -> str:
-    """AddRmsNorm and add_rms_norm are one name."""
+    """Returns a spelling in which AddRmsNorm and add_rms_norm are one name."""
     return name.replace("_", "").lower()
 
 
@@ -54,7 +52,7 @@ def _repository(folder: Path) -> Path:
 
 
 def _cmake(folder: Path) -> Iterator[tuple[str, list[str]]]:
-    """Each command, with its words. No condition is worked out, so a variable holds all that it is ever given."""
+    """Yields each command with its words. No condition is worked out, so a variable holds all it is ever given."""
     nested = [path for path in sorted(folder.glob("op_kernel/*/")) if not path.name.startswith("arch")]
     variables: dict[str, str] = {}
     for file in (part / "CMakeLists.txt" for part in (folder, folder / "op_host", folder / "op_kernel", *nested)):
@@ -70,7 +68,7 @@ def _cmake(folder: Path) -> Iterator[tuple[str, list[str]]]:
 
 
 def _commands(folder: Path, names: tuple[str, ...], chip: str) -> Iterator[dict[str, list[str]]]:
-    """The arguments of each such CMake command that holds for the chip, by keyword. Those before any are under ''."""
+    """Yields the arguments of each such command for the chip, by keyword. Those before any are under ''."""
     for words in (words for name, words in _cmake(folder) if name in names):
         arguments: dict[str, list[str]] = {(keyword := ""): []}
         for word in words:
@@ -84,18 +82,18 @@ def _commands(folder: Path, names: tuple[str, ...], chip: str) -> Iterator[dict[
 
 
 def _in_force(sources: list[dict[str, list[str]]]) -> list[dict[str, list[str]]]:
-    """As in the vendor's build, those for all chips hold unless the chip's own set something."""
+    """Returns the chip's own commands if they set something, else all, as the vendor's build does."""
     own = [command for command in sources if "COMPUTE_UNIT" in command]
     return own if any(_turns_sync_off(command) or "OPTIONS" in command for command in own) else sources
 
 
 def _turns_sync_off(command: dict[str, list[str]]) -> bool:
-    """A value that cannot be worked out counts as off, which hides no race."""
+    """Tells whether a command turns auto-sync off. An unknown value counts as off, which hides no race."""
     return any(word.lower() not in ("true", "on") for word in command.get("AUTO_SYNC", []))
 
 
 def _listed(repository: Path, op_type: str, chip: str) -> tuple[bool, list[str]]:
-    """Auto-sync and the compiler's options, from the repository's table."""
+    """Returns auto-sync and the compiler's options, from the repository's table."""
     file = repository / _CONFIG
     try:
         entries = json.loads(decode(file.read_bytes(), file)) if file.is_file() else []
@@ -114,7 +112,7 @@ def _for_chip(value: Any, chip: str) -> Any:
 
 
 def _candidates(folder: Path, definition: OpDef, chip: str, commands: list[dict[str, list[str]]]) -> list[Path]:
-    """The files that may hold the entry, likeliest first."""
+    """Lists the files that may hold the entry, likeliest first."""
     home = folder / "op_kernel" if (folder / "op_kernel").is_dir() else folder
     names = []
     for command in commands:
@@ -145,9 +143,9 @@ def _entry(folder: Path, definition: OpDef, files: list[Path]) -> tuple[Path, de
 
 
 def _side_by_side(folder: Path, repository: Path) -> list[Path]:
-    """The vendor's build copies each op_kernel beside the others, so ../norm_common/x.h names a neighbour's header.
+    """Links each op_kernel beside the others in the cache, and returns folders one, two and three levels below.
 
-    Here they are links in the cache, and the folders that come back lie one, two and three levels below them.
+    The vendor's build copies them so, which lets ../norm_common/x.h name a neighbour's header.
     """
     kernels = (
         [*repository.glob("*/*/*/op_kernel"), *repository.glob("*/*/op_kernel")] if repository != folder.parent else []
@@ -168,7 +166,8 @@ def _side_by_side(folder: Path, repository: Path) -> list[Path]:
 
 
 def find(folder: Path, definition: OpDef, chip: str) -> KernelBuild:
-    repository, op_type = _repository(folder), definition.op_type
+    repository = _repository(folder)
+    op_type = definition.op_type
     sources = [
         command
         for command in _commands(folder, ("add_kernel_sources", "npu_op_kernel_sources"), chip)
@@ -183,20 +182,22 @@ def find(folder: Path, definition: OpDef, chip: str) -> KernelBuild:
     for command in _commands(folder, ("npu_op_kernel_options", "add_ops_compile_options"), chip):
         if {"ALL", op_type} & {*command[""], *command.get("OP_TYPE", [])}:
             options += command.get("OPTIONS", [])
-    defines, included = {}, [source.parent, folder / "op_kernel"]
+    defines = {}
     for option in options:
         if setting := re.fullmatch(r"--cce-auto-sync=(\w+)", option):
             auto_sync = setting[1].lower() not in ("off", "false")
         elif macro := re.fullmatch(r"-D(\w+)(?:=([^$]*))?", option):
             defines[macro[1]] = "1" if macro[2] is None else macro[2]
-    included += [*_side_by_side(folder, repository), *(repository / name for name in _SHARED_HEADERS)]
-    return KernelBuild(source, entry, auto_sync, defines, [path for path in dict.fromkeys(included) if path.is_dir()])
+    shared = [repository / name for name in _SHARED_HEADERS]
+    included = [source.parent, folder / "op_kernel", *_side_by_side(folder, repository), *shared]
+    return KernelBuild(source, [path for path in dict.fromkeys(included) if path.is_dir()], auto_sync, entry, defines)
 
 
 def require_emulated(kernel: KernelBuild) -> None:
-    """Only what the entry's own file shows. A header's use may lie in a branch that no build takes."""
+    """Refuses what the emulator lacks, in the entry's file alone: a header's use may lie in a dead branch."""
     text = kernel.source.read_text(encoding="latin-1")
-    code, includes = declarations.scan(text).code, " ".join(re.findall(r"(?m)^\s*#\s*include.*", text))
+    code = declarations.scan(text).code
+    includes = " ".join(re.findall(r"(?m)^\s*#\s*include.*", text))
     for what, pattern in _LEFT_OUT.items():
         if re.search(pattern, f"{code} {includes}") and not re.search(r"(?m)^\s*#\s*if", code):
             raise DefinitionError(f"{kernel.source} uses {what}, which the emulator leaves out.")

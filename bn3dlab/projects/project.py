@@ -1,32 +1,35 @@
-"""The user's own operator project, in the vendor's form."""
+"""Defines `Project`: an operator that is the user's own project, in the vendor's form."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from bn3dlab import backends
 from bn3dlab.backends.sim import EmulatedLaunch
-from bn3dlab.core.case import DTYPES, OTHER_DTYPES, Arrays, Case, Shape
-from bn3dlab.core.errors import DefinitionError, InputError, unknown
-from bn3dlab.core.tensors import addresses_of
+from bn3dlab.core import tensors
+from bn3dlab.core.case import Arrays, Case, Shape, numpy_dtype, parse_dtype
+from bn3dlab.core.errors import DefinitionError, InputError
+from bn3dlab.core.tensors import Tensor
 from bn3dlab.emulator import CHIPS
-from bn3dlab.operators import Option, choose, loader
-from bn3dlab.operators.base import STANDARDS
-from bn3dlab.operators.knobs import Knob
-from bn3dlab.own_kernel import defining
-from bn3dlab.own_kernel.tolerance import Bound, Tolerance
-from bn3dlab.projects import cases, kernel_build, plugins
-from bn3dlab.projects.adopted import Adopted
+from bn3dlab.operators.loader import user_code
+from bn3dlab.operators.specs import Option, Spec, choose, require_known
+from bn3dlab.operators.testcases import Testcase
+from bn3dlab.operators.tiler import Knob, Target
+from bn3dlab.operators.tolerance import Bound, Reference
+from bn3dlab.own_kernel.golden import TAKEN, TENSOR_DTYPES, Draw, GoldenOperator, drawn, identifier, locate, mapping
+from bn3dlab.projects import assets, cases, kernel_build
 from bn3dlab.projects.host import Host
-from bn3dlab.projects.tiler import AS_TILED, PLATFORM_KNOBS
+from bn3dlab.projects.tiler import AS_TILED, PLATFORM_KNOBS, ProjectTiler
+from bn3dlab.toolchain.build import digest_of
 from bn3dlab.workspace import PathLike
 
 _KINDS = {"int": int, "float": float, "bool": bool, "str": str}
 
 
-class Project(Adopted):
+class Project(GoldenOperator):
     """An operator project, run where it lies. `bn3dlab adopt` writes an op.py that makes one.
 
     `op_type` picks one of several OpDefs in it. A case is a row of its case files, by `testcase=NAME`, or follows from
@@ -41,6 +44,8 @@ class Project(Adopted):
     shapes by name, from the first one's. `attributes` has values for those that a case leaves out.
     """
 
+    ranks = range(1, 26)  # CANN's most
+
     def __init__(
         self,
         name: str,
@@ -50,29 +55,27 @@ class Project(Adopted):
         knobs: Mapping[str, Iterable[Any]] | None = None,
         tiling_struct: str | None = None,
         golden: Callable[..., Mapping[str, Any]] | None = None,
-        inputs: Callable[[Case, np.random.Generator], Mapping[str, Any]] | None = None,
+        inputs: Draw | None = None,
         tensor_shapes: Callable[[Shape], Mapping[str, Any]] | None = None,
         attributes: Mapping[str, Any] | None = None,
         rtol: Bound = None,
         atol: Bound = None,
         standard: str | None = None,
     ) -> None:
-        try:
-            self.name, self.folder = defining.identifier("The name", name), defining.locate(folder, is_folder=True)
-            for what, function in {"golden": golden, "inputs": inputs, "tensor_shapes": tensor_shapes}.items():
-                if not (function is None or callable(function)):
-                    raise InputError(f"{what} must be a function, not {function!r:.60}.")
-            self.golden, self.draw, self.tensor_shapes = golden, inputs, tensor_shapes
-            self.knobs = {knob: _knob(knob, values) for knob, values in defining.mapping("knobs", knobs).items()}
+        with self._defining(name):
+            functions = {"golden": golden, "inputs": inputs, "tensor_shapes": tensor_shapes}
+            given = {what: function for what, function in functions.items() if function is not None}
+            super().__init__(name, knobs, given, rtol, atol, standard)
+            self.folder = locate(folder, is_folder=True)
+            self.golden = golden
+            self.draw = inputs
+            self.tensor_shapes = tensor_shapes
+            self.knobs = {key: _project_knob(knob) for key, knob in self.knobs.items()}
             for part in tiling_struct.split("::") if tiling_struct else ():
-                defining.identifier("tiling_struct", part)
-            self.tiling_struct, self.attributes = tiling_struct, defining.mapping("attributes", attributes)
-            self.tolerance = Tolerance(rtol, atol, standard and choose("standard", standard, STANDARDS))
+                identifier("tiling_struct", part)
+            self.tiling_struct = tiling_struct
+            self.attributes = mapping("attributes", attributes)
             self._read(op_type)
-        except InputError as error:
-            raise DefinitionError(f"In the definition of {name}: {error}") from None
-        if defining.op_folder() is None:
-            loader.defined[name] = self
 
     def _read(self, op_type: str | None) -> None:
         self.hosts = {chip: Host(self.folder, chip, op_type) for chip in CHIPS}
@@ -86,21 +89,20 @@ class Project(Adopted):
         self.input_names = tuple(each.name + "_0" * (each.kind == "dynamic") for each in definition.inputs)
         self.output_names = tuple(each.name for each in definition.outputs)
         names = [attribute.name for attribute in definition.attributes]
-        for name in self.attributes.keys() - {*names, *self.input_names}:
-            raise unknown("attribute", name, names)
-        for name in set(self.tolerance.outputs) - set(self.output_names):
-            raise unknown("output in the tolerance:", name, self.output_names)
+        require_known("attribute", [name for name in self.attributes if name not in self.input_names], names)
+        require_known("output in the tolerance:", self.tolerance.outputs, self.output_names)
 
         self.options = {cases.OPTION: Option("", "A row of the project's case files, by its name.")}
         for each in definition.attributes:
-            if each.type in _KINDS and each.name not in (*defining.TAKEN, cases.OPTION, "joint", "max_elements"):
+            if each.type in _KINDS and each.name not in (*TAKEN, cases.OPTION, "joint", "max_elements"):
                 default = _KINDS[each.type]() if each.default is None else _KINDS[each.type](each.default)
                 self.options[each.name] = Option(default, "An attribute; a case's own goes first.")
 
-        rows, first = cases.rows(self.folder), definition.inputs[0]
+        rows = cases.rows(self.folder)
+        first = definition.inputs[0]
         leads = [cases.default(rows).lead, *(row.lead for row in rows)] if rows else []
         dtypes = dict.fromkeys([*(lead.dtype for lead in leads), *first.dtypes])
-        self.dtypes = [dtype for dtype in dtypes if dtype in (*DTYPES, *OTHER_DTYPES, "float64")] or ["fp32"]
+        self.dtypes = [dtype for dtype in dtypes if dtype in TENSOR_DTYPES] or ["fp32"]
         self.layouts = dict.fromkeys([*(lead.format for lead in leads), *(first.formats or ["ND"])], -1)
         self.default_shape = leads[0].shape or (1,) if leads else None
         self.bench_shapes = (self.default_shape,) if self.default_shape else ()
@@ -110,37 +112,171 @@ class Project(Adopted):
         return list(self.dtypes[:1])
 
     @property
-    def unproven(self) -> str:
-        if self.golden or self.plugins.golden:
+    def unproven(self) -> str:  # type: ignore[override]
+        if self.golden or self.own_assets.golden:
             return ""
         return (
             f"{self.name} has no golden, so its values are only compared with those of its default tiling on the "
-            f"emulator. Give `golden` in its op.py, or add {self.folder / plugins.FOLDER / 'golden.py'}."
+            f"emulator. Give `golden` in its op.py, or add {self.folder / assets.FOLDER / 'golden.py'}."
         )
 
     @property
-    def notes(self) -> list[str]:
-        unused = [] if self.golden else self.plugins.unused
+    def notes(self) -> list[str]:  # type: ignore[override]
+        unused = [] if self.golden else self.own_assets.unused
         return [*filter(None, [self.unproven]), *(f"The project's {name} function is not run." for name in unused)]
 
+    def _asset_digests(self) -> dict[str, str]:
+        return {f"{assets.FOLDER}/{file.name}": digest_of(file) for file in assets.files(self.folder)}
+
+    def digests(self) -> dict[str, str]:
+        knobs = [{name: knob.values for name, knob in self.knobs.items()}, self.tiling_struct]
+        parts = {"the golden": self.golden, "the inputs function": self.draw, "the knobs": knobs}
+        return self._digest(parts) | self._asset_digests()
+
+    @property
+    def own_assets(self) -> assets.Assets:
+        return self._cache.get("assets", self._asset_digests(), self._load_assets)
+
+    def _load_assets(self) -> assets.Assets:
+        names = [kernel_build.snake_case(self.definition.op_type), self.folder.name, self.definition.op_interface]
+        try:
+            return assets.load(self.folder, *filter(None, names))
+        except DefinitionError:
+            if self.golden is None:
+                raise
+            return assets.Assets()  # op.py's golden stands in for one that cannot run here
+
+    @property
+    def case_lists(self) -> dict[str, Path]:  # type: ignore[override]
+        files = cases.files(self.folder)
+        return {**({"own": files[0]} if len(files) == 1 else {}), **{file.stem: file for file in files}}
+
+    def _shapes(self, shape: Shape) -> Mapping[str, Any]:
+        with user_code(f"tensor_shapes of {self.name} raised"):
+            return dict(self.tensor_shapes(shape)) if self.tensor_shapes else {}
+
+    def case(self, shape: Any, dtype: Any = None, layout: str | None = None, **options: Any) -> Case:
+        given = options.pop(cases.OPTION, None)
+        require_known(f"option of {self.name}:", options, self.options)
+        attributes = {name: self.options[name].parse(name, value) for name, value in options.items()}
+        known = [cases.named(given, lambda: cases.rows(self.folder))] if given else cases.rows(self.folder)
+        if given and not attributes:
+            own = self.case_of_row(known[0])
+            same_shape = shape is None or (isinstance(shape, list | tuple) and tuple(shape) == own.shape)
+            if same_shape and dtype in (None, own.dtype) and layout in (None, own.layout):
+                return own
+        dtype = dtype and parse_dtype(dtype, self.dtypes)
+        layout = layout and choose("layout", layout, list(self.layouts))
+        attributes = attributes if known else self.attributes | attributes
+        row = cases.like(self.hosts[self.chips[0]], known, (shape, dtype, layout), attributes, self._shapes)
+        return self.case_of_row(row)
+
+    def case_of_row(self, row: Testcase, **defaults: Any) -> Case:
+        attributes = {name: value for name, value in defaults.items() if name not in ("dtype", "layout", cases.OPTION)}
+        row = replace(row, attributes={**self.attributes, **attributes, **row.attributes})
+        if row.outputs is None:
+            row = cases.with_outputs(self.hosts[self.chips[0]], row, required=True)
+        cases.bind(self.definition, row).warn_of_misspelt_attributes()
+        return cases.case_for(self.name, row)
+
+    def case_of(self, given: Mapping[Any, Tensor], shape: Any = None, dtype: Any = None, **options: Any) -> Case:
+        """Returns the case of the first tensor, with the shapes and dtypes of the other given ones."""
+        case = super().case_of(given, shape, dtype, **options)
+        row = self._binding(case).testcase
+        inputs = [list(slots) for slots in row.inputs] + [[]] * (len(self.definition.inputs) - len(row.inputs))
+        attributes = dict(row.attributes)
+        for number, parameter in enumerate(self.definition.inputs):
+            if parameter.name in given and parameter.kind != "dynamic":
+                tensor = given[parameter.name]
+                model = (inputs[number] or [row.lead])[0]
+                inputs[number] = [replace(model, shape=tuple(tensor.shape), dtype=tensors.type_name(tensor))]
+                if parameter.by_value:  # the tiling reads it
+                    attributes[parameter.name] = tensor.tolist()
+            elif parameter.kind == "optional" and number not in given:
+                inputs[number] = []
+        if [*filter(None, inputs)] == [*filter(None, row.inputs)] and attributes == row.attributes:
+            return case
+        changed = replace(row, name="", inputs=inputs, attributes=attributes)
+        return self.case_of_row(cases.with_outputs(self.hosts[self.chips[0]], changed, required=False))
+
+    @property
+    def leading_inputs(self) -> Sequence[str]:
+        return self.input_names
+
+    def _binding(self, case: Case) -> cases.Binding:
+        assert isinstance(case, cases.ProjectCase)
+        return cases.bind(self.definition, case.testcase)
+
+    def size_of(self, case: Case) -> int:
+        return self._binding(case).testcase.elements
+
+    def input_specs(self, case: Case) -> dict[str, Spec]:
+        (binding := self._binding(case)).require_runnable()
+        return {name: Spec(slot.shape, slot.dtype) for name, slot in binding.input_slots.items()}
+
+    def output_specs(self, case: Case) -> dict[str, Spec]:
+        return {name: Spec(slot.shape, slot.dtype) for name, slot in self._binding(case).output_slots.items()}
+
+    def keywords(self, case: Case) -> dict[str, Any]:
+        return dict(case.options)
+
+    def make_inputs(self, case: Case, seed: int) -> Arrays:
+        binding = self._binding(case)
+        specs = self.input_specs(case)
+        inputs = binding.draw(seed, list(specs))
+        given = {}
+        if self.draw:
+            given = drawn(self.draw, case, seed)
+        elif custom := self.own_assets.inputs:
+            with user_code(f"The input function of {case} raised"):
+                arrays = assets.flattened(assets.call(custom, binding.arguments(inputs), binding.keywords(), seed))
+            given = dict(zip(inputs, (array for array in arrays if array is not None), strict=False))
+        for name, array in given.items():
+            if name not in inputs or array.size != inputs[name].size:
+                listed = ", ".join(f"{name} {spec.shape}" for name, spec in specs.items())
+                raise DefinitionError(f"The input function gives {name} {array.shape}, and {case} has {listed}.")
+            inputs[name] = np.array(array, numpy_dtype(specs[name].dtype), order="C").reshape(specs[name].shape)
+        if seed and binding.by_value:  # the tiling was made for these
+            inputs |= {name: array for name, array in self.make_inputs(case, 0).items() if name in binding.by_value}
+        return inputs
+
+    def tiler(self, case: Case, target: Target) -> ProjectTiler:
+        assert isinstance(case, cases.ProjectCase)
+        self._cache.forget("stand-in")  # for a golden: the values of a kernel that may have been edited since
+        return ProjectTiler(self, case, target, self.folder, self.hosts[self._chip_of(target)], self.tiling_struct)
+
+    def _reference(self, case: Case, inputs: Arrays) -> Reference:
+        self._notice_changes()
+        return super()._reference(case, inputs)
+
+    def _run_golden(self, case: Case, inputs: Arrays) -> Reference:
+        function = self.golden or self.own_assets.golden or self._default_outputs(case, inputs)
+        golden = assets.Golden(case, self._binding(case), function, by_name=self.golden is not None)
+        return golden.reference(inputs, self.tolerance, self.own_assets.tolerance)
+
+    def unjudged(self, case: Case, inputs: Arrays) -> list[str]:
+        answers = self._reference(case, inputs).answers
+        return [name for name, spec in self.output_specs(case).items() if spec.nbytes and name not in answers]
+
     def _default_outputs(self, case: Case, inputs: Arrays) -> Callable[..., Any]:
+        """Returns a stand-in for a missing golden: the values that the default tiling gives on the emulator."""
         kernel = backends.kernel_for(self, case, "sim")
         outputs = {name: inputs.get(name, np.zeros_like(own)).copy() for name, own in self.make_outputs(case).items()}
         for name, value in kernel.tiler.initial.items():
             outputs[name].fill(value)
         launch = EmulatedLaunch(kernel.tiler.variant(kernel.tiler.default), str(kernel.backend.chip))
         copies = [array.copy() for array in inputs.values()]
-        launch.trace(addresses_of([*copies, *outputs.values()]))
-        return lambda *tensors: list(outputs.values())
+        launch.trace(tensors.addresses_of([*copies, *outputs.values()]))
+        return lambda *arrays: list(outputs.values())
 
     def __repr__(self) -> str:
         return f"Project {self.name}: {self.folder}; knobs: {', '.join(dict.fromkeys([*PLATFORM_KNOBS, *self.knobs]))}"
 
 
-def _knob(name: Any, given: Any) -> Knob:
-    knob = defining.knob(name, given)
-    if name in PLATFORM_KNOBS and not (knob.range and min(knob.values) > 0):
-        raise InputError(f"The knob {name} must list whole numbers from 1, not {given!r:.60}.")
-    if knob.define or name in PLATFORM_KNOBS:
+def _project_knob(knob: Knob) -> Knob:
+    """Checks a platform knob's values, and makes what the tiling function set the default of a tiling field."""
+    if knob.name in PLATFORM_KNOBS and not (knob.range and min(knob.values) > 0):
+        raise InputError(f"The knob {knob.name} must list whole numbers from 1, not {list(knob.values)!r:.60}.")
+    if knob.define or knob.name in PLATFORM_KNOBS:
         return knob
     return replace(knob, values=tuple(dict.fromkeys([AS_TILED, *knob.values])), default=AS_TILED, range=None)

@@ -1,23 +1,20 @@
 """The tiler of an adopted project: its own tiling function, told the cores and the UB that the knobs give."""
 
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from bn3dlab.core.case import Case, Config
 from bn3dlab.core.errors import DefinitionError, Infeasible
-from bn3dlab.operators.knobs import Knob
-from bn3dlab.operators.tiler import Buffer, Target, Tiler, Variant
-from bn3dlab.own_kernel import arguments, declarations, launches
-from bn3dlab.own_kernel.launch_tiler import c_type
-from bn3dlab.projects import shaping
-from bn3dlab.projects.binding import Binding
+from bn3dlab.operators.tiler import Knob, Target
+from bn3dlab.own_kernel import arguments
+from bn3dlab.own_kernel.golden import GoldenOperator
+from bn3dlab.own_kernel.launch_tiler import MOST_BLOCKS, Plan, PlanTiler, c_type
+from bn3dlab.projects import cases, kernel_build
 from bn3dlab.projects.host import Host
-from bn3dlab.projects.host.records import Call, Tiling
-from bn3dlab.projects.kernel_build import KernelBuild
+from bn3dlab.projects.host.records import Tiling
 from bn3dlab.toolchain import build
 from bn3dlab.toolchain.templates import render
 
@@ -26,72 +23,70 @@ PLATFORM_KNOBS = ("cores", "ub_bytes")
 _GE_NAMES = {"fp32": "FLOAT", "fp16": "FLOAT16", "float64": "DOUBLE"}
 
 
-@dataclass(frozen=True)
-class Parts:
-    """Of one project on one chip."""
-
-    folder: Path
-    host: Host
-    kernel: KernelBuild
-    knobs: Mapping[str, Knob]  # the user's
-    tiling_struct: str | None
-
-
 def ge_dtype(dtype: str) -> str:
     return f"DT_{_GE_NAMES.get(dtype, dtype.upper())}"
 
 
-def _platform_knobs(target: Target) -> dict[str, Knob]:
+def _with_platform_knobs(given: Mapping[str, Knob], target: Target) -> dict[str, Knob]:
+    """Adds `cores` and `ub_bytes`. The user may list their values, but the default stays the chip's own figure."""
     cores = [target.cores, *(count for count in (48, 40, 32, 24, 16, 8, 4, 2, 1) if count < target.cores)]
     sizes = [target.ub_bytes, *(target.ub_bytes * eighths // 8 // 1024 * 1024 for eighths in (6, 4, 3, 2, 1))]
-    return {
+    knobs = {
         "cores": Knob("cores", tuple(cores), target.cores, range=(1, target.cores)),
         "ub_bytes": Knob("ub_bytes", tuple(sizes), target.ub_bytes, range=(1, target.ub_bytes)),
     }
+    for name, knob in given.items():
+        if name in PLATFORM_KNOBS:
+            knob = replace(knobs[name], values=tuple(value for value in knob.values if value <= knobs[name].default))
+        knobs[name] = knob
+    return knobs
 
 
-class ProjectTiler(Tiler):
+class ProjectTiler(PlanTiler):
     most_listed = 1000
-    exports_its_rule = False
     ships_its_default = True
+    passes_all_outputs = False
+    program: kernel_build.KernelBuild
 
     def __init__(
-        self, case: Case, target: Target, parts: Parts, binding: Binding, call: Call, buffers: Sequence[Buffer]
+        self,
+        operator: GoldenOperator,
+        case: cases.ProjectCase,
+        target: Target,
+        folder: Path,
+        host: Host,
+        tiling_struct: str | None,
     ) -> None:
-        super().__init__(case, target)
-        self.parts, self._binding, self._call = parts, binding, call
-        self.initial = {name: value for name, value in binding.initial.items() if name not in binding.input_slots}
-        self._buffers = [replace(each, in_place=True) if each.name in self.initial else each for each in buffers]
-        self.knobs = _platform_knobs(target)
-        for name, knob in parts.knobs.items():
-            if name in PLATFORM_KNOBS:  # the default stays the chip's own figure, as the runtime would report it
-                most = self.knobs[name].default
-                knob = replace(self.knobs[name], values=tuple(value for value in knob.values if value <= most))
-            self.knobs[name] = knob
-        self.default = {name: knob.default for name, knob in self.knobs.items()}
-        self._fields = [name for name, knob in parts.knobs.items() if not (knob.define or name in PLATFORM_KNOBS)]
+        buffers = operator.buffers(case)  # first, since it refuses a case that is too large to draw
+        binding = cases.bind(host.definition(), case.testcase)
+        super().__init__(operator, case, target, kernel_build.find(folder, binding.definition, str(target.chip)))
+        self._folder = folder
+        self._host = host
+        self._tiling_struct = tiling_struct
+        self._binding = binding
+        values = operator.make_inputs(case, 0) if binding.by_value else {}
+        self._call = binding.call({name: values[name] for name in binding.by_value})
         self._tilings: dict[tuple[Any, ...], Tiling | Infeasible] = {}
-        kernel = build.read_sources([parts.kernel.source], *parts.kernel.folders)
-        self._source = declarations.scan("\n".join(path.read_text(encoding="latin-1") for path in kernel.paths))
-        for name in (name for name, knob in parts.knobs.items() if knob.define):
-            if self._source.sets(name) or not self._source.mentions(name):
-                cause = f"sets it itself. Put that under #ifndef {name}" if self._source.sets(name) else "never uses it"
-                raise DefinitionError(f"The knob {name} would change nothing: the kernel {cause}.")
+        self.initial = {name: value for name, value in binding.initial.items() if name not in binding.input_slots}
+        self.buffers = [replace(each, in_place=True) if each.name in self.initial else each for each in buffers]
+        self._fields = [name for name in self.knobs if name not in (*self._macro_knobs, *PLATFORM_KNOBS)]
+        self.knobs = _with_platform_knobs(self.knobs, target)
+        self.default = {name: knob.default for name, knob in self.knobs.items()}
+        if unused := [name for name in self._macro_knobs if not self.declarations.mentions(name)]:
+            raise DefinitionError(f"The knob {unused[0]} would change nothing: the kernel never uses it.")
 
     def read_sources(self) -> build.Sources:
-        """Named from the project's folder, so that a study survives a move of the whole."""
-        parts = self.parts
-        paths = {path.resolve() for path in build.read_sources([parts.kernel.source], *parts.kernel.folders).paths}
-        paths |= set(parts.host.sources())
-        digests = {os.path.relpath(path, parts.folder): build.digest_of(path) for path in sorted(paths)}
-        digests["the build's settings"] = build.digest([parts.kernel.auto_sync, parts.kernel.defines])
-        return build.Sources(sorted(paths), digests)
+        """Names the sources from the project's folder, so that a study survives a move of the whole."""
+        paths = sorted({*(path.resolve() for path in self._kernel_sources().paths), *self._host.sources()})
+        digests = {os.path.relpath(path, self._folder): build.digest_of(path) for path in paths}
+        digests["the build's settings"] = build.digest([self.program.auto_sync, self.program.defines])
+        return build.Sources(paths, digests)
 
     def _tiled(self, config: Config) -> Tiling:
         key = config["cores"], config["ub_bytes"]
         if key not in self._tilings:
             try:
-                self._tilings[key] = self.parts.host.tile(self._call, *key)
+                self._tilings[key] = self._host.tile(self._call, *key)
             except Infeasible as error:
                 self._tilings[key] = Infeasible(f"{self.case} does not fit {config}: {error}")
         if isinstance(tiling := self._tilings[key], Infeasible):
@@ -102,7 +97,7 @@ class ProjectTiler(Tiler):
                 "only what the emulator reads. A card would compute wrongly, so use the sim back end."
             )
         least = 1 if self.case.elements else 0  # an empty tensor needs no launch
-        if not least <= tiling.blocks <= launches.MOST_BLOCKS:
+        if not least <= tiling.blocks <= MOST_BLOCKS:
             raise Infeasible(f"{self.case} does not fit {config}: the tiling function asks for {tiling.blocks} blocks.")
         return tiling
 
@@ -110,29 +105,28 @@ class ProjectTiler(Tiler):
         return self._tiled(config), tuple(config[name] for name in self._fields)
 
     def _macros(self, config: Config, tiling: Tiling) -> dict[str, str]:
-        binding, definition = self._binding, self._binding.definition
-        column, macros = shaping.column_of(definition, binding.testcase), {}
-        sides = [*zip(definition.inputs, binding.inputs, strict=True)]
-        for parameter, slots in [*sides, *zip(definition.outputs, binding.outputs, strict=False)]:
-            slot, name = next(iter(slots.values()), None), parameter.name.upper()
-            dtype = slot.dtype if slot else shaping.dtype_in(parameter, column)
+        column = cases.column_of(self._binding.definition, self._binding.testcase)
+        macros = {}
+        for parameter, slots in self._binding.parameters:
+            slot = next(iter(slots.values()), None)
+            name = parameter.name.upper()
+            dtype = slot.dtype if slot else cases.dtype_in(parameter, column)
             macros[f"DTYPE_{name}"] = c_type(dtype)
             macros[f"ORIG_DTYPE_{name}"] = ge_dtype(dtype)
             macros[f"FORMAT_{name}"] = f"FORMAT_{slot.format if slot else 'ND'}"
         # Fewer macros make fewer builds.
-        used = {name: value for name, value in macros.items() if self._source.may_read(name)}
-        knobs = {name: launches.macro_text(config[name]) for name, knob in self.knobs.items() if knob.define}
+        used = {name: value for name, value in macros.items() if self.declarations.may_read(name)}
         # CANN's runtime launches operators in its Inf/NaN mode, and the projects' own cases expect that.
         fixed = {"TILING_KEY_VAR": f"{tiling.key}UL", "BN3DLAB_INF_NAN": "1"}
-        return {**self.parts.kernel.defines, **used, **fixed, **knobs}
+        return {**self.program.defines, **used, **fixed, **self._knob_macros(config)}
 
     def _tiling_argument(self, config: Config, tiling: Tiling) -> arguments.Struct | None:
         fields = {name: config[name] for name in self._fields if config[name] != AS_TILED}
         if not self._fields:
             return None
-        own = self.parts.tiling_struct or tiling.template_struct or tiling.struct
-        fitting = [name for name, members in self._source.structs.items() if set(self._fields) <= members.keys()]
-        fitting = [name for name in fitting if self._source.reads_from_memory(name.rpartition("::")[2])]
+        own = self._tiling_struct or tiling.template_struct or tiling.struct
+        fitting = [name for name, members in self.declarations.structs.items() if set(self._fields) <= members.keys()]
+        fitting = [name for name in fitting if self.declarations.reads_from_memory(name.rpartition("::")[2])]
         if own is None and len(fitting) != 1:
             problem = f"{' and '.join(fitting)} both have" if fitting else "No tiling struct of the kernel has"
             raise DefinitionError(
@@ -143,10 +137,9 @@ class ProjectTiler(Tiler):
         return arguments.Struct(own or fitting[0], dict.fromkeys(self._fields) | fields, tiling.data)
 
     def _tensors(self) -> list[Any]:
-        binding, definition = self._binding, self._binding.definition
-        sides = [*zip(definition.inputs, binding.inputs, strict=True)]
+        definition = self._binding.definition
         tensors: list[Any] = []
-        for parameter, slots in [*sides, *zip(definition.outputs, binding.outputs, strict=False)]:
+        for parameter, slots in self._binding.parameters:
             if parameter.kind == "dynamic":
                 tensors.append(arguments.TensorList({name: slot.shape for name, slot in slots.items()}))
             else:
@@ -155,12 +148,13 @@ class ProjectTiler(Tiler):
             tensors.append(arguments.Bytes(bytes(9 * 8 * len(definition.outputs))))  # a rank and eight axes for each
         return tensors
 
-    def variant(self, config: Config) -> Variant:
-        kernel, tiling, tensors = self.parts.kernel, self._tiled(config), self._tensors()
-        entry = kernel.entry
-        if len(entry.parameters) != len(tensors) + 2 and not self._source.mentions("__CCE_KT_TEST__"):
+    def plan(self, config: Config) -> Plan:
+        tiling = self._tiled(config)
+        tensors = self._tensors()
+        entry = self.program.entry
+        if len(entry.parameters) != len(tensors) + 2 and not self.declarations.mentions("__CCE_KT_TEST__"):
             raise DefinitionError(
-                f"{entry.name} in {kernel.source} takes {len(entry.parameters)} addresses, and the OpDef makes "
+                f"{entry.name} in {self.program.source} takes {len(entry.parameters)} addresses, and the OpDef makes "
                 f"{len(tensors) + 2}: the inputs, the outputs, the workspace and the tiling."
             )
         struct = self._tiling_argument(config, tiling)
@@ -169,30 +163,18 @@ class ProjectTiler(Tiler):
         listed = ", ".join(tiling.template_arguments or ())
         wrapper = render(
             "project.asc",
-            source=kernel.source,
-            structs=self.parts.host.tiling_structs(),
+            source=self.program.source,
+            structs=self._host.tiling_structs(),
             struct=tiling.template_struct or tiling.struct,
             entry=f"{entry.name}<{listed}>" if listed else entry.name,
             tensors=len(tensors),
         )
         wrapped = build.store("entry.h", os.fsencode(wrapper))
-        launcher = render("launcher.asc", source=wrapped, calls=[call])
-        return Variant(
-            self.case,
-            build.store(f"{kernel.source.stem}.asc", os.fsencode(launcher)),
-            self._macros(config, tiling),
-            b"",
-            self._buffers,
-            max(tiling.workspaces[:1], default=0),
-            folders=kernel.folders,
-            auto_sync=kernel.auto_sync,
-            finish=partial(arguments.packed, [call], all_outputs=False),
-        )
+        return Plan(wrapped, [call], self._macros(config, tiling), max(tiling.workspaces[:1], default=0))
 
     def describe(self, config: Config) -> dict[str, int]:
         tiling = self._tiled(config)
         return {"cores": tiling.blocks, "tiling_key": tiling.key, "workspace_bytes": sum(tiling.workspaces)}
 
     def distance(self, other: Case) -> float:
-        sizes = (max(other.elements, 1), max(self.case.elements, 1))
-        return 0 if other == self.case else (max(sizes) / min(sizes)) ** 2
+        return 0 if other == self.case else max(super().distance(other), 1)

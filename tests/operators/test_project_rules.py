@@ -12,7 +12,7 @@ from support import ROOT, cli, edit
 
 import bn3dlab
 from bn3dlab.operators import testcases
-from bn3dlab.projects import closeness
+from bn3dlab.operators.base import far_from
 
 ROW = {"input_shapes": ((2, 17), (17,)), "input_dtypes": "'float32'", "output_dtypes": "'float32'"}
 ROW |= {"output_shapes": ((2, 17),)}
@@ -110,7 +110,7 @@ def test_the_opdef_names_a_chips_own_file_and_the_inputs_whose_values_tiling_rea
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])
 def test_an_unwritten_integer_is_far_from_the_right_one(dtype):
     right = np.arange(256).astype(dtype)
-    assert np.abs(closeness.far_from(right).astype(int) - right).min() == 128
+    assert np.abs(far_from(right).astype(int) - right).min() == 128
 
 
 def sides(**fields):

@@ -1,0 +1,248 @@
+"""Loads a project's golden, input function and tolerances from tests/assets, and runs a golden on a case."""
+
+import inspect
+import math
+import pkgutil
+import random
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import redirect_stdout, suppress
+from dataclasses import dataclass, field
+from functools import cache, partial
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bn3dlab.core import tensors
+from bn3dlab.core.case import Array, Arrays, Case, is_float
+from bn3dlab.core.errors import DefinitionError
+from bn3dlab.operators import loader
+from bn3dlab.operators.tolerance import Closeness, Limit, Reference, Tolerance, as_floats, find_limits
+from bn3dlab.own_kernel.golden import as_stored
+from bn3dlab.projects.cases import Binding
+from bn3dlab.projects.kernel_build import plain
+
+FOLDER = "tests/assets"
+_BOUNDS = {"rtol", "atol", "ptol", "threshold", "required_matched_ratio"}
+_MARKS = (b"__golden__", b"__input__", b"__spec__", b"TestSpec")
+
+
+@dataclass
+class Assets:
+    golden: Callable[..., Any] | None = None
+    inputs: Callable[..., Any] | None = None
+    tolerance: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by the output's dtype
+    unused: list[str] = field(default_factory=list)  # the project's ways to compare, which are not run
+
+
+def files(folder: Path) -> list[Path]:
+    return sorted((folder / FOLDER).glob("*.py"))
+
+
+def _module(file: Path) -> dict[str, Any]:
+    """Runs a file with its folder on the path, as ops-test-kit does, and writes no bytecode into the project."""
+    hints = {"ModuleNotFoundError": "Install it, or give a golden in op.py."}
+    setting, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    sys.path.insert(0, str(file.parent))
+    try:
+        with redirect_stdout(sys.stderr):
+            return vars(loader.execute(file, (file.parents[1],), hints)[0])
+    finally:
+        sys.path.remove(str(file.parent))
+        sys.dont_write_bytecode = setting
+
+
+def _registered(file: Path, module: Mapping[str, Any], table: Any, names: set[str]) -> Any:
+    own = [value for name, value in table.items() if plain(name) in names] if isinstance(table, Mapping) else []
+    if own and isinstance(own[0], str) and own[0] not in module:
+        raise DefinitionError(f"{file} registers {own[0]}, and defines nothing of that name.")
+    return None if not own else module[own[0]] if isinstance(own[0], str) else own[0]
+
+
+def _function(given: Any) -> Any:
+    """Returns a spec's golden, which may also be a dotted name, or a class that is made from the attributes."""
+    if isinstance(given, str):
+        try:
+            return _function(pkgutil.resolve_name(given))
+        except (ImportError, AttributeError, ValueError) as error:
+            raise DefinitionError(f"The spec's golden, {given}, cannot be loaded: {error}.") from None
+    if not inspect.isclass(given):
+        return given
+    return lambda *arrays, **keywords: call(call(given, [], keywords), arrays, keywords)
+
+
+def _for_the_kernel(file: Path, module: Mapping[str, Any], mark: str) -> Any:
+    if not isinstance(table := module.get(mark, {}), Mapping):
+        raise DefinitionError(f'{file}: {mark} must be a dict, as in {{"kernel": {{"my_op": "my_function"}}}}.')
+    return table.get("kernel")
+
+
+def _tolerance(given: Any) -> Any:
+    specs = list(given.values()) if isinstance(given, Mapping) else [None]
+    for spec in specs:
+        if not isinstance(spec, Mapping) or not all(
+            isinstance(spec[key], Real) and 0 <= spec[key] < math.inf for key in spec.keys() & _BOUNDS
+        ):
+            raise DefinitionError(
+                f"The spec's tolerance must be like {{'float16': {{'standard': 'close', 'rtol': 0.001}}}}, "
+                f"not {given!r:.100}."
+            )
+    return given
+
+
+def load(folder: Path, *operator_names: str) -> Assets:
+    names = {plain(name) for name in operator_names}
+    found = Assets()
+    specs = []
+    for file in files(folder):
+        if file.name != "golden.py" and not any(mark in file.read_bytes() for mark in _MARKS):
+            continue  # a script that generates cases, say
+        module = _module(file)
+        by_name = {name.removesuffix("TestSpec"): name for name in module if name.endswith("TestSpec")}
+        specs += [_registered(file, module, table, names) for table in (by_name, module.get("__spec__"))]
+        if not any(hasattr(spec, "golden") for spec in specs):
+            found.golden = _registered(file, module, _for_the_kernel(file, module, "__golden__"), names) or found.golden
+        found.inputs = _registered(file, module, _for_the_kernel(file, module, "__input__"), names) or found.inputs
+    for spec in filter(None, specs):  # as in ops-test-kit, a spec goes before the older form
+        found.golden = _function(getattr(spec, "golden", None)) or found.golden
+        found.inputs = getattr(spec, "customize_inputs", None) or found.inputs
+        found.tolerance = _tolerance(getattr(spec, "tolerance", None) or {})
+        found.unused = [name for name in ("pre_compare", "compare") if hasattr(spec, name)]
+    if found.golden is None and (folder / FOLDER / "golden.py").is_file():
+        raise DefinitionError(
+            f"{folder / FOLDER / 'golden.py'} registers no golden for the kernel of {operator_names[0]}. "
+            f'Add __golden__ = {{"kernel": {{"{operator_names[0]}": "the function\'s name"}}}}.'
+        )
+    return found
+
+
+def call(function: Callable[..., Any], arrays: Sequence[Any], keywords: Mapping[str, Any], seed: int = 0) -> Any:
+    """Calls a project's function with the tensors by position, and with those keywords that it takes."""
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except ValueError:  # a function of numpy's or torch's
+        parameters = []
+    by_position = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    given = list(arrays)
+    while given and given[-1] is None and len(given) > len(by_position):
+        given.pop()
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
+    taken = {name for name in keywords if takes_any or name in [p.name for p in parameters]}
+    # Input functions draw from the global generators, and a verdict must be repeatable.
+    state, other_state = np.random.get_state(), random.getstate()
+    np.random.seed(seed % 2**32)
+    random.seed(seed)
+    try:
+        with np.errstate(all="ignore"), redirect_stdout(sys.stderr):
+            return function(*given, **{name: keywords[name] for name in taken - set(by_position[: len(given)])})
+    finally:
+        np.random.set_state(state)
+        random.setstate(other_state)
+
+
+def flattened(given: Any) -> list[Array | None]:
+    if isinstance(given, list | tuple):
+        return [array for each in given for array in flattened(each)]
+    if given is None:
+        return [None]
+    return [np.asarray(tensors.to_numpy(given) if tensors.is_torch(given) else given)]
+
+
+@dataclass(frozen=True)
+class Golden:
+    """A project's golden, for one case."""
+
+    case: Case
+    binding: Binding
+    function: Callable[..., Any]
+    by_name: bool  # it comes from op.py, and so takes its tensors by name and in float64
+
+    def reference(self, inputs: Arrays, tolerance: Tolerance, specs: Mapping[str, Mapping[str, Any]]) -> Reference:
+        """Runs the golden. The project's own is judged by `specs` and the row, unless op.py gives a tolerance."""
+        slots = self.binding.output_slots
+        if not slots:
+            raise DefinitionError(
+                f"{self.case} has no output, so nothing would be checked. Give a row with output_shapes, and with "
+                "output_inplace_indexes if the kernel updates its inputs."
+            )
+        answers = {}
+        if any(slot.elements for slot in slots.values()) and not (answers := self._first_answers(inputs)):
+            raise DefinitionError(f"The golden of {self.case} returns no output, so nothing would be checked.")
+        given = self.by_name or tolerance != Tolerance()
+        limits = cache(partial(self._limits, inputs, answers, required=given))
+        return Reference(answers, limits, tolerance if given else Closeness(slots, specs, inputs))
+
+    def _first_answers(self, inputs: Arrays) -> Arrays:
+        if self.by_name:
+            return self._run(as_floats(inputs, np.float64))
+        try:
+            return self._run({name: array.copy() for name, array in inputs.items()})  # it may write to them
+        except DefinitionError:
+            # A golden that is written for the cross check expects 16-bit floats to come widened.
+            with suppress(DefinitionError):
+                return self._run(as_floats(inputs, np.float32), "float32")
+            raise
+
+    def _run(self, inputs: Arrays, floats: str | None = None) -> Arrays:
+        binding = self.binding
+        slots = binding.output_slots
+        arguments = binding.arguments(inputs)
+        keywords = binding.keywords(floats)
+        if self.by_name:
+            names = [parameter.name for parameter in binding.definition.inputs]
+            keywords = binding.attributes() | dict(zip(names, arguments, strict=True))
+        with loader.user_code(f"The golden of {self.case} raised"):
+            given = call(self.function, [] if self.by_name else arguments, keywords)
+        if any(output.shape_by_kernel for output in binding.definition.outputs):
+            raise DefinitionError(f"The kernel of {self.case} decides an output's shape, so it cannot be judged.")
+        answers = {}
+        for name, answer in self._paired(given):
+            if answer is not None and name in slots and slots[name].elements:
+                if answer.size != slots[name].elements or answer.dtype.kind in "OSU":
+                    raise DefinitionError(
+                        f"The golden of {self.case} gives {name} as {answer.dtype} {answer.shape}, and the case "
+                        f"says {slots[name].shape}. With no output_shapes, a row takes the project's infershape."
+                    )
+                answers[name] = answer.ravel()
+        return answers
+
+    def _paired(self, given: Any) -> Iterator[tuple[str, Array | None]]:
+        binding = self.binding
+        if isinstance(given, Mapping):
+            names = [parameter.name for parameter in binding.definition.outputs]
+            wanted = [name for name, slots in zip(names, binding.outputs, strict=False) if slots]
+            if not set(wanted) <= given.keys() <= set(names):
+                raise DefinitionError(f"The golden must return {', '.join(wanted)}, not {', '.join(map(str, given))}.")
+            given = [given.get(name) for name in names]
+        arrays = flattened(given)
+        present = binding.output_slots
+        with_absent = [name for slots in binding.outputs for name in slots or [""]]
+        names = list(present) if len(arrays) == len(present) else with_absent
+        if any(name in present and present[name].elements for name in names[len(arrays) :]):
+            raise DefinitionError(
+                f"The golden of {self.case} returns {len(arrays)} tensors, and the case has {', '.join(present)}. "
+                "Return None for one that is not to be judged."
+            )
+        return zip(names, arrays, strict=False)
+
+    def _widened(self, inputs: Arrays) -> Arrays:
+        """Runs the golden on wider floats than the kernel's. Most take float64, and nearly all float32."""
+        floats = next((array.dtype.name for array in inputs.values() if is_float(array.dtype)), None)
+        with suppress(DefinitionError):
+            return self._run(inputs, floats)
+        return self._run(as_floats(inputs, np.float32), "float32")
+
+    def _stored(self, answers: Arrays) -> Arrays:
+        return {name: as_stored(name, each, self.binding.output_slots[name].dtype) for name, each in answers.items()}
+
+    def _limits(self, inputs: Arrays, answers: Arrays, required: bool) -> dict[str, Limit]:
+        if self.by_name:
+            return find_limits(self._run, inputs, self._stored(answers))
+        limits = {}
+        with suppress(DefinitionError):
+            limits = find_limits(self._widened, inputs, self._stored(self._widened(as_floats(inputs, np.float64))))
+        if required and answers.keys() - limits.keys():
+            raise DefinitionError(f"A tolerance in op.py needs the golden of {self.case} to run on float32.")
+        return limits
