@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from bn3dlab import workspace
-from bn3dlab.core.case import Case, Config
+from bn3dlab.core.case import DTYPES, TENSOR_DTYPES, Case, Config
 from bn3dlab.core.errors import BackendError, Infeasible, InputError, NoKernel
 from bn3dlab.operators.specs import require_known
 from bn3dlab.operators.tiler import ANY_WHOLE_NUMBER, IDENTIFIER, Buffer, Knob, Target, Tiler, Variant, pack
@@ -17,7 +17,7 @@ from bn3dlab.toolchain.compiler import host_compiler
 
 _ENTRY = workspace.NATIVE / "runtime/tiling_entry.cpp"
 _REASON_BYTES = 256  # Refusal in runtime/abi.h
-DTYPE_NUMBERS = {"fp32": 0, "fp16": 1, "bf16": 27}  # Case in runtime/abi.h
+DTYPE_NUMBERS = {name: TENSOR_DTYPES[name].number for name in DTYPES}  # Case in runtime/abi.h
 _SAY = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64)
 _KNOBS_VERSION = 1
 _Number = Annotated[int, msgspec.Meta(ge=ANY_WHOLE_NUMBER[0], le=ANY_WHOLE_NUMBER[1])]

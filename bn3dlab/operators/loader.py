@@ -76,7 +76,7 @@ def loadable() -> dict[str, Operator]:
     """Returns the operators that load, by name. A broken op.py stops only its own."""
     operators = {}
     for name in names():
-        with suppress(DefinitionError):
+        with suppress(DefinitionError, MemoryError):
             operators[name] = find(name)
     return operators
 

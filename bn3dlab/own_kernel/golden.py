@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from bn3dlab.core import tensors
-from bn3dlab.core.case import DTYPES, OTHER_DTYPES, Array, Arrays, Case, is_float, numpy_dtype, type_name
+from bn3dlab.core.case import TENSOR_DTYPES, Array, Arrays, Case, is_float, numpy_dtype, type_name
 from bn3dlab.core.errors import BackendError, DefinitionError, InputError, NoKernel
 from bn3dlab.operators import loader
 from bn3dlab.operators.base import STANDARDS, Operator, far_from
@@ -25,7 +25,6 @@ from bn3dlab.toolchain.build import digest
 
 T = TypeVar("T")
 Draw = Callable[[Case, np.random.Generator], Mapping[str, Any]]
-TENSOR_DTYPES = (*DTYPES, *OTHER_DTYPES, "float64")
 # The keywords and JSON keys that stand beside an operator's options.
 TAKEN = frozenset(
     """operator case cases shape shapes dtype dtypes layout layouts backend chip config out seed trials results progress

@@ -9,7 +9,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from bn3dlab.core.case import Case, Config
+from bn3dlab.core.case import TENSOR_DTYPES, Case, Config
 from bn3dlab.core.errors import DefinitionError, Infeasible, InputError, unknown, whole_number
 from bn3dlab.operators.fingerprint import fingerprint
 from bn3dlab.operators.loader import describe
@@ -26,11 +26,10 @@ _ENTRY = re.compile(r"((?:\w+::)*(\w+))\s*(?:<([\w\s:,<>.+*-]*)>)?")
 _RAW_ADDRESS = re.compile(r"\b(GM_ADDR|uint8_t|char|void)\b")
 MOST_BLOCKS = 65535
 SYSTEM_WORKSPACE_BYTES = 16 << 20  # which GetUserWorkspace skips
-_C_TYPES = {"fp32": "float", "fp16": "half", "bf16": "bfloat16_t", "float64": "double", "bool": "bool"}
 
 
 def c_type(dtype: str) -> str:
-    return _C_TYPES.get(dtype, f"{dtype}_t")
+    return TENSOR_DTYPES[dtype].c_type if dtype in TENSOR_DTYPES else f"{dtype}_t"  # an absent tensor may be int4
 
 
 def _macro_text(value: Any) -> str:

@@ -15,12 +15,11 @@ import ml_dtypes
 import numpy as np
 
 from bn3dlab.cases import testcase_file
-from bn3dlab.core.case import Array, Arrays, Case, Shape, is_float, numpy_dtype, parse_shape, shape_text
+from bn3dlab.core.case import TENSOR_DTYPES, Array, Arrays, Case, Shape, is_float, numpy_dtype, parse_shape, shape_text
 from bn3dlab.core.errors import BuildError, Infeasible, InputError, unknown
 from bn3dlab.operators import testcases
 from bn3dlab.operators.specs import require_known
 from bn3dlab.operators.testcases import Side, Slot, Testcase
-from bn3dlab.own_kernel.golden import TENSOR_DTYPES
 from bn3dlab.projects.host import Host
 from bn3dlab.projects.host.records import Call, OpDef, Parameter, TensorDesc
 

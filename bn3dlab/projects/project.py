@@ -10,7 +10,7 @@ import numpy as np
 from bn3dlab import backends
 from bn3dlab.backends.sim import EmulatedLaunch
 from bn3dlab.core import tensors
-from bn3dlab.core.case import Arrays, Case, Shape, numpy_dtype, parse_dtype
+from bn3dlab.core.case import TENSOR_DTYPES, Arrays, Case, Shape, numpy_dtype, parse_dtype
 from bn3dlab.core.errors import DefinitionError, InputError
 from bn3dlab.core.tensors import Tensor
 from bn3dlab.emulator import CHIPS
@@ -19,7 +19,7 @@ from bn3dlab.operators.specs import Option, Spec, choose, require_known
 from bn3dlab.operators.testcases import Testcase
 from bn3dlab.operators.tiler import Knob, Target
 from bn3dlab.operators.tolerance import Bound, Reference
-from bn3dlab.own_kernel.golden import TAKEN, TENSOR_DTYPES, Draw, GoldenOperator, drawn, identifier, locate, mapping
+from bn3dlab.own_kernel.golden import TAKEN, Draw, GoldenOperator, drawn, identifier, locate, mapping
 from bn3dlab.projects import assets, cases, kernel_build
 from bn3dlab.projects.host import Host
 from bn3dlab.projects.tiler import AS_TILED, PLATFORM_KNOBS, ProjectTiler

@@ -6,6 +6,7 @@ import sys
 import textwrap
 from pathlib import Path
 
+import cloudpickle
 import numpy as np
 import pytest
 from own_kernels import FOLDER, SHAPE, kernel
@@ -72,10 +73,56 @@ TILING = {"rows": 37, "columns": 200, "keep": 0.75}
         ("decay", launching("state", "x", "change", TILING), "must give a tiling_key"),
     ],
 )
-def test_a_mistake_is_named_before_any_trial(name, changes, message):
+def test_a_mistake_is_named(name, changes, message):
     with pytest.raises(bn3dlab.DefinitionError, match=message):
-        bn3dlab.tune(kernel(name, **changes), **SIM)
+        bn3dlab.check(kernel(name, **changes), **SIM)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"knobs": {"cores": [8], "tile": [1, 2]}}, "Nothing reads the knob tile"),
+        ({"entry": "row_scal"}, "Did you mean 'row_scale'"),
+        ({"golden": lambda x, k: {"y": x * k}}, "golden .* raised ValueError: operands"),
+        (launching("x", "k", "y", -1, 200), "uint32, which cannot hold the -1"),
+        ({"golden": lambda x, k: {"y": x.sum(1)}}, r"golden gives y the shape \(37,\)"),
+    ],
+    ids=["tiler", "plan", "golden", "build", "run"],
+)
+def test_a_mistake_of_any_stage_stops_a_sweep_before_its_first_trial(changes, message):
+    with pytest.raises(bn3dlab.DefinitionError, match=message):
+        bn3dlab.tune(kernel("row_scale", **changes), **SIM)
     assert [trial for sweep in bn3dlab.load_sweeps() for trial in sweep.trials] == []
+
+
+def test_the_digests_that_hold_no_bytecode_are_those_of_stored_studies():
+    digests = kernel("row_scale").digests()
+    assert [digests[part] for part in ("the knobs", "the entry", "the tolerance")] == [
+        "53a1f40f937e075a",
+        "1584cdc5d57107b0",
+        "995641166b105c1f",
+    ]
+
+
+def test_an_operator_that_is_unpickled_again_keeps_its_reference_until_its_golden_changes():
+    gain = [1]
+
+    def golden(x, k):
+        with open("runs.log", "a") as log:
+            log.write(".")
+        return {"y": x * k[:, None] * gain[0]}
+
+    def expected():
+        copy = cloudpickle.loads(cloudpickle.dumps(operator))
+        (piece,) = copy.expect(case, copy.make_inputs(case, 0), "sim")
+        return piece.value, Path("runs.log").stat().st_size
+
+    operator = kernel("row_scale", golden=golden)
+    case = operator.case(SHAPE)
+    value, runs = expected()
+    assert expected()[1] == runs
+    gain[0] = 2
+    np.testing.assert_array_equal(expected()[0], 2 * value)
 
 
 def test_a_knob_that_the_source_overrides_is_named():

@@ -75,6 +75,13 @@ def test_a_vendors_standard_decides_and_leaves_integers_exact():
     assert bn3dlab.check(kernel("quantise", "kOwn", atol={"q": 1}), **SIM).passed
 
 
+def test_an_unwritten_integer_is_outside_a_small_atol():
+    def inputs(case, rng):
+        return {"x": np.zeros(case.shape, "f4"), "offset": np.zeros(case.shape[1], np.int32)}
+
+    assert not bn3dlab.check(kernel("quantise", "kSkippedRow", inputs=inputs, atol={"q": 1}), **SIM).passed
+
+
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86 traps on it")
 def test_an_integer_division_by_zero_is_a_finding():
     _, source = bn3dlab.new("mine")
