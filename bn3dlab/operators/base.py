@@ -64,7 +64,7 @@ class Operator(ABC):
     chips: Sequence[str] = ()  # if it is limited to some; sim takes the first, unless its own default is listed
     unproven = ""  # why a result that meets `expect` is still not known to be right, if it is not
     notes: Sequence[str] = ()  # shown beside every verdict
-    case_lists: Mapping[str, Path] = {}  # case files by name, beside those in its folder
+    case_lists: dict[str, Path] = {}  # case files by name, beside those in its folder  # noqa: RUF012
 
     @abstractmethod
     def inputs(self, case: Case) -> list[Spec]: ...

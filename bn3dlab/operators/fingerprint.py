@@ -60,7 +60,7 @@ def is_installed(file: str | None) -> bool:
     return file is not None and (file.startswith(_INSTALLED) or "-packages" in file)
 
 
-def _is_users(module: object) -> bool:
+def is_users(module: object) -> bool:
     """Tells whether this is a module that the user may edit, as opposed to a library."""
     file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
     return isinstance(file, str) and file.endswith(".py") and not is_installed(file)
@@ -132,7 +132,7 @@ class _Describer:
         return [type(value), state or (None if " at 0x" in text else text), getattr(value, "__name__", None)]
 
     def _note(self, module: Any) -> bool:
-        if own := _is_users(module):
+        if own := is_users(module):
             self._modules.add(module)
         return own
 
@@ -155,7 +155,7 @@ class _Describer:
                 members = [vars(value)[name] for name in names if name in vars(value)]
                 used += [member for member in members if all(member is not other for other in used)]
         # A worker imports such a module afresh, so its file counts as well as what this process has of it.
-        files = [digest(Path(vars(each)["__file__"]).read_bytes()) for each in used if imported and _is_users(each)]
+        files = [digest(Path(vars(each)["__file__"]).read_bytes()) for each in used if imported and is_users(each)]
         return [function.__code__, function.__defaults__, function.__kwdefaults__, used, files]
 
 
