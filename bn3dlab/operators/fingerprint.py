@@ -27,12 +27,10 @@ T = TypeVar("T")
 
 
 class Cache:
-    """Keeps what is worked out from a definition, outside its fingerprint and its pickle.
-
-    A worker that unpickles the same operator twice in a row gets the same cache.
-    """
+    """Keeps what is worked out from a definition, outside its fingerprint and its pickle."""
 
     def __init__(self, token: str = "") -> None:
+        # A worker keeps the operator of equal pickles, and one that is defined anew must not get the old values.
         self._token = token or uuid.uuid4().hex
         self._entries: dict[str, tuple[object, Any]] = {}
 
@@ -47,12 +45,7 @@ class Cache:
         self._entries.pop(name, None)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _last_cache, (self._token,)
-
-
-@functools.lru_cache(1)
-def _last_cache(token: str) -> Cache:
-    return Cache(token)
+        return Cache, (self._token,)
 
 
 def is_installed(file: str | None) -> bool:

@@ -162,7 +162,11 @@ def describe(error: BaseException) -> str:
     """Describes an exception from the user's code, with the last line of that code that it passed through."""
     if isinstance(error, Bn3dlabError):
         return str(error)
-    frames = traceback.extract_tb(error.__traceback__)
-    own = [f for f in frames if not (is_installed(f.filename) or f.filename.startswith("<frozen"))]
-    place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
+    place = ""
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        file = frame.f_code.co_filename
+        if file == "<dynamic-code>":  # what cloudpickle calls the file of a function that it sent to a worker
+            file = frame.f_globals.get("__file__", file)
+        if not (is_installed(file) or file.startswith("<frozen")):
+            place = f" ({Path(file).name}, line {line})"
     return f"{type(error).__name__}: {str(error).strip().rstrip('.')}{place}."

@@ -60,9 +60,6 @@ class GoldenOperator(Operator):
         if _op_folder() is None:
             loader.defined[name] = self
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_digests": {}}  # the functions may have changed since these were taken
-
     def _digest(self, parts: Mapping[str, Any]) -> dict[str, str]:
         return {name: digest(fingerprint(part)) for name, part in {**parts, "the tolerance": self.tolerance}.items()}
 
@@ -74,8 +71,6 @@ class GoldenOperator(Operator):
 
     def _cached(self, name: str, key: object, make: Callable[[], T]) -> T:
         """Returns a value that is kept until its key or the definition changes."""
-        if not self._digests:
-            self._notice_changes()
         return self._cache.get(name, (self._digests, key), make)
 
     def _chip_of(self, target: Target) -> str:

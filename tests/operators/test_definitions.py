@@ -6,7 +6,6 @@ import sys
 import textwrap
 from pathlib import Path
 
-import cloudpickle
 import numpy as np
 import pytest
 from own_kernels import FOLDER, SHAPE, kernel
@@ -104,25 +103,24 @@ def test_the_digests_that_hold_no_bytecode_are_those_of_stored_studies():
     ]
 
 
-def test_an_operator_that_is_unpickled_again_keeps_its_reference_until_its_golden_changes():
+def test_a_second_check_runs_the_golden_again_only_if_the_definition_is_another():
     gain = [1]
 
     def golden(x, k):
         with open("runs.log", "a") as log:
             log.write(".")
-        return {"y": x * k[:, None] * gain[0]}
+        return {"y": x * k[:, None] * gain[0] * float(Path("gain.txt").read_text())}
 
-    def expected():
-        copy = cloudpickle.loads(cloudpickle.dumps(operator))
-        (piece,) = copy.expect(case, copy.make_inputs(case, 0), "sim")
-        return piece.value, Path("runs.log").stat().st_size
-
+    Path("gain.txt").write_text("1")
     operator = kernel("row_scale", golden=golden)
-    case = operator.case(SHAPE)
-    value, runs = expected()
-    assert expected()[1] == runs
-    gain[0] = 2
-    np.testing.assert_array_equal(expected()[0], 2 * value)
+    assert bn3dlab.check(operator, **SIM).passed
+    runs = Path("runs.log").read_text()
+    assert bn3dlab.check(operator, **SIM).passed and Path("runs.log").read_text() == runs
+    Path("gain.txt").write_text("2")
+    operator = kernel("row_scale", golden=golden)
+    assert not bn3dlab.check(operator, **SIM).passed
+    gain[0] = 0.5
+    assert bn3dlab.check(operator, **SIM).passed
 
 
 def test_a_knob_that_the_source_overrides_is_named():
