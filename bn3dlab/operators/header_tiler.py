@@ -17,7 +17,7 @@ from bn3dlab.toolchain.compiler import host_compiler
 
 _ENTRY = workspace.NATIVE / "runtime/tiling_entry.cpp"
 _REASON_BYTES = 256  # Refusal in runtime/abi.h
-DTYPE_NUMBERS = {name: TENSOR_DTYPES[name].number for name in DTYPES}  # Case in runtime/abi.h
+_DTYPE_NUMBERS = {name: TENSOR_DTYPES[name].number for name in DTYPES}  # Case in runtime/abi.h
 _SAY = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64)
 _KNOBS_VERSION = 1
 _Number = Annotated[int, msgspec.Meta(ge=ANY_WHOLE_NUMBER[0], le=ANY_WHOLE_NUMBER[1])]
@@ -91,7 +91,7 @@ def _kernel_source(operator: str, target: Target) -> Path:
 
 def _packed(case: Case) -> bytes:
     axes = (*case.shape, *[1] * (8 - len(case.shape)))
-    return pack([case.item_bytes, case.channel_axis, len(case.shape), *axes, DTYPE_NUMBERS.get(case.dtype, -1)])
+    return pack([case.item_bytes, case.channel_axis, len(case.shape), *axes, _DTYPE_NUMBERS.get(case.dtype, -1)])
 
 
 class HeaderTiler(Tiler):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from bn3dlab.core.case import TENSOR_DTYPES, Case, Config
+from bn3dlab.core.case import Case, Config
 from bn3dlab.core.errors import DefinitionError, Infeasible
 from bn3dlab.operators.tiler import Knob, Target
 from bn3dlab.own_kernel import arguments
@@ -20,10 +20,6 @@ from bn3dlab.toolchain.templates import render
 
 AS_TILED = "auto"  # the default of a knob that is a tiling field
 PLATFORM_KNOBS = ("cores", "ub_bytes")
-
-
-def ge_dtype(dtype: str) -> str:
-    return TENSOR_DTYPES[dtype].ge_name if dtype in TENSOR_DTYPES else f"DT_{dtype.upper()}"
 
 
 def _with_platform_knobs(given: Mapping[str, Knob], target: Target) -> dict[str, Knob]:

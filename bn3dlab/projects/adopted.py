@@ -1,3 +1,0 @@
-from bn3dlab.projects.project import Project as Adopted
-
-__all__ = ["Adopted"]
