@@ -14,7 +14,7 @@ from bn3dlab.own_kernel.golden import GoldenOperator
 from bn3dlab.own_kernel.launch_tiler import MOST_BLOCKS, Plan, PlanTiler, c_type
 from bn3dlab.projects import cases, kernel_build
 from bn3dlab.projects.host import Host
-from bn3dlab.projects.host.records import Tiling
+from bn3dlab.projects.host.records import Tiling, ge_dtype
 from bn3dlab.toolchain import build
 from bn3dlab.toolchain.templates import render
 
