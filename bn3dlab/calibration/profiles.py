@@ -1,14 +1,11 @@
 """Compares the cost model with the kernel times in the vendor's profiles. It fits and stores nothing."""
 
-import csv
-import io
 import math
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -16,9 +13,10 @@ from typing import Any
 from bn3dlab import operators
 from bn3dlab.backends.sim import DEFAULT_CHIP
 from bn3dlab.bottleneck.tracer import explain
+from bn3dlab.cases.table import read_table, require_no
 from bn3dlab.core.case import Case, parse_shape
 from bn3dlab.core.errors import InputError, InputTypeError, NoKernel
-from bn3dlab.core.text import decode, table
+from bn3dlab.core.text import table
 from bn3dlab.emulator import calibrated
 from bn3dlab.emulator.chips import find_chip
 from bn3dlab.operators import Operator
@@ -26,7 +24,6 @@ from bn3dlab.workspace import PathLike
 
 _SHOWN_NAMES = 12
 MAX_BYTES = 256 << 20
-_TITLE_LINES = 20
 # In a folder, the first kind that it has: torch_npu's profiler writes the same rows in two of them.
 _FILES = ("op_summary*.csv", "OpBasicInfo*.csv", "kernel_details*.csv")
 # Each field's headings in those files, without case, spaces and punctuation.
@@ -92,41 +89,28 @@ def _row(cells: Mapping[str, str]) -> KernelRun:
     return KernelRun(cells.get("name", ""), kind, time_us, blocks, shape, dtype.removeprefix("DT_"), layout, pipes)
 
 
-def _header(file: Path, lines: Sequence[str]) -> tuple[int, str, list[str]]:
-    for number, line in enumerate(lines):
-        for delimiter in ",;\t|":
-            headings = [*map(_squeezed, next(csv.reader([line[:65536]], delimiter=delimiter), []))]
-            if all({*headings} & {*_COLUMNS[needed]} for needed in ("name", "time")):
-                return number, delimiter, headings
-    raise InputError(
-        f"{file} has no header with Op Name and Task Duration(us). Expected msprof's op_summary_*.csv or "
-        "OpBasicInfo.csv, or torch_npu's kernel_details.csv."
-    )
-
-
-def _rows(file: Path) -> Iterator[KernelRun]:
-    if file.stat().st_size > MAX_BYTES:
-        raise InputError(f"{file} is larger than the limit of {MAX_BYTES >> 20} MiB. Profile fewer steps.")
-    if (data := file.read_bytes()).startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise InputError(f"{file} is a workbook or an archive. Give the profiler's CSV file.")
-    text = decode(data, file)
-    start, delimiter, headings = _header(file, [*islice(io.StringIO(text, newline=None), _TITLE_LINES)])
+def _rows(file: Path) -> list[KernelRun]:
+    known = [name for names in _COLUMNS.values() for name in names]
+    found = read_table(file, _COLUMNS["time"], known, _squeezed, MAX_BYTES)
+    if not found or not {*found.columns} & {*_COLUMNS["name"]}:
+        raise InputError(
+            f"{file} has no header with Op Name and Task Duration(us). Expected msprof's op_summary_*.csv or "
+            "OpBasicInfo.csv, or torch_npu's kernel_details.csv."
+        )
+    headings = found.columns
     columns = {key: headings.index(name) for key, names in _COLUMNS.items() for name in names[::-1] if name in headings}
-    reader = csv.reader(
-        islice(io.StringIO(text, newline=None), start + 1, None), delimiter=delimiter, skipinitialspace=True
-    )
-    try:
-        for row in reader:
-            cells = [cell.strip() for cell in row]
-            if not any(cells) or cells[0].startswith("#") or [*map(_squeezed, cells)] == headings:
-                continue
-            if len(cells) <= max(columns.values()) or any(cells[len(headings) :]):
-                raise InputError(f"It has {len(cells)} cells, and the header {len(headings)}.")
-            given = {key: cells[index] for key, index in columns.items() if cells[index] not in _NO_VALUE}
-            if "time" in given and (found := _row(given)).time_us and found.kernel:
-                yield found
-    except (InputError, csv.Error) as error:
-        raise InputError(f"{file}, line {start + 1 + reader.line_num}: {error}") from None
+
+    def parse(_line: int, cells: list[str]) -> KernelRun | None:
+        if cells[0].startswith("#"):
+            return None
+        if len(cells) <= max(columns.values()) or any(cells[len(headings) :]):
+            raise InputError(f"It has {len(cells)} cells, and the header {len(headings)}.")
+        given = {key: cells[index] for key, index in columns.items() if cells[index] not in _NO_VALUE}
+        return _row(given) if "time" in given else None
+
+    rows, faults = found.parse(parse)
+    require_no(faults)
+    return [row for row in rows if row.time_us and row.kernel]
 
 
 def _read(paths: Sequence[PathLike]) -> list[KernelRun]:

@@ -8,7 +8,6 @@ from pathlib import Path
 from bn3dlab.core.errors import InputError
 
 MAX_THREADS = 256
-_SHARED_FILE_SYSTEMS = ("nfs", "cifs", "smb", "9p", "fuse", "lustre", "gpfs", "ceph", "beegfs", "virtiofs", "drvfs")
 
 
 def cores() -> int:
@@ -40,15 +39,3 @@ def last_cache_bytes() -> int:
 
 def core_numbers() -> list[int]:
     return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else list(range(os.cpu_count() or 1))
-
-
-def is_local(folder: Path) -> bool:
-    """Is the folder on a file system that no other host can have mounted? False where that cannot be told."""
-    try:
-        device = folder.stat().st_dev
-        mounts = Path("/proc/self/mountinfo").read_text(errors="replace").splitlines()
-    except OSError:
-        return False
-    number = f"{os.major(device)}:{os.minor(device)}"
-    kinds = [line.partition(" - ")[2].split()[0] for line in mounts if line.split()[2] == number]
-    return not any(kind.startswith(_SHARED_FILE_SYSTEMS) for kind in kinds)
