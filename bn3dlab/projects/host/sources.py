@@ -5,9 +5,9 @@ from functools import cached_property
 from pathlib import Path
 
 from bn3dlab.core.errors import InputError, unknown
+from bn3dlab.projects import ARCH_FOLDERS
 from bn3dlab.toolchain import build
 
-_ARCH_FOLDERS = {"ascend950": ("arch35", "ascend950"), "ascend910b": ("arch22", "arch32", "ascend910b")}
 _ARCH = re.compile(r"arch\d+|ascend\d\w*")
 # For the aclnn call, graph mode, AI CPUs and tests.
 _LEFT_OUT = re.compile(r"op_api|aclnn|fallback|aicpu|check_support|plugin|fusion_pass|framework|^tests?$|^stub$|^build")
@@ -47,7 +47,7 @@ class Layout:
 
     def __init__(self, folder: Path, chip: str, op_type: str | None) -> None:
         self.folder = folder
-        self._arch_folders = _ARCH_FOLDERS[chip]
+        self._arch_folders = ARCH_FOLDERS[chip]
         self._texts: dict[Path, str] = {}
         self._own = self._ranked(_units(_host(folder)))
         found = op_types(folder)
