@@ -1,4 +1,4 @@
-// What Python asks for. bn3dlab/emulator/fitting/programs.py packs it.
+// What Python asks for. bn3dlab/calibration/programs.py packs it.
 #pragma once
 #include "kernel_operator.h"
 
