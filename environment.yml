@@ -29,6 +29,8 @@ dependencies:
   - pandas>=2.2
   - papermill>=2.6
   - platformdirs>=4
+  - psutil>=6
+  - safetensors>=0.4
   - sqlalchemy>=2
   - tabulate>=0.9
   - threadpoolctl>=3.5
