@@ -188,4 +188,5 @@ def test_the_readme_lists_every_page():
 
 def test_the_reference_lists_every_command_and_public_name():
     listed = {token.content for token in inline_tokens(ROOT / "docs/reference.md") if token.type == "code_inline"}
-    assert {*main.commands, *bn3dlab.__all__, *bn3dlab.nn.__all__, *bn3dlab.plots.__all__} <= listed
+    plots = [name for name, value in vars(bn3dlab.plots).items() if callable(value)]
+    assert {*main.commands, *bn3dlab.__all__, *bn3dlab.nn.__all__, *plots} <= listed
