@@ -30,7 +30,7 @@ dependencies:
   - papermill>=2.6
   - platformdirs>=4
   - psutil>=6
-  - safetensors>=0.4
+  - safetensors>=0.6
   - sqlalchemy>=2
   - tabulate>=0.9
   - threadpoolctl>=3.5

@@ -13,8 +13,7 @@ from bn3dlab.calls import tuned_table
 from bn3dlab.core.case import Arrays, Case, Config, numpy_dtype
 from bn3dlab.core.errors import Bn3dlabError, HazardError, InputError, whole_number
 from bn3dlab.core.journal import recorded
-from bn3dlab.dumps import fitting
-from bn3dlab.dumps.mapped import Mapped
+from bn3dlab.dumps import formats, reader
 from bn3dlab.operators import Operator
 from bn3dlab.operators.numerics import DUMP
 from bn3dlab.precision import tiles
@@ -45,8 +44,8 @@ class _Request:
         named = {name: value for name, value in vars(self).items() if name not in ("options", "progress")}
         return named | self.options
 
-    def read(self, operator: Operator, tensors: Any, mapped: Mapped) -> fitting.Dump:
-        return fitting.read(operator, tensors, self.shape, self.dtype, {"layout": self.layout, **self.options}, mapped)
+    def read(self, operator: Operator, tensors: Any) -> reader.Dump:
+        return reader.read(operator, tensors, self.shape, self.dtype, {"layout": self.layout, **self.options})
 
 
 @recorded(lambda report: report.reason)
@@ -96,7 +95,7 @@ def check(
     config = dict(config) if isinstance(config, Mapping) else config
     request = _Request(shape, dtype, layout, options, backend, chip, config, distribution, seed, tile, cores, progress)
 
-    def in_worker(case: Case, dump: fitting.Dump | workspace.PathLike | None) -> Report:
+    def in_worker(case: Case, dump: reader.Dump | workspace.PathLike | None) -> Report:
         limits = Limits.of(operator.size_of(case), timeout, memory_limit)
         try:
             return isolated(limits, _judge, operator, case, dump, request, limits)
@@ -106,13 +105,12 @@ def check(
     if tensors is None:
         report = in_worker(operator.case(shape, dtype, layout, **options), None)
     else:
-        with Mapped() as mapped:
-            dump = request.read(operator, tensors, mapped)
-            _require_outputs(dump, require_outputs)
-            if dump.outputs and not operator.unproven:  # with no golden, the reference is a run of the kernel
-                report = _judge_dump(operator, dump, request)
-            else:  # a file is mapped again, since it may be larger than the memory
-                report = in_worker(dump.case, dump if isinstance(tensors, Mapping) else tensors)
+        dump = request.read(operator, tensors)
+        _require_outputs(dump, require_outputs)
+        if dump.outputs and not operator.unproven:  # with no golden, the reference is a run of the kernel
+            report = _judge_dump(operator, dump, request)
+        else:  # a file is mapped again, since it may be larger than the memory
+            report = in_worker(dump.case, dump if isinstance(tensors, Mapping) else tensors)
     if report.stray_writes:
         close_workers()  # their memory can no longer be trusted
     asked = {"require_outputs": require_outputs, "timeout": timeout, "memory_limit": memory_limit}
@@ -128,7 +126,7 @@ def check(
     return report
 
 
-def _require_outputs(dump: fitting.Dump, required: bool | None) -> None:
+def _require_outputs(dump: reader.Dump, required: bool | None) -> None:
     if required is None:
         required = bool(dump.outputs) or not dump.is_capture
     if required and dump.lacking:
@@ -140,20 +138,19 @@ def _require_outputs(dump: fitting.Dump, required: bool | None) -> None:
 
 
 def _judge(
-    operator: Operator, case: Case, dump: fitting.Dump | workspace.PathLike | None, request: _Request, limits: Limits
+    operator: Operator, case: Case, dump: reader.Dump | workspace.PathLike | None, request: _Request, limits: Limits
 ) -> Report:
     """Runs in the worker. The report leaves without the operator, which the caller has."""
-    with Mapped() as mapped:
-        if dump is None:
-            require_fit(operator, case, limits.nbytes)
-        elif not isinstance(dump, fitting.Dump):
-            dump = request.read(operator, dump, mapped)
-        if dump and dump.outputs:
-            return replace(_judge_dump(operator, dump, request), operator=None)
-        return replace(_judge_kernel(operator, case, dump, request, mapped), operator=None)
+    if dump is None:
+        require_fit(operator, case, limits.nbytes)
+    elif not isinstance(dump, reader.Dump):
+        dump = request.read(operator, dump)
+    if dump and dump.outputs:
+        return replace(_judge_dump(operator, dump, request), operator=None)
+    return replace(_judge_kernel(operator, case, dump, request), operator=None)
 
 
-def _judge_dump(operator: Operator, dump: fitting.Dump, request: _Request) -> Report:
+def _judge_dump(operator: Operator, dump: reader.Dump, request: _Request) -> Report:
     notes = list(dump.notes)
     if (request.backend, request.chip, request.config) != ("auto", None, None):
         notes.append("The dump has outputs of its own, so no back end was run.")
@@ -163,9 +160,7 @@ def _judge_dump(operator: Operator, dump: fitting.Dump, request: _Request) -> Re
     return replace(report, notes=[*notes, *report.notes], judged=f"The dump's own outputs, from {dump.source}")
 
 
-def _judge_kernel(
-    operator: Operator, case: Case, dump: fitting.Dump | None, request: _Request, mapped: Mapped
-) -> Report:
+def _judge_kernel(operator: Operator, case: Case, dump: reader.Dump | None, request: _Request) -> Report:
     kernel = backends.kernel_for(operator, case, request.backend, request.chip)
     if request.config is None and kernel.tiler.ships_its_default:
         config = kernel.tiler.default
@@ -176,9 +171,9 @@ def _judge_kernel(
         checker = Checker(kernel, operator.draw_inputs(case, request.seed, distribution))
         judged = "The operator's own kernel, on seeded inputs"
     else:
-        inputs = {name: mapped.plain(array, aligned=True) for name, array in dump.inputs.items()}
+        inputs = {name: formats.plain(array, aligned=True) for name, array in dump.inputs.items()}
         specs = operator.output_specs(case)
-        outputs = {name: mapped.empty(spec.shape, numpy_dtype(spec.dtype)) for name, spec in specs.items()}
+        outputs = {name: formats.empty(spec.shape, numpy_dtype(spec.dtype)) for name, spec in specs.items()}
         checker = Checker(kernel, inputs, outputs)
         judged = f"The operator's own kernel, on the dump's inputs, from {dump.source}"
     report = checker.report(config, request.progress, dump.notes if dump else ())

@@ -19,7 +19,7 @@ from bn3dlab import workspace
 from bn3dlab.api.functions import bn3d_training_reduce, bn3d_training_update_grad
 from bn3dlab.core import tensors
 from bn3dlab.core.errors import InputError, unknown
-from bn3dlab.dumps.fitting import VERSION, VERSION_KEY
+from bn3dlab.dumps.reader import VERSION, VERSION_KEY
 from bn3dlab.nn.batchnorm_ops import in_layout, layout_of
 from bn3dlab.nn.library import KERNEL_DTYPES
 

@@ -14,7 +14,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from bn3dlab.cases import testcase_file
+from bn3dlab.cases.case_file import read_testcases
 from bn3dlab.core.case import TENSOR_DTYPES, Array, Arrays, Case, Shape, is_float, numpy_dtype, parse_shape, shape_text
 from bn3dlab.core.errors import BuildError, Infeasible, InputError, unknown
 from bn3dlab.operators import testcases
@@ -244,7 +244,7 @@ def files(folder: Path) -> list[Path]:
 def _rows_of(file: Path, _changed: int) -> list[Testcase]:
     """Reads a file's rows as examples, so a faulty one is passed over. `--cases` names it."""
     try:
-        return testcase_file.read(file, testcase_file.lines_of(file), lambda row: row)[0]
+        return read_testcases(file)
     except InputError:
         return []
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bn3dlab.cases.testcase_file import SOCS
+from bn3dlab.cases.case_file import SOCS
 from bn3dlab.core.errors import DefinitionError
 from bn3dlab.core.text import decode
 from bn3dlab.own_kernel import declarations

@@ -10,7 +10,7 @@ from own_kernels import kernel
 from support import BN, DTYPES, chain, cli
 
 import bn3dlab
-from bn3dlab.dumps import fitting, formats
+from bn3dlab.dumps import formats, reader
 
 SHAPE = (2, 3, 4, 5, 6)
 
@@ -34,7 +34,7 @@ def check(operator=BN, **keywords):
 
 
 def read(operator=BN, source="dump", **options):
-    return fitting.read(bn3dlab.operators.find(operator), source, None, None, options)
+    return reader.read(bn3dlab.operators.find(operator), source, None, None, options)
 
 
 @pytest.fixture

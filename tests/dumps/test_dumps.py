@@ -13,7 +13,7 @@ from support import BN, DTYPES, chain, cli, cli_json
 
 import bn3dlab
 from bn3dlab.core.tensors import to_torch
-from bn3dlab.dumps import fitting
+from bn3dlab.dumps import reader
 
 SHAPE = (2, 3, 4, 5, 6)
 
@@ -82,7 +82,7 @@ def test_a_large_tensor_is_mapped_and_not_read(writer):
     operator = bn3dlab.operators.find(BN)
     tracemalloc.start()
     try:
-        dump = fitting.read(operator, source, None, None, {})
+        dump = reader.read(operator, source, None, None, {})
         assert tracemalloc.get_traced_memory()[1] < arrays["y"].nbytes
     finally:
         tracemalloc.stop()
@@ -94,7 +94,7 @@ def test_safetensors_of_other_dtypes_do_not_shift_the_rest():
     others = {"a": torch.ones(3, dtype=torch.float8_e4m3fn), "b": torch.ones(5, dtype=torch.bool), "c": torch.ones(0)}
     others["epsilon"] = torch.tensor(0.5, dtype=torch.float64)
     safetensors.torch.save_file({name: to_torch(a).clone() for name, a in arrays.items()} | others, "dump.safetensors")
-    dump = fitting.read(bn3dlab.operators.find(BN), "dump.safetensors", None, None, {})
+    dump = reader.read(bn3dlab.operators.find(BN), "dump.safetensors", None, None, {})
     assert dump.stored == {"epsilon": 0.5} and np.array_equal(dump.outputs["y"], arrays["y"])
 
 

@@ -237,7 +237,7 @@ def _settings(operator: Operator, label: str, entries: list[Entry]) -> dict[str,
     return {name: entry for name, entry in found.items() if entry}
 
 
-def read(operator: Operator, source: Any, shape: Any, dtype: Any, options: dict[str, Any], _: object = None) -> Dump:
+def read(operator: Operator, source: Any, shape: Any, dtype: Any, options: dict[str, Any]) -> Dump:
     """Returns the dump at a path or in a mapping. `options`, with the layout, override any that it holds."""
     label, entries = _entries(source)
     settings = _settings(operator, label, entries)
