@@ -38,9 +38,9 @@ from .core.errors import NoWinner as NoWinner
 from .core.errors import StoreError as StoreError
 from .core.journal import expecting_faults as expecting_faults
 from .core.journal import outcome_of as outcome_of
-from .exporter.command import export as export
+from .exporter import export as export
 from .operators import make_inputs as make_inputs
-from .own_kernel.kernel import Kernel as Kernel
+from .own_kernel import Kernel as Kernel
 from .projects.project import Project as Project
 from .scaffold import adopt as adopt
 from .scaffold import new as new

@@ -20,8 +20,7 @@ from bn3dlab.checks.one_case import check
 from bn3dlab.core.case import Case, Config
 from bn3dlab.core.errors import Bn3dlabError, DefinitionError, NoKernel
 from bn3dlab.operators import Operator, loader
-from bn3dlab.own_kernel.definition import Definition
-from bn3dlab.own_kernel.kernel import Kernel
+from bn3dlab.own_kernel import Kernel
 from bn3dlab.toolchain import cann
 from bn3dlab.toolchain.build import cache_folder
 from bn3dlab.worker.executor import Executor
@@ -67,7 +66,7 @@ def shipped_operators() -> tuple[list[Operator], dict[str, str]]:
         except DefinitionError as error:
             broken[name] = str(error)
             continue
-        if operator.bench_shapes and not isinstance(operator, Definition):  # a Kernel may take only some shapes
+        if operator.bench_shapes and not isinstance(operator, Kernel):  # a Kernel may take only some shapes
             shipped.append(operator)
     return shipped, broken
 

@@ -21,7 +21,7 @@ from bn3dlab.core.errors import CheckFailed
 from bn3dlab.core.tensors import Tensor
 from bn3dlab.emulator import CHIPS, in_force
 from bn3dlab.operators.tiler import Buffer, Variant, pack
-from bn3dlab.own_kernel.kernel import Kernel
+from bn3dlab.own_kernel import Kernel
 from bn3dlab.precision.checker import Checker
 
 OURS, UNTUNED, BASELINE, ROOF, TORCH = "bn3dlab", "bn3dlab untuned", "baseline rule", "roof", "torch"

@@ -20,7 +20,7 @@ from bn3dlab.core.errors import CheckFailed, InputError, InputTypeError, unknown
 from bn3dlab.core.journal import recorded
 from bn3dlab.core.tensors import Tensor, addresses_of, on_card, require_tensor, to_numpy
 from bn3dlab.emulator.chips import find_chip
-from bn3dlab.emulator.ownership import Ownership, ownership
+from bn3dlab.emulator.results import Ownership, ownership
 from bn3dlab.operators.base import Operator
 from bn3dlab.worker.isolation import KernelDied, isolated
 from bn3dlab.worker.limits import Limits, require_fit

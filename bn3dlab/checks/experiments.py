@@ -1,6 +1,6 @@
 """The precision notebooks' experiments. Each returns a table."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from statistics import median
 from typing import Any
 
@@ -14,16 +14,17 @@ from bn3dlab.core.case import Array, Arrays, Case
 from bn3dlab.core.errors import CheckFailed, InputError, whole_number
 from bn3dlab.operators.base import Expected, Operator
 from bn3dlab.operators.numerics import DUMP, run
-from bn3dlab.precision import mistakes, summing
+from bn3dlab.precision import diagnosis
 from bn3dlab.precision.checker import Checker, examine
 from bn3dlab.precision.comparison import compare
 from bn3dlab.precision.report import Report
-from bn3dlab.precision.vendor import TITLES
+from bn3dlab.precision.verdict import TITLES
 from bn3dlab.worker.isolation import isolated
 from bn3dlab.worker.limits import Limits
 
 RIGHT = "(none: our kernel)"
 _TIMING_ROUNDS = 15
+_CORES, _BLOCK_ROWS = 64, 64
 
 
 def _kernel_outputs(operator: Operator, case: Case, inputs: Arrays, backend: str) -> Arrays:
@@ -43,16 +44,18 @@ def standards_table(operator: Any, *, dtype: Any = "bf16", seed: int = 0) -> pd.
         raise InputError(f"{operator.name} has no set of wrong results.")
     case = operator.case(dtype=dtype, **operator.numerics.small_case)
 
-    def row(distribution: str, wrong: mistakes.Wrong | None) -> dict[str, Any]:
+    def row(distribution: str, wrong: diagnosis.Mutant | None) -> dict[str, Any]:
         inputs = operator.draw_inputs(case, seed, distribution)
         outputs = (
-            mistakes.result(operator, case, wrong, inputs) if wrong else _kernel_outputs(operator, case, inputs, "cpu")
+            diagnosis.mutant_outputs(operator, case, wrong, inputs)
+            if wrong
+            else _kernel_outputs(operator, case, inputs, "cpu")
         )
         report = examine(operator, case, DUMP, inputs, outputs, progress=False)
         vendor = {TITLES[standard]: passed for standard, passed in report.vendor.items()}
         return {"inputs": distribution, "bn3dlab": report.passed, **vendor, "diagnosis": ", ".join(report.diagnosis)}
 
-    rows = {wrong.name: row(wrong.distribution, wrong) for wrong in mistakes.catalogue(operator, case)}
+    rows = {wrong.name: row(wrong.distribution, wrong) for wrong in diagnosis.catalogue(operator, case)}
     return pd.DataFrame.from_dict({RIGHT: row("ordinary", None), **rows}, orient="index").rename_axis("mistake")
 
 
@@ -126,6 +129,38 @@ def merge_spread(
     return frame
 
 
+def _in_turn(terms: Array) -> Array:
+    return np.asarray(np.cumsum(terms, axis=0)[-1])  # np.sum is free to choose its own order
+
+
+def _runs(terms: Array, rows: int) -> Array:
+    """Returns the sum of each run of this many rows."""
+    padded = np.pad(terms, [(0, -len(terms) % rows), (0, 0)])
+    return _in_turn(padded.reshape(-1, rows, terms.shape[1]).swapaxes(0, 1))
+
+
+def _pairwise(terms: Array) -> Array:
+    return np.asarray(terms[0]) if len(terms) == 1 else _pairwise(_runs(terms, 2))
+
+
+def _compensated(terms: Array) -> Array:
+    total = lost = np.zeros(terms.shape[1], np.float32)
+    for term in terms:
+        corrected = term - lost
+        before, total = total, total + corrected
+        lost = (total - before) - corrected
+    return total
+
+
+_SUMMATIONS: dict[str, Callable[[Array], Array]] = {
+    "one running sum": _in_turn,
+    f"a running sum on each of {_CORES} cores": lambda terms: _in_turn(_runs(terms, -(-len(terms) // _CORES))),
+    f"blocks of {_BLOCK_ROWS}, compensated": lambda terms: _compensated(_runs(terms, _BLOCK_ROWS)),
+    f"blocks of {_BLOCK_ROWS}, then float64": lambda terms: _runs(terms, _BLOCK_ROWS).sum(axis=0, dtype=np.float64),
+    "pairwise": _pairwise,
+}
+
+
 def summation_growth(
     operator: Any,
     *,
@@ -145,7 +180,7 @@ def summation_growth(
         terms = np.concatenate(
             [run(steps, piece, np.float32)[output] for piece in operator.numerics.pieces(case, inputs)]
         )
-        totals = {name: way(terms) for name, way in summing.WAYS.items()}
+        totals = {name: way(terms) for name, way in _SUMMATIONS.items()}
         totals["our kernel"] = _kernel_outputs(operator, case, inputs, backend)[output]
         measured[count] = {name: _max_units(total, expected) for name, total in totals.items()}
     frame = pd.DataFrame.from_dict(measured, orient="index").rename_axis("rows")

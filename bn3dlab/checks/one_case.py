@@ -16,7 +16,7 @@ from bn3dlab.core.journal import recorded
 from bn3dlab.dumps import formats, reader
 from bn3dlab.operators import Operator
 from bn3dlab.operators.numerics import DUMP
-from bn3dlab.precision import tiles
+from bn3dlab.precision import places
 from bn3dlab.precision.checker import Checker, examine
 from bn3dlab.precision.report import Report
 from bn3dlab.worker.isolation import KernelDied, close_workers, isolated
@@ -189,7 +189,7 @@ def _name_given_tiles(report: Report, tile: int, cores: int | None) -> None:
     largest = max((measures.elements for measures in report.outputs.values()), default=0)
     for measures in report.outputs.values():
         if measures.wrong_runs and measures.elements == largest:
-            measures.tiling = tiles.dealt(measures.places, measures.elements, tile, cores)
+            measures.tiling = places.given_tiles(measures.places, measures.elements, tile, cores)
 
 
 def _name_own_tiles(report: Report, kernel: BoundKernel, config: Config, inputs: Arrays) -> None:
@@ -204,4 +204,4 @@ def _name_own_tiles(report: Report, kernel: BoundKernel, config: Config, inputs:
         trace = trace_kernel(BoundKernel(kernel.operator, kernel.case, emulated), config, data, timeline=True)
         blocks = max((launch.blocks for launch in trace.run.launches), default=0)
         for name, measures in failed.items():
-            measures.tiling = tiles.stored(measures.places, trace.owners[name][1], blocks)
+            measures.tiling = places.stored_tiles(measures.places, trace.owners[name][1], blocks)

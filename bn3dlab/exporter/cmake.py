@@ -12,7 +12,7 @@ from bn3dlab.exporter import plain, tiled
 from bn3dlab.exporter.bundle import Files, Winner
 from bn3dlab.operators import Expected, Operator
 from bn3dlab.operators.numerics import DUMP
-from bn3dlab.own_kernel.kernel import Kernel
+from bn3dlab.own_kernel import Kernel
 from bn3dlab.precision import limits
 from bn3dlab.precision.comparison import piece_of
 from bn3dlab.toolchain.templates import render

@@ -1,12 +1,11 @@
 """Writes a `Kernel`'s golden and inputs, with all that they use, as an operator project's golden.py."""
 
 import ast
-import dis
 import inspect
 import linecache
 import sys
 import types
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,10 +13,11 @@ import numpy as np
 from bn3dlab.core.case import Case
 from bn3dlab.core.errors import InputError
 from bn3dlab.exporter.bundle import Run
+from bn3dlab.operators.fingerprint import instructions
 from bn3dlab.operators.loader import describe
-from bn3dlab.own_kernel.golden import as_floats
-from bn3dlab.own_kernel.kernel import Kernel
-from bn3dlab.own_kernel.user_functions import as_arrays, call_by_name
+from bn3dlab.operators.tolerance import as_floats
+from bn3dlab.own_kernel import Kernel
+from bn3dlab.own_kernel.golden import as_arrays, call_by_name
 from bn3dlab.toolchain.templates import render
 
 _MOST_ELEMENTS = 4096  # of an array that is written out
@@ -73,13 +73,6 @@ def _difference(operator: Kernel, text: str, cases: Mapping[str, Case]) -> str:
             if answer.shape != own[name].shape or not np.allclose(*pair, rtol=1e-6, atol=0, equal_nan=True):
                 return f"it gives another {name} for {case}. Has its file changed since it was loaded?"
     return ""
-
-
-def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _codes(constant)
 
 
 def _node(function: types.FunctionType) -> ast.FunctionDef | ast.Lambda:
@@ -149,7 +142,7 @@ class _Module:
         node, code = _node(function), function.__code__
         cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
         used = {own: cell.cell_contents for own, cell in cells}
-        steps = [step for each in _codes(code) for step in dis.get_instructions(each)]
+        steps = instructions(code)
         for imported in (step.argval for step in steps if step.opname == "IMPORT_NAME"):
             if imported.startswith("bn3dlab") or (imported in sys.modules and not _is_installed(imported)):
                 raise InputError(f"It imports {imported}, which the project would not have.")

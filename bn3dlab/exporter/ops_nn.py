@@ -15,8 +15,8 @@ from bn3dlab.exporter import plain, tiled
 from bn3dlab.exporter.bundle import Files, Run, Winner, c_literal, tensor_format
 from bn3dlab.exporter.trials import csv_text
 from bn3dlab.operators import Operator, Spec
-from bn3dlab.own_kernel.kernel import Kernel
-from bn3dlab.projects.kernel_build import ARCH_FOLDERS
+from bn3dlab.own_kernel import Kernel
+from bn3dlab.projects import ARCH_FOLDERS
 from bn3dlab.projects.project import Project
 from bn3dlab.toolchain.templates import TEMPLATES, render
 from bn3dlab.tuning.sweep import Sweep

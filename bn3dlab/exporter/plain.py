@@ -14,8 +14,7 @@ from bn3dlab.core.case import TENSOR_DTYPES, Case
 from bn3dlab.core.errors import InputError
 from bn3dlab.exporter.bundle import Bundle, Files, Run, Winner, c_literal, describe_tensors, relocated
 from bn3dlab.exporter.golden import golden_file
-from bn3dlab.own_kernel import arguments, declarations, launches
-from bn3dlab.own_kernel.kernel import Kernel
+from bn3dlab.own_kernel import Kernel, arguments, declarations, launch_tiler
 from bn3dlab.own_kernel.launch_tiler import LaunchTiler
 from bn3dlab.toolchain.build import read_sources
 
@@ -40,7 +39,7 @@ _REWRITES = {
 
 def _sources(operator: Kernel) -> tuple[dict[str, str], str]:
     """Returns the kernel's files and our launcher, by their names in the export, and the name of its main file."""
-    source, folders = operator.program.source, operator.program.folders
+    source, folders = operator.file.source, operator.file.folders
     own = read_sources([source], *folders).paths
     top = os.path.commonpath([path.parent for path in own])
     names = {path: path.relative_to(top).as_posix() for path in own}
@@ -49,7 +48,7 @@ def _sources(operator: Kernel) -> tuple[dict[str, str], str]:
     return {name: relocated(path, names, bases)[0] for path, name in names.items()}, names[source]
 
 
-def plan_of(winner: Winner) -> launches.Plan:
+def plan_of(winner: Winner) -> launch_tiler.Plan:
     """Returns the winner's launches and macros."""
     return cast(LaunchTiler, winner.kernel.tiler).plan(winner.config)
 
@@ -106,7 +105,7 @@ def for_ops_nn(operator: Kernel, winners: Sequence[Winner], notes: list[str]) ->
         **tensors,
         "op_type": op_type,
         "summary": f"The kernel {operator.name}.",
-        "auto_sync": operator.program.auto_sync,
+        "auto_sync": operator.file.auto_sync,
         "scalars": list(operator.options),
         "rows": rows,
         "declarations": _declarations(rows),
@@ -157,7 +156,7 @@ def _row(winner: Winner, op_type: str, parameters: Mapping[str, str]) -> dict[st
     texts, fields = _arguments(winner, op_type, parameters)
     supplied = {f"DTYPE_{buffer.name.upper()}" for buffer in tiler.buffers}  # by the vendor's build
     macros = {n.replace("TILING_KEY_VAR", "OWN_TILING_KEY"): v for n, v in plan.defines.items() if n not in supplied}
-    system = launches.SYSTEM_WORKSPACE_BYTES if tiler.declarations.mentions("GetUserWorkspace") else 0
+    system = launch_tiler.SYSTEM_WORKSPACE_BYTES if tiler.declarations.mentions("GetUserWorkspace") else 0
     return {
         "winner": winner,
         "inputs": [spec.shape for spec in operator.inputs(case)],

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bn3dlab.calls.untyped import call
+from bn3dlab.calls.dispatch import call_untyped
 from bn3dlab.core import tensors
 from bn3dlab.core.case import (
     DTYPES,
@@ -99,7 +99,7 @@ class Kernel(GoldenOperator):
             self.launch = launch
             self.entry = entry
             folders = [locate(folder, is_folder=True) for folder in listed("include", include)]
-            self.program = KernelFile(locate(source), folders, bool(auto_sync))
+            self.file = KernelFile(locate(source), folders, bool(auto_sync))
             self.options = {option: _option(option, given) for option, given in mapping("options", options).items()}
             known = (*DTYPES, *OTHER_DTYPES)
             self._output_dtypes = {key: parse_dtype(dtype, known) for key, dtype in mapping("outputs", outputs).items()}
@@ -118,10 +118,10 @@ class Kernel(GoldenOperator):
 
         Takes the options, `backend`, `chip`, `config` and `out`; and `shape`, if no input has the case's.
         """
-        return call(self, *tensors, **keywords)
+        return call_untyped(self, *tensors, **keywords)
 
     def __repr__(self) -> str:
-        return f"Kernel {self.name}: {self.program.source.name}; knobs: {', '.join(self.knobs) or 'none'}"
+        return f"Kernel {self.name}: {self.file.source.name}; knobs: {', '.join(self.knobs) or 'none'}"
 
     def digests(self) -> dict[str, str]:
         parts = {
@@ -129,7 +129,7 @@ class Kernel(GoldenOperator):
             "the golden": self.golden,
             "the launch function": self.launch,
             "the knobs": {name: knob.values for name, knob in self.knobs.items()},
-            "the entry": [self.entry, self.program.auto_sync, sorted(self._output_dtypes.items())],
+            "the entry": [self.entry, self.file.auto_sync, sorted(self._output_dtypes.items())],
         }
         files = {name: own for name, own in super().digests().items() if name != f"{self.name}/op.py"}
         return self._digest(parts) | files
@@ -143,7 +143,7 @@ class Kernel(GoldenOperator):
 
     def tiler(self, case: Case, target: Target) -> LaunchTiler:
         self._chip_of(target)
-        return LaunchTiler(self, case, target, self.program, self.entry, self.launch)
+        return LaunchTiler(self, case, target, self.file, self.entry, self.launch)
 
     def _specs(self, case: Case) -> dict[str, dict[str, Spec]]:
         """Returns what is known of the case's "inputs" and "outputs". Only running the functions shows them."""

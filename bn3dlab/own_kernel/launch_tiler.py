@@ -59,10 +59,10 @@ class PlanTiler(Tiler):
     exports_its_rule = False
     passes_all_outputs = True  # else an output that the kernel is never given is no mistake
 
-    def __init__(self, operator: GoldenOperator, case: Case, target: Target, program: KernelFile) -> None:
+    def __init__(self, operator: GoldenOperator, case: Case, target: Target, file: KernelFile) -> None:
         super().__init__(case, target)
         self._operator = operator
-        self.program = program
+        self.file = file
         self.knobs = operator.knobs
         self.default = {name: knob.default for name, knob in self.knobs.items()}
         self._macro_knobs = [name for name, knob in self.knobs.items() if knob.define]
@@ -70,7 +70,7 @@ class PlanTiler(Tiler):
         self.declarations = scan("\n".join(path.read_text(encoding="latin-1") for path in self._kernel_sources().paths))
         if overridden := next(filter(self.declarations.sets, self._macro_knobs), None):
             raise DefinitionError(
-                f"{program.source.name} sets {overridden} itself, so the knob {overridden} would change nothing. "
+                f"{file.source.name} sets {overridden} itself, so the knob {overridden} would change nothing. "
                 f"Take that line out, or put it under #ifndef {overridden}."
             )
 
@@ -83,7 +83,7 @@ class PlanTiler(Tiler):
         return self._operator.buffers(self.case)
 
     def _kernel_sources(self) -> build.Sources:
-        return build.read_sources([self.program.source], *self.program.folders)
+        return build.read_sources([self.file.source], *self.file.folders)
 
     def _knob_macros(self, config: Config) -> dict[str, str]:
         return {name: _macro_text(config[name]) for name in self._macro_knobs}
@@ -93,13 +93,13 @@ class PlanTiler(Tiler):
         launcher = render("launcher.asc", source=plan.source, calls=plan.calls)
         return Variant(
             self.case,
-            build.store(f"{self.program.source.stem}.asc", os.fsencode(launcher)),
+            build.store(f"{self.file.source.stem}.asc", os.fsencode(launcher)),
             plan.defines,
             b"",
             self.buffers,
             plan.workspace_bytes,
-            folders=self.program.folders,
-            auto_sync=self.program.auto_sync,
+            folders=self.file.folders,
+            auto_sync=self.file.auto_sync,
             finish=partial(packed, plan.calls, all_outputs=self.passes_all_outputs),
         )
 
@@ -142,11 +142,11 @@ class LaunchTiler(PlanTiler):
         operator: GoldenOperator,
         case: Case,
         target: Target,
-        program: KernelFile,
+        file: KernelFile,
         entry: str | None,
         launch: Callable[[Case, Config], Any],
     ) -> None:
-        super().__init__(operator, case, target, program)
+        super().__init__(operator, case, target, file)
         self._entry = entry
         self._launch = launch
         self._require_knobs_read()
@@ -155,7 +155,7 @@ class LaunchTiler(PlanTiler):
         """Names the sources from the kernel's folder, so that a study survives a move of the whole."""
         sources = self._kernel_sources()
         digests = {
-            os.path.relpath(name, self.program.source.parent) if os.path.isabs(name) else name: digest
+            os.path.relpath(name, self.file.source.parent) if os.path.isabs(name) else name: digest
             for name, digest in sources.digests.items()
         }
         return build.Sources(sources.paths, digests)
@@ -199,7 +199,7 @@ class LaunchTiler(PlanTiler):
         parameters = {declared_name(text) for each in source.entries.values() for text in each.template}
         used = {name: value for name, value in macros.items() if name not in parameters and not source.sets(name)}
         used = {name: value for name, value in used.items() if source.may_read(name)}
-        return Plan(self.program.source, calls, used | defines, workspace)
+        return Plan(self.file.source, calls, used | defines, workspace)
 
     def describe(self, config: Config) -> dict[str, int]:
         plan = self.plan(config)
@@ -231,7 +231,7 @@ class LaunchTiler(PlanTiler):
                 raise DefinitionError(f"launch sets {name} in its defines, so the knob {name} would change nothing.")
             in_source = self.declarations.may_read(name) or re.search(rf"<.*\b{name}\b", f"{self._entry}\n{given}")
             if given and not (name in seen or repr(name) in named or (knob.define and in_source)):
-                reader = f"{self.program.source.name} never uses it, and launch" if knob.define else "launch"
+                reader = f"{self.file.source.name} never uses it, and launch" if knob.define else "launch"
                 hint = "" if knob.define else " Only a knob in capitals reaches the source, as a macro."
                 raise DefinitionError(f"Nothing reads the knob {name}: {reader} never looks at config[{name!r}].{hint}")
 

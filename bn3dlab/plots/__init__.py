@@ -1,7 +1,5 @@
 """Draws the notebooks' plots. Each returns a matplotlib figure, and every time axis names its source."""
 
-from bn3dlab.plots.joint import fast_path as fast_path
-from bn3dlab.plots.joint import joint_cases as joint_cases
 from bn3dlab.plots.precision import class_tables as class_tables
 from bn3dlab.plots.precision import error_against_conditioning as error_against_conditioning
 from bn3dlab.plots.precision import error_by_channel as error_by_channel
@@ -16,8 +14,10 @@ from bn3dlab.plots.precision import summation_growth as summation_growth
 from bn3dlab.plots.speed import modelled_against_measured as modelled_against_measured
 from bn3dlab.plots.speed import throughput as throughput
 from bn3dlab.plots.sweeps import convergence as convergence
+from bn3dlab.plots.sweeps import fast_path as fast_path
 from bn3dlab.plots.sweeps import history as history
 from bn3dlab.plots.sweeps import importance as importance
+from bn3dlab.plots.sweeps import joint_cases as joint_cases
 from bn3dlab.plots.sweeps import knob_map as knob_map
 from bn3dlab.plots.sweeps import winner as winner
 from bn3dlab.plots.traces import modelled_times as modelled_times

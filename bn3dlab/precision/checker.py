@@ -14,11 +14,11 @@ from bn3dlab.core.case import Array, Arrays, Case, Config
 from bn3dlab.core.errors import HazardError
 from bn3dlab.core.progress import progress_bar
 from bn3dlab.operators import Operator
-from bn3dlab.precision import mistakes, origins, places
+from bn3dlab.precision import origins, places
+from bn3dlab.precision.diagnosis import Relaunch, diagnose
 from bn3dlab.precision.extents import require_goldens_shapes
 from bn3dlab.precision.measures import Measures
 from bn3dlab.precision.report import Report
-from bn3dlab.precision.values import Relaunch
 from bn3dlab.precision.verdict import Errors, Verdict, judge
 
 _PROGRESS_ELEMENTS = 1 << 22  # a smaller check is over before a bar could be read
@@ -159,7 +159,7 @@ def examine(
             if operator.numerics.steps(case) and name not in operator.numerics.summed:
                 origins.explain(operator, case, inputs, name, measures)
                 steps[name] = origins.breakdown(operator, case, inputs, name, outputs[name].dtype)
-        diagnosis = mistakes.diagnose(operator, case, inputs, outputs, measured, relaunch)
+        diagnosis = diagnose(operator, case, inputs, outputs, measured, relaunch)
     notes = [f"{name} is not judged: the golden returns None for it." for name in operator.unjudged(case, inputs)]
     return Report(
         case, backend, measured, notes=[*notes, *operator.notes], steps=steps, diagnosis=diagnosis, operator=operator

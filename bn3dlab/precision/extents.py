@@ -9,7 +9,7 @@ import numpy as np
 from bn3dlab.backends.bound import BoundKernel
 from bn3dlab.core.case import Arrays, Config, numpy_dtype
 from bn3dlab.core.errors import DefinitionError, HazardError
-from bn3dlab.own_kernel.definition import Definition
+from bn3dlab.own_kernel import Kernel
 
 _UNWRITTEN = 0xA5
 
@@ -17,7 +17,7 @@ _UNWRITTEN = 0xA5
 def require_goldens_shapes(kernel: BoundKernel, config: Config, inputs: Arrays) -> None:
     """Raises DefinitionError if the kernel, given more room, fills another of the case's sizes than the golden's."""
     operator, case = kernel.operator, kernel.case
-    if not isinstance(operator, Definition):
+    if not isinstance(operator, Kernel):
         return
     natural = {case.elements, *case.shape, *(array.size for array in inputs.values())}
     specs, variant = operator.output_specs(case), kernel.tiler.variant(config)

@@ -11,7 +11,7 @@ import numpy as np
 
 from bn3dlab.core.case import Array, Shape
 from bn3dlab.core.text import counted
-from bn3dlab.emulator.ownership import Ownership
+from bn3dlab.emulator.results import Ownership
 from bn3dlab.precision.comparison import Compared
 
 LISTED_RUNS = 1000

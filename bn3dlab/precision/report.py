@@ -10,8 +10,7 @@ from bn3dlab.operators import Operator
 from bn3dlab.precision.comparison import CLASSES
 from bn3dlab.precision.measures import Element, Measures
 from bn3dlab.precision.origins import Origin
-from bn3dlab.precision.vendor import TITLES
-from bn3dlab.precision.verdict import Verdict
+from bn3dlab.precision.verdict import TITLES, Verdict
 
 NO_STEP = "No step is to blame: rounding cannot explain this error."
 _SHOWN_RUNS = 8

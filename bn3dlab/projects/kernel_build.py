@@ -14,7 +14,7 @@ from bn3dlab.core.errors import DefinitionError
 from bn3dlab.core.text import decode
 from bn3dlab.own_kernel import declarations
 from bn3dlab.own_kernel.launch_tiler import KernelFile
-from bn3dlab.projects import ARCH_FOLDERS as ARCH_FOLDERS
+from bn3dlab.projects import ARCH_FOLDERS
 from bn3dlab.projects.host.records import OpDef
 from bn3dlab.toolchain import build
 

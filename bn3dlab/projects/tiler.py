@@ -41,7 +41,7 @@ class ProjectTiler(PlanTiler):
     most_listed = 1000
     ships_its_default = True
     passes_all_outputs = False
-    program: kernel_build.KernelBuild
+    file: kernel_build.KernelBuild
 
     def __init__(
         self,
@@ -74,7 +74,7 @@ class ProjectTiler(PlanTiler):
         """Names the sources from the project's folder, so that a study survives a move of the whole."""
         paths = sorted({*(path.resolve() for path in self._kernel_sources().paths), *self._host.sources()})
         digests = {os.path.relpath(path, self._folder): build.digest_of(path) for path in paths}
-        digests["the build's settings"] = build.digest([self.program.auto_sync, self.program.defines])
+        digests["the build's settings"] = build.digest([self.file.auto_sync, self.file.defines])
         return build.Sources(paths, digests)
 
     def _tiled(self, config: Config) -> Tiling:
@@ -113,7 +113,7 @@ class ProjectTiler(PlanTiler):
         used = {name: value for name, value in macros.items() if self.declarations.may_read(name)}
         # CANN's runtime launches operators in its Inf/NaN mode, and the projects' own cases expect that.
         fixed = {"TILING_KEY_VAR": f"{tiling.key}UL", "BN3DLAB_INF_NAN": "1"}
-        return {**self.program.defines, **used, **fixed, **self._knob_macros(config)}
+        return {**self.file.defines, **used, **fixed, **self._knob_macros(config)}
 
     def _tiling_argument(self, config: Config, tiling: Tiling) -> arguments.Struct | None:
         fields = {name: config[name] for name in self._fields if config[name] != AS_TILED}
@@ -146,10 +146,10 @@ class ProjectTiler(PlanTiler):
     def plan(self, config: Config) -> Plan:
         tiling = self._tiled(config)
         tensors = self._tensors()
-        entry = self.program.entry
+        entry = self.file.entry
         if len(entry.parameters) != len(tensors) + 2 and not self.declarations.mentions("__CCE_KT_TEST__"):
             raise DefinitionError(
-                f"{entry.name} in {self.program.source} takes {len(entry.parameters)} addresses, and the OpDef makes "
+                f"{entry.name} in {self.file.source} takes {len(entry.parameters)} addresses, and the OpDef makes "
                 f"{len(tensors) + 2}: the inputs, the outputs, the workspace and the tiling."
             )
         struct = self._tiling_argument(config, tiling)
@@ -158,7 +158,7 @@ class ProjectTiler(PlanTiler):
         listed = ", ".join(tiling.template_arguments or ())
         wrapper = render(
             "project.asc",
-            source=self.program.source,
+            source=self.file.source,
             structs=self._host.tiling_structs(),
             struct=tiling.template_struct or tiling.struct,
             entry=f"{entry.name}<{listed}>" if listed else entry.name,

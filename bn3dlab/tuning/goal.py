@@ -11,8 +11,7 @@ from bn3dlab.backends.bound import BoundKernel
 from bn3dlab.core.case import Case, Config
 from bn3dlab.core.errors import Infeasible, InputError, InputTypeError, unknown
 from bn3dlab.core.text import counted
-from bn3dlab.operators.knobs import Knob
-from bn3dlab.operators.tiler import Space
+from bn3dlab.operators.tiler import Knob, Space
 from bn3dlab.toolchain.build import digest
 from bn3dlab.worker.executor import Executor
 

@@ -1,3 +1,0 @@
-from bn3dlab.operators.tiler import Knob
-
-__all__ = ["Knob"]

@@ -1,3 +1,0 @@
-from bn3dlab.own_kernel import Kernel as Definition
-
-__all__ = ["Definition"]

@@ -1,3 +1,0 @@
-from bn3dlab.precision.diagnosis import Relaunch
-
-__all__ = ["Relaunch"]

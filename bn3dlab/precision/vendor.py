@@ -1,3 +1,0 @@
-from bn3dlab.precision.verdict import TITLES
-
-__all__ = ["TITLES"]
