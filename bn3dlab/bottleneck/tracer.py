@@ -163,8 +163,7 @@ def _run_trace(
     auto_sync: bool | None = None,
 ) -> Trace:
     """Does the work of `trace`, in the worker. It has values unless `inputs` is None."""
-    if inputs is not None:
-        require_fit(operator, case, limits.nbytes)
+    require_fit(operator, case, limits.nbytes, inputs is not None)
     kernel = backends.kernel_for(operator, case, "sim", chip)
     chosen = tuned_table.choose(workspace.results_folder(), kernel, config)
     arrays = None if inputs is None else _all_inputs(operator, case, seed, inputs)
@@ -176,6 +175,7 @@ def _run_trace(
 def _run_with_values_if_needed(
     operator: Operator, case: Case, limits: Limits, *, values: bool | None, **run: Any
 ) -> Trace:
+    require_fit(operator, case, limits.nbytes, bool(values))
     nbytes = operator.bytes_moved(case)
     with_values = nbytes <= _SMALL_BYTES if values is None else values
     made = _run_trace(operator, case, limits, inputs={} if with_values else None, **run)

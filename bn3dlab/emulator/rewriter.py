@@ -5,6 +5,7 @@ All patterns look at `code`: the text with its literals, comments and line marke
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 
 DEVICE_MARK = "bn3dlab_device_function"
 _Edit = tuple[int, int, str]  # a span, and what replaces it
@@ -154,6 +155,7 @@ def rename_device_functions(text: str, names: Sequence[str]) -> str:
     return _edited(text, edits)
 
 
+@lru_cache(maxsize=4)  # a second check translates the same texts: its own, and one for each release of CANN
 def rewrite(text: str) -> str:
     """Returns the text as C++, after one new line. What is malformed is left for the compiler to report."""
     code = _masked(text)

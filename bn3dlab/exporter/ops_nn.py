@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from bn3dlab import backends, emulator
-from bn3dlab.bottleneck.tracer import trace_kernel
+from bn3dlab import emulator
+from bn3dlab.bottleneck.tracer import trace
 from bn3dlab.checks.one_case import check
 from bn3dlab.core.case import config_text, numpy_dtype
 from bn3dlab.core.errors import CheckFailed, InputError
@@ -122,9 +122,10 @@ def _timing(operator: Operator, runs: Sequence[Run], sweeps: Sequence[Sweep]) ->
             yield [run.name(number), winner.chip, _code_cell(winner.knobs), *time, *beside]
     if not any(run.winners for run in runs):
         for chip in runs[0].chips:
-            kernel = backends.kernel_for(operator, runs[0].case, "sim", chip)
-            time = [f"{trace_kernel(kernel, kernel.tiler.default).time_us:.2f}", "modelled"]
-            yield [runs[0].name(0), chip, _code_cell(config_text(kernel.tiler.default)), *time, *time]
+            made = trace(**runs[0].case.to_dict() | {"operator": operator}, chip=chip, config="default", timeline=False)
+            made.require_finished()
+            time = [f"{made.time_us:.2f}", "modelled"]
+            yield [runs[0].name(0), chip, _code_cell(config_text(made.config)), *time, *time]
 
 
 def _tolerance(operator: Operator, name: str, spec: Spec) -> tuple[Any, Any]:

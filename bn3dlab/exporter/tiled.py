@@ -231,7 +231,7 @@ def _read_settings(folder: Path) -> _Settings:
     file = folder / "project.toml"
     if not file.is_file():
         raise InputError(
-            f"{folder} is missing. It joins the kernel to an operator project: docs/extending.md describes it. If this "
+            f"{folder} is missing. It joins the kernel to an operator project: docs/kernels.md describes it. If this "
             f"is a copy from an earlier release, move {folder.parent} away, and `bn3dlab init` copies today's."
         )
     try:

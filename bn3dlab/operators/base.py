@@ -237,6 +237,10 @@ class Operator(ABC):
     def bytes_moved(self, case: Case) -> int:
         return sum(buffer.nbytes for buffer in self.buffers(case))
 
+    def least_memory(self, case: Case, values: bool) -> int:
+        """Returns the bytes that a run of the case is sure to need, without taking them."""
+        return self.bytes_moved(case) if values else 0
+
     def _require_rank(self, name: str, shape: Shape) -> None:
         if len(shape) not in self.ranks:
             expected = " to ".join(map(str, sorted({self.ranks[0], self.ranks[-1]})))

@@ -117,6 +117,11 @@ def _load(roots: tuple[Path, ...], name: str) -> Operator:
     return operator
 
 
+def current(operator: Operator) -> Operator:
+    """Returns the operator as its folder now defines it, if it has one."""
+    return _load(operator.home.roots, operator.name) if operator.home else operator
+
+
 def _load_unchanged(roots: tuple[Path, ...], name: str, files: dict[Path, str]) -> Operator:
     if _files(roots, name, list(files)) != files:
         raise BackendError(SOURCES_CHANGED)

@@ -1,8 +1,10 @@
 """Defines `Kernel`: an operator that is made of a plain AscendC file, its inputs, its golden and its launch."""
 
 import inspect
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -18,6 +20,7 @@ from bn3dlab.core.case import (
     Case,
     Config,
     is_float,
+    numpy_dtype,
     parse_dtype,
     parse_shape,
     type_name,
@@ -46,6 +49,8 @@ from bn3dlab.own_kernel.golden import (
 )
 from bn3dlab.own_kernel.launch_tiler import KernelFile, LaunchTiler
 from bn3dlab.workspace import PathLike
+
+_SMALL_ELEMENTS = 1 << 22
 
 
 class Kernel(GoldenOperator):
@@ -181,6 +186,21 @@ class Kernel(GoldenOperator):
                 raise DefinitionError(f"The definition speaks of an output {min(absent)}; the golden has {given}.")
             known["outputs"] = {name: self._spec(case, name, answer) for name, answer in answers.items()}
         return known["outputs"]
+
+    def least_memory(self, case: Case, values: bool) -> int:
+        """Scales up the tensors of a small case, with the golden's float64 copies, which even their shapes need."""
+        if case.elements <= _SMALL_ELEMENTS:
+            return 0
+        axes = list(case.shape)
+        while math.prod(axes) > _SMALL_ELEMENTS // 16:
+            axes[axes.index(max(axes))] //= 2
+        small = replace(case, shape=tuple(axes))
+        try:
+            specs = [*self.inputs(small), *self.outputs(small)]
+        except DefinitionError:  # it takes only some shapes
+            return 0
+        dtypes = [numpy_dtype(spec.dtype) for spec in specs if math.prod(spec.shape) == small.elements]
+        return case.elements * sum(dtype.itemsize + 8 * is_float(dtype) for dtype in dtypes)
 
     def _spec(self, case: Case, name: str, answer: Array) -> Spec:
         if in_place := self.input_specs(case).get(name):

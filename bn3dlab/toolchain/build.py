@@ -68,8 +68,9 @@ def read_sources(files: Iterable[Path], *folders: Path) -> Sources:
                 near = (file for root in (path.parent, *folders, *roots) for file in root.rglob("*"))
                 pending += [file for file in near if file.suffix in _SUFFIXES and file.is_file()]
             else:
-                candidates = (folder / os.fsdecode(name) for folder in (path.parent, *folders, *roots))
-                pending += [file for file in candidates if os.path.isfile(file)][:1]
+                candidates = (os.path.join(folder, os.fsdecode(name)) for folder in (path.parent, *folders, *roots))
+                if included := next(filter(os.path.isfile, candidates), None):
+                    pending.append(Path(included))
 
     digests: dict[str, str] = {}
     for path in sorted(found):

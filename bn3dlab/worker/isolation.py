@@ -15,7 +15,7 @@ from bn3dlab import workspace
 from bn3dlab.backends import card
 from bn3dlab.core.errors import Bn3dlabError, CheckFailed, DeviceFault, TooLarge, WorkerError
 from bn3dlab.emulator import Finding
-from bn3dlab.operators import Operator
+from bn3dlab.operators import Operator, loader
 from bn3dlab.operators.fingerprint import is_users
 from bn3dlab.worker.limits import Limits
 from bn3dlab.worker.pickling import pickled
@@ -85,7 +85,7 @@ def isolated(
     **keywords: P.kwargs,
 ) -> R:
     """Calls a module's function in a worker, as if here. Raises KernelDied if a kernel crashes or passes a limit."""
-    call = function, pickled(operator), arguments, keywords
+    call = function, pickled(loader.current(operator)), arguments, keywords
     warm, is_new = _take_worker()
     warm.worker.memory_bytes = limits.nbytes
     warm.worker.launch_seconds = limits.seconds

@@ -15,8 +15,7 @@ from bn3dlab.worker.process import Worker
 
 P = ParamSpec("P")
 R = TypeVar("R")
-# One thread, since the cores are for the timed kernel; and no translation of what a compiler says.
-_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "LANGUAGE": "C"}
+_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1"}  # the cores are for the timed kernel
 
 
 class KernelProcess:

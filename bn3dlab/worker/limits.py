@@ -52,9 +52,9 @@ class Limits:
         return cls(usual if timeout is None else _positive("timeout", timeout), memory_bytes(memory_limit), elements)
 
 
-def require_fit(operator: Operator, case: Case, nbytes: float) -> None:
+def require_fit(operator: Operator, case: Case, nbytes: float, values: bool = True) -> None:
     """Refuses a case that is sure to need more memory than `nbytes`, before any of it is taken."""
-    needed = operator.bytes_moved(case)
+    needed = operator.least_memory(case, values)
     if needed > nbytes:
         raise TooLarge(
             f"{case} needs at least {size_text(needed)} of memory, and the limit is {size_text(nbytes)}. "

@@ -1,4 +1,4 @@
-// Turns each block's records into timed steps, and the launch into a report. docs/cost-model.md describes the model.
+// Turns each block's records into timed steps, and the launch into a report. docs/profiling.md describes the model.
 #pragma once
 #include <set>
 #include <utility>

@@ -1,4 +1,4 @@
-// Schedules the dependency graph of a vector function on an out-of-order core. docs/cost-model.md describes it.
+// Schedules the dependency graph of a vector function on an out-of-order core. docs/profiling.md describes it.
 #pragma once
 #include <algorithm>
 #include <queue>

@@ -1,4 +1,4 @@
-// L2 and HBM, which serve the copies of all cores in order of time. docs/cost-model.md describes the model.
+// L2 and HBM, which serve the copies of all cores in order of time. docs/profiling.md describes the model.
 #pragma once
 #include <algorithm>
 #include <deque>

@@ -1,4 +1,4 @@
-// The time of a vector function or a tensor-level call. docs/cost-model.md describes the model.
+// The time of a vector function or a tensor-level call. docs/profiling.md describes the model.
 #pragma once
 #include <string.h>
 
