@@ -120,7 +120,7 @@ def need(*tools):
     `make test` must pass with only what the README asks for, so only a slow test may need more than g++ and binutils.
     """
     for tool in tools:
-        if os.environ.get("CI") and tool not in ("g++", "addr2line", "nm") and not is_slow:
+        if tool not in ("g++", "addr2line", "nm") and not is_slow:
             pytest.fail(f"A test that needs {tool} must be marked slow.")
         if not is_installed(tool):
             (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{tool} is not installed")

@@ -169,6 +169,8 @@ def bench(
     if not rows:
         raise failures[0]
     notes = [*lead.notes, *faults, *_noise_notes(rows)]
+    if peers and chosen.name == "cpu" and "torch" in sys.modules and not contests.PYTHON_HEADER.exists():
+        notes.append("torch.compile is left out, since it needs Python's headers: `apt install python3-dev`.")
     if lead.tiler.baseline:
         notes.append(f"The {BASELINE} is {lead.tiler.baseline_label}.")
     return Benchmark(rows, _identity(operator.name, dict(case.options), chosen, notes=notes, faults=faults))

@@ -2,10 +2,12 @@
 
 import itertools
 import sys
+import sysconfig
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from statistics import median
 from typing import Any, TypeVar
 
@@ -27,6 +29,7 @@ from bn3dlab.precision.checker import Checker
 OURS, UNTUNED, BASELINE, ROOF, TORCH = "bn3dlab", "bn3dlab untuned", "baseline rule", "roof", "torch"
 ON_HOST = " (measured on the host)"  # ends the name of a peer that stands among modelled times
 LAYER_EPSILON = 1e-5
+PYTHON_HEADER = Path(sysconfig.get_path("include"), "Python.h")  # torch.compile builds against it
 Name = TypeVar("Name")
 Contest = dict[Name, Callable[[], Any]]
 Samples = dict[Name, list[float]]  # microseconds
@@ -133,6 +136,8 @@ def on_cpu(checker: Checker, configs: Mapping[str, Config], with_peers: bool, ro
     with _torch_on(tensors.load_torch() if with_peers else None, kernel.backend.cores):
         if with_peers:
             contest |= checker.operator.peers(kernel.case, checker.inputs, checker.outputs, kernel.backend.cores)
+            if not PYTHON_HEADER.exists():
+                contest.pop("torch.compile", None)
         for name, call in contest.items():
             checker.operator.blank(kernel.case, checker.inputs, checker.outputs)
             returned = call()

@@ -122,7 +122,8 @@ def _timing(operator: Operator, runs: Sequence[Run], sweeps: Sequence[Sweep]) ->
             yield [run.name(number), winner.chip, _code_cell(winner.knobs), *time, *beside]
     if not any(run.winners for run in runs):
         for chip in runs[0].chips:
-            made = trace(**runs[0].case.to_dict() | {"operator": operator}, chip=chip, config="default", timeline=False)
+            fields: dict[str, Any] = runs[0].case.to_dict() | {"operator": operator}
+            made = trace(**fields, chip=chip, config="default", timeline=False)
             made.require_finished()
             time = [f"{made.time_us:.2f}", "modelled"]
             yield [runs[0].name(0), chip, _code_cell(config_text(made.config)), *time, *time]

@@ -6,7 +6,7 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
-import psutil  # type: ignore[import-untyped]
+import psutil
 
 from bn3dlab.backends.bound import BoundKernel
 from bn3dlab.core.case import Case

@@ -19,7 +19,7 @@ from functools import cache
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any, TypeVar
 
-import psutil  # type: ignore[import-untyped]
+import psutil
 
 from bn3dlab import workspace
 from bn3dlab.core import progress

@@ -1,6 +1,8 @@
+from pathlib import Path
+
 import pytest
 from click.testing import CliRunner
-from support import BN, cli_json
+from support import BN, cli_json, need
 
 import bn3dlab
 from benchmarks import call
@@ -24,7 +26,26 @@ def clock(monkeypatch):
 
 
 @pytest.mark.usefixtures("cpu_kernel")
+def test_without_pythons_headers_torch_compile_is_left_out_with_a_note(monkeypatch):
+    pytest.importorskip("torch")
+    monkeypatch.setattr("bn3dlab.benchmark.contests.PYTHON_HEADER", Path("absent.h"))
+    report = cli_json(
+        "bench", "--shape", "2,3,4,8,8", "--dtype", "bf16", "--layout", "NDHWC", "--trials=1", "--rounds=1"
+    )
+    assert [row["contender"] for row in report["rows"]] == [
+        "bn3dlab",
+        "bn3dlab untuned",
+        "torch eager",
+        "numpy",
+        "roof",
+    ]
+    assert any("python3-dev" in note for note in report["notes"])
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("cpu_kernel")
 def test_each_contender_gets_its_own_times_and_the_roof_is_the_fastest_loop(clock):
+    need("Python.h")
     clock([9, 2, 1], [3], [4], [8], [16], [5], [1], [6], [7])
     report = cli_json("bench", "--shape", "2,3,4,8,8", "--dtype", "bf16", "--layout", "NDHWC", "--trials", 2)
     rows = {row["contender"]: row for row in report["rows"]}

@@ -187,7 +187,7 @@ def test_the_speed_benchmark_reports_every_figure():
     assert not any(Path().iterdir())
 
 
-@pytest.mark.parametrize("compiler", ["g++", "clang++"])
+@pytest.mark.parametrize("compiler", ["g++", pytest.param("clang++", marks=pytest.mark.slow)])
 def test_everything_builds_without_a_warning_and_findings_keep_their_lines(compiler, monkeypatch):
     need(compiler)
     usual = emulator.emulate(PROGRAMS / "twins.asc", arguments=["reload", "faulty", "second_set", "faulty"])

@@ -194,7 +194,7 @@ def test_scalar_atomics_return_the_old_value():
     assert_equal(call("atomics", a, b, out)[:4], [10, 15, 100, 7])
 
 
-@pytest.mark.parametrize("compiler", ["g++", "clang++"])
+@pytest.mark.parametrize("compiler", ["g++", pytest.param("clang++", marks=pytest.mark.slow)])
 def test_forms_that_only_the_vendors_compiler_takes_as_they_are(compiler, monkeypatch):
     """A call found by its arguments, a template's own CastTrait, and arrays in UB, of which one is overrun."""
     need(compiler)

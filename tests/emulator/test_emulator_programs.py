@@ -17,6 +17,7 @@ ENDLESS = str(PROGRAMS / "endless.asc")
 linux = pytest.mark.skipif(not Path("/proc/self/stat").exists(), reason="reads Linux's /proc")
 
 
+@pytest.mark.slow
 def test_a_unit_test_runs_with_its_kernel_on_the_vendors_harness():
     need("gtest")
     folder = PROGRAMS / "unit_test"
@@ -52,7 +53,7 @@ def test_a_build_with_no_tiling_key_is_a_finding_and_not_an_empty_kernel():
     assert emulator.emulate("k.asc", {"TILING_KEY_VAR": "3"}).stdout == "3\n"
 
 
-@pytest.mark.parametrize("compiler", ["g++", "clang++"])
+@pytest.mark.parametrize("compiler", ["g++", pytest.param("clang++", marks=pytest.mark.slow)])
 def test_one_message_names_all_that_is_missing(compiler, monkeypatch):
     need(compiler)
     Path("k.asc").write_text(

@@ -44,7 +44,7 @@ def marked(chip):
 
 
 @pytest.mark.parametrize("chip", ["ascend950", "ascend910b"])
-@pytest.mark.parametrize("compiler", ["g++", "clang++"])
+@pytest.mark.parametrize("compiler", ["g++", pytest.param("clang++", marks=pytest.mark.slow)])
 def test_each_kind_is_found_at_its_line_and_nowhere_else(compiler, chip, monkeypatch):
     need(compiler)
     monkeypatch.setenv("CXX", compiler)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import BN, cli, cli_json, python
+from support import BN, cli, cli_json, need, python
 from torch import nn
 
 import bn3dlab
@@ -217,7 +217,9 @@ class Both(nn.Module):
         return self.norm(self.batch(x), x)
 
 
+@pytest.mark.slow
 def test_torch_compile_has_no_graph_break():
+    need("Python.h")
     eager = shuffled(Both())
     model = copy.deepcopy(eager)
     compiled = torch.compile(model, fullgraph=True, dynamic=True, options={"fallback_random": True})
