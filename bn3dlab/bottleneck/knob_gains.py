@@ -7,12 +7,13 @@ from dataclasses import replace
 from numbers import Real
 from typing import Any, TypeVar
 
-from bn3dlab import emulator
+from bn3dlab import backends, emulator
 from bn3dlab.backends.bound import BoundKernel
 from bn3dlab.bottleneck.account import Account
 from bn3dlab.bottleneck.advice import Advice, Retimed, cured
-from bn3dlab.core.case import Config
+from bn3dlab.core.case import Case, Config
 from bn3dlab.core.errors import Bn3dlabError, ToolchainError
+from bn3dlab.operators import Operator
 from bn3dlab.worker.executor import Executor
 from bn3dlab.worker.kernel_process import KernelProcess
 from bn3dlab.worker.limits import MIB, Limits
@@ -92,9 +93,10 @@ def _candidates(kernel: BoundKernel, config: Config, knob: str) -> list[list[Any
 
 
 def retime(
-    kernel: BoundKernel, config: Config, time_us: float, seed: int, limits: Limits
+    operator: Operator, case: Case, chip: str, config: Config, time_us: float, seed: int, limits: Limits
 ) -> tuple[list[Advice], list[str]]:
     """Returns each knob's best other value that gains, as the advice that it follows, and notes on what was tried."""
+    kernel = backends.kernel_for(operator, case, "sim", chip)
     found: list[Advice] = []
     notes: list[str] = []
     walks = {knob: _candidates(kernel, config, knob) for knob in kernel.tiler.knobs}

@@ -261,6 +261,11 @@ def explain(
     made = _in_worker(_run_with_values_if_needed, operator, case, limits, values=values, **run)
     if made.findings or not (made.explanation and try_knobs):
         return made
-    kernel = backends.kernel_for(operator, case, "sim", made.chip.name)
-    gains, notes = retime(kernel, made.config, made.time_us, seed, limits)
+    try:  # each run there has the limit on time, and all of them together have none
+        unhurried = replace(limits, seconds=math.inf)
+        gains, notes = isolated(
+            unhurried, retime, operator, case, made.chip.name, made.config, made.time_us, seed, limits
+        )
+    except KernelDied as death:
+        gains, notes = [], [f"No knob was tried, since another value crashes the tiling function. {death}"]
     return replace(made, explanation=made.explanation.with_gains(gains, notes))
