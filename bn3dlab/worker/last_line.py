@@ -9,7 +9,8 @@ import subprocess
 from bn3dlab import workspace
 from bn3dlab.toolchain import build
 
-_SYSTEM_HEADER = re.compile(r"^/usr/(include|lib)/|/include/c\+\+/|/lib/(gcc|clang)/")
+# Another copy of bn3dlab may have filled the cache, so our own files are known by their folders' names.
+_NOT_THE_KERNELS = re.compile(r"/native/(runtime|emulator)/|^/usr/(include|lib)/|/include/c\+\+/|/lib/(gcc|clang)/")
 
 
 def last_line(frames: bytes) -> tuple[str, int] | None:
@@ -25,7 +26,7 @@ def last_line(frames: bytes) -> tuple[str, int] | None:
         places = os.fsdecode(subprocess.run(command, capture_output=True).stdout)
         for file, line in re.findall(r"(?m)^(/.*):([1-9][0-9]*)", places):
             file = os.path.normpath(file)
-            if not file.startswith((f"{built}/sources/", str(workspace.NATIVE))) and not _SYSTEM_HEADER.search(file):
+            if not file.startswith(f"{built}/sources/") and not _NOT_THE_KERNELS.search(file):
                 # Equal copies of a kernel share their builds, so this one may have been built in another workspace.
                 own = workspace.kernel_file(file.rpartition("/kernels/")[2])
                 return str(own) if own.is_file() else file, int(line)

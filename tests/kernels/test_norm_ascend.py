@@ -94,7 +94,7 @@ def test_the_tiling_key_has_the_dtype_in_eight_bits_and_then_is_need_drop(dtype,
 
 @pytest.mark.parametrize("width", [4, 100, 4104, 2**40])
 def test_another_c_is_refused_by_name(width):
-    done = cli("tune", BACKWARD, "--shape", f"2,{width}", "--backend", "sim")
+    done = cli("tune", BACKWARD, "--shape", f"2,{width}", "--backend", "sim", "--memory-limit", "inf")
     assert done.exit_code == 2 and f"C is {width}, and the Ascend kernel takes multiples of 8 up to 4096" in done.stderr
 
 
