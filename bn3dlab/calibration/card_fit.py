@@ -16,16 +16,18 @@ from bn3dlab import emulator, workspace
 from bn3dlab.backends.npu import Npu
 from bn3dlab.calibration.programs import SOURCE, Probe, probes, timings
 from bn3dlab.core.case import Case
-from bn3dlab.core.errors import BackendError, InputError, unknown, whole_number
+from bn3dlab.core.errors import BackendError, InputError, whole_number
 from bn3dlab.core.progress import counter
 from bn3dlab.core.text import table
 from bn3dlab.emulator import calibrated
 from bn3dlab.emulator.chips import find_chip
+from bn3dlab.operators.specs import require_known
 from bn3dlab.operators.tiler import Variant
 
 Floats = NDArray[np.float64]
 _STEP = 0.08  # for a derivative: wide enough to see over whole cycles and registers
 _SPREADS = 4  # standard deviations of the prior, between a constant's bounds
+_ROUNDS = 3  # of derivatives
 _COPYING = ("pipe", "latency", "memory")
 _NO_CASE = Case("calibration", (1,), "fp32", "ND", {}, 0, {}, ())
 _FEW_TILES = 6
@@ -50,8 +52,6 @@ class Measurement:
 class Fit:
     constants: dict[str, float]
     ranges: dict[str, tuple[float, float]]  # two standard deviations each way, within the bounds
-    before: list[float]  # for each measurement, modelled / measured - 1
-    after: list[float]
 
 
 def modelled(
@@ -121,7 +121,7 @@ class Problem:
 
     def descend(self, point: Floats, rounds: int, progress: Callable[[str], None]) -> Fit:
         everything = np.ones(len(self.measurements), bool)
-        errors = before = self.errors(point)
+        errors = self.errors(point)
         for number in range(rounds):
             progress(f"round {number + 1} of {rounds}: median error {np.median(np.abs(np.expm1(errors))):.1%}")
             slopes = self.derivatives(point, errors)
@@ -139,7 +139,7 @@ class Problem:
                 break
         low, high = (np.exp(np.clip(point + way * deviations, self.low, self.high)).tolist() for way in (-2, 2))
         ranges = dict(zip(self.names, zip(low, high, strict=True), strict=True))
-        return Fit(self.constants(point), ranges, np.expm1(before).tolist(), np.expm1(errors).tolist())
+        return Fit(self.constants(point), ranges)
 
 
 def _touches(mechanism: str, program: Probe) -> bool:
@@ -148,19 +148,10 @@ def _touches(mechanism: str, program: Probe) -> bool:
     return program.kernel != "resident" or mechanism not in _COPYING
 
 
-def _chosen(chip: str, names: Collection[str]) -> Collection[str]:
-    known = find_chip(chip).uncertain
-    if strangers := [name for name in names if name not in known]:
-        raise unknown("constant of the cost model", strangers[0], known)
-    return names or known
-
-
 def fit(
     chip: str,
     measurements: Sequence[Measurement],
     names: Collection[str] = (),
-    *,
-    rounds: int = 3,
     progress: Callable[[str], None] = lambda text: None,
 ) -> Fit:
     """Fits the named constants, by default all the uncertain ones, to a card's times.
@@ -169,10 +160,10 @@ def fit(
     lie outside the bounds, so these are three times as wide each way.
     """
     now = emulator.in_force(chip)
-    if not measurements or rounds < 1 or not all(0 < each.time_us < math.inf for each in measurements):
-        raise InputError("A fit needs at least one round and one measurement, and times that are above 0 and finite.")
-    problem = Problem(chip, measurements, {name: now[name] for name in _chosen(chip, names)}, leeway=3)
-    return problem.descend(problem.centre, rounds, progress)
+    if not all(0 < each.time_us < math.inf for each in measurements):
+        raise InputError("A fit needs times that are above 0 and finite.")
+    problem = Problem(chip, measurements, {name: now[name] for name in names or find_chip(chip).uncertain}, leeway=3)
+    return problem.descend(problem.centre, _ROUNDS, progress)
 
 
 def _spread(errors: Sequence[float]) -> dict[str, float]:
@@ -277,7 +268,8 @@ def calibrate(
         raise BackendError(
             f"calibrate needs a card. {error} Without one, --msprof takes times that you have."
         ) from None
-    result = _fitted(card, _chosen(str(card.chip), constants), rounds, progress)
+    require_known("constant of the cost model", constants, find_chip(str(card.chip)).uncertain)
+    result = _fitted(card, constants, rounds, progress)
     before, after = (sum(abs(program[key]) for program in result.programs) for key in ("error_before", "error_after"))
     if not store or after > before:
         return replace(result, notes=["Nothing was stored" + (", since the fit is no better." if store else ".")])

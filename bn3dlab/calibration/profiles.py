@@ -155,17 +155,13 @@ def _names(rows: Sequence[KernelRun]) -> str:
     return ", ".join(f"{name!r:.60}" for name in names[:_SHOWN_NAMES]) + (", ..." if names[_SHOWN_NAMES:] else "")
 
 
-def _own_rows(operator: Operator, rows: Sequence[KernelRun], kernels: Sequence[str]) -> list[KernelRun]:
-    """Returns the operator's rows. A row's type must be the whole name: RmsNormGrad is not a run of rms_norm."""
+def _is_run_of(operator: Operator, row: KernelRun, kernels: Sequence[str]) -> bool:
+    """Tells whether a row is the operator's. Its type must be the whole name: RmsNormGrad is not a run of rms_norm."""
     if kernels:
-        return [row for row in rows if any(part in row.name or part in row.type for part in kernels)]
+        return any(part in row.name or part in row.type for part in kernels)
     name = _squeezed(operator.name)
     # A kernel that is launched directly has its function's name for its type too.
-    return [
-        row
-        for row in rows
-        if _squeezed(row.type) == name or (row.type in ("", row.name) and name in _squeezed(row.name))
-    ]
+    return _squeezed(row.type) == name or (row.type in ("", row.name) and name in _squeezed(row.name))
 
 
 def _case(operator: Operator, row: KernelRun, given: Mapping[str, Any]) -> Case:
@@ -234,16 +230,16 @@ def compare_profile(
     rows = _read([files] if isinstance(files, str | os.PathLike) else files)
     chosen = [operators.find(operator)] if operator is not None else list(operators.loadable().values())
     run: dict[str, Any] = {"chip": find_chip(chip or DEFAULT_CHIP).name, "config": config}
+    kernels = [kernels] if isinstance(kernels, str) else kernels
     compared = []
     notes: list[str] = []
     left = list(rows)
     for each in sorted(chosen, key=lambda each: -len(each.name)):  # one's name may be the start of another's
-        own = _own_rows(each, left, [kernels] if isinstance(kernels, str) else kernels)
+        own = [row for row in left if _is_run_of(each, row, kernels)]
+        left = [row for row in left if not _is_run_of(each, row, kernels)]
         if not own and operator is not None and not kernels and len({row.kernel for row in rows}) == 1:
             own = rows
             notes.append(f"The profile's only kernel, {_names(rows)}, was taken for {each.name}.")
-        taken = {*map(id, own)}
-        left = [row for row in left if id(row) not in taken]
         cases = defaultdict[tuple[str, ...], list[KernelRun]](list)
         for row in own:
             cases[row.shape, row.dtype, row.format].append(row)

@@ -6,10 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from ctypes import c_bool, c_char_p, c_int64, c_uint64
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from bn3dlab.core.errors import InputError
 from bn3dlab.core.journal import recorded
-from bn3dlab.emulator import builds, portability, process
+from bn3dlab.emulator import builds, process
 from bn3dlab.emulator.builds import library, runtimes
 from bn3dlab.emulator.calibrated import constants, identity, in_force, plausible
 from bn3dlab.emulator.chips import CHIPS, FOLDER, Chip, interval, interval_text, words
@@ -125,9 +126,9 @@ def emulate(
     with tempfile.TemporaryDirectory(dir=cache_folder()) as scratch:
         program = Path(output or Path(scratch, "program")).absolute()
         report = Path(scratch, "report")
-        options = builds.Options(defines or {}, chip, auto_sync, folders, headers)
-        builds.program(files, program, options)
-        warnings = tuple(dict.fromkeys(warning for path in files for warning in portability.of_file(path, options)))
+        options: dict[str, Any] = {"chip": chip, "auto_sync": auto_sync, "folders": folders, "includes": headers}
+        builds.program(files, program, builds.Options(defines or {}, **options))
+        warned = tuple(dict.fromkeys(each for path in files for each in warnings(path, defines, **options)))
         report.touch()
         environment = {
             "BN3DLAB_EMULATOR_REPORT": str(report),
@@ -136,4 +137,4 @@ def emulate(
         }
         done = process.run([program, *arguments], environment, limits or Limits(), echo)
         found = parse(report.read_bytes())
-    return Emulation(found.findings, found.launches, done.exit_code, done.stdout, done.stderr, done.limit, warnings)
+    return Emulation(found.findings, found.launches, done.exit_code, done.stdout, done.stderr, done.limit, warned)

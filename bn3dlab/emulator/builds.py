@@ -8,13 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from bn3dlab import workspace
 from bn3dlab.core.errors import BuildError
-from bn3dlab.emulator.chips import FOLDER, find_chip
+from bn3dlab.emulator.chips import FOLDER, find_chip, words
 from bn3dlab.emulator.rewriter import DEVICE_MARK, rename_device_functions, rewrite
 from bn3dlab.toolchain import build
-from bn3dlab.toolchain.compiler import Compiler, CompilerFailed, host_compiler, missing_headers, undeclared_names
+from bn3dlab.toolchain.compiler import Compiler, CompilerFailed, explain, host_compiler, missing_headers
 
 # A kernel only calls the runtime, so it gains nothing from more than -O1.
 _FLAGS = ("-O1", "-fno-trapping-math", "-fwrapv", "-UNDEBUG", "-Wno-unknown-pragmas", "-Wno-narrowing")
@@ -33,10 +34,9 @@ _UNITS = {
 _LINKED_FILE = re.compile(rb'(?m)^(# \d+ ")([^"\\\n]*/_/\.\./[^"\\\n]*)')
 _INCLUDE = FOLDER / "include"
 _KEEP = () if os.uname().sysname == "Darwin" else ("-Wl,--no-as-needed",)
-_OVERLOADS = re.compile(r"error: no matching (?:member )?function for call to '([\w:]+)")
-_REFUSALS = re.compile(r"error: static.assert(?:ion)? failed(?: due to requirement '.*')?:? \"?([^\"\n]+)")
 _REDEFINED = re.compile(r"error: redefinition of '(?:[^'(]*?(\w+)\(|(\w+)')")
 _SHOWN_LINES = 25
+_LEFT_OUT = "Cube cores, SIMT, atvoss, and 8-bit and 4-bit floats are not emulated."
 _INSTALL_GTEST = (
     "needs gtest, which was not found. Install it: `apt install libgtest-dev`, `dnf install gtest-devel` or "
     "`conda install -c conda-forge gtest`."
@@ -50,9 +50,9 @@ class Options:
     """How every file of a library or a program is compiled."""
 
     defines: Mapping[str, str]
-    chip: str
-    auto_sync: bool
-    folders: Sequence[Path]
+    chip: str = "ascend950"
+    auto_sync: bool = True
+    folders: Sequence[Path] = ()  # of headers
     includes: Sequence[Path] = ()  # read before the file itself
     twins: Sequence[str] = ()  # functions that both the host and the device define
 
@@ -80,10 +80,7 @@ def _runtime(compiler: Compiler) -> Path:
         _build_runtime.cache_clear()
     path = _build_runtime(compiler, build.cache_folder())
     if path not in _runtimes:
-        try:
-            _runtimes[path] = ctypes.CDLL(str(path))
-        except OSError as error:
-            raise BuildError(f"The emulator's runtime does not load: {error}. Check CXX and BN3DLAB_CACHE.") from None
+        _runtimes[path] = build.open_library(path, "The emulator's runtime")
     return path
 
 
@@ -109,7 +106,7 @@ def preprocess(compiler: Compiler, source: Path, options: Options, *more: str) -
     chip = find_chip(options.chip)
     built_in = {
         "__NPU_ARCH__": chip.arch.removeprefix("dav-"),
-        "BN3DLAB_CHIP": f'"{chip.row}"',
+        "BN3DLAB_CHIP": f'"{words(chip.constants)}"',
         "BN3DLAB_AUTO_SYNC": str(int(options.auto_sync)),
     }
     # With debug information the text would name the working folder, and be built again in each.
@@ -147,41 +144,17 @@ def _compile(compiler: Compiler, source: Path, options: Options, suffix: str, *f
     if twins and not options.twins:
         defines = {**options.defines, "__aicore__": DEVICE_MARK}
         return _compile(compiler, source, replace(options, defines=defines, twins=twins), suffix, *flags)
-    raise BuildError(_explain(source, headers, errors, first_errors))
+    raise BuildError(explain(source, first_errors, headers, errors, _LEFT_OUT))
 
 
-def _explain(source: Path, headers: list[str], all_errors: str, first_errors: str) -> str:
-    """Returns the message of a failed build: all that the source asks for and does not get, then the first errors."""
-    lists = {
-        "Headers not found": headers,
-        "Names that neither the emulator nor the source declares": undeclared_names(all_errors),
-        "Calls with no such form": _OVERLOADS.findall(all_errors),
-        "Refused": _REFUSALS.findall(all_errors),
-    }
-    summary = [f"{title}: {'; '.join(dict.fromkeys(items))}." for title, items in lists.items() if items]
-    if summary:
-        summary.append("Cube cores, SIMT, atvoss, and 8-bit and 4-bit floats are not emulated.")
-    lines = first_errors.splitlines()
-    # A template's error comes after its list of callers, which can be long.
-    first = next((index for index, line in enumerate(lines) if "error" in line), 0)
-    shown = lines[max(first - 8, 0) :][:_SHOWN_LINES]
-    return "\n".join([f"{source.name} did not compile: {lines[first]}", *summary, *shown])
+def library(source: Path, defines: Mapping[str, str], **options: Any) -> Path:
+    """Returns a cached shared library of the source, for ctypes. It exports what the source marks as visible.
 
-
-def library(
-    source: Path,
-    defines: Mapping[str, str],
-    *,
-    chip: str = "ascend950",
-    auto_sync: bool = True,
-    folders: Sequence[Path] = (),
-    includes: Sequence[Path] = (),
-) -> Path:
-    """Returns a cached shared library of the source, for ctypes. It exports what the source marks as visible."""
+    The `options` are `chip`, `auto_sync`, `folders` of headers, and `includes` that are read before the source.
+    """
     compiler = emulator_compiler()
-    options = Options(defines, chip, auto_sync, folders, includes)
     # The runtime comes before the source on the command line, where --as-needed would drop it.
-    return _compile(compiler, Path(source), options, ".so", "-shared", *_KEEP, _runtime(compiler))
+    return _compile(compiler, Path(source), Options(defines, **options), ".so", "-shared", *_KEEP, _runtime(compiler))
 
 
 def program(files: Sequence[Path], output: Path, options: Options) -> None:

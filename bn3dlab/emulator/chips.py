@@ -42,10 +42,6 @@ class Chip:
     constants: Mapping[str, float] = field(repr=False, compare=False)  # every number in its row
     uncertain: Mapping[str, Uncertain] = field(default_factory=dict, repr=False, compare=False)
 
-    @property
-    def row(self) -> str:
-        return words(self.constants)
-
 
 def _uncertain(entry: dict[str, Any], mechanism: str, fitted: list[float] | None) -> Uncertain:
     origin = next(name for name in ("physical", "cited", "fitted") if name in entry)

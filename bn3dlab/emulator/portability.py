@@ -15,6 +15,7 @@ from bn3dlab.emulator.results import CompilerWarning
 from bn3dlab.emulator.rewriter import rewrite
 from bn3dlab.toolchain import build
 from bn3dlab.toolchain.compiler import Compiler, CompilerFailed
+from bn3dlab.workspace import PathLike
 
 _TABLE = workspace.read_toml(FOLDER / "include" / "vendor.toml", 1)
 _MARKER = re.compile(r'^# (\d+) "(.*)"([ \d]*)\n', re.MULTILINE)
@@ -80,8 +81,10 @@ def _refused(diagnostics: str, taken: Sequence[str]) -> Iterator[CompilerWarning
             yield CompilerWarning("collision", file, int(line), said)
 
 
-def of_file(source: Path, options: builds.Options) -> list[CompilerWarning]:
-    chip = find_chip(options.chip).name
+def warnings(source: PathLike, defines: Mapping[str, str] | None = None, **options: Any) -> list[CompilerWarning]:
+    """Returns what the vendor's compiler would refuse on either release of CANN. It takes the options of `library`."""
+    given = builds.Options(defines or {}, **options)
+    chip = find_chip(given.chip).name
     compiler = builds.emulator_compiler()
     taken = _TABLE[chip]["globals"]
     prelude = "".join(f"enum class {name} {{}}; " for name in taken)
@@ -89,9 +92,9 @@ def of_file(source: Path, options: builds.Options) -> list[CompilerWarning]:
     for release in _TABLE["releases"]:
         major, minor = release.split(".")
         macros = {"BN3DLAB_VENDOR_TYPES": "1", "BN3DLAB_CANN": f"{major}{minor:0>2}", "ASC_DEVKIT_MINOR": minor}
-        released = replace(options, defines={**options.defines, **macros})
+        released = replace(given, defines={**given.defines, **macros})
         try:
-            expanded = os.fsdecode(builds.preprocess(compiler, source, released))
+            expanded = os.fsdecode(builds.preprocess(compiler, Path(source), released))
         except CompilerFailed as failure:
             file, line, _, message = next(iter(_MESSAGE.findall(str(failure))), (str(source), 0, "", failure))
             found.append(CompilerWarning("unavailable", file, int(line), f"With CANN {release}: {message}"))
@@ -99,15 +102,3 @@ def of_file(source: Path, options: builds.Options) -> list[CompilerWarning]:
         found += _lacking(expanded, release, chip)
         found += _refused(_diagnostics(compiler, os.fsencode(prelude + rewrite(expanded))), taken)
     return sorted(set(found), key=lambda warning: (warning.file, warning.line, warning.message))
-
-
-def warnings(
-    source: str | os.PathLike[str],
-    defines: Mapping[str, str] | None = None,
-    *,
-    chip: str = "ascend950",
-    folders: Sequence[Path] = (),
-    includes: Sequence[Path] = (),
-) -> list[CompilerWarning]:
-    """Returns what the vendor's compiler would refuse in a source that `library` builds, on either release of CANN."""
-    return of_file(Path(source), builds.Options(defines or {}, chip, True, folders, includes))

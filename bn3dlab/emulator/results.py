@@ -22,13 +22,8 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class CompilerWarning:
-    """What only the vendor's compiler would refuse. It fails nothing here."""
-
-    kind: str  # "collision", "narrowing" or "unavailable"
-    file: str
-    line: int
-    message: str
+class CompilerWarning(Finding):
+    """What only the vendor's compiler would refuse: a "collision", "narrowing" or "unavailable". It fails nothing."""
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}: warning: {self.message}"

@@ -21,8 +21,8 @@ from bn3dlab.core.errors import DefinitionError
 from bn3dlab.operators import loader
 from bn3dlab.operators.tolerance import Closeness, Limit, Reference, Tolerance, as_floats, find_limits
 from bn3dlab.own_kernel.golden import as_stored
-from bn3dlab.projects.cases import Binding
 from bn3dlab.projects.kernel_build import plain
+from bn3dlab.projects.opdef import Binding
 
 FOLDER = "tests/assets"
 _BOUNDS = {"rtol", "atol", "ptol", "threshold", "required_matched_ratio"}

@@ -1,210 +1,26 @@
-"""The cases of an adopted project: rows of its case files, matched with its OpDef, and others modelled on them."""
+"""The cases of an adopted project: the rows of its case files, and others modelled on them."""
 
 import json
 import math
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from difflib import get_close_matches
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes
-import numpy as np
-
 from bn3dlab.cases.case_file import read_testcases
-from bn3dlab.core.case import TENSOR_DTYPES, Array, Arrays, Case, Shape, is_float, numpy_dtype, parse_shape, shape_text
-from bn3dlab.core.errors import BuildError, Infeasible, InputError, unknown
+from bn3dlab.core.case import Case, Shape, parse_shape, shape_text
+from bn3dlab.core.errors import BuildError, InputError, unknown
 from bn3dlab.operators import testcases
 from bn3dlab.operators.specs import require_known
 from bn3dlab.operators.testcases import Side, Slot, Testcase
 from bn3dlab.projects.host import Host
-from bn3dlab.projects.host.records import Call, OpDef, Parameter, TensorDesc
+from bn3dlab.projects.opdef import OpDef, Parameter, bind, name_tensors
 
 OPTION = "testcase"
 _DEFAULT_ELEMENTS = 1 << 20  # the default case is the largest that still takes a moment on the emulator
-_MOST_ELEMENTS = 2**28  # of a parameter. The golden holds several copies of each in float64.
-Named = list[dict[str, Slot]]  # for each parameter, its tensors by name
 Relation = Callable[[Shape], Shape]
-
-
-@dataclass(frozen=True)
-class Binding:
-    """A row matched with the OpDef: which tensor has which name, and what the host code and the golden get."""
-
-    definition: OpDef
-    testcase: Testcase
-    inputs: Named
-    outputs: Named  # one that is updated in place has its input's name
-
-    @property
-    def input_slots(self) -> dict[str, Slot]:
-        return {name: slot for slots in self.inputs for name, slot in slots.items()}
-
-    @property
-    def output_slots(self) -> dict[str, Slot]:
-        return {name: slot for slots in self.outputs for name, slot in slots.items()}
-
-    @property
-    def parameters(self) -> list[tuple[Parameter, dict[str, Slot]]]:
-        """Lists the OpDef's inputs and then its outputs, each with its tensors."""
-        return list(zip([*self.definition.inputs, *self.definition.outputs], self.inputs + self.outputs, strict=False))
-
-    @property
-    def by_value(self) -> list[str]:
-        pairs = zip(self.definition.inputs, self.inputs, strict=True)
-        return [name for parameter, slots in pairs for name in slots if parameter.by_value]
-
-    @property
-    def initial(self) -> dict[str, float]:
-        """Returns what the runtime fills an output with before the launch."""
-        pairs = zip(self.definition.outputs, self.outputs, strict=False)
-        return {name: each.initial for each, slots in pairs for name in slots if each.initial is not None}
-
-    def require_runnable(self) -> None:
-        for name, slot in (self.input_slots | self.output_slots).items():
-            if slot.dtype not in TENSOR_DTYPES:
-                raise Infeasible(f"{name} is {slot.dtype}. bn3dlab runs {', '.join(TENSOR_DTYPES)}.")
-        if self.testcase.elements > _MOST_ELEMENTS:
-            raise Infeasible(f"A tensor has {self.testcase.elements:,} elements, over the limit of 2^28.")
-
-    def warn_of_misspelt_attributes(self) -> None:
-        """Warns of likely misspellings. They are no error, since rows also carry attributes for their golden."""
-        declared = [each.name for each in self.definition.attributes]
-        given = self.testcase.attributes
-        for name in given.keys() - {*declared, *self.input_slots}:
-            for meant in get_close_matches(name, set(declared) - given.keys(), 1, 0.8):
-                said = f"{self.definition.op_type} has no attribute {name!r}, so its kernel does not get that."
-                warnings.warn(f"{said} Did you mean {meant!r}?", stacklevel=1)
-
-    def call(self, values: Mapping[str, Array]) -> Call:
-        def side(named: Named, values: Mapping[str, Array]) -> list[list[TensorDesc]]:
-            return [[_described(slot, values.get(name)) for name, slot in slots.items()] for slots in named]
-
-        declared = {attribute.name for attribute in self.definition.attributes}
-        attributes = {name: value for name, value in self.testcase.attributes.items() if name in declared}
-        return Call(side(self.inputs, values), side(self.outputs[: len(self.definition.outputs)], {}), attributes)
-
-    def arguments(self, arrays: Mapping[str, Array]) -> list[Any]:
-        """Returns the inputs as a project's functions take them: None if absent, and a list for a dynamic one."""
-        return [
-            [arrays[name] for name in slots] if parameter.kind == "dynamic" else arrays.get(next(iter(slots), ""))
-            for parameter, slots in zip(self.definition.inputs, self.inputs, strict=True)
-        ]
-
-    def attributes(self) -> dict[str, Any]:
-        defaults = {each.name: each.default for each in self.definition.attributes if each.default is not None}
-        tensors = {parameter.name for parameter in self.definition.inputs}
-        return defaults | {name: value for name, value in self.testcase.attributes.items() if name not in tensors}
-
-    def keywords(self, floats: str | None = None) -> dict[str, Any]:
-        """Returns the attributes, and what ops-test-kit says of the call. `floats` stands for every float dtype."""
-
-        def dtype(slot: Slot) -> str:
-            return floats if floats and is_float(numpy_dtype(slot.dtype)) else numpy_dtype(slot.dtype).name
-
-        facts = {
-            "dtypes": dtype,
-            "shapes": lambda slot: slot.shape,
-            "formats": lambda slot: slot.format,
-            "ori_shapes": lambda slot: slot.shape if slot.origin_shape is None else slot.origin_shape,
-            "ori_formats": lambda slot: slot.origin_format or slot.format,
-            "ranges": lambda slot: slot.span,
-        }
-        soc = "Ascend950" if not self.definition.socs or "ascend950" in self.definition.socs else "Ascend910B"
-        keywords: dict[str, Any] = {"short_soc_version": soc, "full_soc_version": soc}
-        for side, named in {"input": self.inputs, "output": self.outputs}.items():
-            for word, fact in facts.items():
-                entries = [tuple(map(fact, slots.values())) for slots in named]
-                keywords[f"{side}_{word}"] = tuple(each[0] if len(each) == 1 else each or None for each in entries)
-        return {"testcase_name": self.testcase.name, **keywords, **self.attributes()}
-
-    def draw(self, seed: int, names: Sequence[str]) -> Arrays:
-        """Draws the named inputs. An attribute with an input's name gives its values."""
-        arrays = {}
-        for number, (name, slot) in enumerate(self.input_slots.items()):
-            if name in names and name in self.testcase.attributes:
-                try:
-                    given = np.asarray(self.testcase.attributes[name]).astype(numpy_dtype(slot.dtype))
-                    arrays[name] = np.array(np.broadcast_to(given.ravel(), slot.elements).reshape(slot.shape))
-                except (TypeError, ValueError):
-                    raise InputError(f"The attribute {name} does not fill that input, {slot.shape}.") from None
-            elif name in names:
-                arrays[name] = _draw(slot, np.random.default_rng([seed, number]))
-        return arrays
-
-
-def _described(slot: Slot, value: Array | None = None) -> TensorDesc:
-    return TensorDesc(slot.shape, slot.dtype, slot.format, slot.origin_shape, slot.origin_format, value)
-
-
-def _draw(slot: Slot, rng: np.random.Generator) -> Array:
-    dtype = numpy_dtype(slot.dtype)
-    if dtype.kind == "b":
-        first, last = sorted(int(bound > 0) for bound in slot.span[:2])
-        return np.asarray(rng.integers(first, last, slot.shape, endpoint=True), bool)
-    info: Any = ml_dtypes.finfo(np.float32 if dtype == np.float64 else dtype) if is_float(dtype) else np.iinfo(dtype)
-    kind = float if is_float(dtype) else int
-    least, most = kind(info.min), kind(info.max)
-    # Python compares whole numbers exactly, where numpy would round them to float64.
-    low, high = sorted(kind(min(max(bound if bound == bound else 0, least), most)) for bound in slot.span[:2])
-    if not is_float(dtype):
-        flat = rng.integers(int(low), int(high), slot.elements, dtype, endpoint=True)
-        musts = [min(max(each, least), most) for each in slot.span[2:] if each == each]
-    elif len({repr(bound) for bound in slot.span[:2]}) == 1:
-        with np.errstate(over="ignore"):
-            flat = np.full(slot.elements, float(slot.span[0])).astype(dtype)
-        musts = list(slot.span[2:])
-    else:
-        flat = rng.uniform(low, high, slot.elements).astype(dtype)
-        musts = [*(bound for bound in slot.span[:2] if not np.isfinite(float(bound))), *slot.span[2:]]
-    places = rng.choice(slot.elements, min(len(musts), slot.elements), replace=False)
-    with np.errstate(over="ignore"):
-        flat[places] = np.array(musts[: len(places)], kind).astype(dtype)
-    return np.asarray(flat).reshape(slot.shape)
-
-
-def _named(side: str, parameters: Sequence[Parameter], given: Side) -> Named:
-    named = []
-    for number, parameter in enumerate(parameters):
-        slots = given[number] if number < len(given) else []
-        if len(slots) > 1 and parameter.kind != "dynamic":
-            raise InputError(f"{side}_shapes gives {parameter.name} a list of tensors, and it takes one.")
-        if not slots and parameter.kind == "required" and side == "input":
-            raise InputError(f"input_shapes gives no shape for {parameter.name}, which is required.")
-        suffixes = [f"_{index}" for index in range(len(slots))] if parameter.kind == "dynamic" else [""]
-        named.append({parameter.name + suffix: slot for suffix, slot in zip(suffixes, slots, strict=False)})
-    return named
-
-
-def bind(definition: OpDef, testcase: Testcase) -> Binding:
-    if any(testcase.inputs[len(definition.inputs) :]):
-        names = ", ".join(parameter.name for parameter in definition.inputs)
-        raise InputError(f"input_shapes has {len(testcase.inputs)} entries, and {definition.op_type} takes {names}.")
-    inputs = _named("input", definition.inputs, testcase.inputs)
-    given = testcase.outputs or []
-    # A row may list more outputs than the OpDef has: inputs that the kernel updates.
-    extra = [Parameter(f"updated_{n}", "dynamic", (), ()) for n in range(len(given) - len(definition.outputs))]
-    outputs = _named("output", [*definition.outputs, *extra], given)
-    flat = [each for slots in inputs for each in slots.items() or [("", None)]]
-    overwritten = iter(testcase.in_place)
-    for number, slots in enumerate(outputs):
-        renamed = {}
-        for name, slot in slots.items():
-            index = next(overwritten, None)
-            target, source = (name, dict(flat).get(name)) if index is None or index >= len(flat) else flat[index]
-            if source is None and number >= len(definition.outputs):
-                raise InputError(f"output_shapes has {len(given)} entries, and {definition.op_type} has fewer outputs.")
-            if source is None:
-                renamed[name] = slot
-            elif (source.elements, source.dtype) == (slot.elements, slot.dtype):
-                renamed[target] = replace(slot, shape=source.shape)
-            else:
-                raise InputError(f"{name} overwrites {target}, so it must have its dtype and size, {source.shape}.")
-        outputs[number] = renamed
-    return Binding(definition, testcase, inputs, outputs)
 
 
 @dataclass(frozen=True)
@@ -253,16 +69,14 @@ def rows(folder: Path) -> list[Testcase]:
     return [row for file in files(folder) for row in _rows_of(file, file.stat().st_mtime_ns)]
 
 
-def named(given: Any, known: Callable[[], Sequence[Testcase]]) -> Testcase:
+def named(given: Any, folder: Path) -> Testcase:
     """Returns a row by its name, or from its cells."""
     if isinstance(given, Mapping):
-        return testcases.parse(
-            {column: cell if isinstance(cell, str) else repr(cell) for column, cell in given.items()}
-        )
+        return testcases.parse({name: cell if isinstance(cell, str) else repr(cell) for name, cell in given.items()})
     if isinstance(given, str) and given.startswith('{"'):
         with suppress(json.JSONDecodeError):
             return _parsed(given)
-    by_name = {row.name: row for row in reversed(known())}
+    by_name = {row.name: row for row in reversed(rows(folder))}
     if str(given).strip() not in by_name:
         message = str(unknown(OPTION, given, reversed(by_name)))
         raise InputError(message if len(message) < 500 else f"{message[:500]}...")
@@ -280,22 +94,19 @@ def with_outputs(host: Host, testcase: Testcase, required: bool) -> Testcase:
     guessed = testcase.outputs or _bare(definition, testcase.lead.shape, testcase.lead.dtype).outputs or []
     binding = bind(definition, replace(testcase, outputs=[], in_place=()))
     values = binding.draw(0, binding.by_value)
-    call = replace(binding.call(values), outputs=[[_described(slot) for slot in slots] for slots in guessed])
     try:
-        inferred = host.infer(call)
+        inferred = host.infer(replace(binding, outputs=name_tensors("output", definition.outputs, guessed)), values)
     except (BuildError, InputError) as error:
         if required:
             raise InputError(
                 f"The outputs' shapes are not given, and the project's infershape fails: {error}"
             ) from None
         return testcase
-    outputs: list[list[Slot]] = [
-        [
-            slot if min(found.shape, default=0) < 0 else replace(slot, shape=found.shape)
-            for slot, found in zip(*pair, strict=False)
-        ]
-        for pair in zip(guessed, inferred, strict=False)
-    ]
+
+    def shaped(slot: Slot, shape: Shape) -> Slot:
+        return slot if min(shape, default=0) < 0 else replace(slot, shape=shape)
+
+    outputs = [list(map(shaped, slots, shapes)) for slots, shapes in zip(guessed, inferred, strict=False)]
     return replace(testcase, outputs=outputs + guessed[len(outputs) :])
 
 
@@ -321,7 +132,7 @@ def like(
         ranked = sorted(known, key=lambda row: (unlike(row), len(set(row.lead.shape)) < len(row.lead.shape)))
         model = ranked[0] if shape else default([row for row in ranked if unlike(row) == unlike(ranked[0])])
     elif shape:
-        model = _bare(definition, shape, dtype or dtype_in(definition.inputs[0], 0))
+        model = _bare(definition, shape, dtype or definition.inputs[0].dtype(0))
         ranked = [model]
     else:
         raise InputError(f"Give a shape (--shape): {definition.op_type} has no case file to take one from.")
@@ -380,7 +191,7 @@ def column_of(definition: OpDef, testcase: Testcase, dtype: str | None = None) -
     given = [(parameter, slots[0]) for parameter, slots in pairs if slots and parameter.dtypes]
 
     def likeness(column: int) -> tuple[bool, int, int]:
-        dtypes = [dtype_in(parameter, column) for parameter, _ in given]
+        dtypes = [parameter.dtype(column) for parameter, _ in given]
         wanted = [dtype if dtype and slot.dtype == testcase.lead.dtype else slot.dtype for _, slot in given]
         formats = sum(parameter.formats[column : column + 1] == (slot.format,) for parameter, slot in given)
         return dtypes[:1] == wanted[:1], sum(map(str.__eq__, dtypes, wanted)), formats
@@ -388,15 +199,12 @@ def column_of(definition: OpDef, testcase: Testcase, dtype: str | None = None) -
     return max(range(max(len(parameter.dtypes) for parameter in definition.inputs) or 1), key=likeness)
 
 
-def dtype_in(parameter: Parameter, column: int) -> str:
-    return parameter.dtypes[min(column, len(parameter.dtypes) - 1)] if parameter.dtypes else "fp32"
-
-
 def _bare(definition: OpDef, shape: Shape, dtype: str) -> Testcase:
     """Makes a row for a project with no cases, in which every required input has the shape."""
-    inputs = [[] if each.kind == "optional" else [Slot(shape, dtype)] for each in definition.inputs]
-    formats = [each.formats[0] if each.formats and "ND" not in each.formats else "ND" for each in definition.inputs]
-    inputs = [[replace(slot, format=own) for slot in slots] for slots, own in zip(inputs, formats, strict=True)]
+    inputs = []
+    for each in definition.inputs:
+        layout = each.formats[0] if each.formats and "ND" not in each.formats else "ND"
+        inputs.append([] if each.kind == "optional" else [Slot(shape, dtype, layout)])
     outputs = [[Slot(shape, dtype)] for _ in definition.outputs]
     return _retyped(definition, Testcase("", inputs, outputs, {}, ()), dtype)
 
@@ -406,7 +214,7 @@ def _retyped(definition: OpDef, testcase: Testcase, dtype: str) -> Testcase:
     column = column_of(definition, testcase, dtype)
 
     def side(parameters: Sequence[Parameter], given: Side) -> Side:
-        dtypes = [dtype_in(parameter, column) for parameter in parameters]
+        dtypes = [parameter.dtype(column) for parameter in parameters]
         dtypes += [dtype] * (len(given) - len(dtypes))
         return [
             [slot if slot.dtype == own else replace(slot, dtype=own, tolerance=(), atol=None) for slot in slots]
@@ -421,13 +229,13 @@ def _relaid(testcase: Testcase, layout: str) -> Testcase:
     """Returns the row with a new format for the tensors that have the first one's format and rank."""
     lead = testcase.lead
 
-    def side(given: Side) -> Side:
-        def alike(slot: Slot) -> bool:
-            return (slot.format, len(slot.shape)) == (lead.format, len(lead.shape))
+    def relaid(slot: Slot) -> Slot:
+        alike = (slot.format, len(slot.shape)) == (lead.format, len(lead.shape))
+        return replace(slot, format=layout, origin_format=None) if alike else slot
 
-        return [[replace(s, format=layout, origin_format=None) if alike(s) else s for s in slots] for slots in given]
-
-    return replace(testcase, name="", inputs=side(testcase.inputs), outputs=testcase.outputs and side(testcase.outputs))
+    inputs = [list(map(relaid, slots)) for slots in testcase.inputs]
+    outputs = testcase.outputs and [list(map(relaid, slots)) for slots in testcase.outputs]
+    return replace(testcase, name="", inputs=inputs, outputs=outputs)
 
 
 def _reshaped(rows: Sequence[Testcase], shape: Shape, names: Sequence[str], given: dict[str, Shape]) -> Testcase:

@@ -15,7 +15,7 @@ from bn3dlab.core.text import decode
 from bn3dlab.own_kernel import declarations
 from bn3dlab.own_kernel.launch_tiler import KernelFile
 from bn3dlab.projects import ARCH_FOLDERS
-from bn3dlab.projects.host.records import OpDef
+from bn3dlab.projects.opdef import OpDef
 from bn3dlab.toolchain import build
 
 _CONFIG = "scripts/kernel/binary_config/ascendc_config.json"
@@ -147,21 +147,18 @@ def _side_by_side(folder: Path, repository: Path) -> list[Path]:
 
     The vendor's build copies them so, which lets ../norm_common/x.h name a neighbour's header.
     """
-    kernels = (
-        [*repository.glob("*/*/*/op_kernel"), *repository.glob("*/*/op_kernel")] if repository != folder.parent else []
-    )
+    patterns = ("*/*/*/op_kernel", "*/*/op_kernel") if repository != folder.parent else ()
+    kernels = [path for pattern in patterns for path in repository.glob(pattern)]
     links = {path.parent.name: path for path in [*kernels, *folder.parent.glob("*/op_kernel")]}
     for name in _SHARED_HEADERS:
         if (repository / name).is_dir():
             links["inc"] = repository / name
             links.setdefault("common", repository / name)
     stage = build.cache_folder() / "projects" / build.digest({name: str(path) for name, path in links.items()})
-    if not (stage / "_/_/_/complete").exists():
-        stage.mkdir(parents=True, exist_ok=True)
-        for name, path in links.items():
-            with contextlib.suppress(FileExistsError):
-                (stage / name).symlink_to(path)
-        build.write(stage / "_/_/_/complete", b"")
+    build.write(stage / "_/_/_/empty", b"")
+    for name, path in links.items():
+        with contextlib.suppress(FileExistsError):
+            (stage / name).symlink_to(path)
     return [stage / "_", stage / "_/_", stage / "_/_/_"]
 
 

@@ -22,6 +22,7 @@ from bn3dlab.operators.tolerance import Bound, Reference
 from bn3dlab.own_kernel.golden import TAKEN, Draw, GoldenOperator, drawn, identifier, locate, mapping
 from bn3dlab.projects import assets, cases, kernel_build
 from bn3dlab.projects.host import Host
+from bn3dlab.projects.opdef import Binding, bind
 from bn3dlab.projects.tiler import AS_TILED, PLATFORM_KNOBS, ProjectTiler
 from bn3dlab.toolchain.build import digest_of
 from bn3dlab.workspace import PathLike
@@ -159,7 +160,7 @@ class Project(GoldenOperator):
         given = options.pop(cases.OPTION, None)
         require_known(f"option of {self.name}:", options, self.options)
         attributes = {name: self.options[name].parse(name, value) for name, value in options.items()}
-        known = [cases.named(given, lambda: cases.rows(self.folder))] if given else cases.rows(self.folder)
+        known = [cases.named(given, self.folder)] if given else cases.rows(self.folder)
         if given and not attributes:
             own = self.case_of_row(known[0])
             same_shape = shape is None or (isinstance(shape, list | tuple) and tuple(shape) == own.shape)
@@ -176,7 +177,7 @@ class Project(GoldenOperator):
         row = replace(row, attributes={**self.attributes, **attributes, **row.attributes})
         if row.outputs is None:
             row = cases.with_outputs(self.hosts[self.chips[0]], row, required=True)
-        cases.bind(self.definition, row).warn_of_misspelt_attributes()
+        bind(self.definition, row).warn_of_misspelt_attributes()
         return cases.case_for(self.name, row)
 
     def case_of(self, given: Mapping[Any, Tensor], shape: Any = None, dtype: Any = None, **options: Any) -> Case:
@@ -203,9 +204,9 @@ class Project(GoldenOperator):
     def leading_inputs(self) -> Sequence[str]:
         return self.input_names
 
-    def _binding(self, case: Case) -> cases.Binding:
+    def _binding(self, case: Case) -> Binding:
         assert isinstance(case, cases.ProjectCase)
-        return cases.bind(self.definition, case.testcase)
+        return bind(self.definition, case.testcase)
 
     def size_of(self, case: Case) -> int:
         return self._binding(case).testcase.elements
@@ -243,7 +244,7 @@ class Project(GoldenOperator):
     def tiler(self, case: Case, target: Target) -> ProjectTiler:
         assert isinstance(case, cases.ProjectCase)
         self._cache.forget("stand-in")  # for a golden: the values of a kernel that may have been edited since
-        return ProjectTiler(self, case, target, self.folder, self.hosts[self._chip_of(target)], self.tiling_struct)
+        return ProjectTiler(self, case, target, self.hosts[self._chip_of(target)], self.tiling_struct)
 
     def _reference(self, case: Case, inputs: Arrays) -> Reference:
         self._notice_changes()

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from bn3dlab.core.case import Case, Config
@@ -13,8 +12,8 @@ from bn3dlab.own_kernel import arguments
 from bn3dlab.own_kernel.golden import GoldenOperator
 from bn3dlab.own_kernel.launch_tiler import MOST_BLOCKS, Plan, PlanTiler, c_type
 from bn3dlab.projects import cases, kernel_build
-from bn3dlab.projects.host import Host
-from bn3dlab.projects.host.records import Tiling, ge_dtype
+from bn3dlab.projects.host import Host, Tiling
+from bn3dlab.projects.opdef import bind, ge_dtype
 from bn3dlab.toolchain import build
 from bn3dlab.toolchain.templates import render
 
@@ -44,23 +43,16 @@ class ProjectTiler(PlanTiler):
     file: kernel_build.KernelBuild
 
     def __init__(
-        self,
-        operator: GoldenOperator,
-        case: cases.ProjectCase,
-        target: Target,
-        folder: Path,
-        host: Host,
-        tiling_struct: str | None,
+        self, operator: GoldenOperator, case: cases.ProjectCase, target: Target, host: Host, tiling_struct: str | None
     ) -> None:
         buffers = operator.buffers(case)  # first, since it refuses a case that is too large to draw
-        binding = cases.bind(host.definition(), case.testcase)
-        super().__init__(operator, case, target, kernel_build.find(folder, binding.definition, str(target.chip)))
-        self._folder = folder
+        binding = bind(host.definition(), case.testcase)
+        super().__init__(operator, case, target, kernel_build.find(host.folder, binding.definition, str(target.chip)))
         self._host = host
         self._tiling_struct = tiling_struct
         self._binding = binding
         values = operator.make_inputs(case, 0) if binding.by_value else {}
-        self._call = binding.call({name: values[name] for name in binding.by_value})
+        self._values = {name: values[name] for name in binding.by_value}
         self._tilings: dict[tuple[Any, ...], Tiling | Infeasible] = {}
         self.initial = {name: value for name, value in binding.initial.items() if name not in binding.input_slots}
         self.buffers = [replace(each, in_place=True) if each.name in self.initial else each for each in buffers]
@@ -73,7 +65,7 @@ class ProjectTiler(PlanTiler):
     def read_sources(self) -> build.Sources:
         """Names the sources from the project's folder, so that a study survives a move of the whole."""
         paths = sorted({*(path.resolve() for path in self._kernel_sources().paths), *self._host.sources()})
-        digests = {os.path.relpath(path, self._folder): build.digest_of(path) for path in paths}
+        digests = {os.path.relpath(path, self._host.folder): build.digest_of(path) for path in paths}
         digests["the build's settings"] = build.digest([self.file.auto_sync, self.file.defines])
         return build.Sources(paths, digests)
 
@@ -81,7 +73,7 @@ class ProjectTiler(PlanTiler):
         key = config["cores"], config["ub_bytes"]
         if key not in self._tilings:
             try:
-                self._tilings[key] = self._host.tile(self._call, *key)
+                self._tilings[key] = self._host.tile(self._binding, self._values, *key)
             except Infeasible as error:
                 self._tilings[key] = Infeasible(f"{self.case} does not fit {config}: {error}")
         if isinstance(tiling := self._tilings[key], Infeasible):
@@ -105,7 +97,7 @@ class ProjectTiler(PlanTiler):
         for parameter, slots in self._binding.parameters:
             slot = next(iter(slots.values()), None)
             name = parameter.name.upper()
-            dtype = slot.dtype if slot else cases.dtype_in(parameter, column)
+            dtype = slot.dtype if slot else parameter.dtype(column)
             macros[f"DTYPE_{name}"] = c_type(dtype)
             macros[f"ORIG_DTYPE_{name}"] = ge_dtype(dtype)
             macros[f"FORMAT_{name}"] = f"FORMAT_{slot.format if slot else 'ND'}"
@@ -119,7 +111,7 @@ class ProjectTiler(PlanTiler):
         fields = {name: config[name] for name in self._fields if config[name] != AS_TILED}
         if not self._fields:
             return None
-        own = self._tiling_struct or tiling.template_struct or tiling.struct
+        own = self._tiling_struct or tiling.struct
         fitting = [name for name, members in self.declarations.structs.items() if set(self._fields) <= members.keys()]
         fitting = [name for name in fitting if self.declarations.reads_from_memory(name.rpartition("::")[2])]
         if own is None and len(fitting) != 1:
@@ -155,12 +147,12 @@ class ProjectTiler(PlanTiler):
         struct = self._tiling_argument(config, tiling)
         given = [*tensors, arguments.WORKSPACE, struct.fields if struct else arguments.Bytes(tiling.data)]
         call = arguments.Call("bn3dlab_entry", tiling.blocks, given, {len(given) - 1: struct} if struct else {}, [])
-        listed = ", ".join(tiling.template_arguments or ())
+        listed = ", ".join(tiling.template_arguments)
         wrapper = render(
             "project.asc",
             source=self.file.source,
             structs=self._host.tiling_structs(),
-            struct=tiling.template_struct or tiling.struct,
+            struct=tiling.struct,
             entry=f"{entry.name}<{listed}>" if listed else entry.name,
             tensors=len(tensors),
         )

@@ -19,11 +19,10 @@ from bn3dlab import workspace
 from bn3dlab.core.errors import BuildError, InputError
 from bn3dlab.core.files import write_atomically
 from bn3dlab.toolchain import host
-from bn3dlab.toolchain.compiler import Compiler, CompilerFailed
+from bn3dlab.toolchain.compiler import Compiler, CompilerFailed, explain
 
 _INCLUDE = re.compile(rb'#\s*include\s*(?:["<]([^">\n]+)[">]|([A-Za-z_]))')
 _SUFFIXES = {".h", ".hh", ".hpp", ".inc", ".inl", ".def", ".c", ".cc", ".cpp", ".asc"}
-_SHOWN_LINES = 25
 
 
 def digest(content: object) -> str:
@@ -162,22 +161,20 @@ def library(compiler: Compiler, source: Path, defines: Mapping[str, str], *folde
     try:
         return compiled(compiler, source, folders, ".so", search)
     except CompilerFailed as failure:
-        lines = str(failure).splitlines()
-        first = next((line for line in lines if "error" in line), lines[0])
-        raise BuildError(
-            f"{source.name} did not compile: {first}\n"
-            + "\n".join(lines[:_SHOWN_LINES])
-            + f"\nMend the source, or use another compiler than {compiler.command[0]}. To see all the errors, run:\n"
-            + shlex.join([*compiler.command, *search, str(source), "-o", os.devnull])
-        ) from None
+        command = shlex.join([*compiler.command, *search, str(source), "-o", os.devnull])
+        advice = f"Mend the source, or use another compiler than {compiler.command[0]}. To see all the errors, run:"
+        raise BuildError("\n".join([explain(source, str(failure)), advice, command])) from None
 
 
-def load(compiler: Compiler, source: Path, defines: Mapping[str, str], *folders: Path) -> ctypes.CDLL:
-    path = library(compiler, source, defines, *folders)
+def open_library(path: Path, what: object) -> ctypes.CDLL:
     try:
         return ctypes.CDLL(str(path))
     except OSError as error:
         raise BuildError(
-            f"{source} compiled but does not load: {error}. Define the missing symbol, if one is named. Otherwise "
-            f"check that {compiler.command[0]} builds for this machine and BN3DLAB_CACHE is not on a noexec mount."
+            f"{what} compiled but does not load: {error}. Define the missing symbol, if one is named. Otherwise "
+            "check that the compiler builds for this machine and BN3DLAB_CACHE is not on a noexec mount."
         ) from None
+
+
+def load(compiler: Compiler, source: Path, defines: Mapping[str, str], *folders: Path) -> ctypes.CDLL:
+    return open_library(library(compiler, source, defines, *folders), source)

@@ -8,7 +8,7 @@ import shlex
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -38,6 +38,9 @@ _UNDECLARED = re.compile(
     r"|.*no member named '([^']+)'|there are no arguments to '(\w+)'"
     r"|(?:use of undeclared identifier|no (?:type|template) named|unknown type name) '([^']+)')"
 )
+_OVERLOADS = re.compile(r"error: no matching (?:member )?function for call to '([\w:]+)")
+_REFUSALS = re.compile(r"error: static.assert(?:ion)? failed(?: due to requirement '.*')?:? \"?([^\"\n]+)")
+_SHOWN_LINES = 25
 
 
 class CompilerFailed(BuildError):
@@ -143,5 +146,19 @@ def missing_headers(errors: str, retry: Callable[[str], object]) -> tuple[list[s
     return headers, errors
 
 
-def undeclared_names(errors: str) -> list[str]:
-    return list(dict.fromkeys("".join(groups) for groups in _UNDECLARED.findall(errors)))
+def explain(source: Path, errors: str, headers: Sequence[str] = (), all_errors: str = "", hint: str = "") -> str:
+    """Returns the message of a failed build: what `missing_headers` showed to be lacking, then the first errors."""
+    lists = {
+        "Headers not found": headers,
+        "Names not declared": ["".join(groups) for groups in _UNDECLARED.findall(all_errors)],
+        "Calls with no such form": _OVERLOADS.findall(all_errors),
+        "Refused": _REFUSALS.findall(all_errors),
+    }
+    summary = [f"{title}: {'; '.join(dict.fromkeys(items))}." for title, items in lists.items() if items]
+    if summary:
+        summary.append(hint)
+    lines = errors.splitlines()
+    # A template's error comes after its list of callers, which can be long.
+    first = next((index for index, line in enumerate(lines) if "error" in line), 0)
+    shown = lines[max(first - 8, 0) :][:_SHOWN_LINES]
+    return "\n".join([f"{source.name} did not compile: {lines[first]}", *summary, *shown])

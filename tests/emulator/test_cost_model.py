@@ -75,9 +75,12 @@ def test_a_fit_recovers_constants_that_were_changed():
     programs = [
         available[name] for name in ("idle_1", "idle_32", "queued_small_tiles", "smx_3_multi_row", "gelu_with_vf")
     ]
-    found = fit(CHIP, [Measurement(each, each.model(CHIP, truth).time_us) for each in programs], truth)
-    assert found.constants == pytest.approx(truth, rel=0.05)
-    assert max(map(abs, found.after)) < 0.02 < 0.2 < max(map(abs, found.before))
+    measurements = [Measurement(each, each.model(CHIP, truth).time_us) for each in programs]
+    found = fit(CHIP, measurements, truth).constants
+    assert found == pytest.approx(truth, rel=0.05)
+    times = [each.time_us for each in measurements]
+    assert modelled(CHIP, measurements, found) == pytest.approx(times, rel=0.02)
+    assert modelled(CHIP, measurements) != pytest.approx(times, rel=0.2)
     with pytest.raises(InputError, match="above 0"):
         fit(CHIP, [Measurement(STREAM, float("nan"))])
 

@@ -13,7 +13,12 @@ from hypothesis import strategies as st
 
 from bn3dlab import workspace
 from bn3dlab.core.errors import BuildError, Infeasible, InputError
-from bn3dlab.projects.host import Attribute, Call, Host, HostFault, TensorDesc, op_types
+from bn3dlab.operators import testcases
+from bn3dlab.operators.testcases import Slot
+from bn3dlab.projects.cases import with_outputs
+from bn3dlab.projects.host import Host, op_types
+from bn3dlab.projects.host.program import HostFault
+from bn3dlab.projects.opdef import Attribute, bind
 from bn3dlab.toolchain.compiler import host_compiler
 
 DEFINITION = """
@@ -162,7 +167,8 @@ FILES = {
     "family/helper/op_host/helper.h": "namespace optiling { long Twice(long count); }",
     "family/helper/op_host/helper.cpp": "namespace optiling { long Twice(long count) { return 2 * count; } }",
 }
-X, AXES = TensorDesc((5, 7), "fp32"), TensorDesc((2,), "int32", value=np.array([1, -3], np.int32))
+X, AXES = Slot((5, 7), "fp32"), Slot((2,), "int32")
+ONE_INPUT = testcases.Testcase("", [[Slot((8,), "fp16")]], [], {}, ())
 LAYOUT = struct.Struct("<B7xq3h2xf4xH6xI4x")  # worked out by hand from CANN's rule
 
 
@@ -174,7 +180,11 @@ def write(folder, files):
 
 
 def call(x=X, bias=(), parts=(X,), **attributes):
-    return Call([[x], bias, parts, [AXES]], [[x], []], {"depth": 2, **attributes})
+    return testcases.Testcase("", [[x], bias, parts, [AXES]], [[x], []], {"depth": 2, **attributes}, ())
+
+
+def tile(host, row, cores, ub_bytes):
+    return host.tile(bind(host.definition(), row), {"axes": np.array([1, -3], np.int32)}, cores, ub_bytes)
 
 
 def line_of(text):
@@ -212,8 +222,8 @@ def test_the_definition_is_expanded_column_by_column_for_the_chip(mix):
 
 @given(st.lists(st.integers(1, 999), max_size=4), st.integers(1, 64), st.booleans(), st.integers(1, 3))
 def test_tiling_sees_the_call_and_the_platform(mix, shape, cores, has_bias, parts):
-    bias, listed = [TensorDesc((11,), "fp32")] * has_bias, [TensorDesc((13,), "fp32")] * parts
-    tiling = mix.tile(call(TensorDesc(tuple(shape), "fp32"), bias, listed, scale=0.5), cores, 4096)
+    bias, listed = [Slot((11,), "fp32")] * has_bias, [Slot((13,), "fp32")] * parts
+    tiling = tile(mix, call(Slot(tuple(shape), "fp32"), bias, listed, scale=0.5), cores, 4096)
     share = -(-2 * int(np.prod(shape)) // cores)
     # An absent input has no index, so the second tensor is then the list's first.
     assert tiling.data == LAYOUT.pack(has_bias, share, -3, 4, 11 if has_bias else 13, 0.5, parts, 4096)
@@ -221,7 +231,7 @@ def test_tiling_sees_the_call_and_the_platform(mix, shape, cores, has_bias, part
 
 
 def test_the_kernels_structs_read_the_hosts_bytes(mix, tmp_path):
-    data = mix.tile(call(sizes=[0, 21]), 7, 512).data
+    data = tile(mix, call(sizes=[0, 21]), 7, 512).data
     program = f"""{mix.tiling_structs()}
     #include <cstddef>
     #include <cstdio>
@@ -239,14 +249,14 @@ def test_the_kernels_structs_read_the_hosts_bytes(mix, tmp_path):
 
 
 def test_a_key_packs_the_template_arguments(mix):
-    deep = mix.tile(call(bias=[X], depth=9), 1, 512)
-    assert (deep.key, deep.template_arguments, deep.template_struct) == (3 << 8 | 1 << 12, ("float", "9", "1"), "Deep")
-    plain = mix.tile(call(replace(X, dtype="bf16")), 1, 512)
+    deep = tile(mix, call(bias=[X], depth=9), 1, 512)
+    assert (deep.key, deep.template_arguments, deep.struct) == (3 << 8 | 1 << 12, ("float", "9", "1"), "Deep")
+    plain = tile(mix, call(replace(X, dtype="bf16")), 1, 512)
     assert (plain.key, plain.template_arguments, plain.struct) == (27, ("bfloat16_t", "2", "0"), "RowData")
 
 
 def test_a_library_tiling_that_is_not_the_vendors_is_named(mix):
-    assert mix.tile(call(mode="softmax"), 1, 512).estimates == ("SoftMaxTilingFunc",)
+    assert tile(mix, call(mode="softmax"), 1, 512).estimates == ("SoftMaxTilingFunc",)
 
 
 @pytest.mark.parametrize(
@@ -262,8 +272,7 @@ def test_a_library_tiling_that_is_not_the_vendors_is_named(mix):
         (call(mode="nowhere"), BuildError, rf"{line_of('= Nowhere')} .* optiling::Nowhere\(long\)"),
         (call(depth=None), InputError, "attribute depth is required"),
         (call(depth=2.5), InputError, "depth is of type int"),
-        (call(sise=[1]), InputError, "Did you mean 'sizes'"),
-        (call(bias=[X, X]), InputError, "bias takes one tensor"),
+        (call(bias=[X, X]), InputError, "gives bias a list of tensors, and it takes one"),
         (call(replace(X, dtype="fp33")), InputError, "dtype 'fp33'"),
         (call(replace(X, format="NWHC")), InputError, "format 'NWHC'"),
     ],
@@ -271,28 +280,28 @@ def test_a_library_tiling_that_is_not_the_vendors_is_named(mix):
 def test_a_refusal_or_a_fault_is_a_sentence(mix, monkeypatch, wrong, error, message):
     monkeypatch.setattr("bn3dlab.projects.host.program.SECONDS", 1 if "1 s" in message else 10)
     with pytest.raises(error, match=message):
-        mix.tile(wrong, 4, 512)
+        tile(mix, wrong, 4, 512)
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="Arm's division does not trap")
 def test_a_division_by_zero_names_its_line(mix):
     with pytest.raises(HostFault, match=f"divided an integer by zero at .*{line_of('/= depth')}"):
-        mix.tile(call(mode="divide", depth=0), 4, 512)
+        tile(mix, call(mode="divide", depth=0), 4, 512)
 
 
 def test_infer_takes_unset_dtypes_from_the_definition(mix):
-    inputs = call(TensorDesc((5, 1), "bf16", "NCHW"), parts=[TensorDesc((3, 1, 7), "bf16")])
-    assert mix.infer(replace(inputs, outputs=[])) == [
-        [TensorDesc((3, 5, 7), "bf16", "NCHW")],
-        [TensorDesc((), "float64")],
+    inputs = call(Slot((5, 1), "bf16", "NCHW"), parts=[Slot((3, 1, 7), "bf16")])
+    assert with_outputs(mix, replace(inputs, outputs=None), required=True).outputs == [
+        [Slot((3, 5, 7), "bf16")],
+        [Slot((), "float64")],
     ]
-    with pytest.raises(Infeasible, match="do not broadcast"):
-        mix.infer(call(parts=[TensorDesc((4,), "fp32")]))
+    with pytest.raises(InputError, match="do not broadcast"):
+        with_outputs(mix, call(parts=[Slot((4,), "fp32")]), required=True)
 
 
 def test_a_failed_build_names_all_that_is_missing(mix):
-    with pytest.raises(BuildError, match=r"arch22/mix_tiling.cpp .*headers: gone.h\. .*names: Absent, Lost\."):
-        Host(mix.folder, "ascend910b").tile(call(), 4, 512)
+    with pytest.raises(BuildError, match=r"arch22/mix_tiling.cpp.*\n.*not found: gone.h\.\n.*declared: Absent; Lost\."):
+        tile(Host(mix.folder, "ascend910b"), call(), 4, 512)
 
 
 def test_sources_have_the_neighbours_file_and_the_project_is_untouched(mix, repository):
@@ -307,18 +316,18 @@ def test_the_older_form_with_two_operators_and_an_edit(tmp_path):
     assert op_types(write(tmp_path, {"op_host/second.cpp": texts["Second"]})) == ["First", "Second"]
     with pytest.raises(InputError, match=r"several operators\. Name one of: First, Second"):
         Host(tmp_path, "ascend910b").definition()
-    host, inputs = Host(tmp_path, "ascend910b", "Second"), Call([[TensorDesc((8,), "fp16")]], [])
-    with pytest.raises(BuildError, match="Missing names: NUMBER"):
-        host.tile(inputs, 4, 1024)
+    host = Host(tmp_path, "ascend910b", "Second")
+    with pytest.raises(BuildError, match="Names not declared: NUMBER"):
+        tile(host, ONE_INPUT, 4, 1024)
     for number in (1, 2):  # saved with a byte-order mark and CRLF
         text = "\ufeff" + texts["Second"].replace("NUMBER", str(number)).replace("\n", "\r\n")
         (tmp_path / "op_host/second.cpp").write_bytes(text.encode())
-        tiling = host.tile(inputs, 4, 1024)
-        assert (tiling.data, tiling.template_arguments) == (struct.pack("<QQ", 1024 - 256, number), None)
+        tiling = tile(host, ONE_INPUT, 4, 1024)
+        assert (tiling.data, tiling.template_arguments) == (struct.pack("<QQ", 1024 - 256, number), ())
 
 
 def test_a_constant_member_with_no_definition_links_as_in_the_vendors_build(tmp_path):
     text = OLDER.replace("ub, number;", "ub, number; static const int kMost = 5;").replace("NAME", "Capped")
     write(tmp_path, {"op_host/capped.cpp": text.replace("NUMBER", "std::min(7, CappedData::kMost)")})
-    tiling = Host(tmp_path, "ascend910b").tile(Call([[TensorDesc((8,), "fp16")]], []), 4, 1024)
+    tiling = tile(Host(tmp_path, "ascend910b"), ONE_INPUT, 4, 1024)
     assert tiling.data[8] == 5

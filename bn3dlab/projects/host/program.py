@@ -1,5 +1,6 @@
 """Links a project's host code with native/host's driver into a program, and puts questions to that program."""
 
+import json
 import os
 import re
 import shutil
@@ -10,22 +11,23 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-import msgspec
 import numpy as np
 
 from bn3dlab import workspace
-from bn3dlab.core.errors import BuildError, CheckFailed, Infeasible, InputError, InputTypeError, unknown
+from bn3dlab.core.case import Arrays
+from bn3dlab.core.errors import BuildError, CheckFailed, Infeasible, InputError, InputTypeError
 from bn3dlab.emulator.chips import Chip
-from bn3dlab.projects.host.records import Attribute, Call, OpDef, Parameter, TensorDesc, ge_dtype, our_dtype
+from bn3dlab.operators.specs import require_known
+from bn3dlab.operators.testcases import Slot
 from bn3dlab.projects.host.sources import Layout
+from bn3dlab.projects.opdef import Attribute, Binding, Named, ge_dtype, our_dtype
 from bn3dlab.toolchain import build, host
-from bn3dlab.toolchain.compiler import CompilerFailed, host_compiler, missing_headers, undeclared_names
+from bn3dlab.toolchain.compiler import CompilerFailed, explain, host_compiler, missing_headers
 
-Answer = TypeVar("Answer")
 FOLDER = workspace.NATIVE / "host"
 _KERNEL_TILING = workspace.NATIVE / "emulator/include/kernel_tiling/kernel_tiling.h"
 # Tiling runs for microseconds, so only the compile time counts.
@@ -33,13 +35,13 @@ _FLAGS = ("-w", "-fpermissive", "-Wno-narrowing", "-fPIE", "-ffunction-sections"
 _INCLUDE = re.compile(rb'#\s*include\s*["<]([\w/.+-]+)[">]')
 _UNDEFINED = re.compile(r"undefined (?:reference to [`']|symbol: )([\w.$]+)")
 _MOST_COMPILERS = 8
-_SHOWN_LINES = 12
+_LEFT_OUT = "If they are CANN's, bn3dlab does not have them: matmul, atvoss and graph mode are left out."
 _SHOWN_ERRORS = 3
 _NO_KEY = 2**64 - 1  # what GET_TPL_TILING_KEY gives for arguments that it cannot pack
 SECONDS = 10
 _MOST_AXES = 25  # of gert::Shape
 _ITEMS = {"int": np.int64, "float": np.float32, "bool": np.bool_}
-_ABSENT = TensorDesc((), "undefined", "NULL")
+_ABSENT = Slot((), "undefined", "NULL")
 # From CANN's platform files. The cores, UB and L2 come from the caller and chips.toml.
 _FACTS = {"l1_size": 512 << 10, "l0_a_size": 64 << 10, "l0_b_size": 64 << 10, "ubblock_size": 32, "vec_calc_size": 128}
 _CHIP_FACTS: dict[str, dict[str, object]] = {
@@ -116,23 +118,10 @@ class Builder:
         try:
             return build.compiled(compiler, unit, self._layout.includes, ".o", self._search, key=str(unit))
         except CompilerFailed as failure:
-            raise BuildError(self._explain(unit, str(failure))) from None
-
-    def _explain(self, unit: Path, errors: str) -> str:
-        """Returns the message of a failed build, with all the headers and names that are missing."""
-        headers, errors = missing_headers(
-            errors, lambda flag: self._compiler.check(*self._search, flag, "-fsyntax-only", unit)
-        )
-        names = undeclared_names(errors)
-        lines = [line for line in errors.splitlines() if "error" in line] or errors.splitlines()
-        message = f"{unit} did not compile."
-        if headers:
-            message += f" Missing headers: {', '.join(headers)}."
-        if names:
-            message += f" Missing names: {', '.join(names)}."
-        if headers or names:
-            message += " If they are CANN's, bn3dlab does not have them: matmul, atvoss and graph mode are left out."
-        return "\n".join([message, *lines[:_SHOWN_LINES]])
+            first_errors = str(failure)
+        check_syntax = partial(self._compiler.check, *self._search, "-fsyntax-only", unit)
+        headers, errors = missing_headers(first_errors, check_syntax)
+        raise BuildError(explain(unit, first_errors, headers, errors, _LEFT_OUT))
 
     def _link(self, objects: list[Path]) -> tuple[Path, list[str]]:
         """Returns the program, and the symbols that no object defines. Each of those leads to the driver's stand-in."""
@@ -212,26 +201,18 @@ def _names(table: str, prefix: str = "") -> list[str]:
     return [prefix + name for name in re.findall(r"X\((\w+)", rows)]
 
 
-def _tensors(parameters: Sequence[Parameter], groups: Sequence[Sequence[TensorDesc]]) -> Iterator[object]:
-    if len(groups) != len(parameters):
-        names = ", ".join(parameter.name for parameter in parameters)
-        raise InputError(f"Expected {len(parameters)} entries ({names}), not {len(groups)}.")
-    for parameter, group in zip(parameters, groups, strict=True):
-        if len(group) > 1 and parameter.kind != "dynamic":
-            raise InputError(f"{parameter.name} takes one tensor, not {len(group)}.")
-    yield from (len(groups), sum(map(len, groups)), *map(len, groups))
-    for tensor in (tensor for group in groups for tensor in group):
-        if ge_dtype(tensor.dtype) not in _names("DTYPES", "DT_"):
-            raise unknown("dtype", tensor.dtype, map(our_dtype, _names("DTYPES", "DT_")))
+def _tensors(side: Named, values: Arrays) -> Iterator[object]:
+    yield from (len(side), sum(map(len, side)), *map(len, side))
+    for name, tensor in (each for slots in side for each in slots.items()):
         formats = tensor.format, tensor.origin_format or tensor.format
-        if strangers := [name for name in formats if name not in _names("FORMATS")]:
-            raise unknown("format", strangers[0], _names("FORMATS"))
+        require_known("dtype", [tensor.dtype], [*map(our_dtype, _names("DTYPES", "DT_"))])
+        require_known("format", formats, _names("FORMATS"))
         yield from map(word, (ge_dtype(tensor.dtype), *formats))
         for shape in (tensor.shape, tensor.shape if tensor.origin_shape is None else tensor.origin_shape):
             if len(shape) > _MOST_AXES:
                 raise InputError(f"A shape may have {_MOST_AXES} axes, and {shape} has {len(shape)}.")
             yield from (len(shape), *map(int, shape))
-        yield 0 if tensor.value is None else f"1 {word(tensor.value.tobytes())}"
+        yield f"1 {word(values[name].tobytes())}" if name in values else 0
 
 
 def _numbers(kind: str, values: Sequence[Any]) -> str:
@@ -258,36 +239,14 @@ def _attribute(attribute: Attribute, value: Any) -> str:
         raise InputTypeError(f"The attribute {attribute.name} is of type {attribute.type}, not {value!r}.") from None
 
 
-def node(definition: OpDef, call: Call) -> Iterator[object]:
-    """Yields the words of a request that describe the call."""
-    names = [attribute.name for attribute in definition.attributes]
-    if strangers := [name for name in call.attributes if name not in names]:
-        raise unknown("attribute", strangers[0], names)
-    for parameter, group in zip(definition.inputs, call.inputs, strict=False):
-        if parameter.kind == "required" and not group:
-            raise InputError(f"The input {parameter.name} is required.")
-    yield from _tensors(definition.inputs, call.inputs)
+def node(binding: Binding, values: Arrays) -> Iterator[object]:
+    """Yields the words of a request that describe the call. `values` are those of the inputs that the code reads."""
+    definition = binding.definition
+    yield from _tensors(binding.inputs, values)
     # CANN leaves an absent input out of the numbering, but not an absent output.
-    yield from _tensors(definition.outputs, [group or [_ABSENT] for group in call.outputs])
-    yield len(names)
-    yield from (_attribute(attribute, call.attributes.get(attribute.name)) for attribute in definition.attributes)
-
-
-class _Logged(msgspec.Struct):
-    file: str
-    line: int
-    text: str
-
-
-class _Outcome(msgspec.Struct):
-    """What any answer of the driver may hold."""
-
-    errors: list[_Logged] = []
-    unregistered: bool = False
-    refused: bool = False
-    key: int | None = None
-    signal: int | None = None  # 0 for a call of a function that no file defines
-    frames: list[int] = []
+    yield from _tensors([slots or {"": _ABSENT} for slots in binding.outputs[: len(definition.outputs)]], {})
+    yield len(definition.attributes)
+    yield from (_attribute(each, binding.testcase.attributes.get(each.name)) for each in definition.attributes)
 
 
 def _place(program: HostProgram, frames: list[int]) -> str:
@@ -303,8 +262,8 @@ def _place(program: HostProgram, frames: list[int]) -> str:
     return ""
 
 
-def ask(program: HostProgram, what: str, words: Sequence[object], schema: type[Answer]) -> Answer | None:
-    """Runs the program on one request. Returns None if no code is registered for it; `what` names that code."""
+def ask(program: HostProgram, what: str, words: Sequence[object]) -> dict[str, Any]:
+    """Runs the program on one request, and returns the driver's answer. `what` names the project's code."""
     with tempfile.TemporaryFile() as output:
         try:
             done = subprocess.run(
@@ -323,22 +282,21 @@ def ask(program: HostProgram, what: str, words: Sequence[object], schema: type[A
         output.seek(max(output.seek(0, os.SEEK_END) - 600, 0))
         printed = output.read().decode(errors="replace").strip()
     said = f" It printed: {printed}" if printed else ""
-    text = done.stdout.decode(errors="replace")
     try:
-        outcome = msgspec.json.decode(text, type=_Outcome)
-    except msgspec.DecodeError:
+        answer: dict[str, Any] = json.loads(done.stdout.decode(errors="replace"))
+    except json.JSONDecodeError:
         raise HostFault(f"{what} ended its process, with status {done.returncode}.{said}") from None
-    if outcome.signal is not None:
-        place = _place(program, outcome.frames)
-        if outcome.signal == 0:
+    if "signal" in answer:
+        place = _place(program, answer["frames"])
+        if answer["signal"] == 0:  # from the stand-in for an undefined function
             names = "; ".join(program.undefined)
             lacking = f"{what} calls a function{place} that no file defines. The undefined ones are: {names}."
             raise BuildError("\n".join([lacking, *program.failures]))
-        if outcome.signal == signal.SIGALRM:
+        if answer["signal"] == signal.SIGALRM:
             raise HostFault(f"{what} did not end in {SECONDS} s, and was stopped{place}.")
-        raise HostFault(f"{what} {_ENDINGS.get(outcome.signal, 'crashed')}{place}.{said}")
-    if outcome.refused or outcome.key == _NO_KEY:
-        logged = [f"{log.text.strip()} ({os.path.normpath(log.file)}:{log.line})" for log in outcome.errors]
+        raise HostFault(f"{what} {_ENDINGS.get(answer['signal'], 'crashed')}{place}.{said}")
+    if "refused" in answer or answer.get("key") == _NO_KEY:
+        logged = [f"{log['text'].strip()} ({os.path.normpath(log['file'])}:{log['line']})" for log in answer["errors"]]
         reason = "; ".join(logged[:_SHOWN_ERRORS]) or printed or "it logged no reason"
         raise Infeasible(f"{what} refuses this case: {reason}")
-    return None if outcome.unregistered else msgspec.json.decode(text, type=schema)
+    return answer

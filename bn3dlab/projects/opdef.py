@@ -1,0 +1,314 @@
+"""A project's OpDef, and a row of its cases that is matched with it."""
+
+import itertools
+import math
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from typing import Any, Literal
+
+import ml_dtypes
+import numpy as np
+
+from bn3dlab.core.case import TENSOR_DTYPES, Array, Arrays, is_float, numpy_dtype
+from bn3dlab.core.errors import DefinitionError, Infeasible, InputError
+from bn3dlab.operators.testcases import Side, Slot, Testcase
+
+_GE_NAMES = {ours: dtype.ge_name for ours, dtype in TENSOR_DTYPES.items()}
+_OUR_NAMES = {theirs: ours for ours, theirs in _GE_NAMES.items()}
+_OPTIONAL, _REQUIRED = 1, 2  # of ops::Option
+_KINDS: dict[int, Literal["optional", "dynamic"]] = {_OPTIONAL: "optional", 3: "dynamic"}
+_SOC_NAMES = {"ascend910_95": "ascend950"}  # its name before release
+_MOST_COLUMNS = 100_000
+_Record = dict[str, Any]  # the settings that an OpDef has made, whichever they are
+_MOST_ELEMENTS = 2**28  # of a parameter. The golden holds several copies of each in float64.
+Named = list[dict[str, Slot]]  # for each parameter, its tensors by name
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """An input or an output. The dtypes and formats of all parameters are read column by column."""
+
+    name: str
+    kind: Literal["required", "optional", "dynamic"]
+    dtypes: tuple[str, ...]
+    formats: tuple[str, ...]
+    by_value: bool = False  # the host code reads its values
+    initial: float | None = None  # the runtime fills this output before the launch
+    shape_by_kernel: bool = False  # OutputShapeDependOnCompute: the entry takes one more address, for the shapes
+
+    def dtype(self, column: int) -> str:
+        return self.dtypes[min(column, len(self.dtypes) - 1)] if self.dtypes else "fp32"
+
+
+@dataclass(frozen=True)
+class Attribute:
+    name: str
+    type: str  # int, float, bool, str, list_int, list_float, list_bool or list_list_int
+    required: bool
+    default: Any = None
+
+
+@dataclass(frozen=True)
+class OpDef:
+    """An operator's definition for one chip."""
+
+    op_type: str
+    inputs: tuple[Parameter, ...]
+    outputs: tuple[Parameter, ...]
+    attributes: tuple[Attribute, ...]
+    socs: tuple[str, ...]
+    op_file: str | None = None
+    op_interface: str | None = None
+
+
+def our_dtype(name: str) -> str:
+    return _OUR_NAMES.get(name, name.removeprefix("DT_").lower())
+
+
+def ge_dtype(name: str) -> str:
+    return _GE_NAMES.get(name, f"DT_{name.upper()}")
+
+
+def _value(kind: str, value: Any) -> Any:
+    if isinstance(value, list):
+        return [_value(kind, item) for item in value]
+    if value is not None and kind.endswith("float"):
+        return float(str(np.float32(value)))  # 1e-6, as it was written
+    return bool(value) if value is not None and kind.endswith("bool") else value
+
+
+def _overlaid(common: _Record, chips: _Record) -> _Record:
+    """Returns a parameter's settings on one chip, whose list replaces the common one of either sort."""
+    replaced = [what for what in ("dtypes", "formats") if any(what in key for key in chips)]
+    return {key: value for key, value in common.items() if not any(what in key for what in replaced)} | chips
+
+
+def _columns(op_type: str, records: list[tuple[str, _Record]]) -> dict[tuple[int, str], tuple[str, ...]]:
+    """Returns each parameter's dtypes and formats, column by column.
+
+    DataType and Format lists go side by side; DataTypeList and FormatList multiply them; Follow copies.
+    """
+    cells = [(index, what) for index in range(len(records)) for what in ("dtypes", "formats")]
+    own = [(index, what) for index, what in cells if f"{what}_of" not in records[index][1]]
+    fixed = {(index, what): records[index][1][what] for index, what in own if records[index][1].get(what)}
+    free = {(index, what): records[index][1].get(f"any_{what}") for index, what in own if (index, what) not in fixed}
+    choices = {cell: values or ["ND" if cell[1] == "formats" else "DT_UNDEFINED"] for cell, values in free.items()}
+    width = max(map(len, fixed.values()), default=1)
+    for (index, what), values in fixed.items():
+        if len(values) not in (1, width):
+            name = records[index][0]
+            raise DefinitionError(
+                f"The OpDef of {op_type} lists {len(values)} {what} for {name}, and {width} elsewhere."
+            )
+    if width * math.prod(map(len, choices.values())) > _MOST_COLUMNS:
+        raise DefinitionError(f"The OpDef of {op_type} has over {_MOST_COLUMNS:,} combinations of dtypes and formats.")
+    rows = list(itertools.product(range(width), *choices.values()))
+    columns = {cell: tuple(values[row[0] % len(values)] for row in rows) for cell, values in fixed.items()}
+    columns |= {cell: tuple(row[place] for row in rows) for place, cell in enumerate(choices, 1)}
+    names = [name for name, _ in records]
+    for index, what in [cell for cell in cells if cell not in own] * 2:  # twice, for one that follows a later follower
+        leader = records[index][1][f"{what}_of"]
+        if leader not in names:
+            raise DefinitionError(f"In the OpDef of {op_type}, {names[index]} follows {leader}, which is not there.")
+        columns[index, what] = columns.get((names.index(leader), what), ())
+    return columns
+
+
+def op_def(op_type: str, chip: str, record: _Record, by_value: Sequence[int]) -> OpDef:
+    """Returns the OpDef for a chip, from the settings that it made. `by_value` numbers further inputs that are read."""
+    socs = {_SOC_NAMES.get(soc.lower(), soc.lower()): config for soc, config in record["socs"].items()}
+    config = socs.get(chip, {})
+    records = [
+        (name, _overlaid(common, config.get(side, {}).get(name, {})))
+        for side in ("inputs", "outputs")
+        for name, common in record[side].items()
+    ]
+    columns = _columns(op_type, records)
+    count = len(record["inputs"])
+    parameters = [
+        Parameter(
+            name,
+            _KINDS.get(settings.get("kind", _REQUIRED), "required"),
+            tuple(map(our_dtype, columns[index, "dtypes"])),
+            columns[index, "formats"],
+            bool(settings.get("by_value")) or (index in by_value and index < count),
+            float(settings["initial"]) if "initial" in settings else None,
+            "shape_by_kernel" in settings,
+        )
+        for index, (name, settings) in enumerate(records)
+    ]
+    attributes = [
+        Attribute(name, kind, settings.get("kind") != _OPTIONAL, _value(kind, settings.get("default")))
+        for name, settings in record["attributes"].items()
+        for kind in [settings.get("type", "int")]
+    ]
+    sides = tuple(parameters[:count]), tuple(parameters[count:])
+    entry = config.get("opFile.value"), config.get("opInterface.value")
+    return OpDef(op_type, *sides, tuple(attributes), tuple(socs), *entry)
+
+
+@dataclass(frozen=True)
+class Binding:
+    """A row matched with the OpDef: which tensor has which name, and what the host code and the golden get."""
+
+    definition: OpDef
+    testcase: Testcase
+    inputs: Named
+    outputs: Named  # one that is updated in place has its input's name
+
+    @property
+    def input_slots(self) -> dict[str, Slot]:
+        return {name: slot for slots in self.inputs for name, slot in slots.items()}
+
+    @property
+    def output_slots(self) -> dict[str, Slot]:
+        return {name: slot for slots in self.outputs for name, slot in slots.items()}
+
+    @property
+    def parameters(self) -> list[tuple[Parameter, dict[str, Slot]]]:
+        """Lists the OpDef's inputs and then its outputs, each with its tensors."""
+        return list(zip([*self.definition.inputs, *self.definition.outputs], self.inputs + self.outputs, strict=False))
+
+    @property
+    def by_value(self) -> list[str]:
+        pairs = zip(self.definition.inputs, self.inputs, strict=True)
+        return [name for parameter, slots in pairs for name in slots if parameter.by_value]
+
+    @property
+    def initial(self) -> dict[str, float]:
+        """Returns what the runtime fills an output with before the launch."""
+        pairs = zip(self.definition.outputs, self.outputs, strict=False)
+        return {name: each.initial for each, slots in pairs for name in slots if each.initial is not None}
+
+    def require_runnable(self) -> None:
+        for name, slot in (self.input_slots | self.output_slots).items():
+            if slot.dtype not in TENSOR_DTYPES:
+                raise Infeasible(f"{name} is {slot.dtype}. bn3dlab runs {', '.join(TENSOR_DTYPES)}.")
+        if self.testcase.elements > _MOST_ELEMENTS:
+            raise Infeasible(f"A tensor has {self.testcase.elements:,} elements, over the limit of 2^28.")
+
+    def warn_of_misspelt_attributes(self) -> None:
+        """Warns of likely misspellings. They are no error, since rows also carry attributes for their golden."""
+        declared = [each.name for each in self.definition.attributes]
+        given = self.testcase.attributes
+        for name in given.keys() - {*declared, *self.input_slots}:
+            for meant in get_close_matches(name, set(declared) - given.keys(), 1, 0.8):
+                said = f"{self.definition.op_type} has no attribute {name!r}, so its kernel does not get that."
+                warnings.warn(f"{said} Did you mean {meant!r}?", stacklevel=1)
+
+    def arguments(self, arrays: Mapping[str, Array]) -> list[Any]:
+        """Returns the inputs as a project's functions take them: None if absent, and a list for a dynamic one."""
+        return [
+            [arrays[name] for name in slots] if parameter.kind == "dynamic" else arrays.get(next(iter(slots), ""))
+            for parameter, slots in zip(self.definition.inputs, self.inputs, strict=True)
+        ]
+
+    def attributes(self) -> dict[str, Any]:
+        defaults = {each.name: each.default for each in self.definition.attributes if each.default is not None}
+        tensors = {parameter.name for parameter in self.definition.inputs}
+        return defaults | {name: value for name, value in self.testcase.attributes.items() if name not in tensors}
+
+    def keywords(self, floats: str | None = None) -> dict[str, Any]:
+        """Returns the attributes, and what ops-test-kit says of the call. `floats` stands for every float dtype."""
+
+        def dtype(slot: Slot) -> str:
+            return floats if floats and is_float(numpy_dtype(slot.dtype)) else numpy_dtype(slot.dtype).name
+
+        facts = {
+            "dtypes": dtype,
+            "shapes": lambda slot: slot.shape,
+            "formats": lambda slot: slot.format,
+            "ori_shapes": lambda slot: slot.shape if slot.origin_shape is None else slot.origin_shape,
+            "ori_formats": lambda slot: slot.origin_format or slot.format,
+            "ranges": lambda slot: slot.span,
+        }
+        soc = "Ascend950" if not self.definition.socs or "ascend950" in self.definition.socs else "Ascend910B"
+        keywords: dict[str, Any] = {"short_soc_version": soc, "full_soc_version": soc}
+        for side, named in {"input": self.inputs, "output": self.outputs}.items():
+            for word, fact in facts.items():
+                entries = [tuple(map(fact, slots.values())) for slots in named]
+                keywords[f"{side}_{word}"] = tuple(each[0] if len(each) == 1 else each or None for each in entries)
+        return {"testcase_name": self.testcase.name, **keywords, **self.attributes()}
+
+    def draw(self, seed: int, names: Sequence[str]) -> Arrays:
+        """Draws the named inputs. An attribute with an input's name gives its values."""
+        arrays = {}
+        for number, (name, slot) in enumerate(self.input_slots.items()):
+            if name in names and name in self.testcase.attributes:
+                try:
+                    given = np.asarray(self.testcase.attributes[name]).astype(numpy_dtype(slot.dtype))
+                    arrays[name] = np.array(np.broadcast_to(given.ravel(), slot.elements).reshape(slot.shape))
+                except (TypeError, ValueError):
+                    raise InputError(f"The attribute {name} does not fill that input, {slot.shape}.") from None
+            elif name in names:
+                arrays[name] = _draw(slot, np.random.default_rng([seed, number]))
+        return arrays
+
+
+def _draw(slot: Slot, rng: np.random.Generator) -> Array:
+    dtype = numpy_dtype(slot.dtype)
+    if dtype.kind == "b":
+        first, last = sorted(int(bound > 0) for bound in slot.span[:2])
+        return np.asarray(rng.integers(first, last, slot.shape, endpoint=True), bool)
+    info: Any = ml_dtypes.finfo(np.float32 if dtype == np.float64 else dtype) if is_float(dtype) else np.iinfo(dtype)
+    kind = float if is_float(dtype) else int
+    least, most = kind(info.min), kind(info.max)
+    # Python compares whole numbers exactly, where numpy would round them to float64.
+    low, high = sorted(kind(min(max(bound if bound == bound else 0, least), most)) for bound in slot.span[:2])
+    if not is_float(dtype):
+        flat = rng.integers(int(low), int(high), slot.elements, dtype, endpoint=True)
+        musts = [min(max(each, least), most) for each in slot.span[2:] if each == each]
+    elif len({repr(bound) for bound in slot.span[:2]}) == 1:
+        with np.errstate(over="ignore"):
+            flat = np.full(slot.elements, float(slot.span[0])).astype(dtype)
+        musts = list(slot.span[2:])
+    else:
+        flat = rng.uniform(low, high, slot.elements).astype(dtype)
+        musts = [*(bound for bound in slot.span[:2] if not np.isfinite(float(bound))), *slot.span[2:]]
+    places = rng.choice(slot.elements, min(len(musts), slot.elements), replace=False)
+    with np.errstate(over="ignore"):
+        flat[places] = np.array(musts[: len(places)], kind).astype(dtype)
+    return np.asarray(flat).reshape(slot.shape)
+
+
+def name_tensors(side: str, parameters: Sequence[Parameter], given: Side) -> Named:
+    named = []
+    for number, parameter in enumerate(parameters):
+        slots = given[number] if number < len(given) else []
+        if len(slots) > 1 and parameter.kind != "dynamic":
+            raise InputError(f"{side}_shapes gives {parameter.name} a list of tensors, and it takes one.")
+        if not slots and parameter.kind == "required" and side == "input":
+            raise InputError(f"input_shapes gives no shape for {parameter.name}, which is required.")
+        suffixes = [f"_{index}" for index in range(len(slots))] if parameter.kind == "dynamic" else [""]
+        named.append({parameter.name + suffix: slot for suffix, slot in zip(suffixes, slots, strict=False)})
+    return named
+
+
+def bind(definition: OpDef, testcase: Testcase) -> Binding:
+    if any(testcase.inputs[len(definition.inputs) :]):
+        names = ", ".join(parameter.name for parameter in definition.inputs)
+        raise InputError(f"input_shapes has {len(testcase.inputs)} entries, and {definition.op_type} takes {names}.")
+    inputs = name_tensors("input", definition.inputs, testcase.inputs)
+    given = testcase.outputs or []
+    # A row may list more outputs than the OpDef has: inputs that the kernel updates.
+    extra = [Parameter(f"updated_{n}", "dynamic", (), ()) for n in range(len(given) - len(definition.outputs))]
+    outputs = name_tensors("output", [*definition.outputs, *extra], given)
+    flat = [each for slots in inputs for each in slots.items() or [("", None)]]
+    overwritten = iter(testcase.in_place)
+    for number, slots in enumerate(outputs):
+        renamed = {}
+        for name, slot in slots.items():
+            index = next(overwritten, None)
+            target, source = (name, dict(flat).get(name)) if index is None or index >= len(flat) else flat[index]
+            if source is None and number >= len(definition.outputs):
+                raise InputError(f"output_shapes has {len(given)} entries, and {definition.op_type} has fewer outputs.")
+            if source is None:
+                renamed[name] = slot
+            elif (source.elements, source.dtype) == (slot.elements, slot.dtype):
+                renamed[target] = replace(slot, shape=source.shape)
+            else:
+                raise InputError(f"{name} overwrites {target}, so it must have its dtype and size, {source.shape}.")
+        outputs[number] = renamed
+    return Binding(definition, testcase, inputs, outputs)
