@@ -88,10 +88,18 @@ def default(known: Sequence[Testcase]) -> Testcase:
     return max(quick, key=lambda row: row.elements) if quick else min(known, key=lambda row: row.elements)
 
 
+def _guessed_outputs(definition: OpDef, testcase: Testcase) -> Side:
+    """Returns outputs of the first input's shape. A list has as many tensors as the longest among the inputs."""
+    outputs = _bare(definition, testcase.lead.shape, testcase.lead.dtype).outputs or []
+    count = max(map(len, testcase.inputs))
+    pairs = zip(definition.outputs, outputs, strict=True)
+    return [slots * count if each.kind == "dynamic" else slots for each, slots in pairs]
+
+
 def with_outputs(host: Host, testcase: Testcase, required: bool) -> Testcase:
     """Takes the outputs' shapes from the project's infershape. Unless that is `required`, guesses may stay."""
     definition = host.definition()
-    guessed = testcase.outputs or _bare(definition, testcase.lead.shape, testcase.lead.dtype).outputs or []
+    guessed = testcase.outputs or _guessed_outputs(definition, testcase)
     binding = bind(definition, replace(testcase, outputs=[], in_place=()))
     values = binding.draw(0, binding.by_value)
     try:

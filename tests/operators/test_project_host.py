@@ -299,6 +299,20 @@ def test_infer_takes_unset_dtypes_from_the_definition(mix):
         with_outputs(mix, call(parts=[Slot((4,), "fp32")]), required=True)
 
 
+def test_a_list_of_outputs_with_no_shapes_is_as_long_as_the_list_of_inputs(tmp_path):
+    lists = """.ParamType(DYNAMIC);
+        Output("y").ParamType(DYNAMIC).Follow("x");
+        SetInferShape([](gert::InferShapeContext* context) {
+            for (size_t at = 0; at < context->GetComputeNodeOutputNum(); ++at)
+                *context->GetOutputShape(at) = *context->GetInputShape(at);
+            return ge::GRAPH_SUCCESS;
+        });"""
+    text = OLDER.replace("NAME", "Each").replace("NUMBER", "1").replace("FLOAT16});", "FLOAT16})" + lists)
+    host = Host(write(tmp_path, {"op_host/each.cpp": text}), "ascend910b")
+    inputs = [[Slot((8,), "fp16"), Slot((2, 3), "fp16")]]
+    assert with_outputs(host, replace(ONE_INPUT, inputs=inputs, outputs=None), required=True).outputs == inputs
+
+
 def test_a_failed_build_names_all_that_is_missing(mix):
     with pytest.raises(BuildError, match=r"arch22/mix_tiling.cpp.*\n.*not found: gone.h\.\n.*declared: Absent; Lost\."):
         tile(Host(mix.folder, "ascend910b"), call(), 4, 512)
