@@ -8,6 +8,7 @@ from typing import Any
 from bn3dlab import operators, workspace
 from bn3dlab.core.errors import DefinitionError, InputError, unknown
 from bn3dlab.operators.tiler import IDENTIFIER
+from bn3dlab.own_kernel.golden import identifier
 from bn3dlab.projects import kernel_build
 from bn3dlab.projects.host import op_types
 from bn3dlab.projects.kernel_build import plain
@@ -16,10 +17,7 @@ from bn3dlab.toolchain.templates import render
 
 
 def _free_folder(name: str, advice: str = "") -> Path:
-    if not (isinstance(name, str) and IDENTIFIER.fullmatch(name)):
-        raise InputError(
-            f"The name must be letters, digits and underscores, and start with no digit, not {name!r}.{advice}"
-        )
+    identifier("The name", name)
     folder = (workspace.find() or Path.cwd()) / "kernels" / name
     if name in operators.names() or workspace.kernel_file(name).exists() or folder.exists():
         raise InputError(f"The name {name} is taken, by {folder if folder.exists() else 'a part of bn3dlab'}.{advice}")
@@ -58,9 +56,10 @@ class Adoption:
         for chip, kernel in self.kernels.items():
             lines.append(f"  {chip}: {kernel['source']}, auto-sync {'on' if kernel['auto_sync'] else 'off'}")
         shape = "" if self.cases else " --shape 8,2048"
-        steps = [f"check {self.name} --backend sim --cases {listed}" for listed in list(self.cases)[:1] if self.golden]
-        steps = steps or [f"check {self.name} --backend sim{shape}"] * self.golden
-        steps += [f"trace {self.name}{shape}", f"tune {self.name} --backend sim{shape}"]
+        steps = [f"trace {self.name}{shape}", f"tune {self.name} --backend sim{shape}"]
+        if self.golden:
+            cases = f" --cases {next(iter(self.cases))}" if self.cases else shape
+            steps.insert(0, f"check {self.name} --backend sim{cases}")
         return "\n".join([*lines, *self.notes, "Next:", *(f"  bn3dlab {step}" for step in steps)])
 
 

@@ -15,8 +15,7 @@ from bn3dlab import workspace
 from bn3dlab.cases.table import FAILED_FORMULA, Table, read_table, require_no
 from bn3dlab.core.case import Case
 from bn3dlab.core.errors import InputError, InputTypeError, unknown
-from bn3dlab.operators import testcases
-from bn3dlab.operators.base import Operator
+from bn3dlab.operators import Operator, Option, testcases
 
 MAX_LIST_BYTES = 1 << 20
 MAX_KIT_BYTES = 16 << 20
@@ -57,10 +56,7 @@ def locate(operator: Operator, name: workspace.PathLike) -> Path:
     if os.fspath(name) in shipped:
         return shipped[os.fspath(name)]
     hint = f" The lists that come with {operator.name}: {', '.join(shipped)}." if shipped else ""
-    if os.path.isdir(file):
-        raise InputError(f"The cases file {file} is a folder.{hint}")
-    sought = "" if file.is_absolute() else f" Sought: {file.absolute()}."
-    raise InputError(f"The cases file {file} does not exist.{sought}{hint}")
+    raise InputError(f"There is no cases file at {file.absolute()}.{hint}")
 
 
 def read_cases(operator: Operator, file: Path, defaults: Mapping[str, Any], chip: str | None = None) -> list[Case]:
@@ -90,10 +86,8 @@ def read_rows(
 
     rows, faults = table.parse(parse_row)
     require_no(faults, "No case was run.")
-    if not rows and is_kit:
-        raise InputError(f"{file} has no enabled case{f' for {chip}' if chip else ''}.")
     if not rows:
-        raise InputError(f"{file} has a header and no cases.")
+        raise InputError(f"{file} has no cases that are enabled{f' for {chip}' if is_kit and chip else ''}.")
     if left_out:
         why = "is disabled, or is for another chip" if is_kit else "starts with #"
         lines = ", ".join(left_out[:20]) + (f" and {len(left_out) - 20} more" if left_out[20:] else "")
@@ -118,12 +112,10 @@ def _read(file: Path, known: Collection[str]) -> Table:
         name = re.sub(r"\W+", "_", re.sub(r"\(.*?\)", "", heading.lower())).strip("_")
         return _SYNONYMS[name] if name not in known and _SYNONYMS.get(name) in known else name
 
-    table = read_table(file, ("input_shapes", "shape", "stc_inputs"), settings, name_of, MAX_KIT_BYTES)
+    table = read_table(file, ("input_shapes", "shape"), settings, name_of, MAX_KIT_BYTES)
     if table is None:
-        raise InputError(f"{file} has no header. Put the line `shape,dtype,layout` above the cases.")
+        raise InputError(f"{file} has no header with the column `shape`, or with ops-test-kit's `input_shapes`.")
     where = f"{file}, line {table.header}"
-    if table.columns[table.key] == "stc_inputs":
-        raise InputError(f"{file} is in ops-test-kit's older form, with stc_inputs. Today's has input_shapes.")
     for name in table.columns:
         if name in ("backend", "chip"):
             raise InputError(f"{where}: One run has one {name}. Drop the column, and pass --{name}.")
@@ -186,18 +178,15 @@ def _list_case(operator: Operator, fields: dict[str, Any], has_weight: bool) -> 
         raise InputError(f"The shape {shape!r} mixes commas and x. Use one of them, and no thousands separator.")
     for name, option in operator.options.items():
         if isinstance(text := fields.get(name), str):
-            # pandas writes whole numbers as 1.0 in a column that has a blank.
-            fields[name] = option.from_text(name, text.removesuffix(".0") if option.kind in (int, bool) else text)
+            fields[name] = option.from_text(name, text)
     return operator.case(**fields), weights
 
 
 def _kit_row(table: Table, number: int, cells: list[str], chip: str | None) -> testcases.Testcase | None:
     """Returns a row of ops-test-kit's, or None if it is disabled or meant for another chip."""
     fields = _settings(table, [cell.translate(_TYPED).strip() for cell in cells], _KIT_COLUMNS, _KIT_LABELS)
-    enabled = fields.get("is_enabled", "true").lower().removesuffix(".0")
-    if enabled not in ("true", "1", "yes", "false", "0", "no"):
-        raise InputError(f"is_enabled must be True or False, not {enabled!r}.")
-    if enabled in ("false", "0", "no") or not _is_for(fields.get("soc_series", ""), chip):
+    enabled = Option(True).from_text("is_enabled", fields.get("is_enabled", "true"))
+    if not (enabled and _is_for(fields.get("soc_series", ""), chip)):
         return None
     if any(_holds_something(fields.get(name, "")) for name in _KIT_BINARIES):
         raise InputError("Data from files is not read. Judge it with `check --tensors`.")

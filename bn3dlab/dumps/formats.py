@@ -20,15 +20,14 @@ from typing import Any
 import numpy as np
 
 from bn3dlab.core import tensors
-from bn3dlab.core.case import DTYPES, Array, Shape, numpy_dtype
+from bn3dlab.core.case import DTYPES, TENSOR_DTYPES, Array, Shape, numpy_dtype
 from bn3dlab.core.errors import InputError
 
 MAX_FILES = 10_000
 _SMALL_BYTES = 1 << 20  # up to here an array is kept in memory, since each mapping holds a file open
 _DAMAGE = (ValueError, TypeError, KeyError, EOFError, SyntaxError, RuntimeError, tokenize.TokenError, zlib.error)
 _ATB_HEADER = re.compile(rb"([$\w.]+=.*\n)*?\$End=.*\n")  # lines of name=value, and then the data
-_ACL_TYPES = {0: "fp32", 1: "fp16", 2: "int8", 3: "int32", 4: "uint8", 6: "int16", 7: "uint16", 8: "uint32"}
-_ACL_TYPES |= {9: "int64", 10: "uint64", 11: "float64", 12: "bool", 27: "bf16"}
+_ACL_TYPES = {kind.number: name for name, kind in TENSOR_DTYPES.items()}
 _ATB_NAME = re.compile(r"(?P<side>in|out)tensor(?P<slot>\d+)\.bin", re.IGNORECASE)
 # TYPE.NAME.TASK.STREAM.TIME.input.SLOT.FORMAT[.DTYPE].npy. The type Parameter is a graph's constant, not an operator.
 _MINDSPORE_NAME = re.compile(
@@ -121,7 +120,7 @@ def _reading(where: object, kind: str, *errors: type[Exception]) -> Iterator[Non
         raise InputError(f"{where} is truncated or damaged, or is not {kind}: {cause}") from None
 
 
-def _require_size(where: object, found: int, shape: Shape, dtype: np.dtype[Any]) -> None:
+def require_size(where: object, found: int, shape: Shape, dtype: np.dtype[Any]) -> None:
     if found != (needed := math.prod(shape) * dtype.itemsize) or min(shape, default=0) < 0:
         cause = "is truncated" if found < needed else "is mis-sized"
         raise InputError(f"{where} {cause}: it has {max(found, 0):,} bytes of data; {dtype} {shape} takes {needed:,}.")
@@ -134,7 +133,7 @@ def _map(path: Path, offset: int, shape: Shape, dtype: Any) -> Array:
 def _map_npy(path: Path, where: str) -> Array:
     with _reading(where, "a .npy file of plain numbers", OverflowError):
         array = np.lib.format.open_memmap(path, "r")
-    _require_size(where, path.stat().st_size - array.offset, array.shape, array.dtype)
+    require_size(where, path.stat().st_size - array.offset, array.shape, array.dtype)
     return np.array(array) if array.nbytes <= _SMALL_BYTES else np.asarray(array)
 
 
@@ -185,7 +184,7 @@ def _pt(path: Path) -> Iterator[Entry]:
     if torch is None or torch.__version__ < "2.6":  # before that, weights-only loading could be made to run code
         raise InputError(f"Reading {path} needs torch 2.6 or newer: pip install 'bn3dlab[torch]'. Or save a .npz.")
     try:
-        with _reading(path, "a file from torch.save"), warnings.catch_warnings():
+        with _reading(path, "a file from torch.save", OSError, IndexError), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about pickle protocols
             content = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
     except pickle.UnpicklingError:
@@ -193,8 +192,6 @@ def _pt(path: Path) -> Iterator[Entry]:
             f"{path} is damaged, or holds pickled objects other than tensors, which are never loaded. "
             "Save a plain dict of torch tensors that are on the CPU."
         ) from None
-    except (OSError, IndexError) as error:  # how torch's readers meet the end of a short file
-        raise InputError(f"{path} cannot be read, or is truncated or damaged: {error}") from None
     if tensors.is_torch(content):
         content = {path.stem: content}
     if not isinstance(content, Mapping):
@@ -214,7 +211,7 @@ def _bin(path: Path) -> Iterator[Entry]:
             fields = dict(line.split("=", 1) for line in header.decode().splitlines())
             dtype = numpy_dtype(_ACL_TYPES[int(fields["dtype"])])
             shape = tuple(int(axis) for axis in fields["dims"].split(",") if axis)
-        _require_size(path, path.stat().st_size - len(header), shape, dtype)
+        require_size(path, path.stat().st_size - len(header), shape, dtype)
         return _map(path, len(header), shape, dtype)
 
     if header := _ATB_HEADER.match(_head(path)):
@@ -306,19 +303,17 @@ def _walk(top: Path) -> list[Path]:
     files: list[Path] = []
     folders = [top]
     seen = {top.resolve()}
-    count = 0
     for folder in folders:
-        with os.scandir(folder) as items:
-            for item in items:
-                if (count := count + 1) > MAX_FILES:
-                    raise InputError(f"{top} holds more than the limit of {MAX_FILES:,} files and folders for a dump.")
-                if _LITTER.fullmatch(item.name.lower()):
-                    continue
-                if not os.path.isdir(path := Path(item.path)):
-                    files.append(path)
-                elif path.resolve() not in seen:  # links may go in a circle
-                    seen.add(path.resolve())
-                    folders.append(path)
+        for path in folder.iterdir():
+            if _LITTER.fullmatch(path.name.lower()):
+                continue
+            if not os.path.isdir(path):
+                files.append(path)
+            elif path.resolve() not in seen:  # links may go in a circle
+                seen.add(path.resolve())
+                folders.append(path)
+            if len(files) + len(folders) - 1 > MAX_FILES:
+                raise InputError(f"{top} holds more than the limit of {MAX_FILES:,} files and folders for a dump.")
     return sorted(files)
 
 
@@ -326,14 +321,12 @@ def entries(path: Path) -> list[Entry]:
     """Returns what one file holds, or all the files under a folder, so that no output can lie there unseen."""
     try:
         if not path.exists():
-            raise InputError(f"{path} does not exist." + ("" if path.is_absolute() else f" Sought: {path.absolute()}."))
+            raise InputError(f"{path} does not exist. Sought: {path.absolute()}.")
         if path.is_file() and path.suffix.lower() in (".npy", ".bin"):
             raise InputError(f"{path} is one tensor. Give the folder that holds a file for each.")
         files = _walk(path) if path.is_dir() else [path]
         if not any(file.suffix.lower() in _READERS and file.is_file() for file in files):
-            raise InputError(
-                f"{path} is not a dump. Expected .npz, .safetensors, .pt, or a folder of .npy or .bin files."
-            )
+            raise InputError(f"{path} is not a dump. Expected .npz, .safetensors, .pt, or a folder of .npy or .bin.")
         top = path if path.is_dir() else path.parent
         _require_one_launch(top, files)
         folders = {file: file.parent.relative_to(top).as_posix().lower() for file in files}

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from bn3dlab.core.case import Array, Arrays, Case, Shape, dtype_name, is_float, numpy_dtype
+from bn3dlab.core.case import Array, Arrays, Case, dtype_name, is_float, numpy_dtype
 from bn3dlab.core.errors import InputError, InputTypeError
 from bn3dlab.core.files import check_version
 from bn3dlab.dumps import formats
@@ -31,7 +31,6 @@ class Dump:
     lacking: list[str]  # the others
     notes: list[str]
     source: str  # its path, or "tensors" for a mapping
-    stored: dict[str, Any]  # the options, with the layout, that came from the dump and not from the caller
     is_capture: bool  # `nn.capture` wrote it, so it lacks outputs by design
 
 
@@ -68,11 +67,6 @@ def _named(entries: list[Entry], name: str, names: Collection[str] = ()) -> list
         for entry in entries
         if (_key(entry.name) == _key(name) and not rivals) or (entry.name in spellings and entry.name not in rivals)
     ]
-
-
-def _setting(entries: list[Entry], name: str, names: Collection[str]) -> Entry | None:
-    other = _OTHER_SPELLING.get(name, name)
-    return _only(name, _nearest(_named(entries, name) + ([] if other in names else _named(entries, other))))
 
 
 def _find(entries: list[Entry], side: str, names: Collection[str], opposite: Collection[str]) -> dict[str, Entry]:
@@ -139,10 +133,6 @@ def _is_bits(array: Array) -> bool:
     return array.itemsize == 2 and array.dtype.kind in "uiV" and dtype_name(array.dtype) is None
 
 
-def _squeezed(shape: Shape) -> Shape:
-    return tuple(axis for axis in shape if axis != 1)
-
-
 def _entries(source: Any) -> tuple[str, list[Entry]]:
     if isinstance(source, Mapping):
         given = [(str(name), value) for name, value in source.items() if value is not None]
@@ -201,18 +191,14 @@ def _fit(entry: Entry, spec: Spec, case: Case, context: str) -> Array:
     if spec.trim:
         array = spec.trim(entry.where, array)
     if entry.raw:
-        if array.size != spec.nbytes:
-            cause = "is truncated or mis-sized" if array.size < spec.nbytes else "is mis-sized"
-            raise InputError(
-                f"{entry.where} {cause}: it has {array.size:,} bytes; {spec.dtype} {spec.shape} takes {spec.nbytes:,}."
-            )
+        formats.require_size(entry.where, array.size, spec.shape, dtype)
         return array.view(dtype).reshape(spec.shape)
     if is_float(dtype) and dtype.itemsize == 2 and _is_bits(array):
         array = array.view(dtype)
     if array.dtype != dtype:
         raise InputTypeError(f"{entry.where} has dtype {array.dtype}; expected {spec.dtype}{spec.remark}, {context}.")
     # The data's axes must agree one by one, or another layout would go unseen.
-    loose = spec.shape != case.shape and _squeezed(array.shape) == _squeezed(spec.shape)
+    loose = spec.shape != case.shape and array.squeeze().shape == tuple(axis for axis in spec.shape if axis != 1)
     if not (loose or array.shape in (spec.shape, (math.prod(spec.shape),))):
         raise InputError(f"{entry.where} has shape {array.shape}; expected {spec.shape}, {context}.")
     return array.reshape(spec.shape)
@@ -221,9 +207,7 @@ def _fit(entry: Entry, spec: Spec, case: Case, context: str) -> Array:
 def _stored_option(entry: Entry, kind: type) -> Any:
     array = entry.load()
     if array.size != 1 or entry.raw or array.dtype.kind not in ("US" if kind is str else "fiub"):
-        raise InputError(
-            f"{entry.where} must be one {'word' if kind is str else 'number'}, or be left out of the dump."
-        )
+        raise InputError(f"{entry.where} must be one {'word' if kind is str else 'number'}, or be left out.")
     if kind is str:
         return array.astype(str).item()
     return float(str(array.flat[0])) if array.dtype.kind == "f" else array.item()  # fp32's 0.1 stands for 0.1
@@ -231,10 +215,15 @@ def _stored_option(entry: Entry, kind: type) -> Any:
 
 def _settings(operator: Operator, label: str, entries: list[Entry]) -> dict[str, Entry]:
     names = (VERSION_KEY, "layout", *operator.options)
-    found = {name: _setting(entries, name, names) for name in names}
-    if entry := found[VERSION_KEY]:
-        check_version(label, _stored_option(entry, int), VERSION)
-    return {name: entry for name, entry in found.items() if entry}
+    found = {}
+    for name in names:
+        other = _OTHER_SPELLING.get(name, name)
+        matches = _named(entries, name) + ([] if other in names else _named(entries, other))
+        if entry := _only(name, _nearest(matches)):
+            found[name] = entry
+    if VERSION_KEY in found:
+        check_version(label, _stored_option(found[VERSION_KEY], int), VERSION)
+    return found
 
 
 def read(operator: Operator, source: Any, shape: Any, dtype: Any, options: dict[str, Any]) -> Dump:
@@ -281,4 +270,4 @@ def read(operator: Operator, source: Any, shape: Any, dtype: Any, options: dict[
         notes.append(f"Not judged, since the dump lacks them: {', '.join(lacking)}.")
     if others:
         notes.append(f"Ignored in the dump: {', '.join(entry.name for entry in others[:20])}.")
-    return Dump(case, input_arrays, output_arrays, lacking, notes, label, stored, VERSION_KEY in settings)
+    return Dump(case, input_arrays, output_arrays, lacking, notes, label, VERSION_KEY in settings)

@@ -1,5 +1,6 @@
 """The base class of all operators: what each declares, and the input rules that follow from it."""
 
+import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -119,7 +120,10 @@ class Operator(ABC):
         if len(self.layouts) > 1 and row.lead.format != PLAIN_LAYOUT:
             given["layout"] = row.lead.format
         case = self.case(**{**given, "shape": row.lead.shape, "dtype": row.lead.dtype})
-        row.require_inputs(self.input_specs(case), self.shape_hint(case))
+        for (name, spec), slots in zip(self.input_specs(case).items(), row.inputs, strict=False):
+            if slots and (slots[0].elements, slots[0].dtype) != (math.prod(spec.shape), spec.dtype):
+                found = f"{slots[0].dtype} {slots[0].shape}"
+                raise InputError(f"{name} is {found}; expected {spec.dtype} {spec.shape}, {self.shape_hint(case)}.")
         return case
 
     @property

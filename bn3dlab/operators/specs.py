@@ -75,10 +75,11 @@ class Option:
         """Parses a value as a spreadsheet writes it."""
         if self.kind is str:
             return text
+        number = text.removesuffix(".0")  # pandas writes 1.0 for 1 in a column that has a blank
         try:
             if self.kind is bool:
-                return {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}[text.lower()]
-            return self.kind(text.replace(",", "."))
+                return {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}[number.lower()]
+            return int(number) if self.kind is int else self.kind(text.replace(",", "."))
         except (ValueError, KeyError):
             expected = {bool: "true or false", int: "a whole number"}.get(self.kind, "a number")
             raise InputError(f"{name} must be {expected}, not {text!r}.") from None

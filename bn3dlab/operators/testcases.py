@@ -9,7 +9,6 @@ from typing import Any
 
 from bn3dlab.core.case import MAX_ELEMENTS, Shape, type_name
 from bn3dlab.core.errors import InputError
-from bn3dlab.operators.specs import Spec
 
 NAME = "testcase_name"
 _SIDE_COLUMNS = ("shapes", "dtypes", "formats", "ori_shapes", "ori_formats")
@@ -62,12 +61,6 @@ class Testcase:
         """Returns the size of the largest parameter."""
         return max(sum(slot.elements for slot in slots) for slots in [*self.inputs, *(self.outputs or [])])
 
-    def require_inputs(self, specs: Mapping[str, Spec], because: str) -> None:
-        for (name, spec), slots in zip(specs.items(), self.inputs, strict=False):
-            if slots and (slots[0].elements, slots[0].dtype) != (math.prod(spec.shape), spec.dtype):
-                given = f"{slots[0].dtype} {slots[0].shape}"
-                raise InputError(f"{name} is {given}; expected {spec.dtype} {spec.shape}, {because}.")
-
 
 class _Words(ast.NodeTransformer):
     """Turns inf, float('inf') and torch.int8, which case files also have, into literals."""
@@ -111,9 +104,7 @@ def _entry(cell: Any, place: tuple[int, int], is_tuple: bool) -> Any:
 
 def _shape(column: str, given: Any) -> Shape:
     if not (_is_list(given) and all(type(axis) is int and axis >= 0 for axis in given)):
-        raise InputError(
-            f"{column} must hold shapes of whole numbers from 0, as in ((8, 64), (64,)), not {given!r:.60}."
-        )
+        raise InputError(f"{column} must hold shapes of whole numbers from 0, not {given!r:.60}.")
     if math.prod(given) > MAX_ELEMENTS:
         raise InputError(f"{column} has a shape of more than the limit of 2^48 elements.")
     return tuple(given)
@@ -179,9 +170,8 @@ def _slot(values: Mapping[str, Any], side: str, shape: Any, place: tuple[int, in
 
 def _side(values: Mapping[str, Any], side: str) -> Side:
     shapes = values.get(f"{side}_shapes")
-    if not _is_list(shapes):
+    if not isinstance(shapes, list | tuple):
         raise InputError(f"{side}_shapes must be a tuple of shapes, as in ((8, 64), (64,)), not {shapes!r:.60}.")
-    assert shapes is not None
     if shapes and all(type(axis) is int for axis in shapes):  # ((8, 64)), without the comma
         shapes = [shapes]
     parameters = []
@@ -202,9 +192,8 @@ def parse(cells: Mapping[str, str]) -> Testcase:
         raise InputError(f"attributes must be a dict, as in {{'epsilon': 1e-5}}, not {attributes!r:.60}.")
     in_place = values.get("output_inplace_indexes")
     in_place = () if in_place is None else in_place if _is_list(in_place) else (in_place,)
-    if not all(
-        index is None or (type(index) is int and 0 <= index < sum(map(len, inputs)) + len(inputs)) for index in in_place
-    ):
+    places = range(sum(map(len, inputs)) + len(inputs))
+    if not all(index is None or (type(index) is int and index in places) for index in in_place):
         raise InputError(f"output_inplace_indexes must count the inputs from 0, not {in_place!r:.60}.")
     # A word such as ELEWISE names a rule for the shapes.
     outputs = None if isinstance(values.get("output_shapes", ""), str | None) else _side(values, "output")

@@ -148,7 +148,7 @@ class Kernel(GoldenOperator):
 
     def tiler(self, case: Case, target: Target) -> LaunchTiler:
         self._chip_of(target)
-        return LaunchTiler(self, case, target, self.file, self.entry, self.launch)
+        return LaunchTiler(self, case, target)
 
     def _specs(self, case: Case) -> dict[str, dict[str, Spec]]:
         """Returns what is known of the case's "inputs" and "outputs". Only running the functions shows them."""

@@ -65,6 +65,9 @@ class Call:
 
 @dataclass(frozen=True)
 class _Type:
+    """The type of a parameter, or of a struct's field."""
+
+    where: str  # names that in messages
     kind: str
     nbytes: int
     is_pointer: bool
@@ -83,9 +86,10 @@ class _Type:
         """Tells whether it is GM_ADDR or void*."""
         return self.is_pointer and self.nbytes == 1 and self.kind in "uv"
 
-    def __str__(self) -> str:
+    def refusal(self, reason: str) -> DefinitionError:
         name = "a struct" if self.dtype is None else type_name(self.dtype)
-        return "an address" if self.is_raw else f"a pointer to {name}" if self.is_pointer else name
+        kind = "an address" if self.is_raw else f"a pointer to {name}" if self.is_pointer else name
+        return DefinitionError(f"{self.where} is {kind}, {reason}.")
 
 
 def _ask(function: Any, *which: int) -> list[_Type]:
@@ -93,17 +97,17 @@ def _ask(function: Any, *which: int) -> list[_Type]:
 
     def tell(kind: bytes, nbytes: int, is_pointer: bool, count: int, offset: int, content: int | None) -> None:
         given = ctypes.string_at(content, nbytes) if content else b""
-        types.append(_Type(kind.decode(), nbytes, is_pointer, count, offset, given))
+        types.append(_Type("", kind.decode(), nbytes, is_pointer, count, offset, given))
 
     function(*which, _TELL(tell))
     return types
 
 
-def _number(where: str, value: Any, wanted: _Type) -> bytes:
+def _number(value: Any, wanted: _Type) -> bytes:
     dtype = wanted.dtype
     is_number = isinstance(value, Real | np.bool_ | DTYPES["bf16"].type)
     if dtype is None or wanted.is_pointer or not is_number:
-        raise DefinitionError(f"{where} is {wanted}, and launch gives it {value!r:.60}.")
+        raise wanted.refusal(f"and launch gives it {value!r:.60}")
     if is_float(dtype):
         with np.errstate(over="ignore"):
             stored = np.array(float(value), dtype)
@@ -113,7 +117,7 @@ def _number(where: str, value: Any, wanted: _Type) -> bytes:
         fits = float(value).is_integer() and low <= int(value) <= high
         stored = np.array(int(value) if fits else 0, dtype)
     if not fits:
-        raise DefinitionError(f"{where} is {wanted}, which cannot hold the {value!r} that launch gives it.")
+        raise wanted.refusal(f"which cannot hold the {value!r} that launch gives it")
     return stored.tobytes()
 
 
@@ -129,32 +133,46 @@ def _struct(where: str, given: Struct, types: Sequence[_Type]) -> bytes:
         values = list(np.ravel(value).tolist()) if wanted.count and np.ndim(value) else [value]
         if wanted.count and not (np.ndim(value) and len(values) <= wanted.count):
             raise DefinitionError(f"{where}: {path} is an array of {wanted.count}, and launch gives it {value!r:.60}.")
-        packed = b"".join(_number(f"{where}: {path}", each, wanted) for each in values)
+        packed = b"".join(_number(each, replace(wanted, where=f"{where}: {path}")) for each in values)
         content[wanted.offset : wanted.offset + len(packed)] = packed
     return bytes(content)
 
 
-def _require_pointer(where: str, wanted: _Type, what: str, dtype: np.dtype[Any] | None) -> None:
+def _require_pointer(wanted: _Type, what: str, dtype: np.dtype[Any] | None) -> None:
     if not wanted.is_pointer:
-        raise DefinitionError(f"{where} is {wanted}, and launch gives it {what}.")
+        raise wanted.refusal(f"and launch gives it {what}")
     if wanted.is_raw or dtype is None or wanted.dtype is None or wanted.dtype == dtype:
         return
     # A kernel that only moves data may see them as unsigned integers of their size.
     as_bits = wanted.kind == "u" or (wanted.kind == "i" and not is_float(dtype))
     if not (as_bits and wanted.nbytes == dtype.itemsize):
-        raise DefinitionError(f"{where} is {wanted}, and {what} is {type_name(dtype)}.")
+        raise wanted.refusal(f"and {what} is {type_name(dtype)}")
 
 
 def contents(library: ctypes.CDLL, number: int, call: Call) -> Iterator[tuple[Any, _Type, bytes]]:
-    """Yields each argument of a call that `packed` has accepted, with its parameter's type and its bytes."""
+    """Yields each argument of a call, with its parameter's type and its bytes. A tensor or a null pointer has none."""
     types = _ask(library.bn3dlab_tell_parameters, number)
-    for index, (value, wanted) in enumerate(zip(call.arguments, types, strict=True)):
+    names = [declared_name(text) for text in call.parameters] if len(call.parameters) == len(types) else []
+    if len(types) != len(call.arguments):
+        takes = counted(len(types), "argument") + (f" ({', '.join(names)})" if names else "")
+        raise DefinitionError(f"{call.entry} takes {takes}, and launch gives {len(call.arguments)}.")
+    for index, value in enumerate(call.arguments):
+        name = f" ({names[index]})" if names else ""
+        wanted = replace(types[index], where=f"Argument {index + 1}{name} of {call.entry}")
         if isinstance(value, Mapping):
-            yield value, wanted, _struct("", call.structs[index], _ask(library.bn3dlab_tell_struct, number, index))
+            fields = _ask(library.bn3dlab_tell_struct, number, index)
+            if fields[0].kind != "s":
+                raise wanted.refusal("and launch gives it a dict")
+            yield value, wanted, _struct(wanted.where, call.structs[index], fields)
         elif isinstance(value, np.ndarray):
+            _require_pointer(wanted, "an array", value.dtype)
             yield value, wanted, value.tobytes()
+        elif isinstance(value, Bytes):
+            yield value, wanted, value.content + bytes(_SLACK)
+        elif isinstance(value, str | TensorList) or (value is None and wanted.is_pointer):
+            yield value, wanted, b""
         else:
-            yield value, wanted, b"" if value is None or isinstance(value, str) else _number("", value, wanted)
+            yield value, wanted, _number(value, wanted)
 
 
 def packed(calls: Sequence[Call], variant: Variant, library: ctypes.CDLL, all_outputs: bool = True) -> Variant:
@@ -173,42 +191,22 @@ def packed(calls: Sequence[Call], variant: Variant, library: ctypes.CDLL, all_ou
         return pointer
 
     for number, call in enumerate(calls):
-        types = _ask(library.bn3dlab_tell_parameters, number)
-        named = len(call.parameters) == len(types)
-        if len(types) != len(call.arguments):
-            listed = f" ({', '.join(map(declared_name, call.parameters))})" if named else ""
-            raise DefinitionError(
-                f"{call.entry} takes {counted(len(types), 'argument')}{listed}, and launch gives {len(call.arguments)}."
-            )
         pieces.append(struct.pack("I", call.blocks))
-        for index, (value, wanted) in enumerate(zip(call.arguments, types, strict=True)):
-            name = f" ({declared_name(call.parameters[index])})" if named else ""
-            where = f"Argument {index + 1}{name} of {call.entry}"
+        for value, wanted, content in contents(library, number, call):
             if isinstance(value, str):
                 if value not in places:
-                    raise DefinitionError(f"{where}: {unknown('tensor', value, places)}")
+                    raise DefinitionError(f"{wanted.where}: {unknown('tensor', value, places)}")
                 own = variant.buffers[places[value] : places[value] + 1]
-                _require_pointer(where, wanted, f"the tensor {value}", numpy_dtype(own[0].dtype) if own else None)
+                _require_pointer(wanted, f"the tensor {value}", numpy_dtype(own[0].dtype) if own else None)
                 pieces.append(pack([places[value], 0]))
-            elif isinstance(value, Mapping):
-                fields = _ask(library.bn3dlab_tell_struct, number, index)
-                if fields[0].kind != "s":
-                    raise DefinitionError(f"{where} is {wanted}, and launch gives it a dict.")
-                content = _struct(where, call.structs[index], fields)
-                pieces.append(in_gm(content) if wanted.is_pointer else content)
-            elif isinstance(value, np.ndarray):
-                _require_pointer(where, wanted, "an array", value.dtype)
-                pieces.append(in_gm(value.tobytes()))
-            elif isinstance(value, Bytes):
-                pieces.append(in_gm(value.content + bytes(_SLACK)))
             elif isinstance(value, TensorList):
                 start = len(constants) + -len(constants) % _ALIGNMENT + len(value.header)
                 pointers += [(start + 8 * n, places[name]) for n, name in enumerate(value.shapes)]
                 pieces.append(in_gm(value.header + bytes(8 * len(value.shapes))))
-            elif value is None and wanted.is_pointer:
+            elif value is None:
                 pieces.append(pack([-1, 0]))
             else:
-                pieces.append(_number(where, value, wanted))
+                pieces.append(in_gm(content) if wanted.is_pointer else content)
     passed = {value for call in calls for value in call.arguments if isinstance(value, str)}
     for buffer in variant.buffers:
         if all_outputs and buffer.is_output and buffer.nbytes and buffer.name not in passed:

@@ -20,7 +20,6 @@ from bn3dlab.operators.fingerprint import Cache, fingerprint
 from bn3dlab.operators.specs import Expected, Spec, choose
 from bn3dlab.operators.tiler import ANY_WHOLE_NUMBER, IDENTIFIER, Knob, Target
 from bn3dlab.operators.tolerance import Bound, Reference, Tolerance
-from bn3dlab.operators.tolerance import as_floats as as_floats
 from bn3dlab.toolchain.build import digest
 
 T = TypeVar("T")
@@ -139,9 +138,7 @@ def call_by_name(function: Callable[..., Any], case: Case, arrays: Mapping[str, 
 
 def as_arrays(who: str, given: Any) -> Arrays:
     if not isinstance(given, Mapping):
-        raise DefinitionError(
-            f'{who} must return a dict of arrays by name, as in {{"x": x}}, not {type(given).__name__}.'
-        )
+        raise DefinitionError(f'{who} must return a dict of arrays, as in {{"x": x}}, not {type(given).__name__}.')
     arrays = {}
     for name, value in given.items():
         if not (isinstance(name, str) and IDENTIFIER.fullmatch(name)):
@@ -192,8 +189,8 @@ def _op_folder() -> Path | None:
 
 
 def locate(given: Any, is_folder: bool = False) -> Path:
-    if not isinstance(given, str | Path) or any(mark in str(given) for mark in '"\n\0'):
-        raise InputError(f"Expected a path with no quotes or line breaks, not {given!r:.60}.")
+    if not isinstance(given, str | Path):
+        raise InputError(f"Expected a path, not {given!r:.60}.")
     places = [start / Path(given).expanduser() for start in filter(None, [_op_folder(), Path.cwd()])]
     for place in places:
         if place.is_dir() if is_folder else place.is_file():

@@ -3,11 +3,11 @@
 import os
 import re
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bn3dlab.core.case import TENSOR_DTYPES, Case, Config
 from bn3dlab.core.errors import DefinitionError, Infeasible, InputError, unknown, whole_number
@@ -17,9 +17,12 @@ from bn3dlab.operators.specs import require_known
 from bn3dlab.operators.tiler import IDENTIFIER, Buffer, Space, Target, Tiler, Variant
 from bn3dlab.own_kernel.arguments import WORKSPACE, Call, Struct, packed
 from bn3dlab.own_kernel.declarations import Declarations, Entry, declared_name, scan
-from bn3dlab.own_kernel.golden import GoldenOperator
+from bn3dlab.own_kernel.golden import GoldenOperator, identifier, mapping
 from bn3dlab.toolchain import build
 from bn3dlab.toolchain.templates import render
+
+if TYPE_CHECKING:
+    from bn3dlab.own_kernel import Kernel
 
 _KEYS = ("blocks", "arguments", "entry", "workspace", "tiling_key", "defines", "struct")
 _ENTRY = re.compile(r"((?:\w+::)*(\w+))\s*(?:<([\w\s:,<>.+*-]*)>)?")
@@ -108,47 +111,15 @@ class PlanTiler(Tiler):
         return 0 if other.shape == self.case.shape else (max(sizes) / min(sizes)) ** 2
 
 
-class _WatchedConfig(dict[str, Any]):
-    """Notes the knobs that `launch` looks at."""
-
-    def __init__(self, config: Config, seen: set[str]) -> None:
-        super().__init__(config)
-        self._seen = seen
-
-    def __getitem__(self, name: str) -> Any:
-        self._seen.add(name)
-        return super().__getitem__(name)
-
-    def __iter__(self) -> Iterator[str]:  # with this overridden, ** and dict() go through __getitem__
-        return super().__iter__()
-
-    def get(self, name: str, default: Any = None) -> Any:
-        return self[name] if name in self else default  # noqa: SIM401
-
-    def items(self) -> Any:
-        return dict(self).items()
-
-    def values(self) -> Any:
-        return dict(self).values()
-
-
 class LaunchTiler(PlanTiler):
     """The tiler of a `Kernel`, whose tiling is what its `launch` function returns."""
 
     most_listed = 5000
 
-    def __init__(
-        self,
-        operator: GoldenOperator,
-        case: Case,
-        target: Target,
-        file: KernelFile,
-        entry: str | None,
-        launch: Callable[[Case, Config], Any],
-    ) -> None:
-        super().__init__(operator, case, target, file)
-        self._entry = entry
-        self._launch = launch
+    def __init__(self, operator: "Kernel", case: Case, target: Target) -> None:
+        super().__init__(operator, case, target, operator.file)
+        self._entry = operator.entry
+        self._launch = operator.launch
         self._require_knobs_read()
 
     def read_sources(self) -> build.Sources:
@@ -162,7 +133,7 @@ class LaunchTiler(PlanTiler):
 
     def tiling(self, config: Config) -> Any:
         try:
-            return self._launch(self.case, config.copy() if type(config) is dict else config)
+            return self._launch(self.case, dict(config))
         except ValueError as error:
             raise Infeasible(f"{self.case} does not fit {config}: {error}") from None
         except Exception as error:
@@ -216,24 +187,30 @@ class LaunchTiler(PlanTiler):
 
     def _require_knobs_read(self) -> None:
         """Refuses a knob that nothing reads, which would get the credit for noise, or hide a misspelling."""
-        seen: set[str] = set()
-        given = []
-        others = [{name: value} for name, knob in self.knobs.items() for value in knob.values[1:4]]
-        for change in [{}, *others]:
-            try:
-                given.append(self.tiling(_WatchedConfig(self.default | change, seen)))
-            except Infeasible:
-                continue
-        # A branch that this case does not take may read it too.
-        named = fingerprint(self._launch)
+        others = [self.default | {name: value} for name, knob in self.knobs.items() for value in knob.values[1:4]]
+        configs = [config for config in (self.default, *others) if self.allows(config)]
+        given = [self.tiling(config) for config in configs]
+        named = fingerprint(self._launch)  # a branch that this case does not take may read a knob too
         for name, knob in self.knobs.items():
-            if name not in seen and _sets(given, name):
-                raise DefinitionError(f"launch sets {name} in its defines, so the knob {name} would change nothing.")
             in_source = self.declarations.may_read(name) or re.search(rf"<.*\b{name}\b", f"{self._entry}\n{given}")
-            if given and not (name in seen or repr(name) in named or (knob.define and in_source)):
-                reader = f"{self.file.source.name} never uses it, and launch" if knob.define else "launch"
-                hint = "" if knob.define else " Only a knob in capitals reaches the source, as a macro."
-                raise DefinitionError(f"Nothing reads the knob {name}: {reader} never looks at config[{name!r}].{hint}")
+            if _sets(given, name):
+                problem = f"launch sets {name} in its defines, so the knob {name} would change nothing."
+            elif not configs or repr(name) in named or (knob.define and in_source):
+                continue
+            elif knob.define:
+                problem = f"Nothing reads the knob {name}: neither {self.file.source.name} nor launch uses it."
+            else:
+                problem = f"Nothing reads the knob {name}: launch does not, and only a knob in capitals is a macro."
+            if not any(self._reads(name, config) for config in configs):
+                raise DefinitionError(problem)
+
+    def _reads(self, knob: str, config: Config) -> bool:
+        """Tells whether `launch` fails, or returns something else, when the knob is left out."""
+        try:
+            without = self.tiling({name: value for name, value in config.items() if name != knob})
+        except InputError:
+            return True
+        return fingerprint(without) != fingerprint(self.tiling(config))
 
 
 def _sets(given: Any, name: str) -> bool:
@@ -247,10 +224,9 @@ def _defines(launches: Sequence[Mapping[str, Any]]) -> dict[str, str]:
     defines: dict[str, str] = {}
     for launch in launches:
         require_known("key", launch, _KEYS)
-        if not isinstance(own := launch.get("defines", {}), Mapping):
-            raise InputError(f"defines must be a dict of macros, not {own!r}.")
+        own = mapping("defines", launch.get("defines"))
         if "tiling_key" in launch:
-            own = {**own, "TILING_KEY_VAR": whole_number("tiling_key", launch["tiling_key"], 0, 2**64 - 1)}
+            own["TILING_KEY_VAR"] = whole_number("tiling_key", launch["tiling_key"], 0, 2**64 - 1)
         for name, value in own.items():
             if not IDENTIFIER.fullmatch(str(name)) or "\n" in _macro_text(value):
                 raise InputError(f"defines must map C identifiers to values of one line, not {name!r} to {value!r}.")
@@ -313,8 +289,7 @@ def _template_arguments(entry: Entry, arguments: Sequence[Any], macros: Mapping[
 def _paths(fields: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for name, value in fields.items():
-        if not IDENTIFIER.fullmatch(str(name)):
-            raise InputError(f"A struct's field must be a C identifier, not {name!r}.")
+        identifier("A struct's field", name)
         flat |= _paths(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {prefix + name: value}
     return flat
 

@@ -88,7 +88,7 @@ def test_a_row_overrides_the_keywords():
         ("shape\n128\nshape,dtype\n3x3x4x5x6,bf16\n", "line 2: .* above the header in line 3"),
         ('shape,epsilon\n2x3x4x5x6,"1,000"\n', "line 2: epsilon is '1,000'.* Write 1000 or 1.0000"),
         ("shape;epsilon\n2x3x4x5x6;1.500\n", "Write 1500 or 1.5000"),
-        ("stc_inputs,stc_input_dtypes\n", "older form"),
+        ("stc_inputs,stc_input_dtypes\n", "no header .* ops-test-kit's `input_shapes`"),
         ("shape,dtype\n2x3x4x5x6,bf16\n#REF!,bf16\n", "line 3: .*#REF!"),
         ("shape,note\n16,64\n", "may be 16 or 16,64"),
         ("shape\n2x3x4x5x6²\n", "whole numbers"),
@@ -139,7 +139,7 @@ def test_the_shipped_list_is_found_by_name():
     shapes = [case.shape for case in read_cases(operator, locate(operator, "networks"), {})]
     assert len(shapes) == 35
     assert {(8, 512, 2, 7, 7), (1, 64, 28, 44, 44), (8, 432, 16, 7, 7)} < set(shapes)
-    with pytest.raises(bn3dlab.InputError, match=rf"does not exist. Sought: {Path.cwd()}/nets\..*networks"):
+    with pytest.raises(bn3dlab.InputError, match=rf"no cases file at {Path.cwd()}/nets\..*networks"):
         bn3dlab.tune_cases(BN, "nets")
 
 

@@ -125,7 +125,7 @@ def test_outputs_can_be_required(y):
 
 def test_eps_is_epsilon(y):
     save({"eps": 0.25})
-    assert read().stored == {"epsilon": 0.25}
+    assert read().case.options["epsilon"] == 0.25
 
 
 def test_words_and_pictures_beside_the_tensors_are_fine(y):
@@ -190,8 +190,10 @@ def test_a_missing_path_says_where_it_was_sought():
 
 def test_a_dump_tells_its_source_and_the_options_that_came_from_it(y):
     save({"epsilon": 0.25, "layout": "NCDHW"})
-    assert (read().source, read().stored) == ("dump", {"layout": "NCDHW", "epsilon": 0.25})
-    assert read(epsilon=0.5).stored == {"layout": "NCDHW"}
+    notes = ["layout is NCDHW, from the dump.", "epsilon is 0.25, from the dump."]
+    assert (read().source, read().notes[:-1]) == ("dump", notes)
+    overridden = read(epsilon=0.5)
+    assert (overridden.case.options["epsilon"], overridden.notes[:-1]) == (0.5, notes[:1])
     assert read(source=read().inputs).source == "tensors"
 
 

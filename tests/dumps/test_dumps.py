@@ -95,7 +95,7 @@ def test_safetensors_of_other_dtypes_do_not_shift_the_rest():
     others["epsilon"] = torch.tensor(0.5, dtype=torch.float64)
     safetensors.torch.save_file({name: to_torch(a).clone() for name, a in arrays.items()} | others, "dump.safetensors")
     dump = reader.read(bn3dlab.operators.find(BN), "dump.safetensors", None, None, {})
-    assert dump.stored == {"epsilon": 0.5} and np.array_equal(dump.outputs["y"], arrays["y"])
+    assert dump.case.options["epsilon"] == 0.5 and np.array_equal(dump.outputs["y"], arrays["y"])
 
 
 def test_a_second_array_in_one_file_is_refused():

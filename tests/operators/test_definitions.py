@@ -78,6 +78,21 @@ def test_a_mistake_is_named(name, changes, message):
 
 
 @pytest.mark.parametrize(
+    "blocks",
+    [
+        lambda config: config[f"part{len(config)}"],
+        lambda config: config.get(f"part{len(config) or 1}", 8),
+        lambda config: sum(config.values()),
+    ],
+)
+def test_a_knob_may_be_read_without_its_name(blocks):
+    def launch(case, config):
+        return {"blocks": blocks(config), "arguments": RIGHT}
+
+    assert bn3dlab.check(kernel("row_scale", knobs={"part1": [8, 4]}, launch=launch), **SIM).passed
+
+
+@pytest.mark.parametrize(
     ("changes", "message"),
     [
         ({"knobs": {"cores": [8], "tile": [1, 2]}}, "Nothing reads the knob tile"),
