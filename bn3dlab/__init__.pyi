@@ -48,6 +48,6 @@ from .tuning.cases import tune_cases as tune_cases
 from .tuning.compare import compare as compare
 from .tuning.replaying import replay as replay
 from .tuning.search import tune as tune
-from .tuning.store.records import load_sweeps as load_sweeps
+from .tuning.studies import load_sweeps as load_sweeps
 
 __version__: str

@@ -26,7 +26,8 @@ from bn3dlab.core.progress import progress_bar
 from bn3dlab.core.timing import NOISY
 from bn3dlab.operators import Operator
 from bn3dlab.precision.checker import Checker
-from bn3dlab.tuning.search import search
+from bn3dlab.tuning.goal import Goal, on_one_backend
+from bn3dlab.tuning.search import tune
 
 __all__ = ["Benchmark", "bench"]
 _LAYER = "BatchNorm3d"
@@ -139,15 +140,15 @@ def bench(
         return _bench_layer(cases, trials, rounds, seed, progress)
     operator = operators.find(operator)
     cases = _cases(operator, shapes, dtypes, layouts, {**operator.bench_options, **options})
-    # Times from two back ends do not belong in one table: if `auto` finds a case that a card cannot run, all go to cpu.
-    lead = max((backends.kernel_for(operator, case, backend, chip) for _, case in cases), key=lambda k: len(k.notes))
+    kernels = on_one_backend(operator, [case for _, case in cases], backend, chip)
+    lead = kernels[0]
     chosen = lead.backend
     model = chosen.model()
+    budget = 40 if trials is None else trials
     rows, faults, failures = [], [], []
-    for label, case in progress_bar(cases, "case", progress):
-        kernel = backends.kernel_for(operator, case, chosen.name, chip)
+    for (label, case), kernel in zip(progress_bar(cases, "case", progress), kernels, strict=True):
         try:
-            sweep = search(kernel, 40 if trials is None else trials, seed, results, progress=False)
+            sweep = tune(Goal([kernel]), trials=budget, seed=seed, results=results, progress=False)
         except (NoWinner, Infeasible) as error:
             faults.append(f"{case} has no winner, and so no row. {error}")
             failures.append(error)
@@ -207,9 +208,8 @@ def _tune_layer(case: Case, trials: int, seed: int) -> None:
         _LAST_STEP: {**case.options, "epsilon": LAYER_EPSILON},
     }
     for name, options in steps.items():
-        operator = operators.find(name)
-        own = operator.case(case.shape, case.dtype, case.layout, **options)
-        search(backends.kernel_for(operator, own, "cpu"), trials, seed, None, progress=False)
+        options |= {"shape": case.shape, "dtype": case.dtype, "layout": case.layout}
+        tune(name, **options, backend="cpu", trials=trials, seed=seed, progress=False)
 
 
 def _cases(

@@ -113,9 +113,6 @@ def refresh() -> None:
     plan_cache.recheck_at = 0.0
 
 
-tuned_table.watchers.append(refresh)
-
-
 def named_options(operator: Operator, options: tuple[Any, ...]) -> dict[str, Any]:
     """Returns a call's options by name. Any that a workspace's op.py has added keep their defaults."""
     return {

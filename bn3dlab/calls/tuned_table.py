@@ -6,7 +6,7 @@ more by them than the tuned one gains.
 
 import json
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -22,7 +22,7 @@ from bn3dlab.core.files import check_version, write_atomically
 from bn3dlab.toolchain.build import digest
 
 FORMAT_VERSION = 1
-watchers: list[Callable[[], None]] = []  # each is called when this process has entered a winner
+_OURS = ("emulator/", "runtime/")  # a winner stays right for its kernel when only these change
 
 
 def path(results: Path) -> Path:
@@ -82,11 +82,12 @@ def _own(entries: Mapping[str, Any], kernel: BoundKernel) -> Config | None:
         same_tiling = kernel.tiler.exports_its_rule and case.defines == here.defines
         same_tensors = (case.shape, case.dtype, case.layout) == (here.shape, here.dtype, here.layout)
         if (case == here or (same_tiling and same_tensors)) and _is_current(entry, kernel):
-            return _legal(kernel, entry["config"])
+            return legal(kernel, entry["config"])
     return None
 
 
-def _legal(kernel: BoundKernel, stored: Config) -> Config:
+def legal(kernel: BoundKernel, stored: Config) -> Config:
+    """Returns a stored configuration with every knob filled in. Raises InputError if the kernel refuses it."""
     config = kernel.tiler.complete(stored)
     kernel.tiler.tiling(config)
     return config
@@ -106,7 +107,7 @@ def nearest(results: Path, kernel: BoundKernel) -> list[Config]:
         distance = kernel.tiler.distance(case)
         rank = max(distance, 1) * 4 ** sum(unlike), distance, case.shape
         with suppress(InputError):
-            ranked.append((rank, _legal(kernel, entry["config"])))
+            ranked.append((rank, legal(kernel, entry["config"])))
     return list({tuple(config.values()): config for _, config in sorted(ranked, key=lambda row: row[0])}.values())
 
 
@@ -135,16 +136,11 @@ def record(results: Path, kernel: BoundKernel, winner: dict[str, Any]) -> None:
             entries.pop(key(kernel), None)  # the entries stand in the order in which they were last tuned
             content = {"version": FORMAT_VERSION, "entries": {**entries, key(kernel): entry}}
             write_atomically(file, json.dumps(content, indent=1).encode(), durable=True)
-        for watcher in watchers:
-            watcher()
     except OSError as error:
         raise StoreError(
             f"{file} cannot be written: {error.strerror or error}. It is as it was, and the trials are in the study; "
             "the same command enters the winner."
         ) from None
-
-
-_OURS = ("emulator/", "runtime/")  # a winner stays right for its kernel when only these change
 
 
 @cache

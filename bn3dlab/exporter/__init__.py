@@ -6,7 +6,7 @@ import tempfile
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
@@ -24,7 +24,7 @@ from bn3dlab.exporter.bundle import Files, Winner
 from bn3dlab.operators import Operator
 from bn3dlab.projects.project import Project
 from bn3dlab.toolchain.build import digest
-from bn3dlab.tuning.store.records import load_sweeps
+from bn3dlab.tuning.studies import load_sweeps
 from bn3dlab.tuning.sweep import Sweep
 
 MANIFEST = "export.json"
@@ -33,12 +33,6 @@ FORMAT_VERSION = 1
 
 class _Manifest(msgspec.Struct):
     files: dict[str, str]  # the digest of each
-
-
-class _StoredWinner(msgspec.Struct):
-    time_us: float
-    time_source: Literal["measured", "modelled"]
-    study: str
 
 
 @dataclass(frozen=True)
@@ -99,13 +93,12 @@ def _winners(results: Path, wanted: Operator | None) -> tuple[list[Winner], list
             if changed := tuned_table.changed(entry["identity"]["sources"], kernel.digests):
                 left_out[key] = f"Left out {case}: {', '.join(changed)} changed after it was tuned. Tune it again."
                 continue
-            config = kernel.tiler.complete(entry["config"])
-            kernel.tiler.tiling(config)
-            stored = msgspec.convert(entry, _StoredWinner)
+            config = tuned_table.legal(kernel, entry["config"])
+            winner = msgspec.convert(entry | {"kernel": kernel, "config": config}, Winner)
         except (KeyError, ValueError, AttributeError, msgspec.ValidationError) as error:
             raise StoreError(f"{tuned_table.path(results)} has an entry that cannot be used ({error!r}).") from None
         chosen.pop(key, None)  # so that the order stays that of the entries
-        chosen[key] = Winner(kernel, config, stored.time_us, stored.time_source, stored.study)
+        chosen[key] = winner
     return list(chosen.values()), [note for key, note in left_out.items() if key not in chosen]
 
 

@@ -26,7 +26,7 @@ class Winner:
     kernel: BoundKernel  # on sim, whichever back end it was tuned on: exporting needs no card
     config: Config
     time_us: float
-    time_source: str
+    time_source: Literal["measured", "modelled"]
     study: str
 
     @property

@@ -94,11 +94,12 @@ def for_ops_nn(operator: Kernel, winners: Sequence[Winner], notes: list[str]) ->
     names = [tensor["name"] for tensor in (*tensors["inputs"], *tensors["outputs"])]
     parameters = dict(zip(names, tensors["parameters"], strict=True))  # an output takes its input's place
     rows = [_row(winner, op_type, parameters) for winner in winners]
-    variants = []
+    builds = []
     for row in rows:
-        if row["variant"] not in variants:
-            variants.append(row["variant"])
-        row["key"] = variants.index(row["variant"]) + 1
+        if row["macros"] not in builds:
+            builds.append(row["macros"])
+        row["key"] = builds.index(row["macros"]) + 1
+    variants = [{"tiling_keys": [key], "macros": macros} for key, macros in enumerate(builds, 1)]
     runs = [Run(winner.case, [winner], [winner.chip]) for winner in winners]
     files, source = _device_sources(operator, [row["entry"] for row in rows])
     fields = {
@@ -109,12 +110,13 @@ def for_ops_nn(operator: Kernel, winners: Sequence[Winner], notes: list[str]) ->
         "scalars": list(operator.options),
         "rows": rows,
         "declarations": _declarations(rows),
+        "tiling_header": f"../op_kernel/{operator.name}_tiling_data.h",
         "source": source,
         "coverage": "The operator takes only the cases below, each on the chip that it was tuned for. "
         f"To serve more, write the rule into `op_host/{operator.name}_tiling.cpp`, or tune them and export again.",
     }
     files["tests/assets/golden.py"] = golden_file(operator, runs, tensors)
-    return Bundle("plain", runs, files, [{**each, "number": n} for n, each in enumerate(variants, 1)], fields)
+    return Bundle("plain", runs, files, variants, fields)
 
 
 def _clash(operator: Kernel, one: Winner, other: Winner) -> bool:
@@ -156,6 +158,7 @@ def _row(winner: Winner, op_type: str, parameters: Mapping[str, str]) -> dict[st
     texts, fields = _arguments(winner, op_type, parameters)
     supplied = {f"DTYPE_{buffer.name.upper()}" for buffer in tiler.buffers}  # by the vendor's build
     macros = {n.replace("TILING_KEY_VAR", "OWN_TILING_KEY"): v for n, v in plan.defines.items() if n not in supplied}
+    macros[f"{operator.name.upper()}_CALL"] = f"::{_renamed(call.entry, operator.name)}({', '.join(texts)})"
     system = launch_tiler.SYSTEM_WORKSPACE_BYTES if tiler.declarations.mentions("GetUserWorkspace") else 0
     return {
         "winner": winner,
@@ -164,7 +167,7 @@ def _row(winner: Winner, op_type: str, parameters: Mapping[str, str]) -> dict[st
         "dtypes": [TENSOR_DTYPES[spec.dtype].ge_name for spec in operator.inputs(case)],
         "conditions": [_condition(name, value) for name, value in case.options.items()],
         "entry": call.entry,
-        "variant": {"macros": macros, "call": f"::{_renamed(call.entry, operator.name)}({', '.join(texts)})"},
+        "macros": macros,
         "fields": fields,
         "blocks": call.blocks,
         "workspace_bytes": plan.workspace_bytes - system,

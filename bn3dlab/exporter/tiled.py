@@ -188,7 +188,9 @@ def for_ops_nn(operator: Operator, winners: Sequence[Winner], notes: list[str]) 
         for values in dict.fromkeys(tuple(config[name] for name in macros) for config in configs):
             knobs = dict(zip(macros, values, strict=True))
             defines = build.defines | {macros[name]: value for name, value in knobs.items()}
-            variants.append({"number": len(variants) + 1, "build": build, "knobs": knobs, "macros": defines})
+            number = len(variants) + 1
+            keys = [100 * number + key for key in settings.keys]
+            variants.append({"number": number, "tiling_keys": keys, "build": build, "knobs": knobs, "macros": defines})
     left_out = [winner for winner in winners if not any(winner in build.winners for build in builds)]
     notes += [f"Left out {winner.case}: a project has one set of options, the last winner's." for winner in left_out]
 
@@ -204,6 +206,7 @@ def for_ops_nn(operator: Operator, winners: Sequence[Winner], notes: list[str]) 
         **describe_tensors(operator, cases),
         **msgspec.structs.asdict(settings),
         "auto_sync": tiler.variant(tiler.default).auto_sync,
+        "tiling_header": f"{operator.name}_tiling.h",
         "system_headers": system_headers,
         "builds": builds,
         "shapes": {name: _c_shape(name, cases[0], spec) for name, spec in specs.items()},

@@ -8,19 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from bn3dlab.core.case import shape_text
-from bn3dlab.tuning.sweep import Sweep, Trial
-
-# T4 has no word for a race, whose results cannot be trusted either.
-_INVALIDITY = {
-    "ok": "correct",
-    "pruned": "correct",
-    "infeasible": "constraints",
-    "build": "compile",
-    "wrong": "correctness",
-    "hazard": "correctness",
-    "crash": "runtime",
-    "timeout": "timeout",
-}
+from bn3dlab.tuning.sweep import T4_WORDS, Sweep, Trial
 
 
 def _as_text(cell: object) -> object:
@@ -41,7 +29,7 @@ def trials_csv(sweeps: Sequence[Sweep]) -> str:
     cases, outcomes, knobs = [], [], []
     for sweep in sweeps:
         # A joint sweep has a list of cases. Its column of shapes names them all, and its times are their mean.
-        listed = [sweep.case] if "shape" in sweep.case else sweep.case["cases"]
+        listed = [each.case for each in sweep.cases]
         case = {name: value for name, value in listed[0].items() if all(each[name] == value for each in listed)}
         case["shape"] = " ".join(shape_text(each["shape"]) for each in listed)
         for number, trial in enumerate(sweep.trials):
@@ -72,8 +60,8 @@ def _t4_result(trial: Trial, time_source: str) -> dict[str, Any]:
         "configuration": trial.config,
         "objectives": ["time"],
         "times": {"runtimes": times},
-        "invalidity": _INVALIDITY[trial.status],
-        "correctness": int(_INVALIDITY[trial.status] == "correct"),
+        "invalidity": T4_WORDS[trial.status],
+        "correctness": int(T4_WORDS[trial.status] == "correct"),
         "measurements": [{"name": "time", "value": time, "unit": "ms"} for time in times],
         "time_source": time_source,
         "status": trial.status,

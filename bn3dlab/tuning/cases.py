@@ -1,6 +1,5 @@
 """Tunes a list of cases: each on its own, with one table at the end, or all jointly."""
 
-import inspect
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,15 +8,14 @@ from statistics import geometric_mean
 from typing import Any
 
 from bn3dlab import backends, operators, workspace
-from bn3dlab.backends.bound import BoundKernel
 from bn3dlab.cases.case_file import locate, read_cases, read_rows
 from bn3dlab.core.case import Case
-from bn3dlab.core.errors import Bn3dlabError, Infeasible, InputError, InputTypeError, NoWinner, TooLarge
+from bn3dlab.core.errors import Bn3dlabError, Infeasible, InputError, NoWinner, TooLarge
 from bn3dlab.core.journal import recorded
 from bn3dlab.core.progress import progress_bar
 from bn3dlab.core.text import number, table
-from bn3dlab.tuning.goal import Goal
-from bn3dlab.tuning.search import search, tune
+from bn3dlab.tuning.goal import Goal, on_one_backend
+from bn3dlab.tuning.search import tune
 from bn3dlab.tuning.sweep import Sweep
 
 MAX_JOINT_CASES = 500
@@ -154,14 +152,9 @@ def _weight(file: Path, case: Case, cells: Sequence[str]) -> float:
 def _tune_jointly(
     operator: operators.Operator, file: Path, rows: Sequence[tuple[Case, Sequence[str]]], **keywords: Any
 ) -> Sweep:
-    knobs = keywords.pop("knobs", None)
-    backend, chip = keywords.pop("backend", "auto"), keywords.pop("chip", None)
-    if unknown := keywords.keys() - list(inspect.signature(search).parameters)[1:]:
-        raise InputTypeError(f"{min(unknown)} is neither a keyword of tune nor an option of {operator.name}.")
     if len(rows) > MAX_JOINT_CASES:
         raise InputError(f"{file} has {len(rows):,} cases, and the limit for a joint search is {MAX_JOINT_CASES}.")
     weights = [_weight(file, case, cells) for case, cells in rows]
-    # Times from two back ends do not belong in one mean: if `auto` finds a case that a card cannot run, all go to cpu.
-    lead = max((backends.kernel_for(operator, case, backend, chip) for case, _ in rows), key=lambda k: len(k.notes))
-    kernels = [BoundKernel(operator, case, lead.backend, lead.notes) for case, _ in rows]
-    return search(Goal(kernels, weights, knobs), **keywords)
+    backend, chip = keywords.get("backend", "auto"), keywords.get("chip")
+    kernels = on_one_backend(operator, [case for case, _ in rows], backend, chip)
+    return tune(Goal(kernels, weights, keywords.get("knobs")), **keywords)

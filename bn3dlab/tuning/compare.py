@@ -13,8 +13,8 @@ from bn3dlab.core.journal import recorded
 from bn3dlab.core.text import number, table
 from bn3dlab.core.timing import median_interval
 from bn3dlab.operators import Option
-from bn3dlab.tuning.store.records import load_sweeps, shared_studies
-from bn3dlab.tuning.store.storage import locate, public_name
+from bn3dlab.tuning.storage import locate, public_name
+from bn3dlab.tuning.studies import load_sweeps, shared_studies
 from bn3dlab.tuning.sweep import FAULTS, Retimed, Sweep, Trial
 
 _TOLERANCE = Option(0.0, "", bounds=(0, 100))

@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from bn3dlab import backends
 from bn3dlab.backends.bound import BoundKernel
 from bn3dlab.core.case import Case, Config
 from bn3dlab.core.errors import Infeasible, InputError, InputTypeError, unknown
 from bn3dlab.core.text import counted
+from bn3dlab.operators import Operator
 from bn3dlab.operators.tiler import Knob, Space
 from bn3dlab.toolchain.build import digest
 from bn3dlab.worker.executor import Executor
@@ -101,6 +103,12 @@ class Goal:
         if not legal:
             raise Infeasible(f"No configuration fits all the cases. With the default, {first_refusal}")
         return Space(len(legal) + len(refused), list(legal.values()), list(refused.values()))
+
+
+def on_one_backend(operator: Operator, cases: Sequence[Case], backend: str, chip: str | None) -> list[BoundKernel]:
+    """Binds cases whose times will be compared. If `auto` finds one that a card cannot run, all go to cpu."""
+    lead = max((backends.kernel_for(operator, case, backend, chip) for case in cases), key=lambda k: len(k.notes))
+    return [BoundKernel(operator, case, lead.backend, lead.notes) for case in cases]
 
 
 def list_space(executor: Executor, cases: Sequence[Case], weights: Sequence[float], knobs: Any) -> Space:

@@ -14,7 +14,6 @@ from statistics import fmean
 from typing import Any
 
 import pandas as pd
-from optuna.trial import FrozenTrial
 
 from bn3dlab import workspace
 from bn3dlab.core.case import config_text
@@ -22,19 +21,12 @@ from bn3dlab.core.errors import InputError, whole_number
 from bn3dlab.core.journal import recorded
 from bn3dlab.core.progress import progress_bar
 from bn3dlab.core.text import decode
-from bn3dlab.tuning.sampler import DEFAULT_SAMPLER, SpaceSampler, check_sampler, finished_trial, sampler_name
-from bn3dlab.tuning.sweep import Trial
+from bn3dlab.tuning.sampler import DEFAULT_SAMPLER, SpaceSampler, check_sampler, sampler_name
+from bn3dlab.tuning.sweep import T4_WORDS, Trial
 
 MAX_BYTES = 2**29  # unpacked
 SHIPPED = workspace.SHIPPED / "tuning_results/spaces"
-_STATUSES = {
-    "correct": "ok",
-    "constraints": "infeasible",
-    "compile": "build",
-    "correctness": "wrong",
-    "runtime": "crash",
-    "timeout": "timeout",
-}
+_STATUSES = {word: status for status, word in reversed(T4_WORDS.items())}  # each word's first
 # Kernel Tuner writes these where a time would be.
 _WORDS = {"InvalidConfig": "infeasible", "CompilationFailedConfig": "build", "RuntimeFailedConfig": "crash"}
 _MICROSECONDS = {
@@ -56,16 +48,13 @@ class RecordedSpace:
 
 
 def _load(file: Path) -> Any:
-    too_large = InputError(f"{file} is larger than the limit of {MAX_BYTES >> 20} MiB, unpacked, for a T4 file.")
     try:
         with file.open("rb") as stream:
-            if file.stat().st_size > MAX_BYTES:
-                raise too_large
             data = (gzip.GzipFile(fileobj=stream) if stream.peek(2)[:2] == b"\x1f\x8b" else stream).read(MAX_BYTES + 1)
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{file} cannot be read: {getattr(error, 'strerror', None) or error}.") from None
     if len(data) > MAX_BYTES:
-        raise too_large
+        raise InputError(f"{file} is larger than the limit of {MAX_BYTES >> 20} MiB, unpacked, for a T4 file.")
     if data.startswith(b"version https://git-lfs"):
         raise InputError(f"{file} is a Git LFS pointer, not the data. Run `git lfs pull`.")
     text = decode(data, file)
@@ -207,14 +196,11 @@ def _search(space: RecordedSpace, trials: int, seed: int, method: Any) -> Replay
     seed = whole_number("seed", seed, 0)
     sampler = SpaceSampler([trial.config for trial in space.trials], space.first, seed, method)
     recorded = {frozenset(trial.config.items()): trial for trial in space.trials}
-    visited, told, seconds = list[Trial](), list[FrozenTrial](), list[float]()
+    visited: list[Trial] = []
+    start = time.perf_counter()
     for _ in range(min(budget, len(recorded))):
-        start = time.perf_counter()
-        config = sampler.propose(told)
-        seconds.append(time.perf_counter() - start)
-        visited.append(recorded[frozenset(config.items())])
-        told.append(finished_trial(config, visited[-1].time_us, sampler.distributions))
-    return Replay(space, sampler_name(method), seed, visited, fmean(seconds) * 1e3)
+        visited.append(recorded[frozenset(sampler.propose(visited).items())])
+    return Replay(space, sampler_name(method), seed, visited, (time.perf_counter() - start) / len(visited) * 1e3)
 
 
 @recorded(lambda replayed: "")

@@ -1,4 +1,4 @@
-"""Proposes the next point of a finite, constrained space, from Optuna's record of the trials so far."""
+"""Proposes the next point of a finite, constrained space, from the trials so far."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -10,14 +10,14 @@ import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
 from optuna.samplers import BaseGASampler, BaseSampler
-from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from bn3dlab.core.case import Array, Config
 from bn3dlab.core.errors import InputError, unknown
 from bn3dlab.operators.tiler import Space
 from bn3dlab.tuning import surrogate
 from bn3dlab.tuning.goal import Goal
-from bn3dlab.tuning.store.storage import quiet
+from bn3dlab.tuning.storage import quiet
+from bn3dlab.tuning.sweep import Trial
 
 Point = Mapping[str, Any]
 DEFAULT_SAMPLER = "bayes"
@@ -78,12 +78,10 @@ class SpaceSampler:
         self._key = itemgetter(*values) if values else lambda point: ()
         self._index = {self._key(point): n for n, point in enumerate(points)}
         self._tables = [surrogate.distances(values[name]) for name in self._codes]
-        self._first = [self._nearest(self._round(point), np.arange(len(points))) for point in first]
+        self._first = [self._nearest(self._encode(point), np.arange(len(points))) for point in first]
 
     def _encode(self, point: Point) -> tuple[int, ...]:
-        return tuple(codes.get(point.get(name), -1) for name, codes in self._codes.items())
-
-    def _round(self, point: Point) -> tuple[int, ...]:
+        """Returns the index of each knob's value, or of the closest that the space has."""
         return tuple(
             codes[point[name] if point[name] in codes else _closest(codes, point[name])]
             for name, codes in self._codes.items()
@@ -95,9 +93,9 @@ class SpaceSampler:
             distance += table.mean(axis=0)[code, column]
         return int(among[distance.argmin()])
 
-    def propose(self, trials: Sequence[FrozenTrial]) -> dict[str, Any]:
+    def propose(self, trials: Sequence[Trial]) -> dict[str, Any]:
         """Returns an untried point. A trial that is running or has failed takes its point too."""
-        taken = {n: trial for trial in trials if (n := self._index.get(self._key(trial.params))) is not None}
+        taken = {n: trial for trial in trials if (n := self._index.get(self._key(trial.config))) is not None}
         free = np.ones(len(self._points), bool)
         free[list(taken)] = False
         if not free.any():
@@ -115,7 +113,7 @@ class SpaceSampler:
                 chosen = self._nearest_to_wish(taken, np.flatnonzero(free), rng)
         return dict(self._points[chosen])
 
-    def _most_promising(self, taken: Mapping[int, FrozenTrial], free: Array, rng: np.random.Generator) -> int:
+    def _most_promising(self, taken: Mapping[int, Trial], free: Array, rng: np.random.Generator) -> int:
         times = np.array([_time(trial) for trial in taken.values()])
         timed = np.isfinite(times)
         if len(taken) < _RANDOM_STARTS or timed.sum() < 2:
@@ -133,13 +131,13 @@ class SpaceSampler:
             free = np.append(free[np.argsort(changes, kind="stable")[: most // 2]], free[: most // 2])
         return int(free[surrogate.expected_improvement(self._tables, seen, scores[order], self._grid[free]).argmax()])
 
-    def _nearest_to_wish(self, taken: Mapping[int, FrozenTrial], free: Array, rng: np.random.Generator) -> int:
+    def _nearest_to_wish(self, taken: Mapping[int, Trial], free: Array, rng: np.random.Generator) -> int:
         # Seeded anew each time: with one seed, Optuna's samplers repeat their points when a study is reopened.
         method = self._method
         sampler = _OPTUNA[method](seed=int(rng.integers(2**31))) if isinstance(method, str) else method
         with quiet():
             study = optuna.create_study(sampler=sampler)
-            timed = {n: _time(trial) for n, trial in taken.items() if trial.value is not None}
+            timed = {n: _time(trial) for n, trial in taken.items() if trial.time_us is not None}
             if isinstance(method, str):  # one of the caller's own sees them all
                 kept = set(_thinned(np.array(sorted(timed, key=timed.__getitem__)), _OPTUNA_LEADERS, rng).tolist())
                 timed = {n: time for n, time in timed.items() if n in kept}
@@ -150,7 +148,8 @@ class SpaceSampler:
                     sampler.get_trial_generation(study, study.get_trials(deepcopy=False)[-1])
                     study.tell(asked, time)
                 else:
-                    study.add_trial(finished_trial(self._points[n], time, self.distributions))
+                    params = dict(self._points[n])
+                    study.add_trial(optuna.create_trial(value=time, params=params, distributions=self.distributions))
             try:
                 wish = self._encode(study.ask(self.distributions).params)
             except ImportError as error:
@@ -170,21 +169,21 @@ class UnlistedSampler:
         self._first = [config for config in first if all(config[name] in own for name, own in self._values.items())]
         self.distributions = {name: _distribution(values) for name, values in self._values.items()}
 
-    def propose(self, trials: Sequence[FrozenTrial]) -> Config:
-        tried = set(map(self._key, (trial.params for trial in trials)))
+    def propose(self, trials: Sequence[Trial]) -> Config:
+        tried = set(map(self._key, (trial.config for trial in trials)))
         if waiting := [config for config in self._first if self._key(config) not in tried]:
             return waiting[0]
         rng, names = np.random.default_rng([self._seed, len(trials)]), list(self._values)
-        ranked = np.argsort([trial.value or math.inf for trial in trials], kind="stable")
+        ranked = np.argsort([trial.time_us or math.inf for trial in trials], kind="stable")
         pool = [self._changed(self._goal.default, names, rng) for _ in range(_RANDOM_POINTS)]
         if self._method != "random":
-            for leader in (trials[n] for n in ranked[:_LEADERS] if trials[n].value):
-                start = {name: leader.params[name] for name in names}
+            for leader in (trials[n] for n in ranked[:_LEADERS] if trials[n].time_us):
+                start = {name: leader.config[name] for name in names}
                 pool += [self._changed(start, rng.choice(names, rng.integers(1, 3)), rng) for _ in range(_NEIGHBOURS)]
         fresh = [config for key, config in {self._key(c): c for c in pool}.items() if key not in tried]
         legal = [config for config in fresh if self._goal.allows(config)]
         told = [trials[n] for n in sorted(_thinned(ranked, _MAX_MODELLED * 2 // 3, rng))]
-        points = [{name: trial.params[name] for name in names} for trial in told] + (legal or fresh)
+        points = [{name: trial.config[name] for name in names} for trial in told] + (legal or fresh)
         return SpaceSampler(points, (), self._seed, self._method).propose(told)
 
     def _changed(self, config: Config, names: Any, rng: np.random.Generator) -> Config:
@@ -214,12 +213,6 @@ def _thinned(ranked: Array, leaders: int, rng: np.random.Generator) -> Array:
     return np.append(ranked[:leaders], rng.choice(ranked[leaders:], _MAX_MODELLED - leaders, replace=False))
 
 
-def finished_trial(point: Point, time_us: float | None, distributions: dict[str, BaseDistribution]) -> FrozenTrial:
-    """Returns a finished trial for `propose`, outside any study."""
-    state = TrialState.COMPLETE if time_us else TrialState.FAIL
-    return create_trial(state=state, value=time_us, params=dict(point), distributions=distributions)
-
-
 def _closest(values: Iterable[Any], wish: Any) -> Any:
     return min(values, key=lambda value: math.inf if None in (value, wish) else abs(value - wish))
 
@@ -228,5 +221,5 @@ def _ordered(values: set[Any]) -> list[Any]:
     return sorted(values, key=lambda value: (0, value) if isinstance(value, int | float) else (1, str(value)))
 
 
-def _time(trial: FrozenTrial) -> float:
-    return math.inf if (value := trial.value) is None else max(value, 1e-12)
+def _time(trial: Trial) -> float:
+    return math.inf if (value := trial.time_us) is None else max(value, 1e-12)

@@ -8,18 +8,16 @@ import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from optuna.trial import FrozenTrial
 
 from bn3dlab import backends, operators, workspace
 from bn3dlab.backends.base import Backend
-from bn3dlab.backends.bound import BoundKernel
-from bn3dlab.calls import tuned_table
+from bn3dlab.calls import plans, tuned_table
 from bn3dlab.core import timing
 from bn3dlab.core.case import Config
 from bn3dlab.core.errors import InputError, InputTypeError, NoWinner, whole_number
@@ -29,15 +27,13 @@ from bn3dlab.core.text import counted
 from bn3dlab.operators.tiler import Space
 from bn3dlab.tuning.finals import run_finals
 from bn3dlab.tuning.goal import Goal
-from bn3dlab.tuning.sampler import DEFAULT_SAMPLER, Sampler, finished_trial, sampler_for, sampler_name
-from bn3dlab.tuning.store.records import add_shared_study, is_finished
-from bn3dlab.tuning.store.storage import HEARTBEAT_SECONDS, locate, open_store
-from bn3dlab.tuning.store.studies import StudyWriter, open_study
+from bn3dlab.tuning.sampler import DEFAULT_SAMPLER, Sampler, sampler_for, sampler_name
+from bn3dlab.tuning.storage import HEARTBEAT_SECONDS, locate
+from bn3dlab.tuning.studies import StudyWriter, add_shared_study, open_study
 from bn3dlab.tuning.sweep import Sweep, Trial
-from bn3dlab.tuning.trials import MEMORY_ADVICE, Limits, TrialRunner
+from bn3dlab.tuning.trials import MEMORY_ADVICE, TrialRunner
 from bn3dlab.worker.limits import require_room
 
-_TIMEOUT, _BUILD_TIMEOUT = 120.0, 300.0
 _MAX_SECONDS = 1e9  # JSON has no infinity
 _MAX_DEVICES = 64
 _POLL_SECONDS = 0.2
@@ -66,8 +62,8 @@ def tune(
     devices: Sequence[int] | str | None = None,
     sampler: Any = DEFAULT_SAMPLER,
     warm_start: bool | Sequence[Mapping[str, Any]] = True,
-    timeout: float = _TIMEOUT,
-    build_timeout: float = _BUILD_TIMEOUT,
+    timeout: float = 120.0,
+    build_timeout: float = 300.0,
     memory_limit: float | None = None,
     remeasure: bool = False,
     **options: Any,
@@ -83,36 +79,21 @@ def tune(
 
     Raises NoWinner if no trial was correct.
     """
-    operator = operators.find(operator)
-    kernel = backends.kernel_for(operator, operator.case(shape, dtype, layout, **options), backend, chip)
-    how: dict[str, Any] = {"storage": storage, "devices": devices, "sampler": sampler, "warm_start": warm_start}
-    how |= {"timeout": timeout, "build_timeout": build_timeout, "memory_limit": memory_limit, "remeasure": remeasure}
-    return search(Goal([kernel], knobs=knobs), trials, seed, results, progress, **how)
-
-
-def search(
-    goal: Goal | BoundKernel,
-    trials: int = 40,
-    seed: int = 0,
-    results: workspace.PathLike | None = None,
-    progress: bool = True,
-    *,
-    storage: str | None = None,
-    devices: Sequence[int] | str | None = None,
-    sampler: Any = DEFAULT_SAMPLER,
-    warm_start: bool | Sequence[Mapping[str, Any]] = True,
-    timeout: float = _TIMEOUT,
-    build_timeout: float = _BUILD_TIMEOUT,
-    memory_limit: float | None = None,
-    remeasure: bool = False,
-) -> Sweep:
-    """Runs the sweep of `tune` for a goal, or for all the knobs of one kernel."""
-    goal = goal if isinstance(goal, Goal) else Goal([goal])
+    if isinstance(operator, Goal):  # from a joint search or a benchmark, which bind their kernels themselves
+        goal = operator
+        if options:
+            name = goal.fields["operator"]
+            raise InputTypeError(f"{min(options)} is neither a keyword of tune nor an option of {name}.")
+    else:
+        operator = operators.find(operator)
+        kernel = backends.kernel_for(operator, operator.case(shape, dtype, layout, **options), backend, chip)
+        goal = Goal([kernel], knobs=knobs)
     trials = whole_number("trials", trials, 1)
     seed = whole_number("seed", seed, 0)
-    limits = Limits(_seconds("timeout", timeout), _seconds("build_timeout", build_timeout))
+    timeout = _seconds("timeout", timeout)
+    build_timeout = _seconds("build_timeout", build_timeout)
     starts = _given_starts(goal, warm_start)
-    runners = [TrialRunner(goal, seed, limits, device, memory_limit) for device in _devices(devices)]
+    runners = [TrialRunner(goal, seed, timeout, build_timeout, device, memory_limit) for device in _devices(devices)]
     for kernel in goal.kernels:
         require_room(kernel, memory_limit)
     run = {
@@ -120,7 +101,8 @@ def search(
         "sampler": sampler_name(sampler),
         "warm_start": [],
         "devices": [runner.device for runner in runners if runner.device is not None],
-        **asdict(limits),
+        "timeout": timeout,
+        "build_timeout": build_timeout,
         "host": platform.node(),
         "versions": _versions(goal.backend),
     }
@@ -132,20 +114,19 @@ def search(
     if run["devices"] and runners[0].resources.builds_on:
         notes.append(f"On {goal.backend.name}, the devices' workers build side by side and take turns on the cores.")
 
-    with open_store(place) as store, open_study(store, goal) as writer, ExitStack() as stack:
+    with open_study(place, goal, run) as writer, ExitStack() as stack:
         for runner in runners:
             stack.enter_context(closing(runner))
-        writer.free_abandoned()
         if storage is not None:
             add_shared_study(folder, writer.name)
         size = writer.space_size
         if size is not None:
-            _run_again(writer, runners[0], run, remeasure, memory_limit is not None, progress)
-        if size is None or sum(map(is_finished, writer.taken(asdict(limits)))) < min(trials, size):
+            _run_again(writer, runners[0], remeasure, memory_limit is not None, progress)
+        if size is None or writer.finished() < min(trials, size):
             space = runners[0].space()
             if size is None:
                 runners[0].prebuild(space.legal[0] if space.legal else goal.default)
-            writer.create(space.size)
+            notes = writer.create(space.size) + notes
             budget = min(trials, space.size)
             listed = [*space.legal, *space.refused]
             first = [config for config in goal.named if config in listed or not listed]
@@ -154,18 +135,18 @@ def search(
                 starts = _find_starts(runners[0], space, folder, seed)
             run["warm_start"] = starts or []
             proposer = sampler_for(goal, space, first + (starts or []), seed, sampler)
-            _fill(writer, runners, proposer, budget, run, progress)
+            _fill(writer, runners, proposer, budget, progress)
         elif not any((old["seed"], old["sampler"]) == (seed, run["sampler"]) for old in writer.sweep().runs):
             advice = "Ask for more, or name another results folder."
             notes.append(f"The study already has its trials, from another seed or sampler. {advice}")
         for runner in runners[1:]:
             runner.close()
         # Whoever comes second waits, and then finds the final rounds done.
-        with store.lock(f"final {writer.name}"):
+        with writer.store.lock(f"final {writer.name}"):
             sweep = writer.sweep()
             if (remeasure or sweep.best is None) and any(trial.status == "ok" for trial in sweep.trials):
-                sweep = writer.conclude(sweep, *run_finals(runners[0], sweep.trials), run)
-    return _publish(replace(sweep, notes=writer.notes + notes), goal, folder)
+                sweep = writer.conclude(sweep, *run_finals(runners[0], sweep.trials))
+    return _publish(replace(sweep, notes=notes), goal, folder)
 
 
 def _seconds(name: str, value: Any) -> float:
@@ -231,22 +212,16 @@ def _models_fastest(runner: TrialRunner, space: Space, starts: list[Config], see
         points = [config for config in space.legal if all(config[name] == space.legal[0][name] for name in unseen)]
         space = Space(len(points), points)
     sampler = sampler_for(runner.goal, space, [tiler.default, *starts], seed)
-    trials: list[FrozenTrial] = []
+    trials: list[Trial] = []
     deadline = time.monotonic() + _MODELLED_SECONDS
     while len(trials) < min(_MODELLED_TRIALS, space.size) and time.monotonic() < deadline:
-        config = sampler.propose(trials)
-        trials.append(finished_trial(config, runner.model(config), sampler.distributions))
-    ranked = sorted((trial for trial in trials[1:] if trial.value), key=lambda trial: trial.value or 0)
-    return [trial.params for trial in ranked[:_WARM_STARTS]]
+        trials.append(runner.model(sampler.propose(trials)))
+    ranked = sorted((trial for trial in trials[1:] if trial.time_us), key=lambda trial: trial.time_us or 0)
+    return [trial.config for trial in ranked[:_WARM_STARTS]]
 
 
 def _run_again(
-    writer: StudyWriter,
-    runner: TrialRunner,
-    run: dict[str, Any],
-    remeasure: bool,
-    has_memory_limit: bool,
-    progress: bool,
+    writer: StudyWriter, runner: TrialRunner, remeasure: bool, has_memory_limit: bool, progress: bool
 ) -> None:
     """Runs the stored trials again that the machine may have let down and, with `remeasure`, those with a time."""
 
@@ -259,24 +234,16 @@ def _run_again(
         for old in progress_bar(list(filter(is_due, writer.sweep().trials)), "trial", progress):
             new = runner.run(old.config)
             fails_still = not new.time_us and new.status == old.status
-            if not fails_still or (new.reason != old.reason and writer.times_stored(old.config) < _MOST_STORED):
-                writer.replace([new], run)
+            if not fails_still or (new.reason != old.reason and len(writer.attempts(old.config)) < _MOST_STORED):
+                writer.replace(new)
 
 
-def _fill(
-    writer: StudyWriter,
-    runners: Sequence[TrialRunner],
-    sampler: Sampler,
-    budget: int,
-    run: dict[str, Any],
-    progress: bool,
-) -> None:
+def _fill(writer: StudyWriter, runners: Sequence[TrialRunner], sampler: Sampler, budget: int, progress: bool) -> None:
     """Runs trials until the study has `budget`. Only this thread uses the storage; the others wait for workers."""
-    limits = asdict(runners[0].limits)
     # A modelled sweep goes in whole rounds, so that its course does not depend on which worker finishes first.
     in_rounds = runners[0].goal.backend.is_exact
     busy: dict[Future[Trial], tuple[TrialRunner, int]] = {}
-    done = sum(map(is_finished, writer.taken(limits)))
+    done = writer.finished()
     beat_at = time.monotonic() + HEARTBEAT_SECONDS
     with counter(budget, done, "trial", progress) as bar, ThreadPoolExecutor(len(runners)) as threads:
         try:
@@ -284,11 +251,11 @@ def _fill(
                 working = [runner for runner, _ in busy.values()]
                 for runner in [] if in_rounds and busy else [r for r in runners if r not in working]:
                     with writer.store.lock(writer.name):
-                        taken = writer.taken(limits)
+                        taken = writer.taken()
                         if len(taken) >= budget:
                             break
                         config = sampler.propose(taken)
-                        trial_id = writer.claim(config, sampler.distributions, run, runner.device)
+                        trial_id = writer.claim(config, sampler.distributions, runner.device)
                     slow_us = math.inf if config in runner.goal.named else _slow_us(taken)
                     busy[threads.submit(runner.run, config, slow_us)] = runner, trial_id
                 if not busy:  # the last trials are with other processes, which may yet be killed
@@ -298,11 +265,12 @@ def _fill(
                     writer.record(busy[future][1], future.result())
                     del busy[future]
                 if time.monotonic() > beat_at or not (busy or ready):
-                    writer.beat([trial_id for _, trial_id in busy.values()])
+                    for _, trial_id in busy.values():
+                        writer.store.optuna.record_heartbeat(trial_id)
                     writer.free_abandoned()
                     beat_at = time.monotonic() + HEARTBEAT_SECONDS
                 if ready or not busy:
-                    done = sum(map(is_finished, writer.taken(limits)))
+                    done = writer.finished()
                     bar.update(min(done, budget) - bar.n)
         except BaseException:
             for runner in runners:
@@ -314,9 +282,9 @@ def _fill(
             raise
 
 
-def _slow_us(taken: Sequence[FrozenTrial]) -> float:
+def _slow_us(taken: Sequence[Trial]) -> float:
     """Returns the time from which a trial is pruned. The first supply the finalists, unless they are slow to time."""
-    slow_us = _CLEARLY_SLOW * min((trial.value for trial in taken if trial.value), default=math.inf)
+    slow_us = _CLEARLY_SLOW * min((trial.time_us for trial in taken if trial.time_us), default=math.inf)
     return slow_us if len(taken) >= _FULL_TRIALS else max(slow_us, timing.BATCH_SECONDS * 1e6)
 
 
@@ -337,6 +305,7 @@ def _publish(sweep: Sweep, goal: Goal, folder: Path) -> Sweep:
         else:
             winner = {"config": best.config, "time_us": best.time_us, "time_source": sweep.time_source}
             tuned_table.record(folder, kernel, {**winner, "study": sweep.study})
+    plans.refresh()
     if kept:
         sweep.notes.append(f"Calls and exports keep the faster winner of {counted(kept, 'case')} tuned alone.")
     if folder != workspace.results_folder():

@@ -1,9 +1,8 @@
 """A Gaussian process over the points of a finite space, which says where an improvement is most likely."""
 
 import math
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from functools import cache, partial
+from collections.abc import Sequence
+from contextlib import ContextDecorator
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,8 @@ from bn3dlab.core.case import Array
 _FIT_STEPS, _MOST_FITTED = 12, 120
 _PRIOR_SPREAD = 1.0  # of each log weight
 _NOISE = 0.01
+# More would spin on the cores that time the next trial.
+_one_thread: ContextDecorator = ThreadpoolController().wrap(limits=1, user_api="blas")
 
 
 def distances(values: Sequence[Any]) -> Array:
@@ -37,19 +38,9 @@ def distances(values: Sequence[Any]) -> Array:
     return np.array(ways)
 
 
-@cache
-def _one_thread() -> Callable[[], AbstractContextManager[Any]]:
-    """Returns a context in which BLAS has one thread. More would spin on the cores that time the next trial."""
-    return partial(ThreadpoolController().limit, limits=1, user_api="blas")
-
-
+@_one_thread
 def expected_improvement(tables: Sequence[Array], seen: Array, scores: Array, candidates: Array) -> Array:
     """Returns each candidate's expected gain in score. A point holds an index into each knob's values."""
-    with _one_thread()():
-        return _improvement(tables, seen, scores, candidates)
-
-
-def _improvement(tables: Sequence[Array], seen: Array, scores: Array, candidates: Array) -> Array:
     y = (scores - scores.mean()) / (scores.std() or 1)
     apart = np.concatenate([table[:, column[:, None], column] for table, column in zip(tables, seen.T, strict=True)])
     prior = np.concatenate([np.full(len(table), 2.5 / len(tables) / len(table)) for table in tables])

@@ -14,6 +14,17 @@ from bn3dlab.toolchain.build import digest
 if TYPE_CHECKING:
     import pandas as pd
 
+# A trial's statuses, with their words in the T4 format. It has none for a race, whose results cannot be trusted.
+T4_WORDS = {
+    "ok": "correct",
+    "pruned": "correct",
+    "infeasible": "constraints",
+    "build": "compile",
+    "wrong": "correctness",
+    "hazard": "correctness",
+    "crash": "runtime",
+    "timeout": "timeout",
+}
 FAULTS = ("wrong", "hazard", "crash")
 # A gain below this is within what code placement and page colouring do from one process to the next.
 _LEAST_GAIN = 1.01
@@ -24,7 +35,7 @@ class Trial:
     """The verdict and the time of one configuration."""
 
     config: Config
-    status: str  # "ok", or why not: "infeasible", "build", "wrong", "hazard", "crash", "timeout", "pruned"
+    status: str  # a key of T4_WORDS
     time_us: float | None = None  # that of a pruned trial is from fewer samples
     reason: str = ""
     max_units: dict[str, float] = field(default_factory=dict)  # each output's largest error, if the trial was correct
@@ -378,7 +389,7 @@ def _importance(timed: Sequence[tuple[Config, float]], baseline: Config | None, 
     """Returns each knob's share. `noise` is the share by which two times may differ for no reason."""
     import optuna  # slow to import, and a plot does not need it
 
-    from bn3dlab.tuning.store.storage import quiet
+    from bn3dlab.tuning.storage import quiet
 
     # The baseline sets every knob, also those that the search has pinned since they do nothing here.
     names = [name for name in timed[0][0] if len({config[name] for config, _ in timed if config != baseline}) > 1]

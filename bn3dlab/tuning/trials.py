@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -45,12 +45,6 @@ _PATIENCE_SECONDS = 120
 _STATUSES = {Infeasible: "infeasible", BuildError: "build", HazardError: "hazard", DeviceFault: "crash"}
 
 
-@dataclass(frozen=True)
-class Limits:
-    timeout: float  # seconds for one launch
-    build_timeout: float
-
-
 class Failure(Exception):
     """A fault of the configuration's, with the status that its trial gets."""
 
@@ -65,13 +59,22 @@ class TrialRunner:
     A configuration's time is the weighted geometric mean of the cases'. A case is run once for each variant and tiling.
     """
 
-    def __init__(self, goal: Goal, seed: int, limits: Limits, device: int | None, memory_limit: float | None) -> None:
+    def __init__(
+        self,
+        goal: Goal,
+        seed: int,
+        timeout: float,
+        build_timeout: float,
+        device: int | None,
+        memory_limit: float | None,
+    ) -> None:
         self.goal = goal
-        self.limits = limits
         self.device = device
         self.resources = goal.backend.resources(device)
         self.stopping = threading.Event()
         self._seed = seed
+        self._timeout = timeout  # seconds for one launch
+        self._build_timeout = build_timeout
         self._process = KernelProcess(self.resources.environment, self._check_stop, memory_limit)
         self._retrying = False
         # Skipping the values is quicker, but a kernel that reads a length or an index then takes another path.
@@ -152,22 +155,22 @@ class TrialRunner:
         for kernel, part in zip(self.goal.kernels, timed.parts or [timed], strict=True):
             key = kernel, kernel.tiler.signature(part.config)
             if key not in self._plausible:
-                self._plausible[key] = self._plausible_times(kernel, part)
+                self._plausible[key] = self._plausible_times(kernel, part.config, part.time_us or 0)
             parts.append(replace(part, plausible_us=self._plausible[key]))
         return replace(self._combine(timed.config, parts), tried_as=timed.tried_as)
 
-    def model(self, config: Config) -> float | None:
-        """Returns the emulator's time for the first case on a card, or None if it fails there."""
-        kernel, limit = self.goal.kernels[0], self.limits.build_timeout + self.limits.timeout
+    def model(self, config: Config) -> Trial:
+        """Returns a trial with the emulator's time for the first case on a card."""
+        kernel, limit = self.goal.kernels[0], self._build_timeout + self._timeout
 
         def work() -> float:
             self._build(kernel, [])
             return self._process.call(kernel, "The emulation", limit, Executor.model, config)
 
         try:
-            return self._attempt(work)
-        except Failure:
-            return None
+            return Trial(config, "ok", self._attempt(work))
+        except Failure as failure:
+            return Trial(config, failure.status)
 
     def _mean(self, by_case: Sequence[Sequence[float]]) -> list[float]:
         """Returns each round's weighted geometric mean. The ratio of two such is the mean of the cases' ratios."""
@@ -185,7 +188,7 @@ class TrialRunner:
         self._build(kernel, [config])
         with self._lock(self.resources.times_on, fcntl.LOCK_EX):
             start = time.monotonic()
-            self._process.call(kernel, "The launch", self.limits.timeout, Executor.launch, config)
+            self._process.call(kernel, "The launch", self._timeout, Executor.launch, config)
             seconds = time.monotonic() - start
             units = self._judge(kernel, "")
             singly = kernel.backend.samples_singly
@@ -205,21 +208,20 @@ class TrialRunner:
         configs = [config for config, _ in timed]
         self._build(kernel, configs)
         with self._lock(self.resources.times_on, fcntl.LOCK_EX):
-            self._process.call(kernel, "The launch", self.limits.timeout, Executor.launch, configs[0])
+            self._process.call(kernel, "The launch", self._timeout, Executor.launch, configs[0])
             samples = self._sample(kernel, configs, rounds, sum(time_us for _, time_us in timed) / 1e6)
             self._judge(kernel, "After repeated launches: ")
         return [Retimed(config, times) for config, times in zip(configs, samples, strict=True)]
 
-    def _plausible_times(self, kernel: BoundKernel, timed: Retimed) -> list[float]:
+    def _plausible_times(self, kernel: BoundKernel, config: Config, time_us: float) -> list[float]:
         def modelled(constants: Mapping[str, float] | None, values: bool) -> float:
-            self._build(kernel, [timed.config])
-            limit = self.limits.timeout
-            run = self._process.call(kernel, "The timing", limit, Executor.emulate, timed.config, constants, values)
+            self._build(kernel, [config])
+            run = self._process.call(kernel, "The timing", self._timeout, Executor.emulate, config, constants, values)
             return float(sum(launch.time_us for launch in run.launches))
 
         if not self._needs_values:
             try:
-                self._needs_values = not math.isclose(self._attempt(lambda: modelled(None, False)), timed.time_us or 0)
+                self._needs_values = not math.isclose(self._attempt(lambda: modelled(None, False)), time_us)
             except Failure:
                 self._needs_values = True
         sets = emulator.plausible(str(kernel.backend.chip))
@@ -230,15 +232,15 @@ class TrialRunner:
         with self._lock(self.resources.builds_on, fcntl.LOCK_SH):
             self._set_up(kernel, "Making the inputs", Executor.prepare, self._seed)
             for config in configs:
-                self._process.call(kernel, "The build", self.limits.build_timeout, Executor.build, config)
+                self._process.call(kernel, "The build", self._build_timeout, Executor.build, config)
 
     def _judge(self, kernel: BoundKernel, when: str) -> tuple[dict[str, float], dict[str, float]]:
-        limit = SET_UP_SECONDS + self.limits.timeout
+        limit = SET_UP_SECONDS + self._timeout
         return self._process.call(kernel, "Judging the result", limit, Executor.judge, when)
 
     def _sample(self, kernel: BoundKernel, configs: Sequence[Config], rounds: int, seconds: float) -> list[list[float]]:
         """Returns each configuration's samples. `seconds` is how long one round is expected to take."""
-        limit = self.limits.timeout + 10 * rounds * (seconds + BATCH_SECONDS * len(configs))
+        limit = self._timeout + 10 * rounds * (seconds + BATCH_SECONDS * len(configs))
         limit += kernel.backend.sampling_seconds
         return self._process.call(kernel, "The timing", limit, Executor.sample, configs, rounds)
 

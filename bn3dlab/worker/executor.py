@@ -2,8 +2,7 @@
 
 import pickle
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -77,25 +76,24 @@ class Executor:
 
     def launch(self, config: Config) -> None:
         self._config = config
-        with self._blaming_the_golden():
+        try:
             self._checker.run(self._launches[tuple(config.values())])
+        except CheckFailed:
+            self._blame_the_golden()
+            raise
 
     def judge(self, when: str) -> tuple[dict[str, float], dict[str, float]]:
         """Returns each output's largest error in units, and its limit."""
         if not (verdict := self._checker.verdict()).passed:
-            with self._blaming_the_golden():
-                raise CheckFailed(when + verdict.reason)
+            self._blame_the_golden()
+            raise CheckFailed(when + verdict.reason)
         outputs = verdict.outputs.items()
         return {name: e.max_units for name, e in outputs}, {name: e.limit_units for name, e in outputs}
 
-    @contextmanager
-    def _blaming_the_golden(self) -> Iterator[None]:
-        try:
-            yield
-        except CheckFailed:
-            if self._config == self.kernel.tiler.default:
-                require_goldens_shapes(self.kernel, self._config, self._checker.inputs)
-            raise
+    def _blame_the_golden(self) -> None:
+        """Raises if the default configuration has failed because the golden gives an output the wrong shape."""
+        if self._config == self.kernel.tiler.default:
+            require_goldens_shapes(self.kernel, self._config, self._checker.inputs)
 
     def sample(self, configs: Sequence[Config], rounds: int) -> list[list[float]]:
         launches = [self._launches[tuple(config.values())] for config in configs]

@@ -17,7 +17,8 @@ from support import BN, cli, cli_json
 import bn3dlab
 from bn3dlab.operators.tiler import Space
 from bn3dlab.tuning import replaying, surrogate
-from bn3dlab.tuning.sampler import SpaceSampler, finished_trial, sampler_for
+from bn3dlab.tuning.sampler import SpaceSampler, sampler_for
+from bn3dlab.tuning.sweep import Trial
 
 POINTS = [{"a": a, "b": b} for a, b in itertools.product(range(1, 7), [1, 2, 4, 8]) if a * b <= 16]
 
@@ -45,8 +46,8 @@ def test_each_legal_point_is_proposed_once_also_across_a_pause(seed, method, pau
         for _ in range(budget):
             point = sampler.propose(told)
             time_us = None if point["a"] == 2 else point["a"] / point["b"]
-            told.append(finished_trial(point, time_us, sampler.distributions))
-    visited = [trial.params for trial in told]
+            told.append(Trial(point, "ok" if time_us else "crash", time_us))
+    visited = [trial.config for trial in told]
     assert visited[0] == POINTS[5] and sorted(visited, key=POINTS.index) == POINTS
     with pytest.raises(ValueError, match="have been tried"):
         sampler.propose(told)
@@ -155,7 +156,7 @@ def test_a_large_study_costs_a_proposal_no_more_than_a_small_one(monkeypatch, li
     goal = SimpleNamespace(values=values, default=points[0], allows=lambda config: True)
     sampler = sampler_for(goal, Space(len(points), points if listed else []), [], 0)
     tried = random.Random(0).sample(points, 2000)
-    told = [finished_trial(point, 1 + sum(point.values()), sampler.distributions) for point in tried]
+    told = [Trial(point, "ok", 1 + sum(point.values())) for point in tried]
     sizes, real = [], surrogate.expected_improvement
 
     def watched(tables, seen, scores, candidates):

@@ -19,7 +19,7 @@ from support import BN, ROOT, cli, cli_json, need
 from tuning_support import STANDINS, hung_worker, processes_here, samples, states, tried, until
 
 import bn3dlab
-from bn3dlab.tuning.store import storage as storages
+from bn3dlab.tuning import storage as storages
 
 PASSWORD, IN_URL = "s3cr:t/{x}@", "s3cr%3At%2F%7Bx%7D%40"
 

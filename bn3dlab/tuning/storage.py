@@ -7,8 +7,9 @@ import sqlite3
 import tempfile
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -51,48 +52,37 @@ def locate(results: Path, storage: str | None) -> Path | URL:
     return url.set(drivername=f"postgresql+{driver or 'psycopg'}")
 
 
-class _FileLocks:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._held: dict[str, FileLock] = {}
-
-    def take(self, key: str) -> bool:
-        lock = FileLock(self._folder / key)
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            return False
-        self._held[key] = lock
-        return True
-
-    def drop(self, key: str, for_good: bool) -> None:
-        if for_good:
-            (self._folder / key).unlink(missing_ok=True)
-        self._held.pop(key).release()
+def _lock_file(folder: Path, key: str, single_use: bool, stack: ExitStack) -> bool:
+    try:
+        stack.enter_context(FileLock(folder / key).acquire(blocking=False))
+    except Timeout:
+        return False
+    if single_use:
+        stack.callback((folder / key).unlink, missing_ok=True)
+    return True
 
 
-class _ServerLocks:
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+def _lock_on_server(connection: Connection, key: str, single_use: bool, stack: ExitStack) -> bool:
+    number = sqlalchemy.literal(int(key, 16) - 2**63, sqlalchemy.BigInteger)
 
-    def _call(self, function: Any, key: str) -> bool:
-        number = sqlalchemy.literal(int(key, 16) - 2**63, sqlalchemy.BigInteger)
-        return bool(self._connection.scalar(sqlalchemy.select(function(number))))
-
-    def take(self, key: str) -> bool:
-        return self._call(sqlalchemy.func.pg_try_advisory_lock, key)
-
-    def drop(self, key: str, for_good: bool) -> None:
+    def unlock() -> None:
         with suppress(SQLAlchemyError):  # a connection that is lost has dropped its locks
-            self._call(sqlalchemy.func.pg_advisory_unlock, key)
+            connection.scalar(sqlalchemy.select(sqlalchemy.func.pg_advisory_unlock(number)))
+
+    if taken := connection.scalar(sqlalchemy.select(sqlalchemy.func.pg_try_advisory_lock(number))):
+        stack.callback(unlock)
+    return bool(taken)
 
 
 class Store:
-    """Optuna's storage, with named locks that all its users share."""
+    """Optuna's storage, with named locks that all its users share.
 
-    def __init__(self, name: str, locks: _FileLocks | _ServerLocks, url: str, arguments: dict[str, Any]) -> None:
+    `try_lock(key, single_use, stack)` tells whether it got a lock, which is then held until the stack closes.
+    """
+
+    def __init__(self, name: str, try_lock: Callable[..., bool], url: str, arguments: dict[str, Any]) -> None:
         self.name = name
-        self._locks = locks
+        self._try_lock = try_lock
         with self.lock("tables"):  # two processes that both find the database empty would both create them
             self.optuna = RDBStorage(
                 url, {"connect_args": arguments}, heartbeat_interval=HEARTBEAT_SECONDS, grace_period=GRACE_SECONDS
@@ -100,18 +90,15 @@ class Store:
 
     @contextmanager
     def lock(self, name: str, single_use: bool = False) -> Iterator[None]:
-        while not self._locks.take(digest(name)):
-            time.sleep(0.01)
-        try:
+        with ExitStack() as stack:
+            while not self._try_lock(digest(name), single_use, stack):
+                time.sleep(0.01)
             yield
-        finally:
-            self._locks.drop(digest(name), single_use)
 
     def is_abandoned(self, name: str) -> bool:
         """Tells whether the process that took this single-use lock has ended."""
-        if free := self._locks.take(digest(name)):
-            self._locks.drop(digest(name), True)
-        return free
+        with ExitStack() as stack:
+            return self._try_lock(digest(name), True, stack)
 
     def running_trials(self) -> list[int]:
         """Returns the running trials of all studies. Optuna's own interface would need a query for each."""
@@ -135,7 +122,7 @@ def _connect(place: Path | URL, name: str, stack: ExitStack) -> Store:
     if isinstance(place, Path):
         (place.parent / "locks").mkdir(parents=True, exist_ok=True)
         # SQLite's default journal: a write-ahead log needs shared memory, which a network folder lacks.
-        return Store(name, _FileLocks(place.parent / "locks"), f"sqlite:///{quote(name)}", {"timeout": 60})
+        return Store(name, partial(_lock_file, place.parent / "locks"), f"sqlite:///{quote(name)}", {"timeout": 60})
     # The password goes to the driver alone, so that neither Optuna nor SQLAlchemy has it in a URL to print.
     arguments: dict[str, Any] = {"connect_timeout": 10, "keepalives_idle": 30, **place.query}
     arguments["options"] = f"{_SESSION} {arguments.get('options', '')}"
@@ -147,7 +134,7 @@ def _connect(place: Path | URL, name: str, stack: ExitStack) -> Store:
     except ImportError as error:
         raise InputError(f"PostgreSQL needs a driver ({error}). Install bn3dlab's extra `postgres`.") from None
     stack.callback(engine.dispose)
-    return Store(name, _ServerLocks(stack.enter_context(engine.connect())), url, arguments)
+    return Store(name, partial(_lock_on_server, stack.enter_context(engine.connect())), url, arguments)
 
 
 def _public(url: URL) -> URL:

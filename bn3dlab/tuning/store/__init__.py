@@ -1,1 +1,0 @@
-"""Keeps studies in Optuna's storage."""
