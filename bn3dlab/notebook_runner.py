@@ -8,7 +8,7 @@ import platform
 import re
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from html import escape
@@ -25,7 +25,6 @@ from nbconvert import HTMLExporter
 
 from bn3dlab import workspace
 from bn3dlab.core import VERSION
-from bn3dlab.core.case import parse_shape
 from bn3dlab.core.errors import InputError, unknown
 from bn3dlab.core.journal import JOURNAL
 from bn3dlab.core.progress import HEADLESS
@@ -53,6 +52,14 @@ class Report:
         return {**vars(self), "notebook": str(self.notebook), "html": str(self.html), "passed": not self.error}
 
 
+@dataclass(frozen=True)
+class _Notebook:
+    name: str
+    content: nbformat.NotebookNode
+    defaults: dict[str, Any]  # for the report. One that is no literal comes as its source text.
+    examples: dict[str, Any]  # a value of the right type for each parameter, or None where any will do
+
+
 def _this_python(environment: dict[str, str]) -> type[AsyncKernelManager]:
     """Returns a manager that starts this Python. An installed kernel named python3 may be one without bn3dlab."""
 
@@ -67,13 +74,9 @@ def _this_python(environment: dict[str, str]) -> type[AsyncKernelManager]:
     return Manager
 
 
-def available() -> dict[str, Path]:
-    """Returns the notebooks by name. A workspace's copy takes the place of the packaged one."""
-    return {path.stem: path for root in reversed(workspace.roots("notebooks")) for path in sorted(root.glob("*.ipynb"))}
-
-
-def _read(name: str) -> tuple[Path, nbformat.NotebookNode]:
-    known = available()
+def _read(name: str) -> _Notebook:
+    # A workspace's copy takes the place of the packaged one.
+    known = {file.stem: file for root in workspace.roots("notebooks")[::-1] for file in sorted(root.glob("*.ipynb"))}
     path = Path(name) if os.path.isfile(name) else known.get(name.removeprefix("notebooks/").removesuffix(".ipynb"))
     if path is None:
         raise InputError(f"{unknown('notebook', name, known)} There is no file {os.path.abspath(name)} either.")
@@ -82,36 +85,26 @@ def _read(name: str) -> tuple[Path, nbformat.NotebookNode]:
         nbformat.validate(notebook)
     except (ValueError, AttributeError, TypeError, nbformat.ValidationError) as error:
         raise InputError(f"{path} is not a notebook: {str(error).splitlines()[0]}") from None
-    return path, notebook
+    return _Notebook(path.stem, notebook, *_parameters(path, notebook))
 
 
-def _assignments(path: Path, notebook: nbformat.NotebookNode) -> Iterator[tuple[str, ast.expr, ast.expr | None]]:
-    """Yields the name, value and annotation of each parameter, from the cell tagged `parameters`."""
+def _parameters(path: Path, notebook: nbformat.NotebookNode) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Returns the defaults and the examples of the cell tagged `parameters`."""
     cells = [cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", [])]
     try:
         statements = ast.parse(re.sub(r"(?m)^[%!].*", "", cells[0].source) if cells else "").body
     except SyntaxError as error:
         raise InputError(f"The parameters cell of {path} is not valid Python: {error}.") from None
+    defaults, examples = {}, {}
     for statement in statements:
         if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value:
+            text, annotation = ast.unparse(statement.value), getattr(statement, "annotation", None)
+            value = _literal(text, None)
             for target in statement.targets if isinstance(statement, ast.Assign) else [statement.target]:
                 if isinstance(target, ast.Name):
-                    yield target.id, statement.value, getattr(statement, "annotation", None)
-
-
-def _defaults(path: Path, notebook: nbformat.NotebookNode) -> dict[str, Any]:
-    """Returns the parameters' defaults, for a report. One that is no literal comes as its source text."""
-    texts = {name: ast.unparse(value) for name, value, _ in _assignments(path, notebook)}
-    return {name: _literal(text, text) for name, text in texts.items()}
-
-
-def _declared(path: Path, notebook: nbformat.NotebookNode) -> dict[str, Any]:
-    """Returns a value of the right type for each parameter, or None where any will do."""
-    examples = {}
-    for name, value, annotation in _assignments(path, notebook):
-        default = _literal(ast.unparse(value), None)
-        examples[name] = _example(annotation) if default in (None, []) and annotation else default
-    return examples
+                    defaults[target.id] = _literal(text, text)
+                    examples[target.id] = _example(annotation) if value in (None, []) and annotation else value
+    return defaults, examples
 
 
 def _example(annotation: ast.expr) -> Any:
@@ -123,18 +116,6 @@ def _example(annotation: ast.expr) -> Any:
         case ast.Name(name):
             return {"int": 8, "float": 0.5, "str": "text", "bool": True}.get(name)
     return None
-
-
-def assign(notebooks: Sequence[Mapping[str, Any]], given: Sequence[tuple[str, str]]) -> list[dict[str, Any]]:
-    """Returns, for each notebook's defaults, the given values that it takes, in those defaults' types.
-
-    papermill would only warn of an unknown name, and pass a tuple or `1e-5` on as text.
-    """
-    known = [name for each in notebooks for name in each]
-    for name, _ in given:
-        if name not in known:
-            raise unknown("parameter", name, known)
-    return [{name: _convert(name, text, each[name]) for name, text in given if name in each} for each in notebooks]
 
 
 def _literal(text: str, otherwise: Any) -> Any:
@@ -150,7 +131,8 @@ def _plain(value: Any) -> Any:
     return [_plain(item) for item in value] if isinstance(value, list | tuple) else value
 
 
-def _convert(name: str, text: str, default: Any) -> Any:
+def convert(name: str, text: str, default: Any) -> Any:
+    """Returns a parameter's value in its default's type. papermill would pass a tuple or `1e-5` on as text."""
     try:
         return _like(default, text)
     except (ValueError, KeyError):
@@ -168,15 +150,13 @@ def _like(default: Any, text: str) -> Any:
         return {name: _literal(item, item) for name, item in pairs}
     if not (isinstance(default, list) and default):
         return value
-    if isinstance(default[0], list):
-        # Several shapes: a nested list, or one shape after another with spaces or semicolons between.
-        nested = isinstance(value, list) and all(isinstance(item, list) for item in value)
-        items = map(str, value) if nested else re.split(r"\s*;\s*|(?<=[0-9)\]])\s+(?=[0-9(\[])", text.strip())
-        return [_like(default[0], item) for item in items]
-    if isinstance(default[0], int) and re.fullmatch(r"[0-9]+(\s*[xX×]\s*[0-9]+)+", text.strip()):
-        return list(parse_shape(text))
-    items = map(str, value) if isinstance(value, list) else re.split(r"[,;\s]+", text.strip("()[], "))
-    return [_like(default[0], item) for item in items]
+    if isinstance(default[0], list):  # several shapes, one after another with spaces or semicolons between
+        is_literal = isinstance(value, list) and all(isinstance(item, list) for item in value)
+        items = re.split(r"\s*;\s*|(?<=[0-9)\]])\s+(?=[0-9(\[])", text.strip())
+    else:
+        is_literal = isinstance(value, list)
+        items = re.split(r"[,;\sxX×]+" if isinstance(default[0], int) else r"[,;\s]+", text.strip("()[], "))
+    return [_like(default[0], str(item)) for item in (value if is_literal else items)]
 
 
 def run(
@@ -184,17 +164,23 @@ def run(
 ) -> Iterator[Report]:
     """Checks every name and parameter first, then runs the notebooks in turn. Each takes the parameters it has."""
     notebooks = [_read(name) for name in names]
-    values = assign([_declared(*pair) for pair in notebooks], given)
+    known = [name for notebook in notebooks for name in notebook.examples]
+    if strange := [name for name, _ in given if name not in known]:  # papermill would only warn
+        raise unknown("parameter", strange[0], known)
+    values = [
+        {name: convert(name, text, notebook.examples[name]) for name, text in given if name in notebook.examples}
+        for notebook in notebooks
+    ]
     folder = workspace.require_utf8(workspace.results_folder(results))
-    for (path, notebook), chosen in zip(notebooks, values, strict=True):
-        yield _execute(path.stem, notebook, chosen, folder)
+    for notebook, chosen in zip(notebooks, values, strict=True):
+        yield _execute(notebook, chosen, folder)
 
 
 def _run_cells(copy: Path, values: dict[str, Any], environment: dict[str, str]) -> str:
     """Runs the notebook in place, and returns why it stopped early, if it did."""
     template = str(copy).replace("{", "{{").replace("}", "}}")  # papermill formats its paths
     try:
-        papermill.execute_notebook(
+        executed = papermill.execute_notebook(
             template,
             template,
             values,
@@ -204,32 +190,25 @@ def _run_cells(copy: Path, values: dict[str, Any], environment: dict[str, str]) 
             progress_bar={"desc": copy.stem},
         )
     except papermill.PapermillExecutionError as failure:
-        if failure.evalue:
-            return f"cell [{failure.exec_count}] raised {failure.ename}: {failure.evalue}"
-        return f"cell [{failure.exec_count}] raised {failure.ename}, in: {_first_line(failure.source)}"
+        cause = f": {failure.evalue}" if failure.evalue else f", in: {failure.source.strip().splitlines()[0][:200]}"
+        return f"cell [{failure.exec_count}] raised {failure.ename}{cause}"
     except DeadKernelError:
         return "its Python process died, as it does when a kernel crashes or memory runs out"
-    return ""
-
-
-def _first_line(text: str) -> str:
-    return text.strip().partition("\n")[0][:200]
+    # papermill takes an interrupt for the notebook's end.
+    is_whole = all(cell.metadata.papermill.status == "completed" for cell in executed.cells)
+    return "" if is_whole else "it was stopped before its last cell"
 
 
 def _printed(cell: nbformat.NotebookNode, stream: str) -> str:
     return "".join(output.text for output in cell.get("outputs", []) if output.get("name") == stream)
 
 
-def _stop(executed: nbformat.NotebookNode, raised: str) -> str:
-    # IPython only prints the error of a bad magic, so papermill has no message for it.
+def _usage_error(executed: nbformat.NotebookNode) -> str:
+    """Returns the error of a bad magic. IPython only prints that, so papermill has no message for it."""
     for cell in executed.cells:
         if cell.metadata.get("papermill", {}).get("status") == "failed" and "UsageError" in _printed(cell, "stderr"):
-            message = _printed(cell, "stderr").strip().splitlines()[-1]
-            return f"cell [{cell.execution_count}] ({_first_line(cell.source)}) stopped with {message}"
-    # papermill takes an interrupt for the notebook's end.
-    if not raised and any(cell.metadata.papermill.status != "completed" for cell in executed.cells):
-        return "it was stopped before its last cell"
-    return raised
+            return f"cell [{cell.execution_count}] stopped with {_printed(cell, 'stderr').strip().splitlines()[-1]}"
+    return ""
 
 
 def _heading(report: Report) -> Any:
@@ -247,7 +226,8 @@ def _heading(report: Report) -> Any:
     )
 
 
-def _execute(name: str, notebook: nbformat.NotebookNode, given: dict[str, Any], results: Path) -> Report:
+def _execute(notebook: _Notebook, given: dict[str, Any], results: Path) -> Report:
+    name = notebook.name
     (results / "reports").mkdir(parents=True, exist_ok=True)
     # A folder of its own for each run, so that none replaces an earlier report.
     started = datetime.now().astimezone()
@@ -255,25 +235,23 @@ def _execute(name: str, notebook: nbformat.NotebookNode, given: dict[str, Any], 
     folder.chmod(results.stat().st_mode)
     copy = folder / f"{name}.ipynb"
     html = copy.with_suffix(".html")
-    for cell in notebook.cells:
+    for cell in notebook.content.cells:
         if cell.cell_type == "code":
             cell.outputs, cell.execution_count = [], None
-    nbformat.write(notebook, copy)
+    nbformat.write(notebook.content, copy)
     with tempfile.NamedTemporaryFile("r", encoding="utf-8") as journal:
         raised = _run_cells(copy, given, {"BN3DLAB_RESULTS": str(results), HEADLESS: "1", JOURNAL: journal.name})
         records = [json.loads(line) for line in journal if line.endswith("\n")]
 
     executed = nbformat.read(copy, as_version=4)
-    stop = _stop(executed, raised)
+    stop = _usage_error(executed) or raised
     faults = [f"{r['kind']}: {r['fault']}" for r in records if not (r["passed"] or r["planned"] or r["fault"] in stop)]
     summary = "".join(_printed(cell, "stdout") for cell in executed.cells if "summary" in cell.metadata.get("tags", []))
     versions = {"bn3dlab": VERSION, "python": platform.python_version()}
     versions |= {package: version(package) for package in ("numpy", "optuna", "papermill")}
     error = "\n".join(filter(None, [stop, *list(dict.fromkeys(faults))[:_SHOWN_FAULTS]]))
-    values = _defaults(copy, notebook) | given
-    report = Report(
-        name, copy, html, summary.strip(), error, started.isoformat(timespec="seconds"), values, versions, records
-    )
+    date = started.isoformat(timespec="seconds")
+    report = Report(name, copy, html, summary.strip(), error, date, notebook.defaults | given, versions, records)
 
     executed.cells.insert(0, _heading(report))
     executed.nbformat_minor = max(executed.nbformat_minor, 5)  # the new cell has an id

@@ -34,10 +34,6 @@ def _bandwidth_us(launch: Launch) -> float:
     return max(traffic.hbm_cost_bytes / traffic.hbm_bytes_per_us, traffic.l2_bytes / traffic.l2_bytes_per_us)
 
 
-def _copied_bytes(launch: Launch) -> int:
-    return sum(launch.pipes[pipe].bytes for pipe in COPY_PIPES)
-
-
 @dataclass(frozen=True)
 class Account:
     """Sums the launches' times, in modelled microseconds."""
@@ -80,7 +76,7 @@ class Account:
 
     @property
     def copied_bytes(self) -> int:
-        return int(self._sum(_copied_bytes))
+        return sum(launch.pipes[pipe].bytes for launch in self.launches for pipe in COPY_PIPES)
 
     @property
     def reads_values(self) -> bool:
@@ -113,12 +109,8 @@ class Account:
         return self._sum(lambda launch: launch.traffic.vector_slots / launch.traffic.vector_slots_per_us)
 
     @property
-    def roof_us(self) -> float:
-        return max(self.memory_roof_us, self.vector_roof_us)
-
-    @property
     def roof_share(self) -> float:
-        return self.roof_us / self.time_us
+        return max(self.memory_roof_us, self.vector_roof_us) / self.time_us
 
     @property
     def core_bytes_per_us(self) -> float:

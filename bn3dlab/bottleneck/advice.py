@@ -1,18 +1,19 @@
 """Advises what would help most. Each rule reads one symptom, and bounds the time that curing it can save."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from bn3dlab.bottleneck.account import COPY_PIPES, PIPES, Account
 from bn3dlab.core.case import Config
 from bn3dlab.emulator.results import LineUse, Site
 
-WORTH_SAYING = 0.05  # of the whole time
+_WORTH_SAYING = 0.05  # of the whole time
 _LARGE_COPY_BYTES = 8192  # from here on, a copy's set-up and latency are small beside its bytes
 _LONG_RUN_BYTES = 512
 _WIDE_CALL_SLOTS = 32
 _REPEATED = 3  # calls on each core, from which a line counts as being in a loop
 _SHOWN_SITES = 3
+Rule = Callable[[Account], "Advice | None"]
 
 
 @dataclass(frozen=True)
@@ -172,29 +173,6 @@ def fewer_launches(account: Account) -> Advice | None:
     return Advice("fewer_launches", text, account.fixed_us)
 
 
-_RULES = (
-    second_buffer,
-    larger_copies,
-    alignment,
-    fewer_calls,
-    less_scalar_work,
-    less_arithmetic,
-    balance,
-    more_cores,
-    fewer_launches,
-)
-
-
-def symptoms(account: Account) -> list[Advice]:
-    """Returns all advice, however slight, the gravest first. Arithmetic comes last: it may well be needed."""
-    found = (advice for rule in _RULES if (advice := rule(account)))
-    return sorted(found, key=lambda advice: (advice.kind == "less_arithmetic", -advice.at_most_us))
-
-
-def advise(account: Account) -> list[Advice]:
-    return [advice for advice in symptoms(account) if advice.at_most_us >= WORTH_SAYING * account.time_us]
-
-
 def _count(account: Account, pipes: Sequence[str]) -> int:
     return sum(use.instructions for use in account.lines if use.pipe in pipes)
 
@@ -207,25 +185,39 @@ def _fell(before: float, after: float) -> bool:
     return after < 0.8 * before
 
 
-# A knob's name says nothing, so what it does is read from the two runs.
-_EFFECTS: dict[str, Callable[[Account, Account], bool]] = {
-    "fewer_launches": lambda old, new: len(new.launches) < len(old.launches),
-    "more_cores": lambda old, new: new.cores > old.cores,
-    "less_scalar_work": lambda old, new: _fell(_count(old, ["S"]), _count(new, ["S"])),
-    "larger_copies": lambda old, new: _fell(_count(old, COPY_PIPES), _count(new, COPY_PIPES)),
-    "alignment": lambda old, new: _fell(_waste(old), _waste(new)),
-    "fewer_calls": lambda old, new: _fell(_count(old, ["V"]), _count(new, ["V"])),
-    "less_arithmetic": lambda old, new: _fell(old.vector_slots, new.vector_slots),
-    "balance": lambda old, new: _fell(old.uneven_us / old.running_us, new.uneven_us / new.running_us),
-    "second_buffer": lambda old, new: _fell(_slack_us(old, *PIPES), _slack_us(new, *PIPES)),
+def _only_overlaps_more(old: Account, new: Account) -> bool:
+    """Returns whether the same work waits less. A buffer changes only when things happen."""
+    is_same_work = _count(old, PIPES) == _count(new, PIPES) and old.cores == new.cores
+    return is_same_work and _fell(_slack_us(old, *PIPES), _slack_us(new, *PIPES))
+
+
+# Each rule, and how two runs show that it was followed. A knob's name says nothing of what it does.
+_RULES: dict[Rule, Callable[[Account, Account], bool]] = {
+    second_buffer: _only_overlaps_more,
+    larger_copies: lambda old, new: _fell(_count(old, COPY_PIPES), _count(new, COPY_PIPES)),
+    alignment: lambda old, new: _fell(_waste(old), _waste(new)),
+    fewer_calls: lambda old, new: _fell(_count(old, ["V"]), _count(new, ["V"])),
+    less_scalar_work: lambda old, new: _fell(_count(old, ["S"]), _count(new, ["S"])),
+    less_arithmetic: lambda old, new: _fell(old.vector_slots, new.vector_slots),
+    balance: lambda old, new: _fell(old.uneven_us / old.running_us, new.uneven_us / new.running_us),
+    more_cores: lambda old, new: new.cores > old.cores,
+    fewer_launches: lambda old, new: len(new.launches) < len(old.launches),
 }
+
+
+def _symptoms(account: Account, rules: Iterable[Rule]) -> list[Advice]:
+    """Returns the rules' advice, however slight, the gravest first. Arithmetic comes last: it may well be needed."""
+    found = (advice for rule in rules if (advice := rule(account)))
+    return sorted(found, key=lambda advice: (advice.kind == "less_arithmetic", -advice.at_most_us))
+
+
+def advise(account: Account) -> list[Advice]:
+    return [advice for advice in _symptoms(account, _RULES) if advice.at_most_us >= _WORTH_SAYING * account.time_us]
 
 
 def cured(before: Account, after: Account) -> list[Advice]:
     """Returns the advice that a faster run has followed: each symptom that has shrunk enough to explain its gain."""
-    left = {advice.kind: max(0, advice.at_most_us) for advice in symptoms(after)}
-    followed = {advice.kind: advice for advice in symptoms(before) if _EFFECTS[advice.kind](before, after)}
-    if _count(before, PIPES) != _count(after, PIPES) or before.cores != after.cores:
-        followed.pop("second_buffer", None)  # a buffer changes only when things happen
+    followed = [rule for rule, shows in _RULES.items() if shows(before, after)]
+    left = {advice.kind: max(0, advice.at_most_us) for advice in _symptoms(after, followed)}
     least = (before.time_us - after.time_us) / 4
-    return [advice for kind, advice in followed.items() if advice.at_most_us - left.get(kind, 0) >= least]
+    return [advice for advice in _symptoms(before, followed) if advice.at_most_us - left.get(advice.kind, 0) >= least]

@@ -3,7 +3,6 @@
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
-from functools import cache
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -23,11 +22,15 @@ def place(site: Site) -> str:
     return f"{Path(site.file).name}:{site.line}"
 
 
-def _source_lines(file: str) -> list[str]:
+def _source(site: Site) -> str:
+    """Returns the start of a site's line, or the name of its call if the line says nothing."""
     try:
-        return decode(Path(file).read_bytes(), file).split("\n")
-    except (OSError, InputError):
-        return []
+        text = decode(Path(site.file).read_bytes(), site.file).split("\n")[site.line - 1].strip() if site.line else ""
+    except (OSError, InputError, IndexError):
+        text = ""
+    if not text or (text.endswith("{") and site.name not in text):  # the end of a long signature
+        text = site.name
+    return "".join(filter(str.isprintable, text))[:_SOURCE_WIDTH]
 
 
 def _describe_wait(wait: Wait) -> str:
@@ -115,15 +118,11 @@ class Explanation:
         return table(rows, range(1, 3))
 
     def _lines(self) -> list[str]:
-        rows, read = [["Costliest lines", "pipe", "busy", "calls a core", "B a call", ""]], cache(_source_lines)
+        rows = [["Costliest lines", "pipe", "busy", "calls a core", "B a call", ""]]
         for use in self.account.lines[:_SHOWN_LINES]:
-            text = "".join(read(use.site.file)[use.site.line - 1 : use.site.line]).strip()
-            if not text or (text.endswith("{") and use.site.name not in text):  # the end of a long signature
-                text = use.site.name
-            source = "".join(filter(str.isprintable, text))[:_SOURCE_WIDTH]
             size = f"{use.bytes // use.instructions:,}" if use.bytes else ""
             calls = f"{use.instructions / self.account.cores:,.1f}".removesuffix(".0") if use.instructions else ""
-            rows.append([place(use.site), use.pipe, f"{use.busy_us:.1f}", calls, size, source])
+            rows.append([place(use.site), use.pipe, f"{use.busy_us:.1f}", calls, size, _source(use.site)])
         return table(rows, range(2, 5)) if self.account.lines else []
 
     def _advice(self) -> Iterator[str]:

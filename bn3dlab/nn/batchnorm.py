@@ -84,7 +84,7 @@ def _settings(backend: str, arithmetic: str) -> tuple[str, str]:
 
 
 def convert_batchnorm(model: torch.nn.Module, *, backend: str = "auto", arithmetic: str = "folded") -> torch.nn.Module:
-    """Turn each torch.nn.BatchNorm3d in `model` into ours, in place, and return `model`.
+    """Turns each torch.nn.BatchNorm3d in `model` into ours, in place, and returns `model`.
 
     The layers stay the same objects, so parameters, hooks and an existing optimiser carry on. Subclasses of torch's
     layer, which may have a forward of their own, and lazy and synchronised layers are left alone, with a warning.
@@ -108,7 +108,7 @@ def convert_batchnorm(model: torch.nn.Module, *, backend: str = "auto", arithmet
 
 
 def revert_batchnorm(model: torch.nn.Module) -> torch.nn.Module:
-    """Undo `convert_batchnorm`, in place, for tools that know only torch's class: scripting, fx and layer fusion."""
+    """Undoes `convert_batchnorm`, in place, for tools that know only torch's class: scripting, fx and layer fusion."""
     for layer in model.modules():
         if type(layer) is BatchNorm3d:
             del layer.backend, layer.arithmetic

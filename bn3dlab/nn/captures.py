@@ -1,15 +1,14 @@
 """Records what chosen BatchNorm3d layers see in a training step, for `check` and `tune`."""
 
 import csv
-import itertools
 import re
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -33,22 +32,15 @@ class Capture:
     cases: Path | None = None
 
 
-@contextmanager
-def _new_file(folder: Path, stem: str, suffix: str, **text: Any) -> Iterator[IO[Any]]:
-    """Opens a file under the first free name, so that an earlier capture is never overwritten."""
-    for n in itertools.count(1):
-        path = folder / (f"{stem}-{n}{suffix}" if n > 1 else stem + suffix)
-        try:
-            stream = path.open("x" if text else "xb", **text)
-            break
-        except FileExistsError:
-            continue
-    try:
-        with stream:
-            yield stream
-    except BaseException:
-        path.unlink()
-        raise
+def _new_file(folder: Path, stem: str, suffix: str) -> Path:
+    """Creates a file under the first free name, so that an earlier capture is never overwritten."""
+    number = 1
+    while True:
+        path = folder / (f"{stem}-{number}{suffix}" if number > 1 else stem + suffix)
+        with suppress(FileExistsError):
+            path.touch(exist_ok=False)
+            return path
+        number += 1
 
 
 def _choose(model: torch.nn.Module, layers: Any) -> dict[str, torch.nn.BatchNorm3d]:
@@ -59,9 +51,8 @@ def _choose(model: torch.nn.Module, layers: Any) -> dict[str, torch.nn.BatchNorm
     if layers is None:
         return found
     names = {layer: name for name, layer in found.items()}
-    chosen = [
-        names.get(layer, layer) for layer in ([layers] if isinstance(layers, str) or layers in [*names] else layers)
-    ]
+    several = [layers] if isinstance(layers, str) or layers in [*names] else layers
+    chosen = [names.get(layer, layer) for layer in several]
     if missing := [name for name in chosen if name not in found]:
         raise unknown("BatchNorm3d layer", missing[0], found)
     return {name: found[name] for name in chosen}
@@ -82,7 +73,7 @@ def _operands(layer: torch.nn.BatchNorm3d, x: Tensor, scale: Tensor, grads: Tens
 def capture(
     model: torch.nn.Module, folder: workspace.PathLike, layers: Iterable[str | torch.nn.Module] | None = None
 ) -> Iterator[Capture]:
-    """Record the training step in the block, as LAYER.npz for `check --tensors` and cases.csv for `tune --cases`.
+    """Records the training step in the block, as LAYER.npz for `check --tensors` and cases.csv for `tune --cases`.
 
     `layers` are names or modules, torch's or ours; None takes every BatchNorm3d. No existing file is overwritten.
     """
@@ -93,10 +84,10 @@ def capture(
 
     def write(name: str, x: Tensor, scale: Tensor, grads: Tensor) -> None:
         operands = _operands(chosen[name], x, scale, grads)
-        with _new_file(result.folder, re.sub(r"[^\w.-]", "_", name)[-200:].strip(".") or "layer", ".npz") as stream:
-            np.savez(stream, **{**operands, VERSION_KEY: VERSION})
+        path = _new_file(result.folder, re.sub(r"[^\w.-]", "_", name)[-200:].strip(".") or "layer", ".npz")
+        np.savez(path, **{**operands, VERSION_KEY: VERSION})
         earlier = sum(row["layer"] == name for row in rows)
-        result.dumps[f"{name}#{earlier + 1}" if earlier else name] = Path(stream.name)
+        result.dumps[f"{name}#{earlier + 1}" if earlier else name] = path
         row = {"shape": "x".join(map(str, operands["x"].shape)), "dtype": tensors.type_name(x)}
         rows.append({**row, **{key: operands[key] for key in ("layout", "epsilon", "arithmetic")}, "layer": name})
 
@@ -116,12 +107,12 @@ def capture(
             yield result
     finally:
         if rows:
-            with _new_file(result.folder, "cases", ".csv", newline="", encoding="utf-8") as stream:
+            result.cases = _new_file(result.folder, "cases", ".csv")
+            with result.cases.open("w", newline="", encoding="utf-8") as stream:
                 writer = csv.DictWriter(stream, rows[0])
                 writer.writeheader()
                 # A spreadsheet would run a name that starts like a formula.
                 writer.writerows({**row, "layer": re.sub(r"^(?=[=+@-])", "'", row["layer"])} for row in rows)
-            result.cases = Path(stream.name)
     if missed := [name for name in chosen if name not in result.dumps]:
         warnings.warn(
             f"Nothing was captured for {missed}: the block needs a forward and a backward pass in training mode.",

@@ -45,6 +45,14 @@ def register(function: Callable[..., Any], fake: Callable[..., Any]) -> Any:
     return getattr(torch.ops.bn3dlab, name).default
 
 
+def save(count: int, ctx: Any, inputs: tuple[Any, ...], output: tuple[torch.Tensor, ...]) -> None:
+    """Keeps an operator's first `count` inputs, its statistics and its three settings for the backward pass."""
+    ctx.save_for_backward(*inputs[:count], *output[1:])
+    ctx.mark_non_differentiable(*output[1:])
+    ctx.set_materialize_grads(False)
+    ctx.settings = inputs[-3:]
+
+
 def is_bare(tensor: torch.Tensor) -> bool:
     """Tells whether a tensor is plain host memory, with no compiler, tracer or mode that must see the operator."""
     return not (
@@ -64,13 +72,14 @@ def backend_name(backend: str) -> str:
 
 
 def device_for(backend: str = "auto") -> torch.device:
-    """Return the device for a model's tensors: the card for "npu", and for "auto" if one works; else the host."""
-    if backend_name(backend) == "npu" or (backend_name(backend) == "auto" and cann.card_in_sight()):
+    """Returns the device for a model's tensors: the card for "npu", and for "auto" if one works; else the host."""
+    backend = backend_name(backend)
+    if backend == "npu" or (backend == "auto" and cann.card_in_sight()):
         try:
             device: torch.device = Npu(None).card.device
             return device
         except BackendError:
-            if backend_name(backend) == "npu":
+            if backend == "npu":
                 raise
     return torch.device("cpu")
 

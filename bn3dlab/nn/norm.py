@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from bn3dlab.api import dropout, functions
 from bn3dlab.core.errors import InputError, whole_number
-from bn3dlab.nn.library import backend_name, has_kernel, on_cpu_kernels, on_torch_threads, register
+from bn3dlab.nn.library import backend_name, has_kernel, on_cpu_kernels, on_torch_threads, register, save
 
 Four = tuple[Tensor, Tensor, Tensor, Tensor]
 # Older compilers may fail on a checkpointed draw that the backward pass turns out not to need.
@@ -97,9 +97,8 @@ def _formula(
     wide = torch.promote_types(x.dtype, torch.float32)
     output = torch.nn.functional.layer_norm(x.to(wide), x.shape[-1:], weight.to(wide), bias.to(wide), eps) * u
     if ratio:
-        output = torch.where(
-            x.new_zeros((), dtype=torch.bool) if kept is None else kept, output * dropout.scale(ratio), 0
-        )
+        keep = x.new_zeros((), dtype=torch.bool) if kept is None else kept
+        output = torch.where(keep, output * dropout.scale(ratio), 0)
     return output.to(x.dtype)
 
 
@@ -167,13 +166,6 @@ FORWARD = register(norm_multiply_dropout, _fake_forward)
 BACKWARD = register(norm_multiply_dropout_backward, _fake_backward)
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Four) -> None:
-    ctx.save_for_backward(*inputs[:4], *output[1:])
-    ctx.mark_non_differentiable(*output[1:])
-    ctx.set_materialize_grads(False)
-    ctx.settings = inputs[5:]
-
-
 def _differentiate(ctx: Any, d_out: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
     if d_out is None:
         return (None,) * 8
@@ -188,4 +180,4 @@ def _differentiate(ctx: Any, d_out: Tensor | None, *_: None) -> tuple[Tensor | N
     return *gradients, None, None, None, None
 
 
-torch.library.register_autograd(FORWARD, _differentiate, setup_context=_save)
+torch.library.register_autograd(FORWARD, _differentiate, setup_context=partial(save, 4))

@@ -154,8 +154,8 @@ def step_shares(report: Report) -> Figure:
 def speed_against_error(frame: pd.DataFrame) -> Figure:
     """Plots the table of `experiments.speed_and_error`."""
     fig, ((panel,),) = figure("Speed against error", height=3)
-    for colour, row in zip(COLOURS, frame.itertuples(), strict=False):
-        panel.plot(row.time_us, row.max_units, "o", color=colour, markersize=9)
+    for row in frame.itertuples():
+        panel.plot(row.time_us, row.max_units, "o", markersize=9)
         panel.annotate(row.choice, (row.time_us, row.max_units), (0, 8), textcoords="offset points", ha="center")
     panel.set(xlabel=f"µs a call ({frame.time_source[0]})", ylabel="largest error in units")
     panel.set(xlim=(0, 1.15 * frame.time_us.max()), ylim=(0, 1.2 * max(frame.max_units.max(), 1)))
@@ -195,8 +195,8 @@ def standards(frame: pd.DataFrame) -> Figure:
 def summation_growth(frame: pd.DataFrame) -> Figure:
     """Plots the table of `experiments.summation_growth`."""
     fig, ((panel,),) = figure(f"Error of {frame.attrs['output']} by the way of summing")
-    for colour, way in zip(COLOURS, frame.columns, strict=True):
-        panel.plot(frame[way], "o-", color=colour, label=way)
+    for way in frame.columns:
+        panel.plot(frame[way], "o-", label=way)
     panel.axhline(frame.attrs["limit"], color=GREY, linestyle="--", label="limit")
     panel.set_yscale("symlog", linthresh=1)
     largest = max(frame.max().max(), frame.attrs["limit"])

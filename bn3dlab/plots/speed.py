@@ -1,4 +1,4 @@
-"""Plots of a benchmark."""
+"""Plots a benchmark's times."""
 
 import itertools
 
@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from bn3dlab.benchmark import Benchmark
 from bn3dlab.benchmark.contests import OURS, ROOF, UNTUNED
 from bn3dlab.core.errors import InputError
-from bn3dlab.plots.style import BLUE, COLOURS, GREEN, GREY, ORANGE, PURPLE, RED, SKY, figure, plain_log_ticks
+from bn3dlab.plots.style import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, SKY, figure, plain_log_ticks
 
 
 def throughput(benchmark: Benchmark) -> Figure:
@@ -33,9 +33,8 @@ def throughput(benchmark: Benchmark) -> Figure:
     panel.set_xticks(places, rows.index.get_level_values("dtype"))
     shapes = rows.index.get_level_values("shape")
     groups = panel.secondary_xaxis("bottom")
-    groups.set_xticks(
-        [places[shapes == shape].mean() for shape in shapes.unique()], [f"\n{s}" for s in shapes.unique()]
-    )
+    middles = {f"\n{shape}": places[shapes == shape].mean() for shape in shapes.unique()}
+    groups.set_xticks(list(middles.values()), list(middles))
     groups.tick_params(length=0, pad=12)
     made.legend(*panel.get_legend_handles_labels(), loc="outside lower center", ncols=6, frameon=False)
     return made
@@ -48,8 +47,8 @@ def modelled_against_measured(benchmark: Benchmark) -> Figure:
         raise InputError("This plot needs a benchmark that ran on the npu back end.")
     made, ((panel,),) = figure(f"The cost model against {benchmark.identity['machine']}", height=5)
     frame = frame.dropna(subset="modelled_us")
-    for colour, (name, rows) in zip(COLOURS, frame.groupby("contender", sort=False), strict=False):
-        panel.loglog(rows["time_us"], rows["modelled_us"], "o", color=colour, alpha=0.7, label=name)
+    for name, rows in frame.groupby("contender", sort=False):
+        panel.loglog(rows["time_us"], rows["modelled_us"], "o", alpha=0.7, label=name)
     times = frame[["time_us", "modelled_us"]].to_numpy()
     ends = np.array([times.min() / 1.3, times.max() * 1.3])
     panel.plot(ends, ends, color=GREY, label="equal")

@@ -23,6 +23,7 @@ def figure(title: str, rows: int = 1, columns: int = 1, height: float = 3.6, **o
     fig.suptitle(title)
     for panel in axes.flat:
         panel.spines[["top", "right"]].set_visible(False)
+        panel.set_prop_cycle(color=COLOURS)
     return fig, axes
 
 

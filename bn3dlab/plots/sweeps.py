@@ -1,5 +1,6 @@
-"""Plots of a search."""
+"""Plots a search: its trials, its knobs and its winner."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -20,7 +21,7 @@ def _time_label(sweep: Sweep) -> str:
 
 
 def history(sweep: Sweep) -> Figure:
-    """Plot each trial's time, and the best so far."""
+    """Plots each trial's time, and the best so far."""
     made, ((panel,),) = figure(f"Search history: {sweep.title} on {sweep.backend}")
     times = np.array([trial.time_us for trial in sweep.trials], float)
     numbers, failed = np.arange(len(times)), np.isnan(times)
@@ -46,7 +47,7 @@ def history(sweep: Sweep) -> Figure:
 
 
 def importance(sweep: Sweep) -> Figure:
-    """Plot each knob's share in what sets the fast trials apart."""
+    """Plots each knob's share in what sets the fast trials apart."""
     made, ((panel,),) = figure(f"Knob importance, from {sweep.time_source} times", height=2.8)
     shares = dict(reversed(sweep.importance().items()))
     if not shares:
@@ -59,7 +60,7 @@ def importance(sweep: Sweep) -> Figure:
 
 
 def knob_map(sweep: Sweep, across: str | None = None, down: str | None = None) -> Figure:
-    """Plot the best time for each pair of values of two knobs; by default the first, and the threads or cores."""
+    """Plots the best time for each pair of values of two knobs; by default the first, and the threads or cores."""
     knobs = list(sweep.trials[0].config)
     if strangers := {across, down} - {None, *knobs}:
         raise unknown("knob", strangers.pop(), knobs)
@@ -88,7 +89,7 @@ def knob_map(sweep: Sweep, across: str | None = None, down: str | None = None) -
 
 
 def winner(sweep: Sweep) -> Figure:
-    """Plot every sample of the final rounds. A modelled time is one sample, drawn with its likely range."""
+    """Plots every sample of the final rounds. A modelled time is one sample, drawn with its likely range."""
     shown = "each time, and its likely range" if sweep.time_source == "modelled" else "each round, and the median"
     made, ((panel,),) = figure(f"Winner against default: {shown}", height=2.6)
     stays = sweep.best and sweep.default and sweep.best.config == sweep.default.config
@@ -110,9 +111,9 @@ def winner(sweep: Sweep) -> Figure:
 
 
 def convergence(frame: pd.DataFrame) -> Figure:
-    """Plot `replaying.convergence`: the mean over the seeds, and the band that holds the middle half of them."""
+    """Plots `replaying.convergence`: the mean over the seeds, and the band that holds the middle half of them."""
     made, ((panel,),) = figure(f"How fast each sampler closes in, over {frame.seed.nunique()} seeds")
-    for colour, (sampler, rows) in zip(COLOURS, frame.groupby("sampler", sort=False), strict=False):
+    for colour, (sampler, rows) in zip(itertools.cycle(COLOURS), frame.groupby("sampler", sort=False)):
         reached = rows.groupby("trial").fraction_of_optimum
         style: dict[str, Any] = {"color": GREY, "linestyle": "--"} if sampler == "random" else {"color": colour}
         panel.plot(reached.mean(), label=sampler, **style)
@@ -131,7 +132,7 @@ def _speedup(sweep: Sweep) -> float:
 
 
 def joint_cases(sweep: Sweep) -> Figure:
-    """Plot what a joint sweep's winner gains or loses on each case."""
+    """Plots what a joint sweep's winner gains or loses on each case."""
     title = f"One configuration against the default rule: {_speedup(sweep):.3f}× in the geometric mean"
     cases = sweep.cases
     made, ((panel,),) = figure(title, height=1.4 + 0.27 * len(cases))

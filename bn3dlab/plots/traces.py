@@ -1,6 +1,5 @@
 """Plots runs on the emulator: their tiling, and where their modelled time goes. Several traces come by label."""
 
-import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -78,9 +77,9 @@ def ub_budget(traces: Mapping[str, Trace]) -> Figure:
     fig, ((panel,),) = figure("A vector core's local buffer (UB)", height=1.8 + 0.45 * len(traces))
     first, parts = next(iter(traces.values())), [*map(_ub_parts, traces.values())]
     used = np.zeros(len(traces))
-    for colour, part in zip(itertools.cycle(COLOURS), dict.fromkeys(name for own in parts for name in own)):
+    for part in dict.fromkeys(name for own in parts for name in own):
         sizes = np.array([own.get(part, 0) / 1024 for own in parts])
-        bars = panel.barh(list(traces), sizes, left=used, color=colour, label=part)
+        bars = panel.barh(list(traces), sizes, left=used, label=part)
         used += sizes
     panel.bar_label(bars, [f"{kib:.0f} KiB" for kib in used], padding=3)
     panel.axvline(first.chip.ub_bytes / 1024, color=GREY, linestyle="--", label="available")
@@ -119,9 +118,9 @@ def timeline(traces: Mapping[str, Trace], core: int = 0) -> Figure:
 def modelled_times(series: Mapping[str, Mapping[int, Trace]], xlabel: str) -> Figure:
     """Plots a line for each label, in modelled picoseconds an element, as something such as C grows."""
     fig, ((panel,),) = figure(f"Modelled time against {xlabel}")
-    for colour, (label, traces) in zip(COLOURS, series.items(), strict=False):
+    for label, traces in series.items():
         times = [trace.time_us / trace.case.elements * 1e6 for trace in traces.values()]
-        panel.plot([*map(str, traces)], times, "o-", color=colour, label=label)
+        panel.plot([*map(str, traces)], times, "o-", label=label)
     every = (trace for traces in series.values() for trace in traces.values())
     panel.set_title(_findings_warning(every).strip(), loc="left", fontsize="medium", color=RED)
     panel.set(xlabel=xlabel, ylabel="ps an element (modelled)", ylim=(0, None))

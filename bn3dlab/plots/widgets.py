@@ -1,10 +1,11 @@
 """Shows a report's verdict and plots, as the error explorer's widgets or as a notebook's static output."""
 
 import asyncio
+import base64
 import html
 import io
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -149,32 +150,28 @@ def _error_text(error: Exception) -> str:
     return str(error) if isinstance(error, Bn3dlabError) else f"{type(error).__name__}: {error}"
 
 
-def _section_widgets(section: _Section) -> list[Any]:
-    try:
-        layout = {"width": "900px", "max_width": "100%"}
-        picture = ipywidgets.Image(value=_png(section.draw()), format="png", layout=layout)
-    except Exception as error:  # the verdict and the other sections still stand
-        picture = ipywidgets.HTML(_text_html(f"Not drawn: {_error_text(error)}"))
-    return [ipywidgets.HTML(section.heading), picture]
-
-
-def _set_children(box: Any, children: list[Any]) -> None:
-    shown, box.children = box.children, children
-    for widget in shown:
-        widget.close()
+def _sections_html(sections: Iterable[_Section]) -> str:
+    parts = []
+    for section in sections:
+        try:
+            data = base64.b64encode(_png(section.draw())).decode()
+            picture = f'<img class="bn3dlab-plot" style="max-width: 100%" src="data:image/png;base64,{data}">'
+        except Exception as error:  # the verdict and the other sections still stand
+            picture = _text_html(f"Not drawn: {_error_text(error)}")
+        parts += [section.heading, picture]
+    return "".join(parts)
 
 
 class Explorer:
     """Runs a check whenever one of `controls` changes, and shows its `report`. An empty control is left unset."""
 
-    def __init__(self, operator: Any, start: Mapping[str, Any], most_rows: int = MOST_ROWS) -> None:
+    def __init__(self, operator: Any, start: Mapping[str, Any], most_rows: int) -> None:
         self.report: Report | None = None
         self._first = operators.find(operator)
         self._most_rows = most_rows
         self._require_outputs = start.get("require_outputs")
         self._adjusting = False
-        self.message, self.details = ipywidgets.HTML(), ipywidgets.HTML()
-        self.plots, self.experiments = ipywidgets.VBox(), ipywidgets.VBox()
+        self.message, self.plots, self.details, self.experiments = (ipywidgets.HTML() for _ in range(4))
         names = sorted({*operators.names(), *loader.defined, self._first.name})
         self._operator = ipywidgets.Dropdown(options=names, value=self._first.name, description="operator")
         self._operator.observe(lambda _: self._lay_out({"backend": self.controls["backend"].value}), "value")
@@ -273,9 +270,8 @@ class Explorer:
 
     def _clear(self, word: str, text: str = "") -> None:
         self.report = None
-        self.message.value, self.details.value = _banner(word, text), ""
-        _set_children(self.plots, [])
-        _set_children(self.experiments, [])
+        self.message.value = _banner(word, text)
+        self.details.value = self.plots.value = self.experiments.value = ""
 
     def _update(self, change: Any = None) -> None:
         if self._adjusting:
@@ -288,7 +284,7 @@ class Explorer:
             dump = self.controls["tensors"].value.strip() if self.controls["distribution"].value == _A_DUMP else None
             stamp = dump and _stamp(dump)
             report = self.report = self._check(dump)
-            self.plots.children = [part for each in _result_sections(report) for part in _section_widgets(each)]
+            self.plots.value = _sections_html(_result_sections(report))
             self.message.value, self.details.value = _verdict_banner(report), _text_html(report.details())
             if dump:
                 self._watch(report, dump, stamp)
@@ -302,26 +298,25 @@ class Explorer:
 
     def _run_experiments(self, change: Any = None) -> None:
         """Runs the experiments, once for each report and only while their section is open."""
-        if (report := self.report) and self.more.selected_index == 1 and not self.experiments.children:
-            self.experiments.children = [ipywidgets.HTML("Running…")]
-            parts: list[Any] = []
-            try:
-                for section in _experiment_sections(report, self._most_rows):
-                    parts += _section_widgets(section)
-            finally:
-                if self.report is report:  # Jupyter may run a widget's callback beside the loop that watches the dump
-                    _set_children(self.experiments, parts or [ipywidgets.HTML("There are none to show.")])
+        if (report := self.report) and self.more.selected_index == 1 and not self.experiments.value:
+            self.experiments.value = "Running…"
+            shown = "Interrupted."
+            with suppress(KeyboardInterrupt):
+                shown = _sections_html(_experiment_sections(report, self._most_rows))
+            if self.report is report:  # Jupyter may run a widget's callback beside the loop that watches the dump
+                self.experiments.value = shown or "There are none to show."
 
     def _ipython_display_(self) -> None:
         display(self.widget)
 
 
 def explorer(
-    report: Report, distribution: str = "ordinary", tensors: str = "", most_rows: int = MOST_ROWS
+    report: Report, distribution: str | None = None, tensors: str = "", most_rows: int = MOST_ROWS
 ) -> Explorer | None:
     """Returns the explorer, set to what a report's check was asked. A headless run has no user, and gets None."""
     if HEADLESS in os.environ:
         return None
+    distribution = distribution or report.asked.get("distribution") or "ordinary"
     spelt = distribution.strip().replace(" ", "_").replace("-", "_")
     start = {**report.asked, "tensors": str(tensors), "distribution": _A_DUMP if tensors else spelt}
     if start.get("dtype") is not None:

@@ -115,8 +115,8 @@ class Checker:
         side_effects = self._side_effects()
         again = partial(self._relaunch, launch)
         report = examine(self.operator, kernel.case, kernel.backend.name, self.inputs, self.outputs, progress, again)
-        report = replace(report, side_effects=side_effects, notes=[*notes, *report.notes, *kernel.notes])
-        report = replace(report, stray_writes=bool(self._stray_writes()))
+        notes = [*notes, *report.notes, *kernel.notes]
+        report = replace(report, side_effects=side_effects, notes=notes, stray_writes=bool(self._stray_writes()))
         if side_effects:  # the reference came from inputs that the kernel had changed, so any likeness misleads
             report = replace(report, diagnosis={})
             for measures in report.outputs.values():
@@ -161,6 +161,5 @@ def examine(
                 steps[name] = origins.breakdown(operator, case, inputs, name, outputs[name].dtype)
         diagnosis = diagnose(operator, case, inputs, outputs, measured, relaunch)
     notes = [f"{name} is not judged: the golden returns None for it." for name in operator.unjudged(case, inputs)]
-    return Report(
-        case, backend, measured, notes=[*notes, *operator.notes], steps=steps, diagnosis=diagnosis, operator=operator
-    )
+    notes += operator.notes
+    return Report(case, backend, measured, notes=notes, steps=steps, diagnosis=diagnosis, operator=operator)

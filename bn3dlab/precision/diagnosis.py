@@ -11,12 +11,11 @@ import numpy as np
 
 from bn3dlab.core.case import DTYPES, Array, Arrays, Case, is_float, ulp_of
 from bn3dlab.core.errors import DefinitionError
-from bn3dlab.core.text import counted
 from bn3dlab.operators.base import Expected, Operator
 from bn3dlab.operators.numerics import DUMP, Mistake
 from bn3dlab.precision.comparison import cast_nearest, cast_ties_away, cast_truncated, classes, compare, piece_of
 from bn3dlab.precision.measures import Measures
-from bn3dlab.precision.places import Places
+from bn3dlab.precision.places import Places, sized
 
 UNWRITTEN, ZEROS, NAN, ONE_VALUE, FACTOR = "never written", "zeros", "NaN", "one value", "a constant factor"
 _SAMPLE = 2048
@@ -76,11 +75,8 @@ class _FailedOutput:
             low, high = np.searchsorted(offsets, [expected.start, expected.start + expected.value.size])
             if expected.output == self.name and low < high:
                 at = offsets[low:high] - expected.start
-                yield (
-                    slice(low, high),
-                    expected.value[at].astype(np.float64),
-                    _allowed_error(expected, self.output.dtype, at),
-                )
+                right = expected.value[at].astype(np.float64)
+                yield slice(low, high), right, _allowed_error(expected, self.output.dtype, at)
 
     def _sample(self, offsets: Array) -> _Sample:
         """Reads these elements in step with the reference, so that a mapped dump is never all in memory."""
@@ -196,8 +192,7 @@ class _FailedOutput:
         if len(sources) < 0.8 * len(anchors):
             return ""
         (source, distance), *others = dict.fromkeys(sources.values())
-        side = "later" if distance > 0 else "earlier"
-        where = f"{counted(abs(distance), 'element')} ({counted(abs(distance) * self.output.itemsize, 'byte')}) {side}"
+        where = f"{sized(abs(distance), self.output.itemsize)} {'later' if distance > 0 else 'earlier'}"
         return (
             f"at {len(sources)} of {len(anchors)} wrong places examined, {self.name} holds the right values of {source}"
             f"{' from ' + where if distance else ''}{', or from other distances' if others else ''}, as after a stale "

@@ -21,30 +21,21 @@ def require_goldens_shapes(kernel: BoundKernel, config: Config, inputs: Arrays) 
         return
     natural = {case.elements, *case.shape, *(array.size for array in inputs.values())}
     specs, variant = operator.output_specs(case), kernel.tiler.variant(config)
-    room = {}
-    for name, spec in specs.items():
-        item_bytes = numpy_dtype(spec.dtype).itemsize
-        size = (max(*natural, math.prod(spec.shape)) + 1) * item_bytes
-        room[name] = (
-            inputs[name].copy() if name in inputs else np.full(size, _UNWRITTEN, np.uint8).view(f"u{item_bytes}")
-        )
+    room = {name: inputs[name].copy() for name in specs if name in inputs}
+    fresh = {name: spec for name, spec in specs.items() if name not in inputs}
+    for name, spec in fresh.items():  # a row of bytes for each element
+        rows = max(*natural, math.prod(spec.shape)) + 1
+        room[name] = np.full((rows, numpy_dtype(spec.dtype).itemsize), _UNWRITTEN, np.uint8)
     buffers = [replace(each, nbytes=room[each.name].nbytes) if each.is_output else each for each in variant.buffers]
     with suppress(HazardError):
         launch = kernel.backend.launcher(replace(variant, buffers=buffers))
-        kernel.backend.run(launch, [*(array.copy() for array in inputs.values()), *room.values()])
-    for name in specs.keys() - inputs.keys():
-        written, shape = (
-            room[name] != int.from_bytes(bytes([_UNWRITTEN]) * room[name].itemsize, "little"),
-            specs[name].shape,
-        )
-        extent, size = len(np.trim_zeros(written, "b")), math.prod(shape)
-        if (
-            extent in natural
-            and extent != size
-            and (extent > size or size not in natural)
-            and written[:extent].mean() > 0.9
-        ):
+        kernel.backend.run(launch, [*(array.copy() for array in inputs.values()), *(room[name] for name in specs)])
+    for name, spec in fresh.items():
+        written = np.trim_zeros((room[name] != _UNWRITTEN).any(axis=1), "b")
+        extent, size = written.size, math.prod(spec.shape)
+        # A kernel that stops short of a size that suits the case has rather lost some of its work.
+        if extent in natural and (extent > size or size not in natural) and written.mean() > 0.9:
             raise DefinitionError(
-                f"The golden gives {name} the shape {shape}, which has {size:,} elements, and the kernel of {case} "
-                f"writes {extent:,}. Return the shape that the kernel is meant to write."
+                f"The golden gives {name} the shape {spec.shape}, which has {size:,} elements, and the kernel of "
+                f"{case} writes {extent:,}. Return the shape that the kernel is meant to write."
             )

@@ -7,6 +7,8 @@ REPAIRED = 16
 # A cast fails if it takes every tie away from zero, and this many of them have their even neighbour towards zero.
 # A kernel that only rounds its steps differently lands on either side, and does that once in 2^16 checks at most.
 TIES = 16
+# This many elements may miss a project's tolerance beyond a share of under a half, which can be under one element.
+STRAYS = 2
 
 
 class Marks(NamedTuple):
@@ -29,8 +31,3 @@ RELATIVE_FLOOR = 1e-7  # stat_rel_err.py: added to |golden| in a relative error
 MARE_FACTOR = 10  # stat_rel_err.py: MARE may be this many thresholds
 MATCHED_SHARE = 0.99  # resolve.py: of the elements, within the mixed tolerance
 SMALL_ERRORS_RATIO = 2  # cross_check.py
-
-
-def strays(share: float) -> int:
-    """Returns how many elements may miss a project's tolerance beyond its share, which can be under one element."""
-    return 2 if share < 0.5 else 0

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any, ClassVar
 
 import ml_dtypes
@@ -44,8 +44,9 @@ def _histogram(errors: Array) -> Array:
     return np.bincount(bins.astype(np.intp), minlength=len(BIN_EDGES) - 1)
 
 
-def _no_counts() -> Array:
-    return np.zeros(len(BIN_EDGES) - 1, np.int64)
+def _badness(units: Any, ulps: Any) -> Any:
+    """Ranks errors. Among right 16-bit results nearly all have 0 units, and ULP then decides."""
+    return units + 1e-9 * np.minimum(ulps, 1)
 
 
 def _octaves(values: Array, edges: Array) -> Array:
@@ -57,15 +58,10 @@ class Measures(Errors):
     reports_standards: ClassVar[bool] = True
     max_absolute: float = 0.0
     max_relative: float = 0.0
-    units_histogram: Array = field(default_factory=_no_counts, repr=False)
-    ulp_histogram: Array = field(default_factory=_no_counts, repr=False)
     first_overflows: Counter[str] = field(default_factory=Counter, repr=False)
-    confusion: Array = field(default_factory=lambda: np.zeros((4, 4), np.int64), repr=False)  # [float64, actual]
     worst: list[Element] = field(default_factory=list, repr=False)
     worst_relative: Element | None = field(default=None, repr=False)
     faulty: int = field(default=0, repr=False)
-    first_faulty: int = field(default=0, repr=False)  # in memory order
-    first_faulty_in_run: int = field(default=0, repr=False)
     places: Places = field(default_factory=Places, repr=False)
     # These are filled in only for an output that failed.
     wrong_elements: int = 0
@@ -82,8 +78,10 @@ class Measures(Errors):
         self.channels = 1 if axis is None else self.shape[axis]
         self.plane = 1 if axis is None else math.prod(self.shape[axis + 1 :])
         self.run = self.plane if self.plane > 1 else self.channels  # what a kernel's innermost loop covers
-        self.first_faulty = math.prod(self.shape)
+        self.first_faulty = math.prod(self.shape)  # in memory order
         self.first_faulty_in_run = self.run
+        self.units_histogram, self.ulp_histogram = np.zeros((2, len(BIN_EDGES) - 1), np.int64)
+        self.confusion = np.zeros((4, 4), np.int64)  # [float64, actual]
         self.channel_units, self.channel_ulp = np.zeros((2, self.channels))
         self.channel_wrong_class = np.zeros(self.channels, bool)
         self.map = ErrorMap(math.prod(self.shape), self.run if self.run > 1 else math.prod(self.shape[-1:]))
@@ -137,21 +135,16 @@ class Measures(Errors):
 
         if relative.max() > self.max_relative:
             self.max_relative, self.worst_relative = float(relative.max()), element(int(relative.argmax()))
-        # Among right 16-bit results nearly all have 0 units, and ULP then decides.
-        badness = np.where(piece.wrong_class, np.inf, piece.units + 1e-9 * np.minimum(piece.ulps, 1))
-        least = self._badness(self.worst[-1]) if len(self.worst) == WORST else 0
+        badness = np.where(piece.wrong_class, np.inf, _badness(piece.units, piece.ulps))
+        least = _badness(self.worst[-1].units, self.worst[-1].ulp) if len(self.worst) == WORST else 0
         found = np.flatnonzero(badness > least)
-        found = found[np.argsort(-badness[found], kind="stable")[:WORST]]
-        self.worst = sorted([*self.worst, *(element(int(n)) for n in found)], key=self._badness, reverse=True)[:WORST]
-
-    @staticmethod
-    def _badness(element: Element) -> float:
-        return element.units + 1e-9 * min(element.ulp, 1)
+        self.worst += [element(int(n)) for n in found[np.argsort(-badness[found], kind="stable")[:WORST]]]
+        self.worst = sorted(self.worst, key=lambda each: -_badness(each.units, each.ulp))[:WORST]
 
     def to_dict(self) -> dict[str, Any]:
         table = zip(CLASSES, self.confusion.tolist(), strict=True)
         return {
-            **super().to_dict(),
+            **{item.name: getattr(self, item.name) for item in fields(self) if item.repr},
             "steps_explain": self.only_fp32_overflows,
             "first_overflows": dict(self.first_overflows),
             "classes": {expected: dict(zip(CLASSES, row, strict=True)) for expected, row in table},

@@ -103,17 +103,19 @@ def _usual_value(values: Array) -> tuple[int, str]:
     return value if count >= 0.75 * len(values) else 0, "" if count == len(values) else "mostly "
 
 
-def _describe_runs(runs: Sequence[Sequence[int]], total: int, item_bytes: int) -> str:
-    def sized(elements: int) -> str:
-        return f"{counted(elements, 'element')} ({counted(elements * item_bytes, 'byte')})"
+def sized(elements: int, item_bytes: int) -> str:
+    return f"{counted(elements, 'element')} ({counted(elements * item_bytes, 'byte')})"
 
+
+def _describe_runs(runs: Sequence[Sequence[int]], total: int, item_bytes: int) -> str:
     starts, lengths = np.array(runs).T
     which = "The run is" if total == 1 else "The runs are" if total == len(runs) else f"The first {len(runs):,} are"
     length, how_often = _usual_value(lengths)
-    parts = [f"{how_often}{sized(length)} long" if length else f"{lengths.min():,} to {sized(lengths.max())} long"]
+    start = how_often if length else f"{lengths.min():,} to "
+    parts = [f"{start}{sized(length or lengths.max(), item_bytes)} long"]
     period, how_often = _usual_value(np.diff(starts)) if total > 2 else (0, "")
     if period:
-        parts.append(f"{how_often}with a period of {sized(period)}")
+        parts.append(f"{how_often}with a period of {sized(period, item_bytes)}")
     if common := int(np.gcd.reduce(starts)) * item_bytes:
         alignment = math.gcd(common, 512)
         aligned = f"starting on a multiple of {alignment} bytes"

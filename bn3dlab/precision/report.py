@@ -51,7 +51,14 @@ class Report(Verdict):
 
     @property
     def headline(self) -> str:
-        return f"{self.judged}: {super().headline}" if self.judged else super().headline
+        start = f"{self.judged + ': ' if self.judged else ''}{self.case} on {self.backend}"
+        if not self.passed:
+            return f"{start}: FAILED. {self.reason}"
+        worst = ", ".join(
+            f"{name} {m.max_units:.2f} units ({f'by {m.standard}' if m.standard else f'limit {m.limit_units:g}'})"
+            for name, m in self.outputs.items()
+        )
+        return f"{start}: passed, largest error: {worst or 'none, as no output has an element'}"
 
     @property
     def vendor(self) -> dict[str, bool]:
@@ -93,11 +100,15 @@ class Report(Verdict):
         )
 
     def to_dict(self) -> dict[str, Any]:
-        data = super().to_dict()
-        for name, output in data["outputs"].items():
+        outputs = {name: measures.to_dict() for name, measures in self.outputs.items()}
+        for name, output in outputs.items():
             output["steps"] = [asdict(origin) for origin in self.steps.get(name, ())]
         diagnosis = [{"mistake": name, "description": why} for name, why in self.diagnosis.items()]
-        return data | {
+        return self.case.to_dict() | {
+            "backend": self.backend,
+            "passed": self.passed,
+            "reason": self.reason,
+            "outputs": outputs,
             "judged": self.judged,
             "vendor": self.vendor,
             "diagnosis": diagnosis,
@@ -107,25 +118,19 @@ class Report(Verdict):
             "warnings": [asdict(warning) for warning in self.warnings],
         }
 
-    def __str__(self) -> str:
-        vendor = ", ".join(f"{TITLES[name]} {'passed' if ok else 'failed'}" for name, ok in self.vendor.items())
-        excused = [
-            f"{name}: {m.underflow:,} of {m.elements:,} elements miss float64 by no more than an underflow explains."
-            for name, m in self.outputs.items()
-            if m.underflow
-        ]
-        standards = [f"The vendor's standards: {vendor}."] if vendor else []
-        where = [
-            f"{name}: {' '.join([*m.pattern, m.tiling.get('description', '')]).strip()}"
-            for name, m in self.outputs.items()
-            if m.pattern
-        ]
-        return "\n".join(
-            [self.headline, *where, *excused, *self.notes, *map(str, self.warnings), *standards, self.conclusion]
-        )
-
     def __repr__(self) -> str:
-        return str(self)
+        lines = [self.headline]
+        for name, m in self.outputs.items():
+            if m.pattern:
+                lines.append(f"{name}: {' '.join([*m.pattern, m.tiling.get('description', '')]).strip()}")
+        for name, m in self.outputs.items():
+            if m.underflow:
+                share = f"{m.underflow:,} of {m.elements:,} elements"
+                lines.append(f"{name}: {share} miss float64 by no more than an underflow explains.")
+        lines += [*self.notes, *map(str, self.warnings)]
+        if vendor := [f"{TITLES[name]} {'passed' if ok else 'failed'}" for name, ok in self.vendor.items()]:
+            lines.append(f"The vendor's standards: {', '.join(vendor)}.")
+        return "\n".join([*lines, self.conclusion])
 
     def details(self) -> str:
         """Returns the whole report, as the command prints it."""
@@ -149,9 +154,8 @@ class Report(Verdict):
             yield f"  The first step to overflow: {'; '.join(f'{s} in {n:,}' for s, n in m.first_overflows.items())}"
         if m.confusion[0, 0] < m.elements:
             yield "  Classes, float64's down and the output's across"
-            yield from _table(
-                [["", *CLASSES], *([c, *row] for c, row in zip(CLASSES, m.confusion.tolist(), strict=True))]
-            )
+            rows = [[name, *row] for name, row in zip(CLASSES, m.confusion.tolist(), strict=True)]
+            yield from _table([["", *CLASSES], *rows])
         if m.standards:
             yield "  The vendor's standards"
             verdicts = m.standards.verdicts().items()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -223,7 +223,7 @@ class Errors:
         elif self.over_limit:
             worst = f"up to {self.max_units:.3g} units at {self.worst_index}"
             faults.append(f"{over} over the limit of {self.limit_units:g}, {worst}")
-        elif self.share and self.not_near > self.share * self.elements + limits.strays(self.share):
+        elif self.share and self.not_near > self.share * self.elements + (limits.STRAYS if self.share < 0.5 else 0):
             faults.append(
                 f"{self.not_near:,} of {self.elements:,} elements miss the project's tolerance, "
                 f"which allows that of {self.share:.2%}"
@@ -234,9 +234,6 @@ class Errors:
             inward = counted(self.ties.inward, "element")
             faults.append(f"the cast takes every tie away from zero, though {inward} should go to it")
         return faults
-
-    def to_dict(self) -> dict[str, Any]:
-        return {item.name: getattr(self, item.name) for item in fields(self) if item.repr}
 
 
 @dataclass(frozen=True)
@@ -254,24 +251,6 @@ class Verdict:
     @property
     def passed(self) -> bool:
         return not self.reason
-
-    def to_dict(self) -> dict[str, Any]:
-        outputs = {name: errors.to_dict() for name, errors in self.outputs.items()}
-        verdict = {"passed": self.passed, "reason": self.reason}
-        return {**self.case.to_dict(), "backend": self.backend, **verdict, "outputs": outputs}
-
-    def __str__(self) -> str:
-        return self.headline
-
-    @property
-    def headline(self) -> str:
-        if not self.passed:
-            return f"{self.case} on {self.backend}: FAILED. {self.reason}"
-        worst = ", ".join(
-            f"{name} {e.max_units:.2f} units ({f'by {e.standard}' if e.standard else f'limit {e.limit_units:g}'})"
-            for name, e in self.outputs.items()
-        )
-        return f"{self.case} on {self.backend}: passed, largest error: {worst or 'none, as no output has an element'}"
 
 
 E = TypeVar("E", bound=Errors)

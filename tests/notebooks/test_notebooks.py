@@ -222,7 +222,7 @@ def test_values_arrive_typed_and_a_failed_program_fails_the_run():
     ],
 )
 def test_spellings_of_values(default, text, value):
-    assert notebook_runner.assign([{"p": default}], [("p", text)]) == [{"p": value}]
+    assert notebook_runner.convert("p", text, default) == value
 
 
 @pytest.mark.parametrize(
@@ -230,7 +230,7 @@ def test_spellings_of_values(default, text, value):
 )
 def test_a_value_of_the_wrong_type_is_refused(default, text):
     with pytest.raises(ValueError, match="parameter p must be"):
-        notebook_runner.assign([{"p": default}], [("p", text)])
+        notebook_runner.convert("p", text, default)
 
 
 @pytest.mark.parametrize(

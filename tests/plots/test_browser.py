@@ -54,7 +54,7 @@ def test_the_widgets_drive_the_verdict(lab):
         page.locator(".jp-Cell", has_text="In JupyterLab, each change").first.click()
         page.get_by_role("menuitem", name="Run", exact=True).click()
         page.locator('.lm-Menu-item[data-command="runmenu:run-all"]').click()
-        verdict, plots = page.locator(".bn3dlab-verdict"), page.locator("img.widget-image")
+        verdict, plots = page.locator(".bn3dlab-verdict"), page.locator("img.bn3dlab-plot")
 
         def shows(word, text):
             expect(verdict).to_contain_text(re.compile(f"^{word}.*{text}", re.DOTALL), timeout=2 * MINUTE)

@@ -69,7 +69,8 @@ def test_a_changed_dump_withdraws_its_own_result_and_no_other(monkeypatch):
 
 @pytest.mark.usefixtures("no_pictures")
 def test_another_operator_starts_from_its_defaults():
-    explorer = plots.explorer(bn3dlab.check(BACKWARD, shape=(8, 16), distribution="extremes"), "extremes")
+    explorer = plots.explorer(bn3dlab.check(BACKWARD, shape=(8, 16), distribution="extremes"))
+    assert explorer.report.asked["distribution"] == "extremes"
     explorer.controls["operator"].value = BN
     assert explorer.report.case.options["repair"] == "full"
 
@@ -104,6 +105,12 @@ def test_steps_and_their_overflows_are_explained():
     report = bn3dlab.check(BACKWARD, shape=(37, 520), distribution="extremes")
     assert not report.passed and "overflow the formula's own steps, first at" in report.conclusion
     assert "w: g·u·weight" in [label.get_text() for label in plots.step_shares(report).axes[1].get_yticklabels()]
+
+
+def test_no_series_is_left_out_for_want_of_a_colour():
+    trace = bn3dlab.trace(BN, shape=SHAPE)
+    (panel,) = plots.modelled_times({label: {3: trace} for label in "abcdefg"}, "C").axes
+    assert len(panel.lines) == 7
 
 
 def test_a_headless_run_draws_all_of_a_failed_dump():

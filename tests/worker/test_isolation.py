@@ -94,9 +94,9 @@ def test_a_trace_of_a_crash_has_the_finding_and_no_time():
 
 def test_the_explorer_shows_a_crash_and_goes_on():
     explorer = plots.explorer(check(fault=1))
-    assert ">FAILED<" in explorer.message.value and "wild.asc" in explorer.message.value and not explorer.plots.children
+    assert ">FAILED<" in explorer.message.value and "wild.asc" in explorer.message.value and not explorer.plots.value
     explorer.controls["fault"].value = "0"
-    assert ">PASSED<" in explorer.message.value and explorer.plots.children
+    assert ">PASSED<" in explorer.message.value and explorer.plots.value
 
 
 def test_the_commands_fail_with_the_line():
