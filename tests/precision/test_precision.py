@@ -119,8 +119,8 @@ def test_finite_inputs_that_overflow_on_the_way():
     data = {"grads": np.zeros((2, 1, 1, 1, 1), np.float32), "x": np.full((2, 1, 1, 1, 1), 3e38, np.float32)}
     given = {"diff_scale": 1, "diff_offset": 0, "scale": 1, "batch_mean": -3e38, "batch_variance": 3e38}
     np.savez("dump.npz", **data, **{name: np.float32([value]) for name, value in given.items()})
-    assert cli_json("check", BN, "--tensors", "dump.npz")["passed"]
-    done = cli("check", BN, "--tensors", "dump.npz", "--repair", "off")
+    assert cli_json("check", BN, "--tensors", "dump.npz", "--no-require-outputs")["passed"]
+    done = cli("check", BN, "--tensors", "dump.npz", "--no-require-outputs", "--repair", "off")
     assert done.exit_code == 1 and "class mismatch" in done.stdout and "overflow: A1 in 2" in done.stdout
 
 
