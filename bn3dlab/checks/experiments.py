@@ -75,7 +75,6 @@ def _try_choices(
     operator: Operator, case: Case, option: str, distribution: str, backend: str, chip: str | None
 ) -> list[dict[str, Any]]:
     inputs = operator.draw_inputs(case, 0, distribution)
-    outputs = operator.make_outputs(case)
     rows, launches = [], []
     for choice in operator.options[option].choices:
         try:
@@ -85,11 +84,12 @@ def _try_choices(
         kernel = backends.kernel_for(operator, each, backend, chip)
         config = tuned_table.choose(workspace.results_folder(), kernel, None)
         launches.append(kernel.launcher(config))
-        report = Checker(kernel, inputs, outputs).report(config)
+        checker = Checker(kernel, inputs)
+        report = checker.report(config)
         if report.findings:
             raise CheckFailed(report.reason)
         rows.append({"choice": choice, "max_units": max(measures.max_units for measures in report.outputs.values())})
-    samples = kernel.backend.sample(launches, [*inputs.values(), *outputs.values()], _TIMING_ROUNDS)
+    samples = kernel.backend.sample(launches, checker.arrays, _TIMING_ROUNDS)
     source = kernel.backend.time_source
     return [{**row, "time_us": median(times), "time_source": source} for row, times in zip(rows, samples, strict=True)]
 

@@ -10,8 +10,8 @@ from bn3dlab.backends.bound import BoundKernel
 from bn3dlab.backends.sim import Sim
 from bn3dlab.bottleneck.tracer import trace_kernel
 from bn3dlab.calls import tuned_table
-from bn3dlab.core.case import Arrays, Case, Config, numpy_dtype
-from bn3dlab.core.errors import Bn3dlabError, HazardError, InputError, whole_number
+from bn3dlab.core.case import Arrays, Case, Config
+from bn3dlab.core.errors import Bn3dlabError, HazardError, InputError, NotJudged, whole_number
 from bn3dlab.core.journal import recorded
 from bn3dlab.dumps import formats, reader
 from bn3dlab.operators import Operator
@@ -117,7 +117,7 @@ def check(
     report = replace(report, operator=operator, asked=request.keywords() | asked)
     if report.passed and operator.unproven:
         done = "was read, but" if report.backend == DUMP else "ran with no finding, but"
-        raise InputError(f"{report.case} {done} cannot be judged. {operator.unproven}")
+        raise NotJudged(f"{report.case} {done} cannot be judged. {operator.unproven}")
     if report.findings and report.outputs:
         error = HazardError(report.side_effects[0])
         error.findings = list(report.findings)
@@ -171,10 +171,7 @@ def _judge_kernel(operator: Operator, case: Case, dump: reader.Dump | None, requ
         checker = Checker(kernel, operator.draw_inputs(case, request.seed, distribution))
         judged = "The operator's own kernel, on seeded inputs"
     else:
-        inputs = {name: formats.plain(array, aligned=True) for name, array in dump.inputs.items()}
-        specs = operator.output_specs(case)
-        outputs = {name: formats.empty(spec.shape, numpy_dtype(spec.dtype)) for name, spec in specs.items()}
-        checker = Checker(kernel, inputs, outputs)
+        checker = Checker(kernel, dump.inputs, formats.empty)
         judged = f"The operator's own kernel, on the dump's inputs, from {dump.source}"
     report = checker.report(config, request.progress, dump.notes if dump else ())
     if request.tile is not None:

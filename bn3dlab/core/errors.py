@@ -30,6 +30,10 @@ class Infeasible(InputError):
     """The kernel's tiling function refuses this case or configuration."""
 
 
+class NotJudged(InputError):
+    """The kernel ran, but nothing shows whether its values are right."""
+
+
 class TooLarge(InputError):
     """A case needs more memory than the limit."""
 

@@ -78,9 +78,9 @@ def empty(shape: Shape, dtype: Any) -> Array:
         return np.asarray(np.memmap(file, dtype, "r+", shape=shape))
 
 
-def plain(array: Array, aligned: bool = False) -> Array:
-    """Returns the array itself, or a contiguous copy in the machine's byte order. Kernels also need it aligned."""
-    if array.flags.c_contiguous and array.dtype.isnative and (array.flags.aligned or not aligned):
+def plain(array: Array) -> Array:
+    """Returns the array itself, or a contiguous copy in the machine's byte order."""
+    if array.flags.c_contiguous and array.dtype.isnative:
         return array
     copy = empty(array.shape, array.dtype.newbyteorder("="))
     copy[...] = array

@@ -100,6 +100,7 @@ def timeline(traces: Mapping[str, Trace], core: int = 0) -> Figure:
     """Plots when each pipe of one core is at work."""
     fig, panels = figure(f"The pipes of core {core}", rows=len(traces), height=0.9 + 1.5 * len(traces), sharex=True)
     for (label, trace), (panel,) in zip(traces.items(), panels, strict=True):
+        trace.require_finished()
         begin = 0.0
         for launch in trace.run.launches:
             for row, pipe in enumerate(["MTE3", "V", "MTE2"]):

@@ -1,6 +1,7 @@
 """Runs a kernel and judges what it wrote: for the tuner by the verdict alone, and for `check` with a whole report."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -10,7 +11,7 @@ import numpy as np
 
 from bn3dlab.backends.base import Launch
 from bn3dlab.backends.bound import BoundKernel
-from bn3dlab.core.case import Array, Arrays, Case, Config
+from bn3dlab.core.case import Array, Arrays, Case, Config, Shape, numpy_dtype
 from bn3dlab.core.errors import HazardError
 from bn3dlab.core.progress import progress_bar
 from bn3dlab.operators import Operator
@@ -33,33 +34,29 @@ def _checksum(array: Array) -> tuple[int, bytes]:
     return int(data[:whole].view(np.uint64).sum()), data[whole:].tobytes()
 
 
-def _with_margins(array: Array) -> tuple[Array, Array]:
-    """Returns an array like this one, not yet filled, and the bytes that hold it between two margins."""
-    room = np.empty(array.nbytes + 2 * _MARGIN_BYTES, np.uint8)
-    room[:_MARGIN_BYTES] = room[-_MARGIN_BYTES:] = _UNTOUCHED
-    return room[_MARGIN_BYTES:-_MARGIN_BYTES].view(array.dtype).reshape(array.shape), room
-
-
 class Checker:
     """The tensors of one case, shared by all the configurations that are tried on it.
 
-    Unless it is given the outputs, it puts every tensor between margins. A store through a raw pointer that just
-    misses a tensor then shows, where it would damage the heap and crash at some later time or never.
+    Every tensor lies between margins. A store through a raw pointer that just misses a tensor then shows, where it
+    would damage the heap and crash at some later time or never. `empty` makes their room.
     """
 
-    def __init__(self, kernel: BoundKernel, inputs: Arrays, outputs: Arrays | None = None) -> None:
+    def __init__(self, kernel: BoundKernel, inputs: Arrays, empty: Callable[[Shape, Any], Array] = np.empty) -> None:
         self.kernel = kernel
         self.operator = kernel.operator
-        self.inputs = dict(inputs)
-        self.outputs = self.operator.make_outputs(kernel.case) if outputs is None else outputs
         self._rooms: list[tuple[str, Array]] = []
-        if outputs is None:
-            for tensors in (self.inputs, self.outputs):
-                for name in tensors:
-                    tensors[name], room = _with_margins(tensors[name])
-                    self._rooms.append((name, room))
-            for name, array in inputs.items():
-                self.inputs[name][...] = array
+
+        def between_margins(name: str, shape: Shape, dtype: np.dtype[Any]) -> Array:
+            room = empty((math.prod(shape) * dtype.itemsize + 2 * _MARGIN_BYTES,), np.uint8)
+            room[:_MARGIN_BYTES] = room[-_MARGIN_BYTES:] = _UNTOUCHED
+            self._rooms.append((name, room))
+            return room[_MARGIN_BYTES:-_MARGIN_BYTES].view(dtype.newbyteorder("=")).reshape(shape)
+
+        self.inputs = {name: between_margins(name, array.shape, array.dtype) for name, array in inputs.items()}
+        for name, array in inputs.items():
+            self.inputs[name][...] = array
+        specs = self.operator.output_specs(kernel.case)
+        self.outputs = {name: between_margins(name, s.shape, numpy_dtype(s.dtype)) for name, s in specs.items()}
         self.arrays = [*self.inputs.values(), *self.outputs.values()]
         self._checksums = {name: _checksum(array) for name, array in self.inputs.items()}
         self._passed: dict[str, tuple[bytes, Errors]] = {}

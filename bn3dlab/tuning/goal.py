@@ -16,6 +16,8 @@ from bn3dlab.operators import Operator
 from bn3dlab.operators.tiler import Knob, Space
 from bn3dlab.toolchain.build import digest
 from bn3dlab.worker.executor import Executor
+from bn3dlab.worker.isolation import isolated
+from bn3dlab.worker.limits import Limits
 
 _LISTED_CASES = 5  # listing may take as long as that of so many of the largest spaces of one case
 
@@ -107,8 +109,17 @@ class Goal:
 
 def on_one_backend(operator: Operator, cases: Sequence[Case], backend: str, chip: str | None) -> list[BoundKernel]:
     """Binds cases whose times will be compared. If `auto` finds one that a card cannot run, all go to cpu."""
+    if type(operator).tiler is Operator.tiler:  # a tiling.h runs in this process, so it is first tried in a worker
+        isolated(Limits.of(0), _run_default_rules, operator, cases, backend, chip)
     lead = max((backends.kernel_for(operator, case, backend, chip) for case in cases), key=lambda k: len(k.notes))
     return [BoundKernel(operator, case, lead.backend, lead.notes) for case in cases]
+
+
+def _run_default_rules(operator: Operator, cases: Sequence[Case], backend: str, chip: str | None) -> None:
+    for case in cases:
+        tiler = backends.kernel_for(operator, case, backend, chip).tiler
+        for config in tiler.named:
+            tiler.allows(config)
 
 
 def list_space(executor: Executor, cases: Sequence[Case], weights: Sequence[float], knobs: Any) -> Space:

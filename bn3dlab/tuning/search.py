@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from bn3dlab import backends, operators, workspace
+from bn3dlab import operators, workspace
 from bn3dlab.backends.base import Backend
 from bn3dlab.calls import plans, tuned_table
 from bn3dlab.core import timing
@@ -26,7 +26,7 @@ from bn3dlab.core.progress import counter, progress_bar
 from bn3dlab.core.text import counted
 from bn3dlab.operators.tiler import Space
 from bn3dlab.tuning.finals import run_finals
-from bn3dlab.tuning.goal import Goal
+from bn3dlab.tuning.goal import Goal, on_one_backend
 from bn3dlab.tuning.sampler import DEFAULT_SAMPLER, Sampler, sampler_for, sampler_name
 from bn3dlab.tuning.storage import HEARTBEAT_SECONDS, locate
 from bn3dlab.tuning.studies import StudyWriter, add_shared_study, open_study
@@ -86,8 +86,8 @@ def tune(
             raise InputTypeError(f"{min(options)} is neither a keyword of tune nor an option of {name}.")
     else:
         operator = operators.find(operator)
-        kernel = backends.kernel_for(operator, operator.case(shape, dtype, layout, **options), backend, chip)
-        goal = Goal([kernel], knobs=knobs)
+        case = operator.case(shape, dtype, layout, **options)
+        goal = Goal(on_one_backend(operator, [case], backend, chip), knobs=knobs)
     trials = whole_number("trials", trials, 1)
     seed = whole_number("seed", seed, 0)
     timeout = _seconds("timeout", timeout)

@@ -9,6 +9,7 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 from support import BN, cli, cli_json, edit
@@ -123,6 +124,14 @@ def test_a_crash_in_a_cpu_kernel_or_its_tiling(kernels, file, before):
     source.write_text(head + name + tail.replace("{\n", "{\n*(volatile int*)8 = 0;  // wild\n", 1))
     report = bn3dlab.check(BN, shape=(2, 3, 4, 5, 6))
     assert [(f.kind, Path(f.file), f.line) for f in report.findings] == [("crash", source, line_of("wild", source))]
+    if file == "tiling.h":
+        with pytest.raises(bn3dlab.CheckFailed, match=f"tiling.h:{line_of('wild', source)}"):
+            bn3dlab.tune(BN, shape=(2, 3, 4, 5, 6), trials=1)
+
+
+def test_a_raw_store_beside_a_dumps_tensor_fails():
+    report = check(tensors={"x": np.ones(256, "f4")}, require_outputs=False, fault=6)
+    assert report.reason == "The kernel wrote past the end of y"
 
 
 def test_an_interrupt_ends_an_endless_kernel():
