@@ -102,7 +102,8 @@ class HeaderTiler(Tiler):
         super().__init__(case, target)
         self.source = _kernel_source(case.operator, target)
         self._buffers = buffers
-        self.read_sources()  # names a file that is missing
+        if not (self.source.exists() and self.source.with_name("knobs.toml").exists()):
+            self.read_sources()  # raises, with the file's name
         self.knobs, chips = _read_knobs(self.source.with_name("knobs.toml"), target.cores)
         if chips and target.chip not in chips:
             raise BackendError(f"The kernel of {case.operator} does not support {target.chip}, only {chips}.")

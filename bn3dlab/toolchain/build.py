@@ -73,7 +73,8 @@ def read_sources(files: Iterable[Path], *folders: Path) -> Sources:
 
     digests: dict[str, str] = {}
     for path in sorted(found):
-        name = next((path.relative_to(root) for root in roots if path.is_relative_to(root)), path).as_posix()
+        whole = str(path)
+        name = next((whole.removeprefix(f"{root}/") for root in roots if whole.startswith(f"{root}/")), whole)
         # A workspace's header and the package's can both be in use under one name.
         digests[name] = "+".join(sorted({found[path], digests.get(name, found[path])}))
     return Sources(sorted(found), dict(sorted(digests.items())))
