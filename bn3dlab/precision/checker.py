@@ -88,7 +88,7 @@ class Checker:
         judged = judge(self.operator, case, backend, self.inputs, fresh, Errors) if fresh else {}
         if not side_effects:
             self._passed |= {name: (bits[name], errors) for name, errors in judged.items() if not errors.faults()}
-        return Verdict(case, backend, known | judged, side_effects)
+        return Verdict(case, backend, known | judged, side_effects, self.kernel.backend.chip)
 
     def _relaunch(self, launch: Launch, name: str, offsets: Array, filling: Array) -> Array:
         flat = self.outputs[name].reshape(-1)
@@ -114,6 +114,7 @@ class Checker:
         report = examine(self.operator, kernel.case, kernel.backend.name, self.inputs, self.outputs, progress, again)
         notes = [*notes, *report.notes, *kernel.notes]
         report = replace(report, side_effects=side_effects, notes=notes, stray_writes=bool(self._stray_writes()))
+        report = replace(report, chip=kernel.backend.chip)
         if side_effects:  # the reference came from inputs that the kernel had changed, so any likeness misleads
             report = replace(report, diagnosis={})
             for measures in report.outputs.values():

@@ -106,6 +106,7 @@ class Report(Verdict):
         diagnosis = [{"mistake": name, "description": why} for name, why in self.diagnosis.items()]
         return self.case.to_dict() | {
             "backend": self.backend,
+            "chip": self.chip,
             "passed": self.passed,
             "reason": self.reason,
             "outputs": outputs,

@@ -242,6 +242,7 @@ class Verdict:
     backend: str
     outputs: Mapping[str, Errors]
     side_effects: Sequence[str] = ()  # what the kernel did wrong, whatever its outputs hold
+    chip: str | None = None  # None on cpu, and for a dump
 
     @property
     def reason(self) -> str:
