@@ -56,10 +56,10 @@ class Adoption:
         for chip, kernel in self.kernels.items():
             lines.append(f"  {chip}: {kernel['source']}, auto-sync {'on' if kernel['auto_sync'] else 'off'}")
         shape = "" if self.cases else " --shape 8,2048"
-        steps = [f"trace {self.name}{shape}", f"tune {self.name} --backend sim{shape}"]
+        steps = [f"trace {self.name}{shape}", f"tune {self.name}{shape}"]
         if self.golden:
             cases = f" --cases {next(iter(self.cases))}" if self.cases else shape
-            steps.insert(0, f"check {self.name} --backend sim{cases}")
+            steps.insert(0, f"check {self.name}{cases}")
         return "\n".join([*lines, *self.notes, "Next:", *(f"  bn3dlab {step}" for step in steps)])
 
 

@@ -3,11 +3,11 @@
 Every column is a setting that we know, or a label by its name. A cell in any other column is refused.
 """
 
-import json
 import os
 import re
 import warnings
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from bn3dlab.operators import Operator, Option, testcases
 MAX_LIST_BYTES = 1 << 20
 MAX_KIT_BYTES = 16 << 20
 SOCS = {"ascend950": ("ascend950", "ascend910_95"), "ascend910b": ("ascend910b",)}
+_FOLDERS = {"ascend950": ("arch35",), "ascend910b": ("arch22", "arch32")}  # of tests/st
 _SYNONYMS = {"shapes": "shape", "data_type": "dtype", "datatype": "dtype", "format": "layout", "data_format": "layout"}
 _SYNONYMS |= {"weights": "weight", "权重": "weight", "eps": "epsilon", "epsilon": "eps"}
 _LABEL_WORDS = (
@@ -74,10 +75,11 @@ def read_rows(
     is_kit = "input_shapes" in table.columns
     if not is_kit and file.stat().st_size > MAX_LIST_BYTES:
         raise InputError(f"{file} is larger than the limit of 1 MiB for a list of shapes.")
+    chips = [chip] if chip in SOCS else operator.chips or list(SOCS)
     left_out = []
 
     def parse_row(number: int, cells: list[str]) -> _WeightedCase | None:
-        if is_kit and (testcase := _kit_row(table, number, cells, chip)):
+        if is_kit and (testcase := _kit_row(table, number, cells, chips)):
             return operator.case_of_row(testcase, **defaults), []
         if not is_kit and (fields := _list_row(table, cells, known)):
             return _list_case(operator, {**defaults, **fields}, "weight" in table.columns)
@@ -94,14 +96,14 @@ def read_rows(
         warnings.warn(f"{file}: A row that {why} is left out: line {lines}.", stacklevel=2)
     cases: dict[str, _WeightedCase] = {}
     for case, weights in rows:
-        cases.setdefault(json.dumps(case.to_dict()), (case, []))[1].extend(weights)
+        cases.setdefault(repr(case), (case, []))[1].extend(weights)
     return list(cases.values())
 
 
 def read_testcases(file: Path) -> list[testcases.Testcase]:
     """Returns the enabled rows of a case file of ops-test-kit's, passing over faulty ones."""
     table = _read(file, ())
-    return table.parse(lambda number, cells: _kit_row(table, number, cells, None))[0]
+    return table.parse(lambda number, cells: _kit_row(table, number, cells, SOCS))[0]
 
 
 def _read(file: Path, known: Collection[str]) -> Table:
@@ -182,27 +184,27 @@ def _list_case(operator: Operator, fields: dict[str, Any], has_weight: bool) -> 
     return operator.case(**fields), weights
 
 
-def _kit_row(table: Table, number: int, cells: list[str], chip: str | None) -> testcases.Testcase | None:
+def _kit_row(table: Table, number: int, cells: list[str], chips: Collection[Any]) -> testcases.Testcase | None:
     """Returns a row of ops-test-kit's, or None if it is disabled or meant for another chip."""
     fields = _settings(table, [cell.translate(_TYPED).strip() for cell in cells], _KIT_COLUMNS, _KIT_LABELS)
     enabled = Option(True).from_text("is_enabled", fields.get("is_enabled", "true"))
-    if not (enabled and _is_for(fields.get("soc_series", ""), chip)):
+    admitted = [chip for chip in SOCS if enabled and _is_for(fields.get("soc_series", ""), chip)]
+    if not any(chip in chips for chip in admitted):
         return None
     if any(_holds_something(fields.get(name, "")) for name in _KIT_BINARIES):
         raise InputError("Data from files is not read. Judge it with `check --tensors`.")
-    return testcases.parse({testcases.NAME: f"line_{number}", **fields})
+    folder = table.file.absolute().parent.name
+    by_folder = [chip for chip in admitted if folder in (*_FOLDERS[chip], *SOCS[chip])]
+    return replace(testcases.parse({testcases.NAME: f"line_{number}", **fields}), chips=tuple(by_folder or admitted))
 
 
-def _is_for(soc_series: str, chip: str | None) -> bool:
-    """Tells whether the cell admits the chip, or with None any chip of ours. A leading - excludes a series."""
+def _is_for(soc_series: str, chip: str) -> bool:
+    """Tells whether the cell admits the chip. A leading - excludes a series."""
     wanted: list[str] = []
     excluded: list[str] = []
     for sign, soc in re.findall(r"(-?)(\w+)", re.sub(r"none|ascend[ _-]?", "", soc_series.lower())):
         if not re.match(r"\d{3}|kirin|mc\d", soc):
             raise InputError(f"soc_series must name chips, as in ('Ascend910B', '-Ascend950'), not {soc_series!r:.60}.")
         (excluded if sign else wanted).append(f"ascend{soc}")
-    return any(
-        (not wanted or any(soc.startswith(names) for soc in wanted))
-        and not any(soc.startswith(names) for soc in excluded)
-        for names in ([SOCS[chip]] if chip in SOCS else SOCS.values())
-    )
+    is_wanted = not wanted or any(soc.startswith(SOCS[chip]) for soc in wanted)
+    return is_wanted and not any(soc.startswith(SOCS[chip]) for soc in excluded)

@@ -4,7 +4,7 @@ import ast
 import math
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from bn3dlab.core.case import MAX_ELEMENTS, Shape, type_name
@@ -50,6 +50,7 @@ class Testcase:
     outputs: Side | None  # None if the row leaves their shapes to the operator
     attributes: dict[str, Any]
     in_place: tuple[int | None, ...]  # for each output tensor, the input tensor that it overwrites
+    chips: tuple[str, ...] = field(default=(), compare=False)  # that it is meant for, if its file says; in no cell
 
     @property
     def lead(self) -> Slot:
@@ -200,18 +201,18 @@ def parse(cells: Mapping[str, str]) -> Testcase:
     return Testcase(cells.get(NAME, ""), inputs, outputs, attributes, tuple(in_place))
 
 
-def _column(side: Side, field: str) -> tuple[Any, ...]:
-    entries = [[getattr(slot, field) for slot in slots] for slots in side]
+def _column(side: Side, fact: str) -> tuple[Any, ...]:
+    entries = [[getattr(slot, fact) for slot in slots] for slots in side]
     return tuple(None if not each else each[0] if len(each) == 1 else tuple(each) for each in entries)
 
 
 def cells_of(testcase: Testcase) -> dict[str, str]:
     """Returns the cells from which `parse` gives the same back. Two rows that mean the same get the same cells."""
     fields = dict(zip(_SIDE_COLUMNS, ("shape", "dtype", "format", "origin_shape", "origin_format"), strict=True))
-    columns: dict[str, Any] = {f"input_{name}": _column(testcase.inputs, field) for name, field in fields.items()}
+    columns: dict[str, Any] = {f"input_{name}": _column(testcase.inputs, fact) for name, fact in fields.items()}
     columns["input_data_ranges"] = _column(testcase.inputs, "span")
     if testcase.outputs is not None:
-        columns |= {f"output_{name}": _column(testcase.outputs, field) for name, field in fields.items()}
+        columns |= {f"output_{name}": _column(testcase.outputs, fact) for name, fact in fields.items()}
         columns["precision_tolerances"] = _column(testcase.outputs, "tolerance")
         columns["absolute_precision"] = _column(testcase.outputs, "atol")
     columns |= {"attributes": dict(sorted(testcase.attributes.items())), "output_inplace_indexes": testcase.in_place}

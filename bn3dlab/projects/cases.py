@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,8 @@ Relation = Callable[[Shape], Shape]
 class ProjectCase(Case):
     """A case whose one option holds the cells of its row, as JSON, so it needs no file."""
 
+    chips: tuple[str, ...] = field(default=(), compare=False)  # those of its row
+
     @property
     def testcase(self) -> Testcase:
         return _parsed(self.options[OPTION])
@@ -47,7 +49,7 @@ def case_for(operator: str, testcase: Testcase) -> ProjectCase:
     lead = testcase.lead
     options = {OPTION: json.dumps(testcases.cells_of(testcase))}
     shape = lead.shape or (1,)
-    return ProjectCase(operator, shape, lead.dtype, lead.format, options, len(shape) - 1, {}, ())
+    return ProjectCase(operator, shape, lead.dtype, lead.format, options, len(shape) - 1, {}, (), testcase.chips)
 
 
 def files(folder: Path) -> list[Path]:
@@ -144,7 +146,7 @@ def like(
         ranked = [model]
     else:
         raise InputError(f"Give a shape (--shape): {definition.op_type} has no case file to take one from.")
-    testcase = replace(model, attributes={**model.attributes, **attributes})
+    testcase = replace(model, attributes={**model.attributes, **attributes}, chips=() if shape else model.chips)
     fresh = shape and (not known or shape != model.lead.shape)
     if shape and fresh:
         names = [each.name for each in (*definition.inputs, *definition.outputs)]

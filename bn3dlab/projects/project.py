@@ -180,6 +180,11 @@ class Project(GoldenOperator):
         bind(self.definition, row).warn_of_misspelt_attributes()
         return cases.case_for(self.name, row)
 
+    def chips_of(self, case: Case) -> list[str]:
+        """Names the chips that a case is meant for: those of its row's soc_series or folder, else the OpDef's."""
+        assert isinstance(case, cases.ProjectCase)
+        return [chip for chip in self.chips if chip in case.chips] or list(self.chips)
+
     def case_of(self, given: Mapping[Any, Tensor], shape: Any = None, dtype: Any = None, **options: Any) -> Case:
         """Returns the case of the first tensor, with the shapes and dtypes of the other given ones."""
         case = super().case_of(given, shape, dtype, **options)
