@@ -69,6 +69,7 @@ class Variant:
     constants: bytes = b""  # which it copies to GM and passes after the workspace
     folders: Sequence[Path] = ()  # of headers
     auto_sync: bool = True
+    options: Sequence[str] = ()  # further ones, for the vendor's compiler alone
     # Only the compiler knows the types of a plain kernel's parameters, so its arguments are packed after the build.
     finish: Callable[["Variant", ctypes.CDLL], "Variant"] = lambda variant, library: variant
     pointers: Sequence[tuple[int, int]] = ()  # where the constants hold a buffer's address, and which buffer's
@@ -122,6 +123,7 @@ class Tiler(ABC):
     exports_its_rule: bool
     ships_its_default = False  # no winner reaches the user's own build, so the default is what `check` must judge
     initial: Mapping[str, float] = {}  # what the runtime fills an output with before the launch
+    notes: Sequence[str] = ()  # what a verdict must say of how the kernel was built
 
     def __init__(self, case: Case, target: Target) -> None:
         self.case, self.target = case, target
