@@ -118,7 +118,9 @@ class Sim(Backend):
         for launch in launches:
             assert isinstance(launch, EmulatedLaunch)
             if launch.constants != emulator.in_force(self.chip):
-                launch.trace(addresses_of(arrays), values=False)
+                run = launch.trace(addresses_of(arrays), values=False)
+                if run.reads_values:
+                    launch.trace(addresses_of(arrays))
             times.append([launch.time_us or 0.0])
         return times
 

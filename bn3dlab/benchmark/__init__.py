@@ -163,7 +163,7 @@ def bench(
             row = _row(label, case, times, "measured" if name.endswith(ON_HOST) else chosen.time_source, contender=name)
             row["gb_per_s"] = operator.bytes_moved(case) / row["time_us"] / 1e3
             if model and name in configs:
-                emulated = trace_kernel(BoundKernel(operator, case, model), configs[name])
+                emulated = trace_kernel(BoundKernel(operator, case, model), configs[name], checker.inputs)
                 row["modelled_us"] = emulated.time_us
                 faults += [f"{case}, {name}: {finding}" for finding in emulated.findings]
             rows.append({**row, "config": configs.get(name)})

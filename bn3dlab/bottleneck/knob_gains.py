@@ -104,8 +104,9 @@ def retime(
         return [], ["No knob has another value to try, so no gain was modelled."]
     small = kernel.operator.bytes_moved(kernel.case) <= _MOST_CHECKED_BYTES
     with closing(_Bench(kernel, seed, limits)) as bench:
-        if not (before := bench.repeats(config, time_us)) and small:
-            bench.needs_values = True  # its data steer it
+        before = bench.repeats(config, time_us)
+        if small and (not before or before.reads_values):
+            bench.needs_values = True  # its data may steer it
             before = bench.repeats(config, time_us)
         if not before:
             return [], [

@@ -26,7 +26,6 @@ from bn3dlab.worker.isolation import KernelDied, isolated
 from bn3dlab.worker.limits import Limits, require_fit
 
 _SMALL_BYTES = 8 << 20
-_SKIPPED = "This run skipped the values, so GetValue gave 0. If the kernel's path depends on it, use --values."
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,7 @@ class Trace:
 
     @property
     def time_us(self) -> float:
-        """The modelled time, or NaN if the kernel crashed or was stopped."""
+        """The modelled time, or NaN if the kernel crashed, was stopped or stored nothing."""
         return sum(launch.time_us for launch in self.run.launches) if self.finished else math.nan
 
     @property
@@ -120,12 +119,12 @@ def trace_kernel(
     return Trace(case, emulator.CHIPS[chip], config, figures, run, {} if inputs is None else outputs, owners)
 
 
-def _idle(made: Trace) -> list[str]:
-    """Notes a run that stored nothing. An entry with no branch for its tiling key ends at once, in a good time."""
-    stored = [owner.starts.size for shape, owner in made.owners.values() if 0 not in shape]
-    if "tiling_key" not in made.tiling or not stored or any(stored):
-        return []
-    return [f"No copy stores an output. Has the entry a branch for the tiling key {made.tiling['tiling_key']}?"]
+def _stored_nothing(kernel: BoundKernel, made: Trace, inputs: Arrays) -> bool:
+    if made.run.copies_out or not any(output.size for output in made.outputs.values()):
+        return False
+    blank = kernel.operator.make_outputs(kernel.case)
+    kernel.blank(inputs, blank)
+    return all(blank[name].tobytes() == output.tobytes() for name, output in made.outputs.items())
 
 
 def _given_inputs(given: Mapping[str, Tensor]) -> Arrays:
@@ -168,32 +167,36 @@ def _run_trace(
     chosen = tuned_table.choose(workspace.results_folder(), kernel, config)
     arrays = None if inputs is None else _all_inputs(operator, case, seed, inputs)
     made = trace_kernel(kernel, chosen, arrays, timeline, core_order, auto_sync)
-    notes = [*kernel.notes, *_idle(made)]
-    return replace(made, notes=notes, explanation=Explanation.of(made.run.launches, made.chip.name))
+    if arrays is not None and not made.findings and _stored_nothing(kernel, made, arrays):
+        # An entry with no branch for its tiling key ends at once, in a good time.
+        hint = f" Has the entry a branch for the tiling key {key}?" if (key := made.tiling.get("tiling_key")) else ""
+        finding = emulator.Finding("no-store", "", 0, f"The kernel stored nothing into its outputs.{hint}")
+        return replace(made, run=emulator.Run([finding], []), notes=[finding.message], finished=False)
+    return replace(made, notes=kernel.notes, explanation=Explanation.of(made.run.launches, made.chip.name))
 
 
-def _run_with_values_if_needed(
-    operator: Operator, case: Case, limits: Limits, *, values: bool | None, **run: Any
+def _run_small_with_values(
+    operator: Operator, case: Case, limits: Limits, *, inputs: Arrays | None, **run: Any
 ) -> Trace:
-    require_fit(operator, case, limits.nbytes, bool(values))
-    nbytes = operator.bytes_moved(case)
-    with_values = nbytes <= _SMALL_BYTES if values is None else values
-    made = _run_trace(operator, case, limits, inputs={} if with_values else None, **run)
-    if with_values or not (made.explanation and made.explanation.account.reads_values):
-        return made
-    if values is None and (made.findings or made.explanation.account.copied_bytes < nbytes / 2):
-        return _run_trace(operator, case, limits, inputs={}, **run)
-    return replace(made, notes=[*made.notes, _SKIPPED])
+    require_fit(operator, case, limits.nbytes, False)
+    is_small = operator.bytes_moved(case) <= _SMALL_BYTES
+    return _run_trace(operator, case, limits, inputs={} if is_small else inputs, **run)
 
 
 def _in_worker(function: Callable[..., Trace], operator: Operator, case: Case, limits: Limits, **run: Any) -> Trace:
-    """Returns the function's trace, or one whose only finding is the kernel's crash or hang."""
+    """Returns the function's trace, or one whose only finding is the kernel's crash or hang.
+
+    Without values, GetValue gives 0. So a run that may have gone another way for that is made again with them.
+    """
     run["seed"] = whole_number("seed", run["seed"], 0)
     try:
-        return isolated(limits, function, operator, case, limits, **run)
+        made = isolated(limits, function, operator, case, limits, **run)
     except KernelDied as death:
         chip = find_chip(run["chip"] or backends.emulated_chip(operator))
-        return Trace(case, chip, {}, {}, emulator.Run([death.finding], []), {}, notes=[str(death)], finished=False)
+        made = Trace(case, chip, {}, {}, emulator.Run([death.finding], []), {}, notes=[str(death)], finished=False)
+    if run["inputs"] is None and not made.outputs and (made.run.reads_values or not made.run.copies_out):
+        return _in_worker(_run_trace, operator, case, limits, **run | {"inputs": {}})
+    return made
 
 
 @recorded(lambda run: "\n".join(map(str, run.findings)))
@@ -217,11 +220,12 @@ def trace(
 ) -> Trace:
     """Runs the AscendC kernel on the emulator, and returns its findings instead of raising them.
 
-    Without `values` it skips the arithmetic, which suits large shapes: the modelled time is the same, unless the data
-    steer the kernel. With them, it runs on the inputs that `seed` draws, and keeps the outputs. `inputs` replaces some
-    or all of those, and implies `values`. A `core_order` other than 0 seeds the order in which the cores run, which
-    shows in an atomic merge. `auto_sync` is the compiler's own ordering of scalar accesses and, on 910B, of vector
-    calls; None leaves it as the operator is built. `timeout` and `memory_limit` are as in `check`.
+    Without `values` it skips the arithmetic, which suits large shapes: the modelled time is the same. A kernel that
+    reads data into scalars, which may steer it, always gets them. With them, it runs on the inputs that `seed` draws,
+    and keeps the outputs. `inputs` replaces some or all of those, and implies `values`. A `core_order` other than 0
+    seeds the order in which the cores run, which shows in an atomic merge. `auto_sync` is the compiler's own ordering
+    of scalar accesses and, on 910B, of vector calls; None leaves it as the operator is built. `timeout` and
+    `memory_limit` are as in `check`.
     """
     operator = operators.find(operator)
     case = operator.case(shape, dtype, layout, **options)
@@ -251,14 +255,14 @@ def explain(
 ) -> Trace:
     """Traces the kernel, and then models each knob's other values, for the gains in `.explanation`.
 
-    A kernel's path may depend on what it reads, so by default a small case runs with its values. So does a large one
-    that, without them, has a finding or leaves most of its tensors untouched.
+    By default a small case runs with its values, and a large one only if they may steer the kernel.
     """
     operator = operators.find(operator)
     case = operator.case(shape, dtype, layout, **options)
     limits = Limits.of(operator.size_of(case), timeout, memory_limit)
     run = {"chip": chip, "config": config, "seed": seed, "timeline": timeline}
-    made = _in_worker(_run_with_values_if_needed, operator, case, limits, values=values, **run)
+    function = _run_small_with_values if values is None else _run_trace
+    made = _in_worker(function, operator, case, limits, inputs={} if values else None, **run)
     if made.findings or not (made.explanation and try_knobs):
         return made
     try:  # each run there has the limit on time, and all of them together have none

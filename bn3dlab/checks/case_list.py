@@ -1,54 +1,109 @@
 """`check --cases`: judges a kernel on every case of a list."""
 
+import math
+import warnings
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
-from bn3dlab import operators, workspace
+from bn3dlab import backends, operators, workspace
 from bn3dlab.cases import case_file
 from bn3dlab.checks.one_case import check
 from bn3dlab.core.case import Case
-from bn3dlab.core.errors import BuildError, DefinitionError, Infeasible, InputError, TooLarge, WorkerError, whole_number
+from bn3dlab.core.errors import (
+    Bn3dlabError,
+    BuildError,
+    CheckFailed,
+    DeviceFault,
+    Infeasible,
+    InputError,
+    NotJudged,
+    TooLarge,
+    WorkerError,
+    whole_number,
+)
 from bn3dlab.core.journal import outcome_of, recorded
 from bn3dlab.core.progress import progress_bar
+from bn3dlab.operators import Operator
 from bn3dlab.precision.report import Report
-from bn3dlab.tuning.cases import chip_of
 
-_FAULTS_BEFORE_GIVING_UP = 3
+_OF_ONE_ROW = (Infeasible, NotJudged, TooLarge, WorkerError)
+
+
+@dataclass(frozen=True)
+class NoVerdict:
+    """A row that the kernel refuses, that does not build, or of which nothing could be judged."""
+
+    case: Case
+    chip: str | None
+    error: Bn3dlabError
+    passed = False
+
+    @property
+    def failed(self) -> bool:
+        return isinstance(self.error, Infeasible | BuildError | CheckFailed | DeviceFault)
+
+    @property
+    def headline(self) -> str:
+        chip = f" on {self.chip}" if self.chip else ""
+        return f"{self.case}{chip}: {'FAILED' if self.failed else 'NOT JUDGED'}. {self.error}"
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**self.case.to_dict(), "chip": self.chip, "passed": False, "reason": str(self.error)}
 
 
 @dataclass(frozen=True)
 class CaseReports:
     file: str
-    cases: list[tuple[Case, Report | str]]  # with the refusal, where the kernel does not take the case
+    rows: list[Report | NoVerdict]  # one for each case and chip
     skipped: list[Case] = field(default_factory=list)  # larger than `max_elements`
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def cases(self) -> list[tuple[Case, Report | str]]:
+        """Each case with its report, or with the reason why it has none."""
+        return [(row.case, row if isinstance(row, Report) else str(row.error)) for row in self.rows]
 
     @property
     def passed(self) -> bool:
-        return all(isinstance(report, Report) and report.passed for _, report in self.cases)
+        return all(row.passed for row in self.rows)
+
+    @property
+    def failures(self) -> int:
+        return sum(row.failed if isinstance(row, NoVerdict) else not row.passed for row in self.rows)
 
     def to_dict(self) -> dict[str, Any]:
-        cases = [
-            report.to_dict() if isinstance(report, Report) else {**case.to_dict(), "passed": False, "reason": report}
-            for case, report in self.cases
-        ]
-        return {
-            "file": self.file,
-            "passed": self.passed,
-            "cases": cases,
-            "skipped": [case.to_dict() for case in self.skipped],
-        }
+        cases, skipped = [row.to_dict() for row in self.rows], [case.to_dict() for case in self.skipped]
+        return {"file": self.file, "passed": self.passed, "cases": cases, "skipped": skipped, "notes": self.notes}
 
     def __repr__(self) -> str:
-        lines = [
-            report.headline if isinstance(report, Report) else f"{case}: FAILED. {report}"
-            for case, report in self.cases
-        ]
-        reports = [report for _, report in self.cases if isinstance(report, Report)]
-        lines += dict.fromkeys(str(remark) for report in reports for remark in [*report.notes, *report.warnings])
-        failed = sum(not (isinstance(report, Report) and report.passed) for _, report in self.cases)
-        total = f"FAILED: {failed} of {len(self.cases)} cases." if failed else f"PASSED: all {len(self.cases)} cases."
-        left = f" Not run, for their size: {len(self.skipped)} more." if self.skipped else ""
-        return "\n".join([*lines, total + left])
+        reports = [row for row in self.rows if isinstance(row, Report)]
+        remarks = dict.fromkeys(str(remark) for report in reports for remark in [*report.notes, *report.warnings])
+        unjudged = sum(not row.passed for row in self.rows) - self.failures
+        counts = {"FAILED": self.failures, "NOT JUDGED": unjudged}
+        totals = [f"{word}: {count} of {len(self.rows)} cases." for word, count in counts.items() if count]
+        totals = totals or [f"PASSED: all {len(self.rows)} cases."]
+        totals += [f"Not run, for their size: {len(self.skipped)} more."] if self.skipped else []
+        return "\n".join([*(row.headline for row in self.rows), *remarks, *self.notes, " ".join(totals)])
+
+
+def _read_for_chips(
+    operator: Operator, file: Path, defaults: dict[str, Any], chips: list[str | None]
+) -> list[tuple[Case, list[str | None]]]:
+    """Returns the file's cases, each with those of the chips that it is meant for."""
+    if len(chips) == 1:
+        return [(case, chips) for case in case_file.read_cases(operator, file, defaults, chips[0])]
+    cases = case_file.read_cases(operator, file, defaults)
+    meant: list[list[str | None]] = [[] for _ in cases]
+    for chip in chips:
+        # The first reading has named the faulty rows and those that no chip runs. Here a chip may have no row.
+        with warnings.catch_warnings(), suppress(InputError):
+            warnings.simplefilter("ignore")
+            own = case_file.read_cases(operator, file, defaults, chip)
+            for case, found in zip(cases, meant, strict=True):
+                found += [chip] if case in own and chip in operator.chips_of(case) else []
+    return [(case, found or chips) for case, found in zip(cases, meant, strict=True)]
 
 
 @recorded(lambda reports: "" if reports.passed else repr(reports))
@@ -63,6 +118,7 @@ def check_cases(
 ) -> CaseReports:
     """Runs `check`, with the same keywords, on each row of a CSV file. One that fails does not stop the others.
 
+    An operator that lists several chips is checked on each that a row is meant for, unless `chip` names one.
     The file is a list of shapes, or in ops-test-kit's form. Cases with a tensor of over `max_elements` are left out.
     """
     operator = operators.find(operator)
@@ -70,26 +126,29 @@ def check_cases(
         raise InputError("Give a cases file alone, without a shape or a dump.")
     options = {name: keywords.pop(name) for name in operator.options if name in keywords}
     file = case_file.locate(operator, cases_file)
-    cases = case_file.read_cases(
-        operator, file, {"dtype": dtype, "layout": layout, **options}, chip_of(operator, keywords)
-    )
-    most = None if max_elements is None else whole_number("max_elements", max_elements, 1)
-    skipped = [case for case in cases if most and operator.size_of(case) > most]
-    if len(skipped) == len(cases):
-        raise InputError(f"The smallest case of {file} has {min(map(operator.size_of, cases)):,} elements.")
-    cases = [case for case in cases if not (most and operator.size_of(case) > most)]
-    faults: list[Exception] = []
-    reports: list[tuple[Case, Report | str]] = []
-    for case in progress_bar(cases, "case", keywords.get("progress", True)):
+    chips = backends.chips_for(operator, keywords.get("backend", "auto"), keywords.get("chip"))
+    listed = _read_for_chips(operator, file, {"dtype": dtype, "layout": layout, **options}, chips)
+    most = math.inf if max_elements is None else whole_number("max_elements", max_elements, 1)
+    cases = [(case, meant) for case, meant in listed if operator.size_of(case) <= most]
+    if not cases:
+        raise InputError(f"The smallest case of {file} has {min(operator.size_of(c) for c, _ in listed):,} elements.")
+
+    def row_of(case: Case, chip: str | None) -> Report | NoVerdict:
+        asked = {**keywords, **case.to_dict(), "operator": operator, "progress": False}
         try:
-            asked = {**keywords, **case.to_dict(), "operator": operator, "progress": False}
-            reports.append((case, outcome_of(check, **asked)))
-        except (Infeasible, TooLarge, WorkerError) as error:
-            reports.append((case, str(error)))
-        except (BuildError, DefinitionError) as error:
-            # One dtype may not build, or one row not suit the golden. If no case runs, the fault is the operator's.
-            faults.append(error)
-            if len(faults) == len(reports) + 1 == min(len(cases), _FAULTS_BEFORE_GIVING_UP):
-                raise faults[0] from None
-            reports.append((case, str(error)))
-    return CaseReports(str(file), reports, skipped)
+            return outcome_of(check, **asked | ({"chip": chip} if len(chips) > 1 else {}))
+        except Bn3dlabError as error:
+            return NoVerdict(case, chip, error)
+
+    rows, notes = [], []
+    for case, meant in progress_bar(cases, "case", keywords.get("progress", True)):
+        own = [row_of(case, chip) for chip in meant]
+        refused = [row for row in own if isinstance(row, NoVerdict) and isinstance(row.error, Infeasible)]
+        if len(refused) < len(own):  # a case needs only one chip that takes it
+            notes += [f"{case} is not run on {row.chip}: {row.error}" for row in refused]
+            own = [row for row in own if not any(row is each for each in refused)]
+        rows += own
+    errors = [row.error for row in rows if isinstance(row, NoVerdict) and not isinstance(row.error, _OF_ONE_ROW)]
+    if len(errors) == len(rows):  # the fault is the command's or the operator's
+        raise errors[0]
+    return CaseReports(str(file), rows, [case for case, _ in listed if operator.size_of(case) > most], notes)

@@ -1,6 +1,6 @@
 """`check`: judges a kernel on seeded inputs, or judges the outputs in a dump."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,7 +11,7 @@ from bn3dlab.backends.sim import Sim
 from bn3dlab.bottleneck.tracer import trace_kernel
 from bn3dlab.calls import tuned_table
 from bn3dlab.core.case import Arrays, Case, Config
-from bn3dlab.core.errors import Bn3dlabError, HazardError, InputError, NotJudged, whole_number
+from bn3dlab.core.errors import Bn3dlabError, HazardError, Infeasible, InputError, NotJudged, whole_number
 from bn3dlab.core.journal import recorded
 from bn3dlab.dumps import formats, reader
 from bn3dlab.operators import Operator
@@ -97,10 +97,21 @@ def check(
 
     def in_worker(case: Case, dump: reader.Dump | workspace.PathLike | None) -> Report:
         limits = Limits.of(operator.size_of(case), timeout, memory_limit)
-        try:
-            return isolated(limits, _judge, operator, case, dump, request, limits)
-        except KernelDied as death:
-            return Report(case, death.backend or backend, {}, [str(death)], findings=[death.finding])
+        chips = backends.chips_for(operator, backend, chip)
+
+        def on_chip(each: str | None) -> Report:
+            try:
+                report = isolated(limits, _judge, operator, case, dump, replace(request, chip=each), limits)
+            except KernelDied as death:
+                ran_on = None if death.backend == "cpu" else each or chips[0]
+                return Report(case, death.backend or backend, {}, [str(death)], chip=ran_on, findings=[death.finding])
+            if report.stray_writes:
+                close_workers()  # their memory can no longer be trusted
+            return report
+
+        return (
+            on_chip(chip) if len(chips) == 1 else _on_each([c for c in chips if c in operator.chips_of(case)], on_chip)
+        )
 
     if tensors is None:
         report = in_worker(operator.case(shape, dtype, layout, **options), None)
@@ -111,8 +122,6 @@ def check(
             report = _judge_dump(operator, dump, request)
         else:  # a file is mapped again, since it may be larger than the memory
             report = in_worker(dump.case, dump if isinstance(tensors, Mapping) else tensors)
-    if report.stray_writes:
-        close_workers()  # their memory can no longer be trusted
     asked = {"require_outputs": require_outputs, "timeout": timeout, "memory_limit": memory_limit}
     report = replace(report, operator=operator, asked=request.keywords() | asked)
     if report.passed and operator.unproven:
@@ -124,6 +133,24 @@ def check(
         error.report = report
         raise error
     return report
+
+
+def _on_each(chips: Sequence[str | None], on_chip: Callable[[str | None], Report]) -> Report:
+    """Returns the first report that fails, or else the first, with a note of what happened on each other chip."""
+    reports, errors = [], {}
+    for chip in chips:
+        try:
+            reports.append(on_chip(chip))
+        except Bn3dlabError as error:
+            errors[chip] = error
+    if not reports:
+        raise min(errors.values(), key=lambda error: isinstance(error, Infeasible))
+    shown = min(reports, key=lambda report: report.passed)
+    for chip, problem in errors.items():
+        if shown.passed and not isinstance(problem, Infeasible):  # a chip may refuse a case, but not go unchecked
+            raise NotJudged(f"{shown.case} could not be checked on {chip}. Name a chip to check it alone. {problem}")
+    others = [replace(report, judged="").headline for report in reports if report is not shown]
+    return replace(shown, notes=[*others, *(f"Not run on {chip}: {e}" for chip, e in errors.items()), *shown.notes])
 
 
 def _require_outputs(dump: reader.Dump, required: bool | None) -> None:

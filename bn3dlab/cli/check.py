@@ -46,7 +46,7 @@ def check(as_json: bool, cases: str | None, **options: Any) -> None:
     if cases is not None:
         reports = bn3dlab.check_cases(cases_file=cases, **only_given(options))
         show(as_json, reports.to_dict(), reports)
-        sys.exit(0 if reports.passed else 1)
+        sys.exit(0 if reports.passed else 1 if reports.failures else 2)
     if options.pop("max_elements") is not None:
         raise click.UsageError("--max-elements chooses among --cases.")
     try:

@@ -81,7 +81,7 @@ def doctor(card: bool, results: str | None, as_json: bool) -> None:
 def new(name: str, as_json: bool) -> None:
     """Write a small working kernel with its op.py into kernels/NAME, to start from."""
     written = bn3dlab.new(name)
-    steps = [f"  bn3dlab {command} {name} --backend sim" for command in ("check", "tune")]
+    steps = [f"  bn3dlab {command} {name}" for command in ("check", "tune")]
     show(
         as_json, {"written": [*map(str, written)]}, "\n".join([*(f"Wrote {file}" for file in written), "Next:", *steps])
     )

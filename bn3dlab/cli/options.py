@@ -80,7 +80,9 @@ def _flag(name: str, option: operators.Option) -> click.Option:
 def kernel_options(command: Command) -> Command:
     """Adds the back end, the chip and the seed."""
     command = click.option("--seed", type=int, help="Seeds the inputs and the search. [0]")(command)
-    command = click.option("--chip", help="The chip that sim emulates. [ascend950]")(command)
+    command = click.option("--chip", help="The chip that sim emulates. [ascend950, or those that OPERATOR lists]")(
+        command
+    )
     return click.option("--backend", help="auto, cpu, sim or npu. [auto]")(command)
 
 

@@ -19,7 +19,7 @@ _FLAGS = {"constants": "constant", "files": "msprof", "kernels": "kernel"}
 @click.command(cls=OperatorCommand)
 @one_case
 @config_option
-@click.option("--values/--timing-only", default=None, help="Compute the values too. [up to 8 MiB of tensors]")
+@click.option("--values/--timing-only", default=None, help="Compute the values too. [up to 8 MiB, or if they steer]")
 @click.option("--knobs/--no-knobs", "try_knobs", default=True, help="Model each knob's other values, for the gains.")
 @click.option("--perfetto", "--timeline", "timeline_file", metavar="FILE", help="Write a timeline for Perfetto.")
 @limit_options

@@ -135,6 +135,15 @@ class Run:
     findings: list[Finding]
     launches: list[Launch]
 
+    @property
+    def reads_values(self) -> bool:
+        """Whether scalar code has read data, which may then steer the kernel."""
+        return any(use.site.name == "GetValue" for launch in self.launches for use in launch.lines)
+
+    @property
+    def copies_out(self) -> bool:
+        return any(launch.pipes["MTE3"].bytes for launch in self.launches)
+
 
 @dataclass(frozen=True)
 class Emulation(Run):

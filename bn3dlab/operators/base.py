@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from bn3dlab import workspace
 from bn3dlab.core import tensors
 from bn3dlab.core.case import DTYPES, Array, Arrays, Case, Shape, is_float, numpy_dtype, parse_dtype, parse_shape
 from bn3dlab.core.errors import InputError, InputTypeError, whole_number
@@ -97,6 +98,14 @@ class Operator(ABC):
 
     def tiler(self, case: Case, target: Target) -> Tiler:
         return HeaderTiler(case, target, self.buffers(case))
+
+    @property
+    def has_cpu_kernel(self) -> bool:
+        return type(self).tiler is Operator.tiler and workspace.kernel_file(f"{self.name}/cpu").is_dir()
+
+    def chips_of(self, case: Case) -> list[str]:
+        """Returns the chips that a case is meant for. None are listed if the operator is not limited to some."""
+        return list(self.chips)
 
     def digests(self) -> dict[str, str]:
         """Returns a digest of each part of the definition that a study depends on, by a name for messages."""

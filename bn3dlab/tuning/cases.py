@@ -81,14 +81,6 @@ class Summary:
         return "\n".join([f"{self.outcomes[0].case.operator}: {self.file}", *lines, total, *failed, *noisy, *notes])
 
 
-def chip_of(operator: operators.Operator, keywords: dict[str, Any]) -> str | None:
-    """Returns the chip that will run the cases, since a row may be meant for another alone."""
-    name, chip = keywords.get("backend"), keywords.get("chip")
-    if name == "sim":
-        chip = chip or backends.emulated_chip(operator)
-    return backends.select(name, chip).chip if name in ("sim", "npu") else chip
-
-
 @recorded(lambda summary: summary.faults)
 def tune_cases(
     operator: Any,
@@ -112,7 +104,7 @@ def tune_cases(
         raise InputError("Give either a shape or a cases file, not both.")
     defaults = {"dtype": dtype, "layout": layout, **{n: keywords.pop(n) for n in operator.options if n in keywords}}
     file = locate(operator, cases_file)
-    chip = chip_of(operator, keywords)
+    chip = backends.chips_for(operator, keywords.get("backend", "auto"), keywords.get("chip"))[0]
     if joint:
         return _tune_jointly(operator, file, read_rows(operator, file, defaults, chip), **keywords)
     outcomes: list[Outcome] = []

@@ -136,7 +136,7 @@ def test_a_kernel_that_its_data_steer():
     kernel, case = window(fault=4, passes=50, cores=1, other={"cores": [4]}), {"shape": (32, 1024)}
     run, faster = bn3dlab.explain(kernel, **case), bn3dlab.trace(kernel, **case, config={"k0": 4}, values=True)
     assert run.bottleneck == "vector" and run.explanation.advice[0].retimed.time_us == faster.time_us
-    assert "use --values" in bn3dlab.explain(kernel, **case, values=False, try_knobs=False).details()
+    assert bn3dlab.explain(kernel, **case, values=False, try_knobs=False).time_us == run.time_us
     Path("times.csv").write_text("Op Name,Task Duration(us)\nwindow,9\n")
     assert bn3dlab.compare_profile("times.csv", kernel, **case).rows[0]["modelled_us"] == run.time_us
 
