@@ -57,9 +57,10 @@ def _load_native() -> tuple[Any, NativeCall, NativeCall]:
 @cache
 def _register_torch() -> None:
     torch = sys.modules["torch"]
-    is_neg = torch._C.TensorBase.is_neg.__get__(torch.empty(0, device="cpu"))  # bound, or it hides its C function
+    base, tensor = torch._C.TensorBase, torch.empty(0, device="cpu")
+    methods = base.is_neg.__get__(tensor), base.storage_offset.__get__(tensor)  # bound, or they hide their C functions
     # The public increment_version only wraps this one, at the cost of a tenth of a small call.
-    functions = is_neg, torch.utils.dlpack.to_dlpack, torch._C._increment_version
+    functions = *methods, torch.utils.dlpack.to_dlpack, torch._C._increment_version
     exchange = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
     library = _load_native()[0]
     library.bn3dlab_meet_torch(*map(ctypes.py_object, (torch.Tensor, torch.nn.Parameter, *functions, exchange)))

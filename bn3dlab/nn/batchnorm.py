@@ -50,7 +50,10 @@ class BatchNorm3d(torch.nn.BatchNorm3d):
         ):
             return super().forward(input)
         if is_bare(input):
-            return batchnorm_ops.apply_directly(input, self.weight, self.bias, self)
+            direct = batchnorm_ops.apply_directly(input, self.weight, self.bias, self)
+            return super().forward(input) if direct is None else direct
+        if not self._is_ordinary(input):
+            return super().forward(input)
         settings = (self.eps, self.backend, self.arithmetic)
         results: tuple[Tensor, Tensor, Tensor] = batchnorm_ops.FORWARD(input, self.weight, self.bias, *settings)
         y, mean, variance = results
@@ -61,6 +64,17 @@ class BatchNorm3d(torch.nn.BatchNorm3d):
                 # layer has updated its statistics by then, so save one more, of no size, after our update.
                 torch.empty(0, device="cpu", requires_grad=True).exp()
         return y
+
+    def _is_ordinary(self, input: Tensor) -> bool:
+        """Tells whether torch is sure to take the layer's vectors. Any others are left to it, to use or to refuse."""
+        running = [each for each in (self.running_mean, self.running_var) if each is not None]
+        vectors = [each for each in (self.weight, self.bias, *running) if each is not None]
+        return (
+            len(running) != 1
+            and not any(each.requires_grad for each in running)
+            and all(each.shape == (self.num_features,) and each.device == input.device for each in vectors)
+            and any(all(each.dtype == dtype for each in vectors) for dtype in (torch.float32, input.dtype))
+        )
 
     def _track(self, mean: Tensor, variance: Tensor, input: Tensor) -> None:
         num = input.numel() // self.num_features

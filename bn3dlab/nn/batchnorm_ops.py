@@ -252,14 +252,21 @@ torch.library.register_autograd(
 
 
 class _Direct(torch.autograd.Function):
-    """Runs a layer that nothing traces without the dispatcher, which takes as long as a small kernel."""
+    """Runs a layer that nothing traces without the dispatcher, which takes as long as a small kernel.
+
+    Gives None, with nothing changed, for a layer that is left to torch.
+    """
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor | None, bias: Tensor | None, layer: Any) -> Tensor:
+    def forward(ctx: Any, x: Tensor, weight: Tensor | None, bias: Tensor | None, layer: Any) -> Tensor | None:
         eps, backend, _ = ctx.settings = layer.eps, layer.backend, layer.arithmetic
         tracks = layer.training and layer.track_running_stats
-        buffers = (layer.running_mean, layer.running_var, layer.num_batches_tracked) if tracks else ()
+        buffers: Any = (layer.running_mean, layer.running_var, layer.num_batches_tracked) if tracks else ()
+        if tracks and buffers[2] is not None and buffers[2].is_inference() and not torch.is_inference_mode_enabled():
+            return None
         results = _native_forward(x, weight, bias, eps, backend, layer.momentum, buffers)
+        if not (results or layer._is_ordinary(x)):  # the native call takes only ordinary vectors
+            return None
         y, mean, variance = results or batch_norm(x, weight, bias, *ctx.settings)
         if tracks and not results:
             layer._track(mean, variance, x)
@@ -273,4 +280,4 @@ class _Direct(torch.autograd.Function):
 
 
 # Function.apply only prepares for torch.func, which never gets here.
-apply_directly: Callable[..., Tensor] = super(torch.autograd.Function, _Direct).apply
+apply_directly: Callable[..., Tensor | None] = super(torch.autograd.Function, _Direct).apply

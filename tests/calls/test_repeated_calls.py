@@ -88,6 +88,8 @@ def freed(tensor):
         ("x", lambda t: t.to("meta"), "x is on the device meta"),
         ("x", lambda t: t.to_sparse(), "x must be a dense tensor"),
         ("x", freed, "x has no memory"),
+        ("x", lambda t: freed(t.repeat(500, 1, 1, 1, 1)[-2:]), "x has no memory"),
+        ("out", lambda t: freed(torch.cat([t, t])[2:]), "out has no memory"),
         ("x", torch._to_functional_tensor, "x has no memory"),
         ("out", freed, "out has no memory"),
         ("out", lambda t: t.requires_grad_(), "out requires grad"),
@@ -153,6 +155,16 @@ def test_a_mask_is_not_taken_for_another_call():
         norm_backward(**{**given, "mask": None}, dropout_ratio=0.5)
 
 
+@pytest.mark.parametrize("dtype", [torch.uint1, torch.uint4, torch.uint7, torch.int8, torch.bool])
+def test_a_byte_of_another_dtype_is_no_mask(dtype):
+    arrays = bn3dlab.make_inputs("norm_multiply_dropout_backward", shape=(2, 8), dropout_ratio=0.5)
+    given = {name: to_torch(array) for name, array in arrays.items()}
+    norm_backward(**given, dropout_ratio=0.5)
+    assert "fit_mask" not in python_calls(lambda: norm_backward(**given, dropout_ratio=0.5))
+    with pytest.raises(TypeError, match="mask has dtype"):
+        norm_backward(**{**given, "mask": given["mask"].view(dtype)}, dropout_ratio=0.5)
+
+
 def test_no_reference_is_kept_or_lost(arrays, tensors):
     def calls():
         for _ in range(200):
@@ -197,14 +209,44 @@ def test_the_layers_native_step_has_the_bits_of_its_operators(momentum):
 
 
 @pytest.mark.parametrize("name", ["weight", "running_mean", "running_var"])
-@pytest.mark.parametrize("change", [lambda v: v.double(), lambda v: v.repeat_interleave(2)[::2], lambda v: v.half()])
-def test_a_layer_whose_vectors_change_form(name, change):
+def test_a_layer_whose_vectors_become_strided(name):
     ours, right = bn3dlab.nn.BatchNorm3d(4), torch.nn.BatchNorm3d(4).double()
     for _ in range(2):
         x = torch.randn(2, 4, 3, 3, 3) * 2 + 1
         torch.testing.assert_close(ours(x), right(x.double()), check_dtype=False, rtol=1e-4, atol=1e-5)
-        getattr(ours, name).data = change(getattr(ours, name).data)
+        getattr(ours, name).data = getattr(ours, name).data.repeat_interleave(2)[::2]
     torch.testing.assert_close(ours.state_dict(), right.state_dict(), check_dtype=False, rtol=2e-3, atol=1e-4)
+
+
+def in_inference_mode(tensor):
+    with torch.inference_mode():
+        return tensor.clone()
+
+
+@pytest.mark.parametrize("kind", [torch.Tensor, Meaningful])
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("running_mean", lambda v: v.requires_grad_()),
+        ("running_var", lambda v: v.requires_grad_()),
+        ("running_var", lambda v: None),
+        ("running_mean", lambda v: v.double()),
+        ("running_var", lambda v: v.half()),
+        ("running_var", lambda v: v.repeat(2)),
+        ("weight", lambda v: torch.nn.Parameter(v.double())),
+        ("bias", lambda v: torch.nn.Parameter(v[:1])),
+        ("num_batches_tracked", in_inference_mode),
+    ],
+)
+def test_the_layer_refuses_what_torchs_does(name, change, kind):
+    x, errors = torch.randn(2, 4, 3, 3, 3).as_subclass(kind), []
+    for layer in bn3dlab.nn.BatchNorm3d(4), torch.nn.BatchNorm3d(4):
+        layer(x)
+        setattr(layer, name, change(getattr(layer, name)))
+        with pytest.raises((RuntimeError, ValueError)) as caught:
+            layer(x)
+        errors.append(repr(caught.value))
+    assert errors[0] == errors[1]
 
 
 def test_a_layer_with_a_negated_or_freed_weight():

@@ -86,11 +86,14 @@ BN3DLAB_EXPORT void bn3dlab_start(PyObject* none_object, PyObject* ndarray, PyOb
     libraries.requires_grad_name = PyUnicode_InternFromString("requires_grad");
 }
 
-BN3DLAB_EXPORT void bn3dlab_meet_torch(PyObject* tensor, PyObject* parameter, PyObject* is_neg, PyObject* to_dlpack,
-                                       PyObject* increment_version, PyObject* exchange) {
-    // Should torch make it another kind of function, its tensors are left to Python.
-    if (PyCFunction_GetFlags(is_neg) != METH_NOARGS) return PyErr_Clear();
+BN3DLAB_EXPORT void bn3dlab_meet_torch(PyObject* tensor, PyObject* parameter, PyObject* is_neg,
+                                       PyObject* storage_offset, PyObject* to_dlpack, PyObject* increment_version,
+                                       PyObject* exchange) {
+    // Should torch make either another kind of function, its tensors are left to Python.
+    if (PyCFunction_GetFlags(is_neg) != METH_NOARGS || PyCFunction_GetFlags(storage_offset) != METH_NOARGS)
+        return PyErr_Clear();
     libraries.is_neg = PyCFunction_GetFunction(is_neg);
+    libraries.storage_offset = PyCFunction_GetFunction(storage_offset);
     libraries.to_dlpack = new_reference(to_dlpack);
     libraries.increment_version = new_reference(increment_version);
     const auto* offered = static_cast<const DLPackExchange*>(PyCapsule_GetPointer(exchange, "dlpack_exchange_api"));

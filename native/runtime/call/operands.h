@@ -25,10 +25,10 @@ struct DLPackExchange {
 };
 constexpr int32_t kDLCPU = 1;
 
-// What bn3dlab/backends/native.py tells of numpy and torch. Torch's are null until a call brings a tensor of its.
+// What bn3dlab/calls/plans.py tells of numpy and torch. Torch's are null until a call brings a tensor of its.
 struct Libraries {
     PyObject *ndarray, *tensor, *parameter;
-    PyCFunction is_neg;  // the C function behind the method, since it is called for every tensor
+    PyCFunction is_neg, storage_offset;  // the C functions behind the methods, since every tensor needs them
     PyObject *to_dlpack, *increment_version;
     const DLPackExchange* exchange;  // null before torch 2.10
     PyObject *dtype_name, *requires_grad_name;
@@ -59,20 +59,20 @@ public:
     }
 
     // All that a plan depends on. numpy's dtypes go in as objects: only they tell bf16 from any other two bytes.
-    // So do the types of the options, the request's first item, since False equals 0.0 but is refused.
-    // DLPack shows torch's placeholders uint1 to uint7 as uint8. Telling them apart would add 2% to a small call.
+    // So do torch's of one byte, since DLPack shows uint1 to uint7 as uint8, and int1 to int7 as int8. And so do
+    // the types of the options, the request's first item, since False equals 0.0 but is refused.
     PyObject* key(PyObject* request) const {
         PyObject* options = PyTuple_GetItem(request, 0);
         const ssize_t option_count = PyTuple_Size(options);
         const Owned facts(PyBytes_FromStringAndSize(reinterpret_cast<const char*>(facts_), used_ * sizeof *facts_));
-        const Owned key(facts ? PyTuple_New(2 + option_count + array_count_) : nullptr);
+        const Owned key(facts ? PyTuple_New(2 + option_count + typed_count_) : nullptr);
         if (!key) return nullptr;
         ssize_t at = 0;
         const auto append = [&](PyObject* item) { PyTuple_SetItem(key, at++, item); };
         append(new_reference(request));
         append(new_reference(facts));
         for (ssize_t n = 0; n < option_count; ++n) append(PyObject_Type(PyTuple_GetItem(options, n)));
-        for (int n = 0; n < array_count_; ++n) append(PyObject_GetAttr(arrays_[n], with_.dtype_name));
+        for (int n = 0; n < typed_count_; ++n) append(PyObject_GetAttr(typed_[n], with_.dtype_name));
         return new_reference(key);
     }
 
@@ -117,7 +117,7 @@ private:
     bool add_array(PyObject* array, bool is_output) {
         Py_buffer view;
         if (PyObject_GetBuffer(array, &view, PyBUF_C_CONTIGUOUS | (is_output ? PyBUF_WRITABLE : 0))) return false;
-        arrays_[array_count_++] = array;
+        typed_[typed_count_++] = array;
         const bool usable = record(-1, view.data, view.item_bytes, view.rank, view.shape);
         PyBuffer_Release(&view);
         return usable;
@@ -132,16 +132,26 @@ private:
         }
         if (with_.exchange) {
             DLTensor view;
-            return with_.exchange->view(tensor, &view) == 0 && add_view(view);
+            return with_.exchange->view(tensor, &view) == 0 && add_view(tensor, view);
         }
         const Owned capsule(call_with(with_.to_dlpack, tensor));
         const void* view = capsule ? PyCapsule_GetPointer(capsule, "dltensor") : nullptr;
-        return view && add_view(*static_cast<const DLTensor*>(view));
+        return view && add_view(tensor, *static_cast<const DLTensor*>(view));
     }
 
-    bool add_view(const DLTensor& view) {
+    // A view of a storage that was freed has its offset as its address. No offset reaches where mmap puts memory.
+    bool is_freed(PyObject* tensor, const char* data, int64_t item_bytes) const {
+        const auto address = reinterpret_cast<intptr_t>(data);
+        if (!address || address >> 44) return false;
+        const Owned offset(with_.storage_offset(tensor, nullptr));
+        return !offset || PyLong_AsLongLong(offset) * item_bytes == address;
+    }
+
+    bool add_view(PyObject* tensor, const DLTensor& view) {
         if (view.device_type != kDLCPU || view.lanes != 1) return false;
+        if (view.bits == 8) typed_[typed_count_++] = tensor;
         char* data = view.data ? view.data + view.byte_offset : nullptr;
+        if (is_freed(tensor, data, view.bits / 8)) return false;
         if (!record(view.code << 8 | view.bits, data, view.bits / 8, view.rank, view.shape)) return false;
         int64_t elements = 1;
         for (int axis = view.rank - 1; axis >= 0; elements *= view.shape[axis--]) {
@@ -168,10 +178,10 @@ private:
 
     const Libraries& with_;
     const bool any_strides_;
-    int count_ = 0, inputs_ = 0, used_ = 0, array_count_ = 0, written_count_ = 0;
+    int count_ = 0, inputs_ = 0, used_ = 0, typed_count_ = 0, written_count_ = 0;
     uintptr_t begins_[kMost], ends_[kMost];
     int64_t facts_[kMost * (1 + 2 * kMostAxes)];
-    PyObject *arrays_[kMost], *written_[kMost];
+    PyObject *typed_[kMost], *written_[kMost];
 };
 
 }  // namespace bn3dlab

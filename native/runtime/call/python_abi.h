@@ -45,6 +45,7 @@ PyObject* PyErr_Occurred();
 void PyErr_SetObject(PyObject* kind, PyObject* message);
 void PyEval_RestoreThread(PyThreadState*);
 PyThreadState* PyEval_SaveThread();
+long long PyLong_AsLongLong(PyObject*);
 PyObject* PyObject_CallFunctionObjArgs(PyObject*, ...);
 PyObject* PyObject_GetAttr(PyObject*, PyObject* name);
 int PyObject_GetBuffer(PyObject*, Py_buffer*, int flags);
