@@ -67,8 +67,8 @@ def bn3d_training_reduce(
 ) -> Sums:
     """Returns each channel's totals of x and x², in fp32, for a 5-D `x` in fp32, fp16 or bf16.
 
-    A variance taken from those two is lost beside a large mean. With `statistics="moments"` the results are the mean
-    and the biased variance instead; pass the same option to `bn3d_training_update`.
+    Beside a large mean those two lose the variance, and `bn3d_training_update` then reads x once more. With
+    `statistics="moments"` the results are the mean and the biased variance instead; pass the same option there.
     """
     outputs = out_tuple(out, Sums._fields)
     return Sums(*dispatch.call("bn3d_training_reduce", (x,), outputs, (layout, statistics), backend, config))

@@ -5,13 +5,27 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 
 from bn3dlab.api.functions import EPSILON
-from bn3dlab.core.case import Arrays, Case
+from bn3dlab.core.case import Array, Arrays, Case
 from bn3dlab.core.tensors import Tensor
 from bn3dlab.operators import Expected, Option, Spec
 
 from ..bn3d_training_reduce_grad import family, reference
 
 LIMIT = 8  # in units: 4 roundings; the coefficients come from float64
+
+
+def _recounted(case: Case, x: Array, first: Array, second: Array) -> Array:
+    """The cpu kernel's mean and variance: those of x itself, in each channel whose sums are x's but have lost them."""
+    num = case.elements // case.channels
+    by_sums = np.array(reference.batch_statistics(first, second, num))
+    lost = (257 * first * first > 256 * second * num) | (second == np.inf)
+    if not lost.any():
+        return by_sums
+    own = reference.statistics(case, x, "sums")
+    given, sizes = np.array([first, second]), np.array([np.sqrt(own[1] * num), own[1]])
+    with np.errstate(over="ignore"):
+        agree = (given == own.astype(np.float32)) | (abs(given - own) <= 2.0**-17 * sizes)
+    return np.where(lost & agree.all(0), reference.statistics(case, x, "moments"), by_sums)
 
 
 class TrainingUpdate(family.BatchNormOperator):
@@ -43,6 +57,9 @@ class TrainingUpdate(family.BatchNormOperator):
         else:
             batch = reference.batch_statistics(first, second, num)
             sizes = abs(batch[0]), abs(second) / num + batch[0] ** 2
+            if backend == "cpu":  # a dump's kernel has only the vendor's formula
+                batch = tuple(_recounted(case, x, first, second))
+                sizes = abs(batch[0]), np.where(np.isfinite(second), sizes[1], batch[1])
         for start, (_, *piece) in reference.pieces(case, x, x, *batch, scale, offset):
             y, unit = reference.normalise(*piece, epsilon=case.options["epsilon"])
             yield Expected("y", start, y.ravel(), unit.ravel(), LIMIT)

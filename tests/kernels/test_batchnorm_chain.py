@@ -78,6 +78,7 @@ def test_update(dtype, problem, config, offset):
     num = xs.shape[1]
     mean = inputs[1].astype(float) / num
     variance = np.maximum(inputs[2].astype(float) / num - mean**2, 0)
+    mean, variance = np.where(mean**2 > 256 * variance, [xs.mean(1), xs.var(1)], [mean, variance])
     scaled = (xs - mean[:, None]) * (scale / np.sqrt(variance + 2**-10))[:, None]
     y, half_ulp = scaled + shift[:, None], float(ml_dtypes.finfo(x.dtype).eps) / 2
     allowed = 8 * UNIT * (abs(scaled) + shift[:, None]) + half_ulp * abs(y) + 2**-25
@@ -117,6 +118,29 @@ def test_moments_survive_a_large_mean_and_a_bad_first_guess(layout):
     x = x.reshape((1, 2000, 1, 1, 2000) if layout == "NCDHW" else (1, 1, 1, 2000, 2000))
     variance = reduce(x, layout=layout, statistics="moments")[1]
     np.testing.assert_allclose(variance, by_channel(x, layout).var(1), 64 * UNIT)
+
+
+@pytest.mark.parametrize("problem", [(8, 37, 50, "NCDHW"), (8, 37, 50, "NDHWC"), (40, 3, 5, "NCDHW")])
+def test_update_takes_from_x_what_the_sums_have_lost(problem):
+    layout, one = problem[3], np.ones(problem[1], np.float32)
+    x = draw(problem, "fp32", mean=1e4)
+    channels = np.moveaxis(x, 1 if layout == "NCDHW" else 4, 0)
+    channels[1] -= 9900
+    channels[2] = (channels[2] - 1e4) * 1e19  # its squares overflow in their sum
+    xs, sums = by_channel(x, layout), reduce(x, layout=layout)
+    result = update(x, *sums, one, 0 * one, one, one, layout=layout)
+    np.testing.assert_allclose(result[3:], [xs.mean(1), xs.var(1)], 1e-6)
+    np.testing.assert_allclose(by_channel(result.y, layout).std(1), 1, 1e-3)
+
+    inputs = {"x": x, **sums._asdict(), "scale": one, "offset": 0 * one, "mean": one, "variance": one}
+    case = bn3dlab.operators.find(SIBLINGS[1]).case(x.shape, "fp32", layout)
+    for backend in "cpu", "dump":
+        *_, expected = bn3dlab.operators.find(SIBLINGS[1]).expect(case, inputs, backend)
+        assert np.allclose(expected.value, xs.var(1), 1e-6) == (backend == "cpu")
+    assert bn3dlab.check(SIBLINGS[1], tensors=inputs, layout=layout, require_outputs=False).passed
+
+    of_other_data = update(x + 10, *sums, one, 0 * one, one, one, layout=layout)
+    assert of_other_data.batch_mean[0] == np.float32(float(sums.sum[0]) / xs.shape[1])
 
 
 @pytest.mark.parametrize("statistics", ["sums", "moments"])
