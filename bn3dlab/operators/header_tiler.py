@@ -2,6 +2,8 @@
 
 import ctypes
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -23,12 +25,18 @@ _KNOBS_VERSION = 1
 _Number = Annotated[int, msgspec.Meta(ge=ANY_WHOLE_NUMBER[0], le=ANY_WHOLE_NUMBER[1])]
 
 
+@dataclass(frozen=True)
+class HeaderKnob(Knob):
+    fixed: bool = False  # the default holds, whatever default_knobs makes of it
+
+
 class _KnobTable(msgspec.Struct):
     values: Annotated[list[_Number], msgspec.Meta(min_length=1)] | Literal["cores"]
     help: Any = ""
     define: str | None = None
     range: tuple[_Number, _Number] | None = None
     default: _Number | None = None
+    start: _Number | None = None
     modelled: bool = True
 
 
@@ -46,13 +54,21 @@ def _convert(table: dict[str, Any], kind: Any, what: str) -> Any:
         raise InputError(f"In {what}: {error}.") from None
 
 
-def _read_knobs(path: Path, cores: int) -> tuple[dict[str, Knob], list[str]]:
+@cache
+def _shipped_starts(operator: str, folder: str) -> set[tuple[str, int]]:
+    """Returns the knobs whose shipped `default` is only a start. Another operator may have copied any shipped file."""
+    shipped = workspace.read_toml(workspace.NATIVE / "runtime/starts.toml", 1)["operators"]
+    sources = [shipped[operator]] if operator in shipped else shipped.values()
+    return {pair for source in sources for pair in source.get(folder, {}).items()}
+
+
+def _read_knobs(path: Path, cores: int, starts: set[tuple[str, int]]) -> tuple[dict[str, HeaderKnob], list[str]]:
     """Returns the knobs of a knobs.toml, and the chips that it limits the kernel to, if any."""
     content = workspace.read_toml(path, _KNOBS_VERSION)
     try:
         file = _convert(content, _KnobsFile, "the file")
         knobs = {
-            name: _knob(name, _convert(table, _KnobTable, f"the knob {name}"), cores)
+            name: _knob(name, _convert(table, _KnobTable, f"the knob {name}"), cores, starts)
             for name, table in file.knobs.items()
         }
         macros = [knob.define for knob in knobs.values() if knob.define]
@@ -63,15 +79,18 @@ def _read_knobs(path: Path, cores: int) -> tuple[dict[str, Knob], list[str]]:
     return knobs, file.chips
 
 
-def _knob(name: str, table: _KnobTable, cores: int) -> Knob:
+def _knob(name: str, table: _KnobTable, cores: int, starts: set[tuple[str, int]]) -> HeaderKnob:
     for word in (name, name if table.define is None else table.define):
         if not IDENTIFIER.fullmatch(word):
             raise InputError(f"{word!r} must be a C identifier: letters, digits and underscores.")
     values = [cores, *(2**n for n in range(cores.bit_length()))] if table.values == "cores" else table.values
     if table.range and not table.range[0] <= min(values) <= max(values) <= table.range[1]:
         raise InputError(f"The range of {name} must be [lowest, highest] and hold all its values.")
-    default = values[0] if table.default is None else table.default
-    knob = Knob(name, tuple(sorted(set(values))), default, table.define, table.range, table.modelled)
+    if None not in (table.default, table.start):
+        raise InputError(f"Give {name} a default, which holds for every case, or a start for default_knobs; not both.")
+    default = next(each for each in (table.default, table.start, values[0]) if each is not None)
+    fixed = table.default is not None and (name, default) not in starts
+    knob = HeaderKnob(name, tuple(sorted(set(values))), default, table.define, table.range, table.modelled, fixed)
     knob.check(default)
     return knob
 
@@ -104,7 +123,9 @@ class HeaderTiler(Tiler):
         self._buffers = buffers
         if not (self.source.exists() and self.source.with_name("knobs.toml").exists()):
             self.read_sources()  # raises, with the file's name
-        self.knobs, chips = _read_knobs(self.source.with_name("knobs.toml"), target.cores)
+        starts = _shipped_starts(case.operator, target.folder)
+        knobs, chips = _read_knobs(self.source.with_name("knobs.toml"), target.cores, starts)
+        self.knobs = knobs
         if chips and target.chip not in chips:
             raise BackendError(f"The kernel of {case.operator} does not support {target.chip}, only {chips}.")
         self._defines = {**case.defines, "BN3DLAB_KNOB_NAMES": ",".join(self.knobs)}
@@ -112,7 +133,8 @@ class HeaderTiler(Tiler):
         self._problem = _packed(case), pack([target.cores, target.cache_bytes, target.ub_bytes, target.arch])
         values = (ctypes.c_int64 * len(self.knobs))(*(knob.default for knob in self.knobs.values()))
         self._library.bn3dlab_default_knobs(*self._problem, values)
-        self.default = dict(zip(self.knobs, values, strict=True))
+        fixed = {name: knob.default for name, knob in knobs.items() if knob.fixed}
+        self.default = dict(zip(self.knobs, values, strict=True)) | fixed
         if rule := getattr(self._library, "bn3dlab_baseline_knobs", None):
             rule.restype = ctypes.c_char_p
             self.baseline_label = rule(*self._problem, values).decode()
