@@ -211,6 +211,11 @@ def _usage_error(executed: nbformat.NotebookNode) -> str:
     return ""
 
 
+def _inert(text: str) -> str:
+    """Returns text as one line of HTML, in which Markdown and its formulas find nothing to act on."""
+    return re.sub(r"[$\\`]", lambda sign: f"&#{ord(sign[0])};", "<br>".join(escape(text).splitlines()))
+
+
 def _heading(report: Report) -> Any:
     verdict, colour = ("FAILED", "#D55E00") if report.error else ("Passed", "#009E73")
     lines = [
@@ -218,11 +223,11 @@ def _heading(report: Report) -> Any:
         f"Parameters: {', '.join(f'{name} = {value!r}' for name, value in report.parameters.items()) or 'none'}",
         f"Versions: {', '.join(f'{name} {number}' for name, number in report.versions.items())}",
     ]
-    # One line of HTML, in which Markdown finds nothing of its own to act on.
-    body = escape("\n".join([report.error, *lines]).strip()).replace("\n", "<br>").replace("$", "&#36;")
+    body = _inert("\n".join([report.error, *lines]).strip())
     style = f"border-left: 8px solid {colour}; padding: 0.2em 1em; overflow-wrap: anywhere"
     return nbformat.v4.new_markdown_cell(
-        f'<div style="{style}"><h2>{verdict}: {escape(report.name)}</h2><p>{body}</p></div>'
+        f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">'
+        f"<h2>{verdict}: {_inert(report.name)}</h2><p>{body}</p></div>"
     )
 
 

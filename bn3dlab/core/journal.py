@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
-from bn3dlab.core.errors import HazardError, NoWinner
+from bn3dlab.core.errors import HazardError, NotJudged, NoWinner
 
 JOURNAL = "BN3DLAB_JOURNAL"  # names the file
 P = ParamSpec("P")
@@ -47,7 +47,8 @@ def outcome_of(function: Callable[P, R], *arguments: P.args, **keywords: P.kwarg
 
 
 def _write(kind: str, result: Any, fault: str) -> None:
-    record = {"kind": kind, "passed": not fault, "fault": fault, "planned": _planned.get(), "data": result.to_dict()}
+    data = {} if result is None else result.to_dict()
+    record = {"kind": kind, "passed": not fault, "fault": fault, "planned": _planned.get(), "data": data}
     with open(os.environ[JOURNAL], "a", encoding="utf-8") as file:
         print(json.dumps(record), file=file)
 
@@ -66,6 +67,9 @@ def recorded(fault_of: Callable[[Any], str]) -> Callable[[Callable[P, R]], Calla
             except (HazardError, NoWinner) as error:
                 if _result_in(error) is not None:
                     _write(function.__name__, _result_in(error), str(error))
+                raise
+            except NotJudged as error:
+                _write(function.__name__, None, str(error))
                 raise
             _write(function.__name__, result, fault_of(result))
             return result

@@ -28,3 +28,4 @@ from bn3dlab.plots.traces import timeline as timeline
 from bn3dlab.plots.traces import ub_budget as ub_budget
 from bn3dlab.plots.widgets import explorer as explorer
 from bn3dlab.plots.widgets import show_report as show_report
+from bn3dlab.plots.widgets import verdict_of as verdict_of

@@ -25,9 +25,11 @@ def throughput(benchmark: Benchmark) -> Figure:
         rows = table.xs(layout)
         places, width = np.arange(len(rows)), 0.8 / len(names)
         for n, name in enumerate(names):
-            panel.bar(places - 0.4 + width * (n + 0.5), rows[name], width, color=colours[name], label=name)
+            label = name if layout == layouts[0] else None
+            panel.bar(places - 0.4 + width * (n + 0.5), rows[name], width, color=colours[name], label=label)
         if ROOF in rows:
-            panel.hlines(rows[ROOF], places - 0.43, places + 0.43, color="black", label="memory roof")
+            label = "memory roof" if layout == layouts[0] else None
+            panel.hlines(rows[ROOF], places - 0.43, places + 0.43, color="black", label=label)
         panel.set_title(layout, loc="left", fontsize="medium")
         panel.set_ylabel(f"GB/s ({about['time_source']})")
     panel.set_xticks(places, rows.index.get_level_values("dtype"))
@@ -36,7 +38,7 @@ def throughput(benchmark: Benchmark) -> Figure:
     middles = {f"\n{shape}": places[shapes == shape].mean() for shape in shapes.unique()}
     groups.set_xticks(list(middles.values()), list(middles))
     groups.tick_params(length=0, pad=12)
-    made.legend(*panel.get_legend_handles_labels(), loc="outside lower center", ncols=6, frameon=False)
+    made.legend(loc="outside lower center", ncols=6, frameon=False)
     return made
 
 
@@ -56,5 +58,5 @@ def modelled_against_measured(benchmark: Benchmark) -> Figure:
     panel.set(xlabel="time, µs (measured)", ylabel="time, µs (modelled)")
     plain_log_ticks(panel.xaxis)
     plain_log_ticks(panel.yaxis)
-    panel.legend(frameon=False)
+    made.legend(loc="outside right center", frameon=False)
     return made

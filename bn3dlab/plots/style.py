@@ -1,9 +1,13 @@
-"""Gives all the plots their colours and their frame."""
+"""Gives all the plots their colours and their frame, and draws their text as it is."""
 
+import re
+import textwrap
 from typing import Any
 
 import matplotlib.pyplot as plt
 from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager
+from matplotlib.text import Text
 from matplotlib.ticker import LogFormatter
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
@@ -15,12 +19,35 @@ PURPLE = "#CC79A7"
 SKY = "#56B4E9"
 GREY = "#888888"
 COLOURS = (BLUE, ORANGE, GREEN, RED, PURPLE, SKY)
+_CHINESE_FONTS = ("Noto Sans CJK SC", "Noto Sans CJK JP", "Source Han Sans SC", "WenQuanYi Zen Hei", "SimHei")
+_UNLABELLED = re.compile(r"_(child|container)\d+|_nolegend_")  # matplotlib's own names
+_TITLE_COLUMNS = 100
+
+
+class _PlainFigure(Figure):
+    """Shows users' names as they are. matplotlib takes $...$ for a formula, and hides a label that starts with _."""
+
+    def draw(self, renderer: Any) -> None:
+        scaled = [axis for panel in self.axes for axis in (panel.xaxis, panel.yaxis) if axis.get_scale() != "linear"]
+        powers = {text for axis in scaled for text in axis.findobj(Text) if text is not axis.label}
+        fallbacks = [name for name in _CHINESE_FONTS if name in fontManager.get_font_names()]
+        for text in set(self.findobj(Text)) - powers:
+            text.set(parse_math=False, usetex=False, family=[*dict.fromkeys([*text.get_fontfamily(), *fallbacks])])
+        super().draw(renderer)
+
+    def legend(self, *entries: Any, **options: Any) -> Any:
+        for panel in self.axes:
+            for artist in [*panel.lines, *panel.collections, *panel.patches, *panel.containers]:
+                if (label := str(artist.get_label())).startswith("_") and not _UNLABELLED.fullmatch(label):
+                    artist.set_label(f" {label}")
+        return super().legend(*entries, **options)
 
 
 def figure(title: str, rows: int = 1, columns: int = 1, height: float = 3.6, **options: Any) -> tuple[Figure, Any]:
-    fig, axes = plt.subplots(rows, columns, figsize=(10, height), layout="constrained", squeeze=False, **options)
+    options |= {"FigureClass": _PlainFigure, "figsize": (10, height), "layout": "constrained"}
+    fig, axes = plt.subplots(rows, columns, squeeze=False, **options)
     plt.close(fig)  # else a notebook shows it twice: once for pyplot, once as the cell's value
-    fig.suptitle(title)
+    fig.suptitle(textwrap.fill(title, _TITLE_COLUMNS))
     for panel in axes.flat:
         panel.spines[["top", "right"]].set_visible(False)
         panel.set_prop_cycle(color=COLOURS)

@@ -178,5 +178,5 @@ def roofline(traces: Mapping[str, Trace]) -> Figure:
     panel.set_title(_findings_warning(traces.values()).strip(), loc="left", fontsize="medium", color=RED)
     panel.set(xscale="log", yscale="log", xlabel="vector issue slots for each 256 B copied")
     panel.set_ylabel("slots a nanosecond (modelled)")
-    panel.legend(loc="lower right", frameon=False)
+    fig.legend(loc="outside lower center", ncols=2, frameon=False)
     return fig

@@ -19,11 +19,12 @@ from matplotlib.figure import Figure
 from bn3dlab import backends, operators
 from bn3dlab.checks import experiments
 from bn3dlab.checks.one_case import check
-from bn3dlab.core.case import parse_shape, shape_text
-from bn3dlab.core.errors import Bn3dlabError
+from bn3dlab.core.case import Shape, parse_dtype, parse_shape, shape_text
+from bn3dlab.core.errors import Bn3dlabError, NotJudged
 from bn3dlab.core.journal import outcome_of
 from bn3dlab.core.progress import HEADLESS
 from bn3dlab.emulator import CHIPS
+from bn3dlab.emulator.chips import find_chip
 from bn3dlab.operators import Operator, Option, loader
 from bn3dlab.plots import precision
 from bn3dlab.plots.style import GREEN, GREY, RED
@@ -34,6 +35,31 @@ _A_DUMP = "a dump"
 _UNSET = "dump's or default"
 _WATCH_SECONDS = 1
 _TILING = {"tile": Option(0), "cores": Option(0)}
+
+
+@dataclass(frozen=True, repr=False)
+class Unjudged:
+    """Stands for the report of a kernel that ran, where nothing shows whether its values are right."""
+
+    operator: Operator
+    asked: Mapping[str, Any]
+    reason: str
+    passed, outputs = False, ()
+
+    @property
+    def headline(self) -> str:
+        return f"NOT JUDGED: {self.reason}"
+
+    def __repr__(self) -> str:
+        return self.headline
+
+
+def verdict_of(operator: Any, **keywords: Any) -> Report | Unjudged:
+    """Calls `check`, and returns its outcome also after a finding, or where nothing could be judged."""
+    try:
+        return outcome_of(check, operator, **keywords)
+    except NotJudged as error:
+        return Unjudged(operators.find(operator), keywords, str(error))
 
 
 @dataclass(frozen=True)
@@ -70,7 +96,7 @@ def _experiment_sections(report: Report, most_rows: int) -> Iterator[_Section]:
     if not report.outputs:
         return
     operator, case = operators.find(report.operator or report.case.operator), report.case
-    distribution = report.asked.get("distribution")
+    distribution, chip = report.asked.get("distribution"), report.asked.get("chip")
     if distribution and "arithmetic" in case.options and operator.options["arithmetic"].choices:
         yield _Section(
             "Speed against error",
@@ -95,7 +121,9 @@ def _experiment_sections(report: Report, most_rows: int) -> Iterator[_Section]:
             yield _Section(
                 "Merging the cores' sums",
                 "An atomic merge adds them in the order in which they finish, so its last bits change from run to run.",
-                lambda: precision.merge_spread(experiments.merge_spread(operator, shape=(1024, 64), output=summed[0])),
+                lambda: precision.merge_spread(
+                    experiments.merge_spread(operator, shape=(1024, 64), output=summed[0], chip=chip)
+                ),
             )
 
 
@@ -117,13 +145,17 @@ def _banner(word: str, text: str = "") -> str:
     )
 
 
-def _verdict_banner(report: Report) -> str:
+def _verdict_banner(report: Report | Unjudged) -> str:
+    if isinstance(report, Unjudged):
+        return _banner("NOT JUDGED", report.reason)
     return _banner("PASSED" if report.passed else "FAILED", str(report))
 
 
-def show_report(report: Report, most_rows: int = MOST_ROWS) -> None:
+def show_report(report: Report | Unjudged, most_rows: int = MOST_ROWS) -> None:
     """Displays all that the explorer shows of a report, as a notebook's static output."""
     display(HTML(_verdict_banner(report)))
+    if isinstance(report, Unjudged):
+        return
     for section in [*_result_sections(report), *_experiment_sections(report, most_rows)]:
         display(HTML(section.heading))
         try:
@@ -162,6 +194,12 @@ def _sections_html(sections: Iterable[_Section]) -> str:
     return "".join(parts)
 
 
+def _first_shape(operator: Operator, layout: str | None) -> Shape | None:
+    """Returns a shape to fill in. An operator with a default needs none, which would hide that of a test row."""
+    small = None if operator.default_shape else operator.small_shape
+    return small and operator.in_layout(small, layout or None)
+
+
 class Explorer:
     """Runs a check whenever one of `controls` changes, and shows its `report`. An empty control is left unset."""
 
@@ -171,10 +209,13 @@ class Explorer:
         self._most_rows = most_rows
         self._require_outputs = start.get("require_outputs")
         self._adjusting = False
+        self._used: Mapping[str, Any] = {}
+        self.controls: dict[str, Any] = {}
         self.message, self.plots, self.details, self.experiments = (ipywidgets.HTML() for _ in range(4))
         names = sorted({*operators.names(), *loader.defined, self._first.name})
         self._operator = ipywidgets.Dropdown(options=names, value=self._first.name, description="operator")
-        self._operator.observe(lambda _: self._lay_out({"backend": self.controls["backend"].value}), "value")
+        kept = ("backend", "chip")
+        self._operator.observe(lambda _: self._lay_out({name: self.controls[name].value for name in kept}), "value")
         self.again = ipywidgets.Button(description="Check again")
         self.again.on_click(lambda _: self._update())
         self._row = ipywidgets.Box(layout={"flex_flow": "row wrap"})
@@ -198,7 +239,7 @@ class Explorer:
             return
         given = {name: value for name, value in start.items() if value is not None}
         self._kept = {name: given[name] for name in ("config", "seed", "timeout", "memory_limit") if name in given}
-        if shape := given.get("shape", None if given.get("tensors") else operator.small_shape):
+        if shape := given.get("shape", None if given.get("tensors") else _first_shape(operator, given.get("layout"))):
             given["shape"] = shape_text(parse_shape(shape))
         choices = {
             "dtype": ["", *operator.dtypes],
@@ -213,8 +254,8 @@ class Explorer:
             labelled = [(value or ("default" if name == "chip" else _UNSET), value) for value in values]
             value = operators.choose(name, given.get(name, values[0]), values)
             controls[name] = ipywidgets.Dropdown(options=labelled, value=value)
-        hints = {name: f"dump's, or {o.default}" for name, o in operator.options.items() if not o.choices}
-        hints |= {"shape": "dump's", "tensors": "a dump's path", "tile": "elements in a tile", "cores": "for the tiles"}
+        hints = {name: _UNSET for name, option in operator.options.items() if not option.choices}
+        hints |= {"shape": _UNSET, "tensors": "a dump's path", "tile": "elements in a tile", "cores": "for the tiles"}
         for name, hint in hints.items():
             controls[name] = ipywidgets.Text(str(given.get(name, "")), placeholder=hint, continuous_update=False)
         for name, control in controls.items():
@@ -236,8 +277,8 @@ class Explorer:
                 shape.value = controls["dtype"].value = ""
         elif controls["distribution"].value != _A_DUMP:
             operator = self._find()
-            if change.owner is controls["distribution"] and not shape.value and (small := operator.small_shape):
-                shape.value = shape_text(operator.in_layout(small, controls["layout"].value or None))
+            if change.owner is controls["distribution"] and not shape.value:
+                shape.value = shape_text(_first_shape(operator, controls["layout"].value) or ())
             if change.owner is controls["layout"]:
                 with suppress(Bn3dlabError, KeyError):  # the check names a bad shape
                     old, new = (layout or next(iter(operator.layouts)) for layout in (change.old, change.new))
@@ -272,6 +313,14 @@ class Explorer:
         self.report = None
         self.message.value = _banner(word, text)
         self.details.value = self.plots.value = self.experiments.value = ""
+        self._show_used(dict.fromkeys(self._used, _UNSET))
+
+    def _show_used(self, used: Mapping[str, Any]) -> None:
+        """Makes each empty text box show the value that the verdict used."""
+        self._used = used
+        for name, control in self.controls.items():
+            if name in used and isinstance(control, ipywidgets.Text):
+                control.placeholder = str(used[name])
 
     def _update(self, change: Any = None) -> None:
         if self._adjusting:
@@ -286,10 +335,13 @@ class Explorer:
             report = self.report = self._check(dump)
             self.plots.value = _sections_html(_result_sections(report))
             self.message.value, self.details.value = _verdict_banner(report), _text_html(report.details())
+            self._show_used({**report.case.options, "shape": shape_text(report.case.shape)})
             if dump:
                 self._watch(report, dump, stamp)
         except KeyboardInterrupt:
             self._clear("Interrupted")
+        except NotJudged as error:
+            self._clear("NOT JUDGED", str(error))
         except Exception as error:  # a widget's callback has nowhere else to show it
             self._clear("Error", _error_text(error))
         finally:
@@ -311,7 +363,7 @@ class Explorer:
 
 
 def explorer(
-    report: Report, distribution: str | None = None, tensors: str = "", most_rows: int = MOST_ROWS
+    report: Report | Unjudged, distribution: str | None = None, tensors: str = "", most_rows: int = MOST_ROWS
 ) -> Explorer | None:
     """Returns the explorer, set to what a report's check was asked. A headless run has no user, and gets None."""
     if HEADLESS in os.environ:
@@ -319,8 +371,11 @@ def explorer(
     distribution = distribution or report.asked.get("distribution") or "ordinary"
     spelt = distribution.strip().replace(" ", "_").replace("-", "_")
     start = {**report.asked, "tensors": str(tensors), "distribution": _A_DUMP if tensors else spelt}
+    operator = operators.find(
+        report.operator if isinstance(report, Unjudged) else report.operator or report.case.operator
+    )
     if start.get("dtype") is not None:
-        start["dtype"] = report.case.dtype
-    if not tensors:
-        start["shape"] = report.case.shape
-    return Explorer(report.operator or report.case.operator, start, most_rows)
+        start["dtype"] = parse_dtype(start["dtype"], operator.dtypes)
+    if start.get("chip") is not None:
+        start["chip"] = find_chip(start["chip"]).name
+    return Explorer(operator, start, most_rows)
