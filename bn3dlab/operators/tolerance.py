@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cache, partial
 from numbers import Real
 from typing import Any
 
@@ -24,6 +23,8 @@ _NEIGHBOURS = 32
 _MOST_MISJUDGED = 8  # times; four probes fall further short for one element in 2,000
 _JUMP = 2.0**-8  # of the output's size: a larger move is no rounding
 _MOST_JUMPS = 0.01  # of the elements. If more jump, the golden reads its inputs' bits, and is exact.
+_LONG_SUM = 512  # terms. The limit covers a shorter one as it is.
+_IN_TURN = 1 / 16  # of the root of the terms, in a unit. Adding them in turn errs by 0.3 of that root, on average.
 _PIECE = 1 << 16
 _LARGEST_ATOL = 2.0**-4  # of the output's mean size
 _LARGEST_RTOL = 2.0**-3  # rows give 1 for an int8 output, and the floats beside it get that too
@@ -45,6 +46,13 @@ class Limit:
     unit: Array
     slack: Array
     peer: Array | None = None  # the golden in float32
+
+    def expected(self, name: str, run: slice) -> Expected:
+        value, slack = self.value[run], self.slack[run]
+        if not is_float(value.dtype):
+            return Expected(name, run.start, value, np.ones(value.size), 0, slack=slack)
+        peer = None if self.peer is None else self.peer[run]
+        return Expected(name, run.start, value, self.unit[run], LIMIT, slack=slack, peer=peer)
 
 
 @dataclass
@@ -96,6 +104,17 @@ def _moved_keeping_ties(inputs: Arrays, probe: int, sign: int) -> Arrays:
     return moved
 
 
+def _thinned(inputs: Arrays, stride: int) -> Arrays:
+    """Halves one random element in each `stride`."""
+    rng = np.random.default_rng(stride)
+    thinned = as_floats(inputs, np.float64)
+    for array in thinned.values():
+        if is_float(array.dtype):
+            starts = np.arange(array.size // stride) * stride
+            array.reshape(-1)[starts + rng.integers(stride, size=starts.size)] /= 2
+    return thinned
+
+
 def _steadied(spread: Array, size: Array) -> Array:
     """Lets each element take its neighbours' mean spread, since a few probes misjudge one in thousands.
 
@@ -119,7 +138,9 @@ class _Prober:
             name: _JUMP * np.maximum(size, size.mean()) if is_float(values[name].dtype) else 0.0
             for name, size in self.sizes.items()
         }
+        self.longest_axis = max((length for array in inputs.values() for length in array.shape), default=1)
         self.saw_a_jump = False
+        self.flips: Arrays = {}  # where the golden rounds to 16 bits itself: the neighbour that a probe gave
 
     def answers(self, inputs: Arrays) -> Arrays | None:
         try:
@@ -137,11 +158,38 @@ class _Prober:
             move[~np.isfinite(move)] = 0
             moves[name] = move
             self.saw_a_jump |= bool((move > self.jump_from[name]).any())
+            if answers and answers[name].itemsize == 2 and is_float(answers[name].dtype):
+                flipped = (move > 0) & (move <= 2 * ulp_of(value, answers[name].dtype))
+                self.flips.setdefault(name, value.copy())[flipped] = answers[name][flipped]
         return moves
 
     def pairs(self, move: Callable[[Arrays, int, int], Arrays]) -> Iterator[list[Arrays]]:
         for probe in range(_PROBES):
             yield [self.moves(self.answers(move(self._inputs, probe, sign))) for sign in (1, -1)]
+
+    def terms(self) -> dict[str, int]:
+        """Estimates how many terms each long sum has, from how few inputs must change for most elements to move."""
+        largest = max(self._inputs.values(), key=np.size, default=np.zeros(0))
+        has_rows = largest.size > max(largest.shape, default=1)
+        # The golden in column order already adds in turn for a result of the input's size, such as a softmax.
+        growing = [name for name, value in self.values.items() if not (has_rows and value.size == largest.size)]
+        terms, stride = {}, _LONG_SUM
+        while growing and stride <= largest.size and (answers := self.answers(_thinned(self._inputs, stride))):
+            moved = {name: np.abs(answers[name].astype(np.float64) - self.values[name]) > 0 for name in growing}
+            growing = [name for name in growing if moved[name].sum() > np.count_nonzero(self.sizes[name]) / 2]
+            terms |= dict.fromkeys(growing, stride)
+            stride *= 2
+        return terms
+
+
+def _in_turn(slope: Array, size: Array, terms: int, longest_axis: int) -> Array:
+    """Returns the unit of a sum that is added in turn along an axis, as neither numpy's `sum` nor `@` does.
+
+    It stays so small that one lost term shows.
+    """
+    root = math.sqrt(min(terms, longest_axis))
+    term = slope / _ROUNDING / math.sqrt(terms)
+    return np.asarray(np.minimum(_IN_TURN * root * np.maximum(slope, size * _ROUNDING), term / (3 * LIMIT)))
 
 
 def find_limits(golden: Golden, inputs: Arrays, values: Arrays) -> dict[str, Limit]:
@@ -160,16 +208,19 @@ def find_limits(golden: Golden, inputs: Arrays, values: Arrays) -> dict[str, Lim
                 squares[name] += np.minimum(np.minimum(up[name], down[name]), prober.jump_from[name]) ** 2
 
         farthest = {name: np.maximum(*(moves[name] for moves in narrow_moves)) for name in values}
+        terms = prober.terms() if prober.longest_axis >= _LONG_SUM else {}
         found = {}
         for name, value in values.items():
-            spread = np.maximum(
-                np.sqrt(squares[name] / _PROBES) / _STRIDE,
-                _FLOAT32_SHARE * np.minimum(farthest[name], prober.jump_from[name] / _STRIDE),
-            )
-            size = prober.sizes[name]
+            size, slope = prober.sizes[name], np.sqrt(squares[name] / _PROBES) / _STRIDE
+            spread = np.maximum(slope, _FLOAT32_SHARE * np.minimum(farthest[name], prober.jump_from[name] / _STRIDE))
             # A card takes a subnormal for zero.
             unit = np.maximum(_steadied(spread, size), np.maximum(size * _ROUNDING, SMALLEST_NORMAL))
-            found[name] = Limit(value, unit, np.zeros(value.size), narrow[0][name] if narrow[0] else None)
+            if name in terms:
+                unit = np.maximum(unit, _in_turn(_steadied(slope, size), size, terms[name], prober.longest_axis))
+            limit = found[name] = Limit(value, unit, np.zeros(value.size), narrow[0][name] if narrow[0] else None)
+            if name in prober.flips:  # before the golden rounded it, such an element was at a tie
+                limit.slack = _sizes(prober.flips[name] - value)
+                limit.peer = np.where(limit.slack, (prober.flips[name] + value) / 2, value)
 
         # Beside a jump, as of floor() or argmax(), a right kernel may land on either side.
         for up, down in prober.pairs(_moved_keeping_ties) if prober.saw_a_jump else ():
@@ -212,16 +263,12 @@ class Tolerance:
         floats = is_float(limit.value.dtype)
         rtol, atol = self.bounds(name, floats)
         for run in _runs(limit.value):
-            value = limit.value[run]
-            peer = limit.peer[run] if floats and limit.peer is not None else None
-            if rtol is not None or atol is not None:
-                yield Expected(name, run.start, value, (atol or 0) + (rtol or 0) * _sizes(value), 1, peer=peer)
-            elif floats:
-                yield Expected(
-                    name, run.start, value, limit.unit[run], LIMIT, None, limit.slack[run], peer, self.standard
-                )
+            rounding = limit.expected(name, run)
+            if rtol is None and atol is None:
+                yield replace(rounding, standard=self.standard if floats else None)
             else:
-                yield Expected(name, run.start, value, np.ones(value.size), 0, slack=limit.slack[run])
+                allowed = (atol or 0) + (rtol or 0) * _sizes(rounding.value)
+                yield Expected(name, run.start, rounding.value, allowed, 1, rounding=rounding)
 
 
 @dataclass(frozen=True)
@@ -271,27 +318,27 @@ class Closeness:
     def expect(self, name: str, reference: Reference) -> Iterator[Expected]:
         stored = numpy_dtype(self.slots[name].dtype)
         rule = _rule(self.slots[name], self.specs, any(is_float(array.dtype) for array in self.inputs.values()))
-        noise = cache(partial(_noise, name, reference, is_float(stored)))
+        answer, limit = reference.answers[name], reference.limits().get(name)
         if is_float(stored):
-            return _floats(name, reference.answers[name], stored, rule, noise, self.inputs.get(name))
-        return _integers(name, reference.answers[name].astype(stored), rule, noise)
+            return _floats(name, answer, stored, rule, limit, self.inputs.get(name))
+        return _integers(name, answer.astype(stored), rule, limit)
 
 
-def _noise(name: str, reference: Reference, floats: bool) -> Array:
-    """Returns how far rounding alone moves each element of a golden's answer."""
-    answer = reference.answers[name]
-    if (limit := reference.limits().get(name)) is None:
-        return np.zeros(answer.size)
-    if not floats:
-        return limit.slack
-    sizes = _sizes(answer)
-    most = _GOLDENS_OWN_ERROR * np.maximum(sizes, (sizes / sizes.size).sum())
-    own = np.abs(answer.astype(np.float64) - limit.value)
-    return np.where(own <= most, own + LIMIT * limit.unit + limit.slack, 0)
+def _rounding(name: str, run: slice, answer: Array, limit: Limit | None, typical: float) -> Expected:
+    """Returns what rounding allows around the golden in float64, or around `answer` where that is another value."""
+    own = answer.astype(np.float64)
+    unit = np.maximum(_sizes(own) * _ROUNDING, SMALLEST_NORMAL)
+    slack = ulp_of(own, answer.dtype) / 2
+    if limit is None:
+        return Expected(name, run.start, own, unit, LIMIT, slack=slack)
+    wide = limit.expected(name, run)
+    same = np.abs(own - wide.value) <= _GOLDENS_OWN_ERROR * np.maximum(_sizes(own), typical)
+    value, unit, slack = np.where(same, [wide.value, wide.unit, wide.slack], [own, unit, slack])
+    return replace(wide, value=value, unit=unit, slack=slack)
 
 
 def _floats(
-    name: str, answer: Array, stored: np.dtype[Any], rule: _Rule, noise: Callable[[], Array], before: Array | None
+    name: str, answer: Array, stored: np.dtype[Any], rule: _Rule, probed: Limit | None, before: Array | None
 ) -> Iterator[Expected]:
     """Yields a float output's limits. One that is updated in place must not stay at `before`, even within rtol."""
     with np.errstate(over="ignore"):
@@ -302,40 +349,33 @@ def _floats(
     atol, rtol = min(rule.atol, _LARGEST_ATOL * typical), min(rule.rtol, _LARGEST_RTOL)
     for run in _runs(values):
         near = atol + rtol * sizes[run]
+        with np.errstate(all="ignore"):
+            rounding = _rounding(name, run, values[run].astype(stored), probed, typical)
+            noise = _sizes(np.abs(values[run] - rounding.value) + LIMIT * rounding.unit + rounding.slack)
         if not (rule.rtol or rule.atol or rule.share):
-            yield Expected(name, run.start, values[run], near, 1)
+            yield Expected(name, run.start, values[run], near, 1, rounding=rounding)
             continue
         near = np.maximum(near, np.where(sizes[run] < SMALLEST_NORMAL, sizes[run], 0))  # a card takes those for zero
-        # The golden is rounded too, so a right result can be its neighbour.
-        rounding = ulp_of(sizes[run], stored) / 2
         scale = np.maximum(sizes[run], typical)
         limit = np.maximum(near, rule.far * rtol * scale) if rule.share else near
+        # The golden is rounded too, so a right result can be its neighbour.
+        limit = np.maximum(limit + ulp_of(sizes[run], stored) / 2, noise)
         stale = None
         if before is not None:  # an optimiser's step is often smaller than rtol
             old = before.reshape(-1)[run].astype(np.float64)
             surely = _SURE_CHANGE * ulp_of(scale, np.dtype(np.float32) if stored == np.float64 else stored)
-            stale = np.where(finite[run] & (np.abs(values[run] - old) > surely + SMALLEST_NORMAL), old, np.nan)
-        expected = Expected(name, run.start, values[run], limit + rounding, 1, near=near, share=rule.share, stale=stale)
-        yield replace(expected, wider=partial(_with_noise, expected, noise, run))
+            changes = np.abs(values[run] - old) > np.maximum(surely + SMALLEST_NORMAL, noise)
+            stale = np.where(finite[run] & changes, old, np.nan)
+        expected = Expected(name, run.start, values[run], limit, 1, stale=stale, rounding=rounding)
+        yield replace(expected, near=np.maximum(near, noise), share=rule.share)
 
 
-def _with_noise(expected: Expected, noise: Callable[[], Array], run: slice) -> Expected:
-    assert expected.near is not None
-    moved = noise()[run]
-    stale = expected.stale
-    if stale is not None:
-        stale = np.where(np.abs(expected.value - stale) > moved, stale, np.nan)
-    return replace(expected, unit=np.maximum(expected.unit, moved), near=np.maximum(expected.near, moved), stale=stale)
-
-
-def _integers(name: str, values: Array, rule: _Rule, noise: Callable[[], Array]) -> Iterator[Expected]:
+def _integers(name: str, values: Array, rule: _Rule, probed: Limit | None) -> Iterator[Expected]:
     for run in _runs(values):
         value = values[run]
-        limit = 1 if rule.atol or rule.share else 0
-        near = np.full(value.size, rule.atol)
-        expected = Expected(name, run.start, value, np.ones(value.size), limit, near=near, share=rule.share)
-        yield replace(expected, wider=partial(_with_jumps, expected, noise, run))
-
-
-def _with_jumps(expected: Expected, noise: Callable[[], Array], run: slice) -> Expected:
-    return replace(expected, slack=noise()[run], near=np.maximum(np.asarray(expected.near), noise()[run]))
+        jumps = probed.slack[run] if probed else np.zeros(value.size)
+        exact = Expected(name, run.start, value, np.ones(value.size), 0, slack=jumps)
+        if rule.atol or rule.share:
+            yield replace(exact, limit=1, near=np.maximum(rule.atol, jumps), share=rule.share, rounding=exact)
+        else:
+            yield exact

@@ -79,6 +79,7 @@ class Checker:
         return [*self._stray_writes(), *(f"The kernel wrote to its input {name}" for name in changed)]
 
     def verdict(self) -> Verdict:
+        """Judges the last run. Raises NotJudged if it passes with nothing finite compared."""
         # Most configurations give the same bits, and comparing those is far cheaper than the reference.
         case, backend = self.kernel.case, self.kernel.backend.name
         bits = {name: output.tobytes() for name, output in self.outputs.items()}
@@ -88,7 +89,9 @@ class Checker:
         judged = judge(self.operator, case, backend, self.inputs, fresh, Errors) if fresh else {}
         if not side_effects:
             self._passed |= {name: (bits[name], errors) for name, errors in judged.items() if not errors.faults()}
-        return Verdict(case, backend, known | judged, side_effects, self.kernel.backend.chip)
+        verdict = Verdict(case, backend, known | judged, side_effects, self.kernel.backend.chip)
+        verdict.require_judged(self.inputs)
+        return verdict
 
     def _relaunch(self, launch: Launch, name: str, offsets: Array, filling: Array) -> Array:
         flat = self.outputs[name].reshape(-1)
@@ -111,7 +114,7 @@ class Checker:
             hazard = error
         side_effects = self._side_effects()
         again = partial(self._relaunch, launch)
-        report = examine(self.operator, kernel.case, kernel.backend.name, self.inputs, self.outputs, progress, again)
+        report = _measure(self.operator, kernel.case, kernel.backend.name, self.inputs, self.outputs, progress, again)
         notes = [*notes, *report.notes, *kernel.notes]
         report = replace(report, side_effects=side_effects, notes=notes, stray_writes=bool(self._stray_writes()))
         report = replace(report, chip=kernel.backend.chip)
@@ -123,6 +126,7 @@ class Checker:
             require_goldens_shapes(kernel, config, self.inputs)
         if hazard:
             return replace(report, side_effects=[str(hazard), *report.side_effects], findings=hazard.findings)
+        report.require_judged(self.inputs)
         return report
 
 
@@ -137,14 +141,21 @@ def _locate(case: Case, output: Array, measures: Measures) -> None:
     measures.pattern = places.pattern(measures.places, runs, total, output, names)
 
 
-def examine(
+def examine(operator: Operator, case: Case, backend: str, inputs: Arrays, outputs: Arrays, progress: bool) -> Report:
+    """Reports on outputs that were made elsewhere."""
+    report = _measure(operator, case, backend, inputs, outputs, progress, None)
+    report.require_judged(inputs)
+    return report
+
+
+def _measure(
     operator: Operator,
     case: Case,
     backend: str,
     inputs: Arrays,
     outputs: Arrays,
     progress: bool,
-    relaunch: Relaunch | None = None,
+    relaunch: Relaunch | None,
 ) -> Report:
     total = sum(output.size for output in outputs.values())
     wanted = progress and case.elements >= _PROGRESS_ELEMENTS
@@ -159,5 +170,10 @@ def examine(
                 steps[name] = origins.breakdown(operator, case, inputs, name, outputs[name].dtype)
         diagnosis = diagnose(operator, case, inputs, outputs, measured, relaunch)
     notes = [f"{name} is not judged: the golden returns None for it." for name in operator.unjudged(case, inputs)]
+    for name, measures in measured.items():
+        if not measures.compared:
+            notes.append(f"Nothing finite was compared in {name}: only its NaN and Inf are judged.")
+        elif not measures.nonzero:
+            notes.append(f"The reference of {name} is all zeros, which a wrong kernel can give too. Try other inputs.")
     notes += operator.notes
     return Report(case, backend, measured, notes=notes, steps=steps, diagnosis=diagnosis, operator=operator)

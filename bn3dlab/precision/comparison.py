@@ -8,7 +8,6 @@ import numpy as np
 
 from bn3dlab.core.case import Array, is_float, ulp_of
 from bn3dlab.operators.base import Expected
-from bn3dlab.precision import limits
 
 CLASSES = ("finite", "+Inf", "-Inf", "NaN")
 
@@ -44,11 +43,15 @@ def piece_of(output: Array, expected: Expected) -> Array:
 
 
 def compare(output: Array, expected: Expected) -> Compared:
-    stored, value = piece_of(output, expected), expected.value
-    if not is_float(output.dtype):
+    return compare_piece(piece_of(output, expected), expected)
+
+
+def compare_piece(stored: Array, expected: Expected) -> Compared:
+    value = expected.value
+    if not is_float(stored.dtype):
         return _compare_integers(stored, expected)
     actual, golden = stored.astype(np.float64), value
-    fits = np.abs(value) < overflow_edge(output.dtype)
+    fits = np.abs(value) < overflow_edge(stored.dtype)
     finite = np.isfinite(actual) & fits
     error = np.abs(actual - value)
     wrong_class = ~finite
@@ -56,7 +59,7 @@ def compare(output: Array, expected: Expected) -> Compared:
         golden = np.where(fits, value, value * np.inf)
         wrong_class = classes(actual) != classes(golden)
         error[~finite], value = 0, np.where(finite, value, 0)
-    ulp = ulp_of(value, output.dtype)
+    ulp = ulp_of(value, stored.dtype)
     beyond = error - ulp / 2 - expected.slack
     units = np.where(beyond > 0, beyond / expected.unit, 0)
     if expected.stale is not None:
@@ -91,7 +94,7 @@ def cast_truncated(values: Array, dtype: Any) -> Array:
     return np.asarray(bits.view(dtype))
 
 
-def _ties(values: Array, dtype: Any) -> tuple[Array, Array]:
+def find_ties(values: Array, dtype: Any) -> tuple[Array, Array]:
     """Returns which fp32 values lie halfway between two of `dtype`, and the bits of the outer neighbour."""
     inner = cast_truncated(values, dtype)
     outer = inner.view(np.uint16) + np.uint16(1)
@@ -99,26 +102,5 @@ def _ties(values: Array, dtype: Any) -> tuple[Array, Array]:
 
 
 def cast_ties_away(values: Array, dtype: Any) -> Array:
-    tie, outer = _ties(values.astype(np.float32), dtype)
+    tie, outer = find_ties(values.astype(np.float32), dtype)
     return np.asarray(np.where(tie, outer.view(dtype), cast_nearest(values, dtype)))
-
-
-@dataclass
-class Ties:
-    """Counts how ties were rounded. Either neighbour is half an ULP off, so no limit on the error can show that."""
-
-    count: int = 0
-    inward: int = 0  # the even neighbour is towards zero
-    away: int = 0
-
-    def add(self, plain: Array, stored: Array) -> None:
-        if stored.itemsize == 2:
-            near = np.flatnonzero(plain.view(np.uint32) & 0xFFF == 0)  # a tie has no bit set that low
-            tie, outer = _ties(plain[near], stored.dtype)
-            self.count += int(np.count_nonzero(tie))
-            self.inward += int(np.count_nonzero(outer[tie] & 1))
-            self.away += int(np.count_nonzero(stored[near][tie].view(np.uint16) == outer[tie]))
-
-    @property
-    def all_away(self) -> bool:
-        return self.inward >= limits.TIES and self.away == self.count

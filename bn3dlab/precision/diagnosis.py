@@ -13,6 +13,7 @@ from bn3dlab.core.case import DTYPES, Array, Arrays, Case, is_float, ulp_of
 from bn3dlab.core.errors import DefinitionError
 from bn3dlab.operators.base import Expected, Operator
 from bn3dlab.operators.numerics import DUMP, Mistake
+from bn3dlab.precision.bias import TIES_AWAY, TRUNCATION, describe
 from bn3dlab.precision.comparison import cast_nearest, cast_ties_away, cast_truncated, classes, compare, piece_of
 from bn3dlab.precision.measures import Measures
 from bn3dlab.precision.places import Places, sized
@@ -26,7 +27,7 @@ _CANDIDATES = 512  # in one piece. A value that is more common than this says li
 _PAIRS = 12  # each costs a user's golden about 11 runs
 # Launches the kernel again with these values at these offsets of an output, and returns what is there afterwards.
 Relaunch = Callable[[str, Array, Array], Array]
-HALF, TIES_AWAY, TAIL, NO_REPAIR = "16-bit arithmetic", "ties away from zero", "lost tail", "no repair"
+HALF, TAIL, NO_REPAIR = "16-bit arithmetic", "lost tail", "no repair"
 _TAIL_ELEMENTS = 7  # fewer than any vector holds
 _NOISE_ELEMENTS = 1 << 16  # wrong ones, that are enough to tell the size of a noise
 
@@ -278,8 +279,8 @@ def catalogue(operator: Operator, case: Case) -> list[Mutant]:
     found.append(Mutant(HALF, f"the steps are done in {half}, not in fp32", "ordinary", in_half))
     if case.item_bytes == 2:
         found += [
-            Mutant("truncation", "the cast drops the low bits; CAST_RINT rounds", "ordinary", plain, cast_truncated),
-            Mutant(TIES_AWAY, "the cast is CAST_ROUND, where CAST_RINT goes to even", "ties", plain, cast_ties_away),
+            Mutant(TRUNCATION, describe(TRUNCATION), "ordinary", plain, cast_truncated),
+            Mutant(TIES_AWAY, describe(TIES_AWAY), "ties", plain, cast_ties_away),
         ]
     tail = partial(_without_tail, operator, case)
     return [*found, Mutant(TAIL, f"the last {_TAIL_ELEMENTS} elements are never written", "ordinary", tail)]
@@ -360,7 +361,7 @@ def diagnose(
 ) -> dict[str, str]:
     """Returns the mistakes that would explain the faults, by name, with descriptions. Fills in `wrong_values`."""
     known = {mutant.name: mutant for mutant in catalogue(operator, case)}
-    found = {TIES_AWAY: known[TIES_AWAY].description} if any(m.ties.all_away for m in measured.values()) else {}
+    found = {mode: describe(mode) for measures in measured.values() if (mode := measures.bias.mode)}
     failed = {name: measures for name, measures in measured.items() if measures.faulty and measures.faults()}
     if not failed:
         return found

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 # In units, for an element that a repair has redone. It is also how near to overflow any class is right.
 REPAIRED = 16
-# A cast fails if it takes every tie away from zero, and this many of them have their even neighbour towards zero.
+# A cast fails if it follows a biased mode, and this many distinct values then differ from the golden's.
 # A kernel that only rounds its steps differently lands on either side, and does that once in 2^16 checks at most.
 TIES = 16
 # This many elements may miss a project's tolerance beyond a share of under a half, which can be under one element.

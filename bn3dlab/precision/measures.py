@@ -61,6 +61,7 @@ class Measures(Errors):
     first_overflows: Counter[str] = field(default_factory=Counter, repr=False)
     worst: list[Element] = field(default_factory=list, repr=False)
     worst_relative: Element | None = field(default=None, repr=False)
+    nonzero: bool = field(default=False, repr=False)  # the reference has a finite value other than zero
     faulty: int = field(default=0, repr=False)
     places: Places = field(default_factory=Places, repr=False)
     # These are filled in only for an output that failed.
@@ -97,6 +98,7 @@ class Measures(Errors):
             self.confusion[0, 0] += piece.finite.size
         else:
             self.confusion += np.bincount(classes(piece.golden) * 4 + classes(piece.actual), minlength=16).reshape(4, 4)
+        self.nonzero = self.nonzero or bool(piece.golden[np.isfinite(piece.golden)].any())
         if caveats:
             self.first_overflows += caveats.first_overflows
         piece, over, bits = super().add(piece, caveats)
@@ -145,6 +147,7 @@ class Measures(Errors):
         table = zip(CLASSES, self.confusion.tolist(), strict=True)
         return {
             **{item.name: getattr(self, item.name) for item in fields(self) if item.repr},
+            "biased_rounding": self.bias.mode,
             "steps_explain": self.only_fp32_overflows,
             "first_overflows": dict(self.first_overflows),
             "classes": {expected: dict(zip(CLASSES, row, strict=True)) for expected, row in table},

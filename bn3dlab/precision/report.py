@@ -34,6 +34,17 @@ def _pairs(values: Mapping[str, Any]) -> str:
     return ", ".join(f"{name.replace('_', ' ')} {_cell(value)}" for name, value in values.items() if name != "passed")
 
 
+def _bound(m: Measures) -> str:
+    if not m.held_to:
+        return f"limit {m.limit_units:g}"
+    return f"by {m.held_to}{'; rounding cannot explain it' if m.unexplained else ''}"
+
+
+def setting(options: Mapping[str, Any], chip: str | None) -> str:
+    """Returns the words that follow a case's name in a verdict."""
+    return "".join([*(f" {name}={value!r:.80}" for name, value in options.items()), f" for {chip}" if chip else ""])
+
+
 @dataclass(frozen=True, repr=False)
 class Report(Verdict):
     """A verdict with its measures and diagnosis. `backend` is "dump" when the outputs were the user's own."""
@@ -50,19 +61,31 @@ class Report(Verdict):
     stray_writes: bool = False  # the kernel may have written outside its tensors
 
     @property
+    def options(self) -> dict[str, Any]:
+        return self.operator.options_of(self.case) if hasattr(self.operator, "options_of") else dict(self.case.options)
+
+    @property
+    def unproven(self) -> str:
+        """Says why the reference is no golden, if it is none."""
+        return self.operator.unproven if self.operator else ""
+
+    @property
     def headline(self) -> str:
-        start = f"{self.judged + ': ' if self.judged else ''}{self.case} on {self.backend}"
+        words = str(self.case).split()  # a case's name has its choices
+        options = {name: value for name, value in self.options.items() if not (type(value) is str and value in words)}
+        start = f"{self.judged + ': ' if self.judged else ''}{self.case}{setting(options, self.chip)} on {self.backend}"
         if not self.passed:
             return f"{start}: FAILED. {self.reason}"
-        worst = ", ".join(
-            f"{name} {m.max_units:.2f} units ({f'by {m.standard}' if m.standard else f'limit {m.limit_units:g}'})"
-            for name, m in self.outputs.items()
-        )
+        if self.unproven:
+            return f"{start}: not judged, for want of a golden"
+        worst = ", ".join(f"{name} {m.max_units:.2f} units ({_bound(m)})" for name, m in self.outputs.items())
         return f"{start}: passed, largest error: {worst or 'none, as no output has an element'}"
 
     @property
     def vendor(self) -> dict[str, bool]:
         """Says whether every output passes each of the vendor's standards. They do not decide `passed`."""
+        if self.unproven:
+            return {}
         verdicts = [measures.standards.verdicts() for measures in self.outputs.values() if measures.standards]
         shared = [name for name in TITLES if verdicts and all(name in each for each in verdicts)]
         return {standard: all(each[standard]["passed"] for each in verdicts) for standard in shared}
@@ -73,18 +96,33 @@ class Report(Verdict):
         if self.findings and not self.outputs:
             return "The kernel did not finish, so no value was judged."
         said = ["Fix what the kernel does first: its values prove nothing until then."] if self.side_effects else []
+        if self.unproven:
+            return " ".join([*said, "With no golden, nothing shows whether the values are right."])
+        outputs = self.outputs.values()
+        is_rounding = not any(m.unexplained or m.wrong_class or m.wrong_bits or m.bias.mode for m in outputs)
+        if is_rounding and not (said or self.passed):
+            return "The errors are rounding: the tolerance asks for more than fp32 arithmetic gives on these inputs."
         if self.diagnosis:
             # Known mistakes are alternatives. Kinds of wrong values each hold for their own elements.
-            joint = "; " if any(m.wrong_values for m in self.outputs.values()) else "; or "
+            joint = "; " if any(m.wrong_values for m in outputs) else "; or "
             said.append(f"This matches: {joint.join(f'{name} ({why})' for name, why in self.diagnosis.items())}.")
         if said:
             return " ".join(said)
         if not self.passed:
             return "No known mistake matches. Conditioning does not explain it: the unit already allows for that."
-        if any(m.standard and m.over_limit for m in self.outputs.values()):
-            return "It passes the standard that was asked for, but its error is more than fp32 rounding explains."
+        if not is_rounding:
+            beyond = "; ".join(
+                f"{m.unexplained:,} of {m.elements:,} elements of {name}, up to {m.max_units:.3g} units at "
+                f"{m.worst_index}, where it explains {m.limit_units:g}"
+                for name, m in self.outputs.items()
+                if m.unexplained
+            )
+            return (
+                f"It meets the tolerance, but fp32 rounding cannot explain the error in {beyond}. Unless the kernel "
+                "approximates or works in 16 bits on purpose, look for a bug."
+            )
         if all(self.vendor.values()):
-            return "No sign of a bug."
+            return "No sign of a bug: any error is rounding."
         name, measures = max(self.outputs.items(), key=lambda pair: pair[1].max_relative)
         apart = any(
             m.standards.mismatches or m.standards.cross_mismatches or m.underflow
@@ -103,10 +141,13 @@ class Report(Verdict):
         outputs = {name: measures.to_dict() for name, measures in self.outputs.items()}
         for name, output in outputs.items():
             output["steps"] = [asdict(origin) for origin in self.steps.get(name, ())]
+            if self.unproven:
+                output["vendor"] = {}
         diagnosis = [{"mistake": name, "description": why} for name, why in self.diagnosis.items()]
         return self.case.to_dict() | {
             "backend": self.backend,
             "chip": self.chip,
+            "options": self.options,
             "passed": self.passed,
             "reason": self.reason,
             "outputs": outputs,
@@ -157,7 +198,7 @@ class Report(Verdict):
             yield "  Classes, float64's down and the output's across"
             rows = [[name, *row] for name, row in zip(CLASSES, m.confusion.tolist(), strict=True)]
             yield from _table([["", *CLASSES], *rows])
-        if m.standards:
+        if m.standards and not self.unproven:
             yield "  The vendor's standards"
             verdicts = m.standards.verdicts().items()
             yield from _table([[TITLES[key], "passed" if v["passed"] else "failed", _pairs(v)] for key, v in verdicts])

@@ -8,13 +8,14 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 from bn3dlab.core.case import Array, Arrays, Case, Shape, dtype_name, is_float
-from bn3dlab.core.errors import DefinitionError
+from bn3dlab.core.errors import DefinitionError, NotJudged
 from bn3dlab.core.text import counted
 from bn3dlab.operators import Operator
 from bn3dlab.operators.base import STANDARDS
 from bn3dlab.operators.numerics import Caveats
 from bn3dlab.precision import limits
-from bn3dlab.precision.comparison import Compared, Ties, classes, compare, overflow_edge, wrong_bits
+from bn3dlab.precision.bias import Bias, describe
+from bn3dlab.precision.comparison import Compared, classes, compare, compare_piece, overflow_edge, wrong_bits
 
 TITLES = dict(zip(STANDARDS, ["MERE/MARE", "mixed tolerance", *limits.LEVELS], strict=True))
 
@@ -46,7 +47,7 @@ class _Totals:
 
 @dataclass
 class Standards:
-    """Gathers the figures of the vendor's standards for one output. They excuse no element."""
+    """Gathers the figures of the vendor's standards for one output. They count no element apart."""
 
     marks: limits.Marks
     elements: int = 0
@@ -67,7 +68,11 @@ class Standards:
         self.mismatches += _count(piece.wrong_class)
         self.matched += _count(~piece.wrong_class & ~(piece.error > marks.atol + marks.rtol * size))
         self.max_absolute = max(self.max_absolute, float(piece.error.max()))
-        self.alone.add(piece.error, size, piece.finite)
+        error = piece.error
+        if piece.expected.standard:  # hicann/cann-bench judges a small value by its absolute error
+            tiny = (size < marks.small_value) & (piece.error <= marks.small_error)
+            error = np.where(tiny & (piece.units <= piece.expected.limit), 0, error)
+        self.alone.add(error, size, piece.finite)
         if peer is None:
             return
         self.has_peer = True
@@ -120,10 +125,6 @@ class Standards:
         return found
 
 
-def _not_near(piece: Compared) -> Any:
-    return piece.expected.near is not None and piece.error > piece.expected.near
-
-
 @dataclass
 class Errors:
     """Gathers all that decides one output's verdict. Errors in units are what is left after half an ULP."""
@@ -131,14 +132,17 @@ class Errors:
     reports_standards: ClassVar[bool] = False  # also where none of them decides
     shape: Shape = field(repr=False)
     dtype: np.dtype[Any] = field(repr=False)
-    limit_units: float
+    limit_units: float  # the most that rounding explains
     axis: int | None = field(repr=False)  # that the operator's parameters follow
     standard: str | None = field(default=None, repr=False)  # of the vendor's, if one decides in the limit's place
+    has_tolerance: bool = False  # which decides in the limit's place
     elements: int = 0
+    compared: int = 0  # finite in both the output and the reference
     max_units: float = 0.0
     max_ulp: float = 0.0
     worst_index: Shape = ()
-    over_limit: int = 0
+    over_limit: int = 0  # or outside the tolerance
+    unexplained: int = 0  # further off than rounding explains
     wrong_class: int = 0
     wrong_bits: int = 0
     repaired: int = 0  # plain fp32 is not finite, and the repair promises float64's class
@@ -149,35 +153,52 @@ class Errors:
     like_plain: int = field(default=0, repr=False)  # of `wrong_class`: the class that plain fp32 has
     not_near: int = field(default=0, repr=False)  # within the limit, but not within a project's own tolerance
     share: float = field(default=0, repr=False)  # of the elements, that may be so
-    ties: Ties = field(default_factory=Ties, repr=False)
+    furthest: tuple[float, Shape] = field(default=(0.0, ()), repr=False)  # by the limit or the tolerance, and where
+    bias: Bias = field(default_factory=Bias, repr=False)
 
     def __post_init__(self) -> None:
         marks = limits.VENDOR[dtype_name(self.dtype) or "fp32"]
         self.standards = Standards(marks) if is_float(self.dtype) else None
 
+    @property
+    def held_to(self) -> str | None:
+        """Names what decides in the limit's place."""
+        return "its tolerance" if self.has_tolerance else self.standard
+
     def index(self, flat: int) -> Shape:
         return tuple(map(int, np.unravel_index(flat, self.shape)))
 
     def add(self, piece: Compared, caveats: Caveats | None) -> tuple[Compared, Array, Array]:
-        """Returns the piece without what is excused, and which elements are over the limit or have the wrong bits."""
+        """Returns the piece in units, less what is excused, and which elements fail by their error or their bits."""
+        asked, expected, bits = piece, piece.expected, wrong_bits(piece)
+        if expected.rounding:
+            piece = replace(compare_piece(piece.stored, expected.rounding), wrong_class=piece.wrong_class)
+        limit, peer = piece.expected.limit, piece.expected.peer
         if self.standards and (self.standard is not None or self.reports_standards):
-            self.standards.add(piece, caveats.peer if caveats else piece.expected.peer)
-        limit, bits = piece.expected.limit, wrong_bits(piece)
+            self.standards.add(piece, caveats.peer if caveats else peer)
+        if self.standards and self.dtype.itemsize == 2:
+            plain = caveats.plain if caveats else piece.expected.value if peer is None else peer
+            self.bias.add(plain.astype(np.float32, copy=False), asked)
+        self.compared += _count(piece.finite)
         if caveats:
-            self.ties.add(caveats.plain, piece.stored)
-            piece = self._excuse(piece, caveats)
+            asked = piece = self._excuse(piece, caveats)
             limit = np.where(caveats.repaired, max(limit, limits.REPAIRED), limit)  # type: ignore[assignment]
             bits &= np.logical_not(caveats.any_bits)
-        over, worst = ~(piece.units <= limit), int(piece.units.argmax())
+        unexplained, worst = ~(piece.units <= limit), int(piece.units.argmax())
+        over = ~(asked.units <= expected.limit) if expected.rounding else unexplained
         if piece.units[worst] > self.max_units or not self.elements:
-            self.max_units, self.worst_index = float(piece.units[worst]), self.index(piece.expected.start + worst)
+            self.max_units, self.worst_index = float(piece.units[worst]), self.index(expected.start + worst)
+        if (furthest := float(asked.units.max())) > self.furthest[0]:
+            self.furthest = furthest, self.index(expected.start + int(asked.units.argmax()))
         self.max_ulp = max(self.max_ulp, float(piece.ulps.max()))
         self.elements += piece.units.size
         self.over_limit += _count(over)
+        self.unexplained += _count(unexplained)
         self.wrong_class += _count(piece.wrong_class)
         self.wrong_bits += _count(bits)
-        self.not_near += _count(_not_near(piece) & ~over)
-        self.share = piece.expected.share
+        if expected.near is not None:
+            self.not_near += _count((asked.error > expected.near) & ~over)
+        self.share = expected.share
         return piece, over, bits
 
     def _excuse(self, piece: Compared, caveats: Caveats) -> Compared:
@@ -219,7 +240,9 @@ class Errors:
             elif not verdict["passed"]:
                 faults.append(f"it fails the vendor's standard, {TITLES[self.standard]}")
         elif self.over_limit and not self.standards:
-            faults.append(f"{over} with another value than the golden's, as at {self.worst_index}")
+            faults.append(f"{over} with another value than the golden's, as at {self.furthest[1]}")
+        elif self.over_limit and self.has_tolerance:
+            faults.append(f"{over} outside the tolerance, up to {self.furthest[0]:.3g} times it at {self.furthest[1]}")
         elif self.over_limit:
             worst = f"up to {self.max_units:.3g} units at {self.worst_index}"
             faults.append(f"{over} over the limit of {self.limit_units:g}, {worst}")
@@ -230,9 +253,8 @@ class Errors:
             )
         if self.wrong_bits:
             faults.append(f"{self.wrong_bits:,} elements differ from the bits of the fp32 steps")
-        if self.ties.all_away:
-            inward = counted(self.ties.inward, "element")
-            faults.append(f"the cast takes every tie away from zero, though {inward} should go to it")
+        if mode := self.bias.mode:
+            faults.append(describe(mode))
         return faults
 
 
@@ -252,6 +274,21 @@ class Verdict:
     @property
     def passed(self) -> bool:
         return not self.reason
+
+    def require_judged(self, inputs: Arrays) -> None:
+        """Raises NotJudged for a pass that rests on NaN and Inf alone, which a wrong kernel gives too.
+
+        One of several outputs may be so where the inputs hold such values, since a single NaN fills a whole sum.
+        """
+        blind = [name for name, errors in self.outputs.items() if not errors.compared]
+        if not (blind and self.passed):
+            return
+        floats = (array for array in inputs.values() if is_float(array.dtype))
+        if len(blind) == len(self.outputs) or all(np.isfinite(array).all() for array in floats):
+            raise NotJudged(
+                f"{self.case} cannot be judged: nothing finite was compared in {', '.join(blind)}, where the reference "
+                "is NaN or Inf everywhere. Give inputs on which the result is finite."
+            )
 
 
 E = TypeVar("E", bound=Errors)
@@ -277,12 +314,9 @@ def judge(
             output = outputs[name]
             if name not in judged:
                 axis = operator.parameter_axis(case, name)
-                judged[name] = kind(output.shape, output.dtype, expected.limit, axis, expected.standard)
-            piece = compare(output, expected)
-            strays = _count(_not_near(piece)) > expected.share * piece.error.size
-            if expected.wider and (strays or (piece.units > expected.limit).any()):
-                piece = compare(output, expected.wider())
-            judged[name].add(piece, notes)
+                limit, has_tolerance = (expected.rounding or expected).limit, expected.rounding is not None
+                judged[name] = kind(output.shape, output.dtype, limit, axis, expected.standard, has_tolerance)
+            judged[name].add(compare(output, expected), notes)
             advance(expected.value.size)
     unjudged = operator.unjudged(case, inputs)
     for name, output in outputs.items():
