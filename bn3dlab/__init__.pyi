@@ -34,6 +34,7 @@ from .core.errors import DefinitionError as DefinitionError
 from .core.errors import DeviceFault as DeviceFault
 from .core.errors import HazardError as HazardError
 from .core.errors import InputError as InputError
+from .core.errors import NotJudged as NotJudged
 from .core.errors import NoWinner as NoWinner
 from .core.errors import StoreError as StoreError
 from .core.journal import expecting_faults as expecting_faults

@@ -14,8 +14,9 @@ from bn3dlab.operators import Operator
 class BoundKernel:
     def __init__(self, operator: Operator, case: Case, backend: Backend, notes: Sequence[str] = ()) -> None:
         self.operator, self.case, self.backend = operator, case, backend
-        self.notes = [*dict.fromkeys([*notes, *backend.notes()])]  # for the user, such as why this back end was chosen
         self.tiler = operator.tiler(case, backend)
+        # For the user, such as why this back end was chosen.
+        self.notes = [*dict.fromkeys([*notes, *backend.notes(), *self.tiler.notes])]
         self.sources = self.tiler.read_sources()
 
     @property

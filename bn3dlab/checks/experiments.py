@@ -27,17 +27,19 @@ _TIMING_ROUNDS = 15
 _CORES, _BLOCK_ROWS = 64, 64
 
 
-def _kernel_outputs(operator: Operator, case: Case, inputs: Arrays, backend: str) -> Arrays:
-    return isolated(Limits.of(operator.size_of(case)), _run_default, operator, case, inputs, backend)
+def _kernel_outputs(operator: Operator, case: Case, inputs: Arrays, backend: str, chip: str | None) -> Arrays:
+    return isolated(Limits.of(operator.size_of(case)), _run_default, operator, case, inputs, backend, chip)
 
 
-def _run_default(operator: Operator, case: Case, inputs: Arrays, backend: str) -> Arrays:
-    kernel, outputs = backends.kernel_for(operator, case, backend), operator.make_outputs(case)
+def _run_default(operator: Operator, case: Case, inputs: Arrays, backend: str, chip: str | None) -> Arrays:
+    kernel, outputs = backends.kernel_for(operator, case, backend, chip), operator.make_outputs(case)
     kernel.run(kernel.launcher(kernel.tiler.default), inputs, outputs)
     return outputs
 
 
-def standards_table(operator: Any, *, dtype: Any = "bf16", seed: int = 0) -> pd.DataFrame:
+def standards_table(
+    operator: Any, *, dtype: Any = "bf16", seed: int = 0, backend: str = "cpu", chip: str | None = None
+) -> pd.DataFrame:
     """Shows which standards pass each wrong result, on the inputs that expose it. The first row is a right result."""
     operator = operators.find(operator)
     if not operator.numerics.small_case:
@@ -49,7 +51,7 @@ def standards_table(operator: Any, *, dtype: Any = "bf16", seed: int = 0) -> pd.
         outputs = (
             diagnosis.mutant_outputs(operator, case, wrong, inputs)
             if wrong
-            else _kernel_outputs(operator, case, inputs, "cpu")
+            else _kernel_outputs(operator, case, inputs, backend, chip)
         )
         report = examine(operator, case, DUMP, inputs, outputs, progress=False)
         vendor = {TITLES[standard]: passed for standard, passed in report.vendor.items()}
@@ -66,9 +68,7 @@ def speed_and_error(report: Report, option: str = "arithmetic", distribution: st
         raise InputError(f"{operator.name} has no option {option!r} with choices to compare.")
     backend = "auto" if report.backend == DUMP else report.backend
     limits = Limits.of(operator.size_of(case))
-    return pd.DataFrame(
-        isolated(limits, _try_choices, operator, case, option, distribution, backend, report.asked.get("chip"))
-    )
+    return pd.DataFrame(isolated(limits, _try_choices, operator, case, option, distribution, backend, report.chip))
 
 
 def _try_choices(
@@ -170,6 +170,7 @@ def summation_growth(
     distribution: str = "one_sign",
     backend: str = "auto",
     seed: int = 0,
+    chip: str | None = None,
 ) -> pd.DataFrame:
     """Gives the largest error of a sum over the rows, by their number, for each way of summing and our kernel."""
     operator, measured = operators.find(operator), {}
@@ -181,7 +182,7 @@ def summation_growth(
             [run(steps, piece, np.float32)[output] for piece in operator.numerics.pieces(case, inputs)]
         )
         totals = {name: way(terms) for name, way in _SUMMATIONS.items()}
-        totals["our kernel"] = _kernel_outputs(operator, case, inputs, backend)[output]
+        totals["our kernel"] = _kernel_outputs(operator, case, inputs, backend, chip)[output]
         measured[count] = {name: _max_units(total, expected) for name, total in totals.items()}
     frame = pd.DataFrame.from_dict(measured, orient="index").rename_axis("rows")
     frame.attrs = {"output": output, "limit": expected.limit} if measured else {}

@@ -103,6 +103,10 @@ class Operator(ABC):
     def has_cpu_kernel(self) -> bool:
         return type(self).tiler is Operator.tiler and workspace.kernel_file(f"{self.name}/cpu").is_dir()
 
+    def options_of(self, case: Case) -> dict[str, Any]:
+        """Returns every option that the case runs with, defaults included."""
+        return dict(case.options)
+
     def chips_of(self, case: Case) -> list[str]:
         """Returns the chips that a case is meant for. None are listed if the operator is not limited to some."""
         return list(self.chips)
