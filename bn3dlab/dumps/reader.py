@@ -17,6 +17,7 @@ from bn3dlab.core.files import check_version
 from bn3dlab.dumps import formats
 from bn3dlab.dumps.formats import Entry, is_reference
 from bn3dlab.operators.base import Operator, Spec
+from bn3dlab.own_kernel.golden import GoldenOperator
 
 VERSION_KEY, VERSION = "bn3dlab_dump_version", 1  # in the dumps that `nn.capture` writes; a user's need none
 _RESULT = re.compile(r"(?<![a-z])(out(put)?s?|results?|actual|npu)[\d_]*(\.|$)")
@@ -158,12 +159,23 @@ def _stand_in(operator: Operator, entry: Entry, dtype: Any) -> Array:
         own = dtype_name(dtype) or "bf16"
     elif array.dtype.kind not in "fiub" and not is_float(array.dtype):
         raise InputTypeError(f"{entry.where} has dtype {array.dtype}; expected numbers.")
-    return np.broadcast_to(np.zeros((), numpy_dtype(own)), array.shape)
+    # A project's host code may read the values.
+    return array if array.dtype == numpy_dtype(own) else np.broadcast_to(np.zeros((), numpy_dtype(own)), array.shape)
 
 
 def _case(operator: Operator, label: str, entries: list[Entry], shape: Any, dtype: Any, options: Any) -> Case:
     if shape is not None and dtype is not None:
-        return operator.case(shape, dtype, **options)
+        case = operator.case(shape, dtype, **options)
+        if "testcase" not in operator.options or options.get("testcase"):
+            return case
+        # A project's case of that shape has a row's attributes and optional inputs, and the dump has its own.
+        names = operator.leading_inputs
+        held = _find(entries, "input", names, operator.output_names)
+        first = np.broadcast_to(np.zeros((), case.numpy_dtype), case.shape)
+        given: dict[Any, Array] = {n: first for n, name in enumerate(names) if name in held or n == 0}
+        more = {name: held[name] for name in held.keys() - operator.input_specs(case) if not held[name].raw}
+        given |= {name: _stand_in(operator, entry, dtype) for name, entry in more.items()}
+        return operator.case_of(given, shape, dtype, **options)
     # A user's kernel tells its inputs' order only for a case, so those that come by position stay so.
     leading = operator.leading_inputs
     by_name = [entry for entry in entries if entry.position is None]
@@ -255,13 +267,16 @@ def read(operator: Operator, source: Any, shape: Any, dtype: Any, options: dict[
 
     input_arrays = {name: fitted(name, given_inputs.get(name), spec) for name, spec in inputs.items()}
     output_arrays = {name: fitted(name, entry, outputs[name]) for name, entry in given_outputs.items()}
-    output_arrays = {name: array for name, array in output_arrays.items() if array.size}  # an empty one proves nothing
+    unwritten = operator.unwritten if isinstance(operator, GoldenOperator) else ()
+    # An empty or unwritten output proves nothing.
+    output_arrays = {name: array for name, array in output_arrays.items() if array.size and name not in unwritten}
     if not isinstance(source, Mapping):
         notes += [f"{name} is {given_outputs[name].where}." for name in output_arrays]
 
     used = [*settings.values(), *given_inputs.values(), *given_outputs.values()]
     others = [entry for entry in entries if entry not in used]
-    if lacking := [name for name, spec in outputs.items() if spec.nbytes and name not in output_arrays]:
+    wanted = [name for name, spec in outputs.items() if spec.nbytes and name not in unwritten]
+    if lacking := [name for name in wanted if name not in output_arrays]:
         _refuse_strays(others, lacking)
     _refuse_rivals(others, {name: (given_outputs[name], outputs[name]) for name in output_arrays}, inputs)
     if not output_arrays:

@@ -25,7 +25,7 @@ from bn3dlab.core.case import (
     parse_shape,
     type_name,
 )
-from bn3dlab.core.errors import DefinitionError, InputError
+from bn3dlab.core.errors import DefinitionError, Infeasible, InputError
 from bn3dlab.core.tensors import Tensor
 from bn3dlab.emulator import CHIPS
 from bn3dlab.operators import Option, Spec, choose
@@ -69,6 +69,9 @@ class Kernel(GoldenOperator):
     option's default, or a list of words. `outputs` gives the dtypes of those that do not have the case's. With no
     `rtol`, `atol` or `standard`, the limit is found from the golden. `shapes` and `dtypes` are the cases of `bench`,
     and the last shape and the first dtype are the defaults. `peers` are functions like the golden, for `bench` to time.
+
+    `unwritten` names outputs that the kernel leaves alone by design: the golden gives their shapes, and they are not
+    judged. `zeroed` names those that the caller fills with zeros before a launch.
     """
 
     ranks = range(1, 33)
@@ -94,11 +97,14 @@ class Kernel(GoldenOperator):
         include: Sequence[PathLike] = (),
         auto_sync: bool = True,
         peers: Mapping[str, Callable[..., Any]] | None = None,
+        unwritten: Sequence[str] = (),
+        zeroed: Sequence[str] = (),
     ) -> None:
         with self._defining(name):
             self._peers = mapping("peers", peers)
             functions = {"inputs": inputs, "golden": golden, "launch": launch, **self._peers}
             super().__init__(name, knobs, functions, rtol, atol, standard)
+            self._declare(unwritten, zeroed)
             self.draw = inputs
             self.golden = golden
             self.launch = launch
@@ -148,7 +154,9 @@ class Kernel(GoldenOperator):
 
     def tiler(self, case: Case, target: Target) -> LaunchTiler:
         self._chip_of(target)
-        return LaunchTiler(self, case, target)
+        tiler = LaunchTiler(self, case, target)
+        tiler.initial = self.zeros(case)
+        return tiler
 
     def _specs(self, case: Case) -> dict[str, dict[str, Spec]]:
         """Returns what is known of the case's "inputs" and "outputs". Only running the functions shows them."""
@@ -161,6 +169,11 @@ class Kernel(GoldenOperator):
         if both := inputs.keys() & self.options.keys():
             raise DefinitionError(f"{min(both)} is both an input and an option of {self.name}.")
         specs = {name: Spec(array.shape, type_name(array.dtype)) for name, array in inputs.items()}
+        if not self._listed_dtypes and case.dtype not in (self.dtypes[0], *(spec.dtype for spec in specs.values())):
+            raise Infeasible(
+                f"`inputs` gives no {case.dtype} tensor, so {case} is no case. If that is an output's dtype, list it "
+                "in `dtypes`."
+            )
         known = self._specs(case).setdefault("inputs", specs)
         if list(known.items()) != list(specs.items()):
             raise DefinitionError(f"inputs must give {case} the same names, shapes and dtypes for every seed.")
@@ -179,9 +192,12 @@ class Kernel(GoldenOperator):
     def output_specs(self, case: Case) -> dict[str, Spec]:
         if "outputs" not in (known := self._specs(case)):
             answers = self._answers(case, as_floats(self.make_inputs(case, 0), np.float64))
-            if not any(answer.size for answer in answers.values()):
-                raise DefinitionError(f"The golden of {case} returns no element, so nothing would be checked.")
-            if absent := {*self._output_dtypes, *self.tolerance.outputs} - answers.keys():
+            if not any(answer.size for name, answer in answers.items() if name not in self.unwritten):
+                raise DefinitionError(f"The golden of {case} returns no element to judge, so nothing would be checked.")
+            if (
+                absent := {*self._output_dtypes, *self.tolerance.outputs, *self.unwritten, *self.zeroed}
+                - answers.keys()
+            ):
                 given = ", ".join(answers)
                 raise DefinitionError(f"The definition speaks of an output {min(absent)}; the golden has {given}.")
             known["outputs"] = {name: self._spec(case, name, answer) for name, answer in answers.items()}
@@ -226,13 +242,15 @@ class Kernel(GoldenOperator):
         make_case = super().case
         cases = [make_case(each, kind, **options) for each in shapes or [None] for kind in dict.fromkeys(dtypes)]
         for case in cases:
-            with suppress(DefinitionError):
+            with suppress(DefinitionError, Infeasible):
                 specs = self.input_specs(case)
                 wanted = [(name, n, (spec.shape, spec.dtype)) for n, (name, spec) in enumerate(specs.items())]
                 if all(facts.get(name, facts.get(n, fact)) == fact for name, n, fact in wanted):
                     return case
         try:
             self.input_specs(cases[0])
+        except Infeasible:
+            return cases[-1]  # in the default dtype, unless one was asked for
         except DefinitionError as error:
             raise InputError(f"These tensors do not show the case's shape. Give it, as `shape`. {error}") from None
         return cases[0]  # the caller names the tensor that does not fit
@@ -255,7 +273,7 @@ class Kernel(GoldenOperator):
         for name, spec in self.output_specs(case).items():
             if name not in answers or answers[name].shape != spec.shape:
                 raise DefinitionError(f"The golden must give {name} the shape {spec.shape} for all inputs of {case}.")
-            if answers[name].size:
+            if answers[name].size and name not in self.unwritten:
                 values[name] = as_stored(name, answers[name].ravel(), spec.dtype)
         limits = find_limits(partial(self._answers, case), inputs, values)
         return Reference(values, lambda: limits, self.tolerance)

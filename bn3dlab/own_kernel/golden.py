@@ -4,8 +4,9 @@ import inspect
 import json
 import traceback
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,7 +19,7 @@ from bn3dlab.operators import loader
 from bn3dlab.operators.base import STANDARDS, Operator, far_from
 from bn3dlab.operators.fingerprint import Cache, fingerprint
 from bn3dlab.operators.specs import Expected, Spec, choose
-from bn3dlab.operators.tiler import ANY_WHOLE_NUMBER, IDENTIFIER, Knob, Target
+from bn3dlab.operators.tiler import ANY_WHOLE_NUMBER, IDENTIFIER, Buffer, Knob, Target
 from bn3dlab.operators.tolerance import Bound, Reference, Tolerance
 from bn3dlab.toolchain.build import digest
 
@@ -49,6 +50,28 @@ class GoldenOperator(Operator):
         self._digests: dict[str, str] = {}
         self._cache = Cache()
 
+    def _declare(self, unwritten: Any, zeroed: Any) -> None:
+        self.unwritten = [identifier("An output's name", name) for name in listed("unwritten", unwritten)]
+        self.zeroed = [identifier("An output's name", name) for name in listed("zeroed", zeroed)]
+
+    def _tensors_of(self, case: Case, outputs: Collection[str]) -> list[str]:
+        """Names the case's tensors that are these outputs."""
+        return list(outputs)
+
+    def zeros(self, case: Case) -> dict[str, float]:
+        """Returns the outputs that the caller fills before a launch, each with its 0."""
+        names = self._tensors_of(case, self.zeroed)
+        if both := [name for name in names if name in self.input_specs(case)]:
+            raise DefinitionError(f"{both[0]} is updated in place, so it cannot be zeroed. Let `inputs` give zeros.")
+        return dict.fromkeys(names, 0)
+
+    def advice(self, output: str) -> str:
+        """Says how to declare an output that seems never to be written."""
+        return (
+            f'If the kernel leaves {output} unwritten by design, say so in op.py: unwritten=["{output}"]. '
+            f'If it needs its caller to zero it: zeroed=["{output}"].'
+        )
+
     @contextmanager
     def _defining(self, name: str) -> Iterator[None]:
         """Names the definition in its constructor's errors. One that no op.py makes is then known by its name."""
@@ -60,7 +83,9 @@ class GoldenOperator(Operator):
             loader.defined[name] = self
 
     def _digest(self, parts: Mapping[str, Any]) -> dict[str, str]:
-        return {name: digest(fingerprint(part)) for name, part in {**parts, "the tolerance": self.tolerance}.items()}
+        declared = {"the declared outputs": [self.unwritten, self.zeroed]} if self.unwritten or self.zeroed else {}
+        parts = {**parts, **declared, "the tolerance": self.tolerance}
+        return {name: digest(fingerprint(part)) for name, part in parts.items()}
 
     def _notice_changes(self) -> None:
         """Takes the digests anew, since a notebook may have changed a global that the golden reads."""
@@ -85,6 +110,14 @@ class GoldenOperator(Operator):
     def outputs(self, case: Case) -> list[Spec]:
         return list(self.output_specs(case).values())
 
+    def buffers(self, case: Case) -> list[Buffer]:
+        zeros = self.zeros(case)
+        return [replace(each, in_place=True) if each.name in zeros else each for each in super().buffers(case)]
+
+    def unjudged(self, case: Case, inputs: Arrays) -> list[str]:
+        answers = self._reference(case, inputs).answers
+        return [name for name, spec in self.output_specs(case).items() if spec.nbytes and name not in answers]
+
     @abstractmethod
     def _run_golden(self, case: Case, inputs: Arrays) -> Reference: ...
 
@@ -102,7 +135,7 @@ class GoldenOperator(Operator):
             flat = output.reshape(-1)
             if name in inputs:
                 output[...] = inputs[name]
-            elif name not in answers:
+            elif name not in answers or name in self.zeros(case):
                 flat[:] = 0
             elif is_float(flat.dtype):
                 flat[:] = np.nan

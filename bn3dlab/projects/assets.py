@@ -5,7 +5,7 @@ import math
 import pkgutil
 import random
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from bn3dlab.core import tensors
-from bn3dlab.core.case import Array, Arrays, Case, is_float
+from bn3dlab.core.case import Array, Arrays, Case, is_float, numpy_dtype
 from bn3dlab.core.errors import DefinitionError
 from bn3dlab.operators import loader
 from bn3dlab.operators.tolerance import Closeness, Limit, Reference, Tolerance, as_floats, find_limits
@@ -26,6 +26,7 @@ from bn3dlab.projects.opdef import Binding
 
 FOLDER = "tests/assets"
 _BOUNDS = {"rtol", "atol", "ptol", "threshold", "required_matched_ratio"}
+_FAR = 2.0**-4  # of a result's size: no rounding moves it that much
 _MARKS = (b"__golden__", b"__input__", b"__spec__", b"TestSpec")
 
 
@@ -62,15 +63,11 @@ def _registered(file: Path, module: Mapping[str, Any], table: Any, names: set[st
 
 
 def _function(given: Any) -> Any:
-    """Returns a spec's golden, which may also be a dotted name, or a class that is made from the attributes."""
-    if isinstance(given, str):
-        try:
-            return _function(pkgutil.resolve_name(given))
-        except (ImportError, AttributeError, ValueError) as error:
-            raise DefinitionError(f"The spec's golden, {given}, cannot be loaded: {error}.") from None
-    if not inspect.isclass(given):
-        return given
-    return lambda *arrays, **keywords: call(call(given, [], keywords), arrays, keywords)
+    """Returns a spec's golden, which may also be a dotted name."""
+    try:
+        return pkgutil.resolve_name(given) if isinstance(given, str) else given
+    except (ImportError, AttributeError, ValueError) as error:
+        raise DefinitionError(f"The spec's golden, {given}, cannot be loaded: {error}.") from None
 
 
 def _for_the_kernel(file: Path, module: Mapping[str, Any], mark: str) -> Any:
@@ -109,7 +106,7 @@ def load(folder: Path, *operator_names: str) -> Assets:
         found.golden = _function(getattr(spec, "golden", None)) or found.golden
         found.inputs = getattr(spec, "customize_inputs", None) or found.inputs
         found.tolerance = _tolerance(getattr(spec, "tolerance", None) or {})
-        found.unused = [name for name in ("pre_compare", "compare") if hasattr(spec, name)]
+        found.unused = [name for name in ("pre_compare", "compare") if getattr(spec, name, None)]
     if found.golden is None and (folder / FOLDER / "golden.py").is_file():
         raise DefinitionError(
             f"{folder / FOLDER / 'golden.py'} registers no golden for the kernel of {operator_names[0]}. "
@@ -118,25 +115,45 @@ def load(folder: Path, *operator_names: str) -> Assets:
     return found
 
 
-def call(function: Callable[..., Any], arrays: Sequence[Any], keywords: Mapping[str, Any], seed: int = 0) -> Any:
-    """Calls a project's function with the tensors by position, and with those keywords that it takes."""
+def _arguments(
+    parameters: Sequence[inspect.Parameter], given: Mapping[str, Any], keywords: Mapping[str, Any]
+) -> tuple[list[Any], dict[str, Any]]:
+    """Gives a tensor to the parameter of its name, and the other tensors to the other parameters in turn."""
+    names = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    by_position = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    others = [tensor for name, tensor in given.items() if name not in names]
+    positional = []
+    for name in by_position:
+        if name not in given and (not others or (name in keywords and others[0] is None)):
+            break
+        positional.append(given[name] if name in given else others.pop(0))
+    while others and others[-1] is None:
+        others.pop()
+    offered = {**keywords, **{name: given[name] for name in names if name in given}}
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
+    taken = [name for name in offered if (takes_any or name in names) and name not in by_position[: len(positional)]]
+    return [*positional, *others], {name: offered[name] for name in taken}
+
+
+def call(function: Callable[..., Any], given: Mapping[str, Any], keywords: Mapping[str, Any], seed: int = 0) -> Any:
+    """Calls a project's function with the tensors, and with those keywords that it takes."""
+    if inspect.isclass(function):  # both making it and calling it take their arguments by name
+        own = inspect.signature(function).parameters
+        kept = {name: given[name] for name in given if name in own}
+        instance = call(partial(function), {}, {**keywords, **kept})
+        return call(instance, {name: given[name] for name in given if name not in kept}, {**keywords, **kept}, seed)
     try:
         parameters = list(inspect.signature(function).parameters.values())
     except ValueError:  # a function of numpy's or torch's
         parameters = []
-    by_position = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    given = list(arrays)
-    while given and given[-1] is None and len(given) > len(by_position):
-        given.pop()
-    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
-    taken = {name for name in keywords if takes_any or name in [p.name for p in parameters]}
+    positional, named = _arguments(parameters, given, keywords)
     # Input functions draw from the global generators, and a verdict must be repeatable.
     state, other_state = np.random.get_state(), random.getstate()
     np.random.seed(seed % 2**32)
     random.seed(seed)
     try:
         with np.errstate(all="ignore"), redirect_stdout(sys.stderr):
-            return function(*given, **{name: keywords[name] for name in taken - set(by_position[: len(given)])})
+            return function(*positional, **named)
     finally:
         np.random.set_state(state)
         random.setstate(other_state)
@@ -158,6 +175,7 @@ class Golden:
     binding: Binding
     function: Callable[..., Any]
     by_name: bool  # it comes from op.py, and so takes its tensors by name and in float64
+    unwritten: Collection[str]
 
     def reference(self, inputs: Arrays, tolerance: Tolerance, specs: Mapping[str, Mapping[str, Any]]) -> Reference:
         """Runs the golden. The project's own is judged by `specs` and the row, unless op.py gives a tolerance."""
@@ -169,7 +187,7 @@ class Golden:
             )
         answers = {}
         if any(slot.elements for slot in slots.values()) and not (answers := self._first_answers(inputs)):
-            raise DefinitionError(f"The golden of {self.case} returns no output, so nothing would be checked.")
+            raise DefinitionError(f"The golden of {self.case} returns no output to judge, so nothing would be checked.")
         given = self.by_name or tolerance != Tolerance()
         limits = cache(partial(self._limits, inputs, answers, required=given))
         return Reference(answers, limits, tolerance if given else Closeness(slots, specs, inputs))
@@ -189,17 +207,21 @@ class Golden:
         binding = self.binding
         slots = binding.output_slots
         arguments = binding.arguments(inputs)
-        keywords = binding.keywords(floats)
-        if self.by_name:
-            names = [parameter.name for parameter in binding.definition.inputs]
-            keywords = binding.attributes() | dict(zip(names, arguments, strict=True))
+        keywords = binding.attributes() | arguments if self.by_name else binding.keywords(floats)
         with loader.user_code(f"The golden of {self.case} raised"):
-            given = call(self.function, [] if self.by_name else arguments, keywords)
+            given = call(self.function, {} if self.by_name else arguments, keywords)
         if any(output.shape_by_kernel for output in binding.definition.outputs):
             raise DefinitionError(f"The kernel of {self.case} decides an output's shape, so it cannot be judged.")
         answers = {}
-        for name, answer in self._paired(given):
-            if answer is not None and name in slots and slots[name].elements:
+        paired = dict(self._paired(given))
+        for name in [name for name, slot in slots.items() if slot.elements and name not in self.unwritten]:
+            # None is how a project's own golden tells ops-test-kit not to compare an output.
+            if (answer := paired.get(name)) is None and (self.by_name or name not in paired):
+                raise DefinitionError(
+                    f"The golden of {self.case} must return {name} too. If the kernel leaves it unwritten by design, "
+                    f'say so in op.py: unwritten=["{name}"].'
+                )
+            if answer is not None:
                 if answer.size != slots[name].elements or answer.dtype.kind in "OSU":
                     raise DefinitionError(
                         f"The golden of {self.case} gives {name} as {answer.dtype} {answer.shape}, and the case "
@@ -212,20 +234,27 @@ class Golden:
         binding = self.binding
         if isinstance(given, Mapping):
             names = [parameter.name for parameter in binding.definition.outputs]
-            wanted = [name for name, slots in zip(names, binding.outputs, strict=False) if slots]
-            if not set(wanted) <= given.keys() <= set(names):
-                raise DefinitionError(f"The golden must return {', '.join(wanted)}, not {', '.join(map(str, given))}.")
-            given = [given.get(name) for name in names]
+            if not given.keys() <= set(names):
+                raise DefinitionError(f"The golden must return {', '.join(names)}, not {', '.join(map(str, given))}.")
+            for name, slots in zip(names, binding.outputs, strict=False):
+                yield from zip(slots, flattened(given.get(name, [])), strict=False)
+            return
         arrays = flattened(given)
         present = binding.output_slots
         with_absent = [name for slots in binding.outputs for name in slots or [""]]
-        names = list(present) if len(arrays) == len(present) else with_absent
-        if any(name in present and present[name].elements for name in names[len(arrays) :]):
-            raise DefinitionError(
-                f"The golden of {self.case} returns {len(arrays)} tensors, and the case has {', '.join(present)}. "
-                "Return None for one that is not to be judged."
-            )
-        return zip(names, arrays, strict=False)
+        yield from zip(present if len(arrays) == len(present) else with_absent, arrays, strict=False)
+
+    def overflows(self, inputs: Arrays) -> bool:
+        """Tells whether the golden gives quite another result in float32 than in float64, as when a square is Inf."""
+        narrow, wide = self._run(as_floats(inputs, np.float32), "float32"), self._widened(as_floats(inputs, np.float64))
+        with np.errstate(all="ignore"):
+            for name in narrow.keys() & wide.keys():
+                stored = numpy_dtype(self.binding.output_slots[name].dtype)
+                ours, exact = (answers[name].astype(stored).astype(np.float64) for answers in (narrow, wide))
+                typical = np.abs(exact[np.isfinite(exact)]).sum() / exact.size
+                if is_float(stored) and not np.allclose(ours, exact, _FAR, _FAR * typical, equal_nan=True):
+                    return True
+        return False
 
     def _widened(self, inputs: Arrays) -> Arrays:
         """Runs the golden on wider floats than the kernel's. Most take float64, and nearly all float32."""

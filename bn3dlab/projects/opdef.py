@@ -23,6 +23,8 @@ _SOC_NAMES = {"ascend910_95": "ascend950"}  # its name before release
 _MOST_COLUMNS = 100_000
 _Record = dict[str, Any]  # the settings that an OpDef has made, whichever they are
 _MOST_ELEMENTS = 2**28  # of a parameter. The golden holds several copies of each in float64.
+_AT_THE_ENDS = 0.25  # of an input's elements, shared by its range's ends and the values that it must hold
+_MOST_MIXED = 10_000_000  # elements, of which that share is taken
 Named = list[dict[str, Slot]]  # for each parameter, its tensors by name
 
 
@@ -61,6 +63,10 @@ class OpDef:
     socs: tuple[str, ...]
     op_file: str | None = None
     op_interface: str | None = None
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        return {each.name: each.default for each in self.attributes if each.default is not None}
 
 
 def our_dtype(name: str) -> str:
@@ -157,6 +163,7 @@ class Binding:
     testcase: Testcase
     inputs: Named
     outputs: Named  # one that is updated in place has its input's name
+    chip: str = "ascend950"  # that the golden and the input function are told
 
     @property
     def input_slots(self) -> dict[str, Slot]:
@@ -198,17 +205,17 @@ class Binding:
                 said = f"{self.definition.op_type} has no attribute {name!r}, so its kernel does not get that."
                 warnings.warn(f"{said} Did you mean {meant!r}?", stacklevel=1)
 
-    def arguments(self, arrays: Mapping[str, Array]) -> list[Any]:
+    def arguments(self, arrays: Mapping[str, Array]) -> dict[str, Any]:
         """Returns the inputs as a project's functions take them: None if absent, and a list for a dynamic one."""
-        return [
-            [arrays[name] for name in slots] if parameter.kind == "dynamic" else arrays.get(next(iter(slots), ""))
-            for parameter, slots in zip(self.definition.inputs, self.inputs, strict=True)
-        ]
+        return {
+            each.name: [arrays[name] for name in slots] if each.kind == "dynamic" else arrays.get(each.name)
+            for each, slots in zip(self.definition.inputs, self.inputs, strict=True)
+        }
 
     def attributes(self) -> dict[str, Any]:
-        defaults = {each.name: each.default for each in self.definition.attributes if each.default is not None}
         tensors = {parameter.name for parameter in self.definition.inputs}
-        return defaults | {name: value for name, value in self.testcase.attributes.items() if name not in tensors}
+        given = self.definition.defaults | self.testcase.attributes
+        return {name: given[name] for name in given if name not in tensors and not name.startswith(("!", "#", "@"))}
 
     def keywords(self, floats: str | None = None) -> dict[str, Any]:
         """Returns the attributes, and what ops-test-kit says of the call. `floats` stands for every float dtype."""
@@ -224,7 +231,7 @@ class Binding:
             "ori_formats": lambda slot: slot.origin_format or slot.format,
             "ranges": lambda slot: slot.span,
         }
-        soc = "Ascend950" if not self.definition.socs or "ascend950" in self.definition.socs else "Ascend910B"
+        soc = self.chip.upper().replace("ASCEND", "Ascend")
         keywords: dict[str, Any] = {"short_soc_version": soc, "full_soc_version": soc}
         for side, named in {"input": self.inputs, "output": self.outputs}.items():
             for word, fact in facts.items():
@@ -232,45 +239,61 @@ class Binding:
                 keywords[f"{side}_{word}"] = tuple(each[0] if len(each) == 1 else each or None for each in entries)
         return {"testcase_name": self.testcase.name, **keywords, **self.attributes()}
 
-    def draw(self, seed: int, names: Sequence[str]) -> Arrays:
-        """Draws the named inputs. An attribute with an input's name gives its values."""
+    def draw(self, seed: int, names: Sequence[str], largest: float = math.inf) -> Arrays:
+        """Draws the named inputs, with no finite float above `largest`. An attribute of an input's name gives it."""
+        given = dict(self.testcase.attributes)
+        for each, slots in zip(self.definition.inputs, self.inputs, strict=True):
+            if each.kind == "dynamic" and (own := given.get(each.name)) is not None:
+                is_one_each = isinstance(own, list | tuple) and len(own) == len(slots)
+                given |= zip(slots, own if is_one_each else [own] * len(slots), strict=True)
         arrays = {}
         for number, (name, slot) in enumerate(self.input_slots.items()):
-            if name in names and name in self.testcase.attributes:
+            if name in names and name in given:
                 try:
-                    given = np.asarray(self.testcase.attributes[name]).astype(numpy_dtype(slot.dtype))
-                    arrays[name] = np.array(np.broadcast_to(given.ravel(), slot.elements).reshape(slot.shape))
+                    values = np.asarray(given[name]).astype(numpy_dtype(slot.dtype))
+                    values = values.reshape(slot.shape) if values.size == slot.elements else values
+                    arrays[name] = np.array(np.broadcast_to(values, slot.shape), order="C")
                 except (TypeError, ValueError):
                     raise InputError(f"The attribute {name} does not fill that input, {slot.shape}.") from None
             elif name in names:
-                arrays[name] = _draw(slot, np.random.default_rng([seed, number]))
+                with np.errstate(over="ignore"):
+                    arrays[name] = _draw(slot, np.random.default_rng([seed, number]), largest).reshape(slot.shape)
         return arrays
 
 
-def _draw(slot: Slot, rng: np.random.Generator) -> Array:
-    dtype = numpy_dtype(slot.dtype)
+def _draw(slot: Slot, rng: np.random.Generator, largest: float) -> Array:
+    """Draws as ops-test-kit does: evenly, or a float's full range over its exponents, and then the ends among those."""
+    dtype, size = numpy_dtype(slot.dtype), slot.elements
     if dtype.kind == "b":
-        first, last = sorted(int(bound > 0) for bound in slot.span[:2])
-        return np.asarray(rng.integers(first, last, slot.shape, endpoint=True), bool)
+        has_zero = 0 in slot.span or min(slot.span) < 0 < max(slot.span)
+        return np.asarray(rng.integers(not has_zero, any(slot.span), size, endpoint=True), bool)
     info: Any = ml_dtypes.finfo(np.float32 if dtype == np.float64 else dtype) if is_float(dtype) else np.iinfo(dtype)
     kind = float if is_float(dtype) else int
-    least, most = kind(info.min), kind(info.max)
     # Python compares whole numbers exactly, where numpy would round them to float64.
-    low, high = sorted(kind(min(max(bound if bound == bound else 0, least), most)) for bound in slot.span[:2])
+    ends = [kind(min(max(end if end == end else 0, kind(info.min)), kind(info.max))) for end in slot.span]
+    low, high = sorted(ends[:2])
     if not is_float(dtype):
-        flat = rng.integers(int(low), int(high), slot.elements, dtype, endpoint=True)
-        musts = [min(max(each, least), most) for each in slot.span[2:] if each == each]
-    elif len({repr(bound) for bound in slot.span[:2]}) == 1:
-        with np.errstate(over="ignore"):
-            flat = np.full(slot.elements, float(slot.span[0])).astype(dtype)
-        musts = list(slot.span[2:])
+        return _mixed(rng.integers(int(low), int(high), size, dtype, endpoint=True), np.array(ends, dtype), rng)
+    is_full = low < 0 < high and max(-low, high) >= 0.99 * float(info.max)
+    low, high = np.clip([low, high], -largest, largest)
+    musts = np.array([np.clip(end, -largest, largest) if math.isfinite(end) else end for end in map(float, slot.span)])
+    if np.array_equal(musts[0], musts[1], equal_nan=True):
+        flat = np.full(size, musts[0])
+    elif is_full:
+        exponents = rng.integers(int(math.log10(info.tiny)) + 1, int(math.log10(max(-low, high))), size, endpoint=True)
+        flat = np.clip(rng.uniform(-1, 1, size) * 10.0**exponents, low, high)
     else:
-        flat = rng.uniform(low, high, slot.elements).astype(dtype)
-        musts = [*(bound for bound in slot.span[:2] if not np.isfinite(float(bound))), *slot.span[2:]]
-    places = rng.choice(slot.elements, min(len(musts), slot.elements), replace=False)
-    with np.errstate(over="ignore"):
-        flat[places] = np.array(musts[: len(places)], kind).astype(dtype)
-    return np.asarray(flat).reshape(slot.shape)
+        flat = rng.uniform(low, high, size)
+    return _mixed(flat.astype(dtype), musts.astype(dtype), rng)
+
+
+def _mixed(flat: Array, musts: Array, rng: np.random.Generator) -> Array:
+    musts = np.unique(musts.view(f"u{musts.itemsize}")).view(musts.dtype)  # by their bits, so that -0 stays
+    if flat.size <= musts.size:
+        return rng.permutation(np.concatenate([flat, musts]))[: flat.size]
+    each = max(int(_AT_THE_ENDS * min(flat.size, _MOST_MIXED) / musts.size), 1)
+    flat[rng.choice(flat.size, each * musts.size, replace=False)] = np.repeat(musts, each)
+    return flat
 
 
 def name_tensors(side: str, parameters: Sequence[Parameter], given: Side) -> Named:

@@ -1,6 +1,8 @@
 """Defines `Project`: an operator that is the user's own project, in the vendor's form."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,7 +20,7 @@ from bn3dlab.operators.loader import user_code
 from bn3dlab.operators.specs import Option, Spec, choose, require_known
 from bn3dlab.operators.testcases import Testcase
 from bn3dlab.operators.tiler import Knob, Target
-from bn3dlab.operators.tolerance import Bound, Reference
+from bn3dlab.operators.tolerance import Bound, Reference, Tolerance
 from bn3dlab.own_kernel.golden import TAKEN, Draw, GoldenOperator, drawn, identifier, locate, mapping
 from bn3dlab.projects import assets, cases, kernel_build
 from bn3dlab.projects.host import Host
@@ -28,6 +30,7 @@ from bn3dlab.toolchain.build import digest_of
 from bn3dlab.workspace import PathLike
 
 _KINDS = {"int": int, "float": float, "bool": bool, "str": str}
+_NARROWER = (2.0**56, 2.0**36, 2.0**20)  # sizes whose squares, cubes and sixth powers fp32 can still add up
 
 
 class Project(GoldenOperator):
@@ -41,8 +44,9 @@ class Project(GoldenOperator):
     data, which by default stays as the tiling function set it; `tiling_struct` names its type, if that is not plain.
 
     `golden`, `rtol`, `atol` and `standard` are as for `Kernel`, and take the place of the project's own.
-    `inputs(case, rng)` returns the inputs that are not to be drawn evenly. `tensor_shapes(shape)` gives other tensors'
-    shapes by name, from the first one's. `attributes` has values for those that a case leaves out.
+    `inputs(case, rng)` returns the inputs that are not to be drawn from a range. `tensor_shapes(shape)` gives other
+    tensors' shapes by name, from the first one's. `attributes` has values for those that a case leaves out.
+    `unwritten` names outputs that the kernel leaves alone by design, and `zeroed` those that its caller zeroes.
     """
 
     ranks = range(1, 26)  # CANN's most
@@ -62,11 +66,14 @@ class Project(GoldenOperator):
         rtol: Bound = None,
         atol: Bound = None,
         standard: str | None = None,
+        unwritten: Sequence[str] = (),
+        zeroed: Sequence[str] = (),
     ) -> None:
         with self._defining(name):
             functions = {"golden": golden, "inputs": inputs, "tensor_shapes": tensor_shapes}
             given = {what: function for what, function in functions.items() if function is not None}
             super().__init__(name, knobs, given, rtol, atol, standard)
+            self._declare(unwritten, zeroed)
             self.folder = locate(folder, is_folder=True)
             self.golden = golden
             self.draw = inputs
@@ -84,6 +91,7 @@ class Project(GoldenOperator):
         self.chips = [chip for chip in CHIPS if kernel_build.supports(listed, chip)]
         if not self.chips:
             raise InputError(f"Its OpDef lists {', '.join(listed.socs)}, and bn3dlab has {' and '.join(CHIPS)}.")
+        self._chip = backends.emulated_chip(self)  # that of the kernel last bound, which the reference is for
         definition = self.definition = self.hosts[self.chips[0]].definition()
         if not definition.inputs:
             raise InputError(f"{definition.op_type} has no input, so nothing would give a case its shape.")
@@ -92,12 +100,16 @@ class Project(GoldenOperator):
         names = [attribute.name for attribute in definition.attributes]
         require_known("attribute", [name for name in self.attributes if name not in self.input_names], names)
         require_known("output in the tolerance:", self.tolerance.outputs, self.output_names)
+        require_known("output", [*self.unwritten, *self.zeroed], self.output_names)
 
         self.options = {cases.OPTION: Option("", "A row of the project's case files, by its name.")}
         for each in definition.attributes:
             if each.type in _KINDS and each.name not in (*TAKEN, cases.OPTION, "joint", "max_elements"):
                 default = _KINDS[each.type]() if each.default is None else _KINDS[each.type](each.default)
-                self.options[each.name] = Option(default, "An attribute; a case's own goes first.")
+                option = Option(default, "An attribute; a row's own goes first.")
+                with suppress(KeyError, InputError):  # op.py may give 1 for True
+                    option = replace(option, default=option.parse(each.name, self.attributes[each.name]))
+                self.options[each.name] = option
 
         rows = cases.rows(self.folder)
         first = definition.inputs[0]
@@ -114,8 +126,14 @@ class Project(GoldenOperator):
 
     @property
     def unproven(self) -> str:  # type: ignore[override]
-        if self.golden or self.own_assets.golden:
+        if self.golden or (self.own_assets.golden and (self.tolerance != Tolerance() or not self.own_assets.unused)):
             return ""
+        if self.own_assets.golden:
+            return (
+                f"The project's {' and '.join(self.own_assets.unused)} function is not run, and decides what is right. "
+                "So its values are only compared with those of its default tiling on the emulator. In its op.py, give "
+                "`golden`, or a tolerance by which the project's golden is to judge every element."
+            )
         return (
             f"{self.name} has no golden, so its values are only compared with those of its default tiling on the "
             f"emulator. Give `golden` in its op.py, or add {self.folder / assets.FOLDER / 'golden.py'}."
@@ -123,7 +141,7 @@ class Project(GoldenOperator):
 
     @property
     def notes(self) -> list[str]:  # type: ignore[override]
-        unused = [] if self.golden else self.own_assets.unused
+        unused = [] if self.golden or self.unproven else self.own_assets.unused
         return [*filter(None, [self.unproven]), *(f"The project's {name} function is not run." for name in unused)]
 
     def _asset_digests(self) -> dict[str, str]:
@@ -186,11 +204,24 @@ class Project(GoldenOperator):
         return [chip for chip in self.chips if chip in case.chips] or list(self.chips)
 
     def case_of(self, given: Mapping[Any, Tensor], shape: Any = None, dtype: Any = None, **options: Any) -> Case:
-        """Returns the case of the first tensor, with the shapes and dtypes of the other given ones."""
+        """Returns the case of the first tensor, with the shapes and dtypes of the other given ones.
+
+        The tensors were not made for a row, so they have its attributes only if `testcase` names it.
+        """
         case = super().case_of(given, shape, dtype, **options)
         row = self._binding(case).testcase
         inputs = [list(slots) for slots in row.inputs] + [[]] * (len(self.definition.inputs) - len(row.inputs))
         attributes = dict(row.attributes)
+        if not options.get(cases.OPTION):
+            chosen = {name: value for name, value in attributes.items() if name in (*options, *self.input_names)}
+            attributes = self.attributes | chosen
+            known = self.definition.defaults | attributes
+            if lacking := [
+                each.name for each in self.definition.attributes if each.required and each.name not in known
+            ]:
+                raise InputError(
+                    f"{lacking[0]} has no default. Give it, name a row (--testcase), or put it in op.py's `attributes`."
+                )
         for number, parameter in enumerate(self.definition.inputs):
             if parameter.name in given and parameter.kind != "dynamic":
                 tensor = given[parameter.name]
@@ -202,7 +233,7 @@ class Project(GoldenOperator):
                 inputs[number] = []
         if [*filter(None, inputs)] == [*filter(None, row.inputs)] and attributes == row.attributes:
             return case
-        changed = replace(row, name="", inputs=inputs, attributes=attributes)
+        changed = replace(row, name="", inputs=inputs, attributes=attributes, chips=())
         return self.case_of_row(cases.with_outputs(self.hosts[self.chips[0]], changed, required=False))
 
     @property
@@ -211,7 +242,11 @@ class Project(GoldenOperator):
 
     def _binding(self, case: Case) -> Binding:
         assert isinstance(case, cases.ProjectCase)
-        return bind(self.definition, case.testcase)
+        return replace(bind(self.definition, case.testcase), chip=self._chip)
+
+    def _tensors_of(self, case: Case, outputs: Collection[str]) -> list[str]:
+        pairs = zip(self.definition.outputs, self._binding(case).outputs, strict=False)
+        return [name for each, slots in pairs if each.name in outputs for name in slots]
 
     def size_of(self, case: Case) -> int:
         return self._binding(case).testcase.elements
@@ -226,17 +261,36 @@ class Project(GoldenOperator):
     def keywords(self, case: Case) -> dict[str, Any]:
         return dict(case.options)
 
+    def options_of(self, case: Case) -> dict[str, Any]:
+        return self._binding(case).attributes()
+
     def make_inputs(self, case: Case, seed: int) -> Arrays:
+        """Draws from the row's ranges, narrowed if need be: where fp32 overflows on the way, no one result is right."""
+        inputs = self._draw(case, seed)
+        spans = [slot.span for slot in self._binding(case).input_slots.values() if slot.dtype in ("fp32", "bf16")]
+        with suppress(DefinitionError):  # a golden may insist on its own dtypes
+            if any(abs(end) > _NARROWER[-1] for span in spans for end in span) and not self.unproven:
+                golden = self._golden(case, self.golden or self.own_assets.golden)
+                for largest in _NARROWER if golden.overflows(inputs) else ():
+                    if not golden.overflows(narrowed := self._draw(case, seed, largest)):
+                        said = f"{case}: the golden overflows in fp32, so the inputs are drawn within ±{largest:.0e}."
+                        warnings.warn(said, stacklevel=1)
+                        return narrowed
+        return inputs
+
+    def _draw(self, case: Case, seed: int, largest: float = np.inf) -> Arrays:
         binding = self._binding(case)
         specs = self.input_specs(case)
-        inputs = binding.draw(seed, list(specs))
+        inputs = binding.draw(seed, list(specs), largest)
         given = {}
         if self.draw:
             given = drawn(self.draw, case, seed)
         elif custom := self.own_assets.inputs:
             with user_code(f"The input function of {case} raised"):
                 arrays = assets.flattened(assets.call(custom, binding.arguments(inputs), binding.keywords(), seed))
-            given = dict(zip(inputs, (array for array in arrays if array is not None), strict=False))
+            with_absent = [name for slots in binding.inputs for name in slots or [""]]
+            pairs = zip(inputs if len(arrays) == len(inputs) else with_absent, arrays, strict=False)
+            given = {name: array for name, array in pairs if name and array is not None}
         for name, array in given.items():
             if name not in inputs or array.size != inputs[name].size:
                 listed = ", ".join(f"{name} {spec.shape}" for name, spec in specs.items())
@@ -249,24 +303,28 @@ class Project(GoldenOperator):
     def tiler(self, case: Case, target: Target) -> ProjectTiler:
         assert isinstance(case, cases.ProjectCase)
         self._cache.forget("stand-in")  # for a golden: the values of a kernel that may have been edited since
-        return ProjectTiler(self, case, target, self.hosts[self._chip_of(target)], self.tiling_struct)
+        if (chip := self._chip_of(target)) != self._chip:
+            self._chip = chip
+            self._cache.forget("reference")
+        tiler = ProjectTiler(self, case, target, self.hosts[chip], self.tiling_struct)
+        tiler.initial = {**tiler.initial, **self.zeros(case)}
+        return tiler
 
     def _reference(self, case: Case, inputs: Arrays) -> Reference:
         self._notice_changes()
         return super()._reference(case, inputs)
 
-    def _run_golden(self, case: Case, inputs: Arrays) -> Reference:
-        function = self.golden or self.own_assets.golden or self._default_outputs(case, inputs)
-        golden = assets.Golden(case, self._binding(case), function, by_name=self.golden is not None)
-        return golden.reference(inputs, self.tolerance, self.own_assets.tolerance)
+    def _golden(self, case: Case, function: Any) -> assets.Golden:
+        unwritten = self._tensors_of(case, self.unwritten)
+        return assets.Golden(case, self._binding(case), function, self.golden is not None, unwritten)
 
-    def unjudged(self, case: Case, inputs: Arrays) -> list[str]:
-        answers = self._reference(case, inputs).answers
-        return [name for name, spec in self.output_specs(case).items() if spec.nbytes and name not in answers]
+    def _run_golden(self, case: Case, inputs: Arrays) -> Reference:
+        function = self._default_outputs(case, inputs) if self.unproven else self.golden or self.own_assets.golden
+        return self._golden(case, function).reference(inputs, self.tolerance, self.own_assets.tolerance)
 
     def _default_outputs(self, case: Case, inputs: Arrays) -> Callable[..., Any]:
         """Returns a stand-in for a missing golden: the values that the default tiling gives on the emulator."""
-        kernel = backends.kernel_for(self, case, "sim")
+        kernel = backends.kernel_for(self, case, "sim", self._chip)
         outputs = {name: inputs.get(name, np.zeros_like(own)).copy() for name, own in self.make_outputs(case).items()}
         for name, value in kernel.tiler.initial.items():
             outputs[name].fill(value)

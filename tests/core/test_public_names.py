@@ -42,9 +42,12 @@ CASE = "shape dtype layout chip seed"
 KEYWORDS = {
     "Kernel": """
         name source entry inputs golden launch knobs options outputs rtol atol standard shapes dtypes chips include
-        auto_sync peers
+        auto_sync peers unwritten zeroed
     """,
-    "Project": "name folder op_type knobs tiling_struct golden inputs tensor_shapes attributes rtol atol standard",
+    "Project": """
+        name folder op_type knobs tiling_struct golden inputs tensor_shapes attributes rtol atol standard
+        unwritten zeroed
+    """,
     "adopt": "name op_type",
     "bench": "shapes dtypes layouts backend chip trials rounds seed results peers progress",
     "check": f"{CASE} tensors distribution backend config progress tile cores require_outputs",
