@@ -145,7 +145,8 @@ class ProfileComparison:
             times = (f"{row[key]:.2f}" for key in ("measured_us", "modelled_us"))
             lines.append([row["label"], str(row["runs"]), *times, f"{row['error']:+.0%}"])
             for pipe, own in row["pipes"].items():
-                lines.append([f"- {pipe} busy", "", f"{own['measured_us']:.2f}", f"{own['modelled_us']:.2f}", ""])
+                measured = "not recorded" if own["measured_us"] is None else f"{own['measured_us']:.2f}"
+                lines.append([f"- {pipe} busy", "", measured, f"{own['modelled_us']:.2f}", ""])
         summary = f"The median error of the model of {self.chip} is {self.median_error:.0%}. Nothing was stored."
         return "\n".join([*table(lines, range(1, 5)), summary, *self.notes])
 
@@ -175,6 +176,12 @@ def _case(operator: Operator, row: KernelRun, given: Mapping[str, Any]) -> Case:
     return case
 
 
+def _busy_us(pipe: str, kernels: Sequence[Sequence[KernelRun]]) -> float | None:
+    """Returns a pipe's time over all the kernels, or None. The profiler writes 0.0 for what it did not count."""
+    recorded = [[row.pipes_us[pipe] for row in runs if any(row.pipes_us.values())] for runs in kernels]
+    return (sum(map(median, recorded)) or None) if all(recorded) else None
+
+
 def _compared(
     operator: Operator, rows: Sequence[KernelRun], given: Mapping[str, Any], run: Mapping[str, Any], notes: list[str]
 ) -> dict[str, Any]:
@@ -198,7 +205,7 @@ def _compared(
         notes.append(f"{case} ran on {blocks} blocks and is modelled on {ours}: another tiling. Give its --config.")
     pipes = {
         pipe: {
-            "measured_us": sum(median(row.pipes_us[pipe] for row in runs) for runs in kernels.values()),
+            "measured_us": _busy_us(pipe, list(kernels.values())),
             "modelled_us": sum(launch.pipes[pipe].busy_us for launch in launches),
         }
         for pipe in rows[0].pipes_us

@@ -14,7 +14,7 @@ from bn3dlab.cli.options import json_option, results_option, show
 @click.option("-o", "--out", metavar="DIR", help="The folder to write. [export, in the results folder]")
 @results_option
 @click.option("--storage", metavar="URL", help="The server that holds the trials, if `tune` was given one.")
-@click.option("--full", is_flag=True, help="Give the self-check the whole data of large cases too.")
+@click.option("--full", is_flag=True, help="Write the self-check's data in full, and not as inputs that repeat.")
 @click.option("--format", default="cmake", help="cmake, or ops-nn for an operator project in DIR/OPERATOR. [cmake]")
 @json_option
 def export(as_json: bool, **options: Any) -> None:

@@ -8,7 +8,7 @@ import click
 import bn3dlab
 from bn3dlab import workspace
 from bn3dlab.cli.options import OperatorCommand, json_option, one_case, only_given, results_option, show, trials_option
-from bn3dlab.core.errors import CheckFailed, NoWinner
+from bn3dlab.core.errors import CheckFailed, NotJudged, NoWinner
 
 storage_option = click.option("--storage", metavar="URL", help="postgresql://USER@HOST/DATABASE, for hosts to share.")
 sampler_option = click.option("--sampler", help="bayes, random, or Optuna's tpe, nsga2 or gp. [bayes]")
@@ -52,9 +52,13 @@ def tune(as_json: bool, cases: str | None, joint: bool, knob: tuple[str, ...], *
         show(as_json, error.sweep.to_dict(), error.sweep)
         raise
     show(as_json, result.to_dict(), result)
-    if cases is None and not result.passed:
-        raise CheckFailed("The winner is stored, but the default configuration fails. Correct the kernel.")
-    sys.exit(0 if result.passed else 1)
+    if isinstance(result, bn3dlab.Sweep):
+        if result.default_fault:
+            raise CheckFailed("The winner is stored, but the default configuration fails. Correct the kernel.")
+    elif any(outcome.failed for outcome in result.outcomes):
+        sys.exit(1)
+    if not result.passed:
+        raise NotJudged("Any winners are stored, but not all of their values could be judged.")
 
 
 @click.command()

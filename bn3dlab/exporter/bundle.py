@@ -13,9 +13,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from bn3dlab import emulator
 from bn3dlab.backends.bound import BoundKernel
 from bn3dlab.core.case import TENSOR_DTYPES, Case, Config, config_text, shape_text
 from bn3dlab.operators import Operator, Spec
+from bn3dlab.worker.limits import Limits
 
 Files = dict[str, str | bytes]
 _INCLUDE = re.compile(r'(?m)^([ \t]*#[ \t]*include[ \t]*)(["<]([^">\n]+)[">])')
@@ -49,9 +51,12 @@ class Winner:
     def auto_sync(self) -> bool:
         return self.kernel.tiler.variant(self.config).auto_sync
 
-    @property
-    def emulate_flags(self) -> str:
-        return f"--chip {self.chip}" + ("" if self.auto_sync else " --no-auto-sync")
+
+def emulate_flags(winners: Sequence[Winner]) -> str:
+    """Returns the flags with which `emulate` runs the self-check of a project."""
+    seconds = round(Limits.of(sum(winner.case.elements for winner in winners)).seconds)
+    flags = f"--chip {winners[0].chip}" + ("" if winners[0].auto_sync else " --no-auto-sync")
+    return flags + (f" --time-limit {seconds}" if seconds > emulator.Limits.time_s else "")
 
 
 @dataclass(frozen=True)
@@ -61,7 +66,6 @@ class Run:
     case: Case
     winners: Sequence[Winner] = ()  # at most one for each chip
     chips: Sequence[str] = ()  # that a case file enables it on
-    smaller: Case | None = None  # what a self-check runs in its place
 
     def name(self, number: int) -> str:
         kind = "tuned" if self.winners else "rule"
@@ -69,8 +73,7 @@ class Run:
 
     @property
     def label(self) -> str:
-        label = f"{shape_text(self.case.shape)} {self.case.dtype} {self.case.layout}"
-        return f"{label}, run as {shape_text(self.smaller.shape)}" if self.smaller else label
+        return f"{shape_text(self.case.shape)} {self.case.dtype} {self.case.layout}"
 
 
 @dataclass(frozen=True)

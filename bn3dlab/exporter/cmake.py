@@ -3,18 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from bn3dlab import emulator
 from bn3dlab.core import VERSION
-from bn3dlab.core.case import Array, Case, dtype_name, is_float
-from bn3dlab.exporter import plain, tiled
-from bn3dlab.exporter.bundle import Files, Winner
-from bn3dlab.operators import Expected, Operator
-from bn3dlab.operators.numerics import DUMP
+from bn3dlab.exporter import plain, self_check, tiled
+from bn3dlab.exporter.bundle import Files, Winner, emulate_flags
 from bn3dlab.own_kernel import Kernel
-from bn3dlab.precision import limits
-from bn3dlab.precision.comparison import piece_of
 from bn3dlab.toolchain.templates import render
 
 _KIND_FILES = {"plain": ["tuned_tiling.h", "launch.asc"], "tiled": ["tuned_tiling.h", "launch.asc", "variant.inc"]}
@@ -22,9 +15,10 @@ _KIND_FILES = {"plain": ["tuned_tiling.h", "launch.asc"], "tiled": ["tuned_tilin
 
 def _build(winner: Winner) -> dict[str, Any]:
     """Returns what the winners of one project must agree on."""
+    case = winner.case
     if isinstance(winner.kernel.operator, Kernel):
-        return {"defines": plain.plan_of(winner).defines, "options": dict(winner.case.options)}
-    return {"defines": dict(winner.case.defines)}
+        return {"operator": case.operator, "defines": plain.plan_of(winner).defines, "options": dict(case.options)}
+    return {"operator": case.operator, "defines": dict(case.defines)}
 
 
 def group_by_folder(winners: Sequence[Winner]) -> dict[str, list[Winner]]:
@@ -46,13 +40,13 @@ def group_by_folder(winners: Sequence[Winner]) -> dict[str, list[Winner]]:
     return projects
 
 
-def project_files(folder: str, winners: Sequence[Winner], full: bool) -> Files:
+def project_files(folder: str, winners: Sequence[Winner], failures: Sequence[str], full: bool) -> Files:
     """Returns the files of one of `group_by_folder`'s projects, by their paths in the export."""
     winners = sorted(winners, key=lambda winner: (winner.case.shape, str(winner.case)))
     first = winners[0]
     operator = first.kernel.operator
-    bundle = plain.for_cmake(operator, winners) if isinstance(operator, Kernel) else tiled.for_cmake(winners, full)
-    checks = [_self_check(operator, run.smaller or run.case) for run in bundle.runs]
+    bundle = plain.for_cmake(operator, winners) if isinstance(operator, Kernel) else tiled.for_cmake(winners)
+    checks = [self_check.listing_and_data(operator, run, full) for run in bundle.runs]
     fields = {
         **vars(bundle),
         **bundle.fields,
@@ -60,6 +54,8 @@ def project_files(folder: str, winners: Sequence[Winner], full: bool) -> Files:
         "version": VERSION,
         "chip": emulator.CHIPS[first.chip],
         "winners": winners,
+        "failures": failures,
+        "emulate_flags": emulate_flags(winners),
         "defines": _build(first)["defines"],
         "tensors": [buffer.name for buffer in operator.buffers(first.case)],
         "checked_tensors": [listing for listing, _ in checks],
@@ -69,35 +65,3 @@ def project_files(folder: str, winners: Sequence[Winner], full: bool) -> Files:
     files: Files = {template.rpartition("/")[2]: render(f"export/{template}", **fields) for template in templates}
     files |= {f"data/{number}.bin": data for number, (_, data) in enumerate(checks)}
     return {f"{folder}/{name}": content for name, content in (files | bundle.files).items()}
-
-
-def _allowed_range(expected: Expected, dtype: np.dtype[Any]) -> list[Array]:
-    """Returns the lowest and the highest right value of each element."""
-    value = expected.value
-    allowed = expected.limit * expected.unit + expected.slack
-    if not is_float(dtype):
-        info = np.iinfo(np.uint8 if dtype.kind == "b" else dtype)
-        moved = (np.clip(value + sign * np.floor(allowed), info.min, info.max) for sign in (-1, 1))
-        return [np.where(allowed < 1, value, end.astype(value.dtype)) for end in moved]
-    if expected.standard:  # it judges the whole output, so an element gets the loosest that any standard allows
-        marks = limits.VENDOR[dtype_name(dtype) or "fp32"]
-        allowed = np.maximum(marks.cap, limits.MARE_FACTOR * marks.threshold * np.abs(value))
-    return [np.where(np.isfinite(value), value + sign * allowed, value) for sign in (-1, 1)]
-
-
-def _self_check(operator: Operator, case: Case) -> tuple[str, bytes]:
-    """Returns a case's tensors as main.asc lists them, and its data file: the inputs, then each output's range."""
-    inputs = operator.make_inputs(case, 0)
-    ends = operator.make_outputs(case), operator.make_outputs(case)
-    with np.errstate(all="ignore"):
-        for expected in operator.expect(case, inputs, DUMP):
-            for end, values in zip(ends, _allowed_range(expected, ends[0][expected.output].dtype), strict=True):
-                piece_of(end[expected.output], expected)[...] = values
-    tensors = [f'{{"{name}", {array.nbytes}}}' for name, array in inputs.items()]
-    for name, output in ends[0].items():
-        kind = "f" if is_float(output.dtype) else "i" if output.dtype.kind == "i" else "u"
-        infinity = int(np.array(np.inf, output.dtype).view(f"u{output.itemsize}")) if kind == "f" else 0
-        in_place = list(inputs).index(name) if name in inputs else -1
-        tensors.append(f"""{{"{name}", {output.nbytes}, '{kind}', {output.itemsize}, {infinity:#x}, {in_place}}}""")
-    arrays = [*inputs.values(), *(end[name] for name in ends[0] for end in ends)]
-    return f"{{{', '.join(tensors)}}}", b"".join(array.tobytes() for array in arrays)

@@ -7,7 +7,7 @@ from typing import Any
 from bn3dlab import emulator
 from bn3dlab.bottleneck.tracer import trace
 from bn3dlab.checks.one_case import check
-from bn3dlab.core.case import config_text, numpy_dtype
+from bn3dlab.core.case import TENSOR_DTYPES, config_text, numpy_dtype
 from bn3dlab.core.errors import CheckFailed, InputError
 from bn3dlab.core.journal import outcome_of
 from bn3dlab.emulator import CompilerWarning
@@ -21,6 +21,8 @@ from bn3dlab.projects.project import Project
 from bn3dlab.toolchain.templates import TEMPLATES, render
 from bn3dlab.tuning.sweep import Sweep
 
+# The vendor builds for each of its products apart. Atlas A3 has the 910B's architecture.
+_UNITS = {"ascend950": ["ascend950"], "ascend910b": ["ascend910b", "ascend910_93"]}
 _CORES_MEET = re.compile(r"\b(SyncAll|CrossCoreWaitFlag|IBWait)\b")
 _ATTRIBUTE_TYPES = {float: ("Float", "float"), int: ("Int", "int64_t"), bool: ("Bool", "bool"), str: ("String", "char")}
 # A 16-bit rtol admits the golden's neighbour.
@@ -28,7 +30,7 @@ _TOLERANCES = {"fp32": ((1e-4, 1e-4), 1e-6), "fp16": ((1e-3, 1e-3), 1e-5), "bf16
 
 
 def project_files(
-    operator: Operator, winners: Sequence[Winner], sweeps: Sequence[Sweep], notes: list[str]
+    operator: Operator, winners: Sequence[Winner], sweeps: Sequence[Sweep], failures: Sequence[str], notes: list[str]
 ) -> tuple[Files, list[Winner], list[CompilerWarning]]:
     """Returns the project's files, the winners that it holds, and what the vendor's compiler would refuse in it."""
     name = operator.name
@@ -48,13 +50,16 @@ def project_files(
         "name": name,
         "namespace": bundle.fields["op_type"] + ("Ops" if bundle.kind == "plain" else "Tiling"),
         "chips": chips,
+        "units": [unit for chip in chips for unit in _UNITS[chip.name]],
+        "failures": failures,
         "attributes": [_attribute(operator, each) for each in bundle.fields["scalars"]],
         "cores_meet": any(map(_CORES_MEET.search, device_code)),
         "precision": list(_precision(operator, bundle.runs, warnings)),
         "timing": list(_timing(operator, bundle.runs, sweeps)),
     }
     home = TEMPLATES / "ops-nn"
-    for template in [*home.glob("op_*/*.jinja"), home / "CMakeLists.txt.jinja", home / "README.md.jinja"]:
+    top = home / "CMakeLists.txt.jinja", home / "README.md.jinja"
+    for template in [*home.glob("op_*/*.jinja"), *home.glob("tests/**/*.jinja"), *top]:
         path = template.relative_to(home).with_suffix("").as_posix()
         files[path.replace("NAME", name)] = render(f"ops-nn/{path}", **fields)
     files[f"op_kernel/{name}.cpp"] = render(f"ops-nn/{bundle.kind}/kernel.cpp", **fields)
@@ -69,9 +74,29 @@ def project_files(
         for file, text in files.items():
             if file.endswith((".h", ".cpp")):
                 files[file] = _without_our_name(str(text), fields["op_type"], name)
+    files |= _unit_tests(operator, bundle.runs, fields)
     rows = [_case_row(operator, run, number, fields["scalars"]) for number, run in enumerate(bundle.runs)]
     files[f"tests/st/{ARCH_FOLDERS[chips[0].name][0]}/ttk_kernel_{name}.csv"] = csv_text(rows, list(rows[0]), "\n")
     return files, [winner for run in bundle.runs for winner in run.winners], warnings
+
+
+def _unit_tests(operator: Operator, runs: Sequence[Run], fields: dict[str, Any]) -> Files:
+    """Returns tests/ut. The vendor's build takes a tiling test only from the folder of the chip that it builds for."""
+    tests = []
+    for number, run in enumerate(runs):
+        sides = {"inputs": operator.inputs(run.case), "outputs": operator.outputs(run.case)}
+        tensors = {
+            side: [(spec, TENSOR_DTYPES[spec.dtype].ge_name, tensor_format(run.case, spec)) for spec in specs]
+            for side, specs in sides.items()
+        }
+        values = [c_literal(run.case.options[name]) for name in fields["scalars"]]
+        tests.append({"name": re.sub(r"\W", "_", run.name(number)), "run": run, "values": values, **tensors})
+    home, stem = "tests/ut/op_host", f"test_{operator.name}"
+    files: Files = {f"{home}/{stem}_infershape.cpp": render("ops-nn/ut/infershape.cpp", **fields, tests=tests)}
+    for chip in fields["chips"]:
+        path = f"{home}/{ARCH_FOLDERS[chip.name][0]}/{stem}_tiling.cpp"
+        files[path] = render("ops-nn/ut/tiling.cpp", **fields, tests=tests, chip=chip)
+    return files
 
 
 def _without_our_name(text: str, op_type: str, name: str) -> str:
@@ -156,5 +181,5 @@ def _case_row(operator: Operator, run: Run, number: int, attributes: Sequence[st
     row["input_data_ranges"] = repr(tuple((0, 255) if spec.dtype == "uint8" else (-2, 2) for spec in inputs.values()))
     limits = [_tolerance(operator, name, spec) for name, spec in outputs.items()]
     row["precision_tolerances"], row["absolute_precision"] = map(repr, zip(*limits, strict=True))
-    row["soc_series"] = repr(tuple(chip.capitalize().replace("b", "B") for chip in run.chips))
+    row["soc_series"] = repr(tuple(unit.capitalize().replace("b", "B") for chip in run.chips for unit in _UNITS[chip]))
     return {**row, "is_enabled": "True"}

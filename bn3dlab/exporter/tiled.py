@@ -1,7 +1,6 @@
 """Builds the bundle of a kernel folder with a tiling.h. Its tiling is C++, so its export serves every shape."""
 
 import itertools
-import math
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,7 +20,6 @@ from bn3dlab.operators import Operator, Spec
 from bn3dlab.operators.header_tiler import HeaderTiler
 from bn3dlab.toolchain.build import read_sources
 
-_QUICK_ELEMENTS = 1 << 16  # a self-check's data are files, so a larger case is cut down to this
 _PROBE = (3, 5, 56, 11, 13, 17, 19, 23)  # no two products of these are alike, and the third is whole blocks
 _ONCE = re.compile(r"(?m)^[ \t]*#[ \t]*pragma[ \t]+once\b")
 _DEFINE = re.compile(r"(?m)^[ \t]*#[ \t]*define[ \t]+(\w+)")
@@ -65,7 +63,7 @@ def _fields(operator: Operator, tiler: HeaderTiler) -> dict[str, Any]:
     }
 
 
-def for_cmake(winners: Sequence[Winner], full: bool) -> Bundle:
+def for_cmake(winners: Sequence[Winner]) -> Bundle:
     """Builds the bundle of a CMake project, from winners of one chip and build."""
     kernel = winners[0].kernel
     operator = kernel.operator
@@ -74,24 +72,12 @@ def for_cmake(winners: Sequence[Winner], full: bool) -> Bundle:
     runs = []
     for winner in winners:
         case = operator.case(winner.case.shape, winner.case.dtype, winner.case.layout, **options)
-        runs.append(Run(case, [winner], smaller=None if full else _shrunk(winner, case)))
+        runs.append(Run(case, [winner]))
     for dtype, layout, shape in itertools.product(operator.dtypes, operator.layouts, operator.awkward_shapes):
         runs.append(Run(operator.case(shape, dtype, layout, **options)))
     files, toolkit_includes, undefined = _cmake_sources(tiler)
     fields = {"macros": _macros(tiler), "toolkit_includes": toolkit_includes, "undefined": undefined}
     return Bundle("tiled", runs, files, _cmake_variants(winners), _fields(operator, tiler) | fields)
-
-
-def _shrunk(winner: Winner, case: Case) -> Case | None:
-    """Returns a smaller case that the winner fits, if a large one has any. The outermost axes are halved first."""
-    operator = winner.kernel.operator
-    axes = list(case.shape)
-    for axis in range(len(axes)):
-        while axis != case.channel_axis and axes[axis] > 1 and math.prod(axes) > _QUICK_ELEMENTS:
-            axes[axis] = (axes[axis] + 1) // 2
-    small = operator.case(axes, case.dtype, case.layout, **case.options)
-    fits = small != case and BoundKernel(operator, small, winner.kernel.backend).tiler.allows(winner.config)
-    return small if fits else None
 
 
 def _untuned(kernel: BoundKernel) -> Iterator[BoundKernel]:

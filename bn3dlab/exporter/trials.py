@@ -24,8 +24,8 @@ def csv_text(rows: Iterable[Mapping[str, Any]], columns: Sequence[str], line_end
     return stream.getvalue()
 
 
-def trials_csv(sweeps: Sequence[Sweep]) -> str:
-    """Returns a row for each trial: its case, then its outcome, then its knobs."""
+def trials_csv(sweeps: Sequence[Sweep], earlier: str) -> str:
+    """Returns a row for each trial: its case, its outcome and its knobs. Other studies keep their `earlier` rows."""
     cases, outcomes, knobs = [], [], []
     for sweep in sweeps:
         # A joint sweep has a list of cases. Its column of shapes names them all, and its times are their mean.
@@ -44,16 +44,20 @@ def trials_csv(sweeps: Sequence[Sweep]) -> str:
                     "time_us": trial.time_us,
                     "time_source": sweep.time_source,
                     "winner": int(trial.config == sweep.winning_trial),
-                    "reason": trial.reason,
+                    "reason": trial.reason or sweep.not_judged,
                 }
             )
             knobs.append({f"knob_{name}": value for name, value in trial.config.items()})
-    columns = dict.fromkeys(name for part in cases + outcomes + knobs for name in part)
+    studies = {_as_text(sweep.study) for sweep in sweeps}
+    csv.field_size_limit(max(csv.field_size_limit(), len(earlier)))  # a reason may be a compiler's whole output
+    kept = [row for row in csv.DictReader(io.StringIO(earlier, newline="")) if row.get("study") not in studies]
+    columns = dict.fromkeys(name for part in cases + outcomes + knobs + kept for name in part)
     rows = [case | outcome | own for case, outcome, own in zip(cases, outcomes, knobs, strict=True)]
-    return csv_text(({name: _as_text(cell) for name, cell in row.items()} for row in rows), list(columns), "\r\n")
+    quoted = [{name: _as_text(cell) for name, cell in row.items()} for row in rows]
+    return csv_text([*kept, *quoted], list(columns), "\r\n")
 
 
-def _t4_result(trial: Trial, time_source: str) -> dict[str, Any]:
+def _t4_result(trial: Trial, sweep: Sweep) -> dict[str, Any]:
     # The schema takes only numbers as values, so a trial that failed has no measurement.
     times = [] if trial.time_us is None else [trial.time_us / 1000]
     return {
@@ -63,9 +67,9 @@ def _t4_result(trial: Trial, time_source: str) -> dict[str, Any]:
         "invalidity": T4_WORDS[trial.status],
         "correctness": int(T4_WORDS[trial.status] == "correct"),
         "measurements": [{"name": "time", "value": time, "unit": "ms"} for time in times],
-        "time_source": time_source,
+        "time_source": sweep.time_source,
         "status": trial.status,
-        "reason": trial.reason,
+        "reason": trial.reason or sweep.not_judged,
     }
 
 
@@ -74,5 +78,5 @@ def t4_file(sweep: Sweep) -> tuple[str, str]:
     path = f"t4/{re.sub(r'[^A-Za-z0-9]+', '_', sweep.study)}_{sweep.time_source}_T4.json"
     about = {key: value for key, value in sweep.to_dict().items() if key != "trials"}
     metadata = {"timeunit": "milliseconds", "time_source": sweep.time_source, "bn3dlab": about}
-    results = [_t4_result(trial, sweep.time_source) for trial in sweep.trials]
+    results = [_t4_result(trial, sweep) for trial in sweep.trials]
     return path, json.dumps({"schema_version": "1.0.0", "metadata": metadata, "results": results}, indent=1) + "\n"

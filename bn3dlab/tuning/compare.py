@@ -39,6 +39,7 @@ class Row:
     reason: str
     old_study: str | None
     new_study: str | None
+    chip: str | None = None
 
     @property
     def ratio(self) -> float | None:
@@ -64,7 +65,7 @@ class Comparison:
         for row in self.rows:
             times = [number(row.old_us), number(row.new_us), number(row.ratio, 3)]
             status = row.status.upper() if row.status in _FAILING else row.status
-            cells.append([row.case, f"{row.backend}, {row.time_source}", *times, status])
+            cells.append([row.case, ", ".join(filter(None, [row.backend, row.chip, row.time_source])), *times, status])
         failed = [f"{row.case}: {row.reason}" for row in self.rows if row.status in _FAILING]
         remarks = [f"{row.case}: {row.reason}" for row in self.rows if row.reason and row.status not in _FAILING]
         total = f"FAILED: {len(failed)} of {len(self.rows)} cases." if failed else "PASSED: nothing is slower or worse."
@@ -160,6 +161,8 @@ def _judge(old: Sweep | None, new: Sweep | None, tolerance: float | None) -> tup
     """Returns a case's status, and the reason."""
     if new is None:
         return "missing", "The new folder has no sweep of it on the same back end and machine."
+    if new.default_fault:
+        return "worse", new.default_fault
     blamed, remark = _new_faults(old, new) if old else ("", "")
     if blamed or not new.best:
         return "worse", blamed or "The new sweep has no winner: it failed, or did not finish."
@@ -168,8 +171,8 @@ def _judge(old: Sweep | None, new: Sweep | None, tolerance: float | None) -> tup
         return ("worse", f"A new case, with a trial of status {faults[0]}.") if faults else ("new", "")
     if reason := _grown_error(old, new):
         return "worse", reason
-    if new.default_fault or (old.default and new.default and old.default.samples_us and not new.default.samples_us):
-        return "worse", new.default_fault or "The default rule no longer runs."
+    if old.default and new.default and old.default.samples_us and not new.default.samples_us:
+        return "worse", "The default rule no longer runs."
     if not old.best:
         return "new", "The old sweep has no winner."
     status, reason = _speed(old, new, _TOLERANCES[new.time_source] if tolerance is None else tolerance)
@@ -239,5 +242,6 @@ def compare(
         old_us, new_us = (side.best.time_us if side and side.best else None for side in pair)
         old_study, new_study = (side.study if side else None for side in pair)
         title = _title(sweep, (before | after).values())
-        rows.append(Row(title, sweep.backend, sweep.time_source, status, old_us, new_us, reason, old_study, new_study))
+        outcome = status, old_us, new_us, f"{reason} {sweep.not_judged}".strip()
+        rows.append(Row(title, sweep.backend, sweep.time_source, *outcome, old_study, new_study, sweep.chip))
     return Comparison(old_name, new_name, rows)

@@ -32,7 +32,7 @@ from bn3dlab.tuning.storage import HEARTBEAT_SECONDS, locate
 from bn3dlab.tuning.studies import StudyWriter, add_shared_study, open_study
 from bn3dlab.tuning.sweep import Sweep, Trial
 from bn3dlab.tuning.trials import MEMORY_ADVICE, TrialRunner
-from bn3dlab.worker.limits import require_room
+from bn3dlab.worker.limits import memory_bytes, require_fit
 
 _MAX_SECONDS = 1e9  # JSON has no infinity
 _MAX_DEVICES = 64
@@ -44,7 +44,7 @@ _MODELLED_TRIALS, _MODELLED_SECONDS = 30, 120
 _MOST_STORED = 5  # failures of one point: a linker's message names another scratch file each time
 
 
-@recorded(lambda sweep: sweep.faults)
+@recorded(lambda sweep: sweep.faults or sweep.not_judged)
 def tune(
     operator: Any,
     *,
@@ -87,6 +87,9 @@ def tune(
     else:
         operator = operators.find(operator)
         case = operator.case(shape, dtype, layout, **options)
+        require_fit(
+            operator, case, memory_bytes(memory_limit)
+        )  # before a Kernel draws its inputs to learn their shapes
         goal = Goal(on_one_backend(operator, [case], backend, chip), knobs=knobs)
     trials = whole_number("trials", trials, 1)
     seed = whole_number("seed", seed, 0)
@@ -95,7 +98,7 @@ def tune(
     starts = _given_starts(goal, warm_start)
     runners = [TrialRunner(goal, seed, timeout, build_timeout, device, memory_limit) for device in _devices(devices)]
     for kernel in goal.kernels:
-        require_room(kernel, memory_limit)
+        require_fit(kernel.operator, kernel.case, memory_bytes(memory_limit))
     run = {
         "seed": seed,
         "sampler": sampler_name(sampler),
@@ -110,7 +113,8 @@ def tune(
     place = locate(folder, storage)
     tuned_table.read(folder)  # a table that cannot take the winner is refused before the work
     folder.mkdir(parents=True, exist_ok=True)
-    notes = [*goal.kernels[0].notes, *goal.kernels[0].operator.notes]
+    lead = goal.kernels[0]
+    notes = [*lead.notes, *lead.operator.notes]
     if run["devices"] and runners[0].resources.builds_on:
         notes.append(f"On {goal.backend.name}, the devices' workers build side by side and take turns on the cores.")
 
@@ -146,7 +150,7 @@ def tune(
             sweep = writer.sweep()
             if (remeasure or sweep.best is None) and any(trial.status == "ok" for trial in sweep.trials):
                 sweep = writer.conclude(sweep, *run_finals(runners[0], sweep.trials))
-    return _publish(replace(sweep, notes=notes), goal, folder)
+    return _publish(replace(sweep, notes=notes, chip=goal.backend.chip, unproven=lead.operator.unproven), goal, folder)
 
 
 def _seconds(name: str, value: Any) -> float:

@@ -62,7 +62,10 @@ def _to_sweep(store: Store, study: optuna.Study) -> Sweep:
             runs.setdefault(digest(run), {**run, "trials": []})["trials"].append(number)
         # The first release did not store it, and only its cpu back end timed with a warm cache.
         cache = "warm" if header["identity"]["backend"] == "cpu" else "cold"
-        fields = {"cache": cache, **header, "study": study.study_name, "trials": trials, "runs": list(runs.values())}
+        # Nor did earlier ones store the chip, which the emulator's machine names.
+        chip = header["identity"]["machine"].partition("emulated ")[2] or None
+        fields = {"cache": cache, "chip": chip, **header}
+        fields |= {"study": study.study_name, "trials": trials, "runs": list(runs.values())}
         # A verdict on other trials than the study now has is out of date.
         return msgspec.convert(fields | _roles(final if final.get("of") == _trials_digest(trials) else {}), Sweep)
     except (KeyError, TypeError, AttributeError, msgspec.ValidationError) as error:
@@ -136,6 +139,8 @@ class StudyWriter:
             "space_size": space_size,
             "baseline_label": goal.baseline_label,
             "cache": goal.backend.cache,
+            "chip": goal.backend.chip,
+            "unproven": goal.kernels[0].operator.unproven,
         }
         with self.store.lock(self.name):
             self._study = optuna.create_study(storage=self.store.optuna, study_name=self.name, load_if_exists=True)

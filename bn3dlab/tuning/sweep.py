@@ -26,6 +26,8 @@ T4_WORDS = {
     "timeout": "timeout",
 }
 FAULTS = ("wrong", "hazard", "crash")
+# Another point may be past what the compiler or the time limit allows. The default must not be.
+FAILURES = (*FAULTS, "build", "timeout")
 # A gain below this is within what code placement and page colouring do from one process to the next.
 _LEAST_GAIN = 1.01
 
@@ -166,10 +168,17 @@ class Sweep:
     # For each command that added trials: its seed, sampler, warm start, limits, host and versions, and those trials.
     runs: list[dict[str, Any]] = field(default_factory=list)
     cache: str = "cold"  # or "warm", at the start of a timed launch
+    chip: str | None = None  # None on cpu, and in the studies of earlier releases
+    unproven: str = ""  # why a trial that is ok is still not known to be right, if it is not
 
     @property
     def backend(self) -> str:
         return str(self.identity["backend"])
+
+    @property
+    def where(self) -> str:
+        """The back end, with its chip."""
+        return f"{self.backend} ({self.chip})" if self.chip else self.backend
 
     @property
     def is_joint(self) -> bool:
@@ -177,7 +186,7 @@ class Sweep:
 
     @property
     def passed(self) -> bool:
-        return self.best is not None and not self.default_fault
+        return self.best is not None and not self.default_fault and not self.unproven
 
     @property
     def speedup(self) -> tuple[float, float, float] | None:
@@ -229,18 +238,31 @@ class Sweep:
         return (self.best.tried_as or self.best.config) if self.best else None
 
     @property
-    def faults(self) -> str:
-        """A sentence on the trials that were wrong, had a finding or crashed, if there are any."""
+    def _faulty_trials(self) -> str:
         faulty = [trial for trial in self.trials if trial.status in FAULTS]
         if not faulty:
             return ""
         return f"{counted(len(faulty), 'trial')} failed; the first, {config_text(faulty[0].config)}: {faulty[0].reason}"
 
     @property
+    def faults(self) -> str:
+        """A sentence on a default that fails, or else on the trials that were wrong, had a finding or crashed."""
+        return self.default_fault or self._faulty_trials
+
+    @property
+    def failed_default(self) -> Trial | None:
+        """The trial of the default configuration, which is the first, if it failed."""
+        own = (trial for trial in self.trials if trial.config == (self.default or self.trials[0]).config)
+        return next((trial for trial in own if trial.status in FAILURES), None)
+
+    @property
     def default_fault(self) -> str:
-        """A sentence on such a fault of the default configuration, which is the first trial."""
-        own = (t for t in self.trials if t.status in FAULTS and t.config == (self.default or self.trials[0]).config)
-        return next((f"THE DEFAULT FAILS ({t.status}), and untuned shapes run it: {t.reason}" for t in own), "")
+        trial = self.failed_default
+        return f"THE DEFAULT FAILS ({trial.status}), and untuned shapes run it: {trial.reason}" if trial else ""
+
+    @property
+    def not_judged(self) -> str:
+        return "NOT JUDGED: with no golden, no trial's values are known to be right." if self.unproven else ""
 
     @property
     def noise(self) -> float:
@@ -256,7 +278,7 @@ class Sweep:
     def warnings(self) -> list[str]:
         noisy = f"NOISY: the middle half of the samples spans {self.noise:.0%} of their median. "
         noisy += "When the machine is quiet, time it again with --remeasure, or remeasure=True."
-        return list(filter(None, [self.default_fault, noisy if self.is_noisy else ""]))
+        return list(filter(None, [self.default_fault, self.not_judged, noisy if self.is_noisy else ""]))
 
     @property
     def provenance(self) -> dict[str, Any]:
@@ -291,6 +313,9 @@ class Sweep:
             **self.case,
             "study": self.study,
             "backend": self.backend,
+            "chip": self.chip,
+            "passed": self.passed,
+            "unproven": self.unproven,
             "time_source": self.time_source,
             "best": self.best and self.best.to_dict(),
             "default": self.default and self.default.to_dict(),
@@ -311,8 +336,8 @@ class Sweep:
             "warnings": self.warnings,
         }
         if self.is_joint:
-            fields["passed"] = self.passed
-            fields["cases"] = [{**case.to_dict(), "time_source": self.time_source} for case in self.cases]
+            shared = {"time_source": self.time_source} | ({"passed": False} if self.unproven else {})
+            fields["cases"] = [case.to_dict() | shared for case in self.cases]
             fields["worst_loss"] = self.worst_loss
             fields["worst_case"] = self.worst_case and self.worst_case.case
         return fields
@@ -321,12 +346,12 @@ class Sweep:
         statuses = [trial.status for trial in self.trials]
         counts = ", ".join(f"{statuses.count(status)} {status}" for status in dict.fromkeys(statuses)) or "none yet"
         lines = [
-            f"{self.title} on {self.backend}",
+            f"{self.title} on {self.where}",
             f"Trials:   {len(self.trials)} of {self.space_size:,} configurations ({counts})",
             f"Times:    {self.time_source} on {self.identity['machine']}; {self.identity['timer']}",
         ]
-        if self.faults:
-            lines.append(f"Faults:   {self.faults}")
+        if self._faulty_trials:
+            lines.append(f"Faults:   {self._faulty_trials}")
         if self.best and self.default:
             lines += [f"Winner:   {self.best}", f"Default:  {self.default}"]
             if self.baseline:

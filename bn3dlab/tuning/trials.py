@@ -214,18 +214,21 @@ class TrialRunner:
         return [Retimed(config, times) for config, times in zip(configs, samples, strict=True)]
 
     def _plausible_times(self, kernel: BoundKernel, config: Config, time_us: float) -> list[float]:
-        def modelled(constants: Mapping[str, float] | None, values: bool) -> float:
+        def modelled(constants: Mapping[str, float] | None, values: bool) -> tuple[float, bool]:
             self._build(kernel, [config])
             run = self._process.call(kernel, "The timing", self._timeout, Executor.emulate, config, constants, values)
-            return float(sum(launch.time_us for launch in run.launches))
+            reads_values = any(use.site.name == "GetValue" for launch in run.launches for use in launch.lines)
+            return float(sum(launch.time_us for launch in run.launches)), reads_values
 
         if not self._needs_values:
             try:
-                self._needs_values = not math.isclose(self._attempt(lambda: modelled(None, False)), time_us)
+                # Two paths may take the same time. A read through a raw pointer shows in the time alone.
+                on_zeros_us, reads_values = self._attempt(lambda: modelled(None, False))
+                self._needs_values = reads_values or not math.isclose(on_zeros_us, time_us)
             except Failure:
                 self._needs_values = True
         sets = emulator.plausible(str(kernel.backend.chip))
-        return self._attempt(lambda: [modelled(constants, self._needs_values) for constants in sets])
+        return self._attempt(lambda: [modelled(constants, self._needs_values)[0] for constants in sets])
 
     def _build(self, kernel: BoundKernel, configs: Sequence[Config]) -> None:
         # A compiler on the same cores would disturb another sweep's timing.

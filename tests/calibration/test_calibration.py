@@ -106,6 +106,16 @@ def test_a_profile_is_set_against_the_model(encoding, newline):
     assert not Path("tuning_results").exists()
 
 
+def test_a_pipe_time_of_zero_is_not_recorded():
+    line = row("a", "BN3DTrainingReduceGrad", 9, "2,8,4,28,28", "FLOAT", "NCDHW")
+    zeros = line.replace(",1.5\n", ",0.0\n")
+    Path("op_summary.csv").write_text(HEADER + zeros)
+    compared = bn3dlab.compare_profile("op_summary.csv")
+    assert compared.rows[0]["pipes"]["V"]["measured_us"] is None and "not recorded" in repr(compared)
+    Path("op_summary.csv").write_text(HEADER + zeros * 2 + line)
+    assert bn3dlab.compare_profile("op_summary.csv").rows[0]["pipes"]["V"]["measured_us"] == 1.5
+
+
 def test_a_profile_with_no_shapes():
     Path("OpBasicInfo.csv").write_text("Op Name,Op Type,Task Duration(us),Block Dim,\nmine_0,vector,6.5,NA,\n")
     assert "give --shape" in cli("calibrate", BN, "--msprof", "OpBasicInfo.csv").stderr

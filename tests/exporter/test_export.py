@@ -11,6 +11,8 @@ from support import BN, ROOT, cli, cli_json, edit, python
 import bn3dlab
 from bn3dlab import backends
 from bn3dlab.calls import tuned_table
+from bn3dlab.tuning.sweep import Trial
+from bn3dlab.tuning.trials import TrialRunner
 
 NORM = "norm_multiply_dropout_backward"
 RESULTS = Path("tuning_results")
@@ -56,7 +58,8 @@ def test_the_self_check_runs_every_build_and_fails_on_a_wrong_one():
     run = cli_json("emulate", Path(folder, "main.asc"), status=1)
     first, second, *others, total = run["stdout"].splitlines()
     assert first.startswith("2x3x4x5x6 bf16") and first.endswith("FAILED")
-    assert second.startswith("64x16x8x8x8 bf16") and "run as 8x16x8x8x8" in second and second.endswith(": ok")
+    assert second.startswith("64x16x8x8x8 bf16") and "run as" not in second and second.endswith(": ok")
+    assert Path(folder, "data/1.bin").stat().st_size < 2**20  # the whole is 4 MiB
     assert [line.endswith(": ok") for line in others] == [True] * 18
     assert (total, run["findings"]) == ("FAILED: 19 of 20 cases are correct", [])
 
@@ -181,7 +184,7 @@ def test_an_export_replaces_its_own_files_only():
     tuned_table.path(RESULTS).unlink()
     enter(kernel((2, 3, 4, 5, 6)))
     bn3dlab.export(out=OUT)
-    assert [*(OUT / "ascend950").iterdir()] == [PROJECT] and (OUT / "notes.txt").exists()
+    assert len([*(OUT / "ascend950").glob("*/main.asc")]) == 2 and (OUT / "notes.txt").exists()
 
     enter(kernel((3, 3, 4, 5, 6)))
     before = contents()
@@ -229,6 +232,84 @@ def test_a_wrong_default_fails_tune_and_export_warns():
     assert "untuned" not in done.stdout  # what failed its trial is not run in this process
     exported = bn3dlab.export(out=OUT)
     assert exported.kernels and "THE DEFAULT FAILS" in str(exported)
+    project = bn3dlab.export(out=OUT, format="ops-nn")
+    readmes = [(OUT / folder / "README.md").read_text() for folder in ("ascend950/mine", "mine")]
+    for text in (*readmes, str(exported), str(project)):
+        assert "tile=1024 cores=48 BUFFERS=2: wrong" in text
+
+
+def test_a_default_that_does_not_build_fails_all_that_use_the_sweep():
+    _, source = bn3dlab.new("mine")
+    Path("cases.csv").write_text("shape\n8x64\n")
+    sweep = ["--backend", "sim", "--trials", 2, "--knob", "BUFFERS"]
+    assert cli("tune", "mine", "--shape", "8,64", *sweep, "--results", "before").exit_code == 0
+    edit(source, "TPipe pipe;", 'static_assert(BUFFERS == 1, "one is enough"); TPipe pipe;')
+    commands = [
+        ["tune", "mine", "--shape", "8,64", *sweep],
+        ["tune", "mine", "--cases", "cases.csv", *sweep],
+        ["tune", "mine", "--cases", "cases.csv", "--joint", *sweep],
+        ["compare", "before", RESULTS],
+        ["export", "--out", OUT],
+        ["export", "--out", OUT, "--format", "ops-nn"],
+    ]
+    for command in commands:
+        done = cli(*command)
+        assert done.exit_code == 1 and "one is enough" in done.output, command
+    assert not OUT.exists()
+    assert all(sweep.best and "one is enough" in sweep.faults for sweep in bn3dlab.load_sweeps())
+
+
+def test_a_failure_that_was_the_machines_is_not_repeated(monkeypatch):
+    bn3dlab.new("mine")
+    with monkeypatch.context() as patch:
+        patch.setattr(TrialRunner, "run", lambda self, config, *_: Trial(config, "build", reason="cc1plus was killed"))
+        bn3dlab.outcome_of(bn3dlab.tune, "mine", shape=(4, 64), backend="sim", trials=1)
+    bn3dlab.tune("mine", shape=(8, 64), backend="sim", trials=1)
+    exported = bn3dlab.export(out=OUT)
+    assert (len(exported.kernels), exported.notes, exported.failures) == (1, [], ())
+
+
+def test_a_large_case_checks_itself_at_its_real_size_from_a_small_file():
+    bn3dlab.new("mine")
+    bn3dlab.tune("mine", shape=(1000, 515), backend="sim", trials=1)
+    bn3dlab.export(out=OUT)
+    folder = OUT / "ascend950/mine"
+    assert (folder / "data/0.bin").stat().st_size < 2**20  # the whole is 8 MiB
+    assert "PASSED" in cli_json("emulate", folder / "main.asc")["stdout"]
+    edit(folder / "kernel/mine.asc", "xGm[start]", "xGm[uint16_t(start)]")
+    assert "FAILED" in cli_json("emulate", folder / "main.asc", status=1)["stdout"]
+
+
+def test_no_export_loses_an_earlier_one(monkeypatch):
+    sources = [bn3dlab.new(name)[1] for name in ("mine", "yours")]
+    for name in ("mine", "yours"):
+        bn3dlab.tune(name, shape=(8, 64), backend="sim", trials=1)
+    bn3dlab.export("mine", out=OUT)
+    edit(OUT / "ascend950/mine/main.asc", "PASSED", "FINE")
+    first = {path: data for path, data in contents().items() if "mine" in str(path.relative_to(OUT))}
+    assert "ascend950/mine is from an earlier export" in str(bn3dlab.export("yours", out=OUT))
+    assert first.items() <= contents().items()
+    with (OUT / "trials.csv").open(newline="") as stream:
+        assert [row["operator"] for row in csv.DictReader(stream)] == ["mine", "yours"]
+    assert "would be lost" in cli("export", "mine", "--out", OUT).stderr
+
+    bn3dlab.tune("yours", shape=(4, 64), backend="sim", trials=1)
+    before, replace, calls = contents(), Path.replace, itertools.count()
+
+    def interrupted(path, target):
+        if ".draft" in str(path) and next(calls) == 15:
+            raise KeyboardInterrupt
+        return replace(path, target)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Path, "replace", interrupted)
+        bn3dlab.export("yours", out=OUT)
+    assert contents() == before
+
+    edit(sources[1], "// y =", "//  y =")
+    for form in ("cmake", "ops-nn"):
+        done = cli("export", "yours", "--out", OUT, "--format", form)
+        assert (done.exit_code, "changed after it was tuned" in done.stderr, contents()) == (2, True, before)
 
 
 def test_an_export_that_would_run_a_wrong_default_is_refused(kernels):
@@ -240,6 +321,4 @@ def test_an_export_that_would_run_a_wrong_default_is_refused(kernels):
     assert done.exit_code == 1 and "THE DEFAULT FAILS" in done.stderr and not OUT.exists()
     edit(source, " + (UNROLL == 2)", "")
     enter(kernel((64, 16, 8, 8, 8), "fp32"), unroll=4)
-    assert bn3dlab.export(out=OUT).notes == [
-        f"{s.title} on sim has no winner in the study {s.study!r}." for s in bn3dlab.load_sweeps()
-    ]
+    assert bn3dlab.export(out=OUT).notes == []

@@ -51,6 +51,11 @@ def test_our_operators_come_back_right_and_with_the_tuned_tiling(name, chip, cas
     assert (folder / "op_kernel/arch22").is_dir() and (folder / "op_kernel/arch35").is_dir()
     assert re.search(rf"tuned_0\S+ \| {chip} \| .* \| modelled \|", (folder / "README.md").read_text())
 
+    assert 'AddConfig("ascend910_93"' in (folder / f"op_host/{name}_def.cpp").read_text()
+    assert "ascend910_93" in (folder / "op_kernel/CMakeLists.txt").read_text()
+    for file in (f"test_{name}_infershape.cpp", *(f"{arch}/test_{name}_tiling.cpp" for arch in ("arch22", "arch35"))):
+        assert ", tuned_0_" in (folder / "tests/ut/op_host" / file).read_text()
+
     exported = adopted(folder)
     checked = bn3dlab.check_cases(exported, "own", backend="sim", chip=chip)
     assert checked.passed and len(checked.cases) >= 10, checked
