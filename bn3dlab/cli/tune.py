@@ -41,6 +41,8 @@ def _knobs(given: tuple[str, ...]) -> dict[str, list[str] | None] | None:
 @json_option
 def tune(as_json: bool, cases: str | None, joint: bool, knob: tuple[str, ...], **options: Any) -> None:
     """Search OPERATOR's knobs for one case or a list of them, and store each winner."""
+    from bn3dlab.tuning.sweep import Sweep  # brings in numpy, which --help does not need
+
     if joint and cases is None:
         raise click.UsageError("--joint needs a list of cases, given with --cases.")
     if cases is None and options["shape"] is None and bn3dlab.operators.find(options["operator"]).default_shape is None:
@@ -52,7 +54,7 @@ def tune(as_json: bool, cases: str | None, joint: bool, knob: tuple[str, ...], *
         show(as_json, error.sweep.to_dict(), error.sweep)
         raise
     show(as_json, result.to_dict(), result)
-    if isinstance(result, bn3dlab.Sweep):
+    if isinstance(result, Sweep):
         if result.default_fault:
             raise CheckFailed("The winner is stored, but the default configuration fails. Correct the kernel.")
     elif any(outcome.failed for outcome in result.outcomes):

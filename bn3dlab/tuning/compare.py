@@ -102,6 +102,8 @@ def _grown_error(old: Sweep, new: Sweep) -> str:
     pairs += zip(old.trials[:1], new.trials[:1], strict=False)
     for then, now in pairs:
         for name in then.max_units.keys() & now.max_units.keys():
+            if then.limit_units[name] == 1 != now.limit_units[name]:  # an earlier release's share of rtol and atol
+                continue
             if now.max_units[name] > _ERROR_FACTOR * then.max_units[name] + _ERROR_SHARE * now.limit_units[name]:
                 grew = f"from {then.max_units[name]:.3g} to {now.max_units[name]:.3g} units"
                 return f"The largest error of {name} grew {grew}, with {config_text(now.config)}."

@@ -297,7 +297,7 @@ def test_no_export_loses_an_earlier_one(monkeypatch):
     before, replace, calls = contents(), Path.replace, itertools.count()
 
     def interrupted(path, target):
-        if ".draft" in str(path) and next(calls) == 15:
+        if ".draft" in str(path) and next(calls) == 8:
             raise KeyboardInterrupt
         return replace(path, target)
 
