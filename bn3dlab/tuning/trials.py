@@ -217,8 +217,7 @@ class TrialRunner:
         def modelled(constants: Mapping[str, float] | None, values: bool) -> tuple[float, bool]:
             self._build(kernel, [config])
             run = self._process.call(kernel, "The timing", self._timeout, Executor.emulate, config, constants, values)
-            reads_values = any(use.site.name == "GetValue" for launch in run.launches for use in launch.lines)
-            return float(sum(launch.time_us for launch in run.launches)), reads_values
+            return float(sum(launch.time_us for launch in run.launches)), run.reads_values
 
         if not self._needs_values:
             try:

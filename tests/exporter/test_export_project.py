@@ -106,7 +106,7 @@ def test_a_kernel_with_the_vendors_names_comes_back_on_each_chip_and_with_the_sh
     assert "Left out scale 4x8" in written.notes[0] and "own --chip ascend910b" in repr(written)
     exported = adopted(written.folder)
     checked = bn3dlab.check_cases(exported, "own", backend="sim")
-    assert checked.passed and len(checked.cases) == 1, checked
+    assert checked.passed and len(checked.cases) == 2, checked
     # Another k than the row's, so infershape gives the output's shape.
     operator = bn3dlab.operators.find(exported)
     case = operator.case(None, testcase=first_rows(written.folder, 2)[1], k=8)
