@@ -46,7 +46,8 @@ def project_files(folder: str, winners: Sequence[Winner], failures: Sequence[str
     first = winners[0]
     operator = first.kernel.operator
     bundle = plain.for_cmake(operator, winners) if isinstance(operator, Kernel) else tiled.for_cmake(winners)
-    checks = [self_check.listing_and_data(operator, run, full) for run in bundle.runs]
+    zeroed = list(first.kernel.tiler.initial)
+    checks = [self_check.listing_and_data(operator, run, zeroed, full) for run in bundle.runs]
     fields = {
         **vars(bundle),
         **bundle.fields,
@@ -55,6 +56,7 @@ def project_files(folder: str, winners: Sequence[Winner], failures: Sequence[str
         "chip": emulator.CHIPS[first.chip],
         "winners": winners,
         "failures": failures,
+        "zeroed": zeroed,
         "emulate_flags": emulate_flags(winners),
         "defines": _build(first)["defines"],
         "tensors": [buffer.name for buffer in operator.buffers(first.case)],

@@ -40,6 +40,7 @@ def golden_file(operator: Kernel, runs: Sequence[Run], tensors: Mapping[str, Any
     listed = {name: ascii((case.shape, case.dtype, dict(case.options))) for name, case in cases.items()}
     defaults = ascii({name: option.default for name, option in operator.options.items()})
     fields = {"name": operator.name, "definitions": module, "cases": listed, "defaults": defaults}
+    fields["unjudged"] = operator.unjudged(runs[0].case, operator.make_inputs(runs[0].case, 0))
     text = render("ops-nn/plain/golden.py", **fields, **names, **tensors)
     random_state = np.random.get_state()  # the written inputs function draws its seed from it
     try:
@@ -69,6 +70,8 @@ def _difference(operator: Kernel, text: str, cases: Mapping[str, Case]) -> str:
         written = module[f"{operator.name}_kernel_golden"](*inputs.values(), **keywords)
         own = as_arrays("The golden", call_by_name(operator.golden, case, as_floats(inputs, np.float64)))
         for name, answer in zip(operator.output_specs(case), written, strict=True):
+            if answer is None:
+                continue
             pair = answer.astype(np.float64), own[name].astype(np.float64)
             if answer.shape != own[name].shape or not np.allclose(*pair, rtol=1e-6, atol=0, equal_nan=True):
                 return f"it gives another {name} for {case}. Has its file changed since it was loaded?"

@@ -52,6 +52,7 @@ def project_files(
         "chips": chips,
         "units": [unit for chip in chips for unit in _UNITS[chip.name]],
         "failures": failures,
+        "zeroed": {name for winner in winners for name in winner.kernel.tiler.initial},
         "attributes": [_attribute(operator, each) for each in bundle.fields["scalars"]],
         "cores_meet": any(map(_CORES_MEET.search, device_code)),
         "precision": list(_precision(operator, bundle.runs, warnings)),

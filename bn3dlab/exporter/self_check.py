@@ -5,6 +5,7 @@ periods are primes, so an offset that wraps at a power of two, or is out by a ti
 """
 
 import math
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
@@ -14,7 +15,7 @@ from bn3dlab.checks.one_case import check
 from bn3dlab.core.case import Array, Arrays, Case, dtype_name, is_float
 from bn3dlab.core.errors import InputError
 from bn3dlab.core.journal import outcome_of
-from bn3dlab.exporter.bundle import Run
+from bn3dlab.exporter.bundle import Run, c_literal
 from bn3dlab.operators import Expected, Operator
 from bn3dlab.operators.numerics import DUMP
 from bn3dlab.precision import limits
@@ -110,11 +111,12 @@ def _packed(case: Case, fold: Fold | None, values: Array, parts: list[Array]) ->
     return b"".join([sizes.tobytes(), *(_period(part, own).tobytes() for part in parts)])
 
 
-def listing_and_data(operator: Operator, run: Run, full: bool) -> tuple[str, bytes]:
+def listing_and_data(operator: Operator, run: Run, zeroed: Collection[str], full: bool) -> tuple[str, bytes]:
     """Returns a case's tensors as main.asc lists them, and its data file: the inputs, then each output's range."""
     case = run.case
     inputs, fold = _inputs(operator, run, full)
-    values, low, high = (operator.make_outputs(case) for _ in range(3))
+    values, low, high = ({n: np.zeros_like(a) for n, a in operator.make_outputs(case).items()} for _ in range(3))
+    unjudged = operator.unjudged(case, inputs)
     with np.errstate(all="ignore"):
         for expected in operator.expect(case, inputs, DUMP):
             name = expected.output
@@ -127,6 +129,8 @@ def listing_and_data(operator: Operator, run: Run, full: bool) -> tuple[str, byt
         kind = "f" if is_float(output.dtype) else "i" if output.dtype.kind == "i" else "u"
         infinity = int(np.array(np.inf, output.dtype).view(f"u{output.itemsize}")) if kind == "f" else 0
         in_place = list(inputs).index(name) if name in inputs else -1
-        tensors.append(f"""{{"{name}", {output.nbytes}, '{kind}', {output.itemsize}, {infinity:#x}, {in_place}}}""")
+        flags = map(c_literal, (name in zeroed, name not in unjudged))
+        fields = [c_literal(name), output.nbytes, f"'{kind}'", output.itemsize, hex(infinity), in_place, *flags]
+        tensors.append(f"{{{', '.join(map(str, fields))}}}")
         data.append(_packed(case, fold, output, [low[name], high[name]]))
     return f"{{{', '.join(tensors)}}}", b"".join(data)

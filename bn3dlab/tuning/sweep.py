@@ -350,6 +350,8 @@ class Sweep:
             f"Trials:   {len(self.trials)} of {self.space_size:,} configurations ({counts})",
             f"Times:    {self.time_source} on {self.identity['machine']}; {self.identity['timer']}",
         ]
+        if options := {name: value for name, value in self.case.items() if isinstance(value, int | float)}:
+            lines.append(f"Options:  {config_text(options)}")
         if self._faulty_trials:
             lines.append(f"Faults:   {self._faulty_trials}")
         if self.best and self.default:
