@@ -133,7 +133,7 @@ def _precision(operator: Operator, runs: Sequence[Run], warnings: list[CompilerW
                 verdicts = errors.standards.verdicts() if errors.standards else {}
                 standards = [verdicts.get(each, {}).get("passed") for each in ("mere_mare", "mixed")]
                 words = [{True: "passed", False: "failed", None: "-"}[each] for each in standards]
-                limit = errors.standard or f"{errors.limit_units:g}"
+                limit = errors.held_to or f"{errors.limit_units:g}"
                 figures = [f"{errors.max_units:.2f}", limit, f"{errors.max_ulp:.1f}"]
                 yield [run.name(number), chip, f"`{name}`", *figures, *words]
 

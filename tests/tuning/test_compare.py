@@ -170,7 +170,8 @@ def test_two_folders_on_one_storage():
 
 @pytest.mark.usefixtures("no_worker")
 def test_a_read_only_results_folder():
-    bn3dlab.tune(kernel("row_scale"), shape=SHAPE, backend="sim", trials=1, results="sealed", progress=False)
+    bn3dlab.new("mine")
+    bn3dlab.tune("mine", shape=SHAPE, backend="sim", trials=1, results="sealed", progress=False)
     with closing(sqlite3.connect("sealed/studies.db")) as connection:
         connection.execute("PRAGMA journal_mode=WAL")  # as earlier releases wrote it, which even a reader writes beside
     subprocess.run(["chmod", "-R", "a-w", "sealed"], check=True)
