@@ -38,4 +38,5 @@ dependencies:
   - tqdm>=4.66
   - pip
   - pip:
+      - cmake>=3.21  # conda-forge's has no Python package, through which bn3dlab finds it
       - --editable .

@@ -2,6 +2,7 @@
 
 import copy
 import ctypes
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -90,8 +91,12 @@ class Npu(Backend):
         return {"compiler": str(self._compiler()), "machine": machine, "timer": timer}
 
     def launcher(self, variant: Variant) -> CardLaunch:
-        library = build.load(self._compiler(variant.auto_sync), variant.source, variant.defines, *variant.folders)
-        return CardLaunch(variant, library, self.card)
+        source, defines = variant.source, dict(variant.defines)
+        if key := defines.pop("TILING_KEY_VAR", None):  # the build of a direct launch may define it too
+            text = f'#undef TILING_KEY_VAR\n#define TILING_KEY_VAR {key}\n#include "{source}"\n'
+            source = build.store(source.name, os.fsencode(text))
+        compiler = self._compiler(variant.auto_sync).with_flags(*variant.options)
+        return CardLaunch(variant, build.load(compiler, source, defines, *variant.folders), self.card)
 
     def resources(self, device: int | None) -> WorkerResources:
         card = cann.physical_card(self.card.device.index if device is None else device)

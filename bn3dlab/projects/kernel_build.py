@@ -3,7 +3,6 @@
 import contextlib
 import json
 import re
-import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,15 +13,25 @@ from bn3dlab.core.errors import DefinitionError
 from bn3dlab.core.text import decode
 from bn3dlab.own_kernel import declarations
 from bn3dlab.own_kernel.launch_tiler import KernelFile
-from bn3dlab.projects import ARCH_FOLDERS
+from bn3dlab.projects import ARCH_FOLDERS, cmake_files
+from bn3dlab.projects.cmake_files import UNKNOWN
 from bn3dlab.projects.opdef import OpDef
 from bn3dlab.toolchain import build
 
+DEFAULT_MODE = "HIGH_PERFORMANCE"
 _CONFIG = "scripts/kernel/binary_config/ascendc_config.json"
-_KEYWORDS = re.compile(
-    "KERNEL_(SRC|DIR|FILE)|COMPUTE_UNITS?|AUTO_SYNC|OPTIONS|OP_TYPE|IMPL_MODE|SIMPLIFIED_KEY|SRC_BASE|TILING_LIBRARY"
+_KEYWORDS = re.compile("KERNEL_(SRC|DIR|FILE)|COMPUTE_UNITS?|AUTO_SYNC|OPTIONS|OP_TYPE|IMPL_MODE|SIMPLIFIED_KEY")
+# Macros, folders and auto-sync go their own ways. The rest is for the vendor's scripts, or would judge our launcher.
+_NOT_PASSED = re.compile(
+    r"(?<!\S)(-[DUI] ?|-Werror|--(cce-auto-sync(?!-)|oom|save-temp|tiling_key|op_|kernel-|input-param|impl-mode))\S*"
 )
-_COMMAND = re.compile(r"\b(\w+)\s*\(((?:[^()]|\([^()]*\))*)\)")
+_LLVM = (
+    "-cce-aicore-stack-size=0x8000",
+    "-cce-aicore-function-stack-size=0x8000",
+    "-cce-aicore-record-overflow=false",
+    "-cce-aicore-addr-transform",
+    "-cce-aicore-dcci-insert-for-scalar=false",
+)
 _SHARED_HEADERS = ("common/inc/op_kernel", "common/include/op_kernel", "common/include/kernel", "common/inc/kernel")
 _LEFT_OUT = {"atvoss": r"atvoss/", "SIMT": r"\bSimt::|__simt_vf__", "cube cores": r"REGIST_MATMUL_OBJ|\bMmad\b"}
 
@@ -31,6 +40,9 @@ _LEFT_OUT = {"atvoss": r"atvoss/", "SIMT": r"\bSimt::|__simt_vf__", "cube cores"
 class KernelBuild(KernelFile):
     entry: declarations.Entry
     defines: dict[str, str]
+    options: list[str]  # for the vendor's compiler alone
+    mode: str  # its impl_mode, in capitals
+    notes: list[str]
 
 
 def snake_case(op_type: str) -> str:
@@ -51,25 +63,9 @@ def _repository(folder: Path) -> Path:
     return next(marked, folder.parent)
 
 
-def _cmake(folder: Path) -> Iterator[tuple[str, list[str]]]:
-    """Yields each command with its words. No condition is worked out, so a variable holds all it is ever given."""
-    nested = [path for path in sorted(folder.glob("op_kernel/*/")) if not path.name.startswith("arch")]
-    variables: dict[str, str] = {}
-    for file in (part / "CMakeLists.txt" for part in (folder, folder / "op_host", folder / "op_kernel", *nested)):
-        text = re.sub(r"#.*", "", decode(file.read_bytes(), file)) if file.is_file() else ""
-        for name, given in _COMMAND.findall(text):
-            expanded = re.sub(r"\$\{(\w+)\}", lambda used: variables.get(used[1], used[0]), given)
-            words = re.findall(r'[^\s;"]+', expanded)
-            match name.lower(), words:
-                case ("set", [variable, *values]) | ("list", ["APPEND", variable, *values]):
-                    values = values[: values.index("CACHE")] if "CACHE" in values else values
-                    variables[variable] = " ".join(dict.fromkeys([*variables.get(variable, "").split(), *values]))
-            yield name.lower(), words
-
-
-def _commands(folder: Path, names: tuple[str, ...], chip: str) -> Iterator[dict[str, list[str]]]:
+def _commands(calls: cmake_files.Calls, names: tuple[str, ...], chip: str) -> Iterator[dict[str, list[str]]]:
     """Yields the arguments of each such command for the chip, by keyword. Those before any are under ''."""
-    for words in (words for name, words in _cmake(folder) if name in names):
+    for words in (words for name, words in calls if name in names):
         arguments: dict[str, list[str]] = {(keyword := ""): []}
         for word in words:
             if _KEYWORDS.fullmatch(word):
@@ -77,34 +73,49 @@ def _commands(folder: Path, names: tuple[str, ...], chip: str) -> Iterator[dict[
             else:
                 arguments[keyword].append(word)
         units = [unit.lower() for unit in arguments.get("COMPUTE_UNIT", [])]
-        if not units or any(unit.startswith(("$", *SOCS[chip])) for unit in units):
+        if not units or any(unit.startswith((UNKNOWN.lower(), *SOCS[chip])) for unit in units):
             yield arguments
 
 
-def _in_force(sources: list[dict[str, list[str]]]) -> list[dict[str, list[str]]]:
-    """Returns the chip's own commands if they set something, else all, as the vendor's build does."""
-    own = [command for command in sources if "COMPUTE_UNIT" in command]
-    return own if any(_turns_sync_off(command) or "OPTIONS" in command for command in own) else sources
-
-
-def _turns_sync_off(command: dict[str, list[str]]) -> bool:
-    """Tells whether a command turns auto-sync off. An unknown value counts as off, which hides no race."""
-    return any(word.lower() not in ("true", "on") for word in command.get("AUTO_SYNC", []))
-
-
-def _listed(repository: Path, op_type: str, chip: str) -> tuple[bool, list[str]]:
-    """Returns auto-sync and the compiler's options, from the repository's table."""
+def _listed(repository: Path, op_type: str, chip: str) -> dict[str, Any]:
+    """Returns the operator's entry for the chip in the repository's table. The vendor's script reads no other."""
     file = repository / _CONFIG
+    text = decode(file.read_bytes(), file) if file.is_file() else ""
+    name, rest = rf'"name"\s*:\s*"{op_type}"', r"(?:[^{}]|\{[^{}]*\})*"
+    entries = re.findall(rf"\{{{rest}{name}{rest}\}}", text)
+    listed: dict[str, Any] = {}
     try:
-        entries = json.loads(decode(file.read_bytes(), file)) if file.is_file() else []
-        own = [entry for entry in entries if entry["name"] == op_type]
-        own = [entry for entry in own if {*entry.get("compute_units", [])} & {*SOCS[chip]}] or own
-        entry = own[0] if own else {}
-        auto_sync = _for_chip(entry.get("auto_sync"), chip)
-        options = shlex.split(" ".join(_for_chip(entry.get("compile_options"), chip) or []))
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise DefinitionError(f"{file} cannot be read: {error}.") from None
-    return str(auto_sync).lower() != "false", options
+        if len(entries) != len(re.findall(name, text)):
+            raise ValueError("its braces do not match")
+        for entry in (entry for entry in entries if re.search(rf"\b({'|'.join(SOCS[chip])})\b", entry)):
+            listed |= json.loads(re.sub(r",(?=\s*[]}])", "", entry))
+        options = listed.get("compile_options") or {}
+        return listed | {"compile_options": " ".join([*options.get("__ALL__", []), *(_for_chip(options, chip) or [])])}
+    except (ValueError, TypeError, AttributeError) as error:
+        raise DefinitionError(f"The entry of {op_type} in {file} cannot be read: {error}.") from None
+
+
+def _settings(calls: cmake_files.Calls, listed: dict[str, Any], op_type: str, chip: str) -> tuple[bool, list[str]]:
+    """Returns auto-sync and the compiler's options, as the vendor's scripts put them together."""
+    custom = {}  # a later call for the same operators and chips replaces an earlier one
+    for command in _commands(calls, ("npu_op_kernel_options", "add_ops_compile_options"), chip):
+        named = {name.upper() for name in (*command[""], *command.get("OP_TYPE", []))}
+        if named & {"ALL", op_type.upper(), UNKNOWN}:
+            custom["ALL" not in named, "COMPUTE_UNIT" not in command] = command.get("OPTIONS", [])
+    sources = list(_commands(calls, ("add_kernel_sources",), chip))
+    for own in (True, False):  # the chip's own calls count if they set something, else those for all chips
+        group = [command for command in sources if ("COMPUTE_UNIT" in command) == own]
+        off = any(word.upper() in ("FALSE", UNKNOWN) for command in group for word in command.get("AUTO_SYNC", []))
+        given = next((command["OPTIONS"] for command in reversed(group) if command.get("OPTIONS")), [])
+        if off or given:
+            break
+    auto_sync = not off and str(_for_chip(listed.get("auto_sync"), chip)).lower() != "false"
+    words = [*(word for key in sorted(custom) for word in custom[key]), *(given or [listed.get("compile_options", "")])]
+    options = " ".join(words).split()
+    for option in options:
+        if setting := re.fullmatch(rf"--cce-auto-sync(?:=(\w*))?|({UNKNOWN})", option):
+            auto_sync = not setting[2] and setting[1] in (None, "on", "true")
+    return auto_sync, options
 
 
 def _for_chip(value: Any, chip: str) -> Any:
@@ -162,32 +173,50 @@ def _side_by_side(folder: Path, repository: Path) -> list[Path]:
     return [stage / "_", stage / "_/_", stage / "_/_/_"]
 
 
+def _for_the_compiler(options: list[str], auto_sync: bool, chip: str) -> list[str]:
+    """Returns the options that only the vendor's compiler needs, with those that its build always adds."""
+    text = _NOT_PASSED.sub("", " ".join(options))
+    if chip == "ascend950":
+        text = text.replace("-mllvm -cce-aicore-dcci-before-kernel-end=false", "--cce-no-dcache-flush")
+    always = [*_LLVM, *["--cce-aicore-jump-expand=true"] * (chip == "ascend950"), *["-api-deps-filter"] * auto_sync]
+    return [*text.split(), *(word for option in always for word in ("-mllvm", option)), "-DASCENDC_TPL_KERNEL"]
+
+
 def find(folder: Path, definition: OpDef, chip: str) -> KernelBuild:
-    repository = _repository(folder)
-    op_type = definition.op_type
+    repository, op_type = _repository(folder), definition.op_type
+    cmake = cmake_files.evaluate(folder, repository, chip)
     sources = [
         command
-        for command in _commands(folder, ("add_kernel_sources", "npu_op_kernel_sources"), chip)
+        for command in _commands(cmake.calls, ("add_kernel_sources", "npu_op_kernel_sources"), chip)
         if command.get("OP_TYPE", [op_type]) == [op_type]
     ]
     sources.sort(key=lambda command: "COMPUTE_UNIT" not in command)  # a chip's own goes before that for all
     source, entry = _entry(folder, definition, _candidates(folder, definition, chip, sources))
-    auto_sync, options = _listed(repository, op_type, chip)
-    for command in reversed(_in_force(sources)):
-        auto_sync = auto_sync and not _turns_sync_off(command)
-        options += command.get("OPTIONS", [])
-    for command in _commands(folder, ("npu_op_kernel_options", "add_ops_compile_options"), chip):
-        if {"ALL", op_type} & {*command[""], *command.get("OP_TYPE", [])}:
-            options += command.get("OPTIONS", [])
-    defines = {}
-    for option in options:
-        if setting := re.fullmatch(r"--cce-auto-sync=(\w+)", option):
-            auto_sync = setting[1].lower() not in ("off", "false")
-        elif macro := re.fullmatch(r"-D(\w+)(?:=([^$]*))?", option):
-            defines[macro[1]] = "1" if macro[2] is None else macro[2]
-    shared = [repository / name for name in _SHARED_HEADERS]
+    # The vendor's build of experimental/ skips the table, whose entry of that name is another operator's.
+    listed = {} if folder.is_relative_to(repository / "experimental") else _listed(repository, op_type, chip)
+    auto_sync, options = _settings(cmake.calls, listed, op_type, chip)
+    doubt = cmake.problem
+    if not doubt and _settings(cmake.otherwise, listed, op_type, chip)[0] != auto_sync:
+        doubt = f"it depends on a value from outside the project's files ({', '.join(cmake.unknowns)})"
+    notes = [f"Auto-sync on {chip} is taken as off, since it cannot be settled: {doubt.rstrip('.')}."] if doubt else []
+    auto_sync = auto_sync and not doubt
+
+    defines, shared = {}, [repository / name for name in _SHARED_HEADERS]
+    for flag, name, value in re.findall(r"(?:^| )-([DUI]) ?([^ =]+)(=\S*)?", " ".join(options)):
+        if flag == "I":
+            shared.append(folder / "op_kernel" / name)
+        elif flag == "U":
+            defines.pop(name, None)
+        else:
+            defines[name] = value[1:] if value else "1"
     included = [source.parent, folder / "op_kernel", *_side_by_side(folder, repository), *shared]
-    return KernelBuild(source, [path for path in dict.fromkeys(included) if path.is_dir()], auto_sync, entry, defines)
+    folders = [path for path in dict.fromkeys(included) if path.is_dir()]
+    modes = [mode for command in sources for mode in command.get("IMPL_MODE", [])]
+    modes += [*re.findall(r"--impl-mode=(\S+)", " ".join(options)), str(listed.get("impl_mode", ""))]
+    mode = modes[0].partition(",")[0].upper() or DEFAULT_MODE
+    return KernelBuild(
+        source, folders, auto_sync, entry, defines, _for_the_compiler(options, auto_sync, chip), mode, notes
+    )
 
 
 def require_emulated(kernel: KernelBuild) -> None:

@@ -1,24 +1,45 @@
 """The tiler of an adopted project: its own tiling function, told the cores and the UB that the knobs give."""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from bn3dlab.core.case import Case, Config
 from bn3dlab.core.errors import DefinitionError, Infeasible
-from bn3dlab.operators.tiler import Knob, Target
+from bn3dlab.operators.tiler import Knob, Target, Variant
 from bn3dlab.own_kernel import arguments
 from bn3dlab.own_kernel.golden import GoldenOperator
 from bn3dlab.own_kernel.launch_tiler import MOST_BLOCKS, Plan, PlanTiler, c_type
 from bn3dlab.projects import cases, kernel_build
 from bn3dlab.projects.host import Host, Tiling
-from bn3dlab.projects.opdef import bind, ge_dtype
+from bn3dlab.projects.opdef import Binding, bind, ge_dtype
 from bn3dlab.toolchain import build
 from bn3dlab.toolchain.templates import render
 
 AS_TILED = "auto"  # the default of a knob that is a tiling field
 PLATFORM_KNOBS = ("cores", "ub_bytes")
+_TILED_FORMAT = re.compile("C0|FRACTAL")  # ND stands for any other, whose memory is in the order of the axes
+_SYNCS_CORES = re.compile(r"\bSyncAll\s*(<[^;]*?>)?\s*\(\s*\)|\bCrossCoreSetFlag\b|_MIX_AIV_1_0\b")
+
+
+def _require_listed(binding: Binding, chip: str) -> None:
+    """Refuses dtypes and formats that no column of the chip's OpDef has, since the vendor builds no kernel for them."""
+    given = [
+        (parameter, slot) for parameter, slots in binding.parameters for slot in slots.values() if parameter.dtypes
+    ]
+
+    def fits(column: int) -> bool:
+        dtypes = all(parameter.dtype(column) in (slot.dtype, "undefined") for parameter, slot in given)
+        pairs = [{slot.format, *parameter.formats[column : column + 1]} for parameter, slot in given]
+        return dtypes and all(
+            len(pair) == 1 or ("ND" in pair and not _TILED_FORMAT.search(str(pair))) for pair in pairs
+        )
+
+    if not any(map(fits, range(max((len(parameter.dtypes) for parameter, _ in given), default=1)))):
+        shown = ", ".join(f"{parameter.name} as {slot.dtype} {slot.format}" for parameter, slot in given)
+        raise Infeasible(f"The OpDef of {binding.definition.op_type} for {chip} does not list {shown}.")
 
 
 def _with_platform_knobs(given: Mapping[str, Knob], target: Target) -> dict[str, Knob]:
@@ -47,7 +68,9 @@ class ProjectTiler(PlanTiler):
     ) -> None:
         buffers = operator.buffers(case)  # first, since it refuses a case that is too large to draw
         binding = bind(host.definition(), case.testcase)
+        _require_listed(binding, str(target.chip))
         super().__init__(operator, case, target, kernel_build.find(host.folder, binding.definition, str(target.chip)))
+        self.notes = self.file.notes
         self._host = host
         self._tiling_struct = tiling_struct
         self._binding = binding
@@ -66,7 +89,10 @@ class ProjectTiler(PlanTiler):
         """Names the sources from the project's folder, so that a study survives a move of the whole."""
         paths = sorted({*(path.resolve() for path in self._kernel_sources().paths), *self._host.sources()})
         digests = {os.path.relpath(path, self._host.folder): build.digest_of(path) for path in paths}
-        digests["the build's settings"] = build.digest([self.file.auto_sync, self.file.defines])
+        settings: list[object] = [self.file.auto_sync, self.file.defines]
+        settings += self.file.options if self.target.time_source == "measured" else []
+        settings += {self.file.mode} - {kernel_build.DEFAULT_MODE}
+        digests["the build's settings"] = build.digest(settings)
         return build.Sources(paths, digests)
 
     def _tiled(self, config: Config) -> Tiling:
@@ -93,10 +119,16 @@ class ProjectTiler(PlanTiler):
 
     def _macros(self, config: Config, tiling: Tiling) -> dict[str, str]:
         column = cases.column_of(self._binding.definition, self._binding.testcase)
-        macros = {}
+        conditions = " ".join(re.findall(r"#\s*(?:el)?if(?:.*\\\n)*.*", self.declarations.code))
+        macros = {name: "1" for name in (self.file.mode,) if re.search(rf"\b{re.escape(name)}\b", conditions)}
+        macros["DETERMINISTIC_MODE"] = "0"
         for parameter, slots in self._binding.parameters:
             slot = next(iter(slots.values()), None)
             name = parameter.name.upper()
+            name += "_REF" * (f"DTYPE_{name}" in macros)  # an output with an input's name
+            # An absent tensor has no macros. A kernel that never asks for them runs from a binary built with them.
+            if not slot and re.search(rf"(defined|ifn?def)[\s(]*(DTYPE|ORIG_DTYPE|FORMAT)_{name}\b", conditions):
+                continue
             dtype = slot.dtype if slot else parameter.dtype(column)
             macros[f"DTYPE_{name}"] = c_type(dtype)
             macros[f"ORIG_DTYPE_{name}"] = ge_dtype(dtype)
@@ -105,7 +137,9 @@ class ProjectTiler(PlanTiler):
         used = {name: value for name, value in macros.items() if self.declarations.may_read(name)}
         # CANN's runtime launches operators in its Inf/NaN mode, and the projects' own cases expect that.
         fixed = {"TILING_KEY_VAR": f"{tiling.key}UL", "BN3DLAB_INF_NAN": "1"}
-        return {**self.file.defines, **used, **fixed, **self._knob_macros(config)}
+        if tiling.local_memory and self.target.time_source == "measured":  # the emulator has no dynamic UB
+            fixed["BN3DLAB_DYNAMIC_UB"] = str(tiling.local_memory)
+        return {**used, **self.file.defines, **fixed, **self._knob_macros(config)}
 
     def _tiling_argument(self, config: Config, tiling: Tiling) -> arguments.Struct | None:
         fields = {name: config[name] for name in self._fields if config[name] != AS_TILED}
@@ -155,9 +189,14 @@ class ProjectTiler(PlanTiler):
             struct=tiling.struct,
             entry=f"{entry.name}<{listed}>" if listed else entry.name,
             tensors=len(tensors),
+            schedule_mode=tiling.schedule_mode,
+            syncs_cores=bool(_SYNCS_CORES.search(self.declarations.code)),
         )
         wrapped = build.store("entry.h", os.fsencode(wrapper))
         return Plan(wrapped, [call], self._macros(config, tiling), max(tiling.workspaces[:1], default=0))
+
+    def variant(self, config: Config) -> Variant:
+        return replace(super().variant(config), options=self.file.options)
 
     def describe(self, config: Config) -> dict[str, int]:
         tiling = self._tiled(config)

@@ -2,6 +2,57 @@
 #pragma once
 #include "kernel_operator.h"
 
+// The values of ORIG_DTYPE_<INPUT> and FORMAT_<INPUT>. In a direct launch CANN has them as enumerators, with other
+// numbers, and #if takes every enumerator for 0.
+#define DT_FLOAT 0
+#define DT_FLOAT16 1
+#define DT_INT8 2
+#define DT_INT32 3
+#define DT_UINT8 4
+#define DT_INT16 6
+#define DT_UINT16 7
+#define DT_UINT32 8
+#define DT_INT64 9
+#define DT_UINT64 10
+#define DT_DOUBLE 11
+#define DT_BOOL 12
+#define DT_COMPLEX64 16
+#define DT_COMPLEX128 17
+#define DT_BF16 27
+#define DT_UNDEFINED 28
+#define DT_INT4 29
+#define DT_UINT1 30
+#define DT_INT2 31
+#define DT_UINT2 32
+#define DT_COMPLEX32 33
+#define DT_HIFLOAT8 34
+#define DT_FLOAT8_E5M2 35
+#define DT_FLOAT8_E4M3FN 36
+#define DT_FLOAT8_E8M0 37
+#define DT_FLOAT6_E3M2 38
+#define DT_FLOAT6_E2M3 39
+#define DT_FLOAT4_E2M1 40
+#define DT_FLOAT4_E1M2 41
+#define FORMAT_NCHW 0
+#define FORMAT_NHWC 1
+#define FORMAT_ND 2
+#define FORMAT_NC1HWC0 3
+#define FORMAT_FRACTAL_Z 4
+#define FORMAT_NC1HWC0_C04 12
+#define FORMAT_FRACTAL_Z_C04 13
+#define FORMAT_CHWN 14
+#define FORMAT_HWCN 16
+#define FORMAT_NDHWC 27
+#define FORMAT_FRACTAL_NZ 29
+#define FORMAT_NCDHW 30
+#define FORMAT_DHWCN 31
+#define FORMAT_NDC1HWC0 32
+#define FORMAT_FRACTAL_Z_3D 33
+#define FORMAT_CN 34
+#define FORMAT_NC 35
+#define FORMAT_DHWNC 36
+#define FORMAT_NCL 47
+
 #ifndef BN3DLAB_CHIP
 
 namespace bn3dlab {
@@ -20,6 +71,11 @@ __aicore__ inline void read_tiling(Struct& tiling, GM_ADDR address) {
 
 }  // namespace bn3dlab
 
+// Our entry has the kernel's type.
+#undef KERNEL_TASK_TYPE_DEFAULT
+#define KERNEL_TASK_TYPE_DEFAULT(type)
+#undef KERNEL_TASK_TYPE
+#define KERNEL_TASK_TYPE(key, type)
 #undef REGISTER_TILING_DEFAULT
 #define REGISTER_TILING_DEFAULT(Struct) using bn3dlab_default_tiling [[maybe_unused]] = Struct
 #undef REGISTER_TILING_FOR_TILINGKEY

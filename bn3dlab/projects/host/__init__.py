@@ -41,6 +41,8 @@ class Tiling:
     struct: str | None  # the class that ASCENDC_TPL_TILING_STRUCT_SEL or REGISTER_TILING_DATA_CLASS names for this key
     # CANN's functions for which ours gave an estimate. The emulator does not read their results; a card would.
     estimates: tuple[str, ...]
+    schedule_mode: int  # 1 starts all blocks together
+    local_memory: int  # bytes of dynamic UB
 
 
 class _Member(msgspec.Struct):
@@ -191,7 +193,8 @@ class Host:
         struct = selected or uses.get(f"{self._layout.op_type}_{key}", uses.get(self._layout.op_type))
         data = bytes.fromhex(answer["data"])
         workspaces, estimates = tuple(answer["workspaces"]), tuple(answer["estimates"])
-        return Tiling(key, answer["blocks"], data, workspaces, arguments, struct, estimates)
+        launch = answer["schedule_mode"], answer["local_memory"]
+        return Tiling(key, answer["blocks"], data, workspaces, arguments, struct, estimates, *launch)
 
     def _template_arguments(self, key: int, packed_by: int) -> tuple[tuple[str, ...], str | None]:
         """Returns what a key packs. `packed_by` numbers its template, or is -1 if the tiling set a plain number."""
