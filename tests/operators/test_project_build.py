@@ -1,4 +1,4 @@
-"""A project is built as the vendor builds it: its CMake files, the repository's table, the macros, and a card's path."""
+"""A project is built as the vendor builds it: its CMake files, its repository's table, its macros, and on a card."""
 
 import json
 import os
@@ -10,6 +10,7 @@ import pytest
 from support import ROOT, edit, python
 
 import bn3dlab
+from bn3dlab.core.errors import Infeasible
 from bn3dlab.projects import cmake_files, kernel_build
 from bn3dlab.projects.opdef import OpDef
 
@@ -146,7 +147,7 @@ def test_an_absent_input_has_no_macros_and_the_build_has_the_vendors_own(gain):
 @pytest.mark.parametrize("cells", [{"input_dtypes": ("float16", "float32")}, {"input_formats": ("FRACTAL_NZ", "ND")}])
 def test_a_case_that_the_chips_opdef_does_not_list_is_refused(gain, cells):
     bn3dlab.adopt(gain)
-    with pytest.raises(bn3dlab.Infeasible, match="for ascend910b does not list x as fp16"):
+    with pytest.raises(Infeasible, match="for ascend910b does not list x as fp16"):
         bn3dlab.trace("row_gain", testcase=ROW | cells, chip="ascend910b")
 
 
