@@ -190,7 +190,7 @@ def find(folder: Path, definition: OpDef, chip: str) -> KernelBuild:
         for command in _commands(cmake.calls, ("add_kernel_sources", "npu_op_kernel_sources"), chip)
         if command.get("OP_TYPE", [op_type]) == [op_type]
     ]
-    sources.sort(key=lambda command: "COMPUTE_UNIT" not in command)  # a chip's own goes before that for all
+    sources = sorted(sources, key=lambda command: "COMPUTE_UNIT" in command)[::-1]  # the chip's own last one goes first
     source, entry = _entry(folder, definition, _candidates(folder, definition, chip, sources))
     # The vendor's build of experimental/ skips the table, whose entry of that name is another operator's.
     listed = {} if folder.is_relative_to(repository / "experimental") else _listed(repository, op_type, chip)
