@@ -250,6 +250,13 @@ def read(operator: Operator, source: Any, shape: Any, dtype: Any, options: dict[
     }
     notes = [f"{name} is {value}, from the dump." for name, value in stored.items()]
     case = _case(operator, label, entries, shape, dtype, options | stored)
+    for name, value in operator.options_of(case).items():
+        for entry in _named(entries, name) if isinstance(value, list | tuple) else ():
+            if entry.load().ravel().tolist() != np.ravel(value).tolist():
+                raise InputError(
+                    f"{entry.where} differs from {name}, {value}, and a list is not read from a dump. Put it in "
+                    "op.py's `attributes`, or name a row that has it (--testcase)."
+                )
 
     inputs, outputs = operator.input_specs(case), operator.output_specs(case)
     given_inputs = _find(entries, "input", inputs, outputs)

@@ -314,6 +314,12 @@ class Project(GoldenOperator):
         self._notice_changes()
         return super()._reference(case, inputs)
 
+    def blank(self, case: Case, inputs: Arrays, outputs: Arrays) -> None:
+        super().blank(case, inputs, outputs)
+        if self.unproven and self.own_assets.golden:  # its own comparison may pass over elements that stay unwritten
+            for name in outputs.keys() - inputs.keys():
+                outputs[name].fill(0)
+
     def _golden(self, case: Case, function: Any) -> assets.Golden:
         unwritten = self._tensors_of(case, self.unwritten)
         return assets.Golden(case, self._binding(case), function, self.golden is not None, unwritten)

@@ -70,7 +70,6 @@ def test_a_quarter_of_an_input_is_at_its_ends_and_a_full_range_covers_the_expone
 def test_a_right_kernel_passes_on_a_full_range_where_fp32_overflows_on_the_way(gain):
     cells = {"input_shapes": ((70, 300), (300,)), "output_shapes": ((70, 300),), "input_data_ranges": (FULL, (1, 2))}
     row = ROW | cells | {"attributes": {"alpha": 0.25}}
-    assert bn3dlab.check("row_gain", testcase=row, backend="sim").passed
     define('golden=lambda x, gain, alpha: {"y": x * gain * alpha}')
     with pytest.warns(UserWarning, match="overflows in fp32"):
         assert bn3dlab.check("row_gain", testcase=row, backend="sim").passed
@@ -113,6 +112,12 @@ def test_a_dump_has_the_default_attributes_and_never_a_rows(gain):
     define('attributes={"alpha": 4}')
     assert bn3dlab.check("row_gain", tensors=dump | {"y": x * 8}).passed
     assert bn3dlab.operators.find("row_gain").options["alpha"].default == 4
+    edit(
+        gain / "op_host/row_gain_def.cpp", ".Float(1.0);", '.Float(1.0); Attr("axes").AttrType(OPTIONAL).ListInt({1});'
+    )
+    edit(Path("kernels/row_gain/op.py"), '"alpha": 4', '"alpha": 1.0')
+    with pytest.raises(bn3dlab.InputError, match="differs from axes"):
+        bn3dlab.check("row_gain", tensors=dump | {"axes": np.array([0])})
 
 
 def test_a_spec_with_a_comparison_of_its_own_neither_passes_nor_fails(gain):
@@ -121,6 +126,8 @@ def test_a_spec_with_a_comparison_of_its_own_neither_passes_nor_fails(gain):
         (gain / "tests/assets/golden.py").write_text(spec)
         with pytest.raises(NotJudged, match="pre_compare function is not run"):
             bn3dlab.check("row_gain", testcase=ROW, backend="sim")
+    with pytest.raises(NotJudged):  # the kernel leaves a third of this y unwritten
+        bn3dlab.check("row_gain", testcase=ROW | {"output_shapes": ((3, 17),)}, backend="sim")
 
 
 def test_with_no_golden_only_the_chip_that_is_asked_for_is_built(gain):
