@@ -101,6 +101,7 @@ def adopt(path: workspace.PathLike, name: str | None = None, op_type: str | None
             kernel_build.require_emulated(built)
             source = os.path.relpath(built.source, project)
             kernels[chip] = {"source": source, "entry": built.entry.name, "auto_sync": built.auto_sync}
+            notes += built.notes
         except DefinitionError as error:
             notes.append(f"Not on {chip}: {error}")
     if not kernels:
