@@ -41,6 +41,7 @@ class Expected:
     near: Array | None = None  # a closer limit, that all but `share` of the elements must keep
     share: float = 0
     stale: Array | None = None  # what an output that is updated in place must not still hold, however near that is
+    condition: Array | None = None  # where the unit also holds what a long sum loses, so that it does not tell
     rounding: "Expected | None" = None  # what fp32 rounding allows, where `unit` is a tolerance instead
 
 

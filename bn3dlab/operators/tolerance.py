@@ -24,7 +24,8 @@ _MOST_MISJUDGED = 8  # times; four probes fall further short for one element in 
 _JUMP = 2.0**-8  # of the output's size: a larger move is no rounding
 _MOST_JUMPS = 0.01  # of the elements. If more jump, the golden reads its inputs' bits, and is exact.
 _LONG_SUM = 512  # terms. The limit covers a shorter one as it is.
-_IN_TURN = 1 / 16  # of the root of the terms, in a unit. Adding them in turn errs by 0.3 of that root, on average.
+# Adding n terms in turn errs by about 0.25·√n roundings of the sum, or 0.3·√n slopes if their signs differ.
+_IN_TURN, _IN_TURN_MIXED = 1 / 22, 1 / 10  # of √n, in a unit. Four probes find a slope only roughly.
 _PIECE = 1 << 16
 _LARGEST_ATOL = 2.0**-4  # of the output's mean size
 _LARGEST_RTOL = 2.0**-3  # rows give 1 for an int8 output, and the floats beside it get that too
@@ -45,6 +46,7 @@ class Limit:
     value: Array
     unit: Array
     slack: Array
+    condition: Array
     peer: Array | None = None  # the golden in float32
 
     def expected(self, name: str, run: slice) -> Expected:
@@ -52,7 +54,9 @@ class Limit:
         if not is_float(value.dtype):
             return Expected(name, run.start, value, np.ones(value.size), 0, slack=slack)
         peer = None if self.peer is None else self.peer[run]
-        return Expected(name, run.start, value, self.unit[run], LIMIT, slack=slack, peer=peer)
+        return Expected(
+            name, run.start, value, self.unit[run], LIMIT, slack=slack, peer=peer, condition=self.condition[run]
+        )
 
 
 @dataclass
@@ -138,7 +142,6 @@ class _Prober:
             name: _JUMP * np.maximum(size, size.mean()) if is_float(values[name].dtype) else 0.0
             for name, size in self.sizes.items()
         }
-        self.longest_axis = max((length for array in inputs.values() for length in array.shape), default=1)
         self.saw_a_jump = False
         self.flips: Arrays = {}  # where the golden rounds to 16 bits itself: the neighbour that a probe gave
 
@@ -167,29 +170,29 @@ class _Prober:
         for probe in range(_PROBES):
             yield [self.moves(self.answers(move(self._inputs, probe, sign))) for sign in (1, -1)]
 
-    def terms(self) -> dict[str, int]:
-        """Estimates how many terms each long sum has, from how few inputs must change for most elements to move."""
-        largest = max(self._inputs.values(), key=np.size, default=np.zeros(0))
-        has_rows = largest.size > max(largest.shape, default=1)
-        # The golden in column order already adds in turn for a result of the input's size, such as a softmax.
-        growing = [name for name, value in self.values.items() if not (has_rows and value.size == largest.size)]
-        terms, stride = {}, _LONG_SUM
-        while growing and stride <= largest.size and (answers := self.answers(_thinned(self._inputs, stride))):
-            moved = {name: np.abs(answers[name].astype(np.float64) - self.values[name]) > 0 for name in growing}
-            growing = [name for name in growing if moved[name].sum() > np.count_nonzero(self.sizes[name]) / 2]
-            terms |= dict.fromkeys(growing, stride)
-            stride *= 2
-        return terms
+    def in_turn(self, slopes: Arrays) -> Arrays:
+        """Returns the units of long sums that are added in turn along an axis, as neither `sum` nor `@` adds them.
 
-
-def _in_turn(slope: Array, size: Array, terms: int, longest_axis: int) -> Array:
-    """Returns the unit of a sum that is added in turn along an axis, as neither numpy's `sum` nor `@` does.
-
-    It stays so small that one lost term shows.
-    """
-    root = math.sqrt(min(terms, longest_axis))
-    term = slope / _ROUNDING / math.sqrt(terms)
-    return np.asarray(np.minimum(_IN_TURN * root * np.maximum(slope, size * _ROUNDING), term / (3 * LIMIT)))
+        The fewer inputs must change for most elements to move, the more terms they have.
+        """
+        longest = max((length for array in self._inputs.values() for length in array.shape), default=1)
+        largest = max((array.size for array in self._inputs.values()), default=1)
+        # For many rows of the input's size, as of a softmax, the golden in column order already adds in turn.
+        sums = [name for name, value in self.values.items() if longest == largest or value.size != largest]
+        units: Arrays = {}
+        totals: Arrays = {}  # of the terms' sizes, at least
+        terms = _LONG_SUM
+        while sums and longest >= _LONG_SUM and terms <= largest:
+            moves = self.moves(self.answers(_thinned(self._inputs, terms)))
+            sums = [name for name in sums if np.count_nonzero(moves[name]) > np.count_nonzero(self.sizes[name]) / 2]
+            for name in sums:
+                size, slope = self.sizes[name], _steadied(slopes[name], self.sizes[name])
+                total = totals.setdefault(name, np.maximum.reduce([size, slope / _ROUNDING, 2 * terms * moves[name]]))
+                root = math.sqrt(min(2 * terms, longest))
+                unit = root * np.maximum(_IN_TURN * size * _ROUNDING, _IN_TURN_MIXED * slope)
+                units[name] = np.minimum(unit, total / terms / (3 * LIMIT))  # so that one lost term still shows
+            terms *= 2
+        return units
 
 
 def find_limits(golden: Golden, inputs: Arrays, values: Arrays) -> dict[str, Limit]:
@@ -208,16 +211,16 @@ def find_limits(golden: Golden, inputs: Arrays, values: Arrays) -> dict[str, Lim
                 squares[name] += np.minimum(np.minimum(up[name], down[name]), prober.jump_from[name]) ** 2
 
         farthest = {name: np.maximum(*(moves[name] for moves in narrow_moves)) for name in values}
-        terms = prober.terms() if prober.longest_axis >= _LONG_SUM else {}
+        slopes = {name: np.sqrt(square / _PROBES) / _STRIDE for name, square in squares.items()}
         found = {}
         for name, value in values.items():
-            size, slope = prober.sizes[name], np.sqrt(squares[name] / _PROBES) / _STRIDE
+            size, slope = prober.sizes[name], slopes[name]
             spread = np.maximum(slope, _FLOAT32_SHARE * np.minimum(farthest[name], prober.jump_from[name] / _STRIDE))
             # A card takes a subnormal for zero.
             unit = np.maximum(_steadied(spread, size), np.maximum(size * _ROUNDING, SMALLEST_NORMAL))
-            if name in terms:
-                unit = np.maximum(unit, _in_turn(_steadied(slope, size), size, terms[name], prober.longest_axis))
-            limit = found[name] = Limit(value, unit, np.zeros(value.size), narrow[0][name] if narrow[0] else None)
+            condition = np.fmax(slope / _ROUNDING / size, 1).astype(np.float32)
+            peer = narrow[0][name] if narrow[0] else None
+            limit = found[name] = Limit(value, unit, np.zeros(value.size), condition, peer)
             if name in prober.flips:  # before the golden rounded it, such an element was at a tie
                 limit.slack = _sizes(prober.flips[name] - value)
                 limit.peer = np.where(limit.slack, (prober.flips[name] + value) / 2, value)
@@ -229,6 +232,8 @@ def find_limits(golden: Golden, inputs: Arrays, values: Arrays) -> dict[str, Lim
             jumps = farthest[name] > prober.jump_from[name]
             if np.count_nonzero(jumps) <= _MOST_JUMPS * jumps.size:
                 limit.slack[jumps] = farthest[name][jumps]
+        for name, unit in prober.in_turn(slopes).items():
+            found[name].unit = np.maximum(found[name].unit, unit)
     return found
 
 

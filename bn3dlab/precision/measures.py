@@ -126,6 +126,8 @@ class Measures(Errors):
         cell = _octaves(condition, CONDITION_EDGES) * self.conditioning.shape[1] + _octaves(relative, RELATIVE_EDGES)
         self.conditioning.reshape(-1)[:] += np.bincount(cell[piece.error > 0], minlength=self.conditioning.size)
         self.max_absolute = max(self.max_absolute, float(piece.error.max()))
+        if piece.expected.condition is not None:
+            condition = piece.expected.condition
         measures = piece.units, piece.ulps, piece.error, relative
 
         def element(n: int) -> Element:
