@@ -21,10 +21,10 @@ _MARK_COLOURS = [GREEN, RED, PURPLE, "black"]
 
 def errors(*verdicts: Report) -> Figure:
     """Plots the share of elements whose error is at least each size: in units, which the gate uses, and in ULP."""
-    fig, ((in_units, in_ulp),) = figure("Error against float64", columns=2, height=4, sharey=True)
+    fig, ((in_units, in_ulp),) = figure("Error against the reference", columns=2, height=4, sharey=True)
     words = [str(verdict.case).split() for verdict in verdicts]
     shared = [word for word in words[0] if all(word in each for each in words)]
-    fig.suptitle(f"Error against float64: {' '.join(shared)}")
+    fig.suptitle(f"Error against the reference: {' '.join(shared)}")
     results = [
         (" ".join([*(word for word in own if word not in shared), name]), measured)
         for verdict, own in zip(verdicts, words, strict=True)
@@ -164,7 +164,7 @@ def speed_against_error(frame: pd.DataFrame) -> Figure:
 
 def class_tables(reports: Mapping[str, Report], output: str | None = None) -> Figure:
     """Plots each result's classes against float64's. Mismatches are off the diagonal; titles omit the excused."""
-    fig, panels = _panels("Classes against float64", list(reports), height=3.6, sharey=True)
+    fig, panels = _panels("Classes against the reference", list(reports), height=3.6, sharey=True)
     for label, panel in panels:
         output = output or next(iter(reports[label].outputs))
         measures = reports[label].outputs[output]
@@ -174,7 +174,7 @@ def class_tables(reports: Mapping[str, Report], output: str | None = None) -> Fi
             panel.text(column, row, f"{count:,}", ha="center", va="center", fontsize=9)
         panel.set(xticks=range(4), xticklabels=CLASSES, yticks=range(4), yticklabels=CLASSES, xlabel=output)
         panel.set_title(f"{label}: {measures.wrong_class:,} wrong")
-    fig.axes[0].set(ylabel="float64")
+    fig.axes[0].set(ylabel="reference")
     return fig
 
 

@@ -169,7 +169,8 @@ def _measure(
                 origins.explain(operator, case, inputs, name, measures)
                 steps[name] = origins.breakdown(operator, case, inputs, name, outputs[name].dtype)
         diagnosis = diagnose(operator, case, inputs, outputs, measured, relaunch)
-    notes = [f"{name} is not judged: the golden returns None for it." for name in operator.unjudged(case, inputs)]
+    why = "op.py declares it unwritten, or the project's golden returns None for it"
+    notes = [f"{name} is not judged: {why}." for name in operator.unjudged(case, inputs)]
     for name, measures in measured.items():
         if not measures.compared:
             notes.append(f"Nothing finite was compared in {name}: only its NaN and Inf are judged.")

@@ -62,7 +62,7 @@ class Report(Verdict):
 
     @property
     def options(self) -> dict[str, Any]:
-        return self.operator.options_of(self.case) if hasattr(self.operator, "options_of") else dict(self.case.options)
+        return self.operator.options_of(self.case) if self.operator else dict(self.case.options)
 
     @property
     def unproven(self) -> str:
@@ -71,8 +71,8 @@ class Report(Verdict):
 
     @property
     def headline(self) -> str:
-        words = str(self.case).split()  # a case's name has its choices
-        options = {name: value for name, value in self.options.items() if not (type(value) is str and value in words)}
+        words = {word.partition("=")[0] for word in str(self.case).split()}  # the case's name shows some options
+        options = {name: value for name, value in self.options.items() if not words & {name, str(value)}}
         start = f"{self.judged + ': ' if self.judged else ''}{self.case}{setting(options, self.chip)} on {self.backend}"
         if not self.passed:
             return f"{start}: FAILED. {self.reason}"
@@ -195,7 +195,7 @@ class Report(Verdict):
         if m.first_overflows:
             yield f"  The first step to overflow: {'; '.join(f'{s} in {n:,}' for s, n in m.first_overflows.items())}"
         if m.confusion[0, 0] < m.elements:
-            yield "  Classes, float64's down and the output's across"
+            yield "  Classes, the reference's down and the output's across"
             rows = [[name, *row] for name, row in zip(CLASSES, m.confusion.tolist(), strict=True)]
             yield from _table([["", *CLASSES], *rows])
         if m.standards and not self.unproven:
@@ -214,7 +214,7 @@ class Report(Verdict):
                 [e.index, e.channel, f"{e.actual:.8g}", f"{e.expected:.8g}", e.units, e.ulp, e.condition, e.status]
                 for e in m.worst
             ]
-            yield from _table([["index", "channel", "actual", "float64", "units", "ULP", "condition", ""], *rows])
+            yield from _table([["index", "channel", "actual", "reference", "units", "ULP", "condition", ""], *rows])
             yield from _element(m.worst[0])
 
 

@@ -228,7 +228,7 @@ class Errors:
         faults = []
         if self.wrong_class:
             elements = counted(self.wrong_class, "element")
-            mismatch = f"class mismatch in {elements}: NaN, Inf or finite where float64 is not"
+            mismatch = f"class mismatch in {elements}: NaN, Inf or finite where the reference is not"
             if self.unrepaired:
                 mismatch += f" (in {self.unrepaired:,} the fp32 steps themselves lose the class, and no repair applies)"
             faults.append(mismatch)
