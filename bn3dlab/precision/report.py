@@ -71,8 +71,8 @@ class Report(Verdict):
 
     @property
     def headline(self) -> str:
-        words = {word.partition("=")[0] for word in str(self.case).split()}  # the case's name shows some options
-        options = {name: value for name, value in self.options.items() if not words & {name, str(value)}}
+        shown = {word.partition("=")[0] for word in str(self.case).split()[4:]}  # after its shape, dtype and layout
+        options = {name: value for name, value in self.options.items() if not shown & {name, str(value)}}
         start = f"{self.judged + ': ' if self.judged else ''}{self.case}{setting(options, self.chip)} on {self.backend}"
         if not self.passed:
             return f"{start}: FAILED. {self.reason}"
