@@ -15,8 +15,9 @@ from bn3dlab.core.case import Array, Arrays, Case, Config, Shape, numpy_dtype
 from bn3dlab.core.errors import HazardError
 from bn3dlab.core.progress import progress_bar
 from bn3dlab.operators import Operator
+from bn3dlab.own_kernel.golden import GoldenOperator
 from bn3dlab.precision import origins, places
-from bn3dlab.precision.diagnosis import Relaunch, diagnose
+from bn3dlab.precision.diagnosis import NAN, UNWRITTEN, Relaunch, diagnose
 from bn3dlab.precision.extents import require_goldens_shapes
 from bn3dlab.precision.measures import Measures
 from bn3dlab.precision.report import Report
@@ -176,5 +177,9 @@ def _measure(
             notes.append(f"Nothing finite was compared in {name}: only its NaN and Inf are judged.")
         elif not measures.nonzero:
             notes.append(f"The reference of {name} is all zeros, which a wrong kernel can give too. Try other inputs.")
+        # An atomic add to the NaN that an output is filled with gives NaN.
+        blank = measures.wrong_values.keys() & {UNWRITTEN, NAN} and measures.wrong_elements > measures.elements / 2
+        if blank and isinstance(operator, GoldenOperator):
+            notes.append(operator.advice(name))
     notes += operator.notes
     return Report(case, backend, measured, notes=notes, steps=steps, diagnosis=diagnosis, operator=operator)

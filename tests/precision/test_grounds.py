@@ -146,3 +146,8 @@ def test_a_verdict_names_its_chip_and_options_and_claims_nothing_without_a_golde
     report.operator.unproven = "It has no golden."
     assert not report.vendor and not report.to_dict()["outputs"]["y"]["vendor"]
     assert "passed" not in report.details() and "No sign" not in report.details()
+
+
+def test_an_output_that_stays_blank_is_told_how_to_declare_that():
+    x = normal(4, 64)
+    assert 'unwritten=["y"]' in str(judged(lambda x: {"y": 2 * x}, {"x": x}, {"y": x * np.nan}))
