@@ -15,7 +15,8 @@ def throughput(benchmark: Benchmark) -> Figure:
     """Plots GB/s for each shape and dtype, one panel a layout, under the memory roof."""
     table, about = benchmark.table().swaplevel(0, 2), benchmark.identity
     layouts = table.index.unique("layout")
-    choices = ", ".join(value for value in about["options"].values() if isinstance(value, str))
+    words = [value for value in about["options"].values() if isinstance(value, str)]
+    choices = ", ".join(word for word in words if not word.startswith('{"'))  # a project's is its whole test row
     title = f"{about['operator']} {f'({choices}) ' if choices else ''}on {about['machine']}"
     made, panels = figure(title, rows=len(layouts), height=1.2 + 2.4 * len(layouts), sharex=True, sharey=True)
     names = [name for name in table if name != ROOF]

@@ -2,11 +2,12 @@
 
 import re
 import textwrap
+from functools import cache
 from typing import Any
 
 import matplotlib.pyplot as plt
 from matplotlib.figure import Figure
-from matplotlib.font_manager import fontManager
+from matplotlib.font_manager import findfont, fontManager, get_font
 from matplotlib.text import Text
 from matplotlib.ticker import LogFormatter
 
@@ -24,15 +25,30 @@ _UNLABELLED = re.compile(r"_(child|container)\d+|_nolegend_")  # matplotlib's ow
 _TITLE_COLUMNS = 100
 
 
+@cache
+def _fallback_fonts() -> list[str]:
+    return [name for name in _CHINESE_FONTS if name in fontManager.get_font_names()]
+
+
+def _drawable(text: str) -> str:
+    """Spells out each character that no font here has, which would be drawn as a box."""
+    fonts = [get_font(findfont(name)) for name in ["DejaVu Sans", *_fallback_fonts()]]
+    known = {letter for letter in text if letter == "\n" or any(font.get_char_index(ord(letter)) for font in fonts)}
+    return "".join(letter if letter in known else ascii(letter)[1:-1] for letter in text)
+
+
 class _PlainFigure(Figure):
     """Shows users' names as they are. matplotlib takes $...$ for a formula, and hides a label that starts with _."""
 
     def draw(self, renderer: Any) -> None:
         scaled = [axis for panel in self.axes for axis in (panel.xaxis, panel.yaxis) if axis.get_scale() != "linear"]
         powers = {text for axis in scaled for text in axis.findobj(Text) if text is not axis.label}
-        fallbacks = [name for name in _CHINESE_FONTS if name in fontManager.get_font_names()]
         for text in set(self.findobj(Text)) - powers:
-            text.set(parse_math=False, usetex=False, family=[*dict.fromkeys([*text.get_fontfamily(), *fallbacks])])
+            text.set_parse_math(False)
+            text.set_usetex(False)
+            if not text.get_text().isascii():
+                text.set_fontfamily([*dict.fromkeys([*text.get_fontfamily(), *_fallback_fonts()])])
+                text.set_text(_drawable(text.get_text()))
         super().draw(renderer)
 
     def legend(self, *entries: Any, **options: Any) -> Any:
@@ -47,7 +63,7 @@ def figure(title: str, rows: int = 1, columns: int = 1, height: float = 3.6, **o
     options |= {"FigureClass": _PlainFigure, "figsize": (10, height), "layout": "constrained"}
     fig, axes = plt.subplots(rows, columns, squeeze=False, **options)
     plt.close(fig)  # else a notebook shows it twice: once for pyplot, once as the cell's value
-    fig.suptitle(textwrap.fill(title, _TITLE_COLUMNS))
+    fig.suptitle(textwrap.fill(_drawable(title), _TITLE_COLUMNS))
     for panel in axes.flat:
         panel.spines[["top", "right"]].set_visible(False)
         panel.set_prop_cycle(color=COLOURS)

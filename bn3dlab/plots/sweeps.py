@@ -41,7 +41,7 @@ def history(sweep: Sweep) -> Figure:
         plain_log_ticks(panel.yaxis)
     else:  # a log axis over equal times has no ticks, and the points lie on its frame
         panel.set_ylim(0.9 * low, 1.1 * high)
-    panel.xaxis.set_major_locator(MaxNLocator(integer=True))
+    panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     made.legend(loc="outside right center", frameon=False)
     return made
 

@@ -113,6 +113,8 @@ def test_a_hundred_million_equal_terms(shape, layout):
 def test_moments_survive_a_large_mean_and_a_bad_first_guess(layout):
     x = draw((8, 3, 1000, layout), "fp32", mean=1e4)
     np.testing.assert_allclose(reduce(x, layout=layout, statistics="moments")[1], by_channel(x, layout).var(1), 1e-6)
+    x = draw((8, 3, 1000, layout), "fp32") * np.float32(1e19)
+    np.testing.assert_allclose(reduce(x, layout=layout, statistics="moments")[1], by_channel(x, layout).var(1), 1e-6)
     # One outlier in each channel, each at another place, so that some are among the sampled elements.
     x = np.eye(2000, dtype=np.float32) * 1e6 + np.float32(0.1)
     x = x.reshape((1, 2000, 1, 1, 2000) if layout == "NCDHW" else (1, 1, 1, 2000, 2000))

@@ -160,11 +160,27 @@ def test_a_wrong_dump_fails_the_explorer():
     assert (report["parameters"]["tensors"], report["parameters"]["operator"]) == ("dump.npz", BN)
 
 
-def test_the_notebooks_take_an_own_kernel_by_name():
-    bn3dlab.new("mine")
-    small = {"shape": "64,256", "n_trials": 2, "n_modelled_trials": 2, "dtype": "fp32"}
-    reports = run("quickstart", "tiling_sweep", operator="mine", backend="sim", chip="ascend950", **small)
-    assert all("mine 64x256" in report["summary"] for report in reports)
+def test_the_notebooks_take_an_own_kernel_as_it_is_and_keep_to_the_chip():
+    definition, _ = bn3dlab.new("mine")
+    edit(definition, "case.numpy_dtype", '"f4"')
+    edit(definition, 'dtypes=["fp32", "fp16", "bf16"],', "")
+    edit(definition, "shapes=[(1024, 512)]", "shapes=[(8, 256), (64, 256)]")
+    for report in run(
+        "quickstart", "tiling_sweep", operator="mine", chip="ascend910b", n_trials=2, n_modelled_trials=2
+    ):
+        assert "mine 64x256 fp32" in report["summary"] and "has no cpu kernel" in report["summary"]
+        for result in report["results"]:
+            assert "ascend910b" in json.dumps(result) and "ascend950" not in json.dumps(result)
+
+
+def test_a_default_that_does_not_build_fails_the_sweep_and_a_crash_is_reported():
+    _, source = bn3dlab.new("mine")
+    edit(source, "TPipe pipe;", 'static_assert(BUFFERS == 1, "costs $a_b_c$"); TPipe pipe;')
+    (report,) = run("tiling_sweep", operator="mine", shape="8,256", n_trials=4, status=1)
+    assert ran_to_its_end(report) and "costs $a_b_c$" in report["error"]
+    edit(source, 'static_assert(BUFFERS == 1, "costs $a_b_c$");', "__builtin_trap();")
+    (report,) = run("why_slow", operator="mine", shape="8,256", status=1)
+    assert ran_to_its_end(report) and "crash" in report["summary"] and "µs" not in report["summary"]
 
 
 def test_a_compile_error_shows_as_the_compilers_lines():

@@ -33,6 +33,7 @@ def test_only_what_the_user_sets_overrides_a_dump():
     explorer = plots.explorer(bn3dlab.check(BN, shape=(1, 2, 1, 4, 4), dtype="bf16"))
     explorer.controls["tensors"].value = "dump.npz"
     assert explorer.report.passed and explorer.report.case.options["epsilon"] == 0.01
+    assert explorer.controls["epsilon"].placeholder == "0.01"
     explorer.controls["epsilon"].value = "1e-4"
     assert "FAILED" in explorer.message.value
     explorer.controls["epsilon"].value = "<b>"
@@ -86,6 +87,16 @@ def test_a_kernel_object_with_a_finding_and_an_exception(monkeypatch):
     monkeypatch.setattr(kernel, "case", lambda *_, **__: 1 / 0)
     explorer.again.click()
     assert explorer.report is None and "ZeroDivisionError" in explorer.message.value
+
+
+@pytest.mark.usefixtures("no_pictures")
+def test_an_unjudged_kernel_is_neither_passed_nor_failed():
+    kernel = own_kernels.kernel("row_scale")
+    kernel.unproven = "It has no <golden>."
+    verdict = plots.verdict_of(kernel, shape=own_kernels.SHAPE)
+    assert not verdict.passed and verdict.headline.startswith("NOT JUDGED")
+    explorer = plots.explorer(verdict)
+    assert ">NOT JUDGED<" in explorer.message.value and "&lt;golden&gt;" in explorer.message.value
 
 
 def test_the_map_draws_nan_and_inf_where_they_are():

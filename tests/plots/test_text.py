@@ -2,6 +2,7 @@
 
 import io
 
+import pytest
 from matplotlib.text import Text
 
 from bn3dlab import notebook_runner, plots
@@ -23,6 +24,13 @@ def test_a_name_is_no_formula_and_stays_in_the_legend():
         assert not any(text.get_parse_math() for text in each.findobj(Text) if NAME in text.get_text())
     assert [text.get_text().strip() for text in legend.texts] == [NAME]
     assert all(label.get_parse_math() for label in panel.get_xticklabels())
+
+
+@pytest.mark.filterwarnings("error")
+def test_no_letter_is_drawn_as_a_box():
+    fig, _ = figure("用例 µs")
+    fig.savefig(io.BytesIO(), format="png", dpi=20)
+    assert fig.get_suptitle() in ("用例 µs", r"\u7528\u4f8b µs")
 
 
 def test_a_reports_heading_has_no_markup_but_its_own():

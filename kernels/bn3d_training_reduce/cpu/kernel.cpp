@@ -50,6 +50,18 @@ void guess_centres(const Tiling& t, const T* x, float* centres, ForTiles for_til
     const int64_t threads = t.period ? 1 : min(t.threads, ceil_div(t.channels, 128));
     for_tiles(Guess::run_tiles, &guess, ceil_div(t.channels, Guess::kChannels), threads);
 }
+
+// The squares' sums in fp32 overflow from a deviation of about 1e18 on, although the variance fits up to 1.8e19.
+double variance_in_float64(const Tiling& t, const T* x, int64_t channel, double mean) {
+    double total = 0;
+    for (int64_t n = 0; n < t.outer; ++n) {
+        for (int64_t i = 0; i < t.plane; ++i) {
+            const double distance = load_first(x + (n * t.channels + channel) * t.plane + i, 1)[0] - mean;
+            total += distance * distance;
+        }
+    }
+    return total / static_cast<double>(t.outer * t.plane);
+}
 #endif
 
 }  // namespace
@@ -77,6 +89,7 @@ BN3DLAB_EXPORT bool bn3dlab_entry(const void* tiling, void* const* tensors, cons
     for (int64_t c = 0; c < t.channels; ++c) {
         first[c] = narrowed(centres[c] + distance(c));
         second[c] = narrowed(variance(c) < 0 ? 0 : variance(c));
+        if (second[c] == __builtin_inff()) second[c] = narrowed(variance_in_float64(t, x, c, centres[c] + distance(c)));
     }
 #else
     memset(centres, 0, t.channels * sizeof(float));
