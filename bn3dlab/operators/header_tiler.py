@@ -55,20 +55,29 @@ def _convert(table: dict[str, Any], kind: Any, what: str) -> Any:
 
 
 @cache
-def _shipped_starts(operator: str, folder: str) -> set[tuple[str, int]]:
-    """Returns the knobs whose shipped `default` is only a start. Another operator may have copied any shipped file."""
-    shipped = workspace.read_toml(workspace.NATIVE / "runtime/starts.toml", 1)["operators"]
-    sources = [shipped[operator]] if operator in shipped else shipped.values()
-    return {pair for source in sources for pair in source.get(folder, {}).items()}
+def _shipped_starts() -> dict[str, dict[str, dict[str, int]]]:
+    return dict(workspace.read_toml(workspace.NATIVE / "runtime/starts.toml", 1)["operators"])
 
 
-def _read_knobs(path: Path, cores: int, starts: set[tuple[str, int]]) -> tuple[dict[str, HeaderKnob], list[str]]:
+def _starts(operator: str, folder: str, tables: dict[str, dict[str, Any]]) -> dict[str, int]:
+    """Returns the shipped defaults that are only starts: the operator's own, or those of the file that it copied."""
+
+    def likeness(starts: dict[str, int]) -> tuple[bool, int]:
+        same = sum(tables.get(name, {}).get("default") == value for name, value in starts.items())
+        return starts.keys() <= tables.keys(), same
+
+    shipped = {name: folders[folder] for name, folders in _shipped_starts().items() if folder in folders}
+    return shipped.get(operator) or max(shipped.values(), key=likeness, default={})
+
+
+def _read_knobs(path: Path, operator: str, target: Target) -> tuple[dict[str, HeaderKnob], list[str]]:
     """Returns the knobs of a knobs.toml, and the chips that it limits the kernel to, if any."""
     content = workspace.read_toml(path, _KNOBS_VERSION)
     try:
         file = _convert(content, _KnobsFile, "the file")
+        starts = _starts(operator, target.folder, file.knobs)
         knobs = {
-            name: _knob(name, _convert(table, _KnobTable, f"the knob {name}"), cores, starts)
+            name: _knob(name, _convert(table, _KnobTable, f"the knob {name}"), target.cores, starts)
             for name, table in file.knobs.items()
         }
         macros = [knob.define for knob in knobs.values() if knob.define]
@@ -79,7 +88,7 @@ def _read_knobs(path: Path, cores: int, starts: set[tuple[str, int]]) -> tuple[d
     return knobs, file.chips
 
 
-def _knob(name: str, table: _KnobTable, cores: int, starts: set[tuple[str, int]]) -> HeaderKnob:
+def _knob(name: str, table: _KnobTable, cores: int, starts: dict[str, int]) -> HeaderKnob:
     for word in (name, name if table.define is None else table.define):
         if not IDENTIFIER.fullmatch(word):
             raise InputError(f"{word!r} must be a C identifier: letters, digits and underscores.")
@@ -89,7 +98,7 @@ def _knob(name: str, table: _KnobTable, cores: int, starts: set[tuple[str, int]]
     if None not in (table.default, table.start):
         raise InputError(f"Give {name} a default, which holds for every case, or a start for default_knobs; not both.")
     default = next(each for each in (table.default, table.start, values[0]) if each is not None)
-    fixed = table.default is not None and (name, default) not in starts
+    fixed = table.default is not None and default != starts.get(name)
     knob = HeaderKnob(name, tuple(sorted(set(values))), default, table.define, table.range, table.modelled, fixed)
     knob.check(default)
     return knob
@@ -123,8 +132,7 @@ class HeaderTiler(Tiler):
         self._buffers = buffers
         if not (self.source.exists() and self.source.with_name("knobs.toml").exists()):
             self.read_sources()  # raises, with the file's name
-        starts = _shipped_starts(case.operator, target.folder)
-        knobs, chips = _read_knobs(self.source.with_name("knobs.toml"), target.cores, starts)
+        knobs, chips = _read_knobs(self.source.with_name("knobs.toml"), case.operator, target)
         self.knobs = knobs
         if chips and target.chip not in chips:
             raise BackendError(f"The kernel of {case.operator} does not support {target.chip}, only {chips}.")

@@ -38,6 +38,8 @@ def test_a_copied_folder_keeps_its_rule_and_a_start_is_only_a_start(kernels):
     edit(kernels / "copied/op.py", 'name = "bn3d_training_update"', 'name = "copied"')
     assert tiler("copied", "cpu").default == tiler("bn3d_training_update", "cpu").default
     edit(kernels / "copied/cpu/knobs.toml", "default = 131072", "default = 524288")
+    edit(kernels / "copied/cpu/knobs.toml", "4096]\ndefault = 0", "4096]\ndefault = 8")  # another operator's start
+    assert {knob.name for knob in tiler("copied", "cpu").knobs.values() if knob.fixed} >= {"tile", "prefetch"}
     assert tiler("copied", "cpu", large=False).default["tile"] == 524288
 
     file = kernels / BN / "ascend/knobs.toml"
