@@ -53,7 +53,8 @@ class _PlainFigure(Figure):
 
     def legend(self, *entries: Any, **options: Any) -> Any:
         for panel in self.axes:
-            for artist in [*panel.lines, *panel.collections, *panel.patches, *panel.containers]:
+            artists: list[Any] = [*panel.lines, *panel.collections, *panel.patches, *panel.containers]
+            for artist in artists:
                 if (label := str(artist.get_label())).startswith("_") and not _UNLABELLED.fullmatch(label):
                     artist.set_label(f" {label}")
         return super().legend(*entries, **options)

@@ -31,6 +31,7 @@ from bn3dlab.plots.style import GREEN, GREY, RED
 from bn3dlab.precision.report import Report
 
 MOST_ROWS = 1_000_000
+_MOST_EMULATED_ROWS = 100_000
 _A_DUMP = "a dump"
 _UNSET = "dump's or default"
 _WATCH_SECONDS = 1
@@ -96,7 +97,8 @@ def _experiment_sections(report: Report, most_rows: int) -> Iterator[_Section]:
     if not report.outputs:
         return
     operator, case = operators.find(report.operator or report.case.operator), report.case
-    distribution, chip = report.asked.get("distribution"), report.asked.get("chip")
+    distribution, chip = report.asked.get("distribution"), report.chip or report.asked.get("chip")
+    target = {"backend": report.asked.get("backend", "auto"), "chip": chip}
     if distribution and "arithmetic" in case.options and operator.options["arithmetic"].choices:
         yield _Section(
             "Speed against error",
@@ -107,15 +109,18 @@ def _experiment_sections(report: Report, most_rows: int) -> Iterator[_Section]:
         yield _Section(
             "Can the check fail?",
             f"Each row is a wrong result in {case.dtype}, on inputs that expose it. Shaded cells are misjudgements.",
-            lambda: precision.standards(experiments.standards_table(operator, dtype=case.dtype)),
+            lambda: precision.standards(experiments.standards_table(operator, dtype=case.dtype, **target)),
         )
     summed = [name for name in operator.numerics.summed if name in report.outputs]
     if summed and "one_sign" in operator.numerics.distributions:
+        most_rows = min(most_rows, _MOST_EMULATED_ROWS) if target["backend"] == "sim" else most_rows
         rows = [10**n for n in range(2, 9) if 10**n <= max(most_rows, 100)]
         yield _Section(
             "Long sums",
             "With terms of one sign, a running sum loses more with every row, while blocks keep the error flat.",
-            lambda: precision.summation_growth(experiments.summation_growth(operator, output=summed[0], rows=rows)),
+            lambda: precision.summation_growth(
+                experiments.summation_growth(operator, output=summed[0], rows=rows, **target)
+            ),
         )
         if "merge" in case.options:
             yield _Section(
@@ -335,7 +340,7 @@ class Explorer:
             report = self.report = self._check(dump)
             self.plots.value = _sections_html(_result_sections(report))
             self.message.value, self.details.value = _verdict_banner(report), _text_html(report.details())
-            self._show_used({**report.case.options, "shape": shape_text(report.case.shape)})
+            self._show_used({**report.options, "shape": shape_text(report.case.shape)})
             if dump:
                 self._watch(report, dump, stamp)
         except KeyboardInterrupt:
