@@ -3,6 +3,7 @@
 import copy
 import ctypes
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -18,6 +19,9 @@ from bn3dlab.core.errors import BackendError
 from bn3dlab.core.tensors import Tensor, to_torch
 from bn3dlab.operators.tiler import Variant
 from bn3dlab.toolchain import build, cann
+
+# The emulator has these macros for every kernel, and a direct launch has not.
+_OF_A_PROJECT = re.compile(rb"\bGET_TILING_DATA|#\s*(el)?if.*\b(DT|FORMAT)_[A-Z]")
 
 
 class CardLaunch:
@@ -91,10 +95,14 @@ class Npu(Backend):
         return {"compiler": str(self._compiler()), "machine": machine, "timer": timer}
 
     def launcher(self, variant: Variant) -> CardLaunch:
-        source, defines = variant.source, dict(variant.defines)
+        defines, lines = dict(variant.defines), []
         if key := defines.pop("TILING_KEY_VAR", None):  # the build of a direct launch may define it too
-            text = f'#undef TILING_KEY_VAR\n#define TILING_KEY_VAR {key}\n#include "{source}"\n'
-            source = build.store(source.name, os.fsencode(text))
+            lines += ["#undef TILING_KEY_VAR", f"#define TILING_KEY_VAR {key}"]
+        paths = build.read_sources([variant.source], *variant.folders).paths
+        if any(_OF_A_PROJECT.search(path.read_bytes()) for path in paths):
+            lines.append('#include "runtime/project.h"')
+        text = "\n".join([*lines, f'#include "{variant.source}"\n'])
+        source = build.store(variant.source.name, os.fsencode(text)) if lines else variant.source
         compiler = self._compiler(variant.auto_sync).with_flags(*variant.options)
         return CardLaunch(variant, build.load(compiler, source, defines, *variant.folders), self.card)
 

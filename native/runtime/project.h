@@ -71,11 +71,6 @@ __aicore__ inline void read_tiling(Struct& tiling, GM_ADDR address) {
 
 }  // namespace bn3dlab
 
-// Our entry has the kernel's type.
-#undef KERNEL_TASK_TYPE_DEFAULT
-#define KERNEL_TASK_TYPE_DEFAULT(type)
-#undef KERNEL_TASK_TYPE
-#define KERNEL_TASK_TYPE(key, type)
 #undef REGISTER_TILING_DEFAULT
 #define REGISTER_TILING_DEFAULT(Struct) using bn3dlab_default_tiling [[maybe_unused]] = Struct
 #undef REGISTER_TILING_FOR_TILINGKEY
