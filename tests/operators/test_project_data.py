@@ -182,7 +182,8 @@ def test_a_kernel_declares_both_kinds_of_output():
         )
 
     Path("add_to.asc").write_text(SOURCE)
-    assert not bn3dlab.check(kernel(zeroed=["y"]), backend="sim").passed
+    failed = bn3dlab.check(kernel(zeroed=["y"]), backend="sim")
+    assert not failed.passed and 'unwritten=["spare"]' in str(failed)
     declared = kernel(zeroed=["y"], unwritten=["spare"])
     report = bn3dlab.check(declared, backend="sim")
     assert report.passed and "spare is not judged" in str(report)
