@@ -16,7 +16,7 @@ from bn3dlab.emulator.calibrated import constants, identity, in_force, plausible
 from bn3dlab.emulator.chips import CHIPS, FOLDER, Chip, interval, interval_text, words
 from bn3dlab.emulator.portability import warnings
 from bn3dlab.emulator.process import Echo, Limits
-from bn3dlab.emulator.results import CompilerWarning, Emulation, Finding, Launch, Run, parse
+from bn3dlab.emulator.results import CompilerWarning, Emulation, Finding, Launch, Run, RunWarning, parse
 from bn3dlab.toolchain.build import cache_folder
 
 __all__ = [
@@ -29,6 +29,7 @@ __all__ = [
     "Limits",
     "Region",
     "Run",
+    "RunWarning",
     "constants",
     "emulate",
     "identity",
@@ -137,4 +138,5 @@ def emulate(
         }
         done = process.run([program, *arguments], environment, limits or Limits(), echo)
         found = parse(report.read_bytes())
-    return Emulation(found.findings, found.launches, done.exit_code, done.stdout, done.stderr, done.limit, warned)
+    ending = (done.exit_code, done.stdout, done.stderr, done.limit)
+    return Emulation(found.findings, found.launches, *ending, warnings=(*warned, *found.warnings))

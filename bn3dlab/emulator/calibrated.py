@@ -156,4 +156,4 @@ def identity(chip: str | None = None) -> dict[str, str]:
     chips = digest((FOLDER / "chips.toml").read_bytes() + FITTED.read_bytes())
     found = {name: row for name, row in _overrides().items() if chip in (None, name)}
     replaced = {"emulator/constants": digest(found)} if found else {}
-    return {"emulator/cost model": "2", "emulator/checks": "3", "emulator/chips.toml": chips, **replaced}
+    return {"emulator/cost model": "2", "emulator/checks": "4", "emulator/chips.toml": chips, **replaced}

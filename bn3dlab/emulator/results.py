@@ -1,6 +1,6 @@
 """What the emulator reports, under the keys that its runtime writes. Every time here is modelled."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import msgspec
@@ -22,11 +22,16 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class CompilerWarning(Finding):
-    """What only the vendor's compiler would refuse: a "collision", "narrowing" or "unavailable". It fails nothing."""
+class RunWarning(Finding):
+    """What a kernel did that harms no result: an "overread" or an "empty-copy". It fails nothing."""
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}: warning: {self.message}"
+
+
+@dataclass(frozen=True)
+class CompilerWarning(RunWarning):
+    """What only the vendor's compiler would refuse: a "collision", "narrowing" or "unavailable". It fails nothing."""
 
 
 class Span(msgspec.Struct, frozen=True, gc=False):
@@ -134,6 +139,7 @@ class Launch:
 class Run:
     findings: list[Finding]
     launches: list[Launch]
+    warnings: tuple[RunWarning, ...] = field(default=(), kw_only=True)
 
     @property
     def reads_values(self) -> bool:
@@ -151,7 +157,6 @@ class Emulation(Run):
     stdout: str
     stderr: str
     limit: str | None = None  # a sentence that names the limit at which the program was stopped
-    warnings: tuple[CompilerWarning, ...] = ()
 
     @property
     def reason(self) -> str:
@@ -176,6 +181,7 @@ class _Record(msgspec.Struct):
     """One line of the runtime's report, which has one of these. A launch comes after its stores and buffers."""
 
     finding: Finding | None = None
+    warning: RunWarning | None = None
     store: Store | None = None
     buffer: _Buffer | None = None
     launch: Launch | None = None
@@ -187,10 +193,12 @@ _DECODER = msgspec.json.Decoder(_Record)
 def parse(report: bytes) -> Run:
     """Reads the runtime's report, without a last line that a crash has cut short."""
     run = Run([], [])
-    stores, buffers = [], []
+    stores, buffers, warnings = [], [], []
     for record in _DECODER.decode_lines(report.rpartition(b"\n")[0].decode(errors="replace")):
         if record.finding:
             run.findings.append(record.finding)
+        elif record.warning:
+            warnings.append(record.warning)
         elif record.store:
             stores.append(record.store)
         elif record.buffer:
@@ -198,7 +206,7 @@ def parse(report: bytes) -> Run:
         elif record.launch:
             run.launches.append(replace(record.launch, stores=tuple(stores), buffers=tuple(buffers)))
             stores, buffers = [], []
-    return run
+    return replace(run, warnings=tuple(warnings))
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,8 @@ _FOR = re.compile(r"(?:#pragma unroll[ (]+(?P<turns>\w+)[ )]*\n\s*)?\bfor\s*\(")
 _SCOPE = re.compile(r'bn3dlab_scope\s*{\s*"+\s*}\s*;\s*true\s*\)(?=\s*{)')  # what __VEC_SCOPE__ expands to
 _BRACES = re.compile(r"[{}]")
 _REGISTER_CALL = re.compile(r"inline void (\w+)\([^{;]*?\b(?:RegTensor|MaskReg)\b[^{;]*?::Site site")
+_TENSOR_CALL = re.compile(r"inline \w+ (\w+)\([^{;)]*?\b(?:Local|Global)Tensor\b")
+_UNQUALIFIED = re.compile(r"(?<![\w:.>])([A-Z]\w*)\s*<(?=[^;{}]*?>\s*\()")
 _TYPE = re.compile(r"\b(?:class|struct|namespace|using|enum)\s+(\w+)(?!\w|::)")
 _STATIC_MODE = re.compile(r"(?:static\s+constexpr|constexpr\s+static)\s[\w:\s]*?(?:CastTrait|Config)\s+(\w+)")
 
@@ -134,13 +136,20 @@ def _modes_by_address(code: str) -> Iterator[_Edit]:
         yield from (_insert(use.start(1), "*&") for use in re.finditer(rf"[<,]\s*({names})(?=\s*>\s*\()", code))
 
 
-def _register_calls(code: str) -> str:
-    """Returns a template declaration for each register call, on one line.
+def _api_calls(text: str, code: str) -> str:
+    """Returns a template declaration for each register call, and each call on tensors that needs one, on one line.
 
     Before C++20 only clang, and so bisheng, finds `LoadAlign<T>(...)` by its arguments' namespace. g++ does once any
     template of that name is in sight.
     """
-    names = set(_REGISTER_CALL.findall(code)) - set(_TYPE.findall(code))
+    names, on_tensors = set(_REGISTER_CALL.findall(code)), set(_TENSOR_CALL.findall(code))
+    # A kernel may have a `Sum` or an `Add` of its own, so these are declared only if it calls them in this way.
+    for use in _UNQUALIFIED.finditer(code):
+        if use[1] in on_tensors and use[1] not in names:
+            marker = text.rfind("\n# ", 0, use.start()) + 1
+            if "/include/emulator/" not in text[marker : text.find("\n", marker)]:
+                names.add(use[1])
+    names -= set(_TYPE.findall(code))
     return "".join(f"template <class> void {name}(struct bn3dlab_never); " for name in sorted(names))
 
 
@@ -166,4 +175,4 @@ def rewrite(text: str) -> str:
         edits += _loops(code, scope.end())
     # The host's compiler is not to see this pragma: the preprocessor leaves a macro in it unexpanded.
     edits += [(pragma.start(), pragma.start() + len(pragma[0].rstrip()), "") for pragma in _UNROLL.finditer(code)]
-    return f"{_register_calls(code)}\n{_edited(text, edits)}"
+    return f"{_api_calls(text, code)}\n{_edited(text, edits)}"

@@ -82,7 +82,8 @@ def test_auto_sync_orders_a_scalar_read_unless_it_is_off():
     ("faulty", "fixed", "kind", "words"),
     [
         ("no_barrier", "barrier", "race", "They need PipeBarrier<PIPE_V>"),
-        ("9_inputs", "8_inputs", "capacity", "9 queue buffers in one position"),
+        ("9_inputs", "8_inputs", "capacity", "all 8 event ids of V_MTE2"),
+        ("9_inputs", "9_released", "capacity", "FreeAllEvent"),
         ("over_192k", "192k", "capacity", "196608 are available"),
         ("still_queued", "dequeued", "flag", "no wait since EnQue"),
     ],

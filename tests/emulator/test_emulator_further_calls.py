@@ -71,7 +71,7 @@ def test_in_inf_nan_mode_a_kernel_starts_without_saturation():
         }
         int main() { k<<<1>>>(); }"""
     )
-    runs = [emulator.emulate("k.asc", defines) for defines in ({}, {"BN3DLAB_INF_NAN": "1"})]
+    runs = [emulator.emulate("k.asc", defines) for defines in ({"BN3DLAB_INF_NAN": "0"}, {})]
     assert [(run.stdout, run.findings) for run in runs] == [("65504", []), ("inf", [])]
 
 

@@ -13,12 +13,12 @@ bool composite_touch(const Local& local, const Rows& rows, int alignment, bool w
     Core& c = core();
     if (!rows.count || !rows.bytes) return true;
     if (!c.within("a size in bytes of", std::min(rows.count, rows.bytes), 0, INT32_MAX, call) ||
-        !c.admits(local, (rows.count - 1) * rows.pitch + rows.bytes, alignment, call)) {
+        !c.admits(local, (rows.count - 1) * rows.pitch + rows.bytes, alignment, write ? Use::Write : Use::Read, call)) {
         if (write) assume_defined(c, local);
         return false;
     }
     each_run(rows.count, rows.bytes, rows.pitch, [&](int64_t at, int64_t bytes) {
-        c.touch(false, local.at + at, local.at + at + bytes, write ? Use::Write : Use::Read);
+        c.touch(local, local.at + at, local.at + at + bytes, write ? Use::Write : Use::Read);
     });
     return true;
 }
@@ -28,13 +28,19 @@ bool composite_aligned(const Local& local, Call call) { return core().aligned(lo
 // The scratch is left undefined, except where the caller has also made it an operand.
 void composite_scratch(const Local& scratch, int64_t bytes, Call call) {
     Core& c = core();
-    if (bytes <= 0 || !c.admits(scratch, bytes, kBlock, call)) return;
+    if (bytes <= 0 || !c.admits(scratch, bytes, kBlock, Use::Write, call)) return;
     for (int64_t at = scratch.at; at < scratch.at + bytes && c.values && c.session.checked; at += kBlock) {
         bool taken = false;
         for (const Touch& touch : c.record.touches) taken |= touch.from < at + kBlock && at < touch.to;
         if (!taken) c.ub.undefine(at, std::min(at + kBlock, scratch.at + bytes));
     }
-    c.touch(false, scratch.at, scratch.at + bytes, Use::Write);
+    c.touch(scratch, scratch.at, scratch.at + bytes, Use::Write);
+}
+
+void check_scratch(int64_t room, int64_t least, bool given, Call call) {
+    if (room >= least) return;
+    core().report.find("capacity", call, "has %lld bytes of %s, and the vendor's minimum for this call is %lld",
+                       whole(room), given ? "scratch" : "UB left over for its scratch", whole(least));
 }
 
 bool composite_emit(int steps, int64_t bytes) {
@@ -65,9 +71,8 @@ bool read_bit(int64_t at, int bit, bool& value) {
 
 void write_element(int64_t at, const void* value, int size, bool undefined) {
     Core& c = core();
-    if (undefined) return c.ub.undefine(at, at + size);
     memcpy(c.ub.bytes + at, value, size);
-    c.ub.define(at, at + size);
+    undefined ? c.ub.taint(at, at + size) : c.ub.define(at, at + size);
 }
 
 bool is_undefined(uint64_t scalar, int size) { return core().is_undefined(scalar, size); }

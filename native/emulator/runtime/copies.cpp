@@ -64,19 +64,19 @@ static void each_loop(const CopyLoops& loops, bool load, Local local, Global glo
 }
 
 static void load_runs(Core& c, const Local& local, const Global& global, const Runs& runs, Call call) {
-    if (!runs.count || !runs.bytes) return;
+    if (!runs.count || !runs.bytes) return GlobalAccess(c, global).skip(call);
     if (!within_limits(c, runs, true, call)) return assume_defined(c, local);
     const int64_t width = runs.compact ? runs.bytes : whole_blocks(runs.left + runs.bytes + runs.right);
     const int64_t ub_pitch = width + (runs.compact ? 0 : runs.target_gap), gm_pitch = runs.bytes + runs.source_gap;
     const int64_t ub_bytes = (runs.count - 1) * ub_pitch + width;
     GlobalAccess gm(c, global);
-    const bool fits = c.admits(local, ub_bytes, kBlock, call);
+    const bool fits = c.admits(local, ub_bytes, kBlock, Use::Write, call);
     if (!gm.admits(0, (runs.count - 1) * gm_pitch + runs.bytes, call) || !fits) return assume_defined(c, local);
 
     c.begin(kLoadPipe, call);
     each_run(runs.count, runs.bytes, gm_pitch, [&](int64_t at, int64_t bytes) { gm.touch(at, bytes, Use::Read); });
     each_run(runs.count, width, ub_pitch, [&](int64_t at, int64_t bytes) {
-        c.touch(false, local.at + at, whole_blocks(local.at + at + bytes), Use::Write);
+        c.touch(local, local.at + at, whole_blocks(local.at + at + bytes), Use::Write);
     });
     c.record.transfer.bytes = runs.count * runs.bytes;
     c.record.transfer.bypass = global.bypass_reads;
@@ -90,6 +90,12 @@ static void load_runs(Core& c, const Local& local, const Global& global, const R
     c.ub.undefine(local.at + ub_bytes, whole_blocks(local.at + ub_bytes));
 }
 
+static std::string overrun_note(const Core& c) {
+    return c.block.overrun
+               ? ". " + describe(*c.block.overrun) + " read past its buffer, and such bytes count as never written"
+               : "";
+}
+
 inline void check_defined(Core& c, const Local& local, int64_t from, int64_t bytes, int element, Call call) {
     for (int64_t at = from; at < from + bytes; at += kVector) {
         const Bits lost = c.ub.undefined(at, from + bytes - at, element);
@@ -100,8 +106,7 @@ inline void check_defined(Core& c, const Local& local, int64_t from, int64_t byt
                  whole(at + first_of(lost) - local.begin), describe(block.buffers[local.buffer].made).c_str());
         if (block.unwritten_read)
             message += ". " + describe(*block.unwritten_read) + " read unwritten bytes of " + block.unwritten_name;
-        if (block.overrun)
-            message += ". " + describe(*block.overrun) + " loaded lanes from outside its buffer, and they were used";
+        message += overrun_note(c);
         return c.report.find("uninitialised", call, "%s", message.c_str());
     }
 }
@@ -118,11 +123,13 @@ inline void update_atomically(Core& c, uint8_t* target, const uint8_t* source, i
 }
 
 static void store_runs(Core& c, const Local& local, const Global& global, const Runs& runs, Call call) {
-    if (!runs.count || !runs.bytes || !within_limits(c, runs, false, call)) return;
+    if (!runs.count || !runs.bytes) return GlobalAccess(c, global).skip(call);
+    if (!within_limits(c, runs, false, call)) return;
     const int64_t ub_pitch = runs.compact ? runs.bytes : whole_blocks(runs.bytes) + runs.source_gap,
                   gm_pitch = runs.bytes + runs.target_gap;
     GlobalAccess gm(c, global);
-    const bool fits = c.admits(local, (runs.count - 1) * ub_pitch + runs.bytes, kBlock, call);
+    // All that this copy reads is a result, so an overrun is a finding, as for a write.
+    const bool fits = c.admits(local, (runs.count - 1) * ub_pitch + runs.bytes, kBlock, Use::Write, call);
     if (!gm.admits(0, (runs.count - 1) * gm_pitch + runs.bytes, call) || !fits) return;
 
     const bool atomic = c.block.modes.atomic.op != Op::Move;
@@ -130,7 +137,7 @@ static void store_runs(Core& c, const Local& local, const Global& global, const 
         misuse("copies another type than its atomic mode was set for", call);
     c.begin(kStorePipe, call);
     each_run(runs.count, runs.bytes, ub_pitch,
-             [&](int64_t at, int64_t bytes) { c.touch(false, local.at + at, local.at + at + bytes, Use::Read); });
+             [&](int64_t at, int64_t bytes) { c.touch(local, local.at + at, local.at + at + bytes, Use::Read); });
     each_run(runs.count, runs.bytes, gm_pitch,
              [&](int64_t at, int64_t bytes) { gm.touch(at, bytes, atomic ? Use::Atomic : Use::Write); });
     c.record.transfer.bypass = global.bypass_writes;
@@ -139,7 +146,7 @@ static void store_runs(Core& c, const Local& local, const Global& global, const 
         c.report.store(c.block.index, address_of(gm.pointer(0)), runs.bytes, runs.count, gm_pitch, call.site.line);
     for (int64_t run = 0; run < runs.count && c.values; ++run) {
         const int64_t from = local.at + run * ub_pitch, to = run * gm_pitch;
-        check_defined(c, local, from, runs.bytes, runs.element, call);
+        check_defined(c, local, from, std::min(runs.bytes, local.end - from), runs.element, call);
         if (atomic) {
             if (gm.has_unwritten(to, runs.bytes))
                 c.report.find("uninitialised", call,
@@ -172,8 +179,8 @@ void copy_local(const Local& target, const Local& source, const Runs& runs, Call
     check_dropped(c, runs, &target, call);
     if (!runs.count || !runs.bytes || !within_limits(c, runs, false, call)) return;
     const int64_t from_pitch = runs.bytes + runs.source_gap, to_pitch = runs.bytes + runs.target_gap;
-    if (!c.admits(source, (runs.count - 1) * from_pitch + runs.bytes, kBlock, call) ||
-        !c.admits(target, (runs.count - 1) * to_pitch + runs.bytes, kBlock, call)) {
+    if (!c.admits(source, (runs.count - 1) * from_pitch + runs.bytes, kBlock, Use::Read, call) ||
+        !c.admits(target, (runs.count - 1) * to_pitch + runs.bytes, kBlock, Use::Write, call)) {
         return assume_defined(c, target);
     }
     c.begin(kVectorPipe, call);
@@ -182,11 +189,12 @@ void copy_local(const Local& target, const Local& source, const Runs& runs, Call
     work.steps = 0;
     for (int64_t run = 0; run < runs.count; ++run) {
         const int64_t from = source.at + run * from_pitch, to = target.at + run * to_pitch;
-        if (from != to && llabs(from - to) < runs.bytes) misuse("writes a run that partly overlaps its source", call);
-        c.touch(false, from, from + runs.bytes, Use::Read);
-        c.touch(false, to, to + runs.bytes, Use::Write);
+        if (from != to && llabs(from - to) < runs.bytes && to < source.end && from < target.end)
+            misuse("writes a run that partly overlaps its source", call);
+        c.touch(source, from, from + runs.bytes, Use::Read);
+        c.touch(target, to, to + runs.bytes, Use::Write);
         work.repeats += (runs.bytes + kVector - 1) / kVector;
-        if (c.values) c.ub.move(to, from, runs.bytes);
+        if (c.values) c.ub.move(to, from, runs.bytes, source.end - from);
     }
     c.emit();
 }
@@ -197,38 +205,59 @@ inline bool is_undefined(const Core& c, const void* value, int bytes) {
     return c.is_undefined(bits, bytes);
 }
 
-// A float carries the poison on as a NaN, and is found if it reaches GM. An integer loses it at the first sum or
-// branch.
-static void report_integer(Core& c, Call call) {
-    c.report.find("uninitialised", call, "reads an integer from bytes that were never written");
+// A float carries the poison on as a NaN, and is found if it reaches GM, or if no instruction ever takes it. An integer
+// loses it at the first sum or branch.
+uint64_t use_scalar(uint64_t bits, Doubt doubt, Call call) noexcept {
+    Core& c = core();
+    if (doubt == Doubt::Outside)
+        c.report.find("out-of-bounds", call, "reads past its UB buffer, and the value is used");
+    if (doubt == Doubt::Integer)
+        c.report.find("uninitialised", call, "reads an integer from bytes that were never written%s",
+                      overrun_note(c).c_str());
+    if (doubt == Doubt::Float && !c.block.unwritten_float) c.block.unwritten_float = call;
+    return bits;
+}
+
+void check_floats_taken(Core& c) {
+    if (!c.block.unwritten_float) return;
+    c.report.find("uninitialised", *c.block.unwritten_float,
+                  "reads a float that comes from bytes never written, and it steers a branch, a count or an address%s",
+                  overrun_note(c).c_str());
+}
+
+static Doubt unwritten_scalar(Core& c, void* value, int bytes, bool integer) {
+    poison(static_cast<uint8_t*>(value), 0, bytes);
+    c.block.read_undefined |= !integer;
+    return integer ? Doubt::Integer : Doubt::Float;
 }
 
 // A word of mask bits may be defined only in part, and the kernel may then use only that part.
-// The bits of a single float result are that float: kernels test them for Inf and NaN, over padding too.
-static void read_scalar(Core& c, int64_t at, void* value, int bytes, bool integer, Call call) {
-    memcpy(value, c.ub.bytes + at, bytes);
-    if (!any(c.ub.undefined(at, bytes, bytes))) return;
-    if (!integer || c.float_results.at(at)) return void(c.block.read_undefined = true);
-    const MaskBytes word = c.ub.read_mask(at, bytes);
+static Doubt read_scalar(Core& c, const Local& local, void* value, int bytes, bool integer) {
+    memcpy(value, c.ub.bytes + local.at, bytes);
+    if (local.at + bytes > local.end) return Doubt::Outside;
+    if (!any(c.ub.undefined(local.at, bytes, bytes))) return Doubt::None;
+    if (!integer) return unwritten_scalar(c, value, bytes, false);
+    const MaskBytes word = c.ub.read_mask(local.at, bytes);
     memcpy(value, word.on.words, bytes);
-    if (!any(leading(8 * bytes) & ~word.undefined)) report_integer(c, call);
+    return any(leading(8 * bytes) & ~word.undefined) ? Doubt::None : Doubt::Integer;
 }
 
-void scalar_access(const Local& local, void* value, int bytes, bool integer, bool write, Call call) {
+Doubt scalar_access(const Local& local, void* value, int bytes, bool integer, bool write, Call call) {
     Core& c = core();
-    if (!c.admits(local, bytes, 1, call)) return;
+    const Use use = write ? Use::Write : Use::Read;
+    if (!c.admits(local, bytes, 1, use, call)) return Doubt::None;
     c.begin(kScalarPipe, call);
-    c.touch(false, local.at, local.at + bytes, write ? Use::Write : Use::Read);
+    c.touch(local, local.at, local.at + bytes, use);
     c.emit();
-    if (!c.values) return;
-    if (!write) {
-        read_scalar(c, local.at, value, bytes, integer, call);
-    } else if (is_undefined(c, value, bytes)) {
+    if (!c.values) return !write && local.at + bytes > local.end ? Doubt::Outside : Doubt::None;
+    if (!write) return read_scalar(c, local, value, bytes, integer);
+    if (is_undefined(c, value, bytes)) {
         c.ub.undefine(local.at, local.at + bytes);
     } else {
         memcpy(c.ub.bytes + local.at, value, bytes);
         c.ub.define(local.at, local.at + bytes);
     }
+    return Doubt::None;
 }
 
 void scalar_atomic(const Global& global, Op op, Type type, void* value, Call call) {
@@ -251,32 +280,34 @@ void scalar_atomic(const Global& global, Op op, Type type, void* value, Call cal
     memcpy(value, old.bytes, bytes);
 }
 
-void scalar_access(const Global& global, void* value, int bytes, bool integer, bool write, Call call) {
+Doubt scalar_access(const Global& global, void* value, int bytes, bool integer, bool write, Call call) {
     Core& c = core();
     GlobalAccess gm(c, global);
-    if (!gm.admits(0, bytes, call)) return;
+    if (!gm.admits(0, bytes, call)) return Doubt::None;
     c.begin(kScalarPipe, call);
     gm.touch(0, bytes, write ? Use::Write : Use::Read);
     c.emit();
-    if (!c.values) return;
+    if (!c.values) return Doubt::None;
     if (write) {
         if (is_undefined(c, value, bytes))
             c.report.find("uninitialised", call, "sends to GM a value that GetValue read from bytes never written");
         memcpy(gm.pointer(0), value, bytes);
         gm.written(0, bytes);
     } else if (gm.has_unwritten(0, bytes) && (!gm.owner->poisoned || bytes < 4 || gm.has_unwritten(2, 2))) {
-        poison(static_cast<uint8_t*>(value), 0, bytes);
-        integer ? report_integer(c, call) : void(c.block.read_undefined = true);
+        return unwritten_scalar(c, value, bytes, integer);
     } else {
         memcpy(value, gm.pointer(0), bytes);
     }
+    return Doubt::None;
 }
 
 // In software the cores count in GM and poll through UB, with a block of each for every core.
 void check_sync_space(const Global& counters, const Local& scratch, int64_t cores, Call call) {
     Core& c = core();
     GlobalAccess gm(c, counters);
-    if (!c.admits(scratch, cores * kBlock, kBlock, call) || !gm.admits(0, cores * kBlock, call) || !c.values) return;
+    if (!c.admits(scratch, cores * kBlock, kBlock, Use::Write, call) || !gm.admits(0, cores * kBlock, call) ||
+        !c.values)
+        return;
     c.ub.undefine(scratch.at, scratch.at + cores * kBlock);
     if (c.block.index < cores && gm.has_unwritten(c.block.index * kBlock, sizeof(int32_t)))
         c.report.find("uninitialised", call, "counts in bytes of %s that were never written. Zero them first",

@@ -33,6 +33,7 @@ struct Buffer {
     State state = Idle;
     Call last{};                   // its last queue call
     std::optional<Token> token{};  // set by that call, for the next to wait on
+    int event = -1;                // the kind of the event id that it holds until then
 };
 
 struct Queue {
@@ -94,6 +95,7 @@ struct VectorFunction {
     PendingLoad loads[64];
     uint64_t fully_used = 0, stored_on = 0;  // bits for the loads; the second, if a store has waited for it
     uint32_t last_load = 0, last_store = 0;
+    uint32_t waited_until[64] = {};  // of the older loads that had each place, the last that a store waited for
     uint32_t loads_before = 0, stores_before = 0;                // the function began
     uint32_t loads_fenced = 0, stores_fenced = 0;                // against later stores
     uint32_t loads_before_reload = 0, stores_before_reload = 0;  // the last barrier between stores and loads
@@ -117,7 +119,6 @@ struct Modes {
     CopyLoops loops[2];  // of stores and of loads
     Call loops_call[2] = {};
     int64_t control = kDefaultControl;
-    Call control_call{};
     std::optional<float> dequantise_scale;
 
     static constexpr int64_t kDefaultControl = int64_t{1} << 60;
@@ -127,18 +128,19 @@ struct Modes {
 struct Block {
     int64_t index = 0;
     Modes modes;
-    int64_t first_control = Modes::kDefaultControl;
     Locals locals;
     std::vector<Buffer> buffers;
     std::vector<Queue> queues;
     std::vector<Pool> pools = std::vector<Pool>(1);
     Flag flags[kPipes][kPipes][8];
     uint8_t reserved_ids[kPipes][kPipes] = {};
-    Register accumulator;  // ReduceSum's result
+    int queue_ids[kPipes * kPipes] = {};  // how many of each kind the queues hold
+    Register accumulator;                 // ReduceSum's result
 
     bool read_undefined = false;                  // GetValue has returned the poison pattern
     std::optional<Call> overrun, unwritten_read;  // likely sources of undefined data
     std::string unwritten_name;
+    mutable std::optional<Call> unwritten_float;  // the GetValue of one that no instruction has taken since
 };
 
 class Hazards;
@@ -152,6 +154,10 @@ struct Core {
     // An instruction is begin(), its touches, its work or transfer, and emit().
     void begin(Pipe, Call, bool on_tensors = true);
     void touch(bool global, int64_t from, int64_t to, Use);
+    // An overrun has a report of its own, so only the bytes in the buffer can race.
+    void touch(const Local& local, int64_t from, int64_t to, Use use) {
+        touch(false, from, std::min(to, local.end), use);
+    }
     void emit();
 
     // With no call, these count to the last instruction.
@@ -167,11 +173,15 @@ struct Core {
     void schedule_graph();
 
     // Each reports, and returns false, if its rule is broken.
-    bool admits(const Local&, int64_t bytes, int alignment, Call);  // the bytes lie in the place's buffer
+    // An overrun that stays inside UB is reported and admitted. What is read past a buffer counts as never written.
+    bool admits(const Local&, int64_t bytes, int alignment, Use, Call);
     bool aligned(int64_t at, int alignment, Call call) {
         return !(at & (alignment - 1)) || misaligned(at, alignment, call);
     }
     bool within(const char* what, int64_t value, int64_t low, int64_t high, Call);
+
+    void overrun(const Local&, int64_t bytes, Call);
+    void overread(int64_t bytes, Call);  // so many past the buffer
 
     [[noreturn]] void stop(const char* kind, Call, const std::string& message);
 
@@ -181,10 +191,15 @@ struct Core {
         return block.modes.control >> 60 & 1 ? !is_float(how.to) || saturates() : how.saturate;
     }
 
-    // A scalar carries no undefined bit, but a NaN's payload survives arithmetic.
+    // A scalar carries no undefined bit, but a NaN's payload survives arithmetic, and in part a change of type.
     bool is_undefined(uint64_t scalar, int size) const {
         if (!block.read_undefined || size == 1) return false;
-        return size == 2 ? (scalar & 0x7fff) == kPoison : (scalar & 0x7fffffff) == kPoison * 0x10001u;
+        const uint32_t bits = scalar & (size == 2 ? 0x7fff : 0x7fffffff);
+        const bool poisoned =
+            size == 2 ? bits == kPoison || bits == 0x7fdb
+                      : bits == kPoison * 0x10001u || bits == 0x7ffb0000 || bits == 0x7ffb6000 || bits == 0x7fff6000;
+        if (poisoned) block.unwritten_float.reset();
+        return poisoned;
     }
 
     Launch& launch;
@@ -198,7 +213,6 @@ struct Core {
     Record record;
     Ub ub;
     Bitmap stored;               // by the running vector function, since its last barrier
-    Bitmap float_results;        // undefined bytes that a single float was stored to
     std::vector<int32_t> reach;  // for each block of UB, the end of its buffer once GetPhyAddr has exposed it
     VectorFunction function;
     Block block;
@@ -261,5 +275,6 @@ void run_launch(Session&, const Build&, Call, int64_t blocks, bool harness, void
 // Each of these checks what the block leaves for the next kernel.
 void check_block_end(Core&);
 void check_modes_restored(Core&);
+void check_floats_taken(Core&);
 
 }  // namespace bn3dlab::emu

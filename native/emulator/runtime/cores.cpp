@@ -60,11 +60,10 @@ static void start(Launch& launch, Fiber& fiber, int64_t index) {
     Core& c = fiber.core;
     c.block = {};
     c.block.index = index;
-    c.block.modes.control = c.block.first_control |= int64_t{launch.build.inf_nan} << 48;
+    c.block.modes.control |= int64_t{launch.build.inf_nan} << 48;
     c.block.locals.harness = launch.harness;
     c.record.core = int32_t(index);
     if (c.values || !c.ub.bytes) c.ub.reset(c.physical_bytes());
-    c.float_results.reset(c.physical_bytes(), false);
     c.reach.assign(c.physical_bytes() / kBlock, 0);
     fiber.hazards.start_block(index);
     fiber.flags.clear();

@@ -28,6 +28,15 @@ public:
         return false;
     }
 
+    // Both chips document a copy with a blockCount or a blockLen of 0 as doing nothing, whatever its address.
+    void skip(Call call) {
+        owner = c_.session.checked ? c_.session.memory.holding(base_) : nullptr;
+        if (!owner || (start >= owner->begin && start <= owner->end)) return;
+        c_.report.warn(
+            "empty-copy", call, "on core %lld copies no bytes, at byte %lld of %s, which has %lld. The chip skips it",
+            whole(c_.block.index), whole(start - owner->begin), owner->name.c_str(), whole(owner->end - owner->begin));
+    }
+
     // Lines count from the allocation's start, so that the time does not depend on where the host put it.
     void touch(int64_t offset, int64_t bytes, Use use) {
         const int64_t from = start + offset, line = c_.chip.line_bytes, inside = from - (owner ? owner->begin : 0);

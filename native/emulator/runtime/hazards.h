@@ -119,6 +119,8 @@ private:
             for (int slot = use == Use::Read ? kWrite : 0; slot < (use == Use::Atomic ? kAtomic : kSlots); ++slot) {
                 const Instruction& then = at->second[slot];
                 if (ordered(then, now) || (slot == kScalarPipe && then.number <= scalar_loads_done_)) continue;
+                // With auto-sync a GetValue needs no flag, even before a vector function.
+                if (auto_sync_ && slot == kScalarPipe && !now.on_tensors && now.pipe == kVectorPipe) continue;
                 if (auto_sync_ && then.on_tensors && now.on_tensors &&
                     (then.pipe == kScalarPipe || now.pipe == kScalarPipe)) {
                     await(now.pipe, signal(then.pipe));

@@ -35,7 +35,9 @@ public:
     // Bytes past `count` are undefined.
     void read(Register& into, int64_t from, int64_t count, int element);
     void write(int64_t at, const Register& value, const Bits& where);
-    void move(int64_t to, int64_t from, int64_t count);
+    void move(int64_t to, int64_t from, int64_t count,
+              int64_t known);              // the bytes after the first `known` are undefined
+    void taint(int64_t from, int64_t to);  // undefines what has just been stored
 
     // A comparison's last byte may be defined in part. To all but these two, such a byte is undefined.
     MaskBytes read_mask(int64_t from, int count);
@@ -43,6 +45,8 @@ public:
     bool has_partial_bytes() const { return !partial_.empty(); }
 
     uint8_t* bytes = nullptr;
+    // Once a read has run past its buffer, undefined results keep their values, which may be those of a card.
+    bool keeps_values = false;
 
 private:
     struct PartialByte {
@@ -51,10 +55,12 @@ private:
     };
 
     Bits still_undefined(int64_t from, const Bits& marked, int element);
+    void lose(int64_t at);
     void forget_partial(int64_t from, int64_t to);
 
     std::vector<uint16_t> words_;
     Bitmap undefined_;
+    std::vector<uint8_t> kept_;  // how each undefined byte differs from the pattern; empty while none does
     std::vector<PartialByte> partial_;
 };
 

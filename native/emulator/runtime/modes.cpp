@@ -8,7 +8,6 @@ void init_soc_state() {
     Modes fresh;
     fresh.mask_known = true;
     fresh.control |= c.block.modes.control & int64_t{1} << 48;
-    fresh.control_call = c.block.modes.control_call;
     fresh.dequantise_scale = c.chip.registers ? 1.0f : c.block.modes.dequantise_scale;
     c.block.modes = fresh;
 }
@@ -50,11 +49,7 @@ void set_copy_loops(bool load, const CopyLoops& loops, Call call) {
 
 int64_t control_bit(int bit) { return core().block.modes.control >> bit & 1; }
 
-void set_control_bit(int bit, bool on, Call call) {
-    Modes& modes = core().block.modes;
-    modes.control ^= (control_bit(bit) ^ on) << bit;
-    if (on != (core().block.first_control >> bit & 1)) modes.control_call = call;
-}
+void set_control_bit(int bit, bool on) { core().block.modes.control ^= (control_bit(bit) ^ on) << bit; }
 
 void check_modes_restored(Core& c) {
     const auto left = [&](Call call, const char* what, const char* cure) {
@@ -64,8 +59,6 @@ void check_modes_restored(Core& c) {
     const Modes& modes = c.block.modes;
     if (modes.atomic.op != Op::Move) left(modes.atomic_call, "turns an atomic mode on", "call SetAtomicNone");
     if (modes.counter && modes.counter_call) left(*modes.counter_call, "turns counter mode on", "call SetMaskNorm");
-    if (modes.control != c.block.first_control)
-        left(modes.control_call, "changes a control bit", "put back what GetCtrlSpr gave");
     for (const bool load : {false, true}) {
         if (modes.loops[load].repeats()) left(modes.loops_call[load], "makes copies loop", "call ResetLoopModePara");
     }

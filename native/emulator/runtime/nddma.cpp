@@ -81,19 +81,18 @@ void copy_loops(const Local& local, const Global& global, const Loop* loops, int
     Pattern source, target;
     double elements = 1;
     for (const Loop* loop = loops; loop < loops + rank; ++loop) {
-        if (!c.within("loopSize", loop->size, 0, (1 << 20) - 1, call) ||
+        if (!c.within("loopSize", loop->size, 1, (1 << 20) - 1, call) ||
             !c.within("loopDstStride", loop->target_stride, 0, (1 << 20) - 1, call) ||
             !c.within("loopSrcStride", loop->source_stride, 0, (int64_t{1} << 40) - 1, call) ||
             !c.within("a padding of", std::max(loop->left, loop->right), 0, 255, call)) {
             return assume_defined(c, local);
         }
-        if (!loop->size) return;
         source.add(loop->source_stride * element, loop->size);
         target.add(loop->target_stride * element, loop->left + loop->size + loop->right);
         elements *= double(loop->left + loop->size + loop->right);
     }
     GlobalAccess gm(c, global);
-    const bool fits = c.admits(local, target.span(element), kBlock, call);
+    const bool fits = c.admits(local, target.span(element), kBlock, Use::Write, call);
     if (!gm.admits(0, source.span(element), call) || !fits) return assume_defined(c, local);
     if (elements * element > double(target.span(element))) {
         c.report.find("api-limit", call, "has a loopDstStride that makes it write some elements of UB twice");
@@ -107,7 +106,7 @@ void copy_loops(const Local& local, const Global& global, const Loop* loops, int
         tracked = tracked || (c.values && gm.has_unwritten(at, bytes));
     });
     target.each_run(element, [&](int64_t at, int64_t bytes) {
-        c.touch(false, local.at + at, local.at + at + bytes, Use::Write);
+        c.touch(local, local.at + at, local.at + at + bytes, Use::Write);
         if (c.values) c.ub.define(local.at + at, local.at + at + bytes);
     });
     c.record.transfer.expanded = int64_t(elements) * element;

@@ -29,18 +29,34 @@ void Core::stop(const char* kind, Call call, const std::string& message) {
     throw Stop{};
 }
 
-bool Core::admits(const Local& local, int64_t bytes, int alignment, Call call) {
+bool Core::admits(const Local& local, int64_t bytes, int alignment, Use use, Call call) {
     if (local.buffer < 0 || local.buffer >= int(block.buffers.size())) {
         report.find("out-of-bounds", call,
                     "uses a tensor that has no buffer: InitBuffer was not called, or its TPipe is gone");
-    } else if (local.at < local.begin || bytes > local.end - local.at) {
-        report.find("out-of-bounds", call, "touches bytes %lld to %lld of the %lld-byte UB buffer from %s",
-                    whole(local.at - local.begin), whole(local.at - local.begin + bytes),
-                    whole(local.end - local.begin), describe(block.buffers[local.buffer].made).c_str());
-    } else {
-        return aligned(local.at, alignment, call);
+        return false;
     }
-    return false;
+    if (local.at >= local.begin && bytes <= local.end - local.at) return aligned(local.at, alignment, call);
+    const bool in_ub = local.at >= local.begin && bytes <= physical_bytes() - local.at;
+    if (in_ub && use == Use::Read) {
+        overread(local.at + bytes - local.end, call);
+    } else {
+        overrun(local, bytes, call);
+    }
+    return in_ub && aligned(local.at, alignment, call);
+}
+
+void Core::overrun(const Local& local, int64_t bytes, Call call) {
+    if (report.has("out-of-bounds", call.site, {})) return;
+    report.find("out-of-bounds", call, "touches bytes %lld to %lld of the %lld-byte UB buffer from %s",
+                whole(local.at - local.begin), whole(local.at - local.begin + bytes), whole(local.end - local.begin),
+                describe(block.buffers[local.buffer].made).c_str());
+}
+
+void Core::overread(int64_t bytes, Call call) {
+    block.overrun = call;
+    ub.keeps_values = true;
+    report.warn("overread", call, "reads %lld bytes past its UB buffer. That is a finding only if they reach a result",
+                whole(bytes));
 }
 
 bool Core::misaligned(int64_t at, int alignment, Call call) {
@@ -125,7 +141,19 @@ int init_pool(int parent, int shared, int64_t bytes, Call call) {
     return int(c.block.pools.size()) - 1;
 }
 
-// It waits for the pool's freed buffers, as their next AllocTensor would have.
+inline void await_buffer(Core& c, Buffer& buffer, Pipe pipe, Call call = {}) {
+    if (buffer.token) c.await(pipe, *std::exchange(buffer.token, std::nullopt), call);
+    if (buffer.event >= 0) --c.block.queue_ids[std::exchange(buffer.event, -1)];
+}
+
+// Waits for a queue's freed buffers, as their next AllocTensor would have.
+inline void await_freed(Core& c, const Queue& queue) {
+    for (int i = 0; i < queue.count; ++i) {
+        Buffer& buffer = c.block.buffers[queue.first + i];
+        if (buffer.state == Buffer::Idle) await_buffer(c, buffer, queue.producer);
+    }
+}
+
 void reset_pool(int id, Call call) {
     Core& c = core();
     Pool& pool = pool_at(c, id, call);
@@ -133,10 +161,7 @@ void reset_pool(int id, Call call) {
     pool.buffers = 0;
     for (Queue& queue : c.block.queues) {
         if (queue.pool != id) continue;
-        for (int i = 0; i < queue.count; ++i) {
-            const Buffer& buffer = c.block.buffers[queue.first + i];
-            if (buffer.state == Buffer::Idle && buffer.token) c.await(queue.producer, *buffer.token);
-        }
+        await_freed(c, queue);
         queue.count = 0;
     }
 }
@@ -160,22 +185,24 @@ Local place_buffer(int64_t at, int64_t bytes, Call call) {
     return view_of(c, int(buffers.size()) - 1);
 }
 
-// Each buffer of a queue takes one of the hardware's ids for its flags.
+// On the 950 each buffer of a queue keeps one of the hardware's ids.
 inline void check_queue_ids(Core& c, Call call) {
-    const Queue& added = c.block.queues.back();
-    int64_t all = 0, alike = 0;
-    for (const Queue& queue : c.block.queues) {
-        all += queue.count;
-        if (queue.producer == added.producer && queue.consumer == added.consumer) alike += queue.count;
-    }
+    int64_t all = 0;
+    for (const Queue& queue : c.block.queues) all += queue.count;
     if (all > c.chip.queue_buffers) {
         c.report.find("capacity", call, "makes %lld queue buffers, and this chip has ids for %lld", whole(all),
                       whole(c.chip.queue_buffers));
-    } else if (alike > c.chip.position_buffers) {
-        c.report.find("capacity", call,
-                      "makes %lld queue buffers in one position, and this chip has event ids for %lld", whole(alike),
-                      whole(c.chip.position_buffers));
     }
+}
+
+// On the 910B a buffer holds an event id only from EnQue to DeQue, and from FreeTensor to its next AllocTensor.
+inline void need_event_id(Core& c, Pipe from, Pipe to, Call call) {
+    const int held = c.block.queue_ids[from * kPipes + to];
+    if (held + __builtin_popcount(c.block.reserved_ids[from][to]) < c.chip.position_buffers) return;
+    c.report.find("capacity", call,
+                  "finds all %lld event ids of %s_%s taken, %d of them by queues' buffers. Use fewer buffers in this "
+                  "position, or call FreeAllEvent on a queue that is done",
+                  whole(c.chip.position_buffers), kPipeNames[from], kPipeNames[to], held);
 }
 
 int init_queue(int pool, Pipe producer, Pipe consumer, int depth, int64_t buffers, int64_t bytes, Call call) {
@@ -201,6 +228,7 @@ void release_buffers() noexcept {
     barrier(kPipes);
     c.block.buffers.clear();
     c.block.queues.clear();
+    for (int& held : c.block.queue_ids) held = 0;
     c.block.pools.assign(1, {});
     std::fill(c.reach.begin(), c.reach.end(), 0);
 }
@@ -235,13 +263,13 @@ inline Queue& queue_at(Core& c, int id, Call call) {
 inline Local take(Core& c, int index, Pipe pipe, Call call) {
     Buffer& buffer = c.block.buffers[index];
     c.charge_queue(call);
-    if (buffer.token) c.await(pipe, *buffer.token, call);
+    await_buffer(c, buffer, pipe, call);
     buffer.state = Buffer::Held;
     buffer.last = call;
     return view_of(c, index);
 }
 
-inline void hand_over(Core& c, int id, const Local& local, Pipe pipe, Buffer::State state, Call call) {
+inline void hand_over(Core& c, int id, const Local& local, Pipe from, Pipe to, Buffer::State state, Call call) {
     if (local.buffer < 0 || local.buffer >= int(c.block.buffers.size()) || c.block.buffers[local.buffer].queue != id) {
         c.stop("api-limit", call, "is given a tensor that is not from this queue");
     }
@@ -251,7 +279,11 @@ inline void hand_over(Core& c, int id, const Local& local, Pipe pipe, Buffer::St
                text("sets its buffer's flag again, with no wait since %s", describe(buffer.last).c_str()));
     }
     c.charge_queue(call);
-    buffer.token = c.signal(pipe, call);
+    if (!c.chip.registers && from != to) {
+        need_event_id(c, from, to, call);
+        ++c.block.queue_ids[buffer.event = from * kPipes + to];
+    }
+    buffer.token = c.signal(from, call);
     buffer.state = state;
     buffer.last = call;
 }
@@ -269,10 +301,10 @@ Local queue_alloc(int id, Call call) {
                 queue.count, describe(c.block.buffers[queue.first + queue.next].last).c_str()));
 }
 
-void queue_push(int id, const Local& local, Pipe from, Call call) {
+void queue_push(int id, const Local& local, Pipe from, Pipe to, Call call) {
     Core& c = core();
     Queue& queue = queue_at(c, id, call);
-    hand_over(c, id, local, from, Buffer::Queued, call);
+    hand_over(c, id, local, from, to, Buffer::Queued, call);
     if (int(queue.queued.size()) >= queue.depth) {
         c.report.find("capacity", call, "overfills a queue of depth %d, which still holds the tensor of %s",
                       queue.depth, describe(c.block.buffers[queue.queued.front()].last).c_str());
@@ -301,8 +333,10 @@ void queue_free(int id, const Local& local, Call call) {
     // The 950's queues lock a buffer where the 910B's set a flag, so an EnQue there leaves nothing to consume.
     if (c.chip.registers && queue.depth == 1 && queue.queued == std::vector{local.buffer})
         queue_pop(id, queue.consumer, call);
-    hand_over(c, id, local, queue.consumer, Buffer::Idle, call);
+    hand_over(c, id, local, queue.consumer, queue.producer, Buffer::Idle, call);
 }
+
+void queue_free_events(int id, Call call) { await_freed(core(), queue_at(core(), id, call)); }
 
 QueueCounts queue_counts(int id, Call call) {
     const Queue& queue = queue_at(core(), id, call);
@@ -371,11 +405,13 @@ void check_block_end(Core& c) {
     check_queues_drained(c);
     check_flags_settled(c);
     check_modes_restored(c);
+    check_floats_taken(c);
 }
 
 int event_id(Pipe from, Pipe to, bool reserve, Call call) {
     uint8_t& reserved = core().block.reserved_ids[from][to];
     if (reserved == 0xff) core().stop("capacity", call, "finds all 8 event ids of this kind reserved");
+    need_event_id(core(), from, to, call);
     const int id = __builtin_ctz(~unsigned{reserved});
     reserved |= uint8_t(reserve << id);
     return id;

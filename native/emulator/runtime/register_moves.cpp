@@ -95,27 +95,36 @@ inline void gather_as(Core& c, Register& result, int64_t start, const Register& 
                 visit((64 * word + __builtin_ctzll(bits)) / width);
         }
     };
+    const int64_t reachable = elements ? (c.physical_bytes() - start) / size : 0;
     const uint8_t* base = c.ub.bytes + (elements ? start : 0);
     int64_t low = INT64_MAX, high = -1;
     each_lane([&](int lane) {
         const int64_t element = std::min<uint64_t>(indices[lane], INT64_MAX);
         low = std::min(low, element), high = std::max(high, element);
-        if (element < elements) memcpy(&values[lane], base + element * size, size);
+        if (element < reachable) memcpy(&values[lane], base + element * size, size);
     });
     memcpy(result.bytes, values, kVector);
-    if (high >= elements) {
+    if (high >= reachable) {
         c.report.find("out-of-bounds", call, "has index %lld, and its UB buffer ends after %lld elements", whole(high),
                       whole(elements));
     }
-    if (high < 0 || high >= elements) return;
+    if (high < 0 || high >= reachable) return;
+    const bool overreads = high >= elements;
+    if (overreads) {
+        c.overread((high + 1 - elements) * size, call);
+        high = -1;
+        each_lane(
+            [&](int lane) { high = std::max(high, int64_t(indices[lane]) < elements ? int64_t(indices[lane]) : -1); });
+    }
     const int64_t from = start + low * size, to = start + (high + 1) * size;
     VectorFunction& function = c.function;
-    record(c, function.reads, from, to, call);
-    bool doubtful = from < function.stored_to && to > function.stored_from;
+    if (from < to) record(c, function.reads, from, to, call);
+    bool doubtful = overreads || (from < function.stored_to && to > function.stored_from);
     for (int64_t at = from; at < to && !doubtful; at += kVector) doubtful = any(c.ub.undefined(at, to - at, size));
     if (!doubtful) return;
     each_lane([&](int lane) {
         const int64_t at = start + int64_t(indices[lane]) * size;
+        if (at >= to) return set(result.undefined, lane * width);
         if (is_stale(c, at)) report_reload(c, at, function.store_of_block[at / kBlock], call);
         set(result.undefined, lane * width, any(c.ub.undefined(at, size, size)));
     });
@@ -149,7 +158,6 @@ void store(void* address, const Register& source, const Mask& mask, Gathering ga
     const int64_t at = offset_of(c, address);
     if (gathering == Gathering::First) {
         consume(c, kStore, source.origin, leading(size));
-        if (test(source.undefined, 0) && room(c, at)) c.float_results.fill(at, at + size, source.declared.holds_floats);
         return deposit(c, at, source, leading(size), size, call);
     }
     const Bits unsure = enabled(mask.undefined, size), active = enabled(mask.on, size);
@@ -216,8 +224,9 @@ void scatter(void* base, const Register& source, const Register& index, const Ma
         int64_t place = 0;
         memcpy(&place, index.bytes + at, size);
         if (place < 0 || place >= elements) {
-            return c.report.find("out-of-bounds", call, "has index %lld, and its UB buffer ends after %lld elements",
-                                 whole(place), whole(elements));
+            c.report.find("out-of-bounds", call, "has index %lld, and its UB buffer ends after %lld elements",
+                          whole(place), whole(elements));
+            if (place < 0 || place >= c.physical_bytes()) continue;
         }
         deposit(c, start + place * element, shifted_down(source, at), leading(element), 1, call);
     }

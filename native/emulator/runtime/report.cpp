@@ -54,9 +54,19 @@ bool Report::is_new(const char* kind, Site site, Site other) {
     return true;
 }
 
-void Report::add(const char* kind, Site site, const std::string& message) {
-    write(text(R"({"finding":{"kind":"%s","file":%s,"line":%d,"message":%s}})", kind, quoted(site.file).c_str(),
+void Report::note(const char* key, const char* kind, Site site, const std::string& message) {
+    write(text(R"({"%s":{"kind":"%s","file":%s,"line":%d,"message":%s}})", key, kind, quoted(site.file).c_str(),
                site.line, quoted(message.c_str()).c_str()));
+}
+
+void Report::add(const char* kind, Site site, const std::string& message) { note("finding", kind, site, message); }
+
+void Report::warn(const char* kind, Call call, const char* format, ...) {
+    if (!is_new(kind, call.site)) return;
+    va_list arguments;
+    va_start(arguments, format);
+    note("warning", kind, call.site, text("%s %s.", describe(call).c_str(), format_list(format, arguments).c_str()));
+    va_end(arguments);
 }
 
 void Report::find(const char* kind, Call call, const char* format, ...) {

@@ -50,6 +50,7 @@ public:
     void add(const char* kind, Site site, const std::string& message);
     // The message goes on from "<call> at <file>:<line> ".
     __attribute__((format(printf, 4, 5))) void find(const char* kind, Call call, const char* format, ...);
+    __attribute__((format(printf, 4, 5))) void warn(const char* kind, Call call, const char* format, ...);
     // With a timeline: one copy to GM, and the UB that one line of the first block takes.
     void store(int64_t core, int64_t address, int64_t bytes, int64_t count, int64_t pitch, int line);
     void buffer(int64_t bytes, int line);
@@ -59,6 +60,8 @@ public:
     FILE* file = nullptr;
 
 private:
+    void note(const char* key, const char* kind, Site site, const std::string& message);
+
     struct Seen {
         const char* kind;
         Site site, other;

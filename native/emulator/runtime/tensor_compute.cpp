@@ -13,14 +13,20 @@ static bool accumulates(const Operation& operation, const Operand& target, const
            (!target.repeat_stride || !second.repeat_stride);
 }
 
+static MaskBytes read_mask(Core& c, const Local& local, int64_t at, int count) {
+    MaskBytes mask = c.ub.read_mask(at, count);
+    if (at + count > local.end) mask.undefined = mask.undefined | (leading(8 * count) & ~leading(8 * (local.end - at)));
+    return mask;
+}
+
 // Masks from Compare are combined by And, Or and Not, and their defined bits must stay so.
 static void combine_masks(Core& c, const Walk& walk, Op op, const Operand& target, const Operand& a, const Operand& b,
                           int64_t repeat) {
     const Bits where = walk.active(repeat, walk.size_of(target));
     for (int block = 0; block < kVector / kBlock && in_block(where, block); ++block) {
         const int count = __builtin_popcount(in_block(where, block));
-        const MaskBytes x = c.ub.read_mask(walk.start(a, repeat, block), count);
-        const MaskBytes y = c.ub.read_mask(walk.start(b, repeat, block), count);
+        const MaskBytes x = read_mask(c, a.local, walk.start(a, repeat, block), count);
+        const MaskBytes y = read_mask(c, b.local, walk.start(b, repeat, block), count);
         const Bits on = op == Op::And ? x.on & y.on : op == Op::Or ? x.on | y.on : ~x.on;
         c.ub.write_mask(walk.start(target, repeat, block), count, {on, x.undefined | y.undefined});
     }
@@ -51,6 +57,8 @@ void tensor_compute(Operation operation, const Operand& target, const Operand* a
         if (b) walk.read(second, *b, repeat);
         if (reads_target(op)) walk.read(old, target, repeat);
         apply(operation, result, old, a ? first : constant, b ? second : constant, c.saturates());
+        if (operation.rectified)
+            apply({Op::Relu, operation.type}, result, old, first = result, constant, c.saturates());
         walk.write(target, repeat, result);
     }
 }
@@ -134,15 +142,18 @@ void tensor_broadcast(int size, const Operand& target, const Local& source, int6
     c.block.modes = before;
     const int64_t read = repeats * kBlocks * size;
     if (!begin_walk(c, walk, &target, nullptr, nullptr, call)) return;
-    if (!c.within("dstBlkStride", target.block_stride, 1, 65535, call) || !c.admits(source, read, kBlock, call))
+    if (!c.within("dstBlkStride", target.block_stride, 1, 65535, call) ||
+        !c.admits(source, read, kBlock, Use::Read, call))
         return assume_defined(c, target.local);
-    if (target.local.at < source.at + read && source.at < target.local.at + walk.span(target))
+    if (target.local.at < std::min(source.at + read, source.end) &&
+        source.at < std::min(target.local.at + walk.span(target), target.local.end))
         misuse("writes over its source", call);
-    c.touch(false, source.at, source.at + read, Use::Read);
+    c.touch(source, source.at, source.at + read, Use::Read);
     charge(c, kSimple, repeats, 1);
     for (int64_t repeat = 0; repeat < repeats && c.values; ++repeat) {
         Register in, out;
-        c.ub.read(in, source.at + repeat * kBlocks * size, kBlocks * size, size);
+        const int64_t at = source.at + repeat * kBlocks * size;
+        c.ub.read(in, at, std::min<int64_t>(kBlocks * size, source.end - at), size);
         shuffle(out, in, size, [=](int lane) { return lane * size / kBlock; });
         walk.write(target, repeat, out);
     }
@@ -163,9 +174,9 @@ void tensor_compare(Relation relation, Type type, const Local& bits, const Opera
     const Walk walk(c, extent, size, call);
     if (walk.legal && walk.empty()) return;
     const int64_t bytes = extent.strided ? walk.repeats * lanes / 8 : (extent.count + 7) / 8;
-    if (!begin_walk(c, walk, nullptr, &a, b, call) || !c.admits(bits, bytes, kBlock, call))
+    if (!begin_walk(c, walk, nullptr, &a, b, call) || !c.admits(bits, bytes, kBlock, Use::Write, call))
         return assume_defined(c, bits);
-    c.touch(false, bits.at, bits.at + bytes, Use::Write);
+    c.touch(bits, bits.at, bits.at + bytes, Use::Write);
     charge(c, kSimple, walk.repeats, 1 + !!b);
     Register first, second;
     operand(c, nullptr, second, scalar, size);
@@ -188,8 +199,8 @@ void tensor_select(Type type, const Operand& target, const Local& bits, bool sam
     if (!begin_walk(c, walk, &target, a, b, call)) return;
     const auto bytes_in = [&](int64_t repeat) { return (end_of(walk.active(repeat, size)) / size + 7) / 8; };
     const int64_t pitch = same_bits ? 0 : lanes / 8, last = same_bits ? 0 : walk.repeats - 1;
-    if (!c.admits(bits, last * pitch + bytes_in(last), kBlock, call)) return assume_defined(c, target.local);
-    c.touch(false, bits.at, bits.at + last * pitch + bytes_in(last), Use::Read);
+    if (!c.admits(bits, last * pitch + bytes_in(last), kBlock, Use::Read, call)) return assume_defined(c, target.local);
+    c.touch(bits, bits.at, bits.at + last * pitch + bytes_in(last), Use::Read);
     if (a) walk.check_overlap(target, *a);
     if (b) walk.check_overlap(target, *b);
     charge(c, kSimple, walk.repeats, 1 + !!a + !!b);
@@ -197,7 +208,7 @@ void tensor_select(Type type, const Operand& target, const Local& bits, bool sam
         Register first, result;
         a ? walk.read(first, *a, repeat) : void(operand(c, nullptr, first, scalar, size));
         b ? walk.read(result, *b, repeat) : void(operand(c, nullptr, result, scalar, size));
-        const MaskBytes choice = c.ub.read_mask(bits.at + repeat * pitch, bytes_in(repeat));
+        const MaskBytes choice = read_mask(c, bits, bits.at + repeat * pitch, bytes_in(repeat));
         commit(result, first, one_per_byte(choice.on, size), one_per_byte(choice.undefined, size), true);
         walk.write(target, repeat, result);
     }

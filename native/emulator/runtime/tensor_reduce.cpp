@@ -35,13 +35,13 @@ void tensor_reduce_groups(const Reduction& how, const Local& target, int64_t tar
     const int64_t pitch = target_stride * bytes, last = walk.repeats - 1;
     if (!begin_walk(c, walk, nullptr, &source, nullptr, call) ||
         (last && !c.within("dstRepStride", target_stride, 0, 65535, call)) ||
-        !c.admits(target, last * pitch + end_of(written(last)), std::min(bytes, kBlock), call)) {
+        !c.admits(target, last * pitch + end_of(written(last)), std::min(bytes, kBlock), Use::Write, call)) {
         return assume_defined(c, target);
     }
     each_run(last, end_of(written(0)), pitch, [&](int64_t at, int64_t count) {
-        c.touch(false, target.at + at, target.at + at + (last ? count : 0), Use::Write);
+        c.touch(target, target.at + at, target.at + at + (last ? count : 0), Use::Write);
     });
-    c.touch(false, target.at + last * pitch, target.at + last * pitch + end_of(written(last)), Use::Write);
+    c.touch(target, target.at + last * pitch, target.at + last * pitch + end_of(written(last)), Use::Write);
     // Without registers, only whole repeats and blocks of halves are slower than an addition.
     const bool fast = !c.chip.registers && how.group < lanes && (size == 4 || how.group == 2);
     charge(c, fast ? kAdd : how.op == Op::Add ? kReduce : kExtreme, walk.repeats, 1);
@@ -107,13 +107,14 @@ void tensor_reduce(const Reduction& how, bool in_turn, const Local& target, cons
         return;
     }
     const int64_t used = in_turn || walk.repeats == 1 ? 0 : walk.repeats * size;
-    if (!begin_walk(c, walk, nullptr, &source, nullptr, call) || (used && !c.admits(scratch, used, size, call)) ||
-        !c.admits(target, bytes, size, call)) {
+    if (!begin_walk(c, walk, nullptr, &source, nullptr, call) ||
+        (used && !c.admits(scratch, used, size, Use::Write, call)) ||
+        !c.admits(target, bytes, size, Use::Write, call)) {
         return assume_defined(c, target);
     }
     for (int64_t repeats = walk.repeats;; repeats = (repeats + walk.lanes() - 1) / walk.lanes()) {
-        repeats == 1 ? c.touch(false, target.at, target.at + bytes, Use::Write)
-                     : c.touch(false, scratch.at, scratch.at + used, Use::Write);
+        repeats == 1 ? c.touch(target, target.at, target.at + bytes, Use::Write)
+                     : c.touch(scratch, scratch.at, scratch.at + used, Use::Write);
         if (c.chip.registers)
             c.record.work.form = repeats == walk.repeats ? VectorWork::kReduction : VectorWork::kSequel;
         charge(c, how.op == Op::Add ? kReduce : kExtreme, repeats, 1);
@@ -134,13 +135,13 @@ void tensor_reduce(const Reduction& how, bool in_turn, const Local& target, cons
     c.ub.write(target.at, c.block.accumulator, leading(bytes));
 }
 
-void read_accumulator(void* value, int size) {
+bool read_accumulator(void* value, int size) {
     Core& c = core();
-    if (!c.values) return;
+    if (!c.values) return false;
     memcpy(value, c.block.accumulator.bytes, size);
-    if (!test(c.block.accumulator.undefined, 0)) return;
+    if (!test(c.block.accumulator.undefined, 0)) return false;
     poison(static_cast<uint8_t*>(value), 0, size);
-    c.block.read_undefined = true;
+    return c.block.read_undefined = true;
 }
 
 }  // namespace bn3dlab::emu

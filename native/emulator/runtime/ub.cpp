@@ -36,10 +36,13 @@ void Ub::reset(int64_t size) {
     bytes = reinterpret_cast<uint8_t*>((reinterpret_cast<uintptr_t>(words_.data()) + kVector - 1) / kVector * kVector);
     undefined_.reset(size + kVector, true);
     partial_.clear();
+    kept_.clear();
+    keeps_values = false;
 }
 
 void Ub::mark_undefined(int64_t from, int64_t to) {
     undefined_.fill(from, to, true);
+    if (!kept_.empty() && from < to) memset(&kept_[from], 0, to - from);
     forget_partial(from, to);
 }
 
@@ -48,10 +51,22 @@ void Ub::undefine(int64_t from, int64_t to) {
     poison(bytes, from, to);
 }
 
+void Ub::lose(int64_t at) {
+    if (!keeps_values) return void(bytes[at] = poison_at(at));
+    if (kept_.empty()) kept_.resize(2 * words_.size());
+    kept_[at] = bytes[at] ^ poison_at(at);
+}
+
+void Ub::taint(int64_t from, int64_t to) {
+    mark_undefined(from, to);
+    for (int64_t at = from; at < to; ++at) lose(at);
+}
+
 Bits Ub::still_undefined(int64_t from, const Bits& marked, int element) {
     const int64_t grain = std::max(element, 2);
     for (int64_t at = from + first_of(marked), end = from + end_of(marked); at < end; ++at) {
-        if (bytes[at] != poison_at(at) && undefined_.at(at)) define(at / grain * grain, at / grain * grain + grain);
+        const uint8_t left = poison_at(at) ^ (kept_.empty() ? 0 : kept_[at]);
+        if (bytes[at] != left && undefined_.at(at)) define(at / grain * grain, at / grain * grain + grain);
     }
     return undefined_.get(from) & marked;
 }
@@ -67,15 +82,15 @@ void Ub::write(int64_t at, const Register& value, const Bits& where) {
     const Bits lost = value.undefined & where;
     if (!any(lost)) return;
     for (int i = first_of(lost), end = end_of(lost); i < end; ++i) {
-        if (test(lost, i)) bytes[at + i] = poison_at(at + i);
+        if (test(lost, i)) lose(at + i);
     }
     forget_partial(at + first_of(lost), at + end_of(lost));
 }
 
-void Ub::move(int64_t to, int64_t from, int64_t count) {
+void Ub::move(int64_t to, int64_t from, int64_t count, int64_t known) {
     for (int64_t at = 0; at < count; at += kVector) {
         Register value;
-        read(value, from + at, count - at, 1);
+        read(value, from + at, std::min(count, known) - at, 1);
         write(to + at, value, leading(count - at));
     }
 }

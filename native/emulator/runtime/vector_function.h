@@ -109,6 +109,21 @@ __attribute__((noinline)) inline void note_stale(const Core& c, PendingLoad& loa
     }
 }
 
+// Of a load that has been settled, only the bytes that it used are known. Its loop has the same registers in later
+// turns.
+inline void check_early_load(Core& c, const PastStore& now, int64_t block) {
+    for (const PendingLoad& load : c.function.loads) {
+        if (load.name == now.name) return;
+    }
+    for (const Range& read : c.function.reads) {
+        for (int64_t at = std::max({read.from, block * kBlock, now.at});
+             at < std::min({read.to, (block + 1) * kBlock, now.at + kVector}); ++at) {
+            if (test(now.where, int(at - now.at)))
+                return report_unordered(c, now.call, "stores to", at, read.call, "loaded", "VEC_LOAD, VEC_STORE");
+        }
+    }
+}
+
 // Checks the newest store against the last load and the last store of one block.
 // A store waits for the loads that its value derives from, and so for all that a barrier put before those.
 // The vendor's own examples take a load as complete once any store has waited for it.
@@ -126,6 +141,10 @@ __attribute__((noinline)) inline void check_store(Core& c, int64_t block) {
             ? &past_store(function, stored)
             : nullptr;
     if (then && then->name == now.name) then = nullptr;
+    if (loaded > function.loads_fenced && loaded + 64 <= function.last_load &&
+        function.waited_until[loaded % 64] < loaded && !(function.stored_on >> loaded % 64 & 1) &&
+        !(after_barrier && loaded <= function.loads_before_reload))
+        check_early_load(c, now, block);
     if (!then && !may_overtake) return;
     const auto holds = [](const PastStore& store, int64_t at) {
         return at >= store.at && at < store.at + kVector && test(store.where, int(at - store.at));
@@ -148,7 +167,7 @@ __attribute__((noinline)) inline void settle(Core& c, int slot) {
     const int64_t bytes = used == 0                   ? 0
                           : used < 0 || !load.stretch ? load.bytes
                                                       : (used + load.stretch - 1) / load.stretch;
-    if (used > 0 && bytes > load.inside) c.block.overrun = load.call;
+    if (used > 0 && bytes > load.inside) c.overread(bytes - load.inside, load.call);
     if (const int64_t read = std::min(bytes, load.inside); read > 0) {
         if (load.stale < read) report_reload(c, load.at + load.stale, load.stale_store, load.call);
         if (load.overtaken < read && used > 0) {
@@ -186,12 +205,14 @@ __attribute__((noinline)) inline void fetch(Core& c, Register& into, int64_t at,
     const int slot = ++function.last_load % 64;
     if (function.last_load > function.loads_before + 64) settle(c, slot);
     const int64_t inside = std::min<int64_t>(bytes, room(c, at));
+    if (inside < bytes) c.ub.keeps_values = true;
     PendingLoad& load =
         function.loads[slot] = {at, bytes, inside, stretched, -1, kVector, kVector, 0, 0, function.name, call};
     if (at < function.stored_to && at + bytes > function.stored_from) note_stale(c, load);
     for (int64_t block = at / kBlock; block * kBlock < at + inside; ++block)
         function.load_of_block[block] = function.last_load;
     function.fully_used &= ~(uint64_t{1} << slot);
+    if (function.stored_on >> slot & 1) function.waited_until[slot] = function.last_load - 64;
     function.stored_on &= ~(uint64_t{1} << slot);
     into.origin = {uint64_t{1} << slot, uint64_t{1} << slot, function.graph.size(), function.last_load};
     function.graph.back().bank = bank_of(at / kBlock);
@@ -215,7 +236,12 @@ __attribute__((noinline)) inline void deposit(Core& c, int64_t at, const Registe
                 text("stores %lld bytes past the end of the %lld-byte UB buffer from %s", whole(at + end - buffer.end),
                      whole(buffer.end - buffer.begin), describe(buffer.made).c_str());
         }
-        return c.report.find("out-of-bounds", call, "%s", message.c_str());
+        c.report.find("out-of-bounds", call, "%s", message.c_str());
+        if (at < 0 || at + end > c.physical_bytes()) return;
+        // It is carried out, and only the bytes in the buffer can race.
+        const Bits inside = where & leading(first + left);
+        if (c.values) c.ub.write(at, value, where & ~inside);
+        return deposit(c, at, value, inside, alignment, call);
     }
     VectorFunction& function = c.function;
     record(c, function.writes, at + first, at + end, call);

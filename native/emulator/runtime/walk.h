@@ -56,10 +56,10 @@ public:
         return end;
     }
 
-    bool admits(const Operand& operand) const {
+    bool admits(const Operand& operand, Use use) const {
         return legal && c_.within("a block stride of", operand.block_stride, 0, 65535, call_) &&
                (repeats < 2 || c_.within("a repeat stride of", operand.repeat_stride, 0, 65535, call_)) &&
-               c_.admits(operand.local, span(operand), kBlock, call_);
+               c_.admits(operand.local, span(operand), kBlock, use, call_);
     }
 
     void touch(const Operand& operand, Use use) const {
@@ -70,18 +70,21 @@ public:
         if (use == Use::Write) work.target = stride, work.known_target = true;
         if (use == Use::Read && work.known_sources < 2) work.sources[work.known_sources++] = stride;
         each_range(operand, 0, [&](int64_t from, int64_t to) {
-            c_.touch(false, operand.local.at + from, operand.local.at + to, use);
+            c_.touch(operand.local, operand.local.at + from, operand.local.at + to, use);
         });
     }
 
     void read(Register& into, const Operand& operand, int64_t repeat) const {
         const int size = size_of(operand), end = end_of(active(repeat, size));
-        if (operand.block_stride == 1) return c_.ub.read(into, start(operand, repeat, 0), end, size);
+        const int64_t first = start(operand, repeat, 0);
+        if (operand.block_stride == 1)
+            return c_.ub.read(into, first, std::min<int64_t>(end, operand.local.end - first), size);
         into.undefined = kNone;
         for (int block = 0; block * kBlock < end; ++block) {
             const int64_t at = start(operand, repeat, block);
             memcpy(into.bytes + block * kBlock, c_.ub.bytes + at, kBlock);
-            into.undefined.words[block / 2] |= c_.ub.undefined(at, kBlock, size).words[0] << block % 2 * kBlock;
+            const Bits lost = at < operand.local.end ? c_.ub.undefined(at, kBlock, size) : leading(kBlock);
+            into.undefined.words[block / 2] |= lost.words[0] << block % 2 * kBlock;
         }
     }
 
@@ -96,6 +99,7 @@ public:
     // Within one repeat, a block may be written only where the same block of the source lies.
     void check_overlap(const Operand& target, const Operand& source, bool accumulates = false) const {
         const int64_t begin = target.local.at, end = begin + span(target);
+        if (begin >= source.local.end || source.local.at >= target.local.end) return;  // only an overrun joins them
         if (begin >= source.local.at + span(source) || source.local.at >= end) return;
         const bool same_size = size_of(target) == size_of(source);
         if (dense_ && same_size && begin == source.local.at) return;
@@ -187,7 +191,7 @@ inline bool begin_walk(Core& c, const Walk& walk, const Operand* target, const O
                        Call call) {
     if (walk.legal && walk.empty()) return false;
     for (const Operand* operand : {target, a, b}) {
-        if (!operand || walk.admits(*operand)) continue;
+        if (!operand || walk.admits(*operand, operand == target ? Use::Write : Use::Read)) continue;
         if (target) assume_defined(c, target->local);
         return false;
     }

@@ -98,7 +98,8 @@ struct Operation {
     bool merging = false;
     bool exact = false;
     bool subnormals = false;
-    bool rounded = true;  // an exact mode is correctly rounded, and does not only keep subnormals
+    bool rounded = true;     // an exact mode is correctly rounded, and does not only keep subnormals
+    bool rectified = false;  // Relu follows
 };
 
 struct Conversion {
@@ -175,7 +176,7 @@ struct CopyLoops {
 
 void init_soc_state();
 int64_t control_bit(int bit);
-void set_control_bit(int bit, bool on, Call);
+void set_control_bit(int bit, bool on);
 void set_atomic(Op, Type, Call);  // Op::Move for none
 void set_mask_mode(bool counter, Call);
 void set_vector_mask(uint64_t high, uint64_t low);
@@ -208,9 +209,10 @@ char* expose(const Local&);
 char* declare_array(int64_t bytes, Call);  // of `__ubuf__ T name[n]`
 
 Local queue_alloc(int queue, Call);
-void queue_push(int queue, const Local&, Pipe from, Call);
+void queue_push(int queue, const Local&, Pipe from, Pipe to, Call);
 Local queue_pop(int queue, Pipe to, Call);
 void queue_free(int queue, const Local&, Call);
+void queue_free_events(int queue, Call);
 struct QueueCounts {
     int queued, idle, depth;
 };
@@ -253,8 +255,12 @@ void copy_in(const Local&, const Global&, const Runs&, Call);
 void copy_out(const Global&, const Local&, const Runs&, Call);
 void copy_local(const Local& target, const Local& source, const Runs&, Call);
 void copy_loops(const Local&, const Global&, const Loop*, int rank, int element, uint64_t padding, Call);
-void scalar_access(const Local&, void* value, int bytes, bool integer, bool write, Call);
-void scalar_access(const Global&, void* value, int bytes, bool integer, bool write, Call);
+// Why a scalar that was read cannot be trusted: it was never written, or it lies past its buffer.
+enum class Doubt : uint8_t { None, Integer, Float, Outside };
+// Returns `bits`. It is declared pure so that the compiler drops it along with a value that the kernel never uses.
+__attribute__((pure)) uint64_t use_scalar(uint64_t bits, Doubt, Call) noexcept;
+Doubt scalar_access(const Local&, void* value, int bytes, bool integer, bool write, Call);
+Doubt scalar_access(const Global&, void* value, int bytes, bool integer, bool write, Call);
 void scalar_atomic(const Global&, Op, Type, void* value, Call);  // leaves the old value
 void flush_scalar_cache(const Global* line, Call);               // with no line, all of it
 
@@ -278,7 +284,6 @@ struct Declaration {
     Declaration(const Declaration&) = default;
     Declaration& operator=(const Declaration&) { return *this; }
     int line = 0;
-    bool holds_floats = false;
 };
 
 struct Register {

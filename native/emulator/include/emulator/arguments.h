@@ -36,6 +36,12 @@ public:
     constexpr Field& operator-=(Given other) { return *this = T(given_) - other.value; }
     constexpr Field& operator*=(Given other) { return *this = T(given_) * other.value; }
     constexpr Field& operator/=(Given other) { return *this = T(given_) / other.value; }
+    constexpr Field& operator%=(Given other) { return *this = T(given_) % other.value; }
+    constexpr Field& operator&=(Given other) { return *this = T(given_) & other.value; }
+    constexpr Field& operator|=(Given other) { return *this = T(given_) | other.value; }
+    constexpr Field& operator^=(Given other) { return *this = T(given_) ^ other.value; }
+    constexpr Field& operator<<=(Given other) { return *this = int64_t{T(given_)} << other.value; }
+    constexpr Field& operator>>=(Given other) { return *this = T(given_) >> other.value; }
     constexpr Field& operator++() { return *this += 1; }
     constexpr Field& operator--() { return *this -= 1; }
     constexpr T operator++(int) { return T((*this += 1).given_ - 1); }

@@ -3,6 +3,7 @@
 // and rounded once, so they are nearer the true ones than a card's.
 #pragma once
 #include "repeats.h"
+#include "scratch.h"
 
 namespace AscendC::detail {
 
@@ -32,7 +33,8 @@ struct Element {
 template <class T>
 Element<T> element(const LocalTensor<T>& tensor, int64_t index) {
     Element<T> found;
-    found.undefined = emu::read_element(tensor.view.at + index * int64_t{sizeof(T)}, &found.value, sizeof(T));
+    const int64_t at = tensor.view.at + index * int64_t{sizeof(T)};
+    found.undefined = emu::read_element(at, &found.value, sizeof(T)) || at >= tensor.view.end;
     return found;
 }
 
@@ -96,12 +98,11 @@ public:
     }
 
     // Name it after the operands. The vendor's code takes at least a copy of the data, or all that there is.
-    Composite& dirties(Scratch scratch, int64_t bytes) {
-        if (refused_ || !bytes) return *this;
+    Composite& dirties(Scratch scratch, int64_t bytes, int64_t least) {
+        if (refused_ || (!bytes && !least)) return *this;
         const emu::Local space = scratch ? scratch->view : emu::stack_buffer(call);
         const int64_t room = scratch ? scratch->GetSize() : space.end - space.at;
-        if (!scratch && !emu::kIs950<>)
-            emu::within("a number of free bytes of UB for its scratch of", room, emu::kBlock, INT32_MAX, call);
+        emu::check_scratch(room, least, scratch, call);
         if (scratch || !emu::kIs950<>) emu::composite_scratch(space, room < bytes ? room : bytes, call);
         return *this;
     }

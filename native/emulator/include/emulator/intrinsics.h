@@ -29,7 +29,7 @@ inline void set_ctrl(uint64_t value, BN3DLAB_SITE) {
         if (!(changed >> bit & 1)) continue;
         if (bit != 48 && !(bit == 60 && bn3dlab::emu::kIs950<>))
             bn3dlab::emu::trap("changes a control bit that is not emulated", {"set_ctrl", site});
-        bn3dlab::emu::set_control_bit(bit, value >> bit & 1, {"set_ctrl", site});
+        bn3dlab::emu::set_control_bit(bit, value >> bit & 1);
     }
 }
 

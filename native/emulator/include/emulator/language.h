@@ -19,6 +19,12 @@
 #define __gm__
 #define __local_mem__
 #define __no_simd_vf_fusion__
+#define __in_pipe__(...)
+#define __out_pipe__(...)
+#define __inout_pipe__(...)
+#define __sync_alias__
+#define __sync_noalias__
+#define __check_sync_alias__
 #define __forceinline__ inline
 #define __VEC_SCOPE__ if (::bn3dlab::emu::VectorScope bn3dlab_scope{"__VEC_SCOPE__"}; true)
 #define GM_ADDR uint8_t*
@@ -29,8 +35,9 @@
     static_assert(::bn3dlab::emu::is_vector_only(type), "cube cores are not emulated")
 #define KERNEL_TASK_TYPE(key, type) KERNEL_TASK_TYPE_DEFAULT(type)
 
+// The runtime starts every kernel in its Inf/NaN mode, unless the host has asked for saturation.
 #ifndef BN3DLAB_INF_NAN
-#define BN3DLAB_INF_NAN 0
+#define BN3DLAB_INF_NAN 1
 #endif
 #define ASC_DEVKIT_MAJOR 9
 #ifndef __CCE_AICORE__

@@ -1,5 +1,5 @@
-// The high-level math and activation functions. Each is a row: its name, its value, and about how many instructions
-// the vendor's code takes for it.
+// The high-level math and activation functions. Each is a row: its name, about how many instructions the vendor's
+// code takes for it, its least scratch for half and for float in repeats of 256 bytes, and its value.
 #pragma once
 #include "composite.h"
 
@@ -23,11 +23,17 @@ struct Method {
 template <class Algo>
 inline constexpr Method<Algo> kDefaultMethod{};
 
+// The 950 computes these in registers, so it needs none of the UB that is left over.
+inline int64_t needed(Scratch scratch, int64_t least) { return scratch || !emu::kIs950<> ? least : 0; }
+
 template <class T>
-void map(const LocalTensor<T>& dst, const LocalTensor<T>& src, Scratch scratch, int64_t count,
+void map(const LocalTensor<T>& dst, const LocalTensor<T>& src, Scratch scratch, int64_t least, int64_t count,
          double (*function)(double, double), Real parameter, int steps, const char* name, emu::Site site) {
     Composite call(name, site);
-    call.reads(src, count).writes(dst, count).keeps_apart(dst, src, count).dirties(scratch, count * sizeof(T));
+    call.reads(src, count)
+        .writes(dst, count)
+        .keeps_apart(dst, src, count)
+        .dirties(scratch, count * sizeof(T), needed(scratch, least));
     if (!call.emit(steps, count * sizeof(T))) return;
     for (int64_t i = 0; i < count; ++i) {
         const Real x = real(src, i);
@@ -36,11 +42,11 @@ void map(const LocalTensor<T>& dst, const LocalTensor<T>& src, Scratch scratch, 
 }
 
 template <class T>
-void map(const LocalTensor<T>& dst, const LocalTensor<T>& a, const LocalTensor<T>& b, Scratch scratch, int64_t count,
-         double (*function)(double, double), int steps, const char* name, emu::Site site) {
+void map(const LocalTensor<T>& dst, const LocalTensor<T>& a, const LocalTensor<T>& b, Scratch scratch, int64_t least,
+         int64_t count, double (*function)(double, double), int steps, const char* name, emu::Site site) {
     Composite call(name, site);
     call.reads(a, count).reads(b, count).writes(dst, count).keeps_apart(dst, a, count).keeps_apart(dst, b, count);
-    if (!call.dirties(scratch, count * sizeof(T)).emit(steps, count * sizeof(T))) return;
+    if (!call.dirties(scratch, count * sizeof(T), needed(scratch, least)).emit(steps, count * sizeof(T))) return;
     for (int64_t i = 0; i < count; ++i) {
         const Real x = real(a, i), y = real(b, i);
         put(dst, i, Real{function(x.value, y.value), x.undefined || y.undefined});
@@ -64,23 +70,24 @@ using FmodConfig = detail::Method<FmodAlgo>;
 #define BN3DLAB_OF(expression) [](double x, [[maybe_unused]] double y) -> double { return expression; }
 
 // With or without a scratch, and with or without a count.
-#define BN3DLAB_FUNCTION(Name, Algo, steps, expression)                                                             \
-    BN3DLAB_TEMPLATE(Algo)                                                                                          \
-    inline void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src, detail::Scratch scratch, uint32_t count, \
-                     emu::Site site) {                                                                              \
-        static_assert(detail::kIsReal<T>, #Name " is emulated for half and float");                                 \
-        detail::map(dst, src, scratch, count, BN3DLAB_OF(expression), 0, steps, #Name, site);                       \
-    }                                                                                                               \
-    BN3DLAB_TEMPLATE(Algo)                                                                                          \
-    inline void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src, const LocalTensor<uint8_t>& scratch,     \
-                     detail::Count count = {}, BN3DLAB_SITE) {                                                      \
-        Name(dst, src, &scratch, count.or_all(src), site);                                                          \
-    }                                                                                                               \
-    BN3DLAB_TEMPLATE(Algo)                                                                                          \
-    inline void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src, uint32_t count = UINT32_MAX,             \
-                     BN3DLAB_SITE) {                                                                                \
-        Name(dst, src, nullptr, detail::Count(count).or_all(src), site);                                            \
-    }                                                                                                               \
+#define BN3DLAB_FUNCTION(Name, Algo, steps, for_half, for_float, expression)                                          \
+    BN3DLAB_TEMPLATE(Algo)                                                                                            \
+    inline void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src, detail::Scratch scratch, uint32_t count,   \
+                     emu::Site site) {                                                                                \
+        static_assert(detail::kIsReal<T>, #Name " is emulated for half and float");                                   \
+        detail::map(dst, src, scratch, detail::least::repeats<T>(for_half, for_float), count, BN3DLAB_OF(expression), \
+                    0, steps, #Name, site);                                                                           \
+    }                                                                                                                 \
+    BN3DLAB_TEMPLATE(Algo)                                                                                            \
+    inline void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src, const LocalTensor<uint8_t>& scratch,       \
+                     detail::Count count = {}, BN3DLAB_SITE) {                                                        \
+        Name<T, isReuseSource>(dst, src, &scratch, count.or_all(src), site);                                          \
+    }                                                                                                                 \
+    BN3DLAB_TEMPLATE(Algo)                                                                                            \
+    inline void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src, uint32_t count = UINT32_MAX,               \
+                     BN3DLAB_SITE) {                                                                                  \
+        Name<T, isReuseSource>(dst, src, nullptr, detail::Count(count).or_all(src), site);                            \
+    }                                                                                                                 \
     BN3DLAB_PLAIN(Name, (dst, a, count, emu::here()), const L& dst, const L& a, uint32_t count)
 
 namespace detail {
@@ -95,38 +102,38 @@ struct Count {
 };
 }  // namespace detail
 
-BN3DLAB_FUNCTION(Sigmoid, int, 5, detail::sigmoid(x));
-BN3DLAB_FUNCTION(Tanh, TanhAlgo, 8, __builtin_tanh(x));
-BN3DLAB_FUNCTION(Erf, ErfAlgo, 26, __builtin_erf(x));
-BN3DLAB_FUNCTION(Erfc, int, 45, __builtin_erfc(x));
-BN3DLAB_FUNCTION(Sin, SinAlgo, 32, __builtin_sin(x));
-BN3DLAB_FUNCTION(Cos, CosAlgo, 34, __builtin_cos(x));
-BN3DLAB_FUNCTION(Tan, int, 36, __builtin_tan(x));
-BN3DLAB_FUNCTION(Asin, int, 50, __builtin_asin(x));
-BN3DLAB_FUNCTION(Acos, int, 52, __builtin_acos(x));
-BN3DLAB_FUNCTION(Atan, AtanAlgo, 60, __builtin_atan(x));
-BN3DLAB_FUNCTION(Sinh, int, 6, __builtin_sinh(x));
-BN3DLAB_FUNCTION(Cosh, int, 6, __builtin_cosh(x));
-BN3DLAB_FUNCTION(Asinh, int, 20, __builtin_asinh(x));
-BN3DLAB_FUNCTION(Acosh, int, 6, __builtin_acosh(x));
-BN3DLAB_FUNCTION(Atanh, int, 6, __builtin_atanh(x));
-BN3DLAB_FUNCTION(Log, int, 2, __builtin_log(x));
-BN3DLAB_FUNCTION(Log2, int, 3, __builtin_log2(x));
-BN3DLAB_FUNCTION(Log10, int, 3, __builtin_log10(x));
-BN3DLAB_FUNCTION(Sign, int, 6, (x > 0) - (x < 0));
-BN3DLAB_FUNCTION(Floor, int, 2, __builtin_floor(x));
-BN3DLAB_FUNCTION(Ceil, int, 2, __builtin_ceil(x));
-BN3DLAB_FUNCTION(Round, int, 2, __builtin_nearbyint(x));
-BN3DLAB_FUNCTION(Trunc, int, 2, __builtin_trunc(x));
-BN3DLAB_FUNCTION(Frac, int, 3, x - __builtin_trunc(x));
-BN3DLAB_FUNCTION(Silu, int, 5, x* detail::sigmoid(x));
+BN3DLAB_FUNCTION(Sigmoid, int, 5, 1, 1, detail::sigmoid(x));
+BN3DLAB_FUNCTION(Tanh, TanhAlgo, 8, 4, 1, __builtin_tanh(x));
+BN3DLAB_FUNCTION(Erf, ErfAlgo, 26, 8, 3, __builtin_erf(x));
+BN3DLAB_FUNCTION(Erfc, int, 45, 16, 7, __builtin_erfc(x));
+BN3DLAB_FUNCTION(Sin, SinAlgo, 32, 8, 3 - isReuseSource, __builtin_sin(x));
+BN3DLAB_FUNCTION(Cos, CosAlgo, 34, 8, 3 - isReuseSource, __builtin_cos(x));
+BN3DLAB_FUNCTION(Tan, int, 36, 10, 4, __builtin_tan(x));
+BN3DLAB_FUNCTION(Asin, int, 50, 6, 2, __builtin_asin(x));
+BN3DLAB_FUNCTION(Acos, int, 52, 6, 2, __builtin_acos(x));
+BN3DLAB_FUNCTION(Atan, AtanAlgo, 60, 12, 5, __builtin_atan(x));
+BN3DLAB_FUNCTION(Sinh, int, 6, 4, 1, __builtin_sinh(x));
+BN3DLAB_FUNCTION(Cosh, int, 6, 6, 2, __builtin_cosh(x));
+BN3DLAB_FUNCTION(Asinh, int, 20, 3, 3, __builtin_asinh(x));
+BN3DLAB_FUNCTION(Acosh, int, 6, 2, 1, __builtin_acosh(x));
+BN3DLAB_FUNCTION(Atanh, int, 6, 4, 1, __builtin_atanh(x));
+BN3DLAB_FUNCTION(Log, int, 2, 0, 0, __builtin_log(x));
+BN3DLAB_FUNCTION(Log2, int, 3, 1, 0, __builtin_log2(x));
+BN3DLAB_FUNCTION(Log10, int, 3, 0, 0, __builtin_log10(x));
+BN3DLAB_FUNCTION(Sign, int, 6, 3, 3, (x > 0) - (x < 0));
+BN3DLAB_FUNCTION(Floor, int, 2, 2, 0, __builtin_floor(x));
+BN3DLAB_FUNCTION(Ceil, int, 2, 2, 1, __builtin_ceil(x));
+BN3DLAB_FUNCTION(Round, int, 2, !emu::kIs950<T>, 0, __builtin_nearbyint(x));
+BN3DLAB_FUNCTION(Trunc, int, 2, 2, 1, __builtin_trunc(x));
+BN3DLAB_FUNCTION(Frac, int, 3, 4, 0, x - __builtin_trunc(x));
+BN3DLAB_FUNCTION(Silu, int, 5, 0, 0, x* detail::sigmoid(x));
 
 // The tanh form, as the vendor defines it.
 template <class T, bool highPrecision = false, bool highPerformance = false>
 inline void Gelu(const LocalTensor<T>& dst, const LocalTensor<T>& src, detail::Scratch scratch, uint32_t count,
                  emu::Site site) {
     static_assert(detail::kIsReal<T>, "Gelu is emulated for half and float");
-    detail::map(dst, src, scratch, count,
+    detail::map(dst, src, scratch, 3 * emu::kVector, count,
                 BN3DLAB_OF(x * detail::sigmoid(1.5957691216057308 * (x + 0.044715 * x * x * x))), 0, 14, "Gelu", site);
 }
 template <class T, bool highPrecision = false, bool highPerformance = false>
@@ -144,7 +151,8 @@ inline void Swish(const LocalTensor<T>& dst, const LocalTensor<T>& src, uint32_t
                   BN3DLAB_SITE) {
     static_assert(detail::kIsReal<T>, "Swish is emulated for half and float");
     const LocalTensor<uint8_t> none;
-    detail::map(dst, src, &none, count, BN3DLAB_OF(x * detail::sigmoid(y * x)), detail::real(beta), 5, "Swish", site);
+    detail::map(dst, src, &none, 0, count, BN3DLAB_OF(x * detail::sigmoid(y * x)), detail::real(beta), 5, "Swish",
+                site);
 }
 
 // Either operand of Power may be a scalar.
@@ -154,11 +162,14 @@ inline void Swish(const LocalTensor<T>& dst, const LocalTensor<T>& src, uint32_t
     void Name##_of(const LocalTensor<T>& dst, const A& a, const B& b, Scratch scratch, Count count, emu::Site site) { \
         static_assert(kIsReal<T> || std::is_same_v<T, int32_t>, #Name " is emulated for half, float and int32_t");    \
         if constexpr (!kIsLocal<A>) {                                                                                 \
-            map(dst, b, scratch, count.or_all(b), BN3DLAB_OF(function(y, x)), real(T(a)), steps, #Name, site);        \
+            map(dst, b, scratch, least::of_##Name<T>(false, count.or_all(b)), count.or_all(b),                        \
+                BN3DLAB_OF(function(y, x)), real(T(a)), steps, #Name, site);                                          \
         } else if constexpr (!kIsLocal<B>) {                                                                          \
-            map(dst, a, scratch, count.or_all(a), BN3DLAB_OF(function(x, y)), real(T(b)), steps, #Name, site);        \
+            map(dst, a, scratch, least::of_##Name<T>(false, count.or_all(a)), count.or_all(a),                        \
+                BN3DLAB_OF(function(x, y)), real(T(b)), steps, #Name, site);                                          \
         } else {                                                                                                      \
-            map(dst, a, b, scratch, count.or_all(a), BN3DLAB_OF(function(x, y)), steps, #Name, site);                 \
+            map(dst, a, b, scratch, least::of_##Name<T>(true, count.or_all(a)), count.or_all(a),                      \
+                BN3DLAB_OF(function(x, y)), steps, #Name, site);                                                      \
         }                                                                                                             \
     }                                                                                                                 \
     }                                                                                                                 \

@@ -20,7 +20,7 @@ template <int8_t first, int8_t last>
 inline void SetCtrlSpr(int64_t value, BN3DLAB_SITE) {
     const emu::Call call{"SetCtrlSpr", site};
     emu::within("the value", value, 0, 1, call);
-    if (GetCtrlSpr<first, last>() != (value & 1)) emu::set_control_bit(first, value & 1, call);
+    if (GetCtrlSpr<first, last>() != (value & 1)) emu::set_control_bit(first, value & 1);
 }
 
 template <int8_t first, int8_t last>

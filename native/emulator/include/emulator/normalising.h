@@ -71,7 +71,10 @@ void layer_norm(const Affine<T, U>& affine, const LocalTensor<float>& means, con
     Composite call("LayerNorm", site);
     affine.touch(call);
     call.writes(means, shape.count, sizeof(float)).writes(spreads, shape.count, sizeof(float));
-    if (!call.dirties(scratch, shape.count * sizeof(float)).emit(12, affine.bytes())) return;
+    if (!call.dirties(scratch, shape.count * sizeof(float),
+                      least::layer_norm(shape.count, shape.length, sizeof(T), rstd))
+             .emit(12, affine.bytes()))
+        return;
     for (int64_t row = 0; row < shape.count; ++row) {
         const Real mean = fold(Fold::Mean, affine.x, row * shape.pitch, shape.length, 1);
         Real variance;
@@ -94,7 +97,9 @@ void normalize(const Affine<T, U>& affine, const LocalTensor<float>& rstds, cons
     Composite call("Normalize", site);
     affine.touch(call);
     call.reads(means, rows, alignment).reads(variances, rows, alignment).writes(rstds, rows, alignment);
-    if (!call.dirties(scratch, rows * sizeof(float)).emit(6, affine.bytes())) return;
+    if (!call.dirties(scratch, rows * sizeof(float), least::normalize(rows, affine.shape.length, sizeof(T), sizeof(U)))
+             .emit(6, affine.bytes()))
+        return;
     for (int64_t row = 0; row < rows; ++row)
         put(rstds, row, affine.apply(row, real(means, row), real(variances, row), epsilon));
 }
@@ -102,14 +107,16 @@ void normalize(const Affine<T, U>& affine, const LocalTensor<float>& rstds, cons
 template <class T>
 void welford_update(const LocalTensor<float>& newMeans, const LocalTensor<float>& newSquares,
                     const LocalTensor<float>& means, const LocalTensor<float>& squares, const LocalTensor<T>& x,
-                    const WelfordUpdateParam& p, bool in_place, Scratch scratch, emu::Site site) {
+                    const WelfordUpdateParam& p, bool in_place, bool reuse, Scratch scratch, emu::Site site) {
     const int64_t count = p.abComputeLength, kept = in_place ? p.abLength : count;  // isInplace copies the rest over
     Composite call("WelfordUpdate", site);
     if (!emu::within("rnLength", p.rnLength, 1, 1, call.call) ||
         !emu::within("abComputeLength", count, 0, p.abLength, call.call))
         return;
     call.reads(x, count).reads(means, kept).reads(squares, kept).writes(newMeans, kept).writes(newSquares, kept);
-    if (!call.dirties(scratch, count * sizeof(float)).emit(7, count * sizeof(float))) return;
+    if (!call.dirties(scratch, count * sizeof(float), least::welford_update(sizeof(T), reuse))
+             .emit(7, count * sizeof(float)))
+        return;
     for (int64_t i = 0; i < kept; ++i) {
         const Real old = real(means, i), value = i < count ? real(x, i) : old, mean = old + (value - old) * p.nRec;
         put(newSquares, i, real(squares, i) + (value - old) * (value - mean));
@@ -130,7 +137,8 @@ inline void welford_finalize(const LocalTensor<float>& mean, const LocalTensor<f
     Composite call("WelfordFinalize", site);
     if (counts) call.reads(*counts, lanes);
     call.reads(means, lanes).reads(squares, lanes).writes(mean, 1, sizeof(float)).writes(variance, 1, sizeof(float));
-    if (!call.dirties(scratch, emu::kVector).emit(8, lanes * sizeof(float))) return;
+    if (!call.dirties(scratch, emu::kVector, least::welford_finalize(p.abLength)).emit(8, lanes * sizeof(float)))
+        return;
     Real centre, spread;
     for (int64_t i = 0; i < lanes; ++i) centre = centre + real(means, i) * (even ? Real(p.abRec) : weight(i) * p.rRec);
     for (int64_t i = 0; i < lanes; ++i) {
@@ -175,7 +183,8 @@ inline void welford_finalize(const LocalTensor<float>& mean, const LocalTensor<f
     inline void WelfordUpdate(const LocalTensor<U>& newMeans, const LocalTensor<U>& newSquares,                       \
                               const LocalTensor<U>& means, const LocalTensor<U>& squares, const LocalTensor<T>& x,    \
                               __VA_ARGS__ const WelfordUpdateParam& p, BN3DLAB_SITE) {                                \
-        detail::welford_update(newMeans, newSquares, means, squares, x, p, config.isInplace, scratch, site);          \
+        detail::welford_update(newMeans, newSquares, means, squares, x, p, config.isInplace, isReuseSource, scratch,  \
+                               site);                                                                                 \
     }                                                                                                                 \
     template <bool isReuseSource = false>                                                                             \
     inline void WelfordFinalize(const LocalTensor<float>& mean, const LocalTensor<float>& variance,                   \

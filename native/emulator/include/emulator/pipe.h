@@ -60,39 +60,70 @@ class Buffers;
 // The pipe that moves data from one position to the next is MTE2 or MTE3, and V is at the other end.
 constexpr emu::Pipe producer(TPosition source) { return source == TPosition::GM ? emu::kLoadPipe : emu::kVectorPipe; }
 constexpr emu::Pipe consumer(TPosition target) { return target == TPosition::GM ? emu::kStorePipe : emu::kVectorPipe; }
+
+// The pipe at one end of an EnQue or a DeQue that names its positions. From UB to UB, the 910B always orders MTE2
+// before MTE3, while on the 950 VECCALC stands for V.
+constexpr emu::Pipe pipe_at(TPosition end, TPosition other, bool is_source) {
+    if (end == TPosition::GM) return is_source ? emu::kLoadPipe : emu::kStorePipe;
+    if (other == TPosition::GM) return emu::kVectorPipe;
+    if (!emu::kIs950<>) return is_source ? emu::kLoadPipe : emu::kStorePipe;
+    return end == TPosition::VECIN ? emu::kLoadPipe : end == TPosition::VECOUT ? emu::kStorePipe : emu::kVectorPipe;
+}
 }  // namespace detail
+
+// What a queue knows when it is compiled. It saves scalar work, and changes no order.
+struct TQueConfig {
+    bool nd2nz = false, nz2nd = false, scmBlockGroup = false;
+    uint32_t bufferLen = 0, bufferNumber = 0, consumerSize = 0;
+    TPosition consumer[8] = {};
+    bool enableStaticEvtId = false, enableLoopQueue = false;
+};
+
+constexpr TQueConfig GetTQueConfig(const TQueConfig* given) { return *given; }
+constexpr TQueConfig GetTQueConfig(int32_t mask) { return {bool(mask & 1), bool(mask & 2), bool(mask & 4)}; }
+constexpr TQueConfig GetTQueConfig(bool nd2nz, bool nz2nd, bool group, uint32_t bytes, uint32_t buffers,
+                                   uint32_t consumers, const TPosition* positions, bool static_ids, bool loops) {
+    TQueConfig config{nd2nz, nz2nd, group, bytes, buffers, consumers, {}, static_ids, loops};
+    for (uint32_t i = 0; i < consumers; ++i) config.consumer[i] = positions[i];
+    return config;
+}
 
 template <TPosition source, TPosition target, int32_t depth, auto mask = 0>
 class TQueBind {
     static_assert(depth > 0, "in-place queues (depth 0) are not emulated");
 
 public:
+    static constexpr TQueConfig config = GetTQueConfig(mask);
+    static_assert(config.consumerSize < 2, "a queue with several consumers is not emulated");
+
     template <class T>
     LocalTensor<T> AllocTensor(BN3DLAB_SITE) {
         return LocalTensor<T>(emu::queue_alloc(id_, {"AllocTensor", site}));
     }
     template <class T>
     bool EnQue(const LocalTensor<T>& tensor, BN3DLAB_SITE) {
-        emu::queue_push(id_, tensor.view, kProducer, {"EnQue", site});
+        emu::queue_push(id_, tensor.view, kProducer, kConsumer, {"EnQue", site});
         return true;
     }
     template <class T = uint8_t>
     LocalTensor<T> DeQue(BN3DLAB_SITE) {
         return LocalTensor<T>(emu::queue_pop(id_, kConsumer, {"DeQue", site}));
     }
-    template <TPosition from, TPosition, class T>
+    template <TPosition from, TPosition to, class T>
     bool EnQue(const LocalTensor<T>& tensor, BN3DLAB_SITE) {
-        emu::queue_push(id_, tensor.view, detail::producer(from), {"EnQue", site});
+        emu::queue_push(id_, tensor.view, detail::pipe_at(from, to, true), detail::pipe_at(to, from, false),
+                        {"EnQue", site});
         return true;
     }
-    template <TPosition, TPosition to, class T>
+    template <TPosition from, TPosition to, class T>
     LocalTensor<T> DeQue(BN3DLAB_SITE) {
-        return LocalTensor<T>(emu::queue_pop(id_, detail::consumer(to), {"DeQue", site}));
+        return LocalTensor<T>(emu::queue_pop(id_, detail::pipe_at(to, from, false), {"DeQue", site}));
     }
     template <class T>
     void FreeTensor(const LocalTensor<T>& tensor, BN3DLAB_SITE) {
         emu::queue_free(id_, tensor.view, {"FreeTensor", site});
     }
+    void FreeAllEvent(BN3DLAB_SITE) { emu::queue_free_events(id_, {"FreeAllEvent", site}); }
 
     int32_t GetTensorCountInQue(BN3DLAB_SITE) { return emu::queue_counts(id_, {"GetTensorCountInQue", site}).queued; }
     bool HasTensorInQue(BN3DLAB_SITE) { return GetTensorCountInQue(site) > 0; }
@@ -110,7 +141,7 @@ private:
 
 template <TPosition position, int32_t depth, auto mask = 0>
 class TQue : public TQueBind<position == TPosition::VECIN ? TPosition::GM : position,
-                             position == TPosition::VECOUT ? TPosition::GM : position, depth> {};
+                             position == TPosition::VECOUT ? TPosition::GM : position, depth, mask> {};
 
 template <TPosition position = TPosition::LCM>
 class TBuf {

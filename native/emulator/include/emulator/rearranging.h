@@ -191,8 +191,8 @@ inline void GatherMask(const LocalTensor<T>& dst, const LocalTensor<T>& src, con
     call.reads(bytes, {p.repeatTimes, (lanes + 7) / 8, pitch});
     kept = detail::gather_mask(call, dst, src, lanes, p, [&](int64_t repeat, int64_t lane) {
         detail::Element<bool> bit{};
-        if (emu::computes_values())
-            bit.undefined = emu::read_bit(bytes.view.at + repeat * pitch + lane / 8, lane % 8, bit.value);
+        const int64_t at = bytes.view.at + repeat * pitch + lane / 8;
+        if (emu::computes_values()) bit.undefined = emu::read_bit(at, lane % 8, bit.value) || at >= bytes.view.end;
         return bit;
     });
 }

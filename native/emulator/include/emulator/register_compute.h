@@ -243,14 +243,21 @@ inline void Cast(RegTensor<U>& dst, const RegTensor<V>& src, const MaskReg& mask
     static_assert((emu::converts(to, from) || to == from) && !(to == emu::Type::F16 && from == emu::Type::I32),
                   "Cast between these types is not emulated");
     static_assert(part >= 0 && part < ratio, "Cast between these widths needs another RegLayout");
-    static_assert(rounds || to == from || !(emu::is_float(to) || emu::is_float(from)) ||
+    constexpr bool none_is_even = trait.roundMode == RoundMode::CAST_NONE &&
+                                  ((to == emu::Type::F32 && from == emu::Type::I32) ||
+                                   (to == emu::Type::F16 && (from == emu::Type::I16 || from == emu::Type::F32)) ||
+                                   (from == emu::Type::F16 && sizeof(U) == 1));
+    static_assert(rounds || none_is_even || to == from || !(emu::is_float(to) || emu::is_float(from)) ||
                       (sizeof(U) > sizeof(V) && emu::is_float(to)),
                   "this Cast needs a RoundMode");
     // The vendor's builds, and gives nothing. Kernels have it in branches that they do not take.
     if (to == from)
         return emu::misuse("is between registers of one type, and leaves its destination as it was", {"Cast", site});
-    emu::cast({to, from, rounds ? emu::Rounding(trait.roundMode) : emu::Rounding::None, part,
-               trait.satMode == SatMode::SAT, trait.mrgMode == MaskMergeMode::MERGING},
+    emu::cast({to, from,
+               rounds         ? emu::Rounding(trait.roundMode)
+               : none_is_even ? emu::Rounding::Even
+                              : emu::Rounding::None,
+               part, trait.satMode == SatMode::SAT, trait.mrgMode == MaskMergeMode::MERGING},
               dst, src, mask, {"Cast", site});
 }
 

@@ -122,10 +122,7 @@ template <class T, const RegTrait& regTrait = RegTraitNumOne>
 struct RegTensor : emu::Register {
     static_assert(regTrait.REG_NUM == 1, "a RegTrait is RegTraitNumOne or RegTraitNumTwo");
     using ActualT = T;
-    RegTensor(BN3DLAB_SITE) {
-        declared.line = site.line;
-        declared.holds_floats = std::is_same_v<T, float>;
-    }
+    RegTensor(BN3DLAB_SITE) { declared.line = site.line; }
 };
 
 // 64 elements of 64 bits: their low words, and their high words.

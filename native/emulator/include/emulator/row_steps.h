@@ -39,7 +39,10 @@ void cumulate(const LocalTensor<T>& dst, const LocalTensor<T>& last, const Local
         !fills_blocks<T>(length, "has an inner that is not a multiple of 32 bytes", call.call))
         return;
     call.reads(src, rows * length).writes(dst, rows * length).writes(last, config.outputLastRow ? length : 0);
-    if (!call.dirties(scratch, config.isLastAxis ? bytes : 0).emit(config.isLastAxis ? 5 : 1, bytes)) return;
+    if (!call.dirties(scratch, config.isLastAxis ? bytes : 0,
+                      least::cumulation(rows, length, sizeof(T), config.isLastAxis))
+             .emit(config.isLastAxis ? 5 : 1, bytes))
+        return;
     const int64_t terms = config.isLastAxis ? length : rows, step = config.isLastAxis ? 1 : length;
     for (int64_t line = 0; line < rows * length / terms; ++line) {
         Real sum;
@@ -59,7 +62,12 @@ void softmax_grad(const LocalTensor<T>& dst, const LocalTensor<T>& grad, const L
     if (!has_rows<T>(info, call.call)) return;
     const Shape shape{info.srcM, info.oriSrcK, info.srcK}, out = front ? Shape{info.srcM, per_block, per_block} : shape;
     const int64_t bytes = shape.count * shape.pitch * sizeof(T);
-    if (!call.reads(grad, shape).reads(src, shape).writes(dst, out).dirties(scratch, bytes).emit(5, bytes)) return;
+    if (!call.reads(grad, shape)
+             .reads(src, shape)
+             .writes(dst, out)
+             .dirties(scratch, bytes, least::softmax_grad(info.srcM, info.srcK, sizeof(T), front))
+             .emit(5, bytes))
+        return;
     for (int64_t row = 0; row < shape.count; ++row) {
         const int64_t first = row * shape.pitch;
         Real sum;
@@ -85,7 +93,11 @@ void select_by_bytes(const LocalTensor<T>& dst, const LocalTensor<T>& src, T sca
         return;
     const bool compacts = reuse && pitch != length && !emu::kIs950<T>;  // the mask, where it lies
     compacts ? call.writes(mask, info.firstAxis * pitch) : call.reads(mask, {info.firstAxis, length, pitch});
-    if (!call.reads(src, count).writes(dst, count).dirties(scratch, count / 8).emit(3, count * sizeof(T))) return;
+    if (!call.reads(src, count)
+             .writes(dst, count)
+             .dirties(scratch, count / 8, least::selection(count, !reuse && pitch != length ? count * sizeof(U) : 0))
+             .emit(3, count * sizeof(T)))
+        return;
     for (int64_t i = 0; i < count; ++i) {
         const Real choice = real(mask, i / length * pitch + i % length);
         const Element<T> chosen =

@@ -44,12 +44,13 @@ Real fold(Fold how, const LocalTensor<T>& src, int64_t first, int64_t count, int
 // With `reuse` the source serves as scratch, and is left undefined.
 template <class T>
 void reduce_axis(Fold how, bool along_rows, const LocalTensor<T>& dst, const LocalTensor<T>& src, Shape shape,
-                 Scratch scratch, bool reuse, const char* name, emu::Site site, int alignment = emu::kBlock) {
+                 Scratch scratch, int64_t least, bool reuse, const char* name, emu::Site site,
+                 int alignment = emu::kBlock) {
     static_assert(kIsReal<T> || std::is_same_v<T, int32_t>, "this reduction is emulated for half, float and int32_t");
     const int64_t results = along_rows ? shape.count : shape.length, terms = along_rows ? shape.length : shape.count;
     Composite call(name, site);
     reuse ? call.writes(src, shape) : call.reads(src, shape);
-    call.writes(dst, results, alignment).dirties(scratch, reuse ? 0 : results * sizeof(T));
+    call.writes(dst, results, alignment).dirties(scratch, reuse ? 0 : results * sizeof(T), least);
     if (!call.emit(2, shape.count * shape.length * sizeof(T))) return;
     Real* found = new Real[results];
     for (int64_t i = 0; i < results; ++i)
@@ -68,8 +69,9 @@ void reduce_pattern(Fold how, const LocalTensor<T>& dst, const LocalTensor<T>& s
     if (!pad && !emu::kIs950<T>) emu::misuse("has srcInnerPad false, which only the 950 takes", {name, site});
     // The 950 stores the results of rows one by one, unaligned.
     const int alignment = emu::kIs950<T> && along_rows && shape[1] > 1 ? sizeof(T) : emu::kBlock;
-    reduce_axis(how, along_rows, dst, src, {shape[0], shape[1], pad ? padded<T>(shape[1]) : shape[1]}, scratch, reuse,
-                name, site, alignment);
+    const int64_t bytes = reuse ? 0 : least::reduction(how <= Fold::Mean, along_rows, shape[0], shape[1], sizeof(T));
+    reduce_axis(how, along_rows, dst, src, {shape[0], shape[1], pad ? padded<T>(shape[1]) : shape[1]}, scratch, bytes,
+                reuse, name, site, alignment);
 }
 
 template <class T>
@@ -91,7 +93,7 @@ void softmax(const LocalTensor<T>& dst, const LocalTensor<U>* sums, const LocalT
     call.reads(src, {info.srcM, info.oriSrcK, info.srcK}).writes(dst, {info.srcM, info.oriSrcK, info.srcK});
     if (sums) call.writes(*sums, info.srcM * per_block).writes(*maxima, info.srcM * per_block);
     const int64_t bytes = int64_t{info.srcM} * info.srcK * sizeof(T);
-    if (!call.dirties(scratch, bytes).emit(12, bytes)) return;
+    if (!call.dirties(scratch, bytes, least::softmax(info.srcM, info.srcK, sizeof(T))).emit(12, bytes)) return;
     for (int64_t row = 0; row < info.srcM; ++row) {
         const int64_t first = row * info.srcK;
         const Real top = fold(Fold::Max, src, first, info.oriSrcK, 1);
@@ -118,7 +120,8 @@ void broadcast(const LocalTensor<T>& dst, const LocalTensor<T>& src, const uint3
     if (!emu::kIs950<T> && given_rows < rows && given_length > 1 && length != padded<T>(length))
         emu::misuse("repeats rows that are not a multiple of 32 bytes, which only the 950 does", call.call);
     call.reads(src, given_rows * given_length).writes(dst, rows * length);
-    if (!call.dirties(scratch, given_length < length && given_rows > 1 ? emu::kVector : 0)
+    if (!call.dirties(scratch, given_length < length && given_rows > 1 ? emu::kVector : 0,
+                      least::broadcast(given_rows, given_length, rows, length, sizeof(T)))
              .emit(2, rows * length * sizeof(T)))
         return;
     for (int64_t i = rows * length - 1; i >= 0; --i)
@@ -147,19 +150,23 @@ BN3DLAB_PATTERN(Max);
 BN3DLAB_PATTERN(Min);
 
 // The first n elements of each row count.
-#define BN3DLAB_ROWS(how, ...)                                                                                         \
-    template <__VA_ARGS__>                                                                                             \
-    inline void how(const LocalTensor<T>& dst, const LocalTensor<T>& src, const LocalTensor<uint8_t>& scratch,         \
-                    const how##Params& p, BN3DLAB_SITE) {                                                              \
-        detail::reduce_axis(detail::Fold::how, true, dst, src, {p.outter, p.n, p.inner}, &scratch, false, #how, site); \
-    }                                                                                                                  \
-    template <__VA_ARGS__>                                                                                             \
-    inline void how(const LocalTensor<T>& dst, const LocalTensor<T>& src, const how##Params& p, BN3DLAB_SITE) {        \
-        detail::reduce_axis(detail::Fold::how, true, dst, src, {p.outter, p.n, p.inner}, nullptr, false, #how, site);  \
-    }                                                                                                                  \
+#define BN3DLAB_ROWS(how, bytes, ...)                                                                           \
+    template <__VA_ARGS__>                                                                                      \
+    inline void how(const LocalTensor<T>& dst, const LocalTensor<T>& src, const LocalTensor<uint8_t>& scratch,  \
+                    const how##Params& p, BN3DLAB_SITE) {                                                       \
+        detail::reduce_axis(detail::Fold::how, true, dst, src, {p.outter, p.n, p.inner}, &scratch,              \
+                            detail::least::bytes, false, #how, site);                                           \
+    }                                                                                                           \
+    template <__VA_ARGS__>                                                                                      \
+    inline void how(const LocalTensor<T>& dst, const LocalTensor<T>& src, const how##Params& p, BN3DLAB_SITE) { \
+        detail::reduce_axis(detail::Fold::how, true, dst, src, {p.outter, p.n, p.inner}, nullptr,               \
+                            detail::least::bytes, false, #how, site);                                           \
+    }                                                                                                           \
     static_assert(true)
-BN3DLAB_ROWS(Sum, class T, int32_t reduceDim = -1, bool isReuseSource = false, bool isBasicBlock = false);
-BN3DLAB_ROWS(Mean, class T, class Accumulator = T, bool isReuseSource = false, bool isBasicBlock = false);
+BN3DLAB_ROWS(Sum, sum(p.n, sizeof(T)), class T, int32_t reduceDim = -1, bool isReuseSource = false,
+             bool isBasicBlock = false);
+BN3DLAB_ROWS(Mean, mean(p.n, sizeof(T), sizeof(Accumulator)), class T, class Accumulator = T,
+             bool isReuseSource = false, bool isBasicBlock = false);
 
 #define BN3DLAB_BROADCAST(Name)                                                                      \
     template <class T, int32_t rank, int32_t axis, bool isReuseSource = false>                       \

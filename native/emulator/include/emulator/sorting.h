@@ -86,7 +86,7 @@ void sort(const LocalTensor<T>& dst, const LocalTensor<T>& scores, const LocalTe
     int steps = 16;
     if (scratch && repeats > 1) {  // the merges go to and fro between the two
         const LocalTensor<uint8_t> space = scratch->template ReinterpretCast<uint8_t>();
-        call.dirties(&space, 8 * count);
+        call.dirties(&space, 8 * count, 8 * count);
         for (int64_t sorted = 32; sorted < count; sorted *= 4) steps += 16;
     }
     if (call.emit(steps, 8 * count)) sort_groups(dst, scores, indices, count, scratch ? count : 32);
@@ -158,13 +158,17 @@ namespace detail {
 // Values and indices stay apart. Equal values keep their order, and with no indices given they count from 0.
 template <class T, class U>
 void sort_values(const LocalTensor<T>& dst, const LocalTensor<U>* sorted_indices, const LocalTensor<T>& src,
-                 const LocalTensor<U>* indices, Scratch scratch, int64_t count, SortConfig config, emu::Site site) {
+                 const LocalTensor<U>* indices, Scratch scratch, int64_t count, SortConfig config, bool reuse,
+                 emu::Site site) {
     static_assert(emu::kIs950<T>, "only Ascend 950 has Sort with a SortConfig");
     Composite call("Sort", site);
     call.reads(src, count).writes(dst, config.type == SortType::MERGE_SORT ? GetSortLen<T>(count) : count);
     if (indices) call.reads(*indices, count);
     if (sorted_indices) call.writes(*sorted_indices, count);
-    if (!call.dirties(scratch, count * sizeof(T)).emit(32 * sizeof(T), count * sizeof(T))) return;
+    const int64_t bytes = config.type == SortType::MERGE_SORT
+                              ? 8 * count
+                              : least::radix_sort(count, sizeof(T), sorted_indices ? sizeof(U) : 0, indices, reuse);
+    if (!call.dirties(scratch, count * sizeof(T), bytes).emit(32 * sizeof(T), count * sizeof(T))) return;
     struct Entry {
         Element<T> value;
         Element<U> index;
@@ -192,17 +196,17 @@ void sort_values(const LocalTensor<T>& dst, const LocalTensor<U>* sorted_indices
 #define BN3DLAB_SORTS(scratch, ...)                                                                                    \
     template <class T, bool isReuseSource = false, const SortConfig& config = DEFAULT_SORT_CONFIG>                     \
     inline void Sort(const LocalTensor<T>& dst, const LocalTensor<T>& src, __VA_ARGS__ uint32_t count, BN3DLAB_SITE) { \
-        detail::sort_values<T, uint32_t>(dst, nullptr, src, nullptr, scratch, count, config, site);                    \
+        detail::sort_values<T, uint32_t>(dst, nullptr, src, nullptr, scratch, count, config, isReuseSource, site);     \
     }                                                                                                                  \
     template <class T, bool isReuseSource = false, const SortConfig& config = DEFAULT_SORT_CONFIG>                     \
     inline void Sort(const LocalTensor<T>& dst, const LocalTensor<uint32_t>& order, const LocalTensor<T>& src,         \
                      __VA_ARGS__ uint32_t count, BN3DLAB_SITE) {                                                       \
-        detail::sort_values<T, uint32_t>(dst, &order, src, nullptr, scratch, count, config, site);                     \
+        detail::sort_values<T, uint32_t>(dst, &order, src, nullptr, scratch, count, config, isReuseSource, site);      \
     }                                                                                                                  \
     template <class T, class U, bool isReuseSource = false, const SortConfig& config = DEFAULT_SORT_CONFIG>            \
     inline void Sort(const LocalTensor<T>& dst, const LocalTensor<U>& order, const LocalTensor<T>& src,                \
                      const LocalTensor<U>& indices, __VA_ARGS__ uint32_t count, BN3DLAB_SITE) {                        \
-        detail::sort_values(dst, &order, src, &indices, scratch, count, config, site);                                 \
+        detail::sort_values(dst, &order, src, &indices, scratch, count, config, isReuseSource, site);                  \
     }                                                                                                                  \
     static_assert(true)
 BN3DLAB_SORTS(nullptr, );

@@ -49,7 +49,7 @@ void tensor_reduce_groups(const Reduction&, const Local& target, int64_t target_
                           Call);
 void tensor_reduce(const Reduction&, bool in_turn, const Local& target, const Operand& source, const Local& scratch,
                    const Extent&, Call);
-void read_accumulator(void* value, int size);
+bool read_accumulator(void* value, int size);  // returns whether it is undefined
 
 // A composite call is one record, and its header computes its values element by element: see composite.h.
 
@@ -61,6 +61,7 @@ void composite_begin(Call);
 bool composite_touch(const Local&, const Rows&, int alignment, bool write, Call);
 bool composite_aligned(const Local&, Call);
 void composite_scratch(const Local&, int64_t bytes, Call);
+void check_scratch(int64_t room, int64_t least, bool given, Call);
 bool composite_emit(int steps, int64_t bytes);
 bool computes_values();
 bool saturates();

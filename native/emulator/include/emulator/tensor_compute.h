@@ -8,13 +8,20 @@ namespace AscendC {
 
 namespace detail {
 
+enum class ThenRelu { INTRINSIC };
 enum Sources { kNeither, kFirst, kSecond, kBoth };  // the operands that are tensors
 
 template <emu::Op op, Sources sources, class T, class Algo = NoAlgo>
 void compute(const Operands& on, T scalar, const emu::Extent& extent, emu::Call call, Algo algo = {}) {
     static_assert(emu::supports(op, emu::type_of<T>()), "this instruction does not take this element type");
-    emu::tensor_compute(with_algo(op, emu::type_of<T>(), algo), on.dst, sources & kFirst ? &on.a : nullptr,
-                        sources & kSecond ? &on.b : nullptr, emu::bits_of(scalar), extent, call);
+    emu::Operation operation{op, emu::type_of<T>()};
+    if constexpr (std::is_same_v<Algo, ThenRelu>) {
+        operation.rectified = true;
+    } else {
+        operation = with_algo(op, operation.type, algo);
+    }
+    emu::tensor_compute(operation, on.dst, sources & kFirst ? &on.a : nullptr, sources & kSecond ? &on.b : nullptr,
+                        emu::bits_of(scalar), extent, call);
 }
 
 template <emu::Op op, class Tensor>
@@ -105,6 +112,10 @@ BN3DLAB_BINARY(And, And, detail::NoAlgo);
 BN3DLAB_BINARY(Or, Or, detail::NoAlgo);
 BN3DLAB_BINARY(FusedMulAdd, MulDstAdd, detail::NoAlgo);
 BN3DLAB_BINARY(MulAddDst, MulAddDst, detail::NoAlgo);
+BN3DLAB_BINARY(AddRelu, Add, detail::ThenRelu);
+BN3DLAB_BINARY(SubRelu, Sub, detail::ThenRelu);
+BN3DLAB_BINARY(MulAddRelu, MulDstAdd, detail::ThenRelu);
+BN3DLAB_BINARY(FusedMulAddRelu, MulDstAdd, detail::ThenRelu);
 BN3DLAB_SCALAR(Adds, Add);
 BN3DLAB_SCALAR(Muls, Mul);
 BN3DLAB_SCALAR(Maxs, Max);

@@ -100,16 +100,16 @@ BN3DLAB_EXTREME(ReduceMin, MIN);
 
 // The result of the last ReduceSum with a count.
 template <class T>
-inline T GetReduceRepeatSumSpr() {
+inline T GetReduceRepeatSumSpr(BN3DLAB_SITE) {
     static_assert(!emu::kIs950<T>, "only the 910B keeps ReduceSum's result in a register");
     T value{};
-    emu::read_accumulator(&value, sizeof value);
-    return value;
+    const bool undefined = emu::read_accumulator(&value, sizeof value);
+    return detail::watched(value, undefined ? emu::Doubt::Float : emu::Doubt::None, {"GetReduceRepeatSumSpr", site});
 }
 
 template <class T>
-inline T GetAccVal() {
-    return GetReduceRepeatSumSpr<T>();
+inline T GetAccVal(BN3DLAB_SITE) {
+    return GetReduceRepeatSumSpr<T>(site);
 }
 
 #if __NPU_ARCH__ == 2201

@@ -24,6 +24,12 @@ void compare(CMPMODE mode, const Operands& on, const T* scalar, const emu::Exten
                         scalar ? emu::bits_of(*scalar) : 0, extent, call);
 }
 
+template <class Tensor>
+void Comparison<Tensor>::into(const emu::Local& bits) const {
+    compare<typename Tensor::PrimType>(mode, {{bits}, {a.view}, {b.tensor.view}}, nullptr, {a.GetSize()},
+                                       {"Compare", b.where});
+}
+
 // In mode 0 every repeat takes the same bits.
 template <class T>
 void select(SELMODE mode, const Operands& on, const emu::Local& bits, const T* scalar, const emu::Extent& extent,
@@ -109,6 +115,7 @@ void drop_out(const LocalTensor<T>& dst, const LocalTensor<T>& src, const LocalT
                   "DropOut is emulated for a dense mask of bits: mode 3, or mode 0 where that means 3");
     static_assert(emu::is_float(emu::type_of<T>()) && emu::supports(emu::Op::Mul, emu::type_of<T>()),
                   "DropOut does not take this element type");
+    if (scratch) emu::check_scratch(scratch->end - scratch->at, 2 * emu::kVector, true, {"DropOut", site});
     emu::tensor_dropout(emu::type_of<T>(), dst.view, src.view, mask.view, scratch, keep,
                         emu::bits_of(static_cast<T>(1 / keep)), int64_t{info.firstAxis} * info.srcLastAxis,
                         mode == 3 || info.srcLastAxis == 8 * info.maskLastAxis, {"DropOut", site});

@@ -4,7 +4,7 @@
 
 namespace AscendC {
 
-enum class TPosition { GM, VECIN, VECOUT, VECCALC, LCM = VECCALC };
+enum class TPosition { GM, VECIN, VECOUT, VECCALC, LCM = VECCALC, MAX };
 using QuePosition = TPosition;
 enum class CacheMode { CACHE_MODE_DISABLE, CACHE_MODE_NORMAL };
 enum class CacheRwMode { READ = 1, WRITE = 2, RW = 3 };
@@ -12,17 +12,43 @@ enum class Hardware { UB };
 
 namespace detail {
 
+#define BN3DLAB_INLINE __attribute__((always_inline)) inline
+
+// Inlined up to the kernel's own code, which alone shows whether the value is used.
+template <class T>
+BN3DLAB_INLINE T watched(T value, emu::Doubt doubt, emu::Call call) {
+    if (doubt == emu::Doubt::None) return value;
+    if constexpr (sizeof(T) <= sizeof(uint64_t)) {
+        const uint64_t bits = emu::use_scalar(emu::bits_of(value), doubt, call);
+        __builtin_memcpy(static_cast<void*>(&value), &bits, sizeof value);
+    }
+    return value;
+}
+
 // What tensor(index) gives: an element that is read or written when it is used.
 template <class Tensor>
 struct Reference {
     using T = typename Tensor::PrimType;
-    operator T() const { return tensor.GetValue(0, site); }
+    BN3DLAB_INLINE operator T() const { return tensor.GetValue(0, site); }
     const Reference& operator=(T value) const {
         tensor.SetValue(0, value, site);
         return *this;
     }
     const Reference& operator=(const Reference& other) const { return *this = T(other); }
-    const Reference& operator+=(T value) const { return *this = T(*this) + value; }
+#define BN3DLAB_COMPOUND(sign)                                                                    \
+    const Reference& operator sign## = (T value) const { return *this = T(T(*this) sign value); } \
+    static_assert(true)
+    BN3DLAB_COMPOUND(+);
+    BN3DLAB_COMPOUND(-);
+    BN3DLAB_COMPOUND(*);
+    BN3DLAB_COMPOUND(/);
+    BN3DLAB_COMPOUND(%);
+    BN3DLAB_COMPOUND(&);
+    BN3DLAB_COMPOUND(|);
+    BN3DLAB_COMPOUND(^);
+    BN3DLAB_COMPOUND(<<);
+    BN3DLAB_COMPOUND(>>);
+#undef BN3DLAB_COMPOUND
     Reference(const Tensor& at, emu::Site where) : tensor(at), site(where) {}
     Reference(const Reference&) = default;
 
@@ -45,6 +71,15 @@ struct Expression {
     Tensor a;
     Located<Tensor> b;
     const char* name;
+};
+
+// What `a < b` gives. It is computed when a tensor of bits is assigned it, over all of `a`.
+template <class Tensor>
+struct Comparison {
+    void into(const emu::Local& bits) const;
+    Tensor a;
+    Located<Tensor> b;
+    CMPMODE mode;
 };
 
 }  // namespace detail
@@ -85,6 +120,23 @@ public:
         expression.into(*this);
     }
 
+#define BN3DLAB_RELATION(sign, mode)                                                             \
+    detail::Comparison<LocalTensor> operator sign(const detail::Located<LocalTensor>& b) const { \
+        return {*this, b, CMPMODE::mode};                                                        \
+    }                                                                                            \
+    static_assert(true)
+    BN3DLAB_RELATION(<, LT);
+    BN3DLAB_RELATION(>, GT);
+    BN3DLAB_RELATION(==, EQ);
+    BN3DLAB_RELATION(<=, LE);
+    BN3DLAB_RELATION(>=, GE);
+    BN3DLAB_RELATION(!=, NE);
+#undef BN3DLAB_RELATION
+    template <class Tensor>
+    void operator=(const detail::Comparison<Tensor>& comparison) {
+        comparison.into(view);
+    }
+
     template <class U>
     LocalTensor<U> ReinterpretCast() const {
         LocalTensor<U> result(view);
@@ -101,11 +153,13 @@ public:
     void SetBufferLen(uint32_t bytes) { size_ = bytes; }
     detail::Reference<LocalTensor> operator()(uint32_t index, BN3DLAB_SITE) const { return {(*this)[index], site}; }
 
-    T GetValue(uint32_t index, BN3DLAB_SITE) const {
+    BN3DLAB_INLINE T GetValue(uint32_t index, BN3DLAB_SITE) const {
         static_assert(!emu::kIsPacked<T>, "GetValue of int4b_t is not emulated");
         T value{};
-        emu::scalar_access((*this)[index].view, &value, kSize, std::is_integral_v<T>, false, {"GetValue", site});
-        return value;
+        const emu::Call call{"GetValue", site};
+        const emu::Doubt doubt =
+            emu::scalar_access((*this)[index].view, &value, kSize, std::is_integral_v<T>, false, call);
+        return detail::watched(value, doubt, call);
     }
 
     template <class U>
@@ -157,10 +211,12 @@ public:
         return result;
     }
 
-    T GetValue(uint64_t index, BN3DLAB_SITE) const {
+    BN3DLAB_INLINE T GetValue(uint64_t index, BN3DLAB_SITE) const {
         std::remove_const_t<T> value{};
-        emu::scalar_access((*this)[index].view, &value, sizeof(T), std::is_integral_v<T>, false, {"GetValue", site});
-        return value;
+        const emu::Call call{"GetValue", site};
+        const emu::Doubt doubt =
+            emu::scalar_access((*this)[index].view, &value, sizeof(T), std::is_integral_v<T>, false, call);
+        return detail::watched(value, doubt, call);
     }
 
     void SetValue(uint64_t index, T value, BN3DLAB_SITE) const {
