@@ -17,6 +17,8 @@ X = np.arange(64.0)
 ON_BOTH = {
     "harmless_overread": ([], ["overread"], 2 * X + 64),
     "used_overread": (["uninitialised"], ["overread"], 2 * X + 96),
+    "harmless_broadcast": ([], ["overread"], X // 8 + 56),
+    "used_broadcast": (["uninitialised"], ["overread"], X // 8 + 64),
     "overwrite": (["out-of-bounds"] * 2, [], X + 1),
     "unused_scalars": ([], ["overread"], X),
     "scalar_past_buffer": (["out-of-bounds"], ["overread"], 0 * X + 64),
@@ -34,6 +36,8 @@ ON_BOTH = {
 WITH_REGISTERS = {
     "branch_then_function": ([], [], X),
     "register_overwrite": (["out-of-bounds"] * 2, [], X),
+    "harmless_gather": ([], ["overread"], X + 1),
+    "used_gather": (["uninitialised"], ["overread"], X + 1),
     "one_lane": ([], [], X),
     "all_lanes": (["uninitialised"], [], None),
     "early_load": (["race"], [], X),
