@@ -23,7 +23,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class RunWarning(Finding):
-    """What a kernel did that harms no result: an "overread" or an "empty-copy". It fails nothing."""
+    """What a kernel did that harms no result: "overread", "empty-copy" or "scalar-order". It fails nothing."""
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}: warning: {self.message}"

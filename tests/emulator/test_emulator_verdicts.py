@@ -34,7 +34,7 @@ ON_BOTH = {
     "infinity": ([], [], np.where(X, np.inf, 0)),
 }
 WITH_REGISTERS = {
-    "branch_then_function": ([], [], X),
+    "branch_then_function": ([], ["scalar-order"], X),
     "register_overwrite": (["out-of-bounds"] * 2, [], X),
     "harmless_gather": ([], ["overread"], X + 1),
     "used_gather": (["uninitialised"], ["overread"], X + 1),
@@ -62,7 +62,10 @@ def program(tmp_path_factory):
 def test_a_kernel_gets_its_findings_its_warnings_and_the_values_of_a_card(program, tmp_path, chip, name):
     findings, warnings, values = (ON_BOTH | WITH_REGISTERS)[name]
     report = tmp_path / "report"
-    environment = os.environ | {"BN3DLAB_EMULATOR_REPORT": str(report), "BN3DLAB_EMULATOR_OPTIONS": " values=1 timeline=0"}
+    environment = os.environ | {
+        "BN3DLAB_EMULATOR_REPORT": str(report),
+        "BN3DLAB_EMULATOR_OPTIONS": " values=1 timeline=0",
+    }
     printed = subprocess.check_output([program(chip), name], env=environment, text=True)
     run = results.parse(report.read_bytes())
     assert ([each.kind for each in run.findings], [each.kind for each in run.warnings]) == (findings, warnings), run

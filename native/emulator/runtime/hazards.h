@@ -119,10 +119,10 @@ private:
             for (int slot = use == Use::Read ? kWrite : 0; slot < (use == Use::Atomic ? kAtomic : kSlots); ++slot) {
                 const Instruction& then = at->second[slot];
                 if (ordered(then, now) || (slot == kScalarPipe && then.number <= scalar_loads_done_)) continue;
-                // With auto-sync a GetValue needs no flag, even before a vector function.
-                if (auto_sync_ && slot == kScalarPipe && !now.on_tensors && now.pipe == kVectorPipe) continue;
-                if (auto_sync_ && then.on_tensors && now.on_tensors &&
-                    (then.pipe == kScalarPipe || now.pipe == kScalarPipe)) {
+                if (auto_sync_ && slot == kScalarPipe && !now.on_tensors && now.pipe == kVectorPipe) {
+                    overwrites_scalar(now, then);
+                } else if (auto_sync_ && then.on_tensors && now.on_tensors &&
+                           (then.pipe == kScalarPipe || now.pipe == kScalarPipe)) {
                     await(now.pipe, signal(then.pipe));
                     synced_.push_back(then.pipe);
                 } else {
@@ -157,6 +157,15 @@ private:
         if (then.number <= known_[now.pipe][then.pipe]) return true;
         return then.pipe == now.pipe &&
                (now.pipe == kScalarPipe || (now.pipe == kVectorPipe && vector_in_order_) || then.number == now.number);
+    }
+
+    // The vendor asks for no flag after a GetValue under auto-sync, yet says that auto-sync does not follow pointers.
+    __attribute__((noinline)) void overwrites_scalar(const Instruction& now, const Instruction& then) {
+        if (report_.has("scalar-order", calls_[now.call].site, {})) return;
+        report_.warn(
+            "scalar-order", calls_[now.call],
+            "stores where %s read. Unless the kernel has used that value by then, put an S_V flag between them",
+            describe(calls_[then.call]).c_str());
     }
 
     __attribute__((noinline)) void race(const Instruction& now, Use use, const Instruction& then, Use earlier,
