@@ -40,7 +40,7 @@ def read_manifest(folder: Path, format: str) -> Manifest:
 
 
 def _operator_of(kernel: dict[str, Any]) -> str:
-    return str(next(iter(kernel.get("winners", ())), {}).get("operator"))
+    return str((kernel.get("winners") or [{}])[0].get("operator"))
 
 
 def _untouched(folder: Path, earlier: Manifest) -> dict[str, str]:

@@ -92,7 +92,7 @@ class Summary:
         if ratios := [sweep.speedup[0] for sweep in sweeps if sweep.speedup]:
             total += f" The geometric mean of the speedups is {geometric_mean(ratios):.2f}."
         notes = dict.fromkeys(note for sweep in sweeps for note in sweep.notes)
-        noisy = [f"{s.title}: {warning}" for s in sweeps for warning in s.warnings]
+        noisy = [f"{s.title}: {warning}" for s in sweeps if s.best for warning in s.warnings]
         return "\n".join([f"{self.outcomes[0].case.operator}: {self.file}", *lines, total, *failed, *noisy, *notes])
 
 

@@ -282,6 +282,26 @@ def test_a_large_case_checks_itself_at_its_real_size_from_a_small_file():
     assert "FAILED" in cli_json("emulate", folder / "main.asc", status=1)["stdout"]
 
 
+def test_outputs_that_are_zeroed_or_unwritten_are_exported_as_such():
+    definition, source = bn3dlab.new("mine")
+    edit(
+        source,
+        "DataCopyPad(yGm[start], yTile, run);",
+        "SetAtomicAdd<T>(); DataCopyPad(yGm[start], yTile, run); SetAtomicNone();",
+    )
+    edit(source, "__gm__ T* y,", "__gm__ T* y, __gm__ T*,")
+    edit(definition, '"y", case.elements', '"y", "spare", case.elements')
+    edit(definition, "alpha * x + z}", 'alpha * x + z, "spare": x}')
+    edit(definition, "    launch=launch,", '    launch=launch, zeroed=["y"], unwritten=["spare"],')
+    bn3dlab.tune("mine", shape=(8, 64), backend="sim", trials=1)
+    bn3dlab.export(out=OUT)
+    assert "PASSED" in cli_json("emulate", OUT / "ascend950/mine/main.asc")["stdout"]
+    assert "Fill y with zeros" in (OUT / "ascend950/mine/README.md").read_text()
+    folder = bn3dlab.export(out=OUT, format="ops-nn").folder
+    assert (folder / "op_host/mine_def.cpp").read_text().count(".InitValue(0)") == 1
+    assert "None if name in ['spare']" in (folder / "tests/assets/golden.py").read_text()
+
+
 def test_no_export_loses_an_earlier_one(monkeypatch):
     sources = [bn3dlab.new(name)[1] for name in ("mine", "yours")]
     for name in ("mine", "yours"):

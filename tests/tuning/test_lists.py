@@ -5,6 +5,7 @@ from pathlib import Path
 from support import cli, edit
 
 import bn3dlab
+from bn3dlab.worker.executor import Executor
 
 
 def test_a_row_that_cannot_run_costs_no_other_row_its_result():
@@ -25,3 +26,12 @@ def test_a_sweep_with_no_golden_is_not_passed(monkeypatch):
         done = cli("tune", "mine", *case, "--backend", "sim", "--trials", 1)
         assert done.exit_code == 2 and "NOT JUDGED" in done.stdout and "correct" not in done.stdout
     assert [sweep.passed for sweep in bn3dlab.load_sweeps()] == [False, False]
+
+
+def test_a_kernel_that_reads_its_data_is_not_ranked_on_zeros(no_worker, monkeypatch):
+    _, source = bn3dlab.new("mine")
+    edit(source, "TPipe pipe;", "if (float(xGm.GetValue(0)) > 1e9f) return; TPipe pipe;")  # the same time on zeros
+    runs, emulate = [], Executor.emulate
+    monkeypatch.setattr(Executor, "emulate", lambda *given: runs.append(given[2:]) or emulate(*given))
+    sweep = bn3dlab.tune("mine", shape=(512, 512), backend="sim", knobs={"tile": [4096]}, trials=2)
+    assert sweep.best.plausible_us and {values for constants, values in runs if constants} == {True}
