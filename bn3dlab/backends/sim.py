@@ -32,6 +32,7 @@ class EmulatedLaunch:
         self.variant, self._chip = variant.finish(variant, library), chip
         self.time_us: float | None = None  # of the last run
         self.constants: dict[str, float] = {}  # the cost model's, in that run
+        self.warnings: Sequence[emulator.RunWarning] = ()  # of that run
 
     def trace(
         self,
@@ -65,7 +66,7 @@ class EmulatedLaunch:
             constants=constants,
         )
         self.constants = emulator.in_force(self._chip, constants)
-        self.time_us = sum(launch.time_us for launch in run.launches)
+        self.time_us, self.warnings = sum(launch.time_us for launch in run.launches), run.warnings
         return run
 
     def __call__(self, addresses: Sequence[int]) -> None:

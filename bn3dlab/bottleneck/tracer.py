@@ -81,18 +81,18 @@ class Trace:
 
     def to_dict(self) -> dict[str, Any]:
         run = {"chip": self.chip.name, "config": self.config, "tiling": self.tiling}
-        findings = [asdict(finding) for finding in self.findings]
+        found = {"findings": [*map(asdict, self.findings)], "warnings": [*map(asdict, self.run.warnings)]}
         time = {"time_us": self.time_us, "interval_us": list(self.interval_us), "time_source": "modelled"}
         why: dict[str, Any] = self.explanation.to_dict() if self.explanation else {"bottleneck": None}
         why["notes"] = [*self.notes, *(self.explanation.notes if self.explanation else ())]
-        return {**why, **self.case.to_dict(), **run, **time, "findings": findings}
+        return {**why, **self.case.to_dict(), **run, **time, **found}
 
     def __repr__(self) -> str:
         if not self.finished:
             return f"{self.case} on an emulated {self.chip.name}: FAILED. {self.notes[0]}"
         time = f"{self.time_us:.1f} µs (modelled), likely {emulator.interval_text(self.time_us)}"
         lines = [f"{self.case} on an emulated {self.chip.name}: {time}  {self.config}"]
-        return "\n".join([*lines, *self.notes, *map(str, self.findings)])
+        return "\n".join([*lines, *self.notes, *map(str, [*self.run.warnings, *self.findings])])
 
 
 def trace_kernel(

@@ -205,7 +205,7 @@ def _judge_kernel(operator: Operator, case: Case, dump: reader.Dump | None, requ
         _name_given_tiles(report, request.tile, request.cores)
     else:
         _name_own_tiles(report, kernel, config, checker.inputs)
-    return replace(report, judged=judged, warnings=kernel.warnings(config))
+    return replace(report, judged=judged, warnings=[*kernel.warnings(config), *report.warnings])
 
 
 def _name_given_tiles(report: Report, tile: int, cores: int | None) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from bn3dlab.backends.base import Launch
 from bn3dlab.backends.bound import BoundKernel
+from bn3dlab.backends.sim import EmulatedLaunch
 from bn3dlab.core.case import Array, Arrays, Case, Config, Shape, numpy_dtype
 from bn3dlab.core.errors import HazardError
 from bn3dlab.core.progress import progress_bar
@@ -118,7 +119,8 @@ class Checker:
         report = _measure(self.operator, kernel.case, kernel.backend.name, self.inputs, self.outputs, progress, again)
         notes = [*notes, *report.notes, *kernel.notes]
         report = replace(report, side_effects=side_effects, notes=notes, stray_writes=bool(self._stray_writes()))
-        report = replace(report, chip=kernel.backend.chip)
+        warnings = launch.warnings if isinstance(launch, EmulatedLaunch) else ()
+        report = replace(report, chip=kernel.backend.chip, warnings=warnings)
         if side_effects:  # the reference came from inputs that the kernel had changed, so any likeness misleads
             report = replace(report, diagnosis={})
             for measures in report.outputs.values():

@@ -57,7 +57,7 @@ class Report(Verdict):
     findings: Sequence[Any] = ()  # the emulator's
     judged: str = ""  # whose output it was
     asked: Mapping[str, Any] = field(default_factory=dict)  # the keywords that `check` was given, but for `tensors`
-    warnings: Sequence[Any] = ()  # of what only the vendor's compiler would refuse
+    warnings: Sequence[Any] = ()  # of what harms no result, or only the vendor's compiler would refuse
     stray_writes: bool = False  # the kernel may have written outside its tensors
 
     @property

@@ -8,7 +8,6 @@ from typing import Any
 
 import psutil
 
-from bn3dlab.backends.bound import BoundKernel
 from bn3dlab.core.case import Case
 from bn3dlab.core.errors import InputError, TooLarge
 from bn3dlab.operators import Operator
@@ -60,7 +59,3 @@ def require_fit(operator: Operator, case: Case, nbytes: float, values: bool = Tr
             f"{case} needs at least {size_text(needed)} of memory, and the limit is {size_text(nbytes)}. "
             "Take a smaller shape, or raise the limit with --memory-limit MIB (memory_limit= in Python)."
         )
-
-
-def require_room(kernel: BoundKernel, memory_limit: float | None) -> None:
-    require_fit(kernel.operator, kernel.case, memory_bytes(memory_limit))

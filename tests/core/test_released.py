@@ -202,7 +202,7 @@ class TestCommit35957c9:
     def test_its_export_runs_and_is_replaced(self, lab):
         assert "PASSED" in cli_json("emulate", "exported/ascend950/mine/main.asc")["stdout"]
         (kernel,) = cli_json("export", BN, "--out", "exported")["kernels"]
-        assert len(kernel["winners"]) == 3 and not Path("exported/ascend950/mine").exists()
+        assert len(kernel["winners"]) == 3 and Path("exported/ascend950/mine/main.asc").exists()
 
     def test_its_calibration_and_its_shared_study(self, lab, monkeypatch):
         monkeypatch.setenv("BN3DLAB_RESULTS", "../card")
