@@ -26,14 +26,11 @@ public:
     // True if the tile needs Fix.
     __aicore__ inline bool Compute(const LocalTensor<T>& y, const LocalTensor<T>& grads, const LocalTensor<T>& x,
                                    const TileView& tile) {
-        if (t_.path == kPass1) {
-            Start<Pass1Vf<T>>(y, grads, x, tile, Address(alarm_));
-        } else if (t_.path == kPlanes) {
-            Start<RowsVf<T, true>>(y, grads, x, tile, Address(alarm_));
-        } else {
-            Start<RowsVf<T, false>>(y, grads, x, tile, Address(alarm_));
-        }
-        return kRepair != Repair::kOff && Alarmed();
+        const int32_t last = (tile.rows - 1) * tile.pitch, rest = tile.items - last;
+        if (kRepair == Repair::kOff || rest >= tile.columns) return Rows(y, grads, x, tile);
+        // The tensor's last row ends early, and a stray NaN after it would raise the alarm.
+        const bool above = last > 0 && Rows(y, grads, x, {tile.rows - 1, tile.columns, tile.pitch, last, tile.entry});
+        return Rows(y[last], grads[last], x[last], {1, rest, tile.pitch, rest, tile.entry}) || above;
     }
 
     // From a Raw table.
@@ -47,6 +44,18 @@ public:
     }
 
 private:
+    __aicore__ inline bool Rows(const LocalTensor<T>& y, const LocalTensor<T>& grads, const LocalTensor<T>& x,
+                                const TileView& tile) {
+        if (t_.path == kPass1) {
+            Start<Pass1Vf<T>>(y, grads, x, tile, Address(alarm_));
+        } else if (t_.path == kPlanes) {
+            Start<RowsVf<T, true>>(y, grads, x, tile, Address(alarm_));
+        } else {
+            Start<RowsVf<T, false>>(y, grads, x, tile, Address(alarm_));
+        }
+        return kRepair != Repair::kOff && Alarmed();
+    }
+
     template <auto Function, typename Last>
     __aicore__ inline void Start(const LocalTensor<T>& y, const LocalTensor<T>& grads, const LocalTensor<T>& x,
                                  const TileView& tile, Last last) const {
