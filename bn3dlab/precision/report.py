@@ -37,7 +37,8 @@ def _pairs(values: Mapping[str, Any]) -> str:
 def _bound(m: Measures) -> str:
     if not m.held_to:
         return f"limit {m.limit_units:g}"
-    return f"by {m.held_to}{'; rounding cannot explain it' if m.unexplained else ''}"
+    why = "; its golden rounds alike" if m.is_explained else "; rounding cannot explain it"
+    return f"by {m.held_to}{why if m.unexplained else ''}"
 
 
 def setting(options: Mapping[str, Any], chip: str | None) -> str:
@@ -110,12 +111,14 @@ class Report(Verdict):
             return " ".join(said)
         if not self.passed:
             return "No known mistake matches. Conditioning does not explain it: the unit already allows for that."
+        if not is_rounding and all(m.is_explained for m in outputs):
+            return "No sign of a bug: the project's golden rounds to 16 bits on the way, and has these errors too."
         if not is_rounding:
             beyond = "; ".join(
                 f"{m.unexplained:,} of {m.elements:,} elements of {name}, up to {m.max_units:.3g} units at "
                 f"{m.worst_index}, where it explains {m.limit_units:g}"
                 for name, m in self.outputs.items()
-                if m.unexplained
+                if not m.is_explained
             )
             return (
                 f"It meets the tolerance, but fp32 rounding cannot explain the error in {beyond}. Unless the kernel "

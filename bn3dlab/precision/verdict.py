@@ -18,6 +18,7 @@ from bn3dlab.precision.bias import Bias, describe
 from bn3dlab.precision.comparison import Compared, classes, compare, compare_piece, overflow_edge, wrong_bits
 
 TITLES = dict(zip(STANDARDS, ["MERE/MARE", "mixed tolerance", *limits.LEVELS], strict=True))
+_LIKE_GOLDEN = 0.99  # of the elements. In the others, a 16-bit intermediate may have fallen on the other side of a tie.
 
 
 def _count(mask: Any) -> int:
@@ -143,6 +144,7 @@ class Errors:
     worst_index: Shape = ()
     over_limit: int = 0  # or outside the tolerance
     unexplained: int = 0  # further off than rounding explains
+    like_golden: int = 0  # of those: what a project's golden gives too, since it works in 16 bits
     wrong_class: int = 0
     wrong_bits: int = 0
     repaired: int = 0  # plain fp32 is not finite, and the repair promises float64's class
@@ -164,6 +166,11 @@ class Errors:
     def held_to(self) -> str | None:
         """Names what decides in the limit's place."""
         return "its tolerance" if self.has_tolerance else self.standard
+
+    @property
+    def is_explained(self) -> bool:
+        """Tells whether the errors are roundings: those of fp32, or those that the golden makes too."""
+        return self.like_golden >= _LIKE_GOLDEN * self.unexplained
 
     def index(self, flat: int) -> Shape:
         return tuple(map(int, np.unravel_index(flat, self.shape)))
@@ -194,6 +201,8 @@ class Errors:
         self.elements += piece.units.size
         self.over_limit += _count(over)
         self.unexplained += _count(unexplained)
+        if expected.rounding:
+            self.like_golden += _count(unexplained & ~over & (asked.error <= limit * piece.expected.unit))
         self.wrong_class += _count(piece.wrong_class)
         self.wrong_bits += _count(bits)
         if expected.near is not None:

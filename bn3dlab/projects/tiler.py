@@ -135,8 +135,7 @@ class ProjectTiler(PlanTiler):
             macros[f"FORMAT_{name}"] = f"FORMAT_{slot.format if slot else 'ND'}"
         # Fewer macros make fewer builds.
         used = {name: value for name, value in macros.items() if self.declarations.may_read(name)}
-        # CANN's runtime launches operators in its Inf/NaN mode, and the projects' own cases expect that.
-        fixed = {"TILING_KEY_VAR": f"{tiling.key}UL", "BN3DLAB_INF_NAN": "1"}
+        fixed = {"TILING_KEY_VAR": f"{tiling.key}UL"}
         if tiling.local_memory and self.target.time_source == "measured":  # the emulator has no dynamic UB
             fixed["BN3DLAB_DYNAMIC_UB"] = str(tiling.local_memory)
         return {**used, **self.file.defines, **fixed, **self._knob_macros(config)}

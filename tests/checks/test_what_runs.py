@@ -78,3 +78,14 @@ def test_a_run_that_stores_nothing_has_no_time():
     assert math.isnan(bn3dlab.trace(kernel, shape=(4, 64), fault=3).time_us)
     run = bn3dlab.explain(kernel, shape=(4, 64), fault=3)
     assert [finding.kind for finding in run.findings] == ["no-store"] and "µs" not in run.details()
+
+
+def test_a_runs_warnings_are_shown_and_fail_nothing():
+    kernel, case = count_up(), {"shape": (4, 64), "fault": 4}
+    report, run = bn3dlab.check(kernel, **case), bn3dlab.trace(kernel, **case)
+    assert report.passed and not run.findings
+    for result in (report, run):
+        warnings = result.to_dict()["warnings"]
+        assert sorted(each["kind"] for each in warnings) == ["empty-copy", "overread", "scalar-order"]
+        assert all(f"count_up.asc:{each['line']}: warning: " in result.details() for each in warnings)
+    assert not bn3dlab.check(kernel, shape=(4, 64)).warnings

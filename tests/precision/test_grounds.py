@@ -93,6 +93,21 @@ def test_units_do_not_depend_on_the_tolerance(tolerance):
     assert "rounding cannot explain" in lax.headline and "No sign of a bug" not in lax.details()
 
 
+def test_a_projects_golden_that_works_in_16_bits_explains_a_kernel_that_does_so_too():
+    inputs = {"x": normal(8, 256, dtype=BF16), "z": normal(8, 256, dtype=BF16, seed=1)}
+    x, z = inputs.values()
+
+    def conclusion(own, y):
+        operator = kernel("row_sum", inputs=lambda *_: inputs, golden=lambda x, z: {"y": x * z * z}, dtypes=["bf16"])
+        run, tolerance = operator._run_golden, Closeness({"y": Slot(x.shape, "bf16")}, {}, inputs)
+        operator._run_golden = lambda *given: replace(run(*given), answers={"y": own.ravel()}, tolerance=tolerance)
+        return bn3dlab.check(operator, tensors=inputs | {"y": y}, shape=x.shape, dtype="bf16").conclusion
+
+    assert "golden rounds to 16 bits" in conclusion(x * z * z, x * z * z)
+    assert "rounding cannot explain" in conclusion(x * z * z, z * z * x)
+    assert "rounding cannot explain" in conclusion((x.astype("f4") * z * z).astype(BF16), x * z * z)
+
+
 def test_a_tolerance_that_rejects_rounding_says_so():
     x, z = normal(64, 512), normal(64, 512, seed=1)
     report = judged(lambda x, z: {"y": 1.7 * x + z}, {"x": x, "z": z}, {"y": 1.7 * x + z}, rtol=1e-6)
