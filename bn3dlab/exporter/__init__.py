@@ -47,7 +47,7 @@ class Export:
             lines.append(f"An operator project with {count}. The vendor's build has not been run on it.")
             lines.append(f"Check it with `bn3dlab adopt {shlex.quote(str(self.folder))} --name exported`, and then")
             chips = [f" --chip {kernel['chip']}" for kernel in self.kernels] or [""]
-            lines.append(" and\n".join(f"`bn3dlab check exported --backend sim --cases own{c}`" for c in chips) + ".")
+            lines.append(" and\n".join(f"`bn3dlab check exported --cases own{c}`" for c in chips) + ".")
         for kernel in self.kernels if self.format == "cmake" else ():
             kinds = " and ".join(sorted({winner["time_source"] for winner in kernel["winners"]}))
             lines.append(f"Kernel:   {kernel['folder']}, with {len(kernel['winners'])} winner(s) by {kinds} times")
