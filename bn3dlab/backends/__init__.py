@@ -27,7 +27,7 @@ def emulated_chip(operator: Operator) -> str:
     return operator.chips[0] if operator.chips and DEFAULT_CHIP not in operator.chips else DEFAULT_CHIP
 
 
-def _card(operator: Operator, chip: str | None) -> Npu | None:
+def card_for(operator: Operator, chip: str | None) -> Npu | None:
     """Returns the card, if there is one that works and that the operator supports."""
     with suppress(BackendError):
         if cann.card_in_sight() and (card := Npu(chip)).chip in (operator.chips or CHIPS):
@@ -37,7 +37,7 @@ def _card(operator: Operator, chip: str | None) -> Npu | None:
 
 def chips_for(operator: Operator, name: str, chip: str | None) -> list[str | None]:
     """Returns the chips that a back end can run the operator on, the default first. Only `sim` has more than one."""
-    card = select(name, chip) if name == "npu" else _card(operator, chip) if name == "auto" else None
+    card = select(name, chip) if name == "npu" else card_for(operator, chip) if name == "auto" else None
     if card or chip is not None:
         return [card.chip if card else find_chip(chip).name]
     if name == "sim" or (name == "auto" and not operator.has_cpu_kernel):

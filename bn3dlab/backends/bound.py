@@ -7,12 +7,15 @@ from typing import Any
 
 from bn3dlab.backends.base import Backend, Launch
 from bn3dlab.core.case import Arrays, Case, Config
+from bn3dlab.core.errors import Infeasible
 from bn3dlab.emulator import CompilerWarning
 from bn3dlab.operators import Operator
 
 
 class BoundKernel:
     def __init__(self, operator: Operator, case: Case, backend: Backend, notes: Sequence[str] = ()) -> None:
+        if not operator.supports(case):
+            raise Infeasible(f"The definition of {operator.name} does not support {case}.")
         self.operator, self.case, self.backend = operator, case, backend
         self.tiler = operator.tiler(case, backend)
         # For the user, such as why this back end was chosen.

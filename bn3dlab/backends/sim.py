@@ -28,6 +28,7 @@ class EmulatedLaunch:
             library = ctypes.CDLL(str(path))
         except OSError as error:
             raise BuildError(f"{variant.source.name} compiled but does not load: {error}.") from None
+        self.library = library
         self._entry = variant.entry(library, "bn3dlab_launch")
         self.variant, self._chip = variant.finish(variant, library), chip
         self.time_us: float | None = None  # of the last run

@@ -10,6 +10,7 @@ from typing import Any
 from bn3dlab import backends, operators, workspace
 from bn3dlab.cases import case_file
 from bn3dlab.checks.one_case import check
+from bn3dlab.checks.search import search
 from bn3dlab.core.case import Case
 from bn3dlab.core.errors import (
     Bn3dlabError,
@@ -78,6 +79,9 @@ class CaseReports:
         return {"file": self.file, "passed": self.passed, "cases": cases, "skipped": skipped, "notes": self.notes}
 
     def __repr__(self) -> str:
+        return self.details()
+
+    def details(self) -> str:
         reports = [row for row in self.rows if isinstance(row, Report)]
         remarks = dict.fromkeys(str(remark) for report in reports for remark in [*report.notes, *report.warnings])
         unjudged = sum(not row.passed for row in self.rows) - self.failures
@@ -115,11 +119,12 @@ def check_cases(
     layout: str | None = None,
     max_elements: int | None = None,
     **keywords: Any,
-) -> CaseReports:
+) -> CaseReports | Report:
     """Runs `check`, with the same keywords, on each row of a CSV file. One that fails does not stop the others.
 
     An operator that lists several chips is checked on each that a row is meant for, unless `chip` names one.
     The file is a list of shapes, or in ops-test-kit's form. Cases with a tensor of over `max_elements` are left out.
+    With a `budget`, the rows are instead where a search starts.
     """
     operator = operators.find(operator)
     if keywords.get("shape") is not None or keywords.get("tensors") is not None:
@@ -132,6 +137,8 @@ def check_cases(
     cases = [(case, meant) for case, meant in listed if operator.size_of(case) <= most]
     if not cases:
         raise InputError(f"The smallest case of {file} has {min(operator.size_of(c) for c, _ in listed):,} elements.")
+    if keywords.get("budget") is not None:
+        return search(operator, [case for case, _ in cases], dtype=dtype, layout=layout, **options, **keywords)
 
     def row_of(case: Case, chip: str | None) -> Report | NoVerdict:
         asked = {**keywords, **case.to_dict(), "operator": operator, "progress": False}

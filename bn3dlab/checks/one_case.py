@@ -1,26 +1,25 @@
 """`check`: judges a kernel on seeded inputs, or judges the outputs in a dump."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from bn3dlab import backends, operators, workspace
-from bn3dlab.backends.bound import BoundKernel
-from bn3dlab.backends.sim import Sim
-from bn3dlab.bottleneck.tracer import trace_kernel
-from bn3dlab.calls import tuned_table
-from bn3dlab.core.case import Arrays, Case, Config
-from bn3dlab.core.errors import Bn3dlabError, HazardError, Infeasible, InputError, NotJudged, whole_number
+from bn3dlab.checks.search import search
+from bn3dlab.checks.trial import Trial, failed_with, judge_kernel
+from bn3dlab.core.case import Case
+from bn3dlab.core.errors import Bn3dlabError, Infeasible, InputError, NotJudged, whole_number
 from bn3dlab.core.journal import recorded
-from bn3dlab.dumps import formats, reader
+from bn3dlab.dumps import reader
 from bn3dlab.operators import Operator
 from bn3dlab.operators.numerics import DUMP
 from bn3dlab.precision import places
-from bn3dlab.precision.checker import Checker, examine
+from bn3dlab.precision.checker import examine
 from bn3dlab.precision.report import Report
 from bn3dlab.worker.isolation import KernelDied, close_workers, isolated
 from bn3dlab.worker.limits import Limits, require_fit
+
+ONLY_NAMED = "Only what was named was tried. With no case named, `check` searches for one that fails."
 
 
 @dataclass(frozen=True)
@@ -44,6 +43,10 @@ class _Request:
         named = {name: value for name, value in vars(self).items() if name not in ("options", "progress")}
         return named | self.options
 
+    def trial(self, case: Case) -> Trial:
+        distribution = "ordinary" if self.distribution is None else self.distribution
+        return Trial(case, self.backend, self.chip, self.config, distribution, self.seed)
+
     def read(self, operator: Operator, tensors: Any) -> reader.Dump:
         return reader.read(operator, tensors, self.shape, self.dtype, {"layout": self.layout, **self.options})
 
@@ -61,6 +64,7 @@ def check(
     chip: str | None = None,
     config: Mapping[str, Any] | str | None = None,
     seed: int = 0,
+    budget: int | None = None,
     progress: bool = True,
     tile: int | None = None,
     cores: int | None = None,
@@ -69,7 +73,11 @@ def check(
     memory_limit: float | None = None,
     **options: Any,
 ) -> Report:
-    """Judges a result against float64: the kernel's on seeded inputs of `shape`, or the one in `tensors`.
+    """Searches for a case on which the kernel fails, or judges it on `shape`, or judges the result in `tensors`.
+
+    The search runs `budget` cases, and holds fixed the dtype, layout, options, chip, config and distribution that are
+    given. With a budget, `shape` is where it starts. Its report is that of the first fault, or of the default case,
+    with `faults`, `cases_run` and `coverage` besides.
 
     `tensors` is a mapping, a .npz, .safetensors or .pt file, or a folder of .npy or .bin files. It holds the inputs,
     named as the operator's arguments, and all your kernel's outputs. With `require_outputs=False` it may lack some;
@@ -82,8 +90,9 @@ def check(
     HazardError, whose `report` has the verdict on that run's values.
     """
     operator = operators.find(operator)
-    if tensors is None and shape is None and operator.default_shape is None:
-        raise InputError("Give a dump to judge (--tensors), or a shape for seeded inputs (--shape).")
+    is_named = any(each is not None for each in (tensors, shape, options.get("testcase"), tile))
+    if budget is not None and (tensors is not None or tile is not None):
+        raise InputError("A search draws its own cases, so give a budget without a dump or a tile.")
     if tensors is not None and distribution is not None:
         raise InputError("Give tensors or a distribution, not both: a dump brings its own inputs.")
     if require_outputs and tensors is None:
@@ -103,8 +112,7 @@ def check(
             try:
                 report = isolated(limits, _judge, operator, case, dump, replace(request, chip=each), limits)
             except KernelDied as death:
-                ran_on = None if death.backend == "cpu" else each or chips[0]
-                return Report(case, death.backend or backend, {}, [str(death)], chip=ran_on, findings=[death.finding])
+                return failed_with(death.finding, case, death.backend or backend, each or chips[0])
             if report.stray_writes:
                 close_workers()  # their memory can no longer be trusted
             return report
@@ -113,8 +121,18 @@ def check(
             on_chip(chip) if len(chips) == 1 else _on_each([c for c in chips if c in operator.chips_of(case)], on_chip)
         )
 
+    if budget is not None or not is_named:
+        starts = [operator.case(shape, dtype, layout, **options)] if is_named else []
+        keywords = {
+            name: value
+            for name, value in request.keywords().items()
+            if name not in ("shape", "tile", "cores", "testcase")
+        }
+        limits = {"timeout": timeout, "memory_limit": memory_limit}
+        return search(operator, starts, budget=budget, progress=progress, **limits, **keywords)
     if tensors is None:
         report = in_worker(operator.case(shape, dtype, layout, **options), None)
+        report = replace(report, notes=[*report.notes, ONLY_NAMED]) if report.passed else report
     else:
         dump = request.read(operator, tensors)
         _require_outputs(dump, require_outputs)
@@ -127,11 +145,7 @@ def check(
     if report.passed and operator.unproven:
         done = "was read, but" if report.backend == DUMP else "ran with no finding, but"
         raise NotJudged(f"{report.case} {done} cannot be judged. {operator.unproven}")
-    if report.findings and report.outputs:
-        error = HazardError(report.side_effects[0])
-        error.findings = list(report.findings)
-        error.report = report
-        raise error
+    report.require_no_hazard()
     return report
 
 
@@ -188,24 +202,10 @@ def _judge_dump(operator: Operator, dump: reader.Dump, request: _Request) -> Rep
 
 
 def _judge_kernel(operator: Operator, case: Case, dump: reader.Dump | None, request: _Request) -> Report:
-    kernel = backends.kernel_for(operator, case, request.backend, request.chip)
-    if request.config is None and kernel.tiler.ships_its_default:
-        config = kernel.tiler.default
-    else:
-        config = tuned_table.choose(workspace.results_folder(), kernel, request.config)
-    if dump is None:
-        distribution = "ordinary" if request.distribution is None else request.distribution
-        checker = Checker(kernel, operator.draw_inputs(case, request.seed, distribution))
-        judged = "The operator's own kernel, on seeded inputs"
-    else:
-        checker = Checker(kernel, dump.inputs, formats.empty)
-        judged = f"The operator's own kernel, on the dump's inputs, from {dump.source}"
-    report = checker.report(config, request.progress, dump.notes if dump else ())
+    report = judge_kernel(operator, request.trial(case), request.progress, dump)
     if request.tile is not None:
         _name_given_tiles(report, request.tile, request.cores)
-    else:
-        _name_own_tiles(report, kernel, config, checker.inputs)
-    return replace(report, judged=judged, warnings=[*kernel.warnings(config), *report.warnings])
+    return report
 
 
 def _name_given_tiles(report: Report, tile: int, cores: int | None) -> None:
@@ -214,18 +214,3 @@ def _name_given_tiles(report: Report, tile: int, cores: int | None) -> None:
     for measures in report.outputs.values():
         if measures.wrong_runs and measures.elements == largest:
             measures.tiling = places.given_tiles(measures.places, measures.elements, tile, cores)
-
-
-def _name_own_tiles(report: Report, kernel: BoundKernel, config: Config, inputs: Arrays) -> None:
-    """Names the wrong tiles and cores from the copies that the emulator sees."""
-    failed = {name: measures for name, measures in report.outputs.items() if measures.wrong_runs}
-    emulated = kernel.backend.model() or kernel.backend
-    if not failed or report.stray_writes or not isinstance(emulated, Sim):
-        return
-    # Where a kernel stores may depend on its data. But a card's case can be too large to emulate with values.
-    data = inputs if emulated is kernel.backend else None
-    with suppress(Bn3dlabError):  # a card's kernel may use what the emulator lacks, and its verdict must survive that
-        trace = trace_kernel(BoundKernel(kernel.operator, kernel.case, emulated), config, data, timeline=True)
-        blocks = max((launch.blocks for launch in trace.run.launches), default=0)
-        for name, measures in failed.items():
-            measures.tiling = places.stored_tiles(measures.places, trace.owners[name][1], blocks)

@@ -136,7 +136,7 @@ def ulp_of(values: Array, dtype: Any) -> Array:
     return np.asarray(np.ldexp(1.0, np.frexp(np.maximum(np.abs(values), float(info.tiny)))[1] - 1 - info.nmant))
 
 
-def parse_shape(shape: Any) -> Shape:
+def parse_shape(shape: Any, least: int = 1) -> Shape:
     """Returns a shape from a sequence of integers, or from text such as `8,64,16`, `(8, 64, 16)` or `8x64x16`."""
     if isinstance(shape, str):
         parts = re.split(r"\s*[,xX×*]\s*|\s+", shape.strip().strip("()[]").strip().removesuffix(","))
@@ -145,7 +145,7 @@ def parse_shape(shape: Any) -> Shape:
         shape = [int(part) for part in parts]
     if not np.iterable(shape):
         raise InputTypeError(f"shape must be a sequence of whole numbers, not {shape!r}.")
-    axes = tuple(whole_number(f"Each axis of shape {shape}", axis, 1) for axis in shape)
+    axes = tuple(whole_number(f"Each axis of shape {shape}", axis, least) for axis in shape)
     if math.prod(axes) > MAX_ELEMENTS:
         raise InputError(f"shape {axes} has more than the limit of 2^48 elements.")
     return axes

@@ -8,6 +8,11 @@ from typing import Any
 
 class Bn3dlabError(Exception):
     exit_status = 2
+    report: Any = None  # from `check`: what was found before it raised
+
+    def __init__(self, message: str, file: str = "", line: int = 0) -> None:
+        super().__init__(message)
+        self.file, self.line = file, line  # in the user's code, where that is known
 
     def _render_traceback_(self) -> list[str]:
         """Makes a notebook show the message alone, so that a compiler's lines are not lost under our own frames."""
@@ -78,7 +83,10 @@ class HazardError(CheckFailed):
     """The emulator found a fault in the kernel. `findings` lists them all."""
 
     findings: list[Any]
-    report: Any = None  # from `check`: the verdict on the values of that run
+
+
+class HostFault(CheckFailed):
+    """A project's host code crashed or did not end."""
 
 
 class NoWinner(CheckFailed):

@@ -12,6 +12,7 @@ from typing import Any
 
 from bn3dlab import workspace
 from bn3dlab.core.errors import BuildError
+from bn3dlab.core.frozen import is_frozen, once_if_frozen
 from bn3dlab.emulator.chips import FOLDER, find_chip, words
 from bn3dlab.emulator.rewriter import DEVICE_MARK, rename_device_functions, rewrite
 from bn3dlab.toolchain import build
@@ -147,14 +148,20 @@ def _compile(compiler: Compiler, source: Path, options: Options, suffix: str, *f
     raise BuildError(explain(source, first_errors, headers, errors, _LEFT_OUT))
 
 
+@once_if_frozen
 def library(source: Path, defines: Mapping[str, str], **options: Any) -> Path:
     """Returns a cached shared library of the source, for ctypes. It exports what the source marks as visible.
 
     The `options` are `chip`, `auto_sync`, `folders` of headers, and `includes` that are read before the source.
     """
     compiler = emulator_compiler()
+    counting: list[str | Path] = []
+    if is_frozen():  # only a search needs the blocks counted, which makes a build slower
+        counter = build.library(compiler.with_flags("-g0", "-c"), FOLDER / "runtime" / "coverage.cpp", {})
+        counting = ["-fsanitize-coverage=trace-pc", counter]
     # The runtime comes before the source on the command line, where --as-needed would drop it.
-    return _compile(compiler, Path(source), Options(defines, **options), ".so", "-shared", *_KEEP, _runtime(compiler))
+    flags = "-shared", *_KEEP, _runtime(compiler), *counting
+    return _compile(compiler, Path(source), Options(defines, **options), ".so", *flags)
 
 
 def program(files: Sequence[Path], output: Path, options: Options) -> None:

@@ -15,6 +15,7 @@ from bn3dlab.core import tensors
 from bn3dlab.core.case import DTYPES, Array, Arrays, Case, Shape, is_float, numpy_dtype, parse_dtype, parse_shape
 from bn3dlab.core.errors import InputError, InputTypeError, whole_number
 from bn3dlab.core.tensors import Tensor
+from bn3dlab.operators.distributions import DISTRIBUTIONS, MILD
 from bn3dlab.operators.header_tiler import HeaderTiler
 from bn3dlab.operators.numerics import Numerics
 from bn3dlab.operators.specs import Expected, Option, Spec, choose, require_known
@@ -25,6 +26,7 @@ __all__ = ["PLAIN_LAYOUT", "STANDARDS", "Expected", "Operator", "Peers", "Spec"]
 
 PLAIN_LAYOUT = "ND"  # Ascend's name for a tensor whose axes have no declared meaning
 STANDARDS = ("mere_mare", "mixed", "L0", "L1", "L2")  # the vendor's
+_GUESSES = ((64, 256), (4096,), (4, 16, 256), (2, 16, 16, 32), (2, 16, 4, 8, 16))
 Peers = dict[str, Callable[[], object]]
 
 
@@ -54,6 +56,7 @@ class Operator(ABC):
     # The axis that each layout's parameters follow; the first is the default. With only one, a call takes no `layout`.
     layouts: Mapping[str, int] = {PLAIN_LAYOUT: -1}
     ranks = range(1, 9)
+    least_axis = 1  # 0 if a tensor may be empty
     dtypes: Sequence[str] = tuple(DTYPES)  # the first is the default
     options: Mapping[str, Option] = {}
     default_shape: Shape | None = None
@@ -65,6 +68,7 @@ class Operator(ABC):
     home: Home | None = None
     chips: Sequence[str] = ()  # if it is limited to some; sim takes the first, unless its own default is listed
     unproven = ""  # why a result that meets `expect` is still not known to be right, if it is not
+    guesses_cases = False  # no valid case is known, so `examples` are guesses
     notes: Sequence[str] = ()  # shown beside every verdict
     case_lists: dict[str, Path] = {}  # case files by name, beside those in its folder  # noqa: RUF012
 
@@ -139,6 +143,37 @@ class Operator(ABC):
                 raise InputError(f"{name} is {found}; expected {spec.dtype} {spec.shape}, {self.shape_hint(case)}.")
         return case
 
+    def supports(self, case: Case) -> bool:
+        """Tells whether the kernel is meant to take the case. Any other is refused."""
+        return True
+
+    @property
+    def distributions(self) -> Sequence[str]:
+        """Names the hard inputs on which the kernel is meant to be right, and on which a search therefore tries it."""
+        return [*dict.fromkeys([*self.numerics.distributions, *MILD])]
+
+    def examples(self, pins: Mapping[str, Any]) -> list[Case]:
+        """Returns the cases that a search starts from, the default first. `pins` has a dtype, a layout or options."""
+        known = dict.fromkeys([self.default_shape or self.small_shape, *self.awkward_shapes, *self.bench_shapes])
+        shapes = [*filter(None, known)] or [shape for shape in _GUESSES if len(shape) in self.ranks]
+        return [self.case(shape, **pins) for shape in shapes]
+
+    def variations(self, case: Case, pins: Mapping[str, Any]) -> list[Case]:
+        """Returns valid calls that differ from the case in one thing which `pins` does not hold."""
+        others = {name: option.others for name, option in self.options.items()}
+        choices = {"dtype": self.bench_dtypes, "layout": list(self.layouts), **others}
+        own = {"dtype": case.dtype, "layout": case.layout, **case.options}
+        changes = [{name: value} for name in choices if name not in pins for value in choices[name]]
+        return [self.case(case.shape, **own | change) for change in changes if own | change != own]
+
+    def reshaped(self, case: Case, shape: Shape) -> Case:
+        """Returns the same call at another shape. Raises InputError if there is none."""
+        return self.case(shape, case.dtype, case.layout, **case.options)
+
+    def excuse(self, case: Case, inputs: Arrays, outputs: Arrays) -> int:
+        """Puts the reference's value where hard inputs leave no one right answer, and counts those elements."""
+        return 0
+
     @property
     def small_shape(self) -> Shape | None:
         return self.numerics.small_case.get("shape") or min(self.bench_shapes, default=None)
@@ -168,7 +203,7 @@ class Operator(ABC):
     def case(self, shape: Any, dtype: Any = None, layout: str | None = None, **options: Any) -> Case:
         if shape is None and self.default_shape is None:
             raise InputError(f"Give a shape (--shape): {self.name} has no default one.")
-        axes = parse_shape(self.default_shape if shape is None else shape)
+        axes = parse_shape(self.default_shape if shape is None else shape, self.least_axis)
         self._require_rank("shape", axes)
         dtype, layout, values = self.settings(dtype, layout, **options)
         scalars = tuple(float(value) for value in values.values() if not isinstance(value, str))
@@ -226,7 +261,7 @@ class Operator(ABC):
         return case.channel_axis if self.output_specs(case)[output].shape == case.shape else None
 
     def draw_inputs(self, case: Case, seed: int, distribution: str = "ordinary") -> Arrays:
-        others = self.numerics.distributions
+        others = {**DISTRIBUTIONS, **self.numerics.distributions}
         spelt = re.sub(r"[ -]", "_", distribution.strip()) if isinstance(distribution, str) else distribution
         chosen = choose("distribution", spelt, ["ordinary", *others])
         inputs = self.make_inputs(case, whole_number("seed", seed, 0))

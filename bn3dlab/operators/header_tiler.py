@@ -12,6 +12,7 @@ import msgspec
 from bn3dlab import workspace
 from bn3dlab.core.case import DTYPES, TENSOR_DTYPES, Case, Config
 from bn3dlab.core.errors import BackendError, Infeasible, InputError, NoKernel
+from bn3dlab.core.frozen import once_if_frozen
 from bn3dlab.operators.specs import require_known
 from bn3dlab.operators.tiler import ANY_WHOLE_NUMBER, IDENTIFIER, Buffer, Knob, Target, Tiler, Variant, pack
 from bn3dlab.toolchain import build
@@ -148,6 +149,7 @@ class HeaderTiler(Tiler):
             self.baseline_label = rule(*self._problem, values).decode()
             self.baseline = dict(zip(self.knobs, values, strict=True))
 
+    @once_if_frozen
     def read_sources(self) -> build.Sources:
         return build.read_sources([self.source, self.source.with_name("knobs.toml"), _ENTRY], self.source.parent)
 

@@ -163,15 +163,22 @@ def user_code(opening: str, hints: Mapping[str, str] = {}) -> Iterator[None]:
         raise DefinitionError(" ".join([opening, text, *(hints[key] for key in hints if key in text)])) from None
 
 
-def describe(error: BaseException) -> str:
-    """Describes an exception from the user's code, with the last line of that code that it passed through."""
-    if isinstance(error, Bn3dlabError):
-        return str(error)
-    place = ""
+def place_of(error: BaseException) -> tuple[str, int]:
+    """Returns the last file and line of the user's code that an exception passed through, or an empty name."""
+    place = "", 0
     for frame, line in traceback.walk_tb(error.__traceback__):
         file = frame.f_code.co_filename
         if file == "<dynamic-code>":  # what cloudpickle calls the file of a function that it sent to a worker
             file = frame.f_globals.get("__file__", file)
         if not (is_installed(file) or file.startswith("<frozen")):
-            place = f" ({Path(file).name}, line {line})"
+            place = file, line
+    return place
+
+
+def describe(error: BaseException) -> str:
+    """Describes an exception from the user's code, with the last line of that code that it passed through."""
+    if isinstance(error, Bn3dlabError):
+        return str(error)
+    file, line = place_of(error)
+    place = f" ({Path(file).name}, line {line})" if file else ""
     return f"{type(error).__name__}: {str(error).strip().rstrip('.')}{place}."

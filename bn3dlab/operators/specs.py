@@ -58,6 +58,18 @@ class Option:
     def kind(self) -> type:
         return type(self.default)
 
+    @property
+    def others(self) -> Sequence[Any]:
+        """Lists values that are sure to be valid. A whole number may be a mode or an axis, so it needs bounds."""
+        low, high = self.bounds
+        if self.kind is bool:
+            return [False, True]
+        if self.kind is float:
+            return [value for value in [self.default / 2 or 0.25] if low <= value <= high]
+        if self.kind is int and high - low < math.inf:
+            return [int(low), int(low + high) // 2, int(high)]
+        return self.choices
+
     def parse(self, name: str, value: Any) -> Any:
         if self.choices:
             return choose(name, value, self.choices)

@@ -128,6 +128,9 @@ class Tiler(ABC):
     def __init__(self, case: Case, target: Target) -> None:
         self.case, self.target = case, target
 
+    def __repr__(self) -> str:
+        return f"Tiler of {self.case.operator} for {self.target.name} {self.target.chip}"
+
     @abstractmethod
     def read_sources(self) -> Sources: ...
 
@@ -141,6 +144,16 @@ class Tiler(ABC):
     @abstractmethod
     def describe(self, config: Config) -> dict[str, int]:
         """Returns the figures of a tiling, by name."""
+
+    def figures(self, config: Config) -> tuple[tuple[Any, ...], list[int]]:
+        """Returns what selects the build, with the tiling key first, and the tiling's whole numbers."""
+        described = self.describe(config)
+        macros = (config[name] for name, knob in self.knobs.items() if knob.define)
+        return (described.get("tiling_key"), *macros), list(described.values())
+
+    def declared_keys(self) -> set[int]:
+        """Returns the tiling keys for which the kernel has a branch."""
+        return set()
 
     @abstractmethod
     def distance(self, other: Case) -> float:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -72,6 +72,9 @@ class Kernel(GoldenOperator):
 
     `unwritten` names outputs that the kernel leaves alone by design: the golden gives their shapes, and they are not
     judged. `zeroed` names those that the caller fills with zeros before a launch.
+
+    `supports(case)` tells whether the kernel is meant to take a case, and `distributions` names the hard inputs on
+    which it is meant to be right. By default a search holds it to every case that `launch` accepts, and to all of them.
     """
 
     ranks = range(1, 33)
@@ -99,12 +102,15 @@ class Kernel(GoldenOperator):
         peers: Mapping[str, Callable[..., Any]] | None = None,
         unwritten: Sequence[str] = (),
         zeroed: Sequence[str] = (),
+        supports: Callable[[Case], bool] | None = None,
+        distributions: Sequence[str] | None = None,
     ) -> None:
         with self._defining(name):
             self._peers = mapping("peers", peers)
             functions = {"inputs": inputs, "golden": golden, "launch": launch, **self._peers}
             super().__init__(name, knobs, functions, rtol, atol, standard)
             self._declare(unwritten, zeroed)
+            self._declare_domain(supports, distributions)
             self.draw = inputs
             self.golden = golden
             self.launch = launch
@@ -116,6 +122,7 @@ class Kernel(GoldenOperator):
             self._output_dtypes = {key: parse_dtype(dtype, known) for key, dtype in mapping("outputs", outputs).items()}
             self.bench_shapes = tuple(parse_shape(shape) for shape in listed("shapes", shapes))
             self.default_shape = self.bench_shapes[-1] if self.bench_shapes else None
+            self.guesses_cases = not self.bench_shapes
             self._listed_dtypes = [parse_dtype(dtype, known) for dtype in listed("dtypes", dtypes)]
             self.dtypes = self._listed_dtypes or known
             self.chips = [choose("chip", chip, list(CHIPS)) for chip in listed("chips", chips)]
@@ -192,7 +199,7 @@ class Kernel(GoldenOperator):
     def output_specs(self, case: Case) -> dict[str, Spec]:
         if "outputs" not in (known := self._specs(case)):
             answers = self._answers(case, as_floats(self.make_inputs(case, 0), np.float64))
-            if not any(answer.size for name, answer in answers.items() if name not in self.unwritten):
+            if case.elements and not any(each.size for name, each in answers.items() if name not in self.unwritten):
                 raise DefinitionError(f"The golden of {case} returns no element to judge, so nothing would be checked.")
             if (
                 absent := {*self._output_dtypes, *self.tolerance.outputs, *self.unwritten, *self.zeroed}
@@ -275,8 +282,8 @@ class Kernel(GoldenOperator):
                 raise DefinitionError(f"The golden must give {name} the shape {spec.shape} for all inputs of {case}.")
             if answers[name].size and name not in self.unwritten:
                 values[name] = as_stored(name, answers[name].ravel(), spec.dtype)
-        limits = find_limits(partial(self._answers, case), inputs, values)
-        return Reference(values, lambda: limits, self.tolerance)
+        kept = {name: array.copy() for name, array in inputs.items()}  # a kernel may write to its inputs
+        return Reference(values, cache(lambda: find_limits(partial(self._answers, case), kept, values)), self.tolerance)
 
     def peers(self, case: Case, inputs: Arrays, outputs: Arrays, threads: int) -> Peers:
         return self.card_peers(case, list(inputs.values()))

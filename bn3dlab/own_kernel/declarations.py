@@ -57,6 +57,13 @@ class Declarations:
         """Tells whether the source may use the name. A macro can paste any name together."""
         return self.mentions(name) or "##" in self.code
 
+    def tiling_keys(self) -> set[int]:
+        """Returns the keys that TILING_KEY_IS asks for, by a number or by a constant that is one."""
+        number = r"([0-9]+)[uUlL]*"
+        named = dict(re.findall(rf"(\w+)(?:\s*=\s*|[ \t]+){number}\s*?[;\n]", self.code))
+        asked = re.findall(rf"TILING_KEY_IS\(\s*(?:{number}|(\w+))\s*\)", self.code)
+        return {int(key or named[name]) for key, name in asked if key or name in named}
+
     def reads_from_memory(self, struct: str) -> bool:
         return bool(re.search(rf"\b{struct}\s*\*|TILING\w*\(\s*[\w:]*\b{struct}\b", self.code))
 

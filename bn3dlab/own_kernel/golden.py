@@ -4,7 +4,7 @@ import inspect
 import json
 import traceback
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -15,12 +15,15 @@ import numpy as np
 from bn3dlab.core import tensors
 from bn3dlab.core.case import TENSOR_DTYPES, Array, Arrays, Case, is_float, numpy_dtype, type_name
 from bn3dlab.core.errors import BackendError, DefinitionError, InputError, NoKernel
+from bn3dlab.core.frozen import once_if_frozen
 from bn3dlab.operators import loader
 from bn3dlab.operators.base import STANDARDS, Operator, far_from
+from bn3dlab.operators.distributions import DISTRIBUTIONS
 from bn3dlab.operators.fingerprint import Cache, fingerprint
 from bn3dlab.operators.specs import Expected, Spec, choose
 from bn3dlab.operators.tiler import ANY_WHOLE_NUMBER, IDENTIFIER, Buffer, Knob, Target
 from bn3dlab.operators.tolerance import Bound, Reference, Tolerance
+from bn3dlab.own_kernel.doubts import doubtful
 from bn3dlab.toolchain.build import digest
 
 T = TypeVar("T")
@@ -31,12 +34,16 @@ TAKEN = frozenset(
     remeasure storage devices sampler warm_start timeout build_timeout tensors distribution rounds peers values
     inputs core_order auto_sync timeline json help study best default baseline speedup outcome ties cache identity
     runs notes passed reason outputs vendor host machine versions status error trial winner tile cores
-    judged knobs memory_limit require_outputs""".split()  # noqa: SIM905
+    judged knobs memory_limit require_outputs budget""".split()  # noqa: SIM905
 )
 
 
 class GoldenOperator(Operator):
     """An operator that is made of a user's functions and AscendC, and is judged by a golden."""
+
+    least_axis = 0
+    _supports: Callable[[Case], Any] | None = None
+    _distributions: Sequence[str] = tuple(DISTRIBUTIONS)
 
     def __init__(
         self, name: str, knobs: Any, functions: Mapping[str, Any], rtol: Bound, atol: Bound, standard: str | None
@@ -53,6 +60,32 @@ class GoldenOperator(Operator):
     def _declare(self, unwritten: Any, zeroed: Any) -> None:
         self.unwritten = [identifier("An output's name", name) for name in listed("unwritten", unwritten)]
         self.zeroed = [identifier("An output's name", name) for name in listed("zeroed", zeroed)]
+
+    def _declare_domain(self, supports: Any, distributions: Any) -> None:
+        if not (supports is None or callable(supports)):
+            raise InputError(f"supports must be a function of the case, not {supports!r:.60}.")
+        self._supports = supports
+        if distributions is not None:
+            known = ["ordinary", *DISTRIBUTIONS]
+            self._distributions = [
+                choose("distribution", name, known) for name in listed("distributions", distributions)
+            ]
+
+    def supports(self, case: Case) -> bool:
+        with loader.user_code(f"supports of {case} raised"):
+            return self._supports is None or bool(self._supports(case))
+
+    @property
+    def distributions(self) -> Sequence[str]:
+        return [name for name in self._distributions if name != "ordinary"]
+
+    def excuse(self, case: Case, inputs: Arrays, outputs: Arrays) -> int:
+        reference = self._reference(case, inputs)
+        with np.errstate(all="ignore"):
+            marked = doubtful(reference, lambda tamed: self._run_golden(case, tamed).answers, inputs, outputs)
+            for name, doubt in marked.items():
+                outputs[name].reshape(-1)[doubt] = reference.answers[name][doubt]
+        return sum(int(doubt.sum()) for doubt in marked.values())
 
     def _tensors_of(self, case: Case, outputs: Collection[str]) -> list[str]:
         """Names the case's tensors that are these outputs."""
@@ -87,6 +120,7 @@ class GoldenOperator(Operator):
         parts = {**parts, **declared, "the tolerance": self.tolerance}
         return {name: digest(fingerprint(part)) for name, part in parts.items()}
 
+    @once_if_frozen
     def _notice_changes(self) -> None:
         """Takes the digests anew, since a notebook may have changed a global that the golden reads."""
         if (digests := self.digests()) != self._digests:

@@ -4,15 +4,20 @@ import os
 import re
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from bn3dlab.core.case import TENSOR_DTYPES, Case, Config
 from bn3dlab.core.errors import DefinitionError, Infeasible, InputError, unknown, whole_number
+from bn3dlab.core.frozen import once_if_frozen
 from bn3dlab.operators.fingerprint import fingerprint
-from bn3dlab.operators.loader import describe
+from bn3dlab.operators.loader import describe, place_of
 from bn3dlab.operators.specs import require_known
 from bn3dlab.operators.tiler import IDENTIFIER, Buffer, Space, Target, Tiler, Variant
 from bn3dlab.own_kernel.arguments import WORKSPACE, Call, Struct, packed
@@ -27,6 +32,7 @@ if TYPE_CHECKING:
 _KEYS = ("blocks", "arguments", "entry", "workspace", "tiling_key", "defines", "struct")
 _ENTRY = re.compile(r"((?:\w+::)*(\w+))\s*(?:<([\w\s:,<>.+*-]*)>)?")
 _RAW_ADDRESS = re.compile(r"\b(GM_ADDR|uint8_t|char|void)\b")
+_MOST_FIGURES = 32
 MOST_BLOCKS = 65535
 SYSTEM_WORKSPACE_BYTES = 16 << 20  # which GetUserWorkspace skips
 
@@ -69,8 +75,7 @@ class PlanTiler(Tiler):
         self.knobs = operator.knobs
         self.default = {name: knob.default for name, knob in self.knobs.items()}
         self._macro_knobs = [name for name, knob in self.knobs.items() if knob.define]
-        # Only names and punctuation matter, so a comment may be in any encoding.
-        self.declarations = scan("\n".join(path.read_text(encoding="latin-1") for path in self._kernel_sources().paths))
+        self.declarations = self._scan()
         if overridden := next(filter(self.declarations.sets, self._macro_knobs), None):
             raise DefinitionError(
                 f"{file.source.name} sets {overridden} itself, so the knob {overridden} would change nothing. "
@@ -85,6 +90,15 @@ class PlanTiler(Tiler):
         """Lists the tensors on first use, since that may take a run of the golden."""
         return self._operator.buffers(self.case)
 
+    @once_if_frozen
+    def _scan(self) -> Declarations:
+        # Only names and punctuation matter, so a comment may be in any encoding.
+        return scan("\n".join(path.read_text(encoding="latin-1") for path in self._kernel_sources().paths))
+
+    def declared_keys(self) -> set[int]:
+        return self.declarations.tiling_keys()
+
+    @once_if_frozen
     def _kernel_sources(self) -> build.Sources:
         return build.read_sources([self.file.source], *self.file.folders)
 
@@ -122,6 +136,7 @@ class LaunchTiler(PlanTiler):
         self._launch = operator.launch
         self._require_knobs_read()
 
+    @once_if_frozen
     def read_sources(self) -> build.Sources:
         """Names the sources from the kernel's folder, so that a study survives a move of the whole."""
         sources = self._kernel_sources()
@@ -137,7 +152,8 @@ class LaunchTiler(PlanTiler):
         except ValueError as error:
             raise Infeasible(f"{self.case} does not fit {config}: {error}") from None
         except Exception as error:
-            raise DefinitionError(f"launch of {self.case} with {config} raised {describe(error)}") from None
+            problem = f"launch of {self.case} with {config} raised {describe(error)}"
+            raise DefinitionError(problem, *place_of(error)) from None
 
     def signature(self, config: Config) -> object:
         return fingerprint(super().signature(config))
@@ -179,17 +195,32 @@ class LaunchTiler(PlanTiler):
             figures["tiling_key"] = int(plan.defines["TILING_KEY_VAR"])
         return figures
 
+    def figures(self, config: Config) -> tuple[tuple[Any, ...], list[int]]:
+        given = self.tiling(config)
+        launches = [
+            each for each in (given if isinstance(given, list | tuple) else [given]) if isinstance(each, Mapping)
+        ]
+        if any(isinstance(blocks := launch.get("blocks"), Integral) and int(blocks) < 1 for launch in launches):
+            raise Infeasible(f"launch gives {self.case} no blocks.")
+        key = launches[0].get("tiling_key") if launches else None
+        built = [(launch.get("entry"), launch.get("defines")) for launch in launches]
+        return (int(key) if isinstance(key, Integral) else None, repr(built)), list(_whole_numbers(launches))
+
     def _list(self, configs: Iterator[Config]) -> Space:
         legal, refused = list[Config](), list[Config]()
         for config in configs:
             (legal if self.allows(config) else refused).append(config)
         return Space(len(legal) + len(refused), legal, refused)
 
+    @once_if_frozen
     def _require_knobs_read(self) -> None:
         """Refuses a knob that nothing reads, which would get the credit for noise, or hide a misspelling."""
         others = [self.default | {name: value} for name, knob in self.knobs.items() for value in knob.values[1:4]]
-        configs = [config for config in (self.default, *others) if self.allows(config)]
-        given = [self.tiling(config) for config in configs]
+        configs, given = [], []
+        for config in (self.default, *others):
+            with suppress(Infeasible, DefinitionError):  # it is raised again if this configuration is used
+                given.append(self.tiling(config))
+                configs.append(config)
         named = fingerprint(self._launch)  # a branch that this case does not take may read a knob too
         for name, knob in self.knobs.items():
             in_source = self.declarations.may_read(name) or re.search(rf"<.*\b{name}\b", f"{self._entry}\n{given}")
@@ -211,6 +242,17 @@ class LaunchTiler(PlanTiler):
         except InputError:
             return True
         return fingerprint(without) != fingerprint(self.tiling(config))
+
+
+def _whole_numbers(given: Any) -> Iterator[int]:
+    if isinstance(given, Mapping):
+        given = list(given.values())
+    elif isinstance(given, np.ndarray):
+        given = given.ravel()[:_MOST_FIGURES].tolist()
+    if isinstance(given, Integral):
+        yield int(given)
+    elif isinstance(given, list | tuple):
+        yield from (number for each in given for number in _whole_numbers(each))
 
 
 def _sets(given: Any, name: str) -> bool:

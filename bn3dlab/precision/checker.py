@@ -13,8 +13,9 @@ from bn3dlab.backends.base import Launch
 from bn3dlab.backends.bound import BoundKernel
 from bn3dlab.backends.sim import EmulatedLaunch
 from bn3dlab.core.case import Array, Arrays, Case, Config, Shape, numpy_dtype
-from bn3dlab.core.errors import HazardError
+from bn3dlab.core.errors import HazardError, NotJudged
 from bn3dlab.core.progress import progress_bar
+from bn3dlab.core.text import counted
 from bn3dlab.operators import Operator
 from bn3dlab.own_kernel.golden import GoldenOperator
 from bn3dlab.precision import origins, places
@@ -41,9 +42,13 @@ class Checker:
 
     Every tensor lies between margins. A store through a raw pointer that just misses a tensor then shows, where it
     would damage the heap and crash at some later time or never. `empty` makes their room.
+    If the inputs are `hard`, elements that have no one right answer are not judged.
     """
 
-    def __init__(self, kernel: BoundKernel, inputs: Arrays, empty: Callable[[Shape, Any], Array] = np.empty) -> None:
+    def __init__(
+        self, kernel: BoundKernel, inputs: Arrays, empty: Callable[[Shape, Any], Array] = np.empty, hard: bool = False
+    ) -> None:
+        self._hard = hard
         self.kernel = kernel
         self.operator = kernel.operator
         self._rooms: list[tuple[str, Array]] = []
@@ -80,8 +85,17 @@ class Checker:
         changed = [name for name, array in self.inputs.items() if _checksum(array) != self._checksums[name]]
         return [*self._stray_writes(), *(f"The kernel wrote to its input {name}" for name in changed)]
 
+    def _excuse(self) -> list[str]:
+        """Returns a note on the elements that are not judged. Raises NotJudged if that leaves none."""
+        count = self.operator.excuse(self.kernel.case, self.inputs, self.outputs) if self._hard else 0
+        why = "on these inputs fp32 arithmetic has no one right answer"
+        if count and count == sum(output.size for output in self.outputs.values()) and not self._side_effects():
+            raise NotJudged(f"{self.kernel.case} cannot be judged: {why}.")
+        return [f"{counted(count, 'element')} passed unjudged: {why} there."] if count else []
+
     def verdict(self) -> Verdict:
         """Judges the last run. Raises NotJudged if it passes with nothing finite compared."""
+        self._excuse()
         # Most configurations give the same bits, and comparing those is far cheaper than the reference.
         case, backend = self.kernel.case, self.kernel.backend.name
         bits = {name: output.tobytes() for name, output in self.outputs.items()}
@@ -105,15 +119,19 @@ class Checker:
         after, flat[offsets] = flat[offsets], judged
         return np.asarray(after)
 
-    def report(self, config: Config, progress: bool = False, notes: Sequence[str] = ()) -> Report:
+    def report(
+        self, config: Config, progress: bool = False, notes: Sequence[str] = (), launch: Launch | None = None
+    ) -> Report:
         """Runs the configuration, and reports on its values and on the emulator's findings."""
         kernel = self.kernel
-        launch = kernel.launcher(config)
+        launch = launch or kernel.launcher(config)
         hazard = None
         try:
             self.run(launch)
         except HazardError as error:
             hazard = error
+        else:
+            notes = [*notes, *self._excuse()]
         side_effects = self._side_effects()
         again = partial(self._relaunch, launch)
         report = _measure(self.operator, kernel.case, kernel.backend.name, self.inputs, self.outputs, progress, again)

@@ -8,7 +8,7 @@ import numpy as np
 
 from bn3dlab.backends.bound import BoundKernel
 from bn3dlab.core.case import Arrays, Config, numpy_dtype
-from bn3dlab.core.errors import DefinitionError, HazardError
+from bn3dlab.core.errors import DefinitionError, HazardError, InputError
 from bn3dlab.own_kernel import Kernel
 
 _UNWRITTEN = 0xA5
@@ -17,8 +17,20 @@ _UNWRITTEN = 0xA5
 def require_goldens_shapes(kernel: BoundKernel, config: Config, inputs: Arrays) -> None:
     """Raises DefinitionError if the kernel, given more room, fills another of the case's sizes than the golden's."""
     operator, case = kernel.operator, kernel.case
-    if not isinstance(operator, Kernel):
+    if not (isinstance(operator, Kernel) and case.elements and (problem := _misfit(kernel, config, inputs))):
         return
+    # In a small case an overrun can reach such a size by chance, so the definition's own shape must show it too.
+    with suppress(InputError):
+        usual = operator.reshaped(case, operator.default_shape or (*case.shape[:-1], case.shape[-1] + 256))
+        if usual != case:
+            other = BoundKernel(operator, usual, kernel.backend)
+            if not _misfit(other, config, operator.make_inputs(usual, 0)):
+                return
+    raise DefinitionError(problem)
+
+
+def _misfit(kernel: BoundKernel, config: Config, inputs: Arrays) -> str:
+    operator, case = kernel.operator, kernel.case
     natural = {case.elements, *case.shape, *(array.size for array in inputs.values())}
     specs, variant = operator.output_specs(case), kernel.tiler.variant(config)
     room = {name: inputs[name].copy() for name in specs if name in inputs}
@@ -35,7 +47,8 @@ def require_goldens_shapes(kernel: BoundKernel, config: Config, inputs: Arrays) 
         extent, size = written.size, math.prod(spec.shape)
         # A kernel that stops short of a size that suits the case has rather lost some of its work.
         if extent in natural and (extent > size or size not in natural) and written.mean() > 0.9:
-            raise DefinitionError(
+            return (
                 f"The golden gives {name} the shape {spec.shape}, which has {size:,} elements, and the kernel of "
                 f"{case} writes {extent:,}. Return the shape that the kernel is meant to write."
             )
+    return ""

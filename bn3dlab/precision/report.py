@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from bn3dlab.core import text
+from bn3dlab.core.errors import HazardError
 from bn3dlab.operators import Operator
 from bn3dlab.precision.comparison import CLASSES
 from bn3dlab.precision.measures import Element, Measures
@@ -139,6 +140,13 @@ class Report(Verdict):
             f"{e.relative:.2g} at {name}{list(e.index)}, is {e.units:.2f} units where the condition number is "
             f"{e.condition:.2g}."
         )
+
+    def require_no_hazard(self) -> None:
+        """Raises HazardError, with this report, if the kernel ran to its end and the emulator has findings."""
+        if self.findings and self.outputs:
+            error = HazardError(self.side_effects[0])
+            error.findings, error.report = list(self.findings), self
+            raise error
 
     def to_dict(self) -> dict[str, Any]:
         outputs = {name: measures.to_dict() for name, measures in self.outputs.items()}

@@ -18,6 +18,7 @@ import platformdirs
 from bn3dlab import workspace
 from bn3dlab.core.errors import BuildError, InputError
 from bn3dlab.core.files import write_atomically
+from bn3dlab.core.frozen import once_if_frozen
 from bn3dlab.toolchain import host
 from bn3dlab.toolchain.compiler import Compiler, CompilerFailed, explain
 
@@ -98,6 +99,7 @@ def write(path: Path, content: bytes) -> Path:
         return path if path.exists() and path.read_bytes() == content else write_atomically(path, content)
 
 
+@once_if_frozen
 def store(name: str, content: bytes) -> Path:
     """Writes a generated source into a folder of the cache that is named after its content."""
     return write(cache_folder() / "sources" / digest(content) / name, content)
@@ -155,6 +157,7 @@ def compiled(
             return cached(compiler, [key, sources.digests], suffix, make)
 
 
+@once_if_frozen
 def library(compiler: Compiler, source: Path, defines: Mapping[str, str], *folders: Path) -> Path:
     """Returns a shared library of the source."""
     compiler = compiler.with_flags("-shared", "-fPIC", *(f"-D{name}={defines[name]}" for name in sorted(defines)))

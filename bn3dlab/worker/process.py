@@ -26,7 +26,7 @@ from bn3dlab.core import progress
 from bn3dlab.core.errors import BackendError, Bn3dlabError
 from bn3dlab.toolchain import build
 from bn3dlab.toolchain.compiler import host_compiler
-from bn3dlab.worker.last_line import last_line
+from bn3dlab.toolchain.source_lines import last_line
 from bn3dlab.worker.limits import MIB, size_text
 
 R = TypeVar("R")

@@ -19,7 +19,7 @@ import numpy as np
 
 from bn3dlab import workspace
 from bn3dlab.core.case import Arrays
-from bn3dlab.core.errors import BuildError, CheckFailed, Infeasible, InputError, InputTypeError
+from bn3dlab.core.errors import BuildError, HostFault, Infeasible, InputError, InputTypeError
 from bn3dlab.emulator.chips import Chip
 from bn3dlab.operators.specs import require_known
 from bn3dlab.operators.testcases import Slot
@@ -55,10 +55,6 @@ _ENDINGS: dict[int, str] = {
     signal.SIGABRT: "aborted",
     signal.SIGXFSZ: "printed without end",
 }
-
-
-class HostFault(CheckFailed):
-    """The project's host code crashed or did not end."""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,149 @@
+"""Chooses and runs the cases of a search: by how they tile, by the code that they reach, and by their values."""
+
+import itertools
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from bn3dlab.checks.probes import Probe, Prober
+from bn3dlab.checks.runner import Runner
+from bn3dlab.checks.shapes import Shapes, cost, most_different, traits
+from bn3dlab.checks.trial import Outcome
+from bn3dlab.core.errors import Bn3dlabError, BuildError, Infeasible, InputError
+
+_COST_OF_A_CASE = 60_000  # elements, on average: what keeps a search within its time
+_SMALL_COST = 1 << 16
+_USUAL_BUILDS = 12
+_MOST_FAILURES = 25  # by then the faults have shown, and each further case finds them again
+_STOPS = ("timeout", "memory")
+
+
+@dataclass(frozen=True)
+class Result:
+    probe: Probe
+    outcome: Outcome
+
+
+def _setting(probe: Probe) -> set[Hashable]:
+    """Describes all but the shape."""
+    trial, case = probe.trial, probe.trial.case
+    options = {(name, value) for name, value in case.options.items() if name != "testcase"}
+    target = trial.backend, trial.chip
+    return {probe.path, (target, case.dtype), (target, probe.variant), (target, case.layout), *options}
+
+
+class Explorer:
+    def __init__(self, runner: Runner, prober: Prober, shapes: Shapes, budget: int, bar: Any) -> None:
+        self._runner, self._prober, self._shapes, self._bar = runner, prober, shapes, bar
+        self.budget = budget
+        self.results: list[Result] = []
+        self.builds: dict[Hashable, BuildError | None] = {}
+        self.errors: list[Bn3dlabError] = []  # of the cases that were refused or skipped
+        self._seen: set[str] = set()
+        self._spare_cost = budget * _COST_OF_A_CASE
+
+    @property
+    def is_stopped(self) -> bool:
+        kinds = [result.outcome.findings[0].kind for result in self.results if result.outcome.findings]
+        return len(kinds) >= _MOST_FAILURES or any(kind in _STOPS for kind in kinds)
+
+    @property
+    def passed(self) -> list[Probe]:
+        return [result.probe for result in self.results if not result.outcome.findings]
+
+    def is_built(self, probe: Probe) -> bool:
+        return probe.raises or self.builds.get(probe.build, True) is None
+
+    def build(self, first: Sequence[Probe]) -> None:
+        """Builds the variants of `first`, then those that add a tiling key, a dtype or an option, then a few more."""
+        probes = [probe for probe in self._prober.probes if not probe.raises and probe.trial.case.elements]
+        smallest = {probe.build: probe for probe in sorted(probes, key=lambda probe: -cost(probe.shape))}
+        offered = [smallest[build] for build in dict.fromkeys(probe.build for probe in probes)]
+        known = set().union(*map(_setting, first))
+        new = [offered[n] for n in most_different([_setting(p) - known for p in offered], [0] * len(offered))]
+        needed = {probe.build: probe for probe in [*first, *new] if not probe.raises}
+        most = min(max(len(needed), _USUAL_BUILDS), self.budget // 10 + 1)
+        chosen = list((needed | {probe.build: needed.get(probe.build, probe) for probe in offered}).values())[:most]
+        errors = self._runner.build([probe.trial for probe in chosen])
+        self.builds |= {probe.build: error for probe, error in zip(chosen, errors, strict=True)}
+
+    def run(self, probes: Iterable[Probe], until: float = 1.0, costs: bool = True) -> None:
+        """Runs cases until that share of the budget is spent."""
+        for probe in probes:
+            if len(self.results) >= max(self.budget * until, 1) or self.is_stopped:
+                return
+            own_cost = cost(probe.shape) if costs else 0
+            if repr(probe.trial) in self._seen or own_cost > max(self._spare_cost, _SMALL_COST):
+                continue
+            self._seen.add(repr(probe.trial))
+            try:
+                outcome = self._runner.outcome(probe.trial)
+            except BuildError as error:
+                self.builds[probe.build] = error
+            except InputError as error:
+                self.errors.append(error)
+            else:
+                self._spare_cost -= own_cost
+                self.results.append(Result(probe, outcome))
+                self._bar.update()
+
+    @property
+    def refused(self) -> int:
+        return self._prober.refused + sum(isinstance(error, Infeasible) for error in self.errors)
+
+    def by_tiling(self, marked: set[int], until: float) -> None:
+        """Runs the cases on which the tiling raises, and those that tile in the most different ways."""
+        probes = sorted(filter(self.is_built, self._prober.probes), key=lambda probe: cost(probe.shape))
+        self.run(itertools.islice((probe for probe in probes if probe.raises), 6), until)
+        probes = [probe for probe in probes if not probe.raises]
+        described = traits([(probe.shape, probe.path, probe.numbers) for probe in probes], marked)
+        for probe, own in zip(probes, described, strict=True):
+            is_ragged, size = probe.shape[-1] % 16 != 0, probe.trial.case.elements.bit_length() // 5
+            own |= {(each, is_ragged, size) for each in (probe.build, *_setting(probe))}
+            own |= {("empty", probe.path, tuple(axis == 0 for axis in probe.shape))}
+            own |= {(probe.threshold, weight) for weight in range(8)}
+        order = most_different(described, [cost(probe.shape) for probe in probes])
+        self.run(filter(self.is_built, (probes[n] for n in order)), until)
+
+    def _most_covering(self) -> list[Probe]:
+        """Returns small cases that passed, and that between them have each setting and reach all the code seen."""
+        results = [r for r in self.results if not r.outcome.findings and 0 < cost(r.probe.shape) <= _SMALL_COST]
+        results = [r for r in results if r.probe.trial.config == self.results[0].probe.trial.config]
+        described = []
+        for result in results:
+            own = {(each, weight) for each in _setting(result.probe) for weight in range(64)}
+            described.append(own | (result.outcome.covered.traits if result.outcome.covered else set()))
+        return [results[n].probe for n in most_different(described, [cost(r.probe.shape) for r in results])]
+
+    def by_values(self, distributions: Sequence[str], until: float) -> None:
+        """Runs each distribution on shapes that pass on ordinary inputs, so that a fault is one of the values."""
+        probes = [probe for probe in self._most_covering() if probe.trial.case.elements >= 64] or self.passed[:1]
+        pairs = itertools.product(probes, distributions)
+        self.run((replace(probe, trial=replace(probe.trial, distribution=name)) for probe, name in pairs), until, False)
+
+    def by_other_tilings(self, configs: Sequence[dict[str, int]], until: float) -> None:
+        """Runs shapes that pass again, with the tiling told of other cores and another UB."""
+        probes = self.passed
+        order = self._shapes.rng.permutation(len(probes))
+        trials = [replace(probes[n].trial, config=configs[turn % len(configs)]) for turn, n in enumerate(order)]
+        answers = self._prober.ask([(trial, None) for trial in trials])
+        self.run((probe for probe in answers if probe and not probe.raises and self.is_built(probe)), until)
+
+    def by_coverage(self, until: float) -> None:
+        """Changes one axis of the cases that reached new code, or went round a loop a new number of times."""
+        reached: set[Hashable] = set()
+        parents: list[Probe] = []
+        counted = 0
+        shapes = self._shapes
+        for _ in range(self.budget):
+            for result in self.results[counted:]:
+                own = result.outcome.covered.traits if result.outcome.covered else {result.probe.build}
+                if own - reached and not result.outcome.findings:
+                    parents.append(result.probe)
+                reached |= own
+            counted = len(self.results)
+            if not parents or counted >= self.budget * until or self.is_stopped:
+                return
+            chosen = [parents[int(n**0.5 * len(parents))] for n in shapes.rng.random(8)]  # the newest most often
+            asked = [(p.trial, shapes.tied(shapes.near(p.shape, shapes.pick([1 << 12, _SMALL_COST])))) for p in chosen]
+            self.run((probe for probe in self._prober.ask(asked) if probe and self.is_built(probe)), until)

@@ -1,0 +1,106 @@
+"""Tells a search's faults apart, shrinks the case of each, and finds its line."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+
+from bn3dlab.checks.explorer import Result
+from bn3dlab.checks.probes import Probe, Prober
+from bn3dlab.checks.runner import Runner
+from bn3dlab.checks.shapes import Shapes, cost, smaller
+from bn3dlab.core.errors import Bn3dlabError
+from bn3dlab.emulator import Finding, coverage
+from bn3dlab.precision.report import Report
+from bn3dlab.toolchain.source_lines import Place
+
+_MOST_RUNS = 60
+_MOST_COST = 12_000_000  # elements, in all the runs for one fault
+
+
+def signature(result: Result) -> Hashable:
+    """Returns what two cases share that fail of one fault. A NaN takes other mistakes than any number does."""
+    finding, distribution = result.outcome.findings[0], result.probe.trial.distribution
+    values = "" if finding.line else distribution if distribution in ("ordinary", "nan") else "hard"
+    return finding.kind, finding.file, finding.line, values
+
+
+def distinct(results: Iterable[Result]) -> list[Result]:
+    """Returns the smallest case of each fault. One whose findings all come with another's is left out."""
+    smallest: dict[Hashable, Result] = {}
+    seen: set[tuple[str, str, int]] = set()
+    for result in sorted((r for r in results if r.outcome.findings), key=lambda r: cost(r.probe.shape)):
+        places = {(finding.kind, finding.file, finding.line) for finding in result.outcome.findings if finding.line}
+        if not places & seen:
+            smallest.setdefault((signature(result), None if places else result.probe.path), result)
+        seen |= places
+    return list(smallest.values())
+
+
+class Shrinker:
+    """Makes one axis after another as short as still shows the fault."""
+
+    def __init__(self, runner: Runner, prober: Prober, shapes: Shapes, is_built: Callable[[Probe], bool]) -> None:
+        self._runner, self._prober, self._shapes, self._is_built = runner, prober, shapes, is_built
+
+    def _fails_at(self, axis: int, size: int) -> bool:
+        best = self._best
+        shape = self._shapes.tied(smaller(best.probe.shape, axis, size), axis)
+        if self._runs <= 0 or self._spare_cost <= 0 or not 0 < size < best.probe.shape[axis]:
+            return False
+        (probe,) = self._prober.ask([(best.probe.trial, shape)])
+        with suppress(Bn3dlabError):
+            if probe and self._is_built(probe):
+                self._runs, self._spare_cost = self._runs - 1, self._spare_cost - cost(shape)
+                result = Result(probe, self._runner.outcome(probe.trial))
+                if result.outcome.findings and signature(result) == signature(best):
+                    self._best = result
+        return self._best is not best
+
+    def shrink(self, result: Result) -> Result:
+        if result.outcome.findings[0].kind in ("timeout", "memory"):  # each run would wait for the limit
+            return result
+        self._best, self._runs, self._spare_cost = result, _MOST_RUNS, _MOST_COST
+        shape = result.probe.shape
+        axes = sorted(range(len(shape)), key=lambda axis: shape[axis])
+        grains = [self._prober.grain(axis, len(shape)) for axis in range(len(shape))]
+        for axis in axes:  # a fault of the tail often stays when whole tiles are taken away
+            tails = (shape[axis] % whole for whole in (16, 64, 256, 4096))
+            any(self._fails_at(axis, size) for size in sorted({grains[axis], 2 * grains[axis], *tails}))
+        for axis in reversed(axes):
+            passing = 0
+            while (size := self._best.probe.shape[axis]) - passing > grains[axis]:
+                middle = (size + passing) // 2 // grains[axis] * grains[axis]
+                if middle <= passing or not self._fails_at(axis, middle):
+                    passing = max(middle, passing + 1)
+        return self._best
+
+
+class Lines:
+    """Knows which of the user's lines each case ran."""
+
+    def __init__(self, results: Sequence[Result]) -> None:
+        self._results = results
+        self._places = cache(coverage.places)
+
+    def run_by(self, results: Iterable[Result]) -> set[Place]:
+        blocks: dict[str, set[int]] = {}
+        for covered in filter(None, (result.outcome.covered for result in results)):
+            blocks.setdefault(covered.library, set()).update(covered.blocks.tolist())
+        return {p for library, own in blocks.items() for block in own for p in self._places(library).get(block, ())}
+
+    def all(self) -> dict[Place, bool]:
+        libraries = {result.outcome.covered.library for result in self._results if result.outcome.covered}
+        run = self.run_by(self._results)
+        return {place: place in run for each in libraries for own in self._places(each).values() for place in own}
+
+    def blame(self, result: Result, report: Report, fallback: Place) -> Finding:
+        """Gives a fault that has no line the first that no passing case ran, or else that of the wrong store."""
+        finding = result.outcome.findings[0]
+        if finding.line:
+            return finding
+        own, passed = self.run_by([result]), self.run_by(r for r in self._results if not r.outcome.findings)
+        stores = {line for measures in report.outputs.values() for line in measures.tiling.get("lines", ())}
+        suspects = own - passed if own & passed else set()
+        file, line = min(suspects or {place for place in own if place[1] in stores}, default=fallback)
+        return replace(finding, file=file, line=line)

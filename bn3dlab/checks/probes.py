@@ -1,0 +1,154 @@
+"""Asks the tiling about many shapes, which is cheap, to learn which of them are worth a run."""
+
+import math
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from bn3dlab.checks.runner import Runner
+from bn3dlab.checks.shapes import MOST_COST, Shapes, cost, smaller
+from bn3dlab.checks.trial import Trial
+from bn3dlab.core.case import Shape
+from bn3dlab.core.errors import BackendError, BuildError, DefinitionError, HostFault, InputError, WorkerError
+from bn3dlab.operators import Operator
+from bn3dlab.worker.isolation import KernelDied
+
+_SIZES = (1 << 9, 1 << 12, 1 << 14, 1 << 16, 1 << 18, 1 << 20, 1 << 21)  # in elements
+_MOST_THRESHOLDS = 24
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A case that the tiling accepts, or on which it raises or crashes."""
+
+    trial: Trial
+    variant: tuple[Any, ...] = (None,)  # what selects the build, with the tiling key first
+    numbers: Sequence[int] = ()  # of the tiling
+    raises: bool = False
+    threshold: Hashable = None  # names the one that it lies beside
+
+    @property
+    def shape(self) -> Shape:
+        return self.trial.case.shape
+
+    @property
+    def key(self) -> int | None:
+        key: int | None = self.variant[0]
+        return key
+
+    @property
+    def path(self) -> Hashable:
+        return self.trial.backend, self.trial.chip, self.key
+
+    @property
+    def build(self) -> Hashable:
+        return self.path, self.variant, self.trial.case.dtype, *self.trial.case.defines
+
+
+def _probe(operator: Operator, trial: Trial, shape: Shape | None) -> Probe | None:
+    try:
+        if shape is not None:
+            trial = replace(trial, case=operator.reshaped(trial.case, shape))
+    except (InputError, HostFault):
+        return None
+    try:
+        kernel, config = trial.bind(operator)
+        return Probe(trial, *kernel.tiler.figures(config))
+    except (DefinitionError, HostFault, BuildError):
+        return Probe(trial, raises=True)
+    except (InputError, BackendError):
+        return None
+
+
+def _probe_all(operator: Operator, asked: Sequence[tuple[Trial, Shape | None]]) -> list[Probe | None]:
+    return [_probe(operator, trial, shape) for trial, shape in asked]
+
+
+class Prober:
+    """Holds what the tiling has accepted, in `probes`."""
+
+    def __init__(self, runner: Runner, shapes: Shapes) -> None:
+        self._runner = runner
+        self._shapes = shapes
+        self._answers: dict[str, Probe | None] = {}
+        self.probes: list[Probe] = []
+
+    @property
+    def refused(self) -> int:
+        return list(self._answers.values()).count(None)
+
+    def _ask(self, asked: Sequence[tuple[Trial, Shape | None]]) -> list[Probe | None]:
+        try:
+            return self._runner.call(_probe_all, asked)
+        except (KernelDied, WorkerError):  # a tiling.h runs in the worker itself
+            if len(asked) > 1:
+                first = self._ask(asked[: len(asked) // 2])
+                # One such case shows the fault, and each further one costs a worker.
+                if any(probe and probe.raises for probe in first):
+                    return first + [None] * (len(asked) - len(first))
+                return first + self._ask(asked[len(first) :])
+            ((trial, shape),) = asked
+            case = trial.case if shape is None else self._runner.operator.reshaped(trial.case, shape)
+            return [Probe(replace(trial, case=case), raises=True)]
+
+    def ask(self, asked: Sequence[tuple[Trial, Shape | None]]) -> list[Probe | None]:
+        """Returns what the tiling makes of each trial at that shape, or at its own. A refusal gives None."""
+        names = [repr(each) for each in asked]
+        new = {name: each for name, each in zip(names, asked, strict=True) if name not in self._answers}
+        answers = self._ask(list(new.values())) if new else []
+        self._answers |= dict(zip(new, answers, strict=True))
+        self.probes += filter(None, answers)
+        return [self._answers[name] for name in names]
+
+    def _ask_cheap(self, asked: Sequence[tuple[Trial, Shape]]) -> list[Probe | None]:
+        tied = [(trial, self._shapes.tied(shape)) for trial, shape in asked]
+        return self.ask([(trial, shape) for trial, shape in tied if cost(shape) <= MOST_COST])
+
+    def draw(self, starts: Sequence[Trial], count: int) -> None:
+        """Tries the edges, and then shapes drawn at large. The first starts get the most."""
+        shapes, rng = self._shapes, self._shapes.rng
+        ranks = {len(start.case.shape): start for start in reversed(starts)}
+        edges = [(start, shape) for start in ranks.values() for shape in shapes.edges(start.case.shape)]
+        self._ask_cheap([edges[n] for n in rng.permutation(len(edges))[:count]])
+        for _ in range(2):
+            drawn = []
+            for n in rng.random(count // 2) ** 2 * len(starts):
+                start, most = starts[int(n)], shapes.pick(_SIZES)
+                known = start.case.shape
+                drawn.append(
+                    (start, shapes.near(known, most) if rng.random() < 0.3 else shapes.fresh(len(known), most))
+                )
+            shapes.learn(number for probe in filter(None, self._ask_cheap(drawn)) for number in probe.numbers)
+
+    def grain(self, axis: int, rank: int) -> int:
+        """Returns the step in which the tiling accepts an axis."""
+        return math.gcd(*(probe.shape[axis] for probe in self.probes if len(probe.shape) == rank)) or 1
+
+    def find_thresholds(self, among: Sequence[Probe], count: int) -> None:
+        """Changes one axis of some shapes. Where the variant changes too, or is refused, it finds the very size."""
+        among = [probe for probe in among if probe.trial.case.elements and not probe.raises]
+        if not among:
+            return
+        shapes = self._shapes
+        chosen = [among[n] for n in shapes.rng.integers(len(among), size=count)]
+        moved = [(probe, shapes.tied(shapes.near(probe.shape, shapes.pick(_SIZES)))) for probe in chosen]
+        moved = [(probe, shape) for probe, shape in moved if cost(shape) <= MOST_COST and shape != probe.shape]
+        spans: dict[Hashable, tuple[Probe, int, int]] = {}
+        for (probe, shape), other in zip(moved, self.ask([(p.trial, shape) for p, shape in moved]), strict=True):
+            axis = next(n for n, size in enumerate(shape) if size != probe.shape[n])
+            if (other and other.variant) != probe.variant and shape[axis] % self.grain(axis, len(shape)) == 0:
+                name = probe.build, other and other.variant, axis, shape[axis] > probe.shape[axis]
+                spans.setdefault(name, (probe, axis, shape[axis]))
+        for name, span in list(spans.items())[: min(_MOST_THRESHOLDS, count // 8)]:
+            self.probes += [replace(probe, threshold=(name, side)) for side, probe in self._bisect(*span)]
+
+    def _bisect(self, inside: Probe, axis: int, beyond: int) -> list[tuple[int, Probe]]:
+        grain, outside = self.grain(axis, len(inside.shape)), None
+        while abs(beyond - inside.shape[axis]) > grain:
+            middle = (beyond + inside.shape[axis]) // 2 // grain * grain
+            (probe,) = self.ask([(inside.trial, self._shapes.tied(smaller(inside.shape, axis, middle), axis))])
+            if probe and probe.variant == inside.variant and probe.shape[axis] == middle:
+                inside = probe
+            else:
+                beyond, outside = middle, probe
+        return [(side, probe) for side, probe in enumerate([inside, outside]) if probe]

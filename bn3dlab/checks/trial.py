@@ -1,0 +1,143 @@
+"""One run of a kernel on seeded inputs: its whole report, or the quick outcome that a search needs."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from bn3dlab import backends, workspace
+from bn3dlab.backends.base import Launch
+from bn3dlab.backends.bound import BoundKernel
+from bn3dlab.backends.sim import EmulatedLaunch, Sim
+from bn3dlab.bottleneck.tracer import trace_kernel
+from bn3dlab.calls import tuned_table
+from bn3dlab.core.case import Arrays, Case, Config
+from bn3dlab.core.errors import Bn3dlabError, DefinitionError, HazardError, HostFault
+from bn3dlab.dumps import formats, reader
+from bn3dlab.emulator import Finding, coverage
+from bn3dlab.operators import Operator
+from bn3dlab.precision import places
+from bn3dlab.precision.checker import Checker
+from bn3dlab.precision.report import Report
+from bn3dlab.precision.verdict import Verdict
+
+WRONG_VALUES = "wrong-values"
+STRAY_WRITE = "stray-write"
+
+
+@dataclass(frozen=True)
+class Trial:
+    """All that decides a run."""
+
+    case: Case
+    backend: str
+    chip: str | None
+    config: Mapping[str, Any] | str | None
+    distribution: str
+    seed: int
+
+    def bind(self, operator: Operator) -> tuple[BoundKernel, Config]:
+        kernel = backends.kernel_for(operator, self.case, self.backend, self.chip)
+        if self.config is None and kernel.tiler.ships_its_default:
+            return kernel, kernel.tiler.default
+        return kernel, tuned_table.choose(workspace.results_folder(), kernel, self.config)
+
+    def checker(self, kernel: BoundKernel) -> Checker:
+        inputs = kernel.operator.draw_inputs(self.case, self.seed, self.distribution)
+        return Checker(kernel, inputs, hard=self.distribution != "ordinary")
+
+    def keywords(self) -> dict[str, Any]:
+        """Returns the keywords with which `check` runs this alone."""
+        case = {name: value for name, value in self.case.to_dict().items() if name != "operator"}
+        return case | {name: value for name, value in vars(self).items() if name != "case"}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    findings: tuple[Finding, ...] = ()  # none if it passed
+    units: float = 0.0  # the largest error
+    covered: coverage.Covered | None = None
+
+
+def failed_with(finding: Finding, case: Case, backend: str, chip: str | None) -> Report:
+    """Returns the report of a run that gave no values."""
+    reason = str(finding) if finding.line else finding.message
+    return Report(case, backend, {}, [reason], chip=None if backend == "cpu" else chip, findings=[finding])
+
+
+def _launch_or_fault(kernel: BoundKernel, config: Config) -> Launch | Finding:
+    """Builds the launch, or returns the fault of a tiling that crashes or raises on this case.
+
+    If it does so on the definition's own shape too, it is the definition that is broken, and that error is raised.
+    """
+    operator, case = kernel.operator, kernel.case
+    try:
+        return kernel.launcher(config)
+    except HostFault as error:
+        return Finding("tiling", error.file, error.line, str(error))
+    except DefinitionError as error:
+        with suppress(Bn3dlabError):
+            usual = operator.reshaped(case, operator.default_shape or (*[4] * (len(case.shape) - 1), 256))
+            BoundKernel(operator, usual, kernel.backend).launcher(config)
+            return Finding("tiling", error.file, error.line, str(error))
+        raise
+
+
+def judge_kernel(operator: Operator, trial: Trial, progress: bool = False, dump: reader.Dump | None = None) -> Report:
+    """Runs the kernel, on the dump's inputs if there is one, and returns the whole report."""
+    kernel, config = trial.bind(operator)
+    if dump is None:
+        checker, judged = trial.checker(kernel), "The operator's own kernel, on seeded inputs"
+    else:
+        checker = Checker(kernel, dump.inputs, formats.empty)
+        judged = f"The operator's own kernel, on the dump's inputs, from {dump.source}"
+    if isinstance(launch := _launch_or_fault(kernel, config), Finding):
+        return failed_with(launch, trial.case, kernel.backend.name, kernel.backend.chip)
+    report = checker.report(config, progress, dump.notes if dump else (), launch)
+    _name_own_tiles(report, kernel, config, checker.inputs)
+    return replace(report, operator=None, judged=judged, warnings=[*kernel.warnings(config), *report.warnings])
+
+
+def _name_own_tiles(report: Report, kernel: BoundKernel, config: Config, inputs: Arrays) -> None:
+    """Names the wrong tiles and cores from the copies that the emulator sees."""
+    failed = {name: measures for name, measures in report.outputs.items() if measures.wrong_runs}
+    emulated = kernel.backend.model() or kernel.backend
+    if not failed or report.stray_writes or not isinstance(emulated, Sim):
+        return
+    # Where a kernel stores may depend on its data. But a card's case can be too large to emulate with values.
+    data = inputs if emulated is kernel.backend else None
+    with suppress(Bn3dlabError):  # a card's kernel may use what the emulator lacks, and its verdict must survive that
+        trace = trace_kernel(BoundKernel(kernel.operator, kernel.case, emulated), config, data, timeline=True)
+        blocks = max((launch.blocks for launch in trace.run.launches), default=0)
+        for name, measures in failed.items():
+            measures.tiling = places.stored_tiles(measures.places, trace.owners[name][1], blocks)
+
+
+def _findings_of(verdict: Verdict) -> tuple[Finding, ...]:
+    if verdict.side_effects:
+        return (Finding(STRAY_WRITE, "", 0, verdict.reason),)
+    # Where fp32 itself loses the class and the options ask for no repair, the kernel has done as it was told.
+    for errors in verdict.outputs.values():
+        errors.wrong_class -= errors.unrepaired
+        errors.unrepaired = 0
+    return () if verdict.passed else (Finding(WRONG_VALUES, "", 0, verdict.reason),)
+
+
+def outcome_of(operator: Operator, trial: Trial) -> Outcome:
+    """Runs the kernel in a search, and tells only whether it fails, and what code it reaches."""
+    kernel, config = trial.bind(operator)
+    checker = trial.checker(kernel)
+    if isinstance(launch := _launch_or_fault(kernel, config), Finding):
+        return Outcome((launch,))
+    if isinstance(launch, EmulatedLaunch):
+        coverage.take(launch.library)
+    findings: tuple[Finding, ...] = ()
+    try:
+        checker.run(launch)
+    except HazardError as error:
+        findings = tuple(error.findings)
+    covered = coverage.take(launch.library) if isinstance(launch, EmulatedLaunch) else None
+    if findings:
+        return Outcome(findings, covered=covered)
+    verdict = checker.verdict()
+    return Outcome(_findings_of(verdict), max((e.max_units for e in verdict.outputs.values()), default=0), covered)

@@ -1,0 +1,40 @@
+"""Lets a search take the user's files as unchanging, so that its cases do not each read and digest them again."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+P = ParamSpec("P")
+R = TypeVar("R")
+_known: ContextVar[dict[Any, Any] | None] = ContextVar("known", default=None)
+
+
+@contextmanager
+def frozen(known: dict[Any, Any]) -> Iterator[None]:
+    """Makes each function that is marked `once_if_frozen` keep its results in `known`."""
+    token = _known.set(known)
+    try:
+        yield
+    finally:
+        _known.reset(token)
+
+
+def is_frozen() -> bool:
+    return _known.get() is not None
+
+
+def once_if_frozen(function: Callable[P, R]) -> Callable[P, R]:
+    """Marks a function whose result follows from the files and from its arguments' `repr`."""
+
+    @wraps(function)
+    def call(*arguments: P.args, **keywords: P.kwargs) -> R:
+        if (known := _known.get()) is None:
+            return function(*arguments, **keywords)
+        if (key := (function, repr(arguments), repr(keywords))) not in known:
+            known[key] = function(*arguments, **keywords)
+        result: R = known[key]
+        return result
+
+    return call

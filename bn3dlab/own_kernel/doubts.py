@@ -1,0 +1,60 @@
+"""Finds the elements on which a golden cannot be held against a kernel, once the inputs are not its ordinary ones."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from bn3dlab.core.case import Array, Arrays, is_float, ulp_of
+from bn3dlab.operators.tolerance import LIMIT, Limit, Reference, Tolerance
+
+_SQUARE_OVERFLOWS = 1e18  # in fp32
+_NEAR_UNDERFLOW = 1e-30  # a factor of a result this small may have been flushed to zero
+_AGREEMENT = 2.0**-10  # between the golden in float32 and in float64
+Answers = Callable[[Arrays], Arrays]
+
+
+def _depending(answers_of: Answers, inputs: Arrays, answers: Arrays, is_wild: Callable[[Array], Array]) -> Arrays:
+    """Marks the elements that change when the wild values of the inputs are made ordinary."""
+    marked = {name: np.zeros(answer.size, bool) for name, answer in answers.items()}
+    wild = {name: is_wild(array.astype(np.float64)) for name, array in inputs.items() if is_float(array.dtype)}
+    for tame in (-3, 0.25, 3) if any(where.any() for where in wild.values()) else ():
+        tamed = {name: np.where(where, tame, inputs[name]).astype(inputs[name].dtype) for name, where in wild.items()}
+        for name, other in answers_of(inputs | tamed).items():
+            marked[name] |= other != answers[name]
+    return marked
+
+
+def _within_scaled_bounds(tolerance: Tolerance, name: str, limit: Limit, output: Array) -> Array:
+    """Marks what passes once rtol and atol, which were chosen for ordinary data, grow with the values and the unit."""
+    rtol, atol = (bound or 0 for bound in tolerance.bounds(name, True))
+    units = max(LIMIT, rtol * 2**24) if output.itemsize == 2 else LIMIT  # such a kernel may work in 16 bits
+    size = np.abs(limit.value)
+    allowed = atol * np.maximum(size, 1) + rtol * size + units * limit.unit + ulp_of(size, output.dtype) / 2
+    return np.asarray(np.abs(output.astype(np.float64) - limit.value) <= allowed)
+
+
+def doubtful(reference: Reference, answers_of: Answers, inputs: Arrays, outputs: Arrays) -> Arrays:
+    """Marks, in each flat output, the elements that a right kernel may have otherwise than the golden."""
+    answers, limits = reference.answers, reference.limits()
+    after_nan = _depending(answers_of, inputs, answers, np.isnan)
+    after_huge = _depending(answers_of, inputs, answers, lambda x: np.isfinite(x) & (abs(x) > _SQUARE_OVERFLOWS))
+    marked = {}
+    for name, answer in answers.items():
+        output, limit = outputs[name].reshape(-1), limits.get(name)
+        if not is_float(output.dtype):  # no rule says which integer comes of a NaN
+            marked[name] = after_nan[name] | after_huge[name]
+            continue
+        actual, value = output.astype(np.float64), answer.astype(np.float64)
+        # 0/0 and Inf - Inf depend on how a formula is arranged. And a NaN may reach whatever its place affects.
+        doubt = np.where(after_nan[name], np.isnan(actual), np.isnan(value))
+        doubt |= (abs(value) < _NEAR_UNDERFLOW) & (abs(actual) < _NEAR_UNDERFLOW)
+        if limit is None or limit.peer is None or limit.peer.dtype != np.float32:
+            doubt |= after_huge[name]  # this golden does not show what overflows in fp32
+        if limit is not None and limit.peer is not None:
+            allowed = _AGREEMENT * abs(limit.value) + LIMIT * limit.unit
+            same = (limit.peer == limit.value) | (np.isnan(limit.peer) & np.isnan(limit.value))
+            doubt |= ~same & ~(abs(limit.peer - limit.value) <= allowed)
+        if limit and isinstance(reference.tolerance, Tolerance) and any(reference.tolerance.bounds(name, True)):
+            doubt |= _within_scaled_bounds(reference.tolerance, name, limit, output)
+        marked[name] = doubt
+    return marked
