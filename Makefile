@@ -33,7 +33,7 @@ lint: $(VENV)/.test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	find kernels native tests -name '*.h' -o -name '*.cpp' -o -name '*.asc' | xargs $(BIN)/clang-format --dry-run -Werror
+	find benchmarks kernels native tests -name '*.h' -o -name '*.cpp' -o -name '*.asc' | xargs $(BIN)/clang-format --dry-run -Werror
 
 bench: $(VENV)/.test
 	$(BIN)/bn3dlab bench $(ARGS)

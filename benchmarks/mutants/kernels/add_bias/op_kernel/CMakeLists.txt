@@ -1,0 +1,1 @@
+npu_op_kernel_sources(ascendc_kernels OP_TYPE AddBias KERNEL_FILE add_bias.cpp)

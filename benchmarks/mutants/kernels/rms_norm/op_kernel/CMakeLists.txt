@@ -1,0 +1,1 @@
+npu_op_kernel_sources(ascendc_kernels OP_TYPE RmsNorm KERNEL_FILE rms_norm.cpp)
