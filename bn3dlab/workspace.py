@@ -12,6 +12,7 @@ import tomli
 
 from bn3dlab.core.errors import InputError
 from bn3dlab.core.files import check_version
+from bn3dlab.core.frozen import once_if_frozen
 from bn3dlab.core.text import decode
 
 MARKER = "bn3dlab.toml"
@@ -43,6 +44,7 @@ def using(folder: Path) -> Iterator[None]:
         chosen.reset(token)
 
 
+@once_if_frozen
 def find() -> Path | None:
     """Returns $BN3DLAB_WORKSPACE, else the nearest folder from here upwards that has the marker file."""
     if folder := chosen.get():

@@ -1,18 +1,20 @@
 """Chooses and runs the cases of a search: by how they tile, by the code that they reach, and by their values."""
 
 import itertools
+import math
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from bn3dlab.checks.probes import Probe, Prober
 from bn3dlab.checks.runner import Runner
-from bn3dlab.checks.shapes import Shapes, cost, most_different, traits
+from bn3dlab.checks.shapes import MOST_COST, Shapes, cost, most_different, traits
 from bn3dlab.checks.trial import Outcome
 from bn3dlab.core.errors import Bn3dlabError, BuildError, Infeasible, InputError
 
 _COST_OF_A_CASE = 60_000  # elements, on average: what keeps a search within its time
 _SMALL_COST = 1 << 16
+_ROW_LENGTHS = (37, 1001, 3, 20011, 250, 4099)
 _USUAL_BUILDS = 12
 _MOST_FAILURES = 25  # by then the faults have shown, and each further case finds them again
 _STOPS = ("timeout", "memory")
@@ -105,10 +107,23 @@ class Explorer:
         order = most_different(described, [cost(probe.shape) for probe in probes])
         self.run(filter(self.is_built, (probes[n] for n in order)), until)
 
+    def by_size(self, until: float) -> None:
+        """Runs cases that fill every core's UB, with rows of many lengths that need padding. The variants take turns."""
+        probes = list({probe.build: probe for probe in self.passed if probe.trial.case.elements}.values())
+        asked = []
+        for probe, length in zip(itertools.cycle(probes), _ROW_LENGTHS):
+            grains = [self._prober.grain(axis, len(probe.shape)) for axis in range(len(probe.shape))]
+            asked.append((probe.trial, self._shapes.filling(grains, length)))
+        answers = self._prober.ask([(trial, shape) for trial, shape in asked if cost(shape) <= MOST_COST])
+        self.run((probe for probe in answers if probe and self.is_built(probe)), until, False)
+
     def _most_covering(self) -> list[Probe]:
         """Returns small cases that passed, and that between them have each setting and reach all the code seen."""
         results = [r for r in self.results if not r.outcome.findings and 0 < cost(r.probe.shape) <= _SMALL_COST]
         results = [r for r in results if r.probe.trial.config == self.results[0].probe.trial.config]
+        # With few rows, or short ones, one planted value would fill the whole result.
+        roomy = [r for r in results if r.probe.shape[-1] >= 16 and math.prod(r.probe.shape[:-1] or [8]) >= 8]
+        results = roomy or results
         described = []
         for result in results:
             own = {(each, weight) for each in _setting(result.probe) for weight in range(64)}
@@ -117,7 +132,7 @@ class Explorer:
 
     def by_values(self, distributions: Sequence[str], until: float) -> None:
         """Runs each distribution on shapes that pass on ordinary inputs, so that a fault is one of the values."""
-        probes = [probe for probe in self._most_covering() if probe.trial.case.elements >= 64] or self.passed[:1]
+        probes = self._most_covering() or self.passed[:1]
         pairs = itertools.product(probes, distributions)
         self.run((replace(probe, trial=replace(probe.trial, distribution=name)) for probe, name in pairs), until, False)
 

@@ -155,6 +155,7 @@ class _Search:
         small = [probe for probe in self.examples if cost(probe.shape) <= MOST_COST and explorer.is_built(probe)]
         explorer.run(small, 0.15)
         explorer.by_tiling(self.marked, 0.58)
+        explorer.by_size(0.61)
         explorer.by_coverage(0.7)
         if self.source.other_tilings:
             explorer.by_other_tilings(self.source.other_tilings, 0.97)

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from bn3dlab import backends
@@ -67,9 +68,15 @@ class Fault:
 
     def __str__(self) -> str:
         values = "" if self.trial.distribution == "ordinary" else f', on "{self.trial.distribution}" inputs'
-        lines = "\n".join(filter(None, [str(self.report), f"To see it again: {self.command}", self.advice]))
+        lines = [
+            *self.report.diagnosis_lines(),
+            self.report.conclusion,
+            f"To see it again: {self.command}",
+            self.advice,
+        ]
         place = f" at {self.file}:{self.line}" if self.line else ""
-        return f"{self.kind}{place}{values}\n{textwrap.indent(lines, '    ')}"
+        text = f"{self.kind}{place}{values}\n" + textwrap.indent("\n".join(filter(None, lines)), "    ")
+        return text.replace(f"{Path.cwd()}/", "") if Path.cwd().name else text
 
 
 def advice_on(operator: Operator, trial: Trial) -> str:
@@ -169,8 +176,8 @@ class SearchReport(Report):
 
     def __repr__(self) -> str:
         faults = [f"\n{number}. {fault}\n" for number, fault in enumerate(self.faults, 1)]
-        own = [] if self.faults else [*self.notes, *map(str, self.warnings)]
-        remarks = dict.fromkeys([*self.unjudged, *self.remarks, *own])
+        own = [] if self.faults else [*map(str, self.warnings)]
+        remarks = dict.fromkeys([*self.unjudged, *self.remarks, *self.notes, *own])
         return "\n".join([self.headline, *faults, *self._ranges(), *self.coverage.sentences(), *remarks])
 
     def details(self) -> str:

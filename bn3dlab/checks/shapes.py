@@ -12,6 +12,7 @@ import numpy as np
 from bn3dlab.core.case import Shape
 
 MOST_COST = 1 << 22
+_FILLING_COST = 3_000_000
 _ROW_COST = 24  # a kernel's instructions for one row take the emulator as long as so many elements
 _LONGEST_AXIS = 1 << 21
 _NUMBER = re.compile(r"\b(?<!\.)(0x[0-9a-f]+|[1-9][0-9]*)[ul]*\b(?!\.)(?:\s*(\*|<<)\s*([1-9][0-9]?[0-9]*))?", re.I)
@@ -91,6 +92,14 @@ class Shapes:
         drawn = self._axis(min(max(most // math.prod(axes), 2), _LONGEST_AXIS))
         axes[axis] = self.pick([drawn, drawn, drawn, size + 1, size * 2, max(size // 2, 1)])
         return tuple(axes)
+
+    def filling(self, grains: Sequence[int], length: int) -> Shape:
+        """Returns a shape with rows of about that length, and enough of them to fill every core's UB."""
+        axes = list(grains)
+        axes[-1] *= -(-length // axes[-1])
+        axis = int(self.rng.integers(max(len(axes) - 1, 1)))
+        axes[axis] *= max(_FILLING_COST // cost(tuple(axes)), 1)
+        return self.tied(tuple(axes), axis)
 
     def edges(self, known: Shape) -> Iterator[Shape]:
         """Yields each axis at 0, at 1, past 16 bits and at each constant, beside short axes and the known ones."""

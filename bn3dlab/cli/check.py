@@ -52,6 +52,8 @@ def check(as_json: bool, cases: str | None, **options: Any) -> None:
     except (HazardError, NotJudged) as error:
         if error.report is not None:
             show(as_json, error.report.to_dict(), error.report.details())
+        if isinstance(error, HazardError) and hasattr(error.report, "faults"):  # which has said it all
+            sys.exit(1)
         raise
     show(as_json, report.to_dict(), report.details())
     sys.exit(0 if report.passed else 1 if getattr(report, "failures", True) else 2)

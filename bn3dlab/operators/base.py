@@ -174,6 +174,10 @@ class Operator(ABC):
         """Puts the reference's value where hard inputs leave no one right answer, and counts those elements."""
         return 0
 
+    def is_plainly_right(self, case: Case, inputs: Arrays, outputs: Arrays) -> bool:
+        """Tells, if that is quicker than a verdict, that the outputs differ from the reference by rounding alone."""
+        return False
+
     @property
     def small_shape(self) -> Shape | None:
         return self.numerics.small_case.get("shape") or min(self.bench_shapes, default=None)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import ml_dtypes
 import numpy as np
 
 from bn3dlab.core.case import Array, Arrays, is_float, ulp_of
@@ -58,3 +59,14 @@ def doubtful(reference: Reference, answers_of: Answers, inputs: Arrays, outputs:
             doubt |= _within_scaled_bounds(reference.tolerance, name, limit, output)
         marked[name] = doubt
     return marked
+
+
+def is_within_rounding(output: Array, answer: Array) -> bool:
+    """Tells whether every element is within an ULP of the golden's, and a few roundings of it or of a typical one."""
+    if not is_float(output.dtype):
+        return bool((output == answer).all())
+    size = np.abs(answer.astype(np.float32))
+    typical = np.median(size[:: size.size // 1001 + 1])
+    allowed = size * float(ml_dtypes.finfo(output.dtype).eps) + np.maximum(size, typical) * (LIMIT * 2.0**-24)
+    allowed += float(ml_dtypes.finfo(output.dtype).smallest_subnormal)
+    return bool(np.isfinite(size).all() and (np.abs(output.astype(np.float32) - answer) <= allowed).all())

@@ -23,7 +23,7 @@ from bn3dlab.operators.fingerprint import Cache, fingerprint
 from bn3dlab.operators.specs import Expected, Spec, choose
 from bn3dlab.operators.tiler import ANY_WHOLE_NUMBER, IDENTIFIER, Buffer, Knob, Target
 from bn3dlab.operators.tolerance import Bound, Reference, Tolerance
-from bn3dlab.own_kernel.doubts import doubtful
+from bn3dlab.own_kernel.doubts import doubtful, is_within_rounding
 from bn3dlab.toolchain.build import digest
 
 T = TypeVar("T")
@@ -86,6 +86,10 @@ class GoldenOperator(Operator):
             for name, doubt in marked.items():
                 outputs[name].reshape(-1)[doubt] = reference.answers[name][doubt]
         return sum(int(doubt.sum()) for doubt in marked.values())
+
+    def is_plainly_right(self, case: Case, inputs: Arrays, outputs: Arrays) -> bool:
+        answers = self._reference(case, inputs).answers
+        return all(is_within_rounding(outputs[name].reshape(-1), answer) for name, answer in answers.items())
 
     def _tensors_of(self, case: Case, outputs: Collection[str]) -> list[str]:
         """Names the case's tensors that are these outputs."""

@@ -93,6 +93,10 @@ class Checker:
             raise NotJudged(f"{self.kernel.case} cannot be judged: {why}.")
         return [f"{counted(count, 'element')} passed unjudged: {why} there."] if count else []
 
+    def is_plainly_right(self) -> bool:
+        case = self.kernel.case
+        return not self._side_effects() and self.operator.is_plainly_right(case, self.inputs, self.outputs)
+
     def verdict(self) -> Verdict:
         """Judges the last run. Raises NotJudged if it passes with nothing finite compared."""
         self._excuse()

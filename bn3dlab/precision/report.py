@@ -171,7 +171,8 @@ class Report(Verdict):
             "warnings": [asdict(warning) for warning in self.warnings],
         }
 
-    def __repr__(self) -> str:
+    def diagnosis_lines(self) -> list[str]:
+        """Returns the headline, and where the values are wrong."""
         lines = [self.headline]
         for name, m in self.outputs.items():
             if m.pattern:
@@ -180,7 +181,10 @@ class Report(Verdict):
             if m.underflow:
                 share = f"{m.underflow:,} of {m.elements:,} elements"
                 lines.append(f"{name}: {share} miss float64 by no more than an underflow explains.")
-        lines += [*self.notes, *map(str, self.warnings)]
+        return lines
+
+    def __repr__(self) -> str:
+        lines = [*self.diagnosis_lines(), *self.notes, *map(str, self.warnings)]
         if vendor := [f"{TITLES[name]} {'passed' if ok else 'failed'}" for name, ok in self.vendor.items()]:
             lines.append(f"The vendor's standards: {', '.join(vendor)}.")
         return "\n".join([*lines, self.conclusion])
