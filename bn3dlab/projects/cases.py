@@ -11,7 +11,7 @@ from typing import Any
 
 from bn3dlab.cases.case_file import read_testcases
 from bn3dlab.core.case import Case, Shape, parse_shape, shape_text
-from bn3dlab.core.errors import BuildError, InputError, unknown
+from bn3dlab.core.errors import BuildError, HostFault, InputError, unknown
 from bn3dlab.operators import testcases
 from bn3dlab.operators.specs import require_known
 from bn3dlab.operators.testcases import Side, Slot, Testcase
@@ -90,9 +90,9 @@ def default(known: Sequence[Testcase]) -> Testcase:
     return max(quick, key=lambda row: row.elements) if quick else min(known, key=lambda row: row.elements)
 
 
-def _guessed_outputs(definition: OpDef, testcase: Testcase) -> Side:
+def guessed_outputs(definition: OpDef, testcase: Testcase) -> Side:
     """Returns outputs of the first input's shape. A list has as many tensors as the longest among the inputs."""
-    outputs = _bare(definition, testcase.lead.shape, testcase.lead.dtype).outputs or []
+    outputs = bare(definition, testcase.lead.shape, testcase.lead.dtype).outputs or []
     count = max(map(len, testcase.inputs))
     pairs = zip(definition.outputs, outputs, strict=True)
     return [slots * count if each.kind == "dynamic" else slots for each, slots in pairs]
@@ -101,11 +101,13 @@ def _guessed_outputs(definition: OpDef, testcase: Testcase) -> Side:
 def with_outputs(host: Host, testcase: Testcase, required: bool) -> Testcase:
     """Takes the outputs' shapes from the project's infershape. Unless that is `required`, guesses may stay."""
     definition = host.definition()
-    guessed = testcase.outputs or _guessed_outputs(definition, testcase)
+    guessed = testcase.outputs or guessed_outputs(definition, testcase)
     binding = bind(definition, replace(testcase, outputs=[], in_place=()))
     values = binding.draw(0, binding.by_value)
     try:
         inferred = host.infer(replace(binding, outputs=name_tensors("output", definition.outputs, guessed)), values)
+    except HostFault:
+        raise
     except (BuildError, InputError) as error:
         if required:
             raise InputError(
@@ -142,7 +144,7 @@ def like(
         ranked = sorted(known, key=lambda row: (unlike(row), len(set(row.lead.shape)) < len(row.lead.shape)))
         model = ranked[0] if shape else default([row for row in ranked if unlike(row) == unlike(ranked[0])])
     elif shape:
-        model = _bare(definition, shape, dtype or definition.inputs[0].dtype(0))
+        model = bare(definition, shape, dtype or definition.inputs[0].dtype(0))
         ranked = [model]
     else:
         raise InputError(f"Give a shape (--shape): {definition.op_type} has no case file to take one from.")
@@ -209,7 +211,7 @@ def column_of(definition: OpDef, testcase: Testcase, dtype: str | None = None) -
     return max(range(max(len(parameter.dtypes) for parameter in definition.inputs) or 1), key=likeness)
 
 
-def _bare(definition: OpDef, shape: Shape, dtype: str) -> Testcase:
+def bare(definition: OpDef, shape: Shape, dtype: str) -> Testcase:
     """Makes a row for a project with no cases, in which every required input has the shape."""
     inputs = []
     for each in definition.inputs:
@@ -220,12 +222,15 @@ def _bare(definition: OpDef, shape: Shape, dtype: str) -> Testcase:
 
 
 def _retyped(definition: OpDef, testcase: Testcase, dtype: str) -> Testcase:
-    """Returns the row in another dtype. Its tolerances are for its own dtypes, so they go where that changes."""
-    column = column_of(definition, testcase, dtype)
+    return in_column(definition, testcase, column_of(definition, testcase, dtype))
+
+
+def in_column(definition: OpDef, testcase: Testcase, column: int) -> Testcase:
+    """Returns the row in a column's dtypes. Its tolerances are for its own dtypes, so they go where that changes."""
 
     def side(parameters: Sequence[Parameter], given: Side) -> Side:
         dtypes = [parameter.dtype(column) for parameter in parameters]
-        dtypes += [dtype] * (len(given) - len(dtypes))
+        dtypes += [definition.inputs[0].dtype(column)] * (len(given) - len(dtypes))
         return [
             [slot if slot.dtype == own else replace(slot, dtype=own, tolerance=(), atol=None) for slot in slots]
             for slots, own in zip(given, dtypes, strict=False)

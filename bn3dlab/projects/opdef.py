@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,6 +16,8 @@ from bn3dlab.core.case import TENSOR_DTYPES, Array, Arrays, is_float, numpy_dtyp
 from bn3dlab.core.errors import DefinitionError, Infeasible, InputError
 from bn3dlab.operators.testcases import Side, Slot, Testcase
 
+DETERMINISTIC = "deterministic_mode"  # the runtime's setting, which a case holds among its attributes
+TILED_FORMAT = re.compile("C0|FRACTAL")  # ND stands for any other, whose memory is in the order of the axes
 _GE_NAMES = {ours: dtype.ge_name for ours, dtype in TENSOR_DTYPES.items()}
 _OUR_NAMES = {theirs: ours for ours, theirs in _GE_NAMES.items()}
 _OPTIONAL, _REQUIRED = 1, 2  # of ops::Option
@@ -200,7 +203,7 @@ class Binding:
         """Warns of likely misspellings. They are no error, since rows also carry attributes for their golden."""
         declared = [each.name for each in self.definition.attributes]
         given = self.testcase.attributes
-        for name in given.keys() - {*declared, *self.input_slots}:
+        for name in given.keys() - {*declared, *self.input_slots, DETERMINISTIC}:
             for meant in get_close_matches(name, set(declared) - given.keys(), 1, 0.8):
                 said = f"{self.definition.op_type} has no attribute {name!r}, so its kernel does not get that."
                 warnings.warn(f"{said} Did you mean {meant!r}?", stacklevel=1)

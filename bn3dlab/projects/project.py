@@ -14,6 +14,7 @@ from bn3dlab.backends.sim import EmulatedLaunch
 from bn3dlab.core import tensors
 from bn3dlab.core.case import TENSOR_DTYPES, Arrays, Case, Shape, numpy_dtype, parse_dtype
 from bn3dlab.core.errors import DefinitionError, InputError
+from bn3dlab.core.frozen import once_if_frozen
 from bn3dlab.core.tensors import Tensor
 from bn3dlab.emulator import CHIPS
 from bn3dlab.operators.loader import user_code
@@ -24,7 +25,8 @@ from bn3dlab.operators.tolerance import Bound, Reference, Tolerance
 from bn3dlab.own_kernel.golden import TAKEN, Draw, GoldenOperator, drawn, identifier, locate, mapping
 from bn3dlab.projects import assets, cases, kernel_build
 from bn3dlab.projects.host import Host
-from bn3dlab.projects.opdef import Binding, bind
+from bn3dlab.projects.known_calls import KnownCalls
+from bn3dlab.projects.opdef import DETERMINISTIC, Binding, bind
 from bn3dlab.projects.tiler import AS_TILED, PLATFORM_KNOBS, ProjectTiler
 from bn3dlab.toolchain.build import digest_of
 from bn3dlab.workspace import PathLike
@@ -111,6 +113,8 @@ class Project(GoldenOperator):
                     option = replace(option, default=option.parse(each.name, self.attributes[each.name]))
                 self.options[each.name] = option
 
+        self.options.setdefault(DETERMINISTIC, Option(False, "Tells the tiling and the kernel to be deterministic."))
+
         rows = cases.rows(self.folder)
         first = definition.inputs[0]
         leads = [cases.default(rows).lead, *(row.lead for row in rows)] if rows else []
@@ -178,7 +182,7 @@ class Project(GoldenOperator):
         given = options.pop(cases.OPTION, None)
         require_known(f"option of {self.name}:", options, self.options)
         attributes = {name: self.options[name].parse(name, value) for name, value in options.items()}
-        known = [cases.named(given, self.folder)] if given else cases.rows(self.folder)
+        known = [cases.named(given, self.folder)] if given else self._known.rows
         if given and not attributes:
             own = self.case_of_row(known[0])
             same_shape = shape is None or (isinstance(shape, list | tuple) and tuple(shape) == own.shape)
@@ -189,6 +193,44 @@ class Project(GoldenOperator):
         attributes = attributes if known else self.attributes | attributes
         row = cases.like(self.hosts[self.chips[0]], known, (shape, dtype, layout), attributes, self._shapes)
         return self.case_of_row(row)
+
+    @property
+    @once_if_frozen
+    def _known(self) -> KnownCalls:
+        hosts = {chip: self.hosts[chip] for chip in self.chips}
+        files = [path for part in ("tests", "examples", "op_host") for path in (self.folder / part).rglob("*.*")]
+        changed = [(path, path.lstat().st_mtime_ns) for path in files]
+        return self._cache.get("known", changed, lambda: KnownCalls(hosts, self.attributes, self._shapes))
+
+    @property
+    def guesses_cases(self) -> bool:  # type: ignore[override]
+        known = self._known
+        return known.are_guessed and not (self.tensor_shapes or (known.rows and (self.draw or self.own_assets.inputs)))
+
+    def _pinned(self, rows: Iterable[Testcase], pins: Mapping[str, Any]) -> list[Case]:
+        """Returns the cases of those rows that have what the user has asked for."""
+        options = {name: self.options[name].parse(name, pins[name]) for name in pins.keys() & self.options.keys()}
+        dtype = pins.get("dtype") and parse_dtype(pins["dtype"], self.dtypes)
+        layout = pins.get("layout") and choose("layout", pins["layout"], list(self.layouts))
+        return [
+            self.case_of_row(row)
+            for row in rows
+            if dtype in (None, row.lead.dtype) and layout in (None, row.lead.format)
+            if options.items() <= ({DETERMINISTIC: False} | self.definition.defaults | row.attributes).items()
+        ]
+
+    def examples(self, pins: Mapping[str, Any]) -> list[Case]:
+        rows = self._known.examples
+        if own := self._pinned(rows, pins):
+            return own
+        return [self.case(None, **pins, testcase=cases.case_for(self.name, row).options[cases.OPTION]) for row in rows]
+
+    def variations(self, case: Case, pins: Mapping[str, Any]) -> list[Case]:
+        return self._pinned(self._known.variations(self._binding(case).testcase), pins)
+
+    def reshaped(self, case: Case, shape: Shape) -> Case:
+        assert isinstance(case, cases.ProjectCase)
+        return self.case_of_row(self._known.reshaped(case.testcase, shape))
 
     def case_of_row(self, row: Testcase, **defaults: Any) -> Case:
         attributes = {name: value for name, value in defaults.items() if name not in ("dtype", "layout", cases.OPTION)}

@@ -2,25 +2,29 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from bn3dlab.core.case import Case, Config
 from bn3dlab.core.errors import DefinitionError, Infeasible
+from bn3dlab.core.frozen import once_if_frozen
 from bn3dlab.operators.tiler import Knob, Target, Variant
 from bn3dlab.own_kernel import arguments
 from bn3dlab.own_kernel.golden import GoldenOperator
 from bn3dlab.own_kernel.launch_tiler import MOST_BLOCKS, Plan, PlanTiler, c_type
 from bn3dlab.projects import cases, kernel_build
 from bn3dlab.projects.host import Host, Tiling
-from bn3dlab.projects.opdef import Binding, bind, ge_dtype
+from bn3dlab.projects.opdef import DETERMINISTIC, TILED_FORMAT, Binding, bind, ge_dtype
 from bn3dlab.toolchain import build
 from bn3dlab.toolchain.templates import render
 
 AS_TILED = "auto"  # the default of a knob that is a tiling field
 PLATFORM_KNOBS = ("cores", "ub_bytes")
-_TILED_FORMAT = re.compile("C0|FRACTAL")  # ND stands for any other, whose memory is in the order of the axes
+_MOST_WORDS = 128  # what follows is mostly a table with a place for each core
+_FLOAT_BITS = 1 << 29  # a word from here up is more likely a float than a size
 _SYNCS_CORES = re.compile(r"\bSyncAll\s*(<[^;]*?>)?\s*\(\s*\)|\bCrossCoreSetFlag\b|_MIX_AIV_1_0\b")
 
 
@@ -33,9 +37,7 @@ def _require_listed(binding: Binding, chip: str) -> None:
     def fits(column: int) -> bool:
         dtypes = all(parameter.dtype(column) in (slot.dtype, "undefined") for parameter, slot in given)
         pairs = [{slot.format, *parameter.formats[column : column + 1]} for parameter, slot in given]
-        return dtypes and all(
-            len(pair) == 1 or ("ND" in pair and not _TILED_FORMAT.search(str(pair))) for pair in pairs
-        )
+        return dtypes and all(len(pair) == 1 or ("ND" in pair and not TILED_FORMAT.search(str(pair))) for pair in pairs)
 
     if not any(map(fits, range(max((len(parameter.dtypes) for parameter, _ in given), default=1)))):
         shown = ", ".join(f"{parameter.name} as {slot.dtype} {slot.format}" for parameter, slot in given)
@@ -57,6 +59,11 @@ def _with_platform_knobs(given: Mapping[str, Knob], target: Target) -> dict[str,
     return knobs
 
 
+@once_if_frozen
+def _kernel_of(host: Host, chip: str) -> kernel_build.KernelBuild:
+    return kernel_build.find(host.folder, host.definition(), chip)
+
+
 class ProjectTiler(PlanTiler):
     most_listed = 1000
     ships_its_default = True
@@ -69,7 +76,7 @@ class ProjectTiler(PlanTiler):
         buffers = operator.buffers(case)  # first, since it refuses a case that is too large to draw
         binding = bind(host.definition(), case.testcase)
         _require_listed(binding, str(target.chip))
-        super().__init__(operator, case, target, kernel_build.find(host.folder, binding.definition, str(target.chip)))
+        super().__init__(operator, case, target, _kernel_of(host, str(target.chip)))
         self.notes = self.file.notes
         self._host = host
         self._tiling_struct = tiling_struct
@@ -121,7 +128,7 @@ class ProjectTiler(PlanTiler):
         column = cases.column_of(self._binding.definition, self._binding.testcase)
         conditions = " ".join(re.findall(r"#\s*(?:el)?if(?:.*\\\n)*.*", self.declarations.code))
         macros = {name: "1" for name in (self.file.mode,) if re.search(rf"\b{re.escape(name)}\b", conditions)}
-        macros["DETERMINISTIC_MODE"] = "0"
+        macros["DETERMINISTIC_MODE"] = "1" if self._binding.testcase.attributes.get(DETERMINISTIC) else "0"
         for parameter, slots in self._binding.parameters:
             slot = next(iter(slots.values()), None)
             name = parameter.name.upper()
@@ -200,6 +207,12 @@ class ProjectTiler(PlanTiler):
     def describe(self, config: Config) -> dict[str, int]:
         tiling = self._tiled(config)
         return {"cores": tiling.blocks, "tiling_key": tiling.key, "workspace_bytes": sum(tiling.workspaces)}
+
+    def figures(self, config: Config) -> tuple[Hashable, list[int]]:
+        """Reads the tiling data as words of 32 bits, since a plain struct's fields are known only to the compiler."""
+        tiling = self._tiled(config)
+        words = np.frombuffer(tiling.data, np.uint32, min(len(tiling.data) // 4, _MOST_WORDS))
+        return tiling.key, [tiling.blocks, *np.where(words < _FLOAT_BITS, words, 0).tolist()]
 
     def distance(self, other: Case) -> float:
         return 0 if other == self.case else max(super().distance(other), 1)

@@ -12,12 +12,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bn3dlab import workspace
-from bn3dlab.core.errors import BuildError, Infeasible, InputError
+from bn3dlab.core.errors import BuildError, HostFault, Infeasible, InputError
 from bn3dlab.operators import testcases
 from bn3dlab.operators.testcases import Slot
 from bn3dlab.projects.cases import with_outputs
 from bn3dlab.projects.host import Host, op_types
-from bn3dlab.projects.host.program import HostFault
 from bn3dlab.projects.opdef import Attribute, bind
 from bn3dlab.toolchain.compiler import host_compiler
 

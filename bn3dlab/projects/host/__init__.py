@@ -13,12 +13,13 @@ import msgspec
 
 from bn3dlab.core.case import TENSOR_DTYPES, Arrays, Shape
 from bn3dlab.core.errors import BuildError, DefinitionError, Infeasible
+from bn3dlab.core.frozen import once_if_frozen
 from bn3dlab.emulator.chips import find_chip
 from bn3dlab.operators.testcases import Slot
 from bn3dlab.projects.host.program import Builder, HostProgram, ask, facts, node, word
 from bn3dlab.projects.host.sources import Layout, code
 from bn3dlab.projects.host.sources import op_types as op_types
-from bn3dlab.projects.opdef import Binding, OpDef, op_def
+from bn3dlab.projects.opdef import DETERMINISTIC, Binding, OpDef, op_def
 from bn3dlab.toolchain import build
 
 _UNSET = Slot((), "undefined")
@@ -106,9 +107,13 @@ class Host:
         self._op_type = op_type
         self._stamps: dict[Path, tuple[int, int, int] | None] = {}
 
+    def __repr__(self) -> str:
+        return f"Host({self.folder}, {self._chip.name}, {self._op_type}) at {id(self):#x}"
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Host, (self.folder, self._chip.name, self._op_type)
 
+    @once_if_frozen
     def _refresh(self) -> None:
         """Starts afresh on first use, and if a file has changed since."""
         if self._stamps and all(_stamp(path) == stamp for path, stamp in self._stamps.items()):
@@ -186,7 +191,8 @@ class Host:
     def tile(self, binding: Binding, values: Arrays, cores: int, ub_bytes: int) -> Tiling:
         """Runs the tiling. As on a card, the 910B's is told 256 bytes less than `ub_bytes`."""
         self._refresh()
-        answer = self._ask("tiling", "tile", *facts(self._chip, cores, ub_bytes), *node(binding, values))
+        chip = facts(self._chip, cores, ub_bytes, bool(binding.testcase.attributes.get(DETERMINISTIC)))
+        answer = self._ask("tiling", "tile", *chip, *node(binding, values))
         key = answer["key"]
         arguments, selected = self._template_arguments(key, answer["template"])
         uses = self._described("tiling").struct_uses

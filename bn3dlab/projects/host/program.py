@@ -182,11 +182,12 @@ def word(content: str | bytes) -> str:
     return "x" + (content.encode() if isinstance(content, str) else content).hex()
 
 
-def facts(chip: Chip, cores: int, ub_bytes: int) -> Iterator[object]:
+def facts(chip: Chip, cores: int, ub_bytes: int, deterministic: bool = False) -> Iterator[object]:
     """Yields the words of a request that describe the chip."""
     cubes = max(cores // 2, 1)  # both chips have two vector cores to a cube core
     known = {**_FACTS, **_CHIP_FACTS[chip.name], "NpuArch": chip.arch.removeprefix("dav-"), "l2_size": chip.l2_bytes}
     known |= {"vector_core_cnt": cores, "cube_core_cnt": cubes, "ai_core_cnt": cubes, "ub_size": ub_bytes}
+    known["deterministic"] = int(deterministic)
     yield len(known)
     yield from (f"{key} {value}" for key, value in known.items())
 
@@ -245,17 +246,17 @@ def node(binding: Binding, values: Arrays) -> Iterator[object]:
     yield from (_attribute(each, binding.testcase.attributes.get(each.name)) for each in definition.attributes)
 
 
-def _place(program: HostProgram, frames: list[int]) -> str:
-    """Returns " at FILE:LINE" for the innermost frame in the project. A frame's address is just past its call."""
+def _place(program: HostProgram, frames: list[int]) -> tuple[str, int]:
+    """Returns the file and line of the innermost frame in the project. A frame's address is just past its call."""
     if tool := shutil.which("addr2line"):
         # The first three are a blank, the handler and the signal's return; the next is the instruction itself.
         addresses = [f"{frame - (index != 3):x}" for index, frame in enumerate(frames) if frame > 0]
         done = subprocess.run([tool, "-e", program.path, *addresses], capture_output=True)
         for line in os.fsdecode(done.stdout).splitlines():
             file, _, number = line.partition(" (discriminator")[0].rpartition(":")
-            if os.path.normpath(file) in map(str, program.sources):
-                return f" at {os.path.normpath(file)}:{number}"
-    return ""
+            if os.path.normpath(file) in map(str, program.sources) and number.isdigit():
+                return os.path.normpath(file), int(number)
+    return "", 0
 
 
 def ask(program: HostProgram, what: str, words: Sequence[object]) -> dict[str, Any]:
@@ -283,14 +284,15 @@ def ask(program: HostProgram, what: str, words: Sequence[object]) -> dict[str, A
     except json.JSONDecodeError:
         raise HostFault(f"{what} ended its process, with status {done.returncode}.{said}") from None
     if "signal" in answer:
-        place = _place(program, answer["frames"])
+        file, line = _place(program, answer["frames"])
+        place = f" at {file}:{line}" if file else ""
         if answer["signal"] == 0:  # from the stand-in for an undefined function
             names = "; ".join(program.undefined)
             lacking = f"{what} calls a function{place} that no file defines. The undefined ones are: {names}."
             raise BuildError("\n".join([lacking, *program.failures]))
         if answer["signal"] == signal.SIGALRM:
-            raise HostFault(f"{what} did not end in {SECONDS} s, and was stopped{place}.")
-        raise HostFault(f"{what} {_ENDINGS.get(answer['signal'], 'crashed')}{place}.{said}")
+            raise HostFault(f"{what} did not end in {SECONDS} s, and was stopped{place}.", file, line)
+        raise HostFault(f"{what} {_ENDINGS.get(answer['signal'], 'crashed')}{place}.{said}", file, line)
     if "refused" in answer or answer.get("key") == _NO_KEY:
         logged = [f"{log['text'].strip()} ({os.path.normpath(log['file'])}:{log['line']})" for log in answer["errors"]]
         reason = "; ".join(logged[:_SHOWN_ERRORS]) or printed or "it logged no reason"

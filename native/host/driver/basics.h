@@ -221,3 +221,5 @@ PlatformAscendC* PlatformAscendCManager::GetInstance(const char*) {
 }
 
 }  // namespace platform_ascendc
+
+int32_t gert::TilingContext::GetDeterministic() const { return bn3dlab::host::fact("deterministic"); }

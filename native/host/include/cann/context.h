@@ -163,8 +163,8 @@ struct TilingContext : ExtendedKernelContext {
     BN3DLAB_SETTING(TilingCond, int32_t, condition_)
     BN3DLAB_SETTING(NeedAtomic, bool, atomic_)
     bool NeedAtomic() const { return atomic_; }
-    int32_t GetDeterministic() const { return 0; }
-    int32_t GetDeterministicLevel() const { return 0; }
+    int32_t GetDeterministic() const;
+    int32_t GetDeterministicLevel() const { return GetDeterministic(); }
 
     const void* GetCompileInfo() const { return compile_info_; }
     template <class T>

@@ -1,0 +1,255 @@
+"""The valid calls of a project that a search starts from, and those that lie near them."""
+
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from bn3dlab.core.case import DTYPES, TENSOR_DTYPES, Shape, parse_shape
+from bn3dlab.core.errors import BuildError, HostFault, InputError
+from bn3dlab.emulator.chips import find_chip
+from bn3dlab.operators.testcases import Side, Slot, Testcase
+from bn3dlab.projects import cases, own_tests
+from bn3dlab.projects.host import Host
+from bn3dlab.projects.host.sources import code
+from bn3dlab.projects.opdef import DETERMINISTIC, bind
+from bn3dlab.projects.relations import AXIS, INDEX, Relations, is_wide_integer
+
+_SMALL = 1 << 16  # elements
+_FEWEST_EXAMPLES, _MOST_EXAMPLES = 4, 40
+_GUESSES = ((48, 256), (4096,), (4, 16, 64), (2, 16, 8, 32), (2, 16, 4, 8, 16))
+_READS_MODE = re.compile(r"GetDeterministic|DETERMINISTIC_MODE")
+
+
+def _slots(row: Testcase) -> list[Slot]:
+    return [slot for slots in [*row.inputs, *(row.outputs or [])] for slot in slots]
+
+
+def _setting(row: Testcase) -> set[tuple[Any, ...]]:
+    """Describes what a call has beside its sizes."""
+    facts: set[tuple[Any, ...]] = {("first", len(row.lead.shape), row.lead.format)}
+    facts |= {("dtypes", *(slots[0].dtype for slots in [*row.inputs, *(row.outputs or [])] if slots))}
+    facts |= {("ranks", *(len(slots[0].shape) - len(row.lead.shape) if slots else None for slots in row.inputs))}
+    facts |= {("list", n, len(slots) > 1) for n, slots in enumerate(row.inputs)}
+    facts |= {("one", n, slots[0].elements == 1) for n, slots in enumerate(row.inputs[1:]) if slots}
+    for name, value in row.attributes.items():
+        if isinstance(value, str) or (isinstance(value, int) and abs(value) < 8) or AXIS.search(name):
+            facts.add((name, repr(value)))
+    return facts
+
+
+def _most_different(rows: Sequence[Testcase], beside: Sequence[Testcase] = ()) -> Iterator[Testcase]:
+    seen = {fact for row in beside for fact in _setting(row)}
+    for row in rows:
+        if _setting(row) - seen:
+            seen |= _setting(row)
+            yield row
+
+
+class KnownCalls:
+    def __init__(
+        self,
+        hosts: Mapping[str, Host],
+        attributes: Mapping[str, Any],
+        tensor_shapes: Callable[[Shape], Mapping[str, Any]],
+    ) -> None:
+        self._hosts = hosts
+        self._host = next(iter(hosts.values()))
+        self._definition = self._host.definition()
+        self._attributes = attributes
+        self._tensor_shapes = tensor_shapes
+        self._listed = cases.rows(self._host.folder)
+        self._relations: dict[str, tuple[Relations, bool]] = {}
+
+    def _is_accepted(self, row: Testcase) -> bool:
+        """Tells whether the tiling takes a call on some chip. A crash is no refusal: the search is to show it."""
+        for name, host in self._hosts.items():
+            try:
+                binding = bind(host.definition(), row)
+                host.tile(binding, binding.draw(0, binding.by_value), find_chip(name).cores, find_chip(name).ub_bytes)
+            except HostFault:
+                return True
+            except InputError:
+                continue
+            return True
+        return False
+
+    def _completed(self, row: Testcase) -> Testcase:
+        """Gives a test's call what it lacks: its outputs, and the data ranges of a listed row or those of indices."""
+        model = cases.default(self._listed) if self._listed else None
+        inputs = []
+        for number, (parameter, slots) in enumerate(zip(self._definition.inputs, row.inputs, strict=True)):
+            if parameter.by_value and slots and parameter.name not in self._attributes:
+                raise InputError(f"The values of {parameter.name} are not known.")
+            if slots and is_wide_integer(slots[0]) and INDEX.search(parameter.name):
+                slots = [replace(slot, span=(0, max(min(row.lead.shape, default=1) - 1, 0))) for slot in slots]
+            elif model and any(model.inputs[number : number + 1]):
+                slots = [replace(slot, span=model.inputs[number][0].span) for slot in slots]
+            inputs.append(slots)
+        row = replace(row, inputs=inputs, attributes={**self._attributes, **row.attributes})
+        row = replace(
+            row, outputs=cases.guessed_outputs(self._definition, row), in_place=model.in_place if model else ()
+        )
+        return cases.with_outputs(self._host, row, required=False)
+
+    def _taken(self, rows: Iterator[Testcase]) -> list[Testcase]:
+        taken = []
+        for row in [row for row in rows if any(row.inputs)][: 2 * _MOST_EXAMPLES]:
+            with suppress(ValueError, BuildError):
+                if self._is_accepted(row := self._completed(row)) and row not in taken:
+                    taken.append(row)
+        return taken
+
+    def has_unknown_values(self, row: Testcase) -> bool:
+        """Tells whether a call that is in no case file has counts or offsets, of which not every value is valid."""
+        pairs = zip(self._definition.inputs[1:], row.inputs[1:], strict=False)
+        others = [slots[0] for each, slots in pairs if slots and not (INDEX.search(each.name) or each.by_value)]
+        return any(is_wide_integer(slot) and slot.dtype != row.lead.dtype for slot in others)
+
+    @cached_property
+    def _tested(self) -> list[Testcase]:
+        folder = self._host.folder
+        tested = self._taken(own_tests.unit_tests(folder, self._definition))
+        return tested if tested or self._listed else self._taken(own_tests.aclnn_calls(folder, self._definition))
+
+    @property
+    def rows(self) -> list[Testcase]:
+        """Lists the rows of the case files, or with none the calls of the project's tests."""
+        return self._listed or [row for row in self._tested if not self.has_unknown_values(row)] or self._tested
+
+    @property
+    def are_guessed(self) -> bool:
+        """Tells whether no call is known to be valid."""
+        return not self._listed and all(map(self.has_unknown_values, self._tested))
+
+    def _small(self, row: Testcase) -> Testcase:
+        for axis in range(len(row.lead.shape)):
+            shape = row.lead.shape
+            size = max(math.gcd(shape[axis], 2), shape[axis] >> (row.elements // _SMALL).bit_length())
+            with suppress(InputError, HostFault):
+                if 0 < size < shape[axis]:
+                    smaller = self.reshaped(row, (*shape[:axis], size, *shape[axis + 1 :]))
+                    row = smaller if self._is_accepted(smaller) else row
+        return row
+
+    @cached_property
+    def examples(self) -> list[Testcase]:
+        """Lists the default call, and a small one for each other setting that the project's files show."""
+        rows = self.rows
+        if not rows:
+            dtype = self._definition.inputs[0].dtype(0)
+            guesses = [cases.bare(self._definition, shape, dtype) for shape in _GUESSES]
+            return self._taken(iter(guesses))[:2] or guesses[:1]
+        ranked = sorted(rows, key=lambda row: (min(row.lead.shape, default=0) < 2, abs(row.elements - _SMALL // 4)))
+        chosen = list(_most_different([cases.default(rows), *(row for row in ranked if row.lead.elements)]))
+        chosen += [row for row in ranked if row not in chosen][: max(_FEWEST_EXAMPLES - len(chosen), 0)]
+        # Unit tests never run the kernel, so they count only where nothing else shows a setting.
+        chosen += _most_different([row for row in self._tested if not self.has_unknown_values(row)], chosen)
+        chosen = [row if row.outputs else cases.with_outputs(self._host, row, True) for row in chosen[:_MOST_EXAMPLES]]
+        return [row if row.elements <= 4 * _SMALL else self._small(row) for row in chosen]
+
+    def _relations_of(self, row: Testcase) -> tuple[Relations, bool]:
+        """Also tells whether the infershape gives this call's outputs, and so can be trusted with others."""
+        if (key := repr(row)) not in self._relations:
+            infers = False
+            with suppress(InputError):
+                inferred = cases.with_outputs(self._host, row, required=True)
+                infers = [slot.elements for slot in _slots(inferred)] == [slot.elements for slot in _slots(row)]
+            settled = list(self._tensor_shapes(row.lead.shape))
+            self._relations[key] = Relations(self._definition, row, self.rows, settled), infers
+        return self._relations[key]
+
+    def reshaped(self, row: Testcase, shape: Shape) -> Testcase:
+        if shape == (row.lead.shape or (1,)):
+            return row
+        relations, infers = self._relations_of(row)
+        given = {name: parse_shape(axes) for name, axes in self._tensor_shapes(shape).items()}
+        moved = relations.at(shape, given, infers)
+        return cases.with_outputs(self._host, moved, required=True) if infers else moved
+
+    def _retyped(self, row: Testcase) -> Iterator[Testcase]:
+        """Yields the call in each column of dtypes in which the tensors keep their roles."""
+        names_a_type = any("type" in each.name for each in self._definition.attributes)
+        first_output = sum(map(len, row.inputs))
+        for definition in (host.definition() for host in self._hosts.values()):
+            columns = zip(*(each.dtypes for each in (*definition.inputs, *definition.outputs)), strict=False)
+            for column in {dtypes: column for column, dtypes in enumerate(columns)}.values():
+                other = cases.in_column(definition, row, column)
+                for number, (old, new) in enumerate(zip(_slots(row), _slots(other), strict=False)):
+                    follows = (old.dtype, new.dtype) == (row.lead.dtype, other.lead.dtype)
+                    alike = {old.dtype, new.dtype} <= DTYPES.keys() or (is_wide_integer(old) and is_wide_integer(new))
+                    may_change = follows or (alike and not (names_a_type and number >= first_output))
+                    if new.dtype not in TENSOR_DTYPES or not (old.dtype == new.dtype or may_change):
+                        break
+                else:
+                    yield other
+
+    def _relaid(self, row: Testcase) -> Iterator[Testcase]:
+        """Yields the call with its axes in other orders, unless an attribute may refer to them."""
+        old = row.lead.format
+        attributes = self._definition.defaults | row.attributes
+        if any(AXIS.search(name) or isinstance(value, str | list | tuple) for name, value in attributes.items()):
+            return
+
+        def side(given: Side, new: str) -> Side:
+            def relaid(slot: Slot) -> Slot:
+                if (slot.format, len(slot.shape)) != (old, len(old)):
+                    return slot
+                shape = tuple(slot.shape[old.index(letter)] for letter in new)
+                return replace(slot, shape=shape, format=new, origin_shape=None, origin_format=None)
+
+            return [list(map(relaid, slots)) for slots in given]
+
+        for new in dict.fromkeys(self._definition.inputs[0].formats):
+            if sorted(new) == sorted(old):
+                yield replace(row, inputs=side(row.inputs, new), outputs=side(row.outputs or [], new))
+
+    def _other_attributes(self, row: Testcase) -> Iterator[dict[str, Any]]:
+        values = self._definition.defaults | row.attributes
+        floats = {each.name: values.get(each.name, 0.0) for each in self._definition.attributes if each.type == "float"}
+        for name, value in floats.items():
+            # Halving keeps a sign and a probability valid. A pair of limits must also keep its order.
+            for new in (value / 2, value / 256) if abs(value) > 1e-3 else (0.25,):
+                if all((value < floats[other]) == (new < floats[other]) for other in floats.keys() - {name}):
+                    yield {name: new}
+        if not any(axes for name, axes in self._relations_of(row)[0].held.items() if not name.startswith("output")):
+            yield from ({a.name: not values.get(a.name)} for a in self._definition.attributes if a.type == "bool")
+        files = [path for path in self._host.folder.glob("op_*/**/*") if path.suffix in (".h", ".cpp", ".asc")]
+        if any(_READS_MODE.search(code(path)) for path in files):
+            yield {DETERMINISTIC: not values.get(DETERMINISTIC)}
+
+    def _other_inputs(self, row: Testcase) -> Iterator[Testcase]:
+        """Drops each optional input. One that no known call has gets a shape only if the tiling insists on that."""
+        inputs = row.inputs + [[]] * (len(self._definition.inputs) - len(row.inputs))
+        lead, column = row.lead.shape, cases.column_of(self._definition, row)
+
+        def having(number: int, *slots: Slot) -> Testcase:
+            return replace(row, inputs=[*inputs[:number], list(slots), *inputs[number + 1 :]])
+
+        for number, parameter in enumerate(self._definition.inputs):
+            dtype = parameter.dtype(column)
+            if parameter.kind != "optional" or not number or row.in_place:
+                continue
+            if inputs[number]:
+                yield having(number)
+            elif dtype in DTYPES and not any(any(each.inputs[number : number + 1]) for each in self.examples):
+                for shape in dict.fromkeys([lead[-1:], *(slots[0].shape for slots in inputs if slots), (1,)]):
+                    right, wrong = (Slot(each, dtype, span=(0.5, 2)) for each in (shape, tuple(n + 1 for n in shape)))
+                    if self._is_accepted(having(number, right)) and not self._is_accepted(having(number, wrong)):
+                        yield having(number, right)
+
+    def variations(self, row: Testcase) -> list[Testcase]:
+        found = [*_most_different(list(self._retyped(row)), [row]), *self._relaid(row), *self._other_inputs(row)]
+        for changed in self._other_attributes(row):
+            with suppress(InputError):
+                other = replace(row, attributes=row.attributes | changed)
+                found.append(cases.with_outputs(self._host, other, True) if self._relations_of(row)[1] else other)
+        # A mode may bring other tensors with it, so it is taken together with the call that shows it.
+        for other in self.examples:
+            if any(fact[0] not in ("dtypes", "first") for fact in _setting(other) - _setting(row)):
+                with suppress(InputError):
+                    found.append(self.reshaped(other, row.lead.shape))
+        return [replace(other, name="", chips=()) for other in found if other != row]
