@@ -29,9 +29,8 @@ class Result:
 def _setting(probe: Probe) -> set[Hashable]:
     """Describes all but the shape."""
     trial, case = probe.trial, probe.trial.case
-    options = {(name, value) for name, value in case.options.items() if name != "testcase"}
     target = trial.backend, trial.chip
-    return {probe.path, (target, case.dtype), (target, probe.variant), (target, case.layout), *options}
+    return {probe.path, (target, case.dtype), (target, probe.variant), (target, case.layout), *case.setting}
 
 
 class Explorer:

@@ -86,6 +86,11 @@ class Case:
     def numpy_dtype(self) -> np.dtype[Any]:
         return numpy_dtype(self.dtype)
 
+    @property
+    def setting(self) -> set[tuple[str, Any]]:
+        """Returns the choices that a search is to cover, beside the shape, dtype and layout."""
+        return set(self.options.items())
+
     def to_dict(self) -> dict[str, Any]:
         fields = {"operator": self.operator, "shape": list(self.shape), "dtype": self.dtype, "layout": self.layout}
         return {**fields, **self.options}

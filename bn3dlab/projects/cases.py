@@ -33,6 +33,12 @@ class ProjectCase(Case):
     def testcase(self) -> Testcase:
         return _parsed(self.options[OPTION])
 
+    @property
+    def setting(self) -> set[tuple[str, Any]]:
+        row = self.testcase
+        plain = {(name, value) for name, value in row.attributes.items() if isinstance(value, int | float | str)}
+        return plain | {(f"input {number}", bool(slots)) for number, slots in enumerate(row.inputs)}
+
     def to_dict(self) -> dict[str, Any]:
         return {**super().to_dict(), OPTION: json.loads(self.options[OPTION])}
 
@@ -132,7 +138,7 @@ def like(
     """Returns a row with the `wanted` shape, dtype and format, of which any may be None: a known one if it can."""
     definition = host.definition()
     given, dtype, layout = wanted
-    shape = None if given is None else parse_shape(given)
+    shape = None if given is None else parse_shape(given, 0)
 
     def unlike(row: Testcase) -> list[bool]:
         lead = row.lead
@@ -154,7 +160,7 @@ def like(
         names = [each.name for each in (*definition.inputs, *definition.outputs)]
         settled = shapes(shape)
         require_known("tensor in tensor_shapes:", settled, names)
-        own = {name: parse_shape(axes) for name, axes in settled.items()}
+        own = {name: parse_shape(axes, 0) for name, axes in settled.items()}
         testcase = _reshaped([testcase, *ranked[1:]], shape, names, own)
     if dtype not in (None, testcase.lead.dtype):
         testcase = _retyped(definition, testcase, str(dtype))

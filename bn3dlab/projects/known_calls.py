@@ -166,7 +166,7 @@ class KnownCalls:
         if shape == (row.lead.shape or (1,)):
             return row
         relations, infers = self._relations_of(row)
-        given = {name: parse_shape(axes) for name, axes in self._tensor_shapes(shape).items()}
+        given = {name: parse_shape(axes, 0) for name, axes in self._tensor_shapes(shape).items()}
         moved = relations.at(shape, given, infers)
         return cases.with_outputs(self._host, moved, required=True) if infers else moved
 
@@ -210,9 +210,12 @@ class KnownCalls:
     def _other_attributes(self, row: Testcase) -> Iterator[dict[str, Any]]:
         values = self._definition.defaults | row.attributes
         floats = {each.name: values.get(each.name, 0.0) for each in self._definition.attributes if each.type == "float"}
+        shown = [self._definition.defaults | each.attributes for each in self.examples]
         for name, value in floats.items():
+            if all(each.get(name, 0.0) != value for each in shown):  # it is a variation already
+                continue
             # Halving keeps a sign and a probability valid. A pair of limits must also keep its order.
-            for new in (value / 2, value / 256) if abs(value) > 1e-3 else (0.25,):
+            for new in (value / 2, value / 64) if abs(value) > 1e-3 else (0.25,):
                 if all((value < floats[other]) == (new < floats[other]) for other in floats.keys() - {name}):
                     yield {name: new}
         if not any(axes for name, axes in self._relations_of(row)[0].held.items() if not name.startswith("output")):

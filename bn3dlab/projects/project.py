@@ -46,6 +46,7 @@ class Project(GoldenOperator):
     data, which by default stays as the tiling function set it; `tiling_struct` names its type, if that is not plain.
 
     `golden`, `rtol`, `atol` and `standard` are as for `Kernel`, and take the place of the project's own.
+    `supports` and `distributions` limit a search, as for `Kernel`.
     `inputs(case, rng)` returns the inputs that are not to be drawn from a range. `tensor_shapes(shape)` gives other
     tensors' shapes by name, from the first one's. `attributes` has values for those that a case leaves out.
     `unwritten` names outputs that the kernel leaves alone by design, and `zeroed` those that its caller zeroes.
@@ -70,12 +71,15 @@ class Project(GoldenOperator):
         standard: str | None = None,
         unwritten: Sequence[str] = (),
         zeroed: Sequence[str] = (),
+        supports: Callable[[Case], bool] | None = None,
+        distributions: Sequence[str] | None = None,
     ) -> None:
         with self._defining(name):
             functions = {"golden": golden, "inputs": inputs, "tensor_shapes": tensor_shapes}
             given = {what: function for what, function in functions.items() if function is not None}
             super().__init__(name, knobs, given, rtol, atol, standard)
             self._declare(unwritten, zeroed)
+            self._declare_domain(supports, distributions)
             self.folder = locate(folder, is_folder=True)
             self.golden = golden
             self.draw = inputs
@@ -148,6 +152,7 @@ class Project(GoldenOperator):
         unused = [] if self.golden or self.unproven else self.own_assets.unused
         return [*filter(None, [self.unproven]), *(f"The project's {name} function is not run." for name in unused)]
 
+    @once_if_frozen
     def _asset_digests(self) -> dict[str, str]:
         return {f"{assets.FOLDER}/{file.name}": digest_of(file) for file in assets.files(self.folder)}
 

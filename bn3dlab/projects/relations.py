@@ -22,6 +22,7 @@ INDEX = re.compile(r"^(?!group).*(ind(ex|ices)|idx|ids)$|target|label", re.I)
 _SIZE = re.compile(r"shape|size|num|len|count|depth", re.I)
 _MOST_PEERS = 60
 _MOST_INDICES = 1 << 13
+_MOST_PICKED = 1 << 19  # elements, if each index stands for a row
 
 
 def is_wide_integer(slot: Slot) -> bool:
@@ -131,7 +132,8 @@ class Relations:
         peers = [each for each in (self._own, *self._peers) if len(each.get(name, ())) == len(self._own[name])]
         places = [axis] if len(self._own[name]) == len(lead) else [0]
         bounds = [lead[n] for n in places if lead and all(each[name][axis] <= each[self._lead][n] for each in peers)]
-        most = min([*bounds, int(_MOST_INDICES ** (1 / len(self._own[name])))])
+        room = max(min(_MOST_INDICES, _MOST_PICKED // max(math.prod(lead[1:]), 1)), 2)
+        most = min([*bounds, int(room ** (1 / len(self._own[name])))])
         return min(round(most ** min(1.2 * random.Random(f"{lead}{axis}").random(), 1)), most)
 
     def _in_range(self, name: str, slot: Slot, shape: Shape) -> Slot:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -92,6 +92,7 @@ class ProjectTiler(PlanTiler):
         if unused := [name for name in self._macro_knobs if not self.declarations.mentions(name)]:
             raise DefinitionError(f"The knob {unused[0]} would change nothing: the kernel never uses it.")
 
+    @once_if_frozen
     def read_sources(self) -> build.Sources:
         """Names the sources from the project's folder, so that a study survives a move of the whole."""
         paths = sorted({*(path.resolve() for path in self._kernel_sources().paths), *self._host.sources()})
@@ -124,9 +125,17 @@ class ProjectTiler(PlanTiler):
     def tiling(self, config: Config) -> tuple[Tiling, tuple[Any, ...]]:
         return self._tiled(config), tuple(config[name] for name in self._fields)
 
+    @once_if_frozen
+    def _conditions(self) -> str:
+        return " ".join(re.findall(r"#\s*(?:el)?if(?:.*\\\n)*.*", self.declarations.code))
+
+    @once_if_frozen
+    def _may_read(self, macro: str) -> bool:
+        return self.declarations.may_read(macro)
+
     def _macros(self, config: Config, tiling: Tiling) -> dict[str, str]:
         column = cases.column_of(self._binding.definition, self._binding.testcase)
-        conditions = " ".join(re.findall(r"#\s*(?:el)?if(?:.*\\\n)*.*", self.declarations.code))
+        conditions = self._conditions()
         macros = {name: "1" for name in (self.file.mode,) if re.search(rf"\b{re.escape(name)}\b", conditions)}
         macros["DETERMINISTIC_MODE"] = "1" if self._binding.testcase.attributes.get(DETERMINISTIC) else "0"
         for parameter, slots in self._binding.parameters:
@@ -141,7 +150,7 @@ class ProjectTiler(PlanTiler):
             macros[f"ORIG_DTYPE_{name}"] = ge_dtype(dtype)
             macros[f"FORMAT_{name}"] = f"FORMAT_{slot.format if slot else 'ND'}"
         # Fewer macros make fewer builds.
-        used = {name: value for name, value in macros.items() if self.declarations.may_read(name)}
+        used = {name: value for name, value in macros.items() if self._may_read(name)}
         fixed = {"TILING_KEY_VAR": f"{tiling.key}UL"}
         if tiling.local_memory and self.target.time_source == "measured":  # the emulator has no dynamic UB
             fixed["BN3DLAB_DYNAMIC_UB"] = str(tiling.local_memory)
@@ -208,11 +217,12 @@ class ProjectTiler(PlanTiler):
         tiling = self._tiled(config)
         return {"cores": tiling.blocks, "tiling_key": tiling.key, "workspace_bytes": sum(tiling.workspaces)}
 
-    def figures(self, config: Config) -> tuple[Hashable, list[int]]:
+    def figures(self, config: Config) -> tuple[tuple[Any, ...], list[int]]:
         """Reads the tiling data as words of 32 bits, since a plain struct's fields are known only to the compiler."""
         tiling = self._tiled(config)
         words = np.frombuffer(tiling.data, np.uint32, min(len(tiling.data) // 4, _MOST_WORDS))
-        return tiling.key, [tiling.blocks, *np.where(words < _FLOAT_BITS, words, 0).tolist()]
+        variant = tiling.key, *self._macros(config, tiling).items()
+        return variant, [tiling.blocks, *np.where(words < _FLOAT_BITS, words, 0).tolist()]
 
     def distance(self, other: Case) -> float:
         return 0 if other == self.case else max(super().distance(other), 1)
