@@ -107,7 +107,7 @@ class Explorer:
         self.run(filter(self.is_built, (probes[n] for n in order)), until)
 
     def by_size(self, until: float) -> None:
-        """Runs cases that fill every core's UB, with rows of many lengths that need padding. The variants take turns."""
+        """Runs cases that fill every core's UB, with rows of many lengths that need padding, on each variant."""
         probes = list({probe.build: probe for probe in self.passed if probe.trial.case.elements}.values())
         asked = []
         for probe, length in zip(itertools.cycle(probes), _ROW_LENGTHS):

@@ -4,6 +4,7 @@ import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -164,7 +165,11 @@ class Operator(ABC):
         choices = {"dtype": self.bench_dtypes, "layout": list(self.layouts), **others}
         own = {"dtype": case.dtype, "layout": case.layout, **case.options}
         changes = [{name: value} for name in choices if name not in pins for value in choices[name]]
-        return [self.case(case.shape, **own | change) for change in changes if own | change != own]
+        cases = []
+        for change in changes:
+            with suppress(InputError):  # some options exclude each other
+                cases.append(self.case(case.shape, **own | change))
+        return [other for other in cases if other != case]
 
     def reshaped(self, case: Case, shape: Shape) -> Case:
         """Returns the same call at another shape. Raises InputError if there is none."""
