@@ -18,6 +18,7 @@ from bn3dlab.emulator.chips import FITTED, FOLDER, find_chip
 from bn3dlab.toolchain.build import digest
 
 FORMAT_VERSION = 1
+CHECKS = "4"  # the version of the emulator's rules
 # In the environment, so that the processes which this one starts model alike.
 _VARIABLE = "BN3DLAB_MODEL_CONSTANTS"
 _LEEWAY = 100  # times beyond its bounds. Further out, a constant is a slip, and scheduling with it may take very long.
@@ -156,4 +157,4 @@ def identity(chip: str | None = None) -> dict[str, str]:
     chips = digest((FOLDER / "chips.toml").read_bytes() + FITTED.read_bytes())
     found = {name: row for name, row in _overrides().items() if chip in (None, name)}
     replaced = {"emulator/constants": digest(found)} if found else {}
-    return {"emulator/cost model": "2", "emulator/checks": "4", "emulator/chips.toml": chips, **replaced}
+    return {"emulator/cost model": "2", "emulator/checks": CHECKS, "emulator/chips.toml": chips, **replaced}

@@ -9,6 +9,7 @@ import pytest
 from support import BN, ROOT, cli, cli_json, edit
 
 import bn3dlab
+from bn3dlab.emulator import calibrated
 
 NORM = "norm_multiply_dropout_backward"
 SIM = ["--backend", "sim"]
@@ -23,6 +24,12 @@ def unpack(commit):
 @pytest.fixture
 def lab(released, monkeypatch):
     monkeypatch.chdir("lab")
+
+
+@pytest.fixture
+def checks_as_then(monkeypatch):
+    """The emulator's rules have changed since, which must be all that makes a study start afresh."""
+    monkeypatch.setattr(calibrated, "CHECKS", "3")
 
 
 def read_json(file):
@@ -96,7 +103,9 @@ class TestCommitB5c936e:
         assert cli_json("check", BN, "--tensors", "captured/0.npz")["epsilon"] == 1e-5
         (kernel,) = cli_json("export", "--out", "exported")["kernels"]
         assert not list(Path("exported").rglob("check.h"))
-        assert "PASSED" in cli_json("emulate", Path("exported", kernel["folder"], "main.asc"))["stdout"]
+        run = cli_json("emulate", Path("exported", kernel["folder"], "main.asc"), status=1)
+        # That release's alarm also reads the lanes past a short last row.
+        assert "PASSED" in run["stdout"] and [each["kind"] for each in run["findings"]] == ["uninitialised"]
 
 
 PLAIN = [BN, "--shape", "1,16,4,28,28"]
@@ -141,12 +150,16 @@ class TestCommit35957c9:
         [(1, PLAIN), (2, JOINT), pytest.param(3, MINE, marks=same_bytecode), (4, PROJECT)],
         ids=["plain", "joint", "kernel", "project"],
     )
-    def test_a_study_resumes(self, released, lab, index, arguments):
+    def test_a_study_resumes(self, released, lab, checks_as_then, index, arguments):
         then = released[index]
         now = cli_json("tune", *arguments, *SIM, "--trials", len(then["trials"]) + 1)
         assert (now["study"], now["identity"]) == (then["study"], then["identity"])
         assert with_keys_of(then["trials"], now["trials"][:-1]) == then["trials"]
         assert now["trials"][-1]["status"] == "ok"
+
+    def test_trials_that_earlier_checks_judged_are_kept_apart(self, released, lab):
+        now = cli_json("tune", *PLAIN, *SIM, "--trials", 1)
+        assert len(now["trials"]) == 1 and released[1]["study"] in now["notes"][0]
 
     def test_the_cpu_studys_key_differs_only_by_the_host(self, released, lab):
         then, now = released[0], cli_json("tune", BN, "--shape", "2,8,4,8,8", "--trials", 1)
@@ -188,6 +201,9 @@ class TestCommit35957c9:
     )
     def test_its_notebook_runs(self, lab, name):
         Path("channels.csv").write_text("shape,layout\n2x2x8x8x3,NDHWC\n2x2x8x8x64,NDHWC\n")
+        if name == "ascend":  # it has a short last row, so it needs the changelog's step
+            Path(f"kernels/{BN}/ascend/arch35/arithmetic.h").unlink()
+            cli_json("init")
         words = [word for pair in NOTEBOOKS[name].items() for word in ("-p", *pair)]
         (report,) = cli_json("run", f"notebooks/{name}.ipynb", *words)["reports"]
         assert report["passed"] and report["results"]
@@ -204,7 +220,7 @@ class TestCommit35957c9:
         (kernel,) = cli_json("export", BN, "--out", "exported")["kernels"]
         assert len(kernel["winners"]) == 3 and Path("exported/ascend950/mine/main.asc").exists()
 
-    def test_its_calibration_and_its_shared_study(self, lab, monkeypatch):
+    def test_its_calibration_and_its_shared_study(self, lab, checks_as_then, monkeypatch):
         monkeypatch.setenv("BN3DLAB_RESULTS", "../card")
         storage, report = ["--storage", "sqlite:///../card/server.db"], Path("../card/card-report.json").read_bytes()
         (stored,) = read_json("../card/tuned.json")["entries"].values()

@@ -161,7 +161,7 @@ def test_offsets_past_2_to_the_31_elements(kernels):
             },
             id="result: V to MTE3",
         ),
-        *(pytest.param({f"Await<HardEvent::{event}>();": ""}, id=f"alarm: {event}") for event in ("V_S", "S_V")),
+        pytest.param({"Await<HardEvent::V_S>();": ""}, id="alarm: V_S"),
         *(
             pytest.param(
                 {
@@ -192,6 +192,14 @@ def test_each_synchronisation_is_needed_and_its_loss_is_caught(kernels, edits):
         reduce_grad(**inputs, layout="NDHWC", repair=repair, backend="sim", config={"cores": 1, "buffers": 1})
     race = next(finding for finding in caught.value.findings if finding.kind == "race")
     assert race.file.startswith(str(kernels)) and race.line > 0
+
+
+def test_the_flag_after_the_alarms_read_is_needed_only_without_auto_sync(kernels):
+    edit(kernels / BN / "ascend/arch35/arithmetic.h", "Await<HardEvent::S_V>();", "")
+    case = {"shape": (1, 1, 1, 1, 30000), "layout": "NDHWC", "config": {"cores": 1, "buffers": 1}}
+    synced = bn3dlab.trace(BN, **case).run
+    assert not synced.findings and {warning.kind for warning in synced.warnings} == {"scalar-order"}
+    assert {finding.kind for finding in bn3dlab.trace(BN, **case, auto_sync=False).findings} == {"race"}
 
 
 def test_a_variant_with_a_finding_is_never_crowned(kernels):

@@ -22,8 +22,7 @@ def test_every_shipped_knob_takes_an_edited_default(kernels, file):
     name, folder = file.parts[-3:-1]
     backend = "cpu" if folder == "cpu" else "sim"
     shipped = tiler(name, backend)
-    ruled = [knob for knob in shipped.knobs.values() if knob.name in ("cores", "threads", "tile", "block_rows")]
-    assert ruled and not any(knob.fixed for knob in ruled)
+    assert not any(knob.fixed for knob in shipped.knobs.values())  # or an edit to the rule would be ignored
     wanted = {}
     for knob in shipped.knobs.values():
         wanted[knob.name] = next((value for value in knob.values if value != knob.default), 3)
