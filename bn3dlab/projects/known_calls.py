@@ -16,11 +16,13 @@ from bn3dlab.projects import cases, own_tests
 from bn3dlab.projects.host import Host
 from bn3dlab.projects.host.sources import code
 from bn3dlab.projects.opdef import DETERMINISTIC, bind
-from bn3dlab.projects.relations import AXIS, INDEX, Relations, is_wide_integer
+from bn3dlab.projects.relations import AXIS, INDEX, Relations, has_whole_groups, is_wide_integer
 
 _SMALL = 1 << 16  # elements
 _FEWEST_EXAMPLES, _MOST_EXAMPLES = 4, 40
 _GUESSES = ((48, 256), (4096,), (4, 16, 64), (2, 16, 8, 32), (2, 16, 4, 8, 16))
+_FREE = re.compile(rf"{INDEX.pattern}|zero_?point|bias|offset$|seed", re.I)  # integers for which we can draw values
+_WORD = re.compile(r'"([a-z]{2,12})"')
 _READS_MODE = re.compile(r"GetDeterministic|DETERMINISTIC_MODE")
 
 
@@ -80,24 +82,36 @@ class KnownCalls:
     def _completed(self, row: Testcase) -> Testcase:
         """Gives a test's call what it lacks: its outputs, and the data ranges of a listed row or those of indices."""
         model = cases.default(self._listed) if self._listed else None
+        attributes = {**self._attributes, **row.attributes}
         inputs = []
         for number, (parameter, slots) in enumerate(zip(self._definition.inputs, row.inputs, strict=True)):
-            if parameter.by_value and slots and parameter.name not in self._attributes:
+            if parameter.name == "normalized_shape" and slots:
+                attributes.setdefault(parameter.name, list(row.lead.shape[-slots[0].elements :]))
+            if parameter.by_value and slots and parameter.name not in attributes:
                 raise InputError(f"The values of {parameter.name} are not known.")
             if slots and is_wide_integer(slots[0]) and INDEX.search(parameter.name):
                 slots = [replace(slot, span=(0, max(min(row.lead.shape, default=1) - 1, 0))) for slot in slots]
             elif model and any(model.inputs[number : number + 1]):
                 slots = [replace(slot, span=model.inputs[number][0].span) for slot in slots]
             inputs.append(slots)
-        row = replace(row, inputs=inputs, attributes={**self._attributes, **row.attributes})
-        row = replace(
-            row, outputs=cases.guessed_outputs(self._definition, row), in_place=model.in_place if model else ()
-        )
+        row = replace(row, inputs=inputs, attributes=attributes, in_place=model.in_place if model else ())
+        if any(each.kind == "dynamic" for each in self._definition.outputs) or not row.outputs:
+            row = replace(row, outputs=cases.guessed_outputs(self._definition, row))
+        lead = row.lead
+        outputs = [
+            [replace(slot, format=lead.format) if len(slot.shape) == len(lead.shape) else slot for slot in slots]
+            for slots in row.outputs or []
+        ]
+        row = replace(row, outputs=outputs)
+        # A test may give any dtype that its tiling does not look at.
+        row = cases.in_column(self._definition, row, cases.column_of(self._definition, replace(row, outputs=None)))
         return cases.with_outputs(self._host, row, required=False)
 
     def _taken(self, rows: Iterator[Testcase]) -> list[Testcase]:
         taken = []
-        for row in [row for row in rows if any(row.inputs)][: 2 * _MOST_EXAMPLES]:
+        for row in [row for row in rows if any(row.inputs) and has_whole_groups(row.attributes, row.lead.shape)][
+            : 2 * _MOST_EXAMPLES
+        ]:
             with suppress(ValueError, BuildError):
                 if self._is_accepted(row := self._completed(row)) and row not in taken:
                     taken.append(row)
@@ -106,7 +120,11 @@ class KnownCalls:
     def has_unknown_values(self, row: Testcase) -> bool:
         """Tells whether a call that is in no case file has counts or offsets, of which not every value is valid."""
         pairs = zip(self._definition.inputs[1:], row.inputs[1:], strict=False)
-        others = [slots[0] for each, slots in pairs if slots and not (INDEX.search(each.name) or each.by_value)]
+        others = [
+            slots[0]
+            for each, slots in pairs
+            if slots and each.name not in row.attributes and not _FREE.search(each.name)
+        ]
         return any(is_wide_integer(slot) and slot.dtype != row.lead.dtype for slot in others)
 
     @cached_property
@@ -138,10 +156,13 @@ class KnownCalls:
     @cached_property
     def examples(self) -> list[Testcase]:
         """Lists the default call, and a small one for each other setting that the project's files show."""
-        rows = self.rows
+        rows = [row for row in self.rows if all(slot.dtype in TENSOR_DTYPES for slot in _slots(row))] or self.rows
         if not rows:
             dtype = self._definition.inputs[0].dtype(0)
-            guesses = [cases.bare(self._definition, shape, dtype) for shape in _GUESSES]
+            needed = {
+                a.name: 1 for a in self._definition.attributes if a.default is None and a.type in ("int", "float")
+            }
+            guesses = [replace(cases.bare(self._definition, shape, dtype), attributes=needed) for shape in _GUESSES]
             return self._taken(iter(guesses))[:2] or guesses[:1]
         ranked = sorted(rows, key=lambda row: (min(row.lead.shape, default=0) < 2, abs(row.elements - _SMALL // 4)))
         chosen = list(_most_different([cases.default(rows), *(row for row in ranked if row.lead.elements)]))
@@ -207,6 +228,11 @@ class KnownCalls:
             if sorted(new) == sorted(old):
                 yield replace(row, inputs=side(row.inputs, new), outputs=side(row.outputs or [], new))
 
+    @cached_property
+    def _code(self) -> str:
+        files = sorted(self._host.folder.glob("op_[hk]*/**/*"), key=lambda path: ("tiling" not in path.name, path))
+        return "\n".join(code(path) for path in files if path.suffix in (".h", ".cpp", ".asc"))
+
     def _other_attributes(self, row: Testcase) -> Iterator[dict[str, Any]]:
         values = self._definition.defaults | row.attributes
         floats = {each.name: values.get(each.name, 0.0) for each in self._definition.attributes if each.type == "float"}
@@ -220,8 +246,14 @@ class KnownCalls:
                     yield {name: new}
         if not any(axes for name, axes in self._relations_of(row)[0].held.items() if not name.startswith("output")):
             yield from ({a.name: not values.get(a.name)} for a in self._definition.attributes if a.type == "bool")
-        files = [path for path in self._host.folder.glob("op_*/**/*") if path.suffix in (".h", ".cpp", ".asc")]
-        if any(_READS_MODE.search(code(path)) for path in files):
+        # A word is valid if the tiling takes it and refuses another. But it may call for tensors of other shapes.
+        alike = all(slot.shape == row.lead.shape for slots in row.inputs for slot in slots)
+        for name in [each.name for each in self._definition.attributes if each.type == "str" and alike]:
+            if not self._is_accepted(replace(row, attributes=row.attributes | {name: "?"})):
+                for word in list(dict.fromkeys(_WORD.findall(self._code)))[:_MOST_EXAMPLES]:
+                    if self._is_accepted(replace(row, attributes=row.attributes | {name: word})):
+                        yield {name: word}
+        if _READS_MODE.search(self._code):
             yield {DETERMINISTIC: not values.get(DETERMINISTIC)}
 
     def _other_inputs(self, row: Testcase) -> Iterator[Testcase]:

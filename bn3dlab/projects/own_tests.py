@@ -4,26 +4,28 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
 
 from bn3dlab.core.case import type_name
-from bn3dlab.operators.testcases import Slot, Testcase, literal
+from bn3dlab.operators.testcases import Side, Slot, Testcase, literal
 from bn3dlab.projects.host.sources import code
 from bn3dlab.projects.kernel_build import plain
-from bn3dlab.projects.opdef import OpDef, our_dtype
+from bn3dlab.projects.opdef import OpDef, Parameter, our_dtype
 
 _NOT_PLAIN = (ValueError, TypeError, LookupError, AttributeError)
-_EXPECTS_REFUSAL = re.compile(r"GRAPH_FAILED|_NE\(\s*tiling_?func|_FALSE\(|^[^)]*(fail|invalid|error)", re.I)
+_EXPECTS_REFUSAL = re.compile(r"GRAPH_FAILED|_NE\(\s*tiling_?func|_FALSE\(|^[^)]*(fail|invalid|error|reject)", re.I)
 _VARIABLE = re.compile(r"[\w>] +(\w+)\s*(?:=\s*([^;=]+)|\((\{[^;]*\})\));")
+_FUNCTION = re.compile(r"^\w[^\n(;]* (\w+)\(([^;]*?)\)\s*\{(.*?)^\}", re.S | re.M)
+_PASSED_ON = re.compile(r" (\w+) =\s*\1\s*;")
 _CREATED = re.compile(r"CreateAclTensor\w*\([^,;]+,\s*(\w+),[^;]*?ACL_(\w+),[^;]*?&(\w+)")
 
 
 def _value(text: str, body: str) -> Any:
     """Returns the value of C++ initialisers, with the variables of a function's `body` put in."""
     variables = {name: given or braced for name, given, braced in _VARIABLE.findall(body)}
-    for _ in range(2):
+    for _ in range(3):
         text = re.sub(r'(?<![":\w])&?(\w+)', lambda found: variables.get(found[1], found[0]), text)
     text = re.sub(r"(\w+::)*(CreateFrom|static_cast|vector)<[^({]*>|\w+::|(?<=[\d.])[fFuUlL]+\b", "", text)
     return literal("", "[" + text.replace("{", "[").replace("}", "]").replace("nullptr", "None") + "]")
@@ -40,40 +42,68 @@ def _slot(shape: Sequence[int], dtype: str, layout: str = "ND") -> Slot:
     return Slot(tuple(shape), dtype, layout.removeprefix("FORMAT_"))
 
 
-def _row(definition: OpDef, slots: Sequence[Slot | None], counts: Sequence[int], attributes: Any) -> Testcase:
-    """Shares the tensors among the inputs, by `counts` if those add up."""
+def _side(parameters: Sequence[Parameter], slots: Sequence[Slot | None], counts: Sequence[int] = ()) -> Side:
+    """Shares the tensors among the parameters, by `counts` if those make sense."""
     rest = iter(slots)
-    counts = counts if sum(counts) == len(slots) else [1] * len(slots)
-    inputs = [list(filter(None, islice(rest, count))) for count in counts]
-    inputs += [[]] * (len(definition.inputs) - len(inputs))
-    return Testcase("", inputs, None, attributes, ())
+    fit = all(count < 2 or each.kind == "dynamic" for each, count in zip(parameters, counts, strict=False))
+    counts = counts if fit and sum(counts) == len(slots) else [1] * len(slots)
+    side = [list(filter(None, islice(rest, count))) for count in counts]
+    return (side + [[]] * len(parameters))[: len(parameters)]
 
 
 def _unit_test(definition: OpDef, body: str) -> Testcase:
     slots: list[Slot | None]
     if found := re.search(r"TilingContextPara\s+\w+\s*\((.*?),\s*&\w+\s*[,)]", body, re.S):
         text = re.sub(r"[\w:]*OpAttr\(", "(", found[1])
-        _, tensors, _, *rest = _value(text, body)
+        _, tensors, results, *rest = _value(text, body)
+        outputs = [shapes for shapes, *_ in results]
         slots = [_slot(shapes[1], our_dtype(dtype), layout) for shapes, dtype, layout, *_ in tensors]
         pairs = next((each for each in rest if each and not isinstance(each[0], int)), [])
         counts = next((each for each in rest if each and isinstance(each[0], int)), [])
     else:
         types = {number: (our_dtype(dtype), layout) for number, dtype, _, layout in _arguments("NodeInputTd", body)}
-        shapes = _arguments("InputShapes", body)[0][0]
+        shapes, outputs = (_arguments(f"{side}Shapes", body)[0][0] for side in ("Input", "Output"))
         slots = [_slot(each[1], *types[number]) if each else None for number, each in enumerate(shapes)]
         pairs = next(iter(_arguments("NodeAttrs", body)), [[]])[0]
         counts = next(iter(_arguments("IrInstanceNum", body)), [[]])[0]
     # The tiling reads attributes by position, so a test's names for them may be anything.
     attributes = {each.name: value for each, (_, value) in zip(definition.attributes, pairs, strict=False)}
-    return _row(definition, slots, counts, attributes)
+    written = _side(definition.outputs, [_slot(each[1], "") if each else None for each in outputs])
+    return Testcase("", _side(definition.inputs, slots, counts), written, attributes, ())
+
+
+def _items(text: str) -> list[str]:
+    """Splits a list at its outer commas. The list ends at the first bracket that it has not opened."""
+    items, depth = [""], 0
+    for letter in text:
+        if (depth := depth + (letter in "({<") - (letter in ")}>")) < 0:
+            break
+        if letter == "," and not depth:
+            items.append("")
+        else:
+            items[-1] += letter
+    return items
+
+
+def _bodies(text: str) -> Iterator[str]:
+    """Yields each test that expects success. One that calls a helper becomes that helper, with its arguments."""
+    helpers = [each for each in _FUNCTION.findall(text) if "TilingContext" in each[2] and "TEST" not in each[0]]
+    for test in re.split(r"\bTEST(?:_F)?\s*\(", text)[1:]:
+        if not _EXPECTS_REFUSAL.search(test := test.partition("\n}")[0]):
+            yield test
+            for name, parameters, body in helpers:
+                declared = [each.partition("=") for each in _items(parameters)]
+                for call in re.split(rf"\b{name}\s*\(", test)[1:]:
+                    pairs = zip_longest(declared, _items(call)[: len(declared)])
+                    given = [f"auto {own.replace('&', ' ').strip()} = {new or old};" for (own, _, old), new in pairs]
+                    yield "\n".join([test, body, *(each for each in given if not _PASSED_ON.search(each))])
 
 
 def unit_tests(folder: Path, definition: OpDef) -> Iterator[Testcase]:
     for file in sorted(folder.glob("tests/ut/**/*tiling*.cpp")):
-        for body in re.split(r"\bTEST(?:_F)?\s*\(", code(file))[1:]:
+        for body in _bodies(code(file)):
             with suppress(*_NOT_PLAIN):
-                if not _EXPECTS_REFUSAL.search(body):
-                    yield _unit_test(definition, body)
+                yield _unit_test(definition, body)
 
 
 def aclnn_calls(folder: Path, definition: OpDef) -> Iterator[Testcase]:
@@ -91,11 +121,12 @@ def aclnn_calls(folder: Path, definition: OpDef) -> Iterator[Testcase]:
                 tensors = [each for each in given.values() if each["type"] == "tensor"][:count]
                 attributes = {declared[name]: given[name]["range_values"] for name in given if name in declared}
                 slots = [_slot(each["shape"], type_name(each["dtype"])) for each in tensors]
-                yield _row(definition, slots, (), attributes)
+                yield Testcase("", _side(definition.inputs, slots), None, attributes, ())
     for text in map(code, sorted(folder.glob("examples/**/test_aclnn*.cpp"))):
         created = {name: (shape, our_dtype(f"DT_{dtype}")) for shape, dtype, name in _CREATED.findall(text)}
         for function, arguments in re.findall(r"(aclnn\w+)GetWorkspaceSize\(([^;]*)\);", text)[:1]:
             with suppress(*_NOT_PLAIN):
                 listed = [created[name] for name in re.findall(r"\w+", arguments) if name in created][:count]
                 if is_own(function):
-                    yield _row(definition, [_slot(_value(shape, text)[0], dtype) for shape, dtype in listed], (), {})
+                    slots = [_slot(_value(shape, text)[0], dtype) for shape, dtype in listed]
+                    yield Testcase("", _side(definition.inputs, slots), None, {}, ())

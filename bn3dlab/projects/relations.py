@@ -29,6 +29,11 @@ def is_wide_integer(slot: Slot) -> bool:
     return slot.dtype in ("int32", "int64", "uint32", "uint64")
 
 
+def has_whole_groups(attributes: Mapping[str, Any], shape: Shape) -> bool:
+    """Tells whether `num_groups` divides the channels, which a tiling often takes for granted."""
+    return len(shape) < 2 or shape[1] % (attributes.get("num_groups") or 1) == 0
+
+
 def _rules(own: Shape, axis: int, earlier: Shapes) -> Iterator[Rule]:
     """Yields the ways in which an axis may follow those of the `earlier` tensors, likeliest first."""
     if set(own) == {1}:
@@ -71,7 +76,9 @@ class Relations:
         self._counts = [name for name in integers if name not in data and not AXIS.search(name)]
         self._rules: dict[str, list[Rule | None]] = {}
         earlier = {self._lead: own[self._lead]}
-        for name in sorted(list(own)[1:], key=lambda name: name not in self._indices):
+        for name in sorted(
+            list(own)[1:], key=lambda name: (name not in self._indices, not name.startswith("attribute"))
+        ):
             if name not in settled:
                 self._rules[name] = [self._rule(name, axis, earlier) for axis in range(len(own[name]))]
                 earlier[name] = own[name]
@@ -157,6 +164,8 @@ class Relations:
         held |= {len(old) - 2, len(old) - 1} if TILED_FORMAT.search(row.lead.format) else set()
         if len(shape) != len(old) or any(shape[n] != old[n] for n in held):
             raise InputError(f"The project's cases do not show a valid call whose first input is {shape}.")
+        if not has_whole_groups(row.attributes, shape):
+            raise InputError(f"{shape} does not divide into the case's groups.")
         shapes = {self._lead: shape, **given}
         for name, rules in self._rules.items():
             kept = [
