@@ -77,7 +77,8 @@ def check(
 
     The search runs `budget` cases, and holds fixed the dtype, layout, options, chip, config and distribution that are
     given. With a budget, `shape` is where it starts. Its report is that of the first fault, or of the default case,
-    with `faults`, `cases_run` and `coverage` besides.
+    with `faults`, `cases_run` and `coverage` besides. `shape="default"` names the case that `trace` and `tune` take
+    when they are given no shape.
 
     `tensors` is a mapping, a .npz, .safetensors or .pt file, or a folder of .npy or .bin files. It holds the inputs,
     named as the operator's arguments, and all your kernel's outputs. With `require_outputs=False` it may lack some;
@@ -91,6 +92,7 @@ def check(
     """
     operator = operators.find(operator)
     is_named = any(each is not None for each in (tensors, shape, options.get("testcase"), tile))
+    shape = None if isinstance(shape, str) and shape == "default" else shape
     if budget is not None and (tensors is not None or tile is not None):
         raise InputError("A search draws its own cases, so give a budget without a dump or a tile.")
     if tensors is not None and distribution is not None:

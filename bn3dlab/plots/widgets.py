@@ -55,12 +55,12 @@ class Unjudged:
         return self.headline
 
 
-def verdict_of(operator: Any, **keywords: Any) -> Report | Unjudged:
-    """Calls `check`, and returns its outcome also after a finding, or where nothing could be judged."""
+def verdict_of(operator: Any, shape: Any = None, **keywords: Any) -> Report | Unjudged:
+    """Checks one case, by default the operator's own. It returns also after a finding, or where nothing was judged."""
     try:
-        return outcome_of(check, operator, **keywords)
+        return outcome_of(check, operator, shape="default" if shape is None else shape, **keywords)
     except NotJudged as error:
-        return Unjudged(operators.find(operator), keywords, str(error))
+        return Unjudged(operators.find(operator), {"shape": shape, **keywords}, str(error))
 
 
 @dataclass(frozen=True)
@@ -298,6 +298,7 @@ class Explorer:
             if name in chosen:
                 chosen[name] = option.from_text(name, chosen[name])
         del chosen["operator"]
+        chosen.setdefault("shape", "default")
         chosen["tensors"] = dump
         if dump is not None:
             chosen["distribution"] = None
