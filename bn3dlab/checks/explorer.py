@@ -8,7 +8,7 @@ from typing import Any
 
 from bn3dlab.checks.probes import Probe, Prober
 from bn3dlab.checks.runner import Runner
-from bn3dlab.checks.shapes import MOST_COST, Shapes, cost, most_different, traits
+from bn3dlab.checks.shapes import Shapes, cost, most_different, traits
 from bn3dlab.checks.trial import Outcome
 from bn3dlab.core.errors import Bn3dlabError, BuildError, Infeasible, InputError
 
@@ -17,7 +17,7 @@ _SMALL_COST = 1 << 16
 _ROW_LENGTHS = (37, 1001, 3, 20011, 250, 4099)
 _USUAL_BUILDS = 12
 _MOST_FAILURES = 25  # by then the faults have shown, and each further case finds them again
-_STOPS = ("timeout", "memory")
+STOPS = ("timeout", "memory")
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Explorer:
     @property
     def is_stopped(self) -> bool:
         kinds = [result.outcome.findings[0].kind for result in self.results if result.outcome.findings]
-        return len(kinds) >= _MOST_FAILURES or any(kind in _STOPS for kind in kinds)
+        return len(kinds) >= _MOST_FAILURES or any(kind in STOPS for kind in kinds)
 
     @property
     def passed(self) -> list[Probe]:
@@ -113,8 +113,8 @@ class Explorer:
         for probe, length in zip(itertools.cycle(probes), _ROW_LENGTHS):
             grains = [self._prober.grain(axis, len(probe.shape)) for axis in range(len(probe.shape))]
             asked.append((probe.trial, self._shapes.filling(grains, length)))
-        answers = self._prober.ask([(trial, shape) for trial, shape in asked if cost(shape) <= MOST_COST])
-        self.run((probe for probe in answers if probe and self.is_built(probe)), until, False)
+        answers = self._prober.ask_about(asked)
+        self.run(filter(self.is_built, answers), until, False)
 
     def _most_covering(self) -> list[Probe]:
         """Returns small cases that passed, and that between them have each setting and reach all the code seen."""
@@ -159,5 +159,5 @@ class Explorer:
             if not parents or counted >= self.budget * until or self.is_stopped:
                 return
             chosen = [parents[int(n**0.5 * len(parents))] for n in shapes.rng.random(8)]  # the newest most often
-            asked = [(p.trial, shapes.tied(shapes.near(p.shape, shapes.pick([1 << 12, _SMALL_COST])))) for p in chosen]
-            self.run((probe for probe in self._prober.ask(asked) if probe and self.is_built(probe)), until)
+            asked = [(p.trial, shapes.near(p.shape, shapes.pick([1 << 12, _SMALL_COST]))) for p in chosen]
+            self.run(filter(self.is_built, self._prober.ask_about(asked)), until)

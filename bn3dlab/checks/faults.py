@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 
-from bn3dlab.checks.explorer import Result
+from bn3dlab.checks.explorer import STOPS, Result
 from bn3dlab.checks.probes import Probe, Prober
 from bn3dlab.checks.runner import Runner
 from bn3dlab.checks.shapes import Shapes, cost, smaller
@@ -26,14 +26,16 @@ def signature(result: Result) -> Hashable:
 
 
 def distinct(results: Iterable[Result]) -> list[Result]:
-    """Returns the smallest case of each fault. One whose findings all come with another's is left out."""
+    """Returns the smallest case of each fault. A finding that follows another is taken as its effect."""
     smallest: dict[Hashable, Result] = {}
     seen: set[tuple[str, str, int]] = set()
     for result in sorted((r for r in results if r.outcome.findings), key=lambda r: cost(r.probe.shape)):
-        places = {(finding.kind, finding.file, finding.line) for finding in result.outcome.findings if finding.line}
-        if not places & seen:
-            smallest.setdefault((signature(result), None if places else result.probe.path), result)
-        seen |= places
+        places = [(finding.kind, finding.file, finding.line) for finding in result.outcome.findings if finding.line]
+        if not places:
+            smallest.setdefault((signature(result), result.probe.path), result)
+        elif places[0] not in seen:
+            smallest[signature(result)] = result
+            seen.update(places)
     return list(smallest.values())
 
 
@@ -58,7 +60,7 @@ class Shrinker:
         return self._best is not best
 
     def shrink(self, result: Result) -> Result:
-        if result.outcome.findings[0].kind in ("timeout", "memory"):  # each run would wait for the limit
+        if result.outcome.findings[0].kind in STOPS:  # each run would wait for the limit
             return result
         self._best, self._runs, self._spare_cost = result, _MOST_RUNS, _MOST_COST
         shape = result.probe.shape

@@ -9,12 +9,15 @@ from bn3dlab.checks.runner import Runner
 from bn3dlab.checks.shapes import MOST_COST, Shapes, cost, smaller
 from bn3dlab.checks.trial import Trial
 from bn3dlab.core.case import Shape
-from bn3dlab.core.errors import BackendError, BuildError, DefinitionError, HostFault, InputError, WorkerError
+from bn3dlab.core.errors import BackendError, BuildError, DefinitionError, HostFault, HostHang, InputError
+from bn3dlab.core.progress import launching
+from bn3dlab.emulator import Finding
 from bn3dlab.operators import Operator
 from bn3dlab.worker.isolation import KernelDied
 
 _SIZES = (1 << 9, 1 << 12, 1 << 14, 1 << 16, 1 << 18, 1 << 20, 1 << 21)  # in elements
 _MOST_THRESHOLDS = 24
+_MOST_DEATHS = 12  # each costs a worker. After a hang, which costs the whole limit, the tiling is asked no more.
 
 
 @dataclass(frozen=True)
@@ -45,15 +48,20 @@ class Probe:
         return self.path, self.variant, self.trial.case.dtype, *self.trial.case.defines
 
 
-def _probe(operator: Operator, trial: Trial, shape: Shape | None) -> Probe | None:
+def _probe(operator: Operator, trial: Trial, shape: Shape | None, mark: str) -> Probe | None:
     try:
         if shape is not None:
             trial = replace(trial, case=operator.reshaped(trial.case, shape))
     except (InputError, HostFault):
         return None
     try:
+        with launching(mark):  # so that the caller knows on which case the worker dies
+            pass
         kernel, config = trial.bind(operator)
-        return Probe(trial, *kernel.tiler.figures(config))
+        with launching(mark):
+            return Probe(trial, *kernel.tiler.figures(config))
+    except HostHang as error:
+        raise KernelDied(Finding("timeout", error.file, error.line, str(error)), mark) from None
     except (DefinitionError, HostFault, BuildError):
         return Probe(trial, raises=True)
     except (InputError, BackendError):
@@ -61,7 +69,7 @@ def _probe(operator: Operator, trial: Trial, shape: Shape | None) -> Probe | Non
 
 
 def _probe_all(operator: Operator, asked: Sequence[tuple[Trial, Shape | None]]) -> list[Probe | None]:
-    return [_probe(operator, trial, shape) for trial, shape in asked]
+    return [_probe(operator, trial, shape, str(n)) for n, (trial, shape) in enumerate(asked)]
 
 
 class Prober:
@@ -71,6 +79,7 @@ class Prober:
         self._runner = runner
         self._shapes = shapes
         self._answers: dict[str, Probe | None] = {}
+        self._deaths = 0
         self.probes: list[Probe] = []
 
     @property
@@ -78,18 +87,18 @@ class Prober:
         return list(self._answers.values()).count(None)
 
     def _ask(self, asked: Sequence[tuple[Trial, Shape | None]]) -> list[Probe | None]:
+        if self._deaths >= _MOST_DEATHS:
+            return [None] * len(asked)
         try:
             return self._runner.call(_probe_all, asked)
-        except (KernelDied, WorkerError):  # a tiling.h runs in the worker itself
-            if len(asked) > 1:
-                first = self._ask(asked[: len(asked) // 2])
-                # One such case shows the fault, and each further one costs a worker.
-                if any(probe and probe.raises for probe in first):
-                    return first + [None] * (len(asked) - len(first))
-                return first + self._ask(asked[len(first) :])
-            ((trial, shape),) = asked
+        except KernelDied as death:
+            if not death.backend:
+                raise
+            trial, shape = asked[place := int(death.backend)]
             case = trial.case if shape is None else self._runner.operator.reshaped(trial.case, shape)
-            return [Probe(replace(trial, case=case), raises=True)]
+            before = self._ask(asked[:place])
+            self._deaths += 1 if death.finding.kind == "crash" else _MOST_DEATHS
+            return [*before, Probe(replace(trial, case=case), raises=True), *self._ask(asked[place + 1 :])]
 
     def ask(self, asked: Sequence[tuple[Trial, Shape | None]]) -> list[Probe | None]:
         """Returns what the tiling makes of each trial at that shape, or at its own. A refusal gives None."""
@@ -100,16 +109,24 @@ class Prober:
         self.probes += filter(None, answers)
         return [self._answers[name] for name in names]
 
-    def _ask_cheap(self, asked: Sequence[tuple[Trial, Shape]]) -> list[Probe | None]:
-        tied = [(trial, self._shapes.tied(shape)) for trial, shape in asked]
-        return self.ask([(trial, shape) for trial, shape in tied if cost(shape) <= MOST_COST])
+    def ask_about(self, asked: Sequence[tuple[Trial, Shape]]) -> list[Probe]:
+        """Returns the probes of those shapes that are quick to run. A refused one is tried again with aligned rows."""
+
+        def ask_tied(pairs: Sequence[tuple[Trial, Shape]]) -> list[tuple[tuple[Trial, Shape], Probe | None]]:
+            tied = [(trial, self._shapes.tied(shape, len(shape) - 1)) for trial, shape in pairs]
+            tied = [(trial, shape) for trial, shape in tied if cost(shape) <= MOST_COST]
+            return list(zip(tied, self.ask(tied), strict=True))
+
+        first = ask_tied(asked)
+        second = ask_tied([(trial, self._shapes.aligned(shape)) for (trial, shape), probe in first if not probe])
+        return [probe for _, probe in [*first, *second] if probe]
 
     def draw(self, starts: Sequence[Trial], count: int) -> None:
         """Tries the edges, and then shapes drawn at large. The first starts get the most."""
         shapes, rng = self._shapes, self._shapes.rng
         ranks = {len(start.case.shape): start for start in reversed(starts)}
         edges = [(start, shape) for start in ranks.values() for shape in shapes.edges(start.case.shape)]
-        self._ask_cheap([edges[n] for n in rng.permutation(len(edges))[:count]])
+        self.ask_about([edges[n] for n in rng.permutation(len(edges))[:count]])
         for _ in range(2):
             drawn = []
             for n in rng.random(count // 2) ** 2 * len(starts):
@@ -118,7 +135,7 @@ class Prober:
                 drawn.append(
                     (start, shapes.near(known, most) if rng.random() < 0.3 else shapes.fresh(len(known), most))
                 )
-            shapes.learn(number for probe in filter(None, self._ask_cheap(drawn)) for number in probe.numbers)
+            shapes.learn(number for probe in self.ask_about(drawn) for number in probe.numbers)
 
     def grain(self, axis: int, rank: int) -> int:
         """Returns the step in which the tiling accepts an axis."""

@@ -15,12 +15,12 @@ from bn3dlab.checks.probes import Probe, Prober
 from bn3dlab.checks.runner import Runner
 from bn3dlab.checks.search_report import Coverage, Fault, SearchReport, Tried, advice_on, command_for
 from bn3dlab.checks.shapes import MOST_COST, Shapes, constants, cost
-from bn3dlab.checks.trial import Trial, failed_with
+from bn3dlab.checks.trial import WRONG_VALUES, Trial, failed_with
 from bn3dlab.core.case import Case
 from bn3dlab.core.errors import Bn3dlabError, Infeasible, NotJudged, whole_number
 from bn3dlab.core.progress import counter
 from bn3dlab.core.text import counted
-from bn3dlab.emulator import CHIPS
+from bn3dlab.emulator import CHIPS, Finding
 from bn3dlab.operators import Operator
 from bn3dlab.own_kernel import Kernel
 from bn3dlab.precision.report import Report
@@ -152,6 +152,12 @@ class _Search:
         self.prober.find_thresholds([*filter(explorer.is_built, self.prober.probes)], budget)
 
         explorer.run(filter(None, self.prober.ask([(self.first, None)])), costs=False)
+        if not (self.first_report.passed or any(result.outcome.findings for result in explorer.results)):
+            # The report holds even a large case to the exact limits.
+            finding = Finding(WRONG_VALUES, "", 0, self.first_report.reason)
+            explorer.results = [
+                replace(each, outcome=replace(each.outcome, findings=(finding,))) for each in explorer.results
+            ]
         small = [probe for probe in self.examples if cost(probe.shape) <= MOST_COST and explorer.is_built(probe)]
         explorer.run(small, 0.15)
         explorer.by_tiling(self.marked, 0.58)

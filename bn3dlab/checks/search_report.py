@@ -95,7 +95,7 @@ class Tried:
     trial: Trial
     tiling_key: int | None
     passed: bool
-    units: float  # the largest error
+    units: float | None  # the largest error, if it was measured
     has_values: bool = True  # else it ran on addresses alone
 
 

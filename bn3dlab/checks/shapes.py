@@ -93,6 +93,10 @@ class Shapes:
         axes[axis] = self.pick([drawn, drawn, drawn, size + 1, size * 2, max(size // 2, 1)])
         return tuple(axes)
 
+    def aligned(self, shape: Shape) -> Shape:
+        step = self.pick([8, 16, 64, 128])
+        return (*shape[:-1], -(-shape[-1] // step) * step)
+
     def filling(self, grains: Sequence[int], length: int) -> Shape:
         """Returns a shape with rows of about that length, and enough of them to fill every core's UB."""
         axes = list(grains)

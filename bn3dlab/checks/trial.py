@@ -12,7 +12,8 @@ from bn3dlab.backends.sim import EmulatedLaunch, Sim
 from bn3dlab.bottleneck.tracer import trace_kernel
 from bn3dlab.calls import tuned_table
 from bn3dlab.core.case import Arrays, Case, Config
-from bn3dlab.core.errors import Bn3dlabError, DefinitionError, HazardError, HostFault
+from bn3dlab.core.errors import Bn3dlabError, DefinitionError, HazardError, HostFault, HostHang
+from bn3dlab.core.progress import launching
 from bn3dlab.dumps import formats, reader
 from bn3dlab.emulator import Finding, coverage
 from bn3dlab.operators import Operator
@@ -56,7 +57,7 @@ class Trial:
 @dataclass(frozen=True)
 class Outcome:
     findings: tuple[Finding, ...] = ()  # none if it passed
-    units: float = 0.0  # the largest error
+    units: float | None = None  # the largest error, if it was measured
     covered: coverage.Covered | None = None
 
 
@@ -73,9 +74,11 @@ def _launch_or_fault(kernel: BoundKernel, config: Config) -> Launch | Finding:
     """
     operator, case = kernel.operator, kernel.case
     try:
+        with launching(kernel.backend.name):  # a tiling that never ends has a launch's limit
+            kernel.tiler.tiling(config)
         return kernel.launcher(config)
     except HostFault as error:
-        return Finding("tiling", error.file, error.line, str(error))
+        return Finding("timeout" if isinstance(error, HostHang) else "tiling", error.file, error.line, str(error))
     except DefinitionError as error:
         with suppress(Bn3dlabError):
             usual = operator.reshaped(case, operator.default_shape or (*[4] * (len(case.shape) - 1), 256))

@@ -86,7 +86,11 @@ class HazardError(CheckFailed):
 
 
 class HostFault(CheckFailed):
-    """A project's host code crashed or did not end."""
+    """A project's host code crashed, or ended its process."""
+
+
+class HostHang(HostFault):
+    """A project's host code did not end."""
 
 
 class NoWinner(CheckFailed):

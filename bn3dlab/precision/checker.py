@@ -139,7 +139,7 @@ class Checker:
         side_effects = self._side_effects()
         again = partial(self._relaunch, launch)
         report = _measure(self.operator, kernel.case, kernel.backend.name, self.inputs, self.outputs, progress, again)
-        notes = [*notes, *report.notes, *kernel.notes]
+        notes = [*notes, *(self.operator.notes if hazard else report.notes), *kernel.notes]
         report = replace(report, side_effects=side_effects, notes=notes, stray_writes=bool(self._stray_writes()))
         warnings = launch.warnings if isinstance(launch, EmulatedLaunch) else ()
         report = replace(report, chip=kernel.backend.chip, warnings=warnings)

@@ -41,6 +41,9 @@ class KernelDied(CheckFailed):
         self.backend = backend  # empty if it died before a launch, in its tiling
         self.finding = finding
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return KernelDied, (self.finding, self.backend)
+
 
 @dataclass
 class _Warm:

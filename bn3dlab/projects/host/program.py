@@ -19,7 +19,7 @@ import numpy as np
 
 from bn3dlab import workspace
 from bn3dlab.core.case import Arrays
-from bn3dlab.core.errors import BuildError, HostFault, Infeasible, InputError, InputTypeError
+from bn3dlab.core.errors import BuildError, HostFault, HostHang, Infeasible, InputError, InputTypeError
 from bn3dlab.emulator.chips import Chip
 from bn3dlab.operators.specs import require_known
 from bn3dlab.operators.testcases import Slot
@@ -273,7 +273,7 @@ def ask(program: HostProgram, what: str, words: Sequence[object]) -> dict[str, A
                 timeout=2 * SECONDS,
             )
         except subprocess.TimeoutExpired:
-            raise HostFault(f"{what} did not end in {SECONDS} s.") from None
+            raise HostHang(f"{what} did not end in {SECONDS} s.") from None
         except OSError as error:
             raise BuildError(f"Cannot start {program.path}: {error}. Is BN3DLAB_CACHE on a noexec mount?") from None
         output.seek(max(output.seek(0, os.SEEK_END) - 600, 0))
@@ -291,7 +291,7 @@ def ask(program: HostProgram, what: str, words: Sequence[object]) -> dict[str, A
             lacking = f"{what} calls a function{place} that no file defines. The undefined ones are: {names}."
             raise BuildError("\n".join([lacking, *program.failures]))
         if answer["signal"] == signal.SIGALRM:
-            raise HostFault(f"{what} did not end in {SECONDS} s, and was stopped{place}.", file, line)
+            raise HostHang(f"{what} did not end in {SECONDS} s, and was stopped{place}.", file, line)
         raise HostFault(f"{what} {_ENDINGS.get(answer['signal'], 'crashed')}{place}.{said}", file, line)
     if "refused" in answer or answer.get("key") == _NO_KEY:
         logged = [f"{log['text'].strip()} ({os.path.normpath(log['file'])}:{log['line']})" for log in answer["errors"]]
