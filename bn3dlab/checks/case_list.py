@@ -141,9 +141,11 @@ def check_cases(
         return search(operator, [case for case, _ in cases], dtype=dtype, layout=layout, **options, **keywords)
 
     def row_of(case: Case, chip: str | None) -> Report | NoVerdict:
-        asked = {**keywords, **case.to_dict(), "operator": operator, "progress": False}
+        asked: dict[str, Any] = {**keywords, **case.to_dict(), "operator": operator, "progress": False}
+        if len(chips) > 1:
+            asked["chip"] = chip
         try:
-            return outcome_of(check, **asked | ({"chip": chip} if len(chips) > 1 else {}))
+            return outcome_of(check, **asked)
         except Bn3dlabError as error:
             return NoVerdict(case, chip, error)
 

@@ -2,9 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from bn3dlab.checks.probes import Probe, Prober
 from bn3dlab.checks.runner import Runner
@@ -28,14 +27,14 @@ class Result:
 
 def _setting(probe: Probe) -> set[Hashable]:
     """Describes all but the shape."""
-    trial, case = probe.trial, probe.trial.case
-    target = trial.backend, trial.chip
+    target, case = probe.trial.target, probe.trial.case
     return {probe.path, (target, case.dtype), (target, probe.variant), (target, case.layout), *case.setting}
 
 
 class Explorer:
-    def __init__(self, runner: Runner, prober: Prober, shapes: Shapes, budget: int, bar: Any) -> None:
-        self._runner, self._prober, self._shapes, self._bar = runner, prober, shapes, bar
+    def __init__(self, runner: Runner, prober: Prober, shapes: Shapes, budget: int) -> None:
+        self._runner, self._prober, self._shapes = runner, prober, shapes
+        self.advance: Callable[[], object] = lambda: None  # is called after each case
         self.budget = budget
         self.results: list[Result] = []
         self.builds: dict[Hashable, BuildError | None] = {}
@@ -71,10 +70,10 @@ class Explorer:
     def run(self, probes: Iterable[Probe], until: float = 1.0, costs: bool = True) -> None:
         """Runs cases until that share of the budget is spent."""
         for probe in probes:
-            if len(self.results) >= max(self.budget * until, 1) or self.is_stopped:
+            if len(self.results) >= self.budget * until or self.is_stopped:
                 return
             own_cost = cost(probe.shape) if costs else 0
-            if repr(probe.trial) in self._seen or own_cost > max(self._spare_cost, _SMALL_COST):
+            if self.has_tried(probe) or own_cost > max(self._spare_cost, _SMALL_COST):
                 continue
             self._seen.add(repr(probe.trial))
             try:
@@ -85,8 +84,15 @@ class Explorer:
                 self.errors.append(error)
             else:
                 self._spare_cost -= own_cost
-                self.results.append(Result(probe, outcome))
-                self._bar.update()
+                self.add(Result(probe, outcome))
+
+    def add(self, result: Result) -> None:
+        self._seen.add(repr(result.probe.trial))
+        self.results.append(result)
+        self.advance()
+
+    def has_tried(self, probe: Probe) -> bool:
+        return repr(probe.trial) in self._seen
 
     @property
     def refused(self) -> int:

@@ -42,6 +42,10 @@ def distinct(results: Iterable[Result]) -> list[Result]:
 class Shrinker:
     """Makes one axis after another as short as still shows the fault."""
 
+    _best: Result
+    _runs: int  # that are left
+    _spare_cost: int
+
     def __init__(self, runner: Runner, prober: Prober, shapes: Shapes, is_built: Callable[[Probe], bool]) -> None:
         self._runner, self._prober, self._shapes, self._is_built = runner, prober, shapes, is_built
 

@@ -49,13 +49,12 @@ def read(operator: Operator) -> list[Trial]:
     for entry in _entries(operator):
         with suppress(InputError):
             case = operator.case(**{"shape": None, **entry.case})
-            trials.append(Trial(**vars(entry) | {"case": case}))
+            trials.append(Trial(case, entry.backend, entry.chip, entry.config, entry.distribution, entry.seed))
     return trials
 
 
 def add(operator: Operator, trials: Sequence[Trial]) -> None:
-    cases = [{name: value for name, value in t.case.to_dict().items() if name != "operator"} for t in trials]
-    entries = [vars(trial) | {"case": case} for trial, case in zip(trials, cases, strict=True)]
+    entries = [vars(trial) | {"case": trial.case.keywords()} for trial in trials]
     entries += [vars(entry) for entry in _entries(operator) if vars(entry) not in entries]
     try:
         content = json.dumps({"version": _VERSION, "cases": entries[:_MOST]}, indent=1, default=lambda x: x.item())

@@ -130,8 +130,8 @@ def check(
             for name, value in request.keywords().items()
             if name not in ("shape", "tile", "cores", "testcase")
         }
-        limits = {"timeout": timeout, "memory_limit": memory_limit}
-        return search(operator, starts, budget=budget, progress=progress, **limits, **keywords)
+        keywords |= {"timeout": timeout, "memory_limit": memory_limit}
+        return search(operator, starts, budget=budget, progress=progress, **keywords)
     if tensors is None:
         report = in_worker(operator.case(shape, dtype, layout, **options), None)
         report = replace(report, notes=[*report.notes, ONLY_NAMED]) if report.passed else report

@@ -41,7 +41,7 @@ class Probe:
 
     @property
     def path(self) -> Hashable:
-        return self.trial.backend, self.trial.chip, self.key
+        return self.trial.target, self.key
 
     @property
     def build(self) -> Hashable:
@@ -154,7 +154,7 @@ class Prober:
         for (probe, shape), other in zip(moved, self.ask([(p.trial, shape) for p, shape in moved]), strict=True):
             axis = next(n for n, size in enumerate(shape) if size != probe.shape[n])
             if (other and other.variant) != probe.variant and shape[axis] % self.grain(axis, len(shape)) == 0:
-                name = probe.build, other and other.variant, axis, shape[axis] > probe.shape[axis]
+                name: Hashable = probe.build, other and other.variant, axis, shape[axis] > probe.shape[axis]
                 spans.setdefault(name, (probe, axis, shape[axis]))
         for name, span in list(spans.items())[: min(_MOST_THRESHOLDS, count // 8)]:
             self.probes += [replace(probe, threshold=(name, side)) for side, probe in self._bisect(*span)]

@@ -4,6 +4,7 @@ import os
 import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import replace
 from functools import lru_cache
@@ -33,16 +34,15 @@ def _in_search(operator: Operator, search: str, function: Callable[..., R], *arg
 
 
 def _build(operator: Operator, trials: Sequence[Trial]) -> list[BuildError | None]:
-    builds = []
     with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_BUILDS_AT_ONCE)) as pool:
-        for trial in trials:
-            try:
+        builds = {}
+        for n, trial in enumerate(trials):
+            with suppress(Bn3dlabError):  # the trial itself will meet it
                 kernel, config = trial.bind(operator)
                 kernel.backend.prepare()
-                builds.append(pool.submit(copy_context().run, kernel.backend.launcher, kernel.tiler.variant(config)))
-            except Bn3dlabError:  # the trial itself will meet it
-                builds.append(pool.submit(int))
-    return [error if isinstance(error := build.exception(), BuildError) else None for build in builds]
+                builds[n] = pool.submit(copy_context().run, kernel.backend.launcher, kernel.tiler.variant(config))
+        errors = {n: build.exception() for n, build in builds.items()}
+    return [error if isinstance(error := errors.get(n), BuildError) else None for n in range(len(trials))]
 
 
 class Runner:

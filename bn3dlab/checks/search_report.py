@@ -11,36 +11,34 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from bn3dlab import backends
 from bn3dlab.checks.trial import Trial
 from bn3dlab.core.errors import InputError
 from bn3dlab.core.text import counted
 from bn3dlab.operators import Operator
 from bn3dlab.own_kernel.golden import GoldenOperator
 from bn3dlab.precision.report import Report
+from bn3dlab.toolchain import cann
 from bn3dlab.toolchain.source_lines import Place
 
 _MOST_SHOWN = 24  # ranges of lines, or tiling keys
 
 
-def command_for(operator: Operator, trial: Trial, **limits: float | None) -> str:
+def command_for(operator: Operator, trial: Trial, limits: Mapping[str, float | None]) -> str:
     """Returns the shell line that runs this trial alone. For a definition with no op.py, it is a Python call."""
-    case = {name: value for name, value in trial.case.to_dict().items() if name != "operator"}
+    case = trial.case.keywords()
     for name in [name for name in reversed(case) if name not in ("shape", "dtype")]:
         with suppress(InputError):
             fewer = {other: value for other, value in case.items() if other != name}
             case = fewer if operator.case(**fewer) == trial.case else case
     if "testcase" in case:  # it holds all the rest
         case = {"testcase": case["testcase"]}
-    is_chosen = operator.has_cpu_kernel or backends.chips_for(operator, "auto", None) != backends.chips_for(
-        operator, "sim", None
-    )
-    run = {"backend": trial.backend if is_chosen else None, "chip": trial.chip, "config": trial.config}
+    is_plain = trial.backend == "sim" and not (operator.has_cpu_kernel or cann.card_in_sight())
+    run: dict[str, Any] = {"backend": None if is_plain else trial.backend, "chip": trial.chip, "config": trial.config}
     run |= {
         "distribution": None if trial.distribution == "ordinary" else trial.distribution,
         "seed": trial.seed or None,
     }
-    given = {name: value for name, value in (case | run | limits).items() if value is not None}
+    given = {name: value for name, value in {**case, **run, **limits}.items() if value is not None}
     if operator.home is None:
         return f"bn3dlab.check({operator.name!r}, {', '.join(f'{name}={value!r}' for name, value in given.items())})"
     words = ["bn3dlab", "check", operator.name]

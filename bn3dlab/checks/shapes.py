@@ -57,7 +57,7 @@ class Shapes:
         self._own = sorted({*self._own, *(size for size in sizes if 1 < size <= _LONGEST_AXIS)})
 
     def pick(self, items: Sequence[int]) -> int:
-        return items[self.rng.integers(len(items))]
+        return items[int(self.rng.integers(len(items)))]
 
     def _axis(self, most: int) -> int:
         """Draws a size up to `most`."""
@@ -123,7 +123,7 @@ def traits(
     """Describes each shape and tiling coarsely, under its tiling key: a tail of zero, a field at its cap, and so on."""
     values = Counter((key, n, number) for _, key, numbers in probes for n, number in enumerate(numbers))
     caps = {(key, n): number for key, n, number in sorted(values, key=lambda each: each[2])}
-    described = []
+    described: list[set[Hashable]] = []
     for shape, key, numbers in probes:
         is_ragged = shape[-1] % 8 != 0
         own: set[Hashable] = {("size", math.prod(shape).bit_length(), math.prod(shape) % 16 == 0)}

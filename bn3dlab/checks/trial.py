@@ -38,6 +38,10 @@ class Trial:
     distribution: str
     seed: int
 
+    @property
+    def target(self) -> tuple[str, str | None]:
+        return self.backend, self.chip
+
     def bind(self, operator: Operator) -> tuple[BoundKernel, Config]:
         kernel = backends.kernel_for(operator, self.case, self.backend, self.chip)
         if self.config is None and kernel.tiler.ships_its_default:
@@ -50,8 +54,7 @@ class Trial:
 
     def keywords(self) -> dict[str, Any]:
         """Returns the keywords with which `check` runs this alone."""
-        case = {name: value for name, value in self.case.to_dict().items() if name != "operator"}
-        return case | {name: value for name, value in vars(self).items() if name != "case"}
+        return self.case.keywords() | {name: value for name, value in vars(self).items() if name != "case"}
 
 
 @dataclass(frozen=True)

@@ -95,6 +95,10 @@ class Case:
         fields = {"operator": self.operator, "shape": list(self.shape), "dtype": self.dtype, "layout": self.layout}
         return {**fields, **self.options}
 
+    def keywords(self) -> dict[str, Any]:
+        """Returns the arguments from which `Operator.case` makes it."""
+        return {name: value for name, value in self.to_dict().items() if name != "operator"}
+
     def __str__(self) -> str:
         choices = [value for value in self.options.values() if isinstance(value, str)]
         return " ".join([self.operator, shape_text(self.shape), self.dtype, self.layout, *choices])

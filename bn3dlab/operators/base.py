@@ -176,7 +176,7 @@ class Operator(ABC):
         return self.case(shape, case.dtype, case.layout, **case.options)
 
     def excuse(self, case: Case, inputs: Arrays, outputs: Arrays) -> int:
-        """Puts the reference's value where hard inputs leave no one right answer, and counts those elements."""
+        """Puts the reference's value where hard inputs leave no one right answer, and counts those that differed."""
         return 0
 
     def is_plainly_right(self, case: Case, inputs: Arrays, outputs: Arrays) -> bool:

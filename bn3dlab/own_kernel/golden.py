@@ -27,6 +27,7 @@ from bn3dlab.own_kernel.doubts import doubtful, is_within_rounding
 from bn3dlab.toolchain.build import digest
 
 T = TypeVar("T")
+_NEAR = 2.0**-6  # a result this close needs no excuse
 Draw = Callable[[Case, np.random.Generator], Mapping[str, Any]]
 # The keywords and JSON keys that stand beside an operator's options.
 TAKEN = frozenset(
@@ -83,9 +84,12 @@ class GoldenOperator(Operator):
         reference = self._reference(case, inputs)
         with np.errstate(all="ignore"):
             marked = doubtful(reference, lambda tamed: self._run_golden(case, tamed).answers, inputs, outputs)
+            count = 0
             for name, doubt in marked.items():
-                outputs[name].reshape(-1)[doubt] = reference.answers[name][doubt]
-        return sum(int(doubt.sum()) for doubt in marked.values())
+                flat, answers = outputs[name].reshape(-1), reference.answers[name][doubt]
+                near = np.isclose(flat[doubt].astype(np.float64), answers.astype(np.float64), _NEAR, equal_nan=True)
+                flat[doubt], count = answers, count + int(np.count_nonzero(~near))
+        return count
 
     def is_plainly_right(self, case: Case, inputs: Arrays, outputs: Arrays) -> bool:
         answers = self._reference(case, inputs).answers

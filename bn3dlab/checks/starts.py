@@ -1,0 +1,78 @@
+"""Finds where a search starts: its back ends and chips, the known calls and their variations, and the source."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from bn3dlab import backends
+from bn3dlab.checks.shapes import constants
+from bn3dlab.checks.trial import Trial
+from bn3dlab.core.case import Case
+from bn3dlab.emulator import CHIPS
+from bn3dlab.operators import Operator
+from bn3dlab.toolchain.source_lines import Place, is_users
+
+Target = tuple[str, str | None]  # a back end and a chip
+_MOST_VARIATIONS = 120
+_VARIED_TWICE = 12
+
+
+def targets_of(operator: Operator, backend: str, chip: str | None) -> list[Target]:
+    """Returns the back ends and chips to search on. Under `auto`, an operator with both kernels gets both."""
+    chips = backends.chips_for(operator, backend, chip)
+    if backend != "auto":
+        return [(backend, each) for each in ([None] if backend == "cpu" else chips)]
+    cpu: list[Target] = [("cpu", None)] if operator.has_cpu_kernel else []
+    if card := backends.card_for(operator, chip):
+        return [("npu", card.chip), *cpu]
+    return [*cpu, *(("sim", each) for each in (CHIPS if chips == [None] else chips))]
+
+
+def known_cases(operator: Operator, named: Sequence[Case], pins: Mapping[str, Any]) -> tuple[list[Case], list[Case]]:
+    """Returns the named cases or else the operator's own, and those that differ from one in a thing or two."""
+    examples = list(named) or operator.examples(pins)
+    once = [other for case in examples for other in operator.variations(case, pins)]
+    twice = [other for case in once[:_VARIED_TWICE] for other in operator.variations(case, pins)]
+    others = {repr(case): case for case in [*once, *twice] if case not in examples}
+    return examples, list(others.values())[:_MOST_VARIATIONS]
+
+
+def on_targets(operator: Operator, trial: Trial, cases: Sequence[Case], targets: Sequence[Target]) -> list[Trial]:
+    """Returns the trial for each case, on each target that the case is meant for."""
+    return [
+        replace(trial, case=case, backend=backend, chip=chip)
+        for case in cases
+        for backend, chip in targets
+        if len(targets) == 1 or chip is None or chip in (operator.chips_of(case) or [chip])
+    ]
+
+
+def agree(operator: Operator, one: Case, other: Case, names: Sequence[str]) -> bool:
+    """Tells whether two cases have the same dtype, layout or options, of those that are named."""
+    first, second = ({**operator.options_of(case), **case.to_dict()} for case in (one, other))
+    return all(first.get(name) == second.get(name) for name in names)
+
+
+@dataclass(frozen=True)
+class Source:
+    """What a kernel's files and its default configuration tell."""
+
+    constants: set[int]
+    keys: set[int]
+    entry: Place
+    other_tilings: list[dict[str, int]]  # by which a project with no golden is judged
+
+
+def read_source(operator: Operator, trial: Trial) -> Source:
+    kernel, config = trial.bind(operator)
+    files = [path for path in kernel.paths if is_users(str(path)) and path.is_file()]
+    texts = {str(path): path.read_text(encoding="latin-1") for path in files if path.suffix != ".py"}
+    entries = {file: re.search(r"__global__|bn3dlab_(launch|run)\b", text) for file, text in texts.items()}
+    places = [(file, texts[file].count("\n", 0, found.start()) + 1) for file, found in entries.items() if found]
+    others = []
+    if operator.unproven and trial.config is None:
+        cores, ub_bytes = config["cores"], config["ub_bytes"]
+        others = [{"cores": 3}, {"ub_bytes": ub_bytes // 2}, {"cores": cores // 2, "ub_bytes": ub_bytes * 3 // 4}]
+    sizes = constants(files) | {value for value in config.values() if type(value) is int} | {kernel.backend.cores}
+    return Source(sizes, kernel.tiler.declared_keys(), min(places, default=("", 0)), others)
