@@ -12,7 +12,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from bn3dlab.checks.trial import STRAY_WRITE, Outcome, Trial, failed_with, judge_kernel, outcome_of
 from bn3dlab.core.errors import Bn3dlabError, BuildError
-from bn3dlab.core.frozen import frozen
+from bn3dlab.core.frozen import COUNTING, frozen
 from bn3dlab.operators import Operator
 from bn3dlab.precision.report import Report
 from bn3dlab.worker.isolation import KernelDied, close_workers, isolated
@@ -24,12 +24,12 @@ _MOST_BUILDS_AT_ONCE = 8
 
 
 @lru_cache(maxsize=1)
-def _known(search: str) -> dict[Any, Any]:
-    return {}
+def _known(search: str, counting: bool) -> dict[Any, Any]:
+    return {COUNTING: counting}
 
 
-def _in_search(operator: Operator, search: str, function: Callable[..., R], *arguments: Any) -> R:
-    with frozen(_known(search)):
+def _in_search(operator: Operator, search: tuple[str, bool], function: Callable[..., R], *arguments: Any) -> R:
+    with frozen(_known(*search)):
         return function(operator, *arguments)
 
 
@@ -46,11 +46,13 @@ def _build(operator: Operator, trials: Sequence[Trial]) -> list[BuildError | Non
 
 
 class Runner:
-    def __init__(self, operator: Operator, timeout: float | None, memory_limit: float | None) -> None:
+    def __init__(
+        self, operator: Operator, timeout: float | None, memory_limit: float | None, counting: bool = True
+    ) -> None:
         self.operator = operator
         self._timeout = timeout
         self._limits = Limits.of(0, timeout, memory_limit)
-        self._search = uuid.uuid4().hex
+        self._search = uuid.uuid4().hex, counting
         self._deaths: dict[str, KernelDied] = {}
 
     def call(self, function: Callable[Concatenate[Operator, P], R], *arguments: P.args, **_: P.kwargs) -> R:

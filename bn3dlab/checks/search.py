@@ -42,9 +42,9 @@ class _Asked:
 
 
 class _Search:
-    def __init__(self, operator: Operator, named: Sequence[Case], asked: _Asked) -> None:
-        self.operator, self.asked = operator, asked
-        self.runner = Runner(operator, **asked.limits)
+    def __init__(self, runner: Runner, named: Sequence[Case], asked: _Asked) -> None:
+        operator = runner.operator
+        self.runner, self.operator, self.asked = runner, operator, asked
         self.targets = starts.targets_of(operator, asked.backend, asked.chip)
         self.is_guess = operator.guesses_cases and not named
         examples, others = self.runner.call(starts.known_cases, named, asked.pins)
@@ -176,17 +176,19 @@ def search(
     progress: bool = True,
     timeout: float | None = None,
     memory_limit: float | None = None,
+    guarding: bool = False,
     **settings: Any,
 ) -> SearchReport:
     """Runs `budget` cases around the `named` ones, or the operator's own. The `settings` that are given stay fixed.
 
     It raises HazardError if the first fault is a finding, and NotJudged if it has neither a fault nor a pass.
+    With `guarding`, for `tune` and `export`, it runs their builds, which count no lines, and keeps no failing case.
     """
     budget = whole_number("budget", BUDGET if budget is None else budget, 1, 1_000_000)
     limits = {"timeout": timeout, "memory_limit": memory_limit}
     pins = {name: value for name, value in settings.items() if value is not None}
     asked = _Asked(budget, backend, chip, config, distribution, whole_number("seed", seed, 0), limits, pins)
-    work = _Search(operator, named, asked)
+    work = _Search(Runner(operator, timeout, memory_limit, not guarding), named, asked)
     with counter(budget, 0, "case", progress) as bar:
         work.explorer.advance = bar.update
         earlier = work.retry_kept()
@@ -197,7 +199,7 @@ def search(
     faults, unjudged = work.faults(earlier, lines), work.unjudged()
     if faults and work.is_guess and not isinstance(operator, Kernel):  # whose `inputs` makes a valid call of any shape
         faults, unjudged = [], [f"A guessed case fails, but may be no valid call. Name one that is.\n{faults[0]}"]
-    if faults:
+    if faults and not guarding:
         kept.add(operator, [fault.trial for fault in faults])
     report = SearchReport(
         **vars(faults[0].report if faults else default),

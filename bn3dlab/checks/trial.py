@@ -13,6 +13,7 @@ from bn3dlab.bottleneck.tracer import trace_kernel
 from bn3dlab.calls import tuned_table
 from bn3dlab.core.case import Arrays, Case, Config
 from bn3dlab.core.errors import Bn3dlabError, DefinitionError, HazardError, HostFault, HostHang
+from bn3dlab.core.frozen import is_counting
 from bn3dlab.core.progress import launching
 from bn3dlab.dumps import formats, reader
 from bn3dlab.emulator import Finding, coverage
@@ -136,14 +137,15 @@ def outcome_of(operator: Operator, trial: Trial) -> Outcome:
     checker = trial.checker(kernel)
     if isinstance(launch := _launch_or_fault(kernel, config), Finding):
         return Outcome((launch,))
-    if isinstance(launch, EmulatedLaunch):
-        coverage.take(launch.library)
+    counted = launch.library if is_counting() and isinstance(launch, EmulatedLaunch) else None
+    if counted:
+        coverage.take(counted)
     findings: tuple[Finding, ...] = ()
     try:
         checker.run(launch)
     except HazardError as error:
         findings = tuple(error.findings)
-    covered = coverage.take(launch.library) if isinstance(launch, EmulatedLaunch) else None
+    covered = coverage.take(counted) if counted else None
     if findings:
         return Outcome(findings, covered=covered)
     # The exact limits take dozens of runs of a golden. Small cases hold the kernel to them.

@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
+COUNTING = "counting"  # in what is known: whether builds count their basic blocks
 P = ParamSpec("P")
 R = TypeVar("R")
 _known: ContextVar[dict[Any, Any] | None] = ContextVar("known", default=None)
@@ -21,8 +22,8 @@ def frozen(known: dict[Any, Any]) -> Iterator[None]:
         _known.reset(token)
 
 
-def is_frozen() -> bool:
-    return _known.get() is not None
+def is_counting() -> bool:
+    return bool((_known.get() or {}).get(COUNTING))
 
 
 def once_if_frozen(function: Callable[P, R]) -> Callable[P, R]:

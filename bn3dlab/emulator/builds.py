@@ -12,7 +12,7 @@ from typing import Any
 
 from bn3dlab import workspace
 from bn3dlab.core.errors import BuildError
-from bn3dlab.core.frozen import is_frozen, once_if_frozen
+from bn3dlab.core.frozen import is_counting, once_if_frozen
 from bn3dlab.emulator.chips import FOLDER, find_chip, words
 from bn3dlab.emulator.rewriter import DEVICE_MARK, rename_device_functions, rewrite
 from bn3dlab.toolchain import build
@@ -156,7 +156,7 @@ def library(source: Path, defines: Mapping[str, str], **options: Any) -> Path:
     """
     compiler = emulator_compiler()
     counting: list[str | Path] = []
-    if is_frozen():  # only a search needs the blocks counted, which makes a build slower
+    if is_counting():  # only a search needs the blocks counted, which makes a build slower
         counter = build.library(compiler.with_flags("-g0", "-c"), FOLDER / "runtime" / "coverage.cpp", {})
         counting = ["-fsanitize-coverage=trace-pc", counter]
     # The runtime comes before the source on the command line, where --as-needed would drop it.
