@@ -38,8 +38,10 @@ def card_for(operator: Operator, chip: str | None) -> Npu | None:
 def chips_for(operator: Operator, name: str, chip: str | None) -> list[str | None]:
     """Returns the chips that a back end can run the operator on, the default first. Only `sim` has more than one."""
     card = select(name, chip) if name == "npu" else card_for(operator, chip) if name == "auto" else None
-    if card or chip is not None:
-        return [card.chip if card else find_chip(chip).name]
+    if card:
+        return [card.chip]
+    if chip is not None:
+        return [find_chip(chip).name]
     if name == "sim" or (name == "auto" and not operator.has_cpu_kernel):
         return [*dict.fromkeys([emulated_chip(operator), *operator.chips])]
     return [None]

@@ -201,7 +201,8 @@ def find(folder: Path, definition: OpDef, chip: str) -> KernelBuild:
     notes = [f"Auto-sync on {chip} is taken as off, since it cannot be settled: {doubt.rstrip('.')}."] if doubt else []
     auto_sync = auto_sync and not doubt
 
-    defines, shared = {}, [repository / name for name in _SHARED_HEADERS]
+    defines: dict[str, str] = {}
+    shared = [repository / name for name in _SHARED_HEADERS]
     for flag, name, value in re.findall(r"(?:^| )-([DUI]) ?([^ =]+)(=\S*)?", " ".join(options)):
         if flag == "I":
             shared.append(folder / "op_kernel" / name)

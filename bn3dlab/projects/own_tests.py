@@ -58,8 +58,8 @@ def _unit_test(definition: OpDef, body: str) -> Testcase:
         _, tensors, results, *rest = _value(text, body)
         outputs = [shapes for shapes, *_ in results]
         slots = [_slot(shapes[1], our_dtype(dtype), layout) for shapes, dtype, layout, *_ in tensors]
-        pairs = next((each for each in rest if each and not isinstance(each[0], int)), [])
-        counts = next((each for each in rest if each and isinstance(each[0], int)), [])
+        pairs: list[Any] = next((each for each in rest if each and not isinstance(each[0], int)), [])
+        counts: list[int] = next((each for each in rest if each and isinstance(each[0], int)), [])
     else:
         types = {number: (our_dtype(dtype), layout) for number, dtype, _, layout in _arguments("NodeInputTd", body)}
         shapes, outputs = (_arguments(f"{side}Shapes", body)[0][0] for side in ("Input", "Output"))

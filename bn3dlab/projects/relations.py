@@ -147,7 +147,7 @@ class Relations:
         """Keeps integers below each axis that they may index."""
         low, high = sorted(slot.span[:2])
         pairs = [(old, new) for old, new in zip(self._row.lead.shape, shape, strict=True) if old >= high]
-        tight = [new - 1 for old, new in pairs if old - 1 == high > 1]
+        tight: list[float] = [new - 1 for old, new in pairs if old - 1 == high > 1]
         top = min(tight or [high, *(new - 1 for old, new in pairs if old != new)])
         if name in self._row.attributes:
             most = np.max(self._row.attributes[name], initial=0)
