@@ -35,7 +35,7 @@ def wild(golden=lambda x: {"y": x}):
 
 
 def check(golden=lambda x: {"y": x}, **keywords):
-    return bn3dlab.check(wild(golden), backend="sim", **keywords)
+    return bn3dlab.check(wild(golden), backend="sim", **{"shape": (256,), **keywords})
 
 
 def line_of(mark, source=SOURCE):

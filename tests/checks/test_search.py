@@ -1,0 +1,147 @@
+"""With no case named, `check` finds a small one that fails, or says what a pass has covered."""
+
+import json
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import cli, cli_json
+
+import bn3dlab
+
+SOURCE = Path(__file__).with_name("magnitude.asc")
+LOST_TAIL, CLAMP, SMALL_BUFFER, EMPTY = 1, 2, 3, 4
+OP = """
+import numpy as np
+import bn3dlab
+
+
+def launch(case, config):
+    rows, columns = case.shape
+    if rows == 7:
+        raise ValueError("seven rows")
+    tile = 2048 if columns > 3000 else 256
+    if case.options["fault"] == 4:
+        tile += 0 // rows  # empty
+    arguments = ["x", "y", case.elements, tile, case.options["fault"]]
+    return {"blocks": 4, "tiling_key": 1, "arguments": arguments}
+
+
+OPERATOR = bn3dlab.Kernel(
+    "magnitude",
+    "magnitude.asc",
+    "magnitude",
+    inputs=lambda case, rng: {"x": rng.normal(size=case.shape).astype("f4")},
+    golden=lambda x: {"y": np.abs(x)},
+    launch=launch,
+    options={"fault": 0},
+    shapes=[(16, 256)],
+)
+""".replace('"magnitude.asc"', repr(str(SOURCE)))
+
+
+def line_of(mark, text=None):
+    return next(n for n, line in enumerate((text or SOURCE.read_text()).split("\n"), 1) if line.endswith(mark))
+
+
+@pytest.fixture(autouse=True)
+def op(tmp_path):
+    (folder := tmp_path / "kernels/magnitude").mkdir(parents=True)
+    Path("bn3dlab.toml").write_text("version = 1\n")
+    (folder / "op.py").write_text(OP)
+    return folder / "op.py"
+
+
+def declare(op, keywords):
+    op.write_text(OP.replace("    shapes=", f"    {keywords},\n    shapes="))
+
+
+def search(fault=0, status=1, budget=60):
+    return cli_json("check", "magnitude", "--fault", str(fault), "--budget", str(budget), status=status)
+
+
+def test_a_pass_says_what_ran_and_what_never_did_and_repeats():
+    first, second, other = (bn3dlab.check("magnitude", budget=40, seed=seed) for seed in (0, 0, 1))
+    assert first.passed and first.cases_run == 40 and first.outputs["y"].elements == 16 * 256
+    assert first.tried == second.tried != other.tried
+    coverage = first.to_dict()["coverage"]
+    assert (coverage["tiling_keys"], coverage["tiling_keys_not_run"]) == ([1], [99])
+    (never,) = coverage["lines_not_run"].values()
+    assert line_of("// never") in never and line_of("// store") not in never
+    assert coverage["lines_run"] == coverage["lines"] - len(never)
+    assert "Never ran: " in str(first) and not Path("tuning_results/failing").exists()
+
+
+@pytest.mark.parametrize(
+    ("fault", "kind", "most_elements"),
+    [
+        (LOST_TAIL, "wrong-values", 300),
+        (CLAMP, "wrong-values", 64),
+        (SMALL_BUFFER, "out-of-bounds", 3001),
+        (EMPTY, "tiling", 0),
+    ],
+)
+def test_a_hidden_fault_is_found_once_on_a_small_case_that_its_command_shows(fault, kind, most_elements):
+    named = cli("check", "magnitude", "--shape", "16,256", "--fault", str(fault))
+    assert named.exit_code == 0 and "Only what was named was tried" in named.stdout
+    report = search(fault)
+    (found,) = report["faults"]
+    assert not report["passed"] and found["kind"] == kind and np.prod(found["case"]["shape"]) <= most_elements
+    lines = {CLAMP: line_of("// store"), SMALL_BUFFER: line_of("// load"), EMPTY: line_of("# empty", OP)}
+    assert found["line"] == lines.get(fault, found["line"]) and Path(found["file"]).is_file()
+    again = cli_json(*shlex.split(found["command"])[1:], status=1)
+    assert again["reason"] == found["reason"]
+
+
+def test_a_failing_case_is_kept_and_tried_first_within_what_is_pinned():
+    (found,) = search(LOST_TAIL)["faults"]
+    assert [each["case"] for each in search(LOST_TAIL, budget=1)["faults"]] == [found["case"]]
+    assert search(0, status=0, budget=1)["cases_run"] == 1
+    kept = Path("tuning_results/failing/magnitude.json")
+    kept.write_text(json.dumps(json.loads(kept.read_text()) | {"version": 2}))
+    with pytest.raises(bn3dlab.StoreError, match="format version 2"):
+        bn3dlab.check("magnitude", budget=1)
+
+
+def test_a_definition_says_which_shapes_and_values_it_supports(op):
+    declare(op, "supports=lambda case: case.elements % 2048 == 0, distributions=['small']")
+    for fault in (LOST_TAIL, CLAMP):
+        report = search(fault, status=0, budget=30)
+        assert report["cases_run"] > 10 and report["cases_refused"] > 10
+    with pytest.raises(bn3dlab.InputError, match="does not support"):
+        bn3dlab.check("magnitude", shape=(1, 3))
+
+
+def test_named_cases_are_where_a_search_with_a_budget_starts():
+    Path("cases.csv").write_text("shape,fault\n2x128,1\n")
+    assert cli("check", "magnitude", "--cases", "cases.csv").exit_code == 0
+    assert cli_json("check", "magnitude", "--cases", "cases.csv", "--budget", "20", status=1)["faults"]
+    assert bn3dlab.check("magnitude", shape=(2, 128), budget=1).case.shape == (2, 128)
+
+
+def test_a_tiling_that_never_ends_is_a_fault(op):
+    op.write_text(OP.replace("tile += 0 // rows", "while not rows: pass"))
+    (fault,) = bn3dlab.check("magnitude", fault=EMPTY, budget=60, timeout=2).faults
+    assert fault.kind == "timeout" and fault.trial.case.shape[0] == 0
+
+
+def test_a_shipped_operator_is_searched_on_its_cpu_kernel():
+    report = bn3dlab.check("bn3d_training_reduce_grad", backend="cpu", dtype="fp32", budget=9)
+    assert report.passed and len({tried.trial.case.shape for tried in report.tried}) > 4
+
+
+@given(
+    st.sampled_from(["small", "large", "negative", "large_mean", "zero_row", "ties", "extremes"]), st.integers(0, 99)
+)
+def test_harder_values_keep_indices_and_positive_data(distribution, seed):
+    def inputs(case, rng):
+        return {"x": rng.uniform(0.5, 2, case.shape).astype("f2"), "index": rng.integers(9, size=case.shape)}
+
+    kernel = bn3dlab.Kernel("positive", SOURCE, inputs=inputs, golden=lambda x: {"y": x}, launch=dict, dtypes=["fp16"])
+    ordinary, hard = (
+        bn3dlab.make_inputs(kernel, shape=(5, 9), seed=seed, distribution=name) for name in ("ordinary", distribution)
+    )
+    assert (hard["index"] == ordinary["index"]).all() and (hard["x"] > 0).all() and np.isfinite(hard["x"]).all()
