@@ -14,7 +14,7 @@ def main(projects: tuple[str, ...]) -> None:
     with scratch() as folder:
         for number, project in enumerate(projects):
             name = f"project_{number}"
-            commands = [["adopt", project, "--name", name], ["check", name, "--budget", "1"]]
+            commands = [["adopt", project, "--name", name], ["check", name, "--shape", "default"]]
             taken, passed = time_commands(commands, folder)
             click.echo(f"{Path(project).name}: {'passed' if passed else 'failed'} after {taken:.1f} s")
 

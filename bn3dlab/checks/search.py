@@ -76,11 +76,12 @@ class _Search:
         """Runs the cases that failed before, as far as they are within this search, and returns those that still do."""
         asked, prober = self.asked, Prober(self.runner, self.shapes)  # its own, so that they do not steer the search
         distributions = [asked.distribution] if asked.distribution else ["ordinary", *self.operator.distributions]
+        settings = [starts.setting_of(self.operator, probe.trial.case) for probe in self.starts]
         trials = [
             trial if trial.config in self.other_tilings else replace(trial, config=asked.config)
             for trial in self.runner.call(kept.read)
             if trial.target in self.sources and trial.distribution in distributions
-            if starts.agree(self.operator, trial.case, self.starts[0].trial.case, list(asked.pins))
+            if starts.setting_of(self.operator, trial.case) in settings
         ]
         results = []
         for probe in filter(None, prober.ask([(trial, None) for trial in trials])):

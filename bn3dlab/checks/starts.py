@@ -48,10 +48,10 @@ def on_targets(operator: Operator, trial: Trial, cases: Sequence[Case], targets:
     ]
 
 
-def agree(operator: Operator, one: Case, other: Case, names: Sequence[str]) -> bool:
-    """Tells whether two cases have the same dtype, layout or options, of those that are named."""
-    first, second = ({**operator.options_of(case), **case.to_dict()} for case in (one, other))
-    return all(first.get(name) == second.get(name) for name in names)
+def setting_of(operator: Operator, case: Case) -> dict[str, Any]:
+    """Returns a case's dtype, layout and options."""
+    options = {name: value for name, value in operator.options_of(case).items() if name in operator.options}
+    return {"dtype": case.dtype, "layout": case.layout, **options}
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,8 @@ def progress_bar(items: Collection[T], unit: str, wanted: bool = True, **options
 
 def counter(total: int, done: int, unit: str, wanted: bool) -> Any:
     """Returns a bar that its caller moves on, and closes."""
-    return tqdm(total=total, initial=done, unit=unit, disable=not wanted or done >= total or HEADLESS in os.environ)
+    hidden = not wanted or done >= total or HEADLESS in os.environ
+    return tqdm(total=total, initial=done, unit=unit, disable=hidden or None)  # None hides it in a pipe
 
 
 @contextmanager

@@ -99,7 +99,7 @@ def test_a_hidden_fault_is_found_once_on_a_small_case_that_its_command_shows(fau
 def test_a_failing_case_is_kept_and_tried_first_within_what_is_pinned():
     (found,) = search(LOST_TAIL)["faults"]
     assert [each["case"] for each in search(LOST_TAIL, budget=1)["faults"]] == [found["case"]]
-    assert search(0, status=0, budget=1)["cases_run"] == 1
+    assert bn3dlab.check("magnitude", budget=1).passed
     kept = Path("tuning_results/failing/magnitude.json")
     kept.write_text(json.dumps(json.loads(kept.read_text()) | {"version": 2}))
     with pytest.raises(bn3dlab.StoreError, match="format version 2"):
