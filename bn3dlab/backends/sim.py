@@ -1,7 +1,10 @@
 """The sim back end: the AscendC source on the emulator. Its times are modelled."""
 
 import ctypes
+import mmap
+import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,12 +20,20 @@ from bn3dlab.operators.tiler import Variant
 
 DEFAULT_CHIP = "ascend950"
 _SHOWN_FINDINGS = 5
+_NO_RESERVE = 0x4000 if sys.platform == "linux" else 0  # MAP_NORESERVE, which Python names only from 3.13
+
+
+def reserve(sizes: Sequence[int]) -> list[Array]:
+    """Returns arrays of so many bytes that take no memory. They lie far apart, so a stray pointer names no other."""
+    pitch = 2 * (max(sizes, default=0) // mmap.PAGESIZE + 1) * mmap.PAGESIZE
+    room = np.frombuffer(mmap.mmap(-1, pitch * (len(sizes) + 1), mmap.MAP_PRIVATE | _NO_RESERVE), np.uint8)
+    return [room[pitch // 2 + n * pitch :][:size] for n, size in enumerate(sizes)]
 
 
 class EmulatedLaunch:
-    def __init__(self, variant: Variant, chip: str) -> None:
+    def __init__(self, variant: Variant, chip: str, overflows: bool = False) -> None:
         path = emulator.library(
-            variant.source, variant.defines, chip=chip, auto_sync=variant.auto_sync, folders=variant.folders
+            variant.source, variant.defines, overflows, chip=chip, auto_sync=variant.auto_sync, folders=variant.folders
         )
         try:
             library = ctypes.CDLL(str(path))
@@ -42,16 +53,18 @@ class EmulatedLaunch:
         timeline: bool = False,
         core_order: int = 0,
         constants: Mapping[str, float] | None = None,
+        survey: bool = False,
     ) -> emulator.Run:
         variant = self.variant
-        workspace = np.empty(variant.workspace_bytes, np.uint8)  # each run's own, so that threads can share a launch
+        # Each run has its own, so that threads can share a launch.
+        workspace = np.empty(variant.workspace_bytes, np.uint8) if values else reserve([variant.workspace_bytes])[0]
         memory = [
             emulator.Region(buffer.name, address, buffer.nbytes, buffer.in_place or not buffer.is_output)
             for buffer, address in zip(variant.buffers, addresses, strict=True)
         ]
         memory.append(emulator.Region("the workspace", workspace.ctypes.data, workspace.nbytes, False))
         data = np.frombuffer(variant.constants_for(addresses), np.uint8)
-        memory.append(emulator.Region("the tiling data", data.ctypes.data, data.nbytes, True))
+        memory.append(emulator.Region("the tiling data", data.ctypes.data, data.nbytes, True, holds_arguments=True))
 
         def launch() -> None:
             with launching("sim"):
@@ -63,12 +76,22 @@ class EmulatedLaunch:
             chip=self._chip,
             values=values,
             timeline=timeline,
+            survey=survey,
             seed=core_order,
             constants=constants,
         )
         self.constants = emulator.in_force(self._chip, constants)
         self.time_us, self.warnings = sum(launch.time_us for launch in run.launches), run.warnings
         return run
+
+    def survey(self) -> emulator.Run:
+        """Follows only the addresses in GM, which takes no memory and a bounded number of steps."""
+        addresses = addresses_of(room := reserve([buffer.nbytes for buffer in self.variant.buffers]))
+        run = self.trace(addresses, values=False, survey=True)
+        numbers = {address: n for n, address in enumerate(addresses) if room[n].size}
+        return replace(
+            run, gaps=[replace(gap, region=numbers[gap.region]) for gap in run.gaps if gap.region in numbers]
+        )
 
     def __call__(self, addresses: Sequence[int]) -> None:
         if findings := self.trace(addresses).findings:

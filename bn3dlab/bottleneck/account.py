@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from bn3dlab.emulator import Launch
-from bn3dlab.emulator.results import LineUse, Site, Wait
+from bn3dlab.emulator.results import SCALAR_READS, LineUse, Site, Wait
 
 PIPES = ("MTE2", "V", "MTE3", "S")
 COPY_PIPES = ("MTE2", "MTE3")
@@ -80,7 +80,7 @@ class Account:
 
     @property
     def reads_values(self) -> bool:
-        return any(use.site.name == "GetValue" for use in self.lines)
+        return any(use.site.name in SCALAR_READS for use in self.lines)
 
     @property
     def vector_slots(self) -> int:

@@ -10,13 +10,13 @@ import numpy as np
 
 from bn3dlab import backends, emulator, operators, workspace
 from bn3dlab.backends.bound import BoundKernel
-from bn3dlab.backends.sim import EmulatedLaunch
+from bn3dlab.backends.sim import EmulatedLaunch, reserve
 from bn3dlab.bottleneck import perfetto
 from bn3dlab.bottleneck.explanation import Explanation
 from bn3dlab.bottleneck.knob_gains import retime
 from bn3dlab.calls import tuned_table
-from bn3dlab.core.case import Arrays, Case, Config, Shape
-from bn3dlab.core.errors import CheckFailed, InputError, InputTypeError, unknown, whole_number
+from bn3dlab.core.case import Arrays, Case, Config, Shape, numpy_dtype
+from bn3dlab.core.errors import CheckFailed, InputError, InputTypeError, NotJudged, unknown, whole_number
 from bn3dlab.core.journal import recorded
 from bn3dlab.core.tensors import Tensor, addresses_of, on_card, require_tensor, to_numpy
 from bn3dlab.emulator.chips import find_chip
@@ -26,6 +26,7 @@ from bn3dlab.worker.isolation import KernelDied, isolated
 from bn3dlab.worker.limits import Limits, require_fit
 
 _SMALL_BYTES = 8 << 20
+_MOST_SURVEYS = 4  # so many times a survey's steps can still be timed
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class Trace:
         """Writes the timeline as a file that Perfetto opens."""
         self.require_finished()
         if not self.owners:
-            raise InputError("This trace was made with timeline=False, so it has none to write.")
+            raise InputError("This trace is of a huge case, or was made with timeline=False, so it has no timeline.")
         return perfetto.write(self.run.launches, file)
 
     def details(self) -> str:
@@ -106,12 +107,16 @@ def trace_kernel(
     """Runs one configuration on the emulator in this process: with values if there are `inputs`."""
     operator, case, chip = kernel.operator, kernel.case, kernel.backend.chip
     assert chip
-    variant, outputs = kernel.tiler.variant(config), operator.make_outputs(case)
+    variant = kernel.tiler.variant(config)
     launch = EmulatedLaunch(variant if auto_sync is None else replace(variant, auto_sync=auto_sync), chip)
-    if inputs is None:  # nothing is read or written, so these pages are never even mapped
-        sources = [np.empty(spec.nbytes, np.uint8) for spec in operator.inputs(case)]
+    if inputs is None:
+        specs = operator.output_specs(case)
+        sources = reserve([spec.nbytes for spec in (*operator.inputs(case), *specs.values())])
+        pairs = zip(specs.items(), sources[len(sources) - len(specs) :], strict=True)
+        outputs = {name: room.view(numpy_dtype(spec.dtype)).reshape(spec.shape) for (name, spec), room in pairs}
+        del sources[len(sources) - len(specs) :]
     else:
-        sources = list(inputs.values())
+        sources, outputs = list(inputs.values()), operator.make_outputs(case)
         kernel.blank(inputs, outputs)
     run = launch.trace(addresses_of([*sources, *outputs.values()]), inputs is not None, timeline, core_order)
     owners = {name: (output.shape, ownership(run, output)) for name, output in outputs.items() if timeline}
@@ -148,6 +153,15 @@ def _all_inputs(operator: Operator, case: Case, seed: int, given: Arrays) -> Arr
     return inputs
 
 
+def _require_plain(kernel: BoundKernel, config: Config) -> None:
+    """Refuses to time a huge case that needs its values, or that has more instructions than the model can hold."""
+    run = EmulatedLaunch(kernel.tiler.variant(config), str(kernel.backend.chip)).survey()
+    if any(survey.steered for survey in run.surveys):
+        raise NotJudged(f"{kernel.case} is too large to run with values, and data may steer the kernel.")
+    if any(survey.finished * _MOST_SURVEYS < survey.blocks for survey in run.surveys):
+        raise NotJudged(f"{kernel.case} takes too many instructions to time. `check` follows its addresses.")
+
+
 def _run_trace(
     operator: Operator,
     case: Case,
@@ -166,6 +180,9 @@ def _run_trace(
     kernel = backends.kernel_for(operator, case, "sim", chip)
     chosen = tuned_table.choose(workspace.results_folder(), kernel, config)
     arrays = None if inputs is None else _all_inputs(operator, case, seed, inputs)
+    if arrays is None and operator.is_huge(case):
+        _require_plain(kernel, chosen)
+        timeline = False  # it would have millions of spans
     made = trace_kernel(kernel, chosen, arrays, timeline, core_order, auto_sync)
     if arrays is not None and not made.findings and _stored_nothing(kernel, made, arrays):
         # An entry with no branch for its tiling key ends at once, in a good time.
@@ -194,7 +211,8 @@ def _in_worker(function: Callable[..., Trace], operator: Operator, case: Case, l
     except KernelDied as death:
         chip = find_chip(run["chip"] or backends.emulated_chip(operator))
         made = Trace(case, chip, {}, {}, emulator.Run([death.finding], []), {}, notes=[str(death)], finished=False)
-    if run["inputs"] is None and not made.outputs and (made.run.reads_values or not made.run.copies_out):
+    needs_values = made.run.reads_values or not made.run.copies_out
+    if run["inputs"] is None and not made.outputs and needs_values and not operator.is_huge(case):
         return _in_worker(_run_trace, operator, case, limits, **run | {"inputs": {}})
     return made
 

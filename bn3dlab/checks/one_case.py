@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from bn3dlab import backends, operators, workspace
+from bn3dlab.checks import addresses
 from bn3dlab.checks.search import search
 from bn3dlab.checks.trial import Trial, failed_with, judge_kernel
 from bn3dlab.core.case import Case
 from bn3dlab.core.errors import Bn3dlabError, Infeasible, InputError, NotJudged, whole_number
 from bn3dlab.core.journal import recorded
 from bn3dlab.dumps import reader
+from bn3dlab.emulator import CHIPS
 from bn3dlab.operators import Operator
 from bn3dlab.operators.numerics import DUMP
 from bn3dlab.precision import places
@@ -184,6 +186,11 @@ def _judge(
     operator: Operator, case: Case, dump: reader.Dump | workspace.PathLike | None, request: _Request, limits: Limits
 ) -> Report:
     """Runs in the worker. The report leaves without the operator, which the caller has."""
+    if dump is None and operator.is_huge(case) and _is_for_addresses(operator, case, request):
+        report = addresses.check(operator, case, request.chip, request.config)
+        if report.passed:
+            raise NotJudged(f"{case} is too large to run with values, and has no wrong address. {report.notes[0]}")
+        return report
     if dump is None:
         require_fit(operator, case, limits.nbytes)
     elif not isinstance(dump, reader.Dump):
@@ -191,6 +198,13 @@ def _judge(
     if dump and dump.outputs:
         return replace(_judge_dump(operator, dump, request), operator=None)
     return replace(_judge_kernel(operator, case, dump, request), operator=None)
+
+
+def _is_for_addresses(operator: Operator, case: Case, request: _Request) -> bool:
+    """Tells whether a huge case would run on the emulator, and fits a card."""
+    if operator.bytes_moved(case) > max(chip.gm_bytes for chip in CHIPS.values()):
+        return False
+    return backends.kernel_for(operator, case, request.backend, request.chip).backend.name == "sim"
 
 
 def _judge_dump(operator: Operator, dump: reader.Dump, request: _Request) -> Report:

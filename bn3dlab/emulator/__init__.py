@@ -58,6 +58,7 @@ class Region:
     address: int
     nbytes: int
     initialised: bool
+    holds_arguments: bool = False  # such as the tiling data: reading them by pointer is no reading of values
 
 
 def run(
@@ -67,24 +68,27 @@ def run(
     chip: str = "ascend950",
     values: bool = True,
     timeline: bool = False,
+    survey: bool = False,
     seed: int = 0,
     constants: Mapping[str, float] | None = None,
 ) -> Run:
     """Checks and times the launches that `call` makes on this thread, in libraries from `library`.
 
-    Without `values` no byte of GM is touched, so the regions need not be mapped. A `seed` other than 0 shuffles the
-    order in which the cores run. `constants` replace those of the cost model.
+    Without `values` only a raw pointer touches a byte of GM. A `survey` has no values and no time: it follows only the
+    addresses in GM, and cuts a long launch short. A `seed` other than 0 shuffles the order in which the cores run.
+    `constants` replace those of the cost model.
     """
     row = words(in_force(chip, constants)).encode()
     opened = []
     report = b""
     try:
         for runtime in runtimes():
-            runtime.bn3dlab_emulator_begin(row, c_bool(values), c_bool(timeline), c_uint64(seed))
+            runtime.bn3dlab_emulator_begin(row, *map(c_bool, (values and not survey, timeline, survey)), c_uint64(seed))
             opened.append(runtime)
             for region in memory:
+                kind = c_bool(region.initialised), c_bool(region.holds_arguments)
                 runtime.bn3dlab_emulator_region(
-                    region.name.encode(), c_int64(region.address), c_int64(region.nbytes), c_bool(region.initialised)
+                    region.name.encode(), c_int64(region.address), c_int64(region.nbytes), *kind
                 )
         call()
     finally:

@@ -13,6 +13,7 @@ from typing import Any
 from bn3dlab import workspace
 from bn3dlab.core.errors import BuildError
 from bn3dlab.core.frozen import is_counting, once_if_frozen
+from bn3dlab.emulator import pointers
 from bn3dlab.emulator.chips import FOLDER, find_chip, words
 from bn3dlab.emulator.rewriter import DEVICE_MARK, rename_device_functions, rewrite
 from bn3dlab.toolchain import build
@@ -26,7 +27,7 @@ _FAST = ("-O2", "-ftree-vectorize", "-fno-tree-slp-vectorize")
 # the standard headers, and is optimised only as far as its share of a run repays.
 _UNITS = {
     ("vector_function", "register_moves", "registers"): _FAST,
-    ("cores", "launch"): (),
+    ("cores", "launch", "pointers", "survey"): (),
     ("tensor_compute", "composite", "nddma", "copies", "tensor_reduce"): (),
     ("ub", "arithmetic"): _FAST,
     ("allocations", "modes", "ordering", "report", "host"): ("-Og",),
@@ -56,6 +57,7 @@ class Options:
     folders: Sequence[Path] = ()  # of headers
     includes: Sequence[Path] = ()  # read before the file itself
     twins: Sequence[str] = ()  # functions that both the host and the device define
+    checks_pointers: bool = False  # not in a program, whose host code would be instrumented too
 
 
 def emulator_compiler() -> Compiler:
@@ -128,13 +130,17 @@ def _translate(compiler: Compiler, source: Path, options: Options, *more: str) -
     return build.store(source.name, rewrite(text).encode("latin-1"))
 
 
-def _compile(compiler: Compiler, source: Path, options: Options, suffix: str, *flags: str | Path) -> Path:
+def _compile(compiler: Compiler, source: Path, options: Options, *flags: str) -> Path:
+    """Returns the source's object file."""
+
     def check_syntax(flag: str) -> None:
         compiler.check("-fsyntax-only", "-x", "c++-cpp-output", _translate(compiler, source, options, flag))
 
     try:
         translated = _translate(compiler, source, options)
-        return build.output(compiler, suffix, "-fPIC", *flags, "-x", "c++-cpp-output", translated)
+        is_hooked = options.checks_pointers and pointers.uses_pointers(translated)
+        hooks = pointers.hooks(compiler) if is_hooked else []
+        return build.output(compiler, ".o", "-c", "-fPIC", *flags, *hooks, "-x", "c++-cpp-output", translated)
     except CompilerFailed as failure:
         first_errors = str(failure)
     build.read_sources([source], *options.folders)  # names a file that is UTF-16
@@ -144,31 +150,33 @@ def _compile(compiler: Compiler, source: Path, options: Options, suffix: str, *f
     twins = sorted({"".join(groups) for groups in _REDEFINED.findall(errors)})
     if twins and not options.twins:
         defines = {**options.defines, "__aicore__": DEVICE_MARK}
-        return _compile(compiler, source, replace(options, defines=defines, twins=twins), suffix, *flags)
+        return _compile(compiler, source, replace(options, defines=defines, twins=twins), *flags)
     raise BuildError(explain(source, first_errors, headers, errors, _LEFT_OUT))
 
 
 @once_if_frozen
-def library(source: Path, defines: Mapping[str, str], **options: Any) -> Path:
+def library(source: Path, defines: Mapping[str, str], overflows: bool = False, **options: Any) -> Path:
     """Returns a cached shared library of the source, for ctypes. It exports what the source marks as visible.
 
     The `options` are `chip`, `auto_sync`, `folders` of headers, and `includes` that are read before the source.
+    With `overflows`, each signed overflow is a finding.
     """
     compiler = emulator_compiler()
-    counting: list[str | Path] = []
+    flags = ["-fno-wrapv", "-fsanitize=signed-integer-overflow"] if overflows else []
+    counter = []
     if is_counting():  # only a search needs the blocks counted, which makes a build slower
-        counter = build.library(compiler.with_flags("-g0", "-c"), FOLDER / "runtime" / "coverage.cpp", {})
-        counting = ["-fsanitize-coverage=trace-pc", counter]
-    # The runtime comes before the source on the command line, where --as-needed would drop it.
-    flags = "-shared", *_KEEP, _runtime(compiler), *counting
-    return _compile(compiler, Path(source), Options(defines, **options), ".so", *flags)
+        counter = [build.library(compiler.with_flags("-g0", "-c"), FOLDER / "runtime" / "coverage.cpp", {})]
+        flags.append("-fsanitize-coverage=trace-pc")
+    compiled = _compile(compiler, Path(source), Options(defines, **options, checks_pointers=True), *flags)
+    # It is linked apart, since the flags would bring in the sanitizers' own runtimes.
+    return build.output(compiler, ".so", "-shared", *counter, compiled, *_KEEP, _runtime(compiler))
 
 
 def program(files: Sequence[Path], output: Path, options: Options) -> None:
     """Links an executable at `output`. A program that uses gtest gets the system's, and its main() if it has none."""
     compiler = emulator_compiler()
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        objects = [*pool.map(lambda file: _compile(compiler, file, options, ".o", "-c"), files)]
+        objects = [*pool.map(lambda file: _compile(compiler, file, options), files)]
     uses_gtest = any(b"_ZN7testing" in path.read_bytes() for path in objects)
     libraries = ("-lgtest_main", "-lgtest") if uses_gtest else ()
     try:

@@ -39,6 +39,7 @@ class Chip:
     cores: int
     ub_bytes: int
     l2_bytes: int
+    gm_bytes: int
     constants: Mapping[str, float] = field(repr=False, compare=False)  # every number in its row
     uncertain: Mapping[str, Uncertain] = field(default_factory=dict, repr=False, compare=False)
 
@@ -65,7 +66,9 @@ def _chip(name: str, row: dict[str, Any], fitted: dict[str, list[float]]) -> Chi
         elif isinstance(value, int | float):
             constants[key] = value
     constants |= {constant: entry.value for constant, entry in uncertain.items()}
-    return Chip(name, row["arch"], row["cores"], row["ub_bytes"], row["l2_bytes"], constants, uncertain)
+    return Chip(
+        name, row["arch"], row["cores"], row["ub_bytes"], row["l2_bytes"], row["gm_bytes"], constants, uncertain
+    )
 
 
 _TABLE = workspace.read_toml(FOLDER / "chips.toml", 2)

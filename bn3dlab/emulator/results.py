@@ -1,6 +1,10 @@
 """What the emulator reports, under the keys that its runtime writes. Every time here is modelled."""
 
+import json
+import re
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -8,6 +12,12 @@ import numpy as np
 
 from bn3dlab.core.case import Array
 from bn3dlab.emulator.chips import interval, interval_text
+from bn3dlab.toolchain import build
+from bn3dlab.toolchain.source_lines import Place, users_places
+
+SCALAR_READS = ("GetValue", "Pointer read")
+# The place of an access through a raw pointer: a library of the cache, and an offset in it.
+_CODE = re.compile(r'@([0-9a-f]{16}/[0-9a-f]{16}\.so)(:|","line":)(\d+)')
 
 
 @dataclass(frozen=True)
@@ -136,15 +146,39 @@ class Launch:
 
 
 @dataclass(frozen=True)
+class Survey:
+    """How far the survey of one launch went."""
+
+    blocks: int
+    finished: int
+    steered: bool  # it stopped where the kernel read what may be an index or a count
+    reads_values: bool
+
+
+@dataclass(frozen=True)
+class Gap:
+    """The bytes of a region that a survey saw nothing store, or nothing load. The line is of one that did."""
+
+    region: int  # its address, which a launch turns into the number of its buffer
+    of_stores: bool
+    first: int
+    nbytes: int
+    file: str
+    line: int
+
+
+@dataclass(frozen=True)
 class Run:
     findings: list[Finding]
     launches: list[Launch]
     warnings: tuple[RunWarning, ...] = field(default=(), kw_only=True)
+    surveys: list[Survey] = field(default_factory=list, kw_only=True)  # in the place of the launches
+    gaps: list[Gap] = field(default_factory=list, kw_only=True)
 
     @property
     def reads_values(self) -> bool:
         """Whether scalar code has read data, which may then steer the kernel."""
-        return any(use.site.name == "GetValue" for launch in self.launches for use in launch.lines)
+        return any(use.site.name in SCALAR_READS for launch in self.launches for use in launch.lines)
 
     @property
     def copies_out(self) -> bool:
@@ -169,7 +203,9 @@ class Emulation(Run):
 
     def to_dict(self) -> dict[str, Any]:
         launches = [launch.to_dict() for launch in self.launches]
-        return {**msgspec.to_builtins(replace(self, launches=[])), "launches": launches, "time_source": "modelled"}
+        fields = msgspec.to_builtins(replace(self, launches=[]))
+        del fields["surveys"], fields["gaps"]
+        return {**fields, "launches": launches, "time_source": "modelled"}
 
 
 class _Buffer(msgspec.Struct):
@@ -185,16 +221,39 @@ class _Record(msgspec.Struct):
     store: Store | None = None
     buffer: _Buffer | None = None
     launch: Launch | None = None
+    survey: Survey | None = None
+    gap: Gap | None = None
 
 
 _DECODER = msgspec.json.Decoder(_Record)
+
+
+@lru_cache(64)
+def _places(library: Path, offsets: frozenset[int]) -> dict[int, Place]:
+    found = users_places(library, [*map(hex, offsets)])
+    return {offset: places[0] for offset, places in zip(offsets, found, strict=False) if places}
+
+
+def _with_lines(report: str) -> str:
+    """Returns the report with a file and a line for each place in a library's code."""
+    found = _CODE.findall(report)
+    places = {}
+    for library in {library for library, _, _ in found}:
+        offsets = frozenset(int(offset) for own, _, offset in found if own == library)
+        places[library] = _places(build.cache_folder() / library, offsets)
+
+    def place(code: re.Match[str]) -> str:
+        file, line = places[code[1]].get(int(code[3]), ("the kernel", 0))
+        return f"{json.dumps(file)[1:-1]}{code[2]}{line}"
+
+    return _CODE.sub(place, report) if found else report
 
 
 def parse(report: bytes) -> Run:
     """Reads the runtime's report, without a last line that a crash has cut short."""
     run = Run([], [])
     stores, buffers, warnings = [], [], []
-    for record in _DECODER.decode_lines(report.rpartition(b"\n")[0].decode(errors="replace")):
+    for record in _DECODER.decode_lines(_with_lines(report.rpartition(b"\n")[0].decode(errors="replace"))):
         if record.finding:
             run.findings.append(record.finding)
         elif record.warning:
@@ -203,6 +262,10 @@ def parse(report: bytes) -> Run:
             stores.append(record.store)
         elif record.buffer:
             buffers.append((record.buffer.line, record.buffer.nbytes))
+        elif record.survey:
+            run.surveys.append(record.survey)
+        elif record.gap:
+            run.gaps.append(record.gap)
         elif record.launch:
             run.launches.append(replace(record.launch, stores=tuple(stores), buffers=tuple(buffers)))
             stores, buffers = [], []

@@ -23,7 +23,9 @@ _LONGEST_NAME = 2000  # with the comments and line markers in it
 _DECLARED = re.compile(r"\b(?!__attribute__)(\w+)\s*(?:<[^()]*>\s*)?\(")
 _UNROLL = re.compile(r"#pragma unroll\b.*")
 _FOR = re.compile(r"(?:#pragma unroll[ (]+(?P<turns>\w+)[ )]*\n\s*)?\bfor\s*\(")
-_SCOPE = re.compile(r'bn3dlab_scope\s*{\s*"+\s*}\s*;\s*true\s*\)(?=\s*{)')  # what __VEC_SCOPE__ expands to
+_SCOPE = re.compile(
+    r'bn3dlab_scope\s*{\s*"+\s*}\s*;\s*bn3dlab_scope\.runs\s*\)(?=\s*{)'
+)  # what __VEC_SCOPE__ expands to
 _BRACES = re.compile(r"[{}]")
 _REGISTER_CALL = re.compile(r"inline void (\w+)\([^{;]*?\b(?:RegTensor|MaskReg)\b[^{;]*?::Site site")
 _TENSOR_CALL = re.compile(r"inline \w+ (\w+)\([^{;)]*?\b(?:Local|Global)Tensor\b")
@@ -32,7 +34,7 @@ _TYPE = re.compile(r"\b(?:class|struct|namespace|using|enum)\s+(\w+)(?!\w|::)")
 _STATIC_MODE = re.compile(r"(?:static\s+constexpr|constexpr\s+static)\s[\w:\s]*?(?:CastTrait|Config)\s+(\w+)")
 
 
-def _masked(text: str) -> str:
+def masked(text: str) -> str:
     """Returns the text at its own length, with quotes all over a literal and spaces over a comment or a line marker."""
 
     def mask(found: re.Match[str]) -> str:
@@ -127,7 +129,8 @@ def _qualified(code: str, qualifier: re.Match[str]) -> Iterator[_Edit]:
         body = _next_mark(code, qualifier.end(), "{", ";")
         name = _DECLARED.search(code, qualifier.end())
         if body and name and body[0] == "{":
-            yield *body.span(), f'{{ ::bn3dlab::emu::VectorScope bn3dlab_function{{"{name[1]}"}};'
+            scope = f'::bn3dlab::emu::VectorScope bn3dlab_function{{"{name[1]}"}};'
+            yield *body.span(), f"{{ {scope} if (!bn3dlab_function.runs) return;"
 
 
 def _modes_by_address(code: str) -> Iterator[_Edit]:
@@ -155,7 +158,7 @@ def _api_calls(text: str, code: str) -> str:
 
 def rename_device_functions(text: str, names: Sequence[str]) -> str:
     """Renames these names within the functions that have DEVICE_MARK, since the host may define the same ones."""
-    code = _masked(text)
+    code = masked(text)
     twins = re.compile(rf"\b(?:{'|'.join(names)})\b")
     edits: list[_Edit] = []
     for mark in re.finditer(DEVICE_MARK, code):
@@ -167,7 +170,7 @@ def rename_device_functions(text: str, names: Sequence[str]) -> str:
 @lru_cache(maxsize=4)  # a second check translates the same texts: its own, and one for each release of CANN
 def rewrite(text: str) -> str:
     """Returns the text as C++, after one new line. What is malformed is left for the compiler to report."""
-    code = _masked(text)
+    code = masked(text)
     edits = [*_launches(code), *_modes_by_address(code)]
     for qualifier in _QUALIFIER.finditer(code):
         edits += _qualified(code, qualifier)

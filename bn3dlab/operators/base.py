@@ -132,6 +132,14 @@ class Operator(ABC):
     def size_of(self, case: Case) -> int:
         return case.elements
 
+    def is_huge(self, case: Case) -> bool:
+        """Tells whether 32-bit offsets may wrap in the case, which the emulator then runs on addresses alone."""
+        return self.size_of(case) * case.item_bytes >= 2**31
+
+    def unwritten_tensors(self, case: Case) -> list[str]:
+        """Names the outputs that the kernel leaves alone by design."""
+        return []
+
     def case_of_row(self, row: Testcase, **defaults: Any) -> Case:
         """Returns the case of an ops-test-kit row, whose data ranges and tolerances give way to the operator's own."""
         given = {**defaults, **row.attributes}

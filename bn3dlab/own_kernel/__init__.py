@@ -25,7 +25,7 @@ from bn3dlab.core.case import (
     parse_shape,
     type_name,
 )
-from bn3dlab.core.errors import DefinitionError, Infeasible, InputError
+from bn3dlab.core.errors import DefinitionError, Infeasible, InputError, NotJudged
 from bn3dlab.core.tensors import Tensor
 from bn3dlab.emulator import CHIPS
 from bn3dlab.operators import Option, Spec, choose
@@ -47,6 +47,7 @@ from bn3dlab.own_kernel.golden import (
     locate,
     mapping,
 )
+from bn3dlab.own_kernel.growth import grown, small_shapes
 from bn3dlab.own_kernel.launch_tiler import KernelFile, LaunchTiler
 from bn3dlab.workspace import PathLike
 
@@ -193,11 +194,15 @@ class Kernel(GoldenOperator):
 
     def input_specs(self, case: Case) -> dict[str, Spec]:
         if "inputs" not in (known := self._specs(case)):
+            if self.is_huge(case):
+                return self._learnt_specs(case)["inputs"]
             self.make_inputs(case, 0)
         return known["inputs"]
 
     def output_specs(self, case: Case) -> dict[str, Spec]:
         if "outputs" not in (known := self._specs(case)):
+            if self.is_huge(case):
+                return self._learnt_specs(case)["outputs"]
             answers = self._answers(case, as_floats(self.make_inputs(case, 0), np.float64))
             if case.elements and not any(each.size for name, each in answers.items() if name not in self.unwritten):
                 raise DefinitionError(f"The golden of {case} returns no element to judge, so nothing would be checked.")
@@ -210,20 +215,31 @@ class Kernel(GoldenOperator):
             known["outputs"] = {name: self._spec(case, name, answer) for name, answer in answers.items()}
         return known["outputs"]
 
+    def _learnt_specs(self, case: Case) -> dict[str, dict[str, Spec]]:
+        """Returns the "inputs" and "outputs" of a large case from small ones. Raises NotJudged if they do not show."""
+        if "learnt inputs" not in (known := self._specs(case)):
+            shapes = small_shapes(case.shape)
+            smalls = [replace(case, shape=shape) for shape in shapes]
+            try:
+                known["learnt outputs"] = grown(shapes, [*map(self.output_specs, smalls)], case.shape)
+                known["learnt inputs"] = grown(shapes, [*map(self.input_specs, smalls)], case.shape)
+            except ValueError as error:  # InputError too: the functions may take only some shapes
+                raise NotJudged(f"Small cases do not show the shapes of the tensors of {case}: {error}") from None
+        return {side: known[f"learnt {side}"] for side in ("inputs", "outputs")}
+
+    def _large_specs(self, case: Case) -> list[Spec]:
+        with suppress(NotJudged):
+            if case.elements > _SMALL_ELEMENTS:
+                return [spec for side in self._learnt_specs(case).values() for spec in side.values()]
+        return []
+
+    def size_of(self, case: Case) -> int:
+        return max((math.prod(spec.shape) for spec in self._large_specs(case)), default=case.elements)
+
     def least_memory(self, case: Case, values: bool) -> int:
-        """Scales up the tensors of a small case, with the golden's float64 copies, which even their shapes need."""
-        if case.elements <= _SMALL_ELEMENTS:
-            return 0
-        axes = list(case.shape)
-        while math.prod(axes) > _SMALL_ELEMENTS // 16:
-            axes[axes.index(max(axes))] //= 2
-        small = replace(case, shape=tuple(axes))
-        try:
-            specs = [*self.inputs(small), *self.outputs(small)]
-        except DefinitionError:  # it takes only some shapes
-            return 0
-        dtypes = [numpy_dtype(spec.dtype) for spec in specs if math.prod(spec.shape) == small.elements]
-        return case.elements * sum(dtype.itemsize + 8 * is_float(dtype) for dtype in dtypes)
+        """Counts the golden's float64 copies too, which even the shapes need unless the case is huge."""
+        specs = self._large_specs(case) if values or not self.is_huge(case) else []
+        return sum(spec.nbytes + 8 * is_float(numpy_dtype(spec.dtype)) * math.prod(spec.shape) for spec in specs)
 
     def _spec(self, case: Case, name: str, answer: Array) -> Spec:
         if in_place := self.input_specs(case).get(name):

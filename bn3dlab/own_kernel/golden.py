@@ -99,6 +99,9 @@ class GoldenOperator(Operator):
         """Names the case's tensors that are these outputs."""
         return list(outputs)
 
+    def unwritten_tensors(self, case: Case) -> list[str]:
+        return self._tensors_of(case, self.unwritten)
+
     def zeros(self, case: Case) -> dict[str, float]:
         """Returns the outputs that the caller fills before a launch, each with its 0."""
         names = self._tensors_of(case, self.zeroed)

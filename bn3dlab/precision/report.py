@@ -96,7 +96,8 @@ class Report(Verdict):
     def conclusion(self) -> str:
         """Says whether to look for a bug."""
         if self.findings and not self.outputs:
-            return "The kernel did not finish, so no value was judged."
+            is_cut = any(finding.kind in ("crash", "timeout", "memory", "tiling") for finding in self.findings)
+            return "The kernel did not finish, so no value was judged." if is_cut else "No value was judged."
         said = ["Fix what the kernel does first: its values prove nothing until then."] if self.side_effects else []
         if self.unproven:
             return " ".join([*said, "With no golden, nothing shows whether the values are right."])

@@ -25,7 +25,6 @@ _KINDS: dict[int, Literal["optional", "dynamic"]] = {_OPTIONAL: "optional", 3: "
 _SOC_NAMES = {"ascend910_95": "ascend950"}  # its name before release
 _MOST_COLUMNS = 100_000
 _Record = dict[str, Any]  # the settings that an OpDef has made, whichever they are
-_MOST_ELEMENTS = 2**28  # of a parameter. The golden holds several copies of each in float64.
 _AT_THE_ENDS = 0.25  # of an input's elements, shared by its range's ends and the values that it must hold
 _MOST_MIXED = 10_000_000  # elements, of which that share is taken
 Named = list[dict[str, Slot]]  # for each parameter, its tensors by name
@@ -196,8 +195,6 @@ class Binding:
         for name, slot in (self.input_slots | self.output_slots).items():
             if slot.dtype not in TENSOR_DTYPES:
                 raise Infeasible(f"{name} is {slot.dtype}. bn3dlab runs {', '.join(TENSOR_DTYPES)}.")
-        if self.testcase.elements > _MOST_ELEMENTS:
-            raise Infeasible(f"A tensor has {self.testcase.elements:,} elements, over the limit of 2^28.")
 
     def warn_of_misspelt_attributes(self) -> None:
         """Warns of likely misspellings. They are no error, since rows also carry attributes for their golden."""

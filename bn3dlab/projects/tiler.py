@@ -73,7 +73,7 @@ class ProjectTiler(PlanTiler):
     def __init__(
         self, operator: GoldenOperator, case: cases.ProjectCase, target: Target, host: Host, tiling_struct: str | None
     ) -> None:
-        buffers = operator.buffers(case)  # first, since it refuses a case that is too large to draw
+        buffers = operator.buffers(case)  # first, since it refuses a dtype that cannot run
         binding = bind(host.definition(), case.testcase)
         _require_listed(binding, str(target.chip))
         super().__init__(operator, case, target, _kernel_of(host, str(target.chip)))
@@ -81,7 +81,8 @@ class ProjectTiler(PlanTiler):
         self._host = host
         self._tiling_struct = tiling_struct
         self._binding = binding
-        values = operator.make_inputs(case, 0) if binding.by_value else {}
+        is_drawn = binding.by_value and not operator.is_huge(case)
+        values = operator.make_inputs(case, 0) if is_drawn else binding.draw(0, binding.by_value)
         self._values = {name: values[name] for name in binding.by_value}
         self._tilings: dict[tuple[Any, ...], Tiling | Infeasible] = {}
         self.initial = {name: value for name, value in binding.initial.items() if name not in binding.input_slots}

@@ -109,7 +109,7 @@ def loop(draw, in_vector_code, depth):
 
 @st.composite
 def vector_scope(draw, depth):
-    opening = f'if ( {EMU} VectorScope bn3dlab_scope {{ "__VEC_SCOPE__" }} ; true ) {{'
+    opening = f'if ( {EMU} VectorScope bn3dlab_scope {{ "__VEC_SCOPE__" }} ; bn3dlab_scope.runs ) {{'
     return [*kept(opening), *draw(statements(True, depth + 1)), *kept("}")]
 
 
@@ -129,7 +129,8 @@ def function(draw):
     ]
     if draw(st.integers(0, 5)) == 5:
         return [*head, *kept(";")]
-    announcement = f'{EMU} VectorScope bn3dlab_function {{ "work" }} ;' if qualifier == "__simd_vf__" else ""
+    scope = f'{EMU} VectorScope bn3dlab_function {{ "work" }} ; if ( ! bn3dlab_function . runs ) return ;'
+    announcement = scope if qualifier == "__simd_vf__" else ""
     return [*head, *changed("{", f"{{ {announcement}"), *draw(statements(bool(qualifier))), *kept("}")]
 
 

@@ -76,11 +76,11 @@ def test_a_kernel_that_ends_the_process_with_status_0_does_not_pass():
     assert not report.passed and "exited with status 0" in report.reason
 
 
-@pytest.mark.parametrize(("fault", "said"), [(6, "past the end of y"), (7, "before the start of x")])
-def test_a_raw_store_beside_a_tensor_fails_and_its_worker_is_not_used_again(fault, said):
-    before = worker_of_a_check()
-    assert check(fault=fault).reason == f"The kernel wrote {said}"
-    assert worker_of_a_check() != before
+@pytest.mark.parametrize(("fault", "said"), [(6, r"bytes 10\d\d to \d+ of y"), (7, r"bytes -\d+ to \S+ of x")])
+def test_a_raw_store_beside_a_tensor_is_a_finding_and_is_not_carried_out(fault, said):
+    with pytest.raises(bn3dlab.HazardError, match=said) as raised:
+        check(fault=fault)
+    assert not raised.value.report.stray_writes
 
 
 def test_a_trace_of_a_crash_has_the_finding_and_no_time():
@@ -130,8 +130,8 @@ def test_a_crash_in_a_cpu_kernel_or_its_tiling(kernels, file, before):
 
 
 def test_a_raw_store_beside_a_dumps_tensor_fails():
-    report = check(tensors={"x": np.ones(256, "f4")}, require_outputs=False, fault=6)
-    assert report.reason == "The kernel wrote past the end of y"
+    with pytest.raises(bn3dlab.HazardError, match=r"out-of-bounds: Pointer write.* of y"):
+        check(tensors={"x": np.ones(256, "f4")}, require_outputs=False, fault=6)
 
 
 def test_an_interrupt_ends_an_endless_kernel():

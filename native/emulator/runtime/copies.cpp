@@ -249,6 +249,7 @@ Doubt scalar_access(const Local& local, void* value, int bytes, bool integer, bo
     c.begin(kScalarPipe, call);
     c.touch(local, local.at, local.at + bytes, use);
     c.emit();
+    if (integer && !write) c.needs_value();
     if (!c.values) return !write && local.at + bytes > local.end ? Doubt::Outside : Doubt::None;
     if (!write) return read_scalar(c, local, value, bytes, integer);
     if (is_undefined(c, value, bytes)) {
@@ -287,6 +288,7 @@ Doubt scalar_access(const Global& global, void* value, int bytes, bool integer, 
     c.begin(kScalarPipe, call);
     gm.touch(0, bytes, write ? Use::Write : Use::Read);
     c.emit();
+    if (integer && !write) c.needs_value();
     if (!c.values) return Doubt::None;
     if (write) {
         if (is_undefined(c, value, bytes))

@@ -6,6 +6,7 @@
 #include "graph.h"
 #include "memory.h"
 #include "record.h"
+#include "survey.h"
 
 namespace bn3dlab::emu {
 
@@ -14,10 +15,12 @@ struct Session {
     std::string chip;     // empty: the one that the kernel was built for
     bool checked = true;  // false for a launch outside any session, whose pointers are unknown
     bool values = true, timeline = false;
+    bool surveys = false;  // follows only the addresses in GM
     uint64_t seed = 0;
     std::optional<uint64_t> tiling_key;  // from the CPU test harness
     Allocations memory;
     Report report;
+    Coverage coverage;  // of a survey
 };
 
 struct Token {
@@ -127,6 +130,7 @@ struct Modes {
 // What each block starts afresh.
 struct Block {
     int64_t index = 0;
+    int32_t meetings = 0;  // its waits for other cores
     Modes modes;
     Locals locals;
     std::vector<Buffer> buffers;
@@ -184,6 +188,8 @@ struct Core {
     void overread(int64_t bytes, Call);  // so many past the buffer
 
     [[noreturn]] void stop(const char* kind, Call, const std::string& message);
+    [[noreturn]] void abandon_block();  // where nothing can be thrown: its stack is dropped
+    void needs_value();                 // which may be an index or a count, and which a survey cannot give
 
     // Control bit 60 hands the choice to bit 48, which is clear for saturation.
     bool saturates() const { return !(block.modes.control >> 48 & 1); }
@@ -206,7 +212,7 @@ struct Core {
     Hazards& hazards;
     Session& session;
     Report& report;
-    const bool values;
+    const bool values, surveys;
     const int64_t blocks;
     const Chip& chip;
     Calls& calls;
@@ -214,6 +220,7 @@ struct Core {
     Ub ub;
     Bitmap stored;               // by the running vector function, since its last barrier
     std::vector<int32_t> reach;  // for each block of UB, the end of its buffer once GetPhyAddr has exposed it
+    std::vector<char> room;      // of host_room()
     VectorFunction function;
     Block block;
 

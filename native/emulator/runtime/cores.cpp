@@ -7,7 +7,7 @@ Fiber::Fiber(Launch& launch)
     : hazards(launch.session.report, launch.calls, launch.session.memory, launch.sharing, launch.build.auto_sync,
               launch.chip.vector_in_order),
       core(launch, hazards),
-      stack(mmap(nullptr, kStack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)) {
+      stack(mmap(nullptr, kStack + kNear, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)) {
     if (stack == MAP_FAILED || mprotect(stack, kGuard, PROT_NONE)) {
         perror("The emulator has no memory for a core's stack");
         abort();
@@ -20,6 +20,7 @@ static void run_block() {
     try {
         launch.kernel(launch.arguments);
         check_block_end(c);
+        ++launch.survey.finished;
         for (const auto& [flag, counts] : launch.current->flags) {
             if (counts.sets <= counts.waits) continue;
             c.report.find(
@@ -43,10 +44,25 @@ void on_division_by_zero(int number) {
     Core& c = *running;
     c.report.find("api-limit", c.launch.call, "has a block that divides an integer by zero: block %lld",
                   whole(c.block.index));
-    c.launch.stopped = true;
-    c.hazards.finish_block();
-    c.launch.cost.finish_block(c.block.index);
-    setcontext(&c.launch.scheduler);
+    c.abandon_block();
+}
+
+void Core::abandon_block() {
+    if (function.depth) {
+        function.depth = 1;
+        leave_vector_function();
+    }
+    launch.stopped = true;
+    hazards.finish_block();
+    launch.cost.finish_block(block.index);
+    setcontext(&launch.scheduler);
+    abort();
+}
+
+void Core::needs_value() {
+    if (!surveys) return;
+    launch.survey.steered = true;
+    abandon_block();
 }
 
 static void resume(Launch& launch, Fiber& fiber) {
@@ -89,7 +105,10 @@ static std::vector<int64_t> block_order(int64_t blocks, uint64_t seed) {
 // A block that ends without waiting leaves its fiber to the next, so most launches need only one.
 void run_blocks(Launch& launch) {
     std::list<Fiber> fibers;
-    for (const int64_t index : block_order(launch.blocks, launch.session.seed)) {
+    std::vector<int64_t> order = block_order(launch.blocks, launch.session.seed);
+    // A survey may not get through them all, and the last block has the largest offsets.
+    if (launch.session.surveys) std::rotate(order.begin(), order.end() - 1, order.end());
+    for (const int64_t index : order) {
         if (fibers.empty() || fibers.back().awaited) fibers.emplace_back(launch);
         start(launch, fibers.back(), index);
     }
@@ -160,6 +179,7 @@ static void depart(Core& c, const CrossFlag& flag, Pipe pipe, Call call) {
                text("would wait forever on core %lld: %lld of %lld cores never arrive, the first being core %lld",
                     whole(c.block.index), whole(rendezvous.missing), whole(flag.group.count), whole(absent)));
     }
+    ++c.block.meetings;
     Clock known = launch.sharing.known_of(rendezvous.global_clock, c.block.index);
     known.global_clock = rendezvous.global_clock;
     c.hazards.await(pipe, known);

@@ -35,7 +35,7 @@ struct CrossFlag {
 struct Fiber {
     explicit Fiber(Launch&);
     Fiber(const Fiber&) = delete;
-    ~Fiber() { munmap(stack, kStack); }
+    ~Fiber() { munmap(stack, kStack + kNear); }
 
     struct Counts {
         size_t sets = 0, waits = 0;
@@ -43,6 +43,7 @@ struct Fiber {
     };
 
     static constexpr size_t kStack = size_t{16} << 20, kGuard = size_t{1} << 16;
+    static constexpr size_t kNear = size_t{1} << 20;  // so much is spare above the stack, so no tensor lies that near
     Hazards hazards;
     Core core;
     void* stack;
@@ -58,7 +59,8 @@ struct Launch {
           blocks(count),
           chip(owner.chip.empty() ? built.chip : owner.chip.c_str()),
           sharing(owner.report, calls, owner.memory, std::min(count, chip.cores)),
-          cost(chip, calls, count, owner.timeline) {}
+          cost(chip, calls, count, owner.timeline),
+          survey(owner.report, calls, owner.memory, owner.surveys ? count : 0) {}
 
     Session& session;
     const Build& build;
@@ -67,6 +69,7 @@ struct Launch {
     Calls calls;
     Sharing sharing;
     CostModel cost;
+    Survey survey;
     Call call{};
     bool harness = false;
     void (*kernel)(void*) = nullptr;

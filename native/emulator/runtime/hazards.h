@@ -119,7 +119,8 @@ private:
             for (int slot = use == Use::Read ? kWrite : 0; slot < (use == Use::Atomic ? kAtomic : kSlots); ++slot) {
                 const Instruction& then = at->second[slot];
                 if (ordered(then, now) || (slot == kScalarPipe && then.number <= scalar_loads_done_)) continue;
-                if (auto_sync_ && slot == kScalarPipe && !now.on_tensors && now.pipe == kVectorPipe) {
+                const bool by_pointer = !then.on_tensors || (!now.on_tensors && now.pipe == kVectorPipe);
+                if (auto_sync_ && slot == kScalarPipe && by_pointer) {
                     overwrites_scalar(now, then);
                 } else if (auto_sync_ && then.on_tensors && now.on_tensors &&
                            (then.pipe == kScalarPipe || now.pipe == kScalarPipe)) {
@@ -164,8 +165,8 @@ private:
         if (report_.has("scalar-order", calls_[now.call].site, {})) return;
         report_.warn(
             "scalar-order", calls_[now.call],
-            "stores where %s read. Unless the kernel has used that value by then, put an S_V flag between them",
-            describe(calls_[then.call]).c_str());
+            "stores where %s read. Unless the kernel has used that value by then, put an S_%s flag between them",
+            describe(calls_[then.call]).c_str(), kPipeNames[now.pipe]);
     }
 
     __attribute__((noinline)) void race(const Instruction& now, Use use, const Instruction& then, Use earlier,

@@ -224,22 +224,27 @@ void synchronise(const Stream* stream) {
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
 
-EXPORT void bn3dlab_emulator_begin(const char* chip, bool values, bool timeline, uint64_t seed) {
+EXPORT void bn3dlab_emulator_begin(const char* chip, bool values, bool timeline, bool surveys, uint64_t seed) {
     Session& session = *sessions.emplace_back(new Session);
     session.chip = chip;
     session.values = values;
     session.timeline = timeline;
+    session.surveys = surveys;
     session.seed = seed;
 }
 
-EXPORT void bn3dlab_emulator_region(const char* name, int64_t address, int64_t bytes, bool initialised) {
-    if (bytes > 0) sessions.back()->memory.add(name, address, address + bytes, initialised);
+EXPORT void bn3dlab_emulator_region(const char* name, int64_t address, int64_t bytes, bool initialised,
+                                    bool holds_arguments) {
+    if (bytes > 0)
+        sessions.back()->memory.add(name, address, address + bytes, initialised).holds_arguments = holds_arguments;
 }
 
 // The text lasts until this thread's next call.
 EXPORT const char* bn3dlab_emulator_end() {
     thread_local std::string lines;
-    lines = std::move(sessions.back()->report.lines);
+    Session& session = *sessions.back();
+    if (session.surveys) report_gaps(session.report, session.memory, session.coverage);
+    lines = std::move(session.report.lines);
     delete sessions.back();
     sessions.pop_back();
     return lines.c_str();

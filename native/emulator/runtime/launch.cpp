@@ -17,6 +17,7 @@ void run_launch(Session& session, const Build& build, Call call, int64_t blocks,
     run_blocks(launch);
     sigaction(SIGFPE, &before, nullptr);
     if (!session.checked) return;
+    if (session.surveys) return launch.survey.finish(session.coverage);
     launch.sharing.sweep();
     session.report.write(launch.cost.finish(call));
 }
@@ -27,6 +28,7 @@ Core::Core(Launch& owner, Hazards& checker)
       session(owner.session),
       report(session.report),
       values(session.values),
+      surveys(session.surveys),
       blocks(owner.blocks),
       chip(owner.chip),
       calls(owner.calls) {
@@ -49,24 +51,33 @@ void Core::touch(bool global, int64_t from, int64_t to, Use use) {
 }
 
 void Core::emit() {
+    if (surveys) {
+        if (!launch.survey.read(record, block.meetings)) abandon_block();
+        return;
+    }
     for (const Pipe pipe : hazards.read(record)) stall(pipe, record.pipe);  // what auto-sync adds comes first
     launch.cost.read(record);
 }
 
 Token Core::signal(Pipe pipe, Call call) {
+    if (surveys) return {};
     return {hazards.signal(pipe), launch.cost.signal(block.index, pipe, call.name ? calls.number(call) : record.call)};
 }
 
 void Core::await(Pipe pipe, const Token& token, Call call) {
+    if (surveys) return;
     launch.cost.await(block.index, pipe, call.name ? calls.number(call) : record.call, token.step);
     hazards.await(pipe, token.clock);
 }
 
 void Core::stall(Pipe from, Pipe to) {
+    if (surveys) return;
     launch.cost.await(block.index, to, record.call, launch.cost.signal(block.index, from, record.call));
 }
 
-void Core::charge_queue(Call call) { launch.cost.spend(block.index, calls.number(call), chip.queue_cycles); }
+void Core::charge_queue(Call call) {
+    if (!surveys) launch.cost.spend(block.index, calls.number(call), chip.queue_cycles);
+}
 
 void Core::part_loops() { launch.cost.part_loops(block.index); }
 

@@ -31,9 +31,10 @@ public:
 
     void span(size_t core, int pipe, uint16_t call, double start, double end) {
         if (!timeline_) return;
+        const Site site = calls_[call].site;
         spans_ += text(R"(%s{"core":%zu,"pipe":"%s","start_us":%llde-6,"end_us":%llde-6,"name":%s,"line":%d})",
                        spans_.empty() ? "" : ",", core, kPipeNames[pipe], picoseconds(start), picoseconds(end),
-                       quoted(calls_[call].name).c_str(), calls_[call].site.line);
+                       quoted(calls_[call].name).c_str(), *site.file == kCodeMark ? 0 : site.line);
     }
 
     long long picoseconds(double cycles) const { return __builtin_llround(cycles / chip_.clock_mhz * 1e6); }

@@ -7,8 +7,8 @@
 
 namespace bn3dlab::emu {
 
-// Undefined bytes hold this pattern, a NaN in every float type. Writes through raw pointers are not seen,
-// so bytes that no longer hold it are taken as written.
+// Undefined bytes hold this pattern, a NaN in every float type. Writes through raw pointers are not seen
+// in a stand-alone program, so bytes that no longer hold it are taken as written.
 constexpr uint16_t kPoison = 0x7ffb;
 inline uint8_t poison_at(int64_t offset) { return uint8_t(kPoison >> (offset & 1) * 8); }
 
@@ -77,6 +77,7 @@ struct Allocation {
     bool poisoned = false;  // made by aclrtMalloc, which fills it with the pattern
     std::map<int64_t, int64_t> written;
 
+    bool holds_arguments = false;  // such as the tiling data, which steer a kernel alike with and without values
     Interval launch_reads{}, launch_writes{};  // by the running launch
 
     void write(int64_t from, int64_t to);

@@ -17,6 +17,11 @@ int64_t block_index() { return core().block.index; }
 int64_t block_count() { return core().blocks; }
 Locals& locals() { return core().block.locals; }
 
+void* host_room(size_t bytes) {
+    core().room.resize(bytes);
+    return core().room.data();
+}
+
 uint64_t tiling_key(Call call) {
     Core& c = core();
     if (!c.session.tiling_key)

@@ -14,6 +14,9 @@ inline constexpr const char* kPipeNames[kPipes] = {"S", "V", "MTE2", "MTE3"};
 // Ends the current block, when going on would mean nothing. A finding has been made.
 struct Stop {};
 
+// Begins the file of a Site that is a place in a library's code.
+constexpr char kCodeMark = '@';
+
 // For %lld.
 inline long long whole(int64_t value) { return value; }
 

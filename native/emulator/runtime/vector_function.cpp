@@ -34,9 +34,16 @@ void end_loop() {
 
 void fold_into_next() { core().function.graph.back().unit = kFolded; }
 
-void enter_vector_function(Call call) {
-    VectorFunction& function = core().function;
-    if (!function.depth++) function.call = call;
+// A vector function cannot reach GM, so a survey passes over it.
+bool enter_vector_function(Call call) {
+    Core& c = core();
+    if (c.surveys) {
+        c.begin(kVectorPipe, call);
+        c.emit();
+        return false;
+    }
+    if (!c.function.depth++) c.function.call = call;
+    return true;
 }
 
 void leave_vector_function() noexcept {

@@ -146,6 +146,7 @@ void launch(const Build&, Call, const Grid&, void (*kernel)(void*), void* argume
 int64_t block_index();
 int64_t block_count();
 Locals& locals();
+void* host_room(size_t bytes);  // for a header's own work, until the next call
 double chip_constant(const Build&, const char* name);
 void set_tiling_key(uint64_t);
 uint64_t tiling_key(Call);
@@ -314,7 +315,7 @@ struct Fence {
 enum class Spread : uint8_t { Dense, Unaligned, Element, Block, ElementToBlock, Unpack, Unpack4, Upsample };
 enum class Gathering : uint8_t { Dense, First, Pack, Pack4 };
 
-void enter_vector_function(Call);
+bool enter_vector_function(Call);  // false if it is not to run
 void leave_vector_function() noexcept;
 void memory_barrier(Fence, Call);
 

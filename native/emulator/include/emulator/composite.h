@@ -31,6 +31,11 @@ struct Element {
 };
 
 template <class T>
+T* room_for(int64_t count) {
+    return static_cast<T*>(emu::host_room(count * sizeof(T)));
+}
+
+template <class T>
 Element<T> element(const LocalTensor<T>& tensor, int64_t index) {
     Element<T> found;
     const int64_t at = tensor.view.at + index * int64_t{sizeof(T)};

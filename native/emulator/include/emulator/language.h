@@ -26,7 +26,7 @@
 #define __sync_noalias__
 #define __check_sync_alias__
 #define __forceinline__ inline
-#define __VEC_SCOPE__ if (::bn3dlab::emu::VectorScope bn3dlab_scope{"__VEC_SCOPE__"}; true)
+#define __VEC_SCOPE__ if (::bn3dlab::emu::VectorScope bn3dlab_scope{"__VEC_SCOPE__"}; bn3dlab_scope.runs)
 #define GM_ADDR uint8_t*
 #define ASCEND_IS_AIV constexpr(true)
 #define ASCEND_IS_AIC constexpr(false)
@@ -95,9 +95,13 @@ struct Variable {
 };
 
 struct VectorScope {
-    explicit VectorScope(const char* name, BN3DLAB_SITE) { enter_vector_function({name, site}); }
+    explicit VectorScope(const char* name, BN3DLAB_SITE) : runs(enter_vector_function({name, site})) {}
     VectorScope(const VectorScope&) = delete;
-    ~VectorScope() { leave_vector_function(); }
+    ~VectorScope() {
+        if (runs) leave_vector_function();
+    }
+
+    const bool runs;
 };
 
 template <class Array>

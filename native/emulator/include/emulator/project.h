@@ -3,6 +3,14 @@
 #pragma once
 #include "language.h"
 
+namespace bn3dlab::emu {
+// With no pointer in their own text, the macros below do not make a kernel need the checks of pointers.
+template <class Struct>
+const Struct& tiling_at(const void* address) {
+    return *static_cast<const Struct*>(address);
+}
+}  // namespace bn3dlab::emu
+
 // A build has one tiling key, which it gets as TILING_KEY_VAR. The CPU test harness sets it at run time instead.
 #ifndef TILING_KEY_VAR
 inline constexpr struct {
@@ -19,15 +27,16 @@ inline constexpr struct {
 #define REGISTER_TILING_FOR_TILINGKEY(condition, Struct)
 #define REGISTER_NONE_TILING
 #ifndef GET_TILING_DATA_WITH_STRUCT
-#define GET_TILING_DATA_WITH_STRUCT(Struct, name, address) Struct name = *reinterpret_cast<const Struct*>(address)
+#define GET_TILING_DATA_WITH_STRUCT(Struct, name, address) \
+    Struct name = ::bn3dlab::emu::tiling_at<Struct>((const void*)(address))
 #endif
 #ifndef GET_TILING_DATA
 #define GET_TILING_DATA(name, address) \
-    bn3dlab_default_tiling name = *reinterpret_cast<const bn3dlab_default_tiling*>(address)
+    bn3dlab_default_tiling name = ::bn3dlab::emu::tiling_at<bn3dlab_default_tiling>((const void*)(address))
 #endif
 #ifndef GET_TILING_DATA_MEMBER
 #define GET_TILING_DATA_MEMBER(Struct, member, name, address) \
-    auto name = reinterpret_cast<const Struct*>(address)->member
+    auto name = ::bn3dlab::emu::tiling_at<Struct>((const void*)(address)).member
 #endif
 #ifndef GET_TILING_DATA_PTR_WITH_STRUCT
 #define GET_TILING_DATA_PTR_WITH_STRUCT(Struct, name, address) Struct* name = reinterpret_cast<Struct*>(address)

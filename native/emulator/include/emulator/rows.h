@@ -52,13 +52,12 @@ void reduce_axis(Fold how, bool along_rows, const LocalTensor<T>& dst, const Loc
     reuse ? call.writes(src, shape) : call.reads(src, shape);
     call.writes(dst, results, alignment).dirties(scratch, reuse ? 0 : results * sizeof(T), least);
     if (!call.emit(2, shape.count * shape.length * sizeof(T))) return;
-    Real* found = new Real[results];
+    Real* found = room_for<Real>(results);
     for (int64_t i = 0; i < results; ++i)
         found[i] = along_rows ? fold(how, src, i * shape.pitch, terms, 1) : fold(how, src, i, terms, shape.pitch);
     for (int64_t i = 0; reuse && i < shape.count * shape.length; ++i)
         put(src, i / shape.length * shape.pitch + i % shape.length, Real{0, true});
     for (int64_t i = 0; i < results; ++i) put(dst, i, found[i]);
-    delete[] found;
 }
 
 template <class T, class Axes>

@@ -58,7 +58,7 @@ void sort_groups(const LocalTensor<T>& dst, const LocalTensor<T>& scores, const 
         Element<T> score;
         Element<uint32_t> index;
     };
-    Pair *pairs = new Pair[count], *merged = new Pair[group];
+    Pair *pairs = room_for<Pair>(count + group), *merged = pairs + count;
     for (int64_t i = 0; i < count; ++i) pairs[i] = {element(scores, i), element(indices, i)};
     for (int64_t first = 0; first < count; first += group) {
         Pair* part = pairs + first;
@@ -71,8 +71,6 @@ void sort_groups(const LocalTensor<T>& dst, const LocalTensor<T>& scores, const 
             put(words, 2 * (first + i) + 1, Element<uint32_t>{part[i].index.value, open || part[i].index.undefined});
         }
     }
-    delete[] pairs;
-    delete[] merged;
 }
 
 template <class T>
@@ -173,7 +171,7 @@ void sort_values(const LocalTensor<T>& dst, const LocalTensor<U>* sorted_indices
         Element<T> value;
         Element<U> index;
     };
-    Entry *entries = new Entry[count], *merged = new Entry[count];
+    Entry *entries = room_for<Entry>(2 * count), *merged = entries + count;
     bool open = false;
     for (int64_t i = 0; i < count; ++i) {
         entries[i] = {element(src, i), indices ? element(*indices, i) : Element<U>{U(i), false}};
@@ -187,8 +185,6 @@ void sort_values(const LocalTensor<T>& dst, const LocalTensor<U>* sorted_indices
         if (sorted_indices)
             put(*sorted_indices, i, Element<U>{entries[i].index.value, open || entries[i].index.undefined});
     }
-    delete[] entries;
-    delete[] merged;
 }
 
 }  // namespace detail
