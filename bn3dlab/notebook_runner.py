@@ -47,6 +47,7 @@ class Report:
     parameters: dict[str, Any]
     versions: dict[str, str]
     results: list[dict[str, Any]]  # of each check, sweep, trace and benchmark, in turn
+    failed: bool = True  # if not, an `error` only says what could not be judged
 
     def to_dict(self) -> dict[str, Any]:
         return {**vars(self), "notebook": str(self.notebook), "html": str(self.html), "passed": not self.error}
@@ -217,7 +218,9 @@ def _inert(text: str) -> str:
 
 
 def _heading(report: Report) -> Any:
-    verdict, colour = ("FAILED", "#D55E00") if report.error else ("Passed", "#009E73")
+    verdict, colour = ("NOT JUDGED", "#888888") if report.error else ("Passed", "#009E73")
+    if report.failed:
+        verdict, colour = "FAILED", "#D55E00"
     lines = [
         f"Date: {report.date}",
         f"Parameters: {', '.join(f'{name} = {value!r}' for name, value in report.parameters.items()) or 'none'}",
@@ -256,13 +259,16 @@ def _execute(notebook: _Notebook, given: dict[str, Any], results: Path) -> Repor
     versions |= {package: version(package) for package in ("numpy", "optuna", "papermill")}
     error = "\n".join(filter(None, [stop, *list(dict.fromkeys(faults))[:_SHOWN_FAULTS]]))
     date = started.isoformat(timespec="seconds")
-    report = Report(name, copy, html, summary.strip(), error, date, notebook.defaults | given, versions, records)
+    failed = bool(stop) or any(r["judged"] and not (r["passed"] or r["planned"]) for r in records)
+    parameters = notebook.defaults | given
+    report = Report(name, copy, html, summary.strip(), error, date, parameters, versions, records, failed)
 
     executed.cells.insert(0, _heading(report))
     executed.nbformat_minor = max(executed.nbformat_minor, 5)  # the new cell has an id
     nbformat.write(nbformat.validator.normalize(executed)[1], copy)
     # The page loads nothing from the network, so that it opens on a closed one.
     exporter = HTMLExporter(require_js_url="", mathjax_url="", mermaid_js_url="", exclude_input_prompt=True)
+    exporter.exclude_input = exporter.exclude_output_prompt = bool(executed.metadata.get("hide_code"))
     page = exporter.from_filename(str(copy))[0]
     # Jupyter's style wraps a long line of output anywhere, even within a number.
     wrapping = "<style>.jp-OutputArea-output pre { word-break: normal }</style>"

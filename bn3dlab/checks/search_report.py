@@ -172,11 +172,15 @@ class SearchReport(Report):
         said = {"not_judged": self.unjudged, "notes": [*self.notes, *self.remarks]}
         return super().to_dict() | counts | said | {"faults": [fault.to_dict() for fault in self.faults]}
 
-    def __repr__(self) -> str:
-        faults = [f"\n{number}. {fault}\n" for number, fault in enumerate(self.faults, 1)]
+    def extent(self) -> list[str]:
+        """Says what was tried, and what was not."""
         own = [] if self.faults else [*map(str, self.warnings)]
         remarks = dict.fromkeys([*self.unjudged, *self.remarks, *self.notes, *own])
-        return "\n".join([self.headline, *faults, *self._ranges(), *self.coverage.sentences(), *remarks])
+        return [*self._ranges(), *self.coverage.sentences(), *remarks]
+
+    def __repr__(self) -> str:
+        faults = [f"\n{number}. {fault}\n" for number, fault in enumerate(self.faults, 1)]
+        return "\n".join([self.headline, *faults, *self.extent()])
 
     def details(self) -> str:
         return repr(self)

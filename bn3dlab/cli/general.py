@@ -33,11 +33,13 @@ def run(notebooks: tuple[str, ...], given: tuple[tuple[str, str], ...], results:
         if not as_json:
             click.echo(f"{report.summary}\nReport: {report.html}".lstrip())
         if report.error:
-            click.echo(f"Error: {report.name} failed: {report.error}", err=True)
+            click.echo(
+                f"Error: {report.name} {'failed' if report.failed else 'was NOT JUDGED'}: {report.error}", err=True
+            )
     passed = not any(report["error"] for report in reports)
     if as_json:
         show(True, {"passed": passed, "reports": reports}, "")
-    sys.exit(0 if passed else 1)
+    sys.exit(0 if passed else 1 if any(report["failed"] for report in reports) else 2)
 
 
 @click.command(cls=OperatorCommand)

@@ -46,11 +46,11 @@ def outcome_of(function: Callable[P, R], *arguments: P.args, **keywords: P.kwarg
         return result
 
 
-def _write(kind: str, result: Any, fault: str) -> None:
+def _write(kind: str, result: Any, fault: str, judged: bool = True) -> None:
     data = {} if result is None else result.to_dict()
     record = {"kind": kind, "passed": not fault, "fault": fault, "planned": _planned.get(), "data": data}
     with open(os.environ[JOURNAL], "a", encoding="utf-8") as file:
-        print(json.dumps(record), file=file)
+        print(json.dumps(record | {"judged": judged}), file=file)
 
 
 def recorded(fault_of: Callable[[Any], str]) -> Callable[[Callable[P, R]], Callable[P, R]]:
@@ -69,7 +69,7 @@ def recorded(fault_of: Callable[[Any], str]) -> Callable[[Callable[P, R]], Calla
                     _write(function.__name__, _result_in(error), str(error))
                 raise
             except NotJudged as error:
-                _write(function.__name__, None, str(error))
+                _write(function.__name__, error.report, str(error), judged=False)
                 raise
             _write(function.__name__, result, fault_of(result))
             return result

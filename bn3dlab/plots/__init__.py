@@ -11,6 +11,11 @@ from bn3dlab.plots.precision import speed_against_error as speed_against_error
 from bn3dlab.plots.precision import standards as standards
 from bn3dlab.plots.precision import step_shares as step_shares
 from bn3dlab.plots.precision import summation_growth as summation_growth
+from bn3dlab.plots.review import fault_list as fault_list
+from bn3dlab.plots.review import marked_source as marked_source
+from bn3dlab.plots.review import search_verdict as search_verdict
+from bn3dlab.plots.search import errors_by_distribution as errors_by_distribution
+from bn3dlab.plots.search import shapes_tried as shapes_tried
 from bn3dlab.plots.speed import modelled_against_measured as modelled_against_measured
 from bn3dlab.plots.speed import throughput as throughput
 from bn3dlab.plots.sweeps import convergence as convergence

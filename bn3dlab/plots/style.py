@@ -1,5 +1,6 @@
-"""Gives all the plots their colours and their frame, and draws their text as it is."""
+"""Gives all the plots and pages their colours and their frame, and draws their text as it is."""
 
+import html
 import re
 import textwrap
 from functools import cache
@@ -74,3 +75,17 @@ def figure(title: str, rows: int = 1, columns: int = 1, height: float = 3.6, **o
 def plain_log_ticks(axis: Any) -> None:
     axis.set_major_formatter(LogFormatter())
     axis.set_minor_formatter(LogFormatter(labelOnlyBase=False, minor_thresholds=(2, 0.6)))
+
+
+def text_html(text: str) -> str:
+    style = "white-space: pre-wrap; word-break: normal; overflow-wrap: anywhere; line-height: 1.3"
+    style += "; font-family: monospace; background: none; margin: 0"
+    return f'<pre style="{style}">{html.escape(text)}</pre>'
+
+
+def banner(word: str, text: str = "") -> str:
+    colour = {"PASSED": GREEN, "FAILED": RED}.get(word, GREY)
+    return (
+        f'<div class="bn3dlab-verdict" style="border-left: 8px solid {colour}; background: {colour}22; padding: 8px">'
+        f'<b style="color: {colour}; font-size: 1.4em">{html.escape(word)}</b>{text_html(text)}</div>'
+    )

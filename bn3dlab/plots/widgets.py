@@ -27,7 +27,7 @@ from bn3dlab.emulator import CHIPS
 from bn3dlab.emulator.chips import find_chip
 from bn3dlab.operators import Operator, Option, loader
 from bn3dlab.plots import precision
-from bn3dlab.plots.style import GREEN, GREY, RED
+from bn3dlab.plots.style import banner, text_html
 from bn3dlab.precision.report import Report
 
 MOST_ROWS = 1_000_000
@@ -137,23 +137,10 @@ def _png(figure: Figure) -> bytes:
     return data.getvalue()
 
 
-def _text_html(text: str) -> str:
-    style = "white-space: pre-wrap; word-break: normal; line-height: 1.3"
-    return f'<pre style="{style}">{html.escape(text)}</pre>'
-
-
-def _banner(word: str, text: str = "") -> str:
-    colour = {"PASSED": GREEN, "FAILED": RED}.get(word, GREY)
-    return (
-        f'<div class="bn3dlab-verdict" style="border-left: 8px solid {colour}; background: {colour}22; padding: 8px">'
-        f'<b style="color: {colour}; font-size: 1.4em">{html.escape(word)}</b>{_text_html(text)}</div>'
-    )
-
-
 def _verdict_banner(report: Report | Unjudged) -> str:
     if isinstance(report, Unjudged):
-        return _banner("NOT JUDGED", report.reason)
-    return _banner("PASSED" if report.passed else "FAILED", str(report))
+        return banner("NOT JUDGED", report.reason)
+    return banner("PASSED" if report.passed else "FAILED", str(report))
 
 
 def show_report(report: Report | Unjudged, most_rows: int = MOST_ROWS) -> None:
@@ -169,8 +156,8 @@ def show_report(report: Report | Unjudged, most_rows: int = MOST_ROWS) -> None:
             if report.passed:
                 raise
             # An experiment runs the same faulty kernel, and must not cut its report short.
-            display(HTML(_text_html(f"Not drawn: {error}")))
-    display(HTML(f"<h3>The whole report</h3>{_text_html(report.details())}"))
+            display(HTML(text_html(f"Not drawn: {error}")))
+    display(HTML(f"<h3>The whole report</h3>{text_html(report.details())}"))
 
 
 def _stamp(dump: str) -> object:
@@ -194,7 +181,7 @@ def _sections_html(sections: Iterable[_Section]) -> str:
             data = base64.b64encode(_png(section.draw())).decode()
             picture = f'<img class="bn3dlab-plot" style="max-width: 100%" src="data:image/png;base64,{data}">'
         except Exception as error:  # the verdict and the other sections still stand
-            picture = _text_html(f"Not drawn: {_error_text(error)}")
+            picture = text_html(f"Not drawn: {_error_text(error)}")
         parts += [section.heading, picture]
     return "".join(parts)
 
@@ -317,7 +304,7 @@ class Explorer:
 
     def _clear(self, word: str, text: str = "") -> None:
         self.report = None
-        self.message.value = _banner(word, text)
+        self.message.value = banner(word, text)
         self.details.value = self.plots.value = self.experiments.value = ""
         self._show_used(dict.fromkeys(self._used, _UNSET))
 
@@ -340,7 +327,7 @@ class Explorer:
             stamp = dump and _stamp(dump)
             report = self.report = self._check(dump)
             self.plots.value = _sections_html(_result_sections(report))
-            self.message.value, self.details.value = _verdict_banner(report), _text_html(report.details())
+            self.message.value, self.details.value = _verdict_banner(report), text_html(report.details())
             self._show_used({**report.options, "shape": shape_text(report.case.shape)})
             if dump:
                 self._watch(report, dump, stamp)

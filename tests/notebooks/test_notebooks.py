@@ -14,6 +14,7 @@ from bn3dlab import notebook_runner, plots
 SHIPPED = sorted(path.stem for path in (ROOT / "notebooks").glob("*.ipynb"))
 SMALL = {
     "faults": {},
+    "review": {"budget": "8", "backend": "cpu", "dtype": "fp32", "layout": "NCDHW"},
     "why_slow": {"shape": "1,8,4,28,28", "try_knobs": "no"},
     "error_explorer": {"most_rows": "1000"},
     "special_values": {"shape": "2,64,2,4,4"},
@@ -80,6 +81,11 @@ def expect_faults(report):
 
 def expect_error_explorer(report):
     assert data(report, "check")[0]["passed"] and "passed" in report["summary"]
+
+
+def expect_review(report):
+    (search,) = data(report, "check")
+    assert search["cases_run"] > 1 and f"passed. {search['cases_run']} cases run" in report["summary"]
 
 
 def expect_samplers(report):
