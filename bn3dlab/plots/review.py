@@ -74,7 +74,7 @@ def _listing(file: str, ran: dict[int, bool], notes: dict[int, dict[str, str]]) 
 
     def row(number: int) -> str:
         sign = " " if ran.get(number, True) else "!"
-        code = text_html(f"{number:5} {sign} {lines[number - 1]}")
+        code = text_html(f"{number:5} {sign} {lines[number - 1]}", indent=16)
         own = notes.get(number, {})
         said = "".join(f'<div style="padding: 4px 0 4px 5em"><b>{text_html(text)}</b></div>' for text in own)
         if own or sign == "!":

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from bn3dlab.checks.search_report import SearchReport, Tried
+from bn3dlab.core.case import Case
 from bn3dlab.core.text import counted
 from bn3dlab.plots.style import BLUE, GREY, ORANGE, PURPLE, RED, SKY, figure
 
@@ -22,6 +23,10 @@ def _key(each: Tried) -> str:
     if each.tiling_key is None:
         return "cpu" if each.trial.backend == "cpu" else "no key"
     return f"key {each.tiling_key}"
+
+
+def _place(case: Case) -> tuple[float, float]:
+    return case.channels, np.delete(case.shape, case.channel_axis).prod(dtype=float)
 
 
 def _mark(panel: Any, x: float, y: float, each: Tried, colour: str) -> None:
@@ -72,11 +77,15 @@ def shapes_tried(report: SearchReport) -> Figure:
     fig, axes = figure(title, len(heights), height=sum(heights) + 1.6, height_ratios=heights)
     plane, sizes = axes[0, 0], axes[-1, 0]
     if has_map:
-        others = [np.delete(case.shape, case.channel_axis).prod(dtype=float) for case in cases]
-        for each, case, y in zip(report.tried, cases, others, strict=True):
-            _mark(plane, case.channels, y, each, colours.get(_key(each), GREY))
-        _from_zero(plane, "x", [case.channels for case in cases])
-        _from_zero(plane, "y", others)
+        for each in report.tried:
+            _mark(plane, *_place(each.trial.case), each, colours.get(_key(each), GREY))
+        shrunk = [_place(fault.trial.case) for fault in report.faults]
+        for place in set(shrunk):
+            numbers = ", ".join(str(number) for number, own in enumerate(shrunk, 1) if own == place)
+            plane.plot(*place, "*", color=RED, markersize=13)
+            plane.annotate(f"fault {numbers}", place, (4, 8), textcoords="offset points", color=RED)
+        for axis, values in zip("xy", zip(*shrunk, *map(_place, cases), strict=True), strict=True):
+            _from_zero(plane, axis, values)
         is_last = all(case.channel_axis == len(case.shape) - 1 for case in cases)
         plane.set(xlabel="last axis" if is_last else "channels", ylabel="product of the other axes")
     _rows(sizes, rows, lambda each: each.trial.case.elements, colours)
@@ -103,8 +112,9 @@ def errors_by_distribution(report: SearchReport) -> Figure:
 
     def units(each: Tried) -> float | None:
         # A wrong NaN or Inf has no size, and a cross at 0 would say that it is small.
-        is_measured = each.units is not None and (each.passed or each.units > 0)
-        return float(np.fmin(each.units, _LARGEST_UNITS)) if is_measured else None
+        if each.units is None or not (each.passed or each.units):
+            return None
+        return float(np.fmin(each.units, _LARGEST_UNITS))
 
     reference = "its own default tiling, for want of a golden" if report.unproven else "the golden"
     fig, ((panel,),) = figure(f"Errors against {reference}", height=1.6 + _ROW_INCHES * len(rows))

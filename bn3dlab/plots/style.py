@@ -77,9 +77,10 @@ def plain_log_ticks(axis: Any) -> None:
     axis.set_minor_formatter(LogFormatter(labelOnlyBase=False, minor_thresholds=(2, 0.6)))
 
 
-def text_html(text: str) -> str:
+def text_html(text: str, indent: int = 0) -> str:
+    """Returns text as HTML that shows it as it is. A line that wraps goes on at column `indent`."""
     style = "white-space: pre-wrap; word-break: normal; overflow-wrap: anywhere; line-height: 1.3"
-    style += "; font-family: monospace; background: none; margin: 0"
+    style += f"; font-family: monospace; background: none; margin: 0 0 0 {indent}ch; text-indent: -{indent}ch"
     return f'<pre style="{style}">{html.escape(text)}</pre>'
 
 

@@ -158,6 +158,26 @@ def test_a_wrong_variant_fails_ascend_and_a_wrong_kernel_is_reported_in_full():
     assert ran_to_its_end(report) and "1 wrong" in report["summary"]
 
 
+def test_no_shape_means_one_case_and_no_verdict_is_not_green():
+    definition, _ = bn3dlab.new("mine")
+    edit(definition, "(1024, 512)", "(8, 256)")
+    definition.write_text(f"{definition.read_text()}OPERATOR.unproven = 'It has no golden.'\n")
+    (report,) = run(write_notebook("from bn3dlab import plots; print(plots.verdict_of('mine'))"), status=2)
+    assert report["summary"].startswith("NOT JUDGED: mine 8x256 fp32")
+    assert "NOT JUDGED: mine</h2>" in re.sub(r"<a .*?</a>", "", Path(report["html"]).read_text())
+
+
+def test_a_review_with_a_fault_is_whole():
+    definition, source = bn3dlab.new("mine")
+    edit(definition, "alpha * x + z}", "alpha * x - z}")
+    edit(definition, "(1024, 512)", "(8, 256)")
+    (report,) = run("review", operator="mine", budget=4, dtype="fp32", status=1)
+    page, (fault, *_) = Path(report["html"]).read_text(), data(report, "check")[0]["faults"]
+    assert ran_to_its_end(report) and fault["command"] in report["summary"] and Path(fault["file"]).samefile(source)
+    places = [page.index(part) for part in (">FAILED<", fault["command"], 'src="data:image/png', "Fault 1,")]
+    assert places == sorted(places)
+
+
 def test_a_wrong_dump_fails_the_explorer():
     inputs = bn3dlab.make_inputs(BN, shape=(2, 3, 4, 5, 6))
     np.savez("dump.npz", **inputs, y=inputs["x"])
