@@ -153,13 +153,14 @@ def _all_inputs(operator: Operator, case: Case, seed: int, given: Arrays) -> Arr
     return inputs
 
 
-def _require_plain(kernel: BoundKernel, config: Config) -> None:
-    """Refuses to time a huge case that needs its values, or that has more instructions than the model can hold."""
+def _survey(kernel: BoundKernel, config: Config) -> emulator.Run:
+    """Follows a huge case's addresses. Refuses one that needs its values, or has too many instructions to time."""
     run = EmulatedLaunch(kernel.tiler.variant(config), str(kernel.backend.chip)).survey()
-    if any(survey.steered for survey in run.surveys):
+    if any(survey.reads_values for survey in run.surveys):
         raise NotJudged(f"{kernel.case} is too large to run with values, and data may steer the kernel.")
-    if any(survey.finished * _MOST_SURVEYS < survey.blocks for survey in run.surveys):
+    if not run.findings and any(survey.finished * _MOST_SURVEYS < survey.blocks for survey in run.surveys):
         raise NotJudged(f"{kernel.case} takes too many instructions to time. `check` follows its addresses.")
+    return run
 
 
 def _run_trace(
@@ -181,7 +182,11 @@ def _run_trace(
     chosen = tuned_table.choose(workspace.results_folder(), kernel, config)
     arrays = None if inputs is None else _all_inputs(operator, case, seed, inputs)
     if arrays is None and operator.is_huge(case):
-        _require_plain(kernel, chosen)
+        if (run := _survey(kernel, chosen)).findings:
+            notes = ["\n".join(map(str, run.findings))]
+            return Trace(
+                case, emulator.CHIPS[str(kernel.backend.chip)], chosen, {}, run, {}, notes=notes, finished=False
+            )
         timeline = False  # it would have millions of spans
     made = trace_kernel(kernel, chosen, arrays, timeline, core_order, auto_sync)
     if arrays is not None and not made.findings and _stored_nothing(kernel, made, arrays):

@@ -19,6 +19,7 @@ from bn3dlab.precision.report import Report
 from bn3dlab.toolchain.source_lines import is_users
 
 _PAST = 17 / 16  # so the last of 17 or more cores starts beyond the wrap
+_MAY_BE_STEERED = "is too large to run with values, and data may steer the kernel's addresses."
 _SPARE_SHARE = 1 / 64  # of an input may go unread, as the rows that fill no window do
 
 
@@ -78,23 +79,32 @@ def _gap_finding(kernel: BoundKernel, gap: Gap) -> Finding:
     return Finding(kind, gap.file, gap.line, message)
 
 
-def _findings(kernel: BoundKernel, config: Config, run: Run) -> list[Finding]:
-    case = kernel.case
-    if any(survey.steered for survey in run.surveys):
-        raise NotJudged(f"{case} is too large to run with values, and data may steer the kernel's addresses.")
+def _unexplained(kernel: BoundKernel, config: Config, run: Run) -> list[Finding]:
+    """Returns the survey's findings, or else its first gap that small cases do not have."""
     is_whole = all(survey.finished == survey.blocks for survey in run.surveys)
     gaps = _suspect_gaps(kernel, run) if is_whole else []
     if not (run.findings or gaps):
         return []
     small = _small_runs(kernel, config)
     if any(survey.reads_values for survey in run.surveys) and (not small or any(each.findings for each in small)):
-        raise NotJudged(f"{case} is too large to run with values, and the kernel goes wrong without them.")
+        raise NotJudged(f"{kernel.case} {_MAY_BE_STEERED}")
     if not (small or run.findings):
-        raise NotJudged(f"{case} leaves part of a tensor alone, and no small case shows whether that is by design.")
+        raise NotJudged(f"{kernel.case} leaves part of a tensor alone, and no small case shows that to be a fault.")
     by_design = {(gap.region, gap.of_stores) for each in small for gap in each.gaps}
-    gaps = [gap for gap in gaps if small and (gap.region, gap.of_stores) not in by_design]
-    # An access that is out of bounds is skipped, and so leaves a gap too.
+    gaps = [gap for gap in gaps if (gap.region, gap.of_stores) not in by_design]
+    # A wrong address leaves a gap too, and an unstored output an unread input.
     return run.findings or [_gap_finding(kernel, gap) for gap in sorted(gaps, key=lambda gap: not gap.of_stores)[:1]]
+
+
+def _findings(kernel: BoundKernel, config: Config, run: Run) -> list[Finding]:
+    """Returns the faults, after the signed overflows that may have caused them."""
+    if not (found := _unexplained(kernel, config, run)):
+        return []
+    found = [*_overflows(kernel, config), *found]
+    # Where an index or a count was read as 0, only a wrap is surely the kernel's own.
+    if any(survey.steered for survey in run.surveys) and not any(each.kind == "overflow" for each in found):
+        raise NotJudged(f"{kernel.case} {_MAY_BE_STEERED}")
+    return found
 
 
 def _overflows(kernel: BoundKernel, config: Config) -> list[Finding]:
@@ -121,12 +131,13 @@ def check(operator: Operator, case: Case, chip: str | None, config: Mapping[str,
         run = EmulatedLaunch(kernel.tiler.variant(chosen), chip).survey()
     except DefinitionError as error:  # as when a parameter cannot hold its argument
         raise Infeasible(f"{case} cannot be launched. {error}") from None
-    if findings := _findings(kernel, chosen, run):
-        findings = [*_overflows(kernel, chosen), *findings]
+    findings = _findings(kernel, chosen, run)
     blocks, finished = (sum(getattr(survey, name) for survey in run.surveys) for name in ("blocks", "finished"))
     extent = (
         "every block" if finished == blocks else f"{finished} of {blocks} blocks whole, and the start of the others"
     )
     note = f"Only addresses were checked, with no values and no order of the pipes. It ran {extent}."
+    if any(survey.reads_values for survey in run.surveys):
+        note += " Each scalar that the kernel read was 0."
     reasons = ["\n".join(str(each) if each.line else each.message for each in findings)] if findings else []
     return Report(case, "sim", {}, reasons, chip, notes=[note], findings=findings, warnings=run.warnings)

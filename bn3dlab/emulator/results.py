@@ -151,7 +151,7 @@ class Survey:
 
     blocks: int
     finished: int
-    steered: bool  # it stopped where the kernel read what may be an index or a count
+    steered: bool  # the kernel read what may be an index or a count, and got 0
     reads_values: bool
 
 

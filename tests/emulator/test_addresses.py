@@ -76,7 +76,7 @@ def test_a_wrong_access_through_a_pointer_is_a_finding_on_its_line(fault, kind, 
         ({"fault": "kUnsignedStart"}, {("overflow", "load"), ("overflow", "store"), ("race", "store")}),
         (
             {"fault": "kSignedStart"},
-            {("overflow", "signed start"), ("out-of-bounds", "load"), ("out-of-bounds", "store")},
+            {("overflow", "signed start"), ("out-of-bounds", "load")},
         ),
         ({"fault": "kLoadsWrap"}, {("overflow", "load")}),
         ({"fault": "kShortCount"}, {("unstored", "store")}),

@@ -189,7 +189,7 @@ struct Core {
 
     [[noreturn]] void stop(const char* kind, Call, const std::string& message);
     [[noreturn]] void abandon_block();  // where nothing can be thrown: its stack is dropped
-    void needs_value();                 // which may be an index or a count, and which a survey cannot give
+    void needs_value();                 // which may be an index or a count, and for which a survey gives 0
 
     // Control bit 60 hands the choice to bit 48, which is clear for saturation.
     bool saturates() const { return !(block.modes.control >> 48 & 1); }

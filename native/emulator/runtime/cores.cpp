@@ -59,11 +59,7 @@ void Core::abandon_block() {
     abort();
 }
 
-void Core::needs_value() {
-    if (!surveys) return;
-    launch.survey.steered = true;
-    abandon_block();
-}
+void Core::needs_value() { launch.survey.steered = true; }
 
 static void resume(Launch& launch, Fiber& fiber) {
     launch.current = &fiber;

@@ -25,6 +25,7 @@ public:
                            "on core %lld uses a GlobalTensor that points outside every GM allocation",
                            whole(c_.block.index));
         }
+        if (c_.surveys) c_.abandon_block();  // a skipped access counts as no step, so its loop might never be cut
         return false;
     }
 
