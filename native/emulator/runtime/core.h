@@ -163,6 +163,13 @@ struct Core {
         touch(false, from, std::min(to, local.end), use);
     }
     void emit();
+    // Vector work cannot reach GM, so a survey only counts it.
+    bool passes_over(Call call) {
+        if (!surveys) return false;
+        begin(kVectorPipe, call);
+        emit();
+        return true;
+    }
 
     // With no call, these count to the last instruction.
     Token signal(Pipe, Call = {});

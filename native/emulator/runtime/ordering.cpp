@@ -426,6 +426,7 @@ void release_event_id(Pipe from, Pipe to, int id) { core().block.reserved_ids[fr
 
 void barrier(Pipe pipe, Call call) {
     Core& c = core();
+    if (c.surveys) return;
     if (pipe == kVectorPipe && c.chip.vector_in_order) {
         c.order(pipe, pipe);
         return c.part_loops();

@@ -34,14 +34,9 @@ void end_loop() {
 
 void fold_into_next() { core().function.graph.back().unit = kFolded; }
 
-// A vector function cannot reach GM, so a survey passes over it.
 bool enter_vector_function(Call call) {
     Core& c = core();
-    if (c.surveys) {
-        c.begin(kVectorPipe, call);
-        c.emit();
-        return false;
-    }
+    if (c.passes_over(call)) return false;
     if (!c.function.depth++) c.function.call = call;
     return true;
 }

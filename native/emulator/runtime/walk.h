@@ -189,7 +189,7 @@ private:
 // Checks and records the operands that are present. Returns false if there is nothing to do, or the call is refused.
 inline bool begin_walk(Core& c, const Walk& walk, const Operand* target, const Operand* a, const Operand* b,
                        Call call) {
-    if (walk.legal && walk.empty()) return false;
+    if (c.passes_over(call) || (walk.legal && walk.empty())) return false;
     for (const Operand* operand : {target, a, b}) {
         if (!operand || walk.admits(*operand, operand == target ? Use::Write : Use::Read)) continue;
         if (target) assume_defined(c, target->local);
