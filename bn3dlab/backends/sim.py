@@ -33,7 +33,13 @@ def reserve(sizes: Sequence[int]) -> list[Array]:
 class EmulatedLaunch:
     def __init__(self, variant: Variant, chip: str, overflows: bool = False) -> None:
         path = emulator.library(
-            variant.source, variant.defines, overflows, chip=chip, auto_sync=variant.auto_sync, folders=variant.folders
+            variant.source,
+            variant.defines,
+            overflows,
+            chip=chip,
+            auto_sync=variant.auto_sync,
+            folders=variant.folders,
+            checks_pointers=True,
         )
         try:
             library = ctypes.CDLL(str(path))

@@ -57,7 +57,7 @@ class Options:
     folders: Sequence[Path] = ()  # of headers
     includes: Sequence[Path] = ()  # read before the file itself
     twins: Sequence[str] = ()  # functions that both the host and the device define
-    checks_pointers: bool = False  # not in a program, whose host code would be instrumented too
+    checks_pointers: bool = False  # then a kernel may reach no memory of the host's but the regions of its run
 
 
 def emulator_compiler() -> Compiler:
@@ -158,8 +158,8 @@ def _compile(compiler: Compiler, source: Path, options: Options, *flags: str) ->
 def library(source: Path, defines: Mapping[str, str], overflows: bool = False, **options: Any) -> Path:
     """Returns a cached shared library of the source, for ctypes. It exports what the source marks as visible.
 
-    The `options` are `chip`, `auto_sync`, `folders` of headers, and `includes` that are read before the source.
-    With `overflows`, each signed overflow is a finding.
+    The `options` are `chip`, `auto_sync`, `folders` of headers, `includes` that are read before the source, and
+    `checks_pointers`. With `overflows`, each signed overflow is a finding.
     """
     compiler = emulator_compiler()
     flags = ["-fno-wrapv", "-fsanitize=signed-integer-overflow"] if overflows else []
@@ -167,7 +167,7 @@ def library(source: Path, defines: Mapping[str, str], overflows: bool = False, *
     if is_counting():  # only a search needs the blocks counted, which makes a build slower
         counter = [build.library(compiler.with_flags("-g0", "-c"), FOLDER / "runtime" / "coverage.cpp", {})]
         flags.append("-fsanitize-coverage=trace-pc")
-    compiled = _compile(compiler, Path(source), Options(defines, **options, checks_pointers=True), *flags)
+    compiled = _compile(compiler, Path(source), Options(defines, **options), *flags)
     # It is linked apart, since the flags would bring in the sanitizers' own runtimes.
     return build.output(compiler, ".so", "-shared", *counter, compiled, *_KEEP, _runtime(compiler))
 
