@@ -16,6 +16,7 @@ from bn3dlab.cli.options import json_option, results_option, show
 @click.option("--storage", metavar="URL", help="The server that holds the trials, if `tune` was given one.")
 @click.option("--full", is_flag=True, help="Write the self-check's data in full, and not as inputs that repeat.")
 @click.option("--format", default="cmake", help="cmake, or ops-nn for an operator project in DIR/OPERATOR. [cmake]")
+@click.option("--budget", type=int, help="How many cases to search a rule on, for each chip and build. [50]")
 @json_option
 def export(as_json: bool, **options: Any) -> None:
     """Write the tuned AscendC kernels as stand-alone CMake projects, and the trials as CSV and T4."""

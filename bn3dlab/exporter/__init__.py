@@ -9,14 +9,16 @@ import msgspec
 
 from bn3dlab import backends, operators, workspace
 from bn3dlab.calls import tuned_table
+from bn3dlab.checks.guard import BUDGET
 from bn3dlab.core.case import config_text
-from bn3dlab.core.errors import InputError, StoreError
+from bn3dlab.core.errors import InputError, StoreError, whole_number
 from bn3dlab.core.journal import recorded
 from bn3dlab.core.text import counted
 from bn3dlab.emulator import CompilerWarning
 from bn3dlab.exporter import cmake, failures, ops_nn, trials
 from bn3dlab.exporter.bundle import Files, Winner, emulate_flags
 from bn3dlab.exporter.folder import read_manifest, untouched_text, write
+from bn3dlab.exporter.rule import RuleGuard
 from bn3dlab.operators import Operator
 from bn3dlab.projects.project import Project
 from bn3dlab.toolchain.build import digest
@@ -36,6 +38,7 @@ class Export:
     warnings: tuple[CompilerWarning, ...] = ()
     format: str = "cmake"
     failures: tuple[str, ...] = ()  # a line for each trial that failed
+    searched: tuple[str, ...] = ()  # a line for each search of a rule that serves untuned shapes
 
     def to_dict(self) -> dict[str, Any]:
         return {**vars(self), "folder": str(self.folder), "warnings": [asdict(each) for each in self.warnings]}
@@ -52,6 +55,8 @@ class Export:
             kinds = " and ".join(sorted({winner["time_source"] for winner in kernel["winners"]}))
             lines.append(f"Kernel:   {kernel['folder']}, with {len(kernel['winners'])} winner(s) by {kinds} times")
             lines.append(f"          check it there with `bn3dlab emulate main.asc {kernel['emulate_flags']}`")
+        if self.kernels and not self.searched:
+            lines.append("Only the tuned cases are served, so no other shape was searched.")
         if self.trials:
             lines.append(f"Trials:   {self.trials} in trials.csv, and in {len(self.t4_files)} T4 file(s) under t4/")
         if self.failures:
@@ -59,7 +64,7 @@ class Export:
                 f"WARNING: {counted(len(self.failures), 'trial')} failed in tuning. The README lists them all."
             )
             lines += [f"  {failure}" for failure in self.failures[:_SHOWN_FAILURES]]
-        return "\n".join([*lines, *self.notes, *map(str, self.warnings)])
+        return "\n".join([*lines, *self.searched, *self.notes, *map(str, self.warnings)])
 
 
 def _winners(results: Path, wanted: Operator | None) -> tuple[list[Winner], list[str], bool]:
@@ -113,7 +118,7 @@ def _describe(folder: str, winners: list[Winner]) -> dict[str, Any]:
 
 
 def _export_ops_nn(
-    operator: Operator | None, winners: list[Winner], sweeps: list[Sweep], notes: list[str], parent: Path
+    operator: Operator | None, winners: list[Winner], sweeps: list[Sweep], notes: list[str], parent: Path, budget: int
 ) -> Export:
     tuned = {winner.case.operator: winner.kernel.operator for winner in winners}
     if operator is None and len(tuned) != 1:
@@ -124,11 +129,14 @@ def _export_ops_nn(
     if earlier.kernels and not winners:
         raise InputError(f"Nothing was exported: {operator.name} has no winner, and {folder} would lose those it has.")
     failed = failures.failed_trials(sweeps, operator.name)
-    files, held, warnings = ops_nn.project_files(operator, winners, sweeps, failed, notes)
+    guard = RuleGuard(budget)
+    files, held, warnings = ops_nn.project_files(operator, winners, sweeps, failed, notes, guard)
     chips = dict.fromkeys(winner.chip for winner in held)
     kernels = [_describe(".", [winner for winner in held if winner.chip == chip]) for chip in chips]
     write(folder, earlier, files, kernels, notes)
-    return Export(folder, kernels, 0, [], notes, tuple(dict.fromkeys(warnings)), "ops-nn", tuple(failed))
+    return Export(
+        folder, kernels, 0, [], notes, tuple(dict.fromkeys(warnings)), "ops-nn", tuple(failed), (*guard.searched,)
+    )
 
 
 @recorded(lambda exported: "")
@@ -140,6 +148,7 @@ def export(
     storage: str | None = None,
     full: bool = False,
     format: str = "cmake",
+    budget: int | None = None,
 ) -> Export:
     """Write each AscendC kernel that was tuned on sim or npu as a CMake project, and all trials as CSV and T4.
 
@@ -147,19 +156,23 @@ def export(
     was edited; other projects stay. A large case checks itself on inputs that repeat, or with `full` on whole data.
 
     The `format` "ops-nn" instead writes one operator as a vendor-form project, in a folder of its name in `out`.
+
+    A rule that will serve untuned shapes is first searched, with `budget` cases for each chip and build. A fault raises
+    CheckFailed, and nothing is written.
     """
     operator = None if operator is None else operators.find(operator)
     name = operator and operator.name
     source = workspace.results_folder(results)
     folder = Path(out or source / "export").expanduser().resolve()
     format = operators.choose("format", format, ["cmake", "ops-nn"])
+    budget = whole_number("budget", BUDGET if budget is None else budget, 1, 1_000_000)
     winners, notes, has_stale = _winners(source, operator)
     sweeps = [s for s in load_sweeps(source, storage=storage) if s.trials and name in (None, s.case["operator"])]
     current = failures.current_sweeps(sweeps, operator, notes)
     if has_stale and not winners:
         raise InputError(" ".join(["Nothing was exported, since no winner is up to date.", *notes]))
     if format == "ops-nn":
-        return _export_ops_nn(operator, winners, current, notes, folder)
+        return _export_ops_nn(operator, winners, current, notes, folder, budget)
     if not (sweeps or winners):
         raise InputError(" ".join([f"{source} has no results{f' of {name}' if name else ''} to export.", *notes]))
     if not (winners or notes):
@@ -177,10 +190,12 @@ def export(
         files["trials.csv"] = trials.trials_csv(sweeps, untouched_text(folder, earlier, "trials.csv"))
     projects = cmake.group_by_folder(winners)
     failed = {each.case.operator: failures.failed_trials(current, each.case.operator) for each in winners}
+    guards = {project: RuleGuard(budget) for project in projects}
     for project, own in projects.items():
-        files |= cmake.project_files(project, own, failed[own[0].case.operator], full)
+        files |= cmake.project_files(project, own, failed[own[0].case.operator], full, guards[project])
     kernels = [_describe(project, own) for project, own in sorted(projects.items())]
     warnings = tuple(dict.fromkeys(each for winner in winners for each in winner.kernel.warnings(winner.config)))
     write(folder, earlier, files, kernels, notes)
     count, lines = sum(len(sweep.trials) for sweep in sweeps), tuple(line for own in failed.values() for line in own)
-    return Export(folder, kernels, count, list(t4_files), notes, warnings, format, lines)
+    searched = tuple(line for guard in guards.values() for line in guard.searched)
+    return Export(folder, kernels, count, list(t4_files), notes, warnings, format, lines, searched)

@@ -7,6 +7,7 @@ from bn3dlab import emulator
 from bn3dlab.core import VERSION
 from bn3dlab.exporter import plain, self_check, tiled
 from bn3dlab.exporter.bundle import Files, Winner, emulate_flags
+from bn3dlab.exporter.rule import RuleGuard
 from bn3dlab.own_kernel import Kernel
 from bn3dlab.toolchain.templates import render
 
@@ -40,12 +41,14 @@ def group_by_folder(winners: Sequence[Winner]) -> dict[str, list[Winner]]:
     return projects
 
 
-def project_files(folder: str, winners: Sequence[Winner], failures: Sequence[str], full: bool) -> Files:
+def project_files(
+    folder: str, winners: Sequence[Winner], failures: Sequence[str], full: bool, guard: RuleGuard
+) -> Files:
     """Returns the files of one of `group_by_folder`'s projects, by their paths in the export."""
     winners = sorted(winners, key=lambda winner: (winner.case.shape, str(winner.case)))
     first = winners[0]
     operator = first.kernel.operator
-    bundle = plain.for_cmake(operator, winners) if isinstance(operator, Kernel) else tiled.for_cmake(winners)
+    bundle = plain.for_cmake(operator, winners) if isinstance(operator, Kernel) else tiled.for_cmake(winners, guard)
     zeroed = list(first.kernel.tiler.initial)
     checks = [self_check.listing_and_data(operator, run, zeroed, full) for run in bundle.runs]
     fields = {
@@ -56,6 +59,7 @@ def project_files(folder: str, winners: Sequence[Winner], failures: Sequence[str
         "chip": emulator.CHIPS[first.chip],
         "winners": winners,
         "failures": failures,
+        "searched": guard.searched,
         "zeroed": zeroed,
         "emulate_flags": emulate_flags(winners),
         "defines": _build(first)["defines"],

@@ -13,6 +13,7 @@ from bn3dlab.core.journal import outcome_of
 from bn3dlab.emulator import CompilerWarning
 from bn3dlab.exporter import plain, tiled
 from bn3dlab.exporter.bundle import Files, Run, Winner, c_literal, tensor_format
+from bn3dlab.exporter.rule import RuleGuard
 from bn3dlab.exporter.trials import csv_text
 from bn3dlab.operators import Operator, Spec
 from bn3dlab.own_kernel import Kernel
@@ -30,7 +31,12 @@ _TOLERANCES = {"fp32": ((1e-4, 1e-4), 1e-6), "fp16": ((1e-3, 1e-3), 1e-5), "bf16
 
 
 def project_files(
-    operator: Operator, winners: Sequence[Winner], sweeps: Sequence[Sweep], failures: Sequence[str], notes: list[str]
+    operator: Operator,
+    winners: Sequence[Winner],
+    sweeps: Sequence[Sweep],
+    failures: Sequence[str],
+    notes: list[str],
+    guard: RuleGuard,
 ) -> tuple[Files, list[Winner], list[CompilerWarning]]:
     """Returns the project's files, the winners that it holds, and what the vendor's compiler would refuse in it."""
     name = operator.name
@@ -39,7 +45,7 @@ def project_files(
     if isinstance(operator, Kernel):
         bundle = plain.for_ops_nn(operator, winners, notes)
     else:
-        bundle = tiled.for_ops_nn(operator, winners, notes)
+        bundle = tiled.for_ops_nn(operator, winners, notes, guard)
     files = dict(bundle.files)
     chips = [chip for chip in emulator.CHIPS.values() if any(chip.name in run.chips for run in bundle.runs)]
     device_code = [str(text) for file, text in files.items() if file.startswith("op_kernel")]
@@ -52,6 +58,7 @@ def project_files(
         "chips": chips,
         "units": [unit for chip in chips for unit in _UNITS[chip.name]],
         "failures": failures,
+        "searched": guard.searched,
         "zeroed": {name for winner in winners for name in winner.kernel.tiler.initial},
         "attributes": [_attribute(operator, each) for each in bundle.fields["scalars"]],
         "cores_meet": any(map(_CORES_MEET.search, device_code)),

@@ -16,6 +16,7 @@ from bn3dlab.backends.bound import BoundKernel
 from bn3dlab.core.case import TENSOR_DTYPES, Case, Config
 from bn3dlab.core.errors import BackendError, InputError
 from bn3dlab.exporter.bundle import Bundle, Files, Run, Winner, describe_tensors, read_text, relocated
+from bn3dlab.exporter.rule import RuleGuard
 from bn3dlab.operators import Operator, Spec
 from bn3dlab.operators.header_tiler import HeaderTiler
 from bn3dlab.toolchain.build import read_sources
@@ -63,7 +64,7 @@ def _fields(operator: Operator, tiler: HeaderTiler) -> dict[str, Any]:
     }
 
 
-def for_cmake(winners: Sequence[Winner]) -> Bundle:
+def for_cmake(winners: Sequence[Winner], guard: RuleGuard) -> Bundle:
     """Builds the bundle of a CMake project, from winners of one chip and build."""
     kernel = winners[0].kernel
     operator = kernel.operator
@@ -77,7 +78,9 @@ def for_cmake(winners: Sequence[Winner]) -> Bundle:
         runs.append(Run(operator.case(shape, dtype, layout, **options)))
     files, toolkit_includes, undefined = _cmake_sources(tiler)
     fields = {"macros": _macros(tiler), "toolkit_includes": toolkit_includes, "undefined": undefined}
-    return Bundle("tiled", runs, files, _cmake_variants(winners), _fields(operator, tiler) | fields)
+    searched = guard.search(operator, winners[0].chip, options, winners)
+    variants = _cmake_variants(winners, [*searched, *(run.case for run in runs)])
+    return Bundle("tiled", runs, files, variants, _fields(operator, tiler) | fields)
 
 
 def _untuned(kernel: BoundKernel) -> Iterator[BoundKernel]:
@@ -93,14 +96,16 @@ def _untuned(kernel: BoundKernel) -> Iterator[BoundKernel]:
             yield BoundKernel(operator, operator.case(shape, dtype, case.layout, **case.options), kernel.backend)
 
 
-def _cmake_variants(winners: Sequence[Winner]) -> list[tuple[str, Config]]:
-    """Returns the default rule's builds and then the winners', so that no winner's stands in for one of the rule's."""
+def _cmake_variants(winners: Sequence[Winner], cases: Sequence[Case]) -> list[tuple[str, Config]]:
+    """Returns the builds that the default rule asks for, on `cases` and around the winners, and then the winners'."""
     kernel = winners[0].kernel
     knobs = kernel.tiler.knobs
     by_rule = [(dtype, winner.kernel.tiler.default) for dtype in kernel.operator.dtypes for winner in winners]
     if any(knob.define for knob in knobs.values()):
+        others = [BoundKernel(kernel.operator, case, kernel.backend) for case in cases]
         for tuned in {winner.case.layout: winner.kernel for winner in winners}.values():
-            by_rule += [(other.case.dtype, other.tiler.default) for other in _untuned(tuned)]
+            others += _untuned(tuned)
+        by_rule += [(other.case.dtype, other.tiler.default) for other in others]
     builds = []
     for wanted in (by_rule, [(winner.case.dtype, winner.config) for winner in winners]):
         builds += sorted((dtype, tuple(c[name] if knobs[name].define else 0 for name in knobs)) for dtype, c in wanted)
@@ -153,7 +158,7 @@ class _Build:
     reads_optional: bool
 
 
-def for_ops_nn(operator: Operator, winners: Sequence[Winner], notes: list[str]) -> Bundle:
+def for_ops_nn(operator: Operator, winners: Sequence[Winner], notes: list[str], guard: RuleGuard) -> Bundle:
     """Builds the bundle of an operator project for all chips, from winners in the order in which they were tuned."""
     words = [name for name, option in operator.options.items() if option.kind is str]
     choices = {name: winners[-1].case.options[name] for name in words} if winners else {}
@@ -200,6 +205,8 @@ def for_ops_nn(operator: Operator, winners: Sequence[Winner], notes: list[str]) 
         "coverage": "A case that was tuned gets its winner's knobs, from the tables in `op_host/*_tiling_rule_*.cpp`. "
         "Any other gets the default rule of `op_host/tiling.h`." + built_for * bool(words),
     }
+    for build, chip in itertools.product(builds, tilers):
+        guard.search(operator, chip, operator.case(probe, **build.options).options, build.winners)
     return Bundle("tiled", _project_runs(operator, builds, list(tilers)), files, variants, fields)
 
 

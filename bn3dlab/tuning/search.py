@@ -27,6 +27,7 @@ from bn3dlab.core.text import counted
 from bn3dlab.operators.tiler import Space
 from bn3dlab.tuning.finals import run_finals
 from bn3dlab.tuning.goal import Goal, on_one_backend
+from bn3dlab.tuning.guard import FAILS_ELSEWHERE, WinnerGuard
 from bn3dlab.tuning.sampler import DEFAULT_SAMPLER, Sampler, sampler_for, sampler_name
 from bn3dlab.tuning.storage import HEARTBEAT_SECONDS, locate
 from bn3dlab.tuning.studies import StudyWriter, add_shared_study, open_study
@@ -76,6 +77,8 @@ def tune(
     one launch and one build; `memory_limit` is in MiB, for one worker. `options` are the operator's own, such as
     `arithmetic`. `knobs` names the only ones to search, or maps them to the values to try. `remeasure` times the
     study's trials again, for one that was taken on a busy machine.
+
+    A project's winner that sets a tiling field or a macro must also pass a search of other shapes.
 
     Raises NoWinner if no trial was correct.
     """
@@ -150,6 +153,9 @@ def tune(
             sweep = writer.sweep()
             if (remeasure or sweep.best is None) and any(trial.status == "ok" for trial in sweep.trials):
                 sweep = writer.conclude(sweep, *run_finals(runners[0], sweep.trials))
+            guard = WinnerGuard(goal, seed, timeout, memory_limit)
+            sweep = guard.settle(sweep, writer, runners[0])
+            notes += dict.fromkeys(guard.notes)
     return _publish(replace(sweep, notes=notes, chip=goal.backend.chip, unproven=lead.operator.unproven), goal, folder)
 
 
@@ -230,7 +236,7 @@ def _run_again(
     """Runs the stored trials again that the machine may have let down and, with `remeasure`, those with a time."""
 
     def is_due(trial: Trial) -> bool:
-        if trial.time_us:
+        if trial.time_us or trial.reason.startswith(FAILS_ELSEWHERE):
             return remeasure
         return trial.status == "build" or (has_memory_limit and trial.reason.endswith(MEMORY_ADVICE))
 

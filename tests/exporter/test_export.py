@@ -1,6 +1,8 @@
 import csv
 import itertools
 import json
+import re
+import shlex
 import shutil
 import subprocess
 from pathlib import Path
@@ -49,7 +51,7 @@ def test_the_self_check_runs_every_build_and_fails_on_a_wrong_one():
     options = {"arithmetic": "folded", "repair": "off"}
     enter(kernel((2, 3, 4, 5, 6), "bf16", **options), unroll=4, tile=1000)
     enter(kernel((64, 16, 8, 8, 8), "bf16", **options), tile=3000)
-    (exported,) = cli_json("export", "--out", OUT)["kernels"]
+    (exported,) = cli_json("export", "--out", OUT, "--budget", 1)["kernels"]
     assert exported["folder"] == f"ascend950/{BN}_arithmetic_folded_repair_off"
     folder = shutil.move(OUT / exported["folder"], "elsewhere")
     # Wrong only in the build that the first winner alone needs.
@@ -94,7 +96,7 @@ def test_the_exported_function_chooses_as_a_call_does():
     enter(kernel((32, 1, 7, 7, 64), layout="NDHWC"), tile=8192)
     enter(kernel((64, 1, 7, 7, 32), layout="NDHWC"), tile=2000)
     enter(kernel((2, 64, 4, 14, 14), "fp16"), tile=5000)
-    bn3dlab.export(out=OUT)
+    bn3dlab.export(out=OUT, budget=1)
     shapes = [(2, 64, 4, 14, 14), (2, 64, 14, 14, 4), (3, 64, 4, 14, 14), (8, 20, 4, 14, 28), (1, 1, 7, 7, 2048)]
     shapes += [(31, 1, 7, 7, 64), (1, 1, 1, 1, 1), (4096, 64, 32, 56, 56)]
     cases = list(itertools.product(shapes, ["fp32", "fp16", "bf16"], ["NCDHW", "NDHWC"]))
@@ -123,12 +125,19 @@ def test_an_untuned_shape_gets_the_build_that_the_rule_asks_for(kernels):
     start = "inline void default_knobs(const Case& c, const Machine& chip, Knobs& knobs) {"
     edit(header, start, start + "if (c.shape[0] > 2) knobs.unroll = 4;")
     enter(kernel((2, 3, 4, 5, 6)), unroll=1)
-    bn3dlab.export(out=OUT)
+    bn3dlab.export(out=OUT, budget=1)
     body = """for (int64_t n = 1; n < 5; ++n) {
         const int64_t shape[] = {n, 3, 4, 5, 6};
         printf("%d\\n", int(kVariants[tuned_tiling(make_case(kFp32, shape, 5)).variant].knobs.unroll));
     }"""
     assert host_program(PROJECT, body) == ["2", "1", "4", "4"]
+
+    # A build that the export did not foresee is refused, and the winner's does not stand in.
+    edit(header, "c.shape[0] > 2", "c.shape[0] == 777")
+    enter(kernel((2, 3, 4, 5, 6)), unroll=1)
+    bn3dlab.export(out=OUT, budget=1)
+    body = "const int64_t shape[] = {777, 3, 4, 5, 6}; puts(tuned_tiling(make_case(kFp32, shape, 5)).refusal.reason);"
+    assert host_program(PROJECT, body) == ["no variant has these compile-time knobs"]
 
 
 def test_a_card_goes_before_the_model_and_an_edited_kernel_is_left_out(kernels):
@@ -141,10 +150,10 @@ def test_a_card_goes_before_the_model_and_an_edited_kernel_is_left_out(kernels):
     def winners(exported):
         return [(w["config"]["tile"], w["time_source"]) for k in exported.kernels for w in k["winners"]]
 
-    assert sorted(winners(bn3dlab.export(out=OUT))) == [(1000, "measured"), (3000, "modelled")]
+    assert sorted(winners(bn3dlab.export(out=OUT, budget=1))) == [(1000, "measured"), (3000, "modelled")]
     edit(kernels / BN / "ascend/arch35/vector.h", "#pragma once", "#pragma once  // edited")
     enter(kernel((2, 3, 4, 5, 6)), tile=4000)
-    exported = bn3dlab.export(out=OUT)
+    exported = bn3dlab.export(out=OUT, budget=1)
     assert winners(exported) == [(4000, "modelled")]
     assert "9x3x4x5x6" in exported.notes[0] and "vector.h changed" in exported.notes[0]
     assert "// edited" in (PROJECT / "kernel/arch35/vector.h").read_text()
@@ -179,11 +188,11 @@ def contents():
 
 def test_an_export_replaces_its_own_files_only():
     enter(kernel((2, 3, 4, 5, 6), "bf16", arithmetic="folded", repair="off"))
-    bn3dlab.export(out=OUT)
+    bn3dlab.export(out=OUT, budget=1)
     (OUT / "notes.txt").write_text("mine")
     tuned_table.path(RESULTS).unlink()
     enter(kernel((2, 3, 4, 5, 6)))
-    bn3dlab.export(out=OUT)
+    bn3dlab.export(out=OUT, budget=1)
     assert len([*(OUT / "ascend950").glob("*/main.asc")]) == 2 and (OUT / "notes.txt").exists()
 
     enter(kernel((3, 3, 4, 5, 6)))
@@ -192,7 +201,7 @@ def test_an_export_replaces_its_own_files_only():
         import resource, bn3dlab
         resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000))
         try:
-            bn3dlab.export(out="out")
+            bn3dlab.export(out="out", budget=1)
         except bn3dlab.StoreError as error:
             print(error)
     """
@@ -203,7 +212,7 @@ def test_an_export_replaces_its_own_files_only():
     for file, text in [(PROJECT / "main.asc", "// mine"), *manifests]:
         file.write_text(text)
         before = contents()
-        done = cli("export", "--out", OUT)
+        done = cli("export", "--out", OUT, "--budget", 1)
         assert (done.exit_code, file.name in done.stderr, contents()) == (2, True, before)
 
 
@@ -339,8 +348,27 @@ def test_an_export_that_would_run_a_wrong_default_is_refused(kernels):
     edit(source, scalar, f"{scalar} + (UNROLL == 2)")
     bn3dlab.outcome_of(bn3dlab.tune, BN, shape=(2, 3, 4, 5, 6), backend="sim", trials=1)
     enter(kernel((64, 16, 8, 8, 8), "fp32"), unroll=4)
-    done = cli("export", "--out", OUT)
+    done = cli("export", "--out", OUT, "--budget", 1)
     assert done.exit_code == 1 and "THE DEFAULT FAILS" in done.stderr and not OUT.exists()
     edit(source, " + (UNROLL == 2)", "")
     enter(kernel((64, 16, 8, 8, 8), "fp32"), unroll=4)
-    assert bn3dlab.export(out=OUT).notes == []
+    assert bn3dlab.export(out=OUT, budget=1).notes == []
+
+
+def test_a_rule_that_fails_on_an_untuned_shape_is_not_exported(kernels):
+    enter(kernel((2, 4, 4, 4, 64)))
+    searched = bn3dlab.export(out=OUT, budget=5)
+    (line,) = searched.searched
+    assert "5 cases" in line and line in str(searched) and line in (PROJECT / "README.md").read_text()
+
+    before = contents()
+    rows = "t.rows = ceil_div(elements, t.columns);"
+    edit(kernels / BN / "ascend/tiling.h", rows, "t.rows = max(elements / t.columns, 1);")
+    enter(kernel((2, 4, 4, 4, 64)))
+    assert bn3dlab.check(BN, shape=(2, 4, 4, 4, 64), backend="sim").passed
+    for form in ("cmake", "ops-nn"):
+        done = cli("export", "--out", OUT, "--format", form, "--budget", 19)
+        assert (done.exit_code, "Nothing was exported" in done.stderr, contents()) == (1, True, before)
+    assert not (RESULTS / "failing").exists()
+    command = shlex.split(re.search("To see it again: bn3dlab (.*)", done.stderr)[1])
+    assert cli(*command).exit_code == 1

@@ -45,12 +45,15 @@ def test_our_operators_come_back_right_and_with_the_tuned_tiling(name, chip, cas
     table = Path("tuning_results/tuned.json")
     for knob, value in worse.items():
         table.write_text(re.sub(rf'"{knob}": \d+', f'"{knob}": {value}', table.read_text()))
-    folder = Path(cli_json("export", name, "--format", "ops-nn", "--out", "out")["folder"])
+    folder = Path(cli_json("export", name, "--format", "ops-nn", "--out", "out", "--budget", 5)["folder"])
     assert folder == Path("out", name).resolve()
     assert all((folder / file).is_file() for file in ("CMakeLists.txt", f"op_graph/{name}_proto.h"))
     assert (folder / "op_kernel/arch22").is_dir() and (folder / "op_kernel/arch35").is_dir()
     assert re.search(rf"tuned_0\S+ \| {chip} \| .* \| modelled \|", (folder / "README.md").read_text())
 
+    builds = 3 if name == NORM else 1
+    for each in ("ascend950", "ascend910b"):
+        assert (folder / "README.md").read_text().count(f"rule of {name} on an emulated {each}") == builds
     assert 'AddConfig("ascend910_93"' in (folder / f"op_host/{name}_def.cpp").read_text()
     assert "ascend910_93" in (folder / "op_kernel/CMakeLists.txt").read_text()
     for file in (f"test_{name}_infershape.cpp", *(f"{arch}/test_{name}_tiling.cpp" for arch in ("arch22", "arch35"))):

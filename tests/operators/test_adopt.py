@@ -181,7 +181,8 @@ def test_the_older_form_has_times_at_once_and_values_with_a_golden(projects):
     edit(definition, "knobs={},", 'knobs={"tileLength": [512, 1536], "cores": [8]},')
     sweep = bn3dlab.tune("shift_custom", shape=(8, 512), backend="sim", trials=10)
     by_tile = {trial.config["tileLength"]: trial.status for trial in sweep.trials}
-    assert by_tile[1536] not in ("ok", "pruned") and sweep.best.config["tileLength"] == 512  # 1536 loses a tail
+    # 1536 loses a tail of this shape, and 512 that of others.
+    assert {by_tile[512], by_tile[1536]} == {"wrong"} and sweep.best.config["tileLength"] == "auto"
     assert any("has no golden" in note for note in sweep.notes)
 
     edit(definition, "knobs={", 'golden=lambda x, y: {"z": x + y + 3}, knobs={"BUFFER_NUM": [1, 2], ')
@@ -205,6 +206,11 @@ def test_check_judges_the_projects_own_tiling_even_after_another_has_won(project
     definition = 'golden=lambda x, y: {"z": x + y + 3}, knobs={"total": [4096], "cores": [8]},'
     edit(Path("kernels/shift_custom/op.py"), "knobs={},", definition)
     edit(projects / "custom/op_host/operators.cpp", "GetShapeSize();", "GetShapeSize() - 64;")
+    edit(
+        projects / "custom/op_host/operators.cpp",
+        "tiling->total % 64 ?",
+        "tiling->total > 8192 || tiling->total % 64 ?",
+    )
     assert bn3dlab.tune("shift_custom", shape=(8, 512), backend="sim", trials=4).best.config["total"] == 4096
     assert not bn3dlab.check("shift_custom", shape=(8, 512), backend="sim").passed
 
