@@ -212,7 +212,7 @@ def test_new_writes_a_kernel_that_passes_and_tunes(chip):
     for arguments, message in [
         (["new", "mine"], "taken"),
         (["new", "../x"], "letters"),
-        (["check", "mine"], "only sim"),
+        (["check", "mine", "--shape", "9", "--backend", "cpu"], "the sim back end"),
     ]:
         done = cli(*arguments)
         assert done.exit_code == 2 and message in done.stderr
