@@ -87,7 +87,9 @@ def _listing(file: str, ran: dict[int, bool], notes: dict[int, dict[str, str]]) 
     ):
         numbers = list(group)
         rows = "".join(map(row, numbers))
-        fold = f'<summary style="opacity: 0.6">lines {numbers[0]} to {numbers[-1]}</summary>'
+        never = sum(not ran.get(number, True) for number in numbers)
+        label = f"lines {numbers[0]} to {numbers[-1]}" + f", of which {never} never ran" * bool(never)
+        fold = f'<summary style="opacity: 0.6">{label}</summary>'
         parts.append(rows if is_shown or len(numbers) <= _CONTEXT else f"<details>{fold}{rows}</details>")
     return "".join(parts) or "The file cannot be read."
 

@@ -122,5 +122,6 @@ def errors_by_distribution(report: SearchReport) -> Figure:
     values = [units(each) for own in rows.values() for each in own]
     _from_zero(panel, "x", [*filter(None, values)], least=0.1)
     unmarked = f"\nNo mark for {counted(values.count(None), 'case')}: only screened, or a fault that has no size"
-    panel.set_xlabel("a case's largest error in units, beyond half an ULP" + unmarked * (None in values))
+    cut = f", cut off at {_LARGEST_UNITS:g}" * (_LARGEST_UNITS in values)
+    panel.set_xlabel(f"a case's largest error in units, beyond half an ULP{cut}" + unmarked * (None in values))
     return fig
