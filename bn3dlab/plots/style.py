@@ -79,8 +79,8 @@ def plain_log_ticks(axis: Any) -> None:
 
 def text_html(text: str, indent: int = 0) -> str:
     """Returns text as HTML that shows it as it is. A line that wraps goes on at column `indent`."""
-    style = "white-space: pre-wrap; word-break: normal; overflow-wrap: anywhere; line-height: 1.3"
-    style += f"; font-family: monospace; background: none; margin: 0 0 0 {indent}ch; text-indent: -{indent}ch"
+    style = "white-space: pre-wrap; word-break: normal; overflow-wrap: anywhere; line-height: 1.3; margin: 0"
+    style += f"; font-family: monospace; background: none; padding: 0 0 0 {indent}ch; text-indent: -{indent}ch"
     return f'<pre style="{style}">{html.escape(text)}</pre>'
 
 

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import html
 import io
+import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -249,7 +250,9 @@ class Explorer:
         hints = {name: _UNSET for name, option in operator.options.items() if not option.choices}
         hints |= {"shape": _UNSET, "tensors": "a dump's path", "tile": "elements in a tile", "cores": "for the tiles"}
         for name, hint in hints.items():
-            controls[name] = ipywidgets.Text(str(given.get(name, "")), placeholder=hint, continuous_update=False)
+            own = given.get(name, "")
+            text = json.dumps(own) if isinstance(own, dict) else str(own)  # a project's row, by its cells
+            controls[name] = ipywidgets.Text(text, placeholder=hint, continuous_update=False)
         for name, control in controls.items():
             control.description, control.style.description_width = name, "95px"
             control.observe(self._update, "value")
