@@ -9,7 +9,7 @@ from bn3dlab.checks.probes import Probe, Prober
 from bn3dlab.checks.runner import Runner
 from bn3dlab.checks.shapes import Shapes, cost, most_different, traits
 from bn3dlab.checks.trial import Outcome
-from bn3dlab.core.errors import Bn3dlabError, BuildError, Infeasible, InputError
+from bn3dlab.core.errors import Bn3dlabError, BuildError, DefinitionError, Infeasible, InputError
 
 _COST_OF_A_CASE = 60_000  # elements, on average: what keeps a search within its time
 _SMALL_COST = 1 << 16
@@ -39,13 +39,16 @@ class Explorer:
         self.results: list[Result] = []
         self.builds: dict[Hashable, BuildError | None] = {}
         self.errors: list[Bn3dlabError] = []  # of the cases that were refused or skipped
+        self.broken: dict[str, DefinitionError] = {}  # by dtype: the first error of a golden or of `inputs`
         self._seen: set[str] = set()
         self._spare_cost = budget * _COST_OF_A_CASE
 
     @property
     def is_stopped(self) -> bool:
         kinds = [result.outcome.findings[0].kind for result in self.results if result.outcome.findings]
-        return len(kinds) >= _MOST_FAILURES or any(kind in STOPS for kind in kinds)
+        # A common fault, as of every ragged row, must not hide the rarer ones on the rows that pass.
+        most_fail = len(kinds) >= _MOST_FAILURES and 4 * len(kinds) > 3 * len(self.results)
+        return most_fail or any(kind in STOPS for kind in kinds)
 
     @property
     def passed(self) -> list[Probe]:
@@ -82,6 +85,8 @@ class Explorer:
                 self.builds[probe.build] = error
             except InputError as error:
                 self.errors.append(error)
+                if isinstance(error, DefinitionError):
+                    self.broken.setdefault(probe.trial.case.dtype, error)
             else:
                 self._spare_cost -= own_cost
                 self.add(Result(probe, outcome))

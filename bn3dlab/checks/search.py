@@ -147,6 +147,9 @@ class _Search:
         """Says why a search that found no fault is still no pass."""
         errors = [error for error in self.explorer.builds.values() if error]
         said = [f"A variant that the tiling asks for does not build here. {error}" for error in errors[:1]]
+        judged = {result.probe.trial.case.dtype for result in self.explorer.results if result.probe.trial.case.elements}
+        broken = self.explorer.broken.items()
+        said += [f"No {dtype} case could be judged. {error}" for dtype, error in broken if dtype not in judged]
         return [*said, *filter(None, [self.operator.unproven])]
 
     def remarks(self) -> list[str]:

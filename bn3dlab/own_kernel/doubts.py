@@ -39,6 +39,7 @@ def doubtful(reference: Reference, answers_of: Answers, inputs: Arrays, outputs:
     answers, limits = reference.answers, reference.limits()
     after_nan = _depending(answers_of, inputs, answers, np.isnan)
     after_huge = _depending(answers_of, inputs, answers, lambda x: np.isfinite(x) & (abs(x) > _SQUARE_OVERFLOWS))
+    infinities = sum(np.count_nonzero(np.isinf(array)) for array in inputs.values() if is_float(array.dtype))
     marked = {}
     for name, answer in answers.items():
         output, limit = outputs[name].reshape(-1), limits.get(name)
@@ -48,6 +49,8 @@ def doubtful(reference: Reference, answers_of: Answers, inputs: Arrays, outputs:
         actual, value = output.astype(np.float64), answer.astype(np.float64)
         # 0/0 and Inf - Inf depend on how a formula is arranged. And a NaN may reach whatever its place affects.
         doubt = np.where(after_nan[name], np.isnan(actual), np.isnan(value))
+        if np.count_nonzero(~np.isfinite(value)) > infinities > 0:  # one has spread through a sum, and may meet itself
+            doubt |= np.isinf(value) & np.isnan(actual)
         doubt |= (abs(value) < _NEAR_UNDERFLOW) & (abs(actual) < _NEAR_UNDERFLOW)
         if limit is None or limit.peer is None or limit.peer.dtype != np.float32:
             doubt |= after_huge[name]  # this golden does not show what overflows in fp32
