@@ -26,6 +26,10 @@ _MOST_SHOWN = 24  # ranges of lines, or tiling keys
 def command_for(operator: Operator, trial: Trial, limits: Mapping[str, float | None]) -> str:
     """Returns the shell line that runs this trial alone. For a definition with no op.py, it is a Python call."""
     case = trial.case.keywords()
+    with suppress(InputError):  # a project's row is long, and may follow from its shape and attributes
+        plain = {name: case[name] for name in ("shape", "dtype", "layout")}
+        plain |= {name: value for name, value in sorted(trial.case.setting) if name in operator.options}
+        case = plain if operator.case(**plain) == trial.case else case
     for name in [name for name in reversed(case) if name not in ("shape", "dtype")]:
         with suppress(InputError):
             fewer = {other: value for other, value in case.items() if other != name}

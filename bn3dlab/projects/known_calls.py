@@ -112,7 +112,7 @@ class KnownCalls:
         for row in [row for row in rows if any(row.inputs) and has_whole_groups(row.attributes, row.lead.shape)][
             : 2 * _MOST_EXAMPLES
         ]:
-            with suppress(ValueError, BuildError):
+            with suppress(ValueError, BuildError, HostFault):
                 if self._is_accepted(row := self._completed(row)) and row not in taken:
                     taken.append(row)
         return taken
@@ -176,7 +176,7 @@ class KnownCalls:
         """Also tells whether the infershape gives this call's outputs, and so can be trusted with others."""
         if (key := repr(row)) not in self._relations:
             infers = False
-            with suppress(InputError):
+            with suppress(InputError, HostFault):
                 inferred = cases.with_outputs(self._host, row, required=True)
                 infers = [slot.elements for slot in _slots(inferred)] == [slot.elements for slot in _slots(row)]
             settled = list(self._tensor_shapes(row.lead.shape))
@@ -279,12 +279,12 @@ class KnownCalls:
     def variations(self, row: Testcase) -> list[Testcase]:
         found = [*_most_different(list(self._retyped(row)), [row]), *self._relaid(row), *self._other_inputs(row)]
         for changed in self._other_attributes(row):
-            with suppress(InputError):
+            with suppress(InputError, HostFault):
                 other = replace(row, attributes=row.attributes | changed)
                 found.append(cases.with_outputs(self._host, other, True) if self._relations_of(row)[1] else other)
         # A mode may bring other tensors with it, so it is taken together with the call that shows it.
         for other in self.examples:
             if any(fact[0] not in ("dtypes", "first") for fact in _setting(other) - _setting(row)):
-                with suppress(InputError):
+                with suppress(InputError, HostFault):
                     found.append(self.reshaped(other, row.lead.shape))
         return [replace(other, name="", chips=()) for other in found if other != row]

@@ -1,6 +1,7 @@
 """Operator projects in both of the vendor's forms, from `adopt` to a verdict."""
 
 import json
+import shlex
 import shutil
 import subprocess
 import sys
@@ -288,3 +289,54 @@ def test_any_operator_takes_a_file_of_ops_test_kits():
     assert (case["layout"], case["epsilon"], case["passed"]) == ("NDHWC", 0.5, True)
     edit(Path("bn.csv"), "NDHWC", "NCDHW")
     assert "diff_scale is fp32 (6,)" in cli("check", BN, "--cases", "bn.csv").output
+
+
+UNIT_TESTS = """
+static void Run(gert::StorageShape x, gert::StorageShape gain, ge::DataType dtype, ge::graphStatus status) {
+    auto holder = gert::TilingContextFaker().IrInstanceNum({1, 1, 0}).InputShapes({&x, &gain}).OutputShapes({&x})
+        .NodeInputTd(0, dtype, ge::FORMAT_ND, ge::FORMAT_ND).NodeInputTd(1, dtype, ge::FORMAT_ND, ge::FORMAT_ND)
+        .NodeAttrs({{"alpha", Ops::NN::AnyValue::CreateFrom<float>(3.0f)}}).Build();
+}
+TEST_F(Tiling, one) {
+    Run({{6, 24}, {6, 24}}, {{6}, {6}}, ge::DT_FLOAT, ge::GRAPH_FAILED);
+}
+TEST_F(Tiling, two) {
+    Run({{6, 24}, {6, 24}}, {{24}, {24}}, ge::DT_FLOAT, ge::GRAPH_SUCCESS);
+}
+"""
+TENSORS = [
+    {"name": name, "type": "tensor", "dtype": "fp32", "shape": shape}
+    for name, shape in zip("xg", [[6, 24], [24]], strict=True)
+]
+CALLS = {
+    "tests/ut/op_host/test_tiling.cpp": UNIT_TESTS,
+    "tests/ut/test_tiling.cpp": """TEST(Tiling, one) {
+        gert::TilingContextPara given("RowGain", {{{{6, 24}, {6, 24}}, ge::DT_FLOAT, ge::FORMAT_ND},
+            {{{24}, {24}}, ge::DT_FLOAT, ge::FORMAT_ND}}, {{{{6, 24}, {6, 24}}, ge::DT_FLOAT, ge::FORMAT_ND}}, &info);
+    }""",
+    "tests/st/aclnnRowGain/atk_aclnnRowGain.json": json.dumps([{"inputs": TENSORS}]),
+    "examples/test_aclnn_row_gain.cpp": """std::vector<int64_t> wide = {6, 24}; std::vector<int64_t> row = {24};
+        CreateAclTensor(data, row, &address, aclDataType::ACL_FLOAT, &gain);
+        CreateAclTensor(data, wide, &address, aclDataType::ACL_FLOAT, &x);
+        aclnnRowGainGetWorkspaceSize(x, gain, y, &size, &executor);""",
+}
+
+
+@pytest.mark.parametrize("file", CALLS)
+def test_with_no_case_file_a_shape_follows_the_projects_tests(gain, file):
+    shutil.rmtree(gain / "tests/st")
+    (gain / file).parent.mkdir(parents=True, exist_ok=True)
+    (gain / file).write_text(CALLS[file])
+    inputs = bn3dlab.make_inputs("row_gain", shape=(5, 40))
+    assert {name: array.shape for name, array in inputs.items()} == {"x": (5, 40), "gain": (40,)}
+
+
+def test_a_search_finds_a_tiling_that_crashes_and_a_fault_of_deterministic_mode(gain):
+    tiling = gain / "op_host/row_gain_tiling.cpp"
+    edit(tiling, "set_rows(rows)", "set_rows(rows - (rows && context->GetDeterministic()))")
+    given = ["--dtype", "fp32", "--chip", "ascend950", "--distribution", "ordinary", "--budget", 40, "--json"]
+    faults = {fault["kind"]: fault for fault in json.loads(cli("check", "row_gain", *given).stdout)["faults"]}
+    assert faults.keys() == {"tiling", "wrong-values"}
+    assert "/ columns" in tiling.read_text().splitlines()[faults["tiling"]["line"] - 1]
+    assert "deterministic" in faults["wrong-values"]["command"]
+    assert cli(*shlex.split(faults["wrong-values"]["command"])[1:]).exit_code == 1
