@@ -1,14 +1,10 @@
 """Checks a huge case on its addresses alone, for offsets and counts that wrap."""
 
 import math
-from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
 
-from bn3dlab import backends, workspace
 from bn3dlab.backends.bound import BoundKernel
 from bn3dlab.backends.sim import EmulatedLaunch
-from bn3dlab.calls import tuned_table
 from bn3dlab.core.case import Case, Config, Shape, numpy_dtype
 from bn3dlab.core.errors import DefinitionError, Infeasible, InputError, NotJudged
 from bn3dlab.emulator import CHIPS, Finding, Run
@@ -116,22 +112,19 @@ def _overflows(kernel: BoundKernel, config: Config) -> list[Finding]:
     return [each for each in found if is_users(each.file) and (each.file, each.line) not in harmless]
 
 
-def check(operator: Operator, case: Case, chip: str | None, config: Mapping[str, Any] | str | None) -> Report:
+def check(kernel: BoundKernel, config: Config) -> Report:
     """Runs the kernel with no values. The report passes if its addresses show no fault, and its note says what ran.
 
     Raises Infeasible if the kernel refuses the case, and NotJudged where addresses alone cannot tell.
     """
-    kernel = backends.kernel_for(operator, case, "sim", chip)
-    chip = str(kernel.backend.chip)
+    operator, case, chip = kernel.operator, kernel.case, str(kernel.backend.chip)
     if operator.bytes_moved(case) > CHIPS[chip].gm_bytes:
         raise Infeasible(f"The tensors of {case} do not fit the {CHIPS[chip].gm_bytes >> 30} GiB of an {chip}.")
-    is_default = config is None and kernel.tiler.ships_its_default
-    chosen = kernel.tiler.default if is_default else tuned_table.choose(workspace.results_folder(), kernel, config)
     try:
-        run = EmulatedLaunch(kernel.tiler.variant(chosen), chip).survey()
+        run = EmulatedLaunch(kernel.tiler.variant(config), chip).survey()
     except DefinitionError as error:  # as when a parameter cannot hold its argument
         raise Infeasible(f"{case} cannot be launched. {error}") from None
-    findings = _findings(kernel, chosen, run)
+    findings = _findings(kernel, config, run)
     blocks, finished = (sum(getattr(survey, name) for survey in run.surveys) for name in ("blocks", "finished"))
     extent = (
         "every block" if finished == blocks else f"{finished} of {blocks} blocks whole, and the start of the others"

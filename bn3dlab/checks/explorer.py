@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from bn3dlab.checks import addresses
 from bn3dlab.checks.probes import Probe, Prober
 from bn3dlab.checks.runner import Runner
 from bn3dlab.checks.shapes import Shapes, cost, most_different, traits
@@ -14,6 +15,7 @@ from bn3dlab.core.errors import Bn3dlabError, BuildError, DefinitionError, Infea
 _COST_OF_A_CASE = 60_000  # elements, on average: what keeps a search within its time
 _SMALL_COST = 1 << 16
 _ROW_LENGTHS = (37, 1001, 3, 20011, 250, 4099)
+_CASES_FOR_A_HUGE_ONE = 40  # of the budget, since each takes up to a second
 _USUAL_BUILDS = 12
 _MOST_FAILURES = 25  # by then the faults have shown, and each further case finds them again
 STOPS = ("timeout", "memory")
@@ -23,6 +25,7 @@ STOPS = ("timeout", "memory")
 class Result:
     probe: Probe
     outcome: Outcome
+    has_values: bool = True  # else it ran on addresses alone
 
 
 def _setting(probe: Probe) -> set[Hashable]:
@@ -52,7 +55,7 @@ class Explorer:
 
     @property
     def passed(self) -> list[Probe]:
-        return [result.probe for result in self.results if not result.outcome.findings]
+        return [result.probe for result in self.results if result.has_values and not result.outcome.findings]
 
     def is_built(self, probe: Probe) -> bool:
         return probe.raises or self.builds.get(probe.build, True) is None
@@ -127,6 +130,30 @@ class Explorer:
         answers = self._prober.ask_about(asked)
         self.run(filter(self.is_built, answers), until, False)
 
+    def by_addresses(self) -> None:
+        """Runs huge shapes until one fails: several like the first case, and one like each other variant."""
+        like: dict[Hashable, Probe] = {}
+        for probe in [*self.passed[:1], *self._most_covering()]:
+            if probe.trial.backend == "sim":
+                like.setdefault((probe.path, probe.trial.case.item_bytes), probe)
+        asked = []
+        for probe in like.values():
+            shapes = self._runner.call(addresses.shapes, probe.trial.case, str(probe.trial.chip))
+            asked += [(probe.trial, shape) for shape in (shapes[:1] if asked else shapes)]
+        probes = [probe for probe in self._prober.ask(asked) if probe and self.builds.get(probe.build) is None]
+        for probe in sorted(probes[: self.budget // _CASES_FOR_A_HUGE_ONE], key=lambda probe: cost(probe.shape)):
+            if self.is_stopped or len(self.results) >= self.budget:
+                return
+            try:
+                findings = tuple(self._runner.report(probe.trial, has_values=False).findings)
+            except Bn3dlabError as error:
+                self.errors.append(error)
+                continue
+            self.builds[probe.build] = None
+            self.add(Result(probe, Outcome(findings), has_values=False))
+            if findings:
+                return
+
     def _most_covering(self) -> list[Probe]:
         """Returns small cases that passed, and that between them have each setting and reach all the code seen."""
         results = [r for r in self.results if not r.outcome.findings and 0 < cost(r.probe.shape) <= _SMALL_COST]
@@ -163,7 +190,7 @@ class Explorer:
         for _ in range(self.budget):
             for result in self.results[counted:]:
                 own = result.outcome.covered.traits if result.outcome.covered else {result.probe.build}
-                if own - reached and not result.outcome.findings:
+                if own - reached and result.has_values and not result.outcome.findings:
                     parents.append(result.probe)
                 reached |= own
             counted = len(self.results)

@@ -64,7 +64,7 @@ class Shrinker:
         return self._best is not best
 
     def shrink(self, result: Result) -> Result:
-        if result.outcome.findings[0].kind in STOPS:  # each run would wait for the limit
+        if result.outcome.findings[0].kind in STOPS or not result.has_values:  # each run would take long
             return result
         self._best, self._runs, self._spare_cost = result, _MOST_RUNS, _MOST_COST
         shape = result.probe.shape

@@ -5,9 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from bn3dlab import backends, operators, workspace
-from bn3dlab.checks import addresses
 from bn3dlab.checks.search import search
-from bn3dlab.checks.trial import Trial, failed_with, judge_kernel
+from bn3dlab.checks.trial import Trial, failed_with, judge_addresses, judge_kernel
 from bn3dlab.core.case import Case
 from bn3dlab.core.errors import Bn3dlabError, Infeasible, InputError, NotJudged, whole_number
 from bn3dlab.core.journal import recorded
@@ -187,7 +186,7 @@ def _judge(
 ) -> Report:
     """Runs in the worker. The report leaves without the operator, which the caller has."""
     if dump is None and operator.is_huge(case) and _is_for_addresses(operator, case, request):
-        report = addresses.check(operator, case, request.chip, request.config)
+        report = judge_addresses(operator, request.trial(case))
         if report.passed:
             raise NotJudged(f"{case} is too large to run with values, and has no wrong address. {report.notes[0]}")
         return report

@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from bn3dlab.checks.trial import STRAY_WRITE, Outcome, Trial, failed_with, judge_kernel, outcome_of
+from bn3dlab.checks.trial import STRAY_WRITE, Outcome, Trial, failed_with, judge_addresses, judge_kernel, outcome_of
 from bn3dlab.core.errors import Bn3dlabError, BuildError
 from bn3dlab.core.frozen import COUNTING, frozen
 from bn3dlab.operators import Operator
@@ -64,7 +64,10 @@ class Runner:
         return result
 
     def _launching(self, function: Callable[[Operator, Trial], R], trial: Trial) -> R:
-        limits = replace(Limits.of(trial.case.elements, self._timeout), nbytes=self._limits.nbytes)
+        limits = replace(
+            Limits.of(0 if function is judge_addresses else trial.case.elements, self._timeout),
+            nbytes=self._limits.nbytes,
+        )
         if repr(trial) not in self._deaths:  # a hang would take the whole limit again
             try:
                 return self._call(limits, function, trial)
@@ -85,9 +88,9 @@ class Runner:
             close_workers()  # their memory can no longer be trusted
         return outcome
 
-    def report(self, trial: Trial) -> Report:
+    def report(self, trial: Trial, has_values: bool = True) -> Report:
         try:
-            report = self._launching(judge_kernel, trial)
+            report = self._launching(judge_kernel if has_values else judge_addresses, trial)
         except KernelDied as death:
             return failed_with(death.finding, trial.case, trial.backend, trial.chip)
         if report.stray_writes:

@@ -112,7 +112,8 @@ class _Search:
         explorer.run((p for p in self.examples if cost(p.shape) <= MOST_COST and explorer.is_built(p)), 0.15)
         explorer.by_tiling({size for source in self.sources.values() for size in source.constants}, 0.58)
         explorer.by_size(0.61)
-        explorer.by_coverage(0.7)
+        explorer.by_coverage(0.68)
+        explorer.by_addresses()
         if self.other_tilings:
             explorer.by_other_tilings(self.other_tilings, 0.97)
         elif not (self.asked.distribution or self.operator.unproven):
@@ -126,7 +127,7 @@ class _Search:
         for result in distinct([*earlier, *self.explorer.results])[:_MOST_FAULTS]:
             small = result if any(result is each for each in earlier) else shrinker.shrink(result)
             trial = small.probe.trial
-            report = self.runner.report(trial)
+            report = self.runner.report(trial, small.has_values)
             if report.passed:  # it does not fail every time
                 report = failed_with(small.outcome.findings[0], trial.case, trial.backend, trial.chip)
             found = lines.blame(small, report, self.sources[trial.target].entry)
@@ -147,7 +148,11 @@ class _Search:
         """Says why a search that found no fault is still no pass."""
         errors = [error for error in self.explorer.builds.values() if error]
         said = [f"A variant that the tiling asks for does not build here. {error}" for error in errors[:1]]
-        judged = {result.probe.trial.case.dtype for result in self.explorer.results if result.probe.trial.case.elements}
+        judged = {
+            result.probe.trial.case.dtype
+            for result in self.explorer.results
+            if result.probe.trial.case.elements and result.has_values
+        }
         broken = self.explorer.broken.items()
         said += [f"No {dtype} case could be judged. {error}" for dtype, error in broken if dtype not in judged]
         return [*said, *filter(None, [self.operator.unproven])]
@@ -209,7 +214,7 @@ def search(
         **vars(faults[0].report if faults else default),
         faults=faults,
         tried=[
-            Tried(each.probe.trial, each.probe.key, not each.outcome.findings, each.outcome.units) for each in results
+            Tried(r.probe.trial, r.probe.key, not r.outcome.findings, r.outcome.units, r.has_values) for r in results
         ],
         refused=work.explorer.refused,
         coverage=work.coverage(lines),

@@ -11,6 +11,7 @@ from bn3dlab.backends.bound import BoundKernel
 from bn3dlab.backends.sim import EmulatedLaunch, Sim
 from bn3dlab.bottleneck.tracer import trace_kernel
 from bn3dlab.calls import tuned_table
+from bn3dlab.checks import addresses
 from bn3dlab.core.case import Arrays, Case, Config
 from bn3dlab.core.errors import Bn3dlabError, DefinitionError, HazardError, HostFault, HostHang
 from bn3dlab.core.frozen import is_counting
@@ -129,6 +130,15 @@ def _findings_of(verdict: Verdict) -> tuple[Finding, ...]:
         errors.wrong_class -= errors.unrepaired
         errors.unrepaired = 0
     return () if verdict.passed else (Finding(WRONG_VALUES, "", 0, verdict.reason),)
+
+
+def judge_addresses(operator: Operator, trial: Trial) -> Report:
+    """Runs a huge case with no values."""
+    kernel, config = trial.bind(operator)
+    try:
+        return addresses.check(kernel, config)
+    except HostFault as error:
+        return failed_with(Finding("tiling", error.file, error.line, str(error)), trial.case, *trial.target)
 
 
 def outcome_of(operator: Operator, trial: Trial) -> Outcome:

@@ -13,7 +13,7 @@ from support import cli, cli_json
 import bn3dlab
 
 SOURCE = Path(__file__).with_name("magnitude.asc")
-LOST_TAIL, CLAMP, SMALL_BUFFER, EMPTY = 1, 2, 3, 4
+LOST_TAIL, CLAMP, SMALL_BUFFER, EMPTY, WRAP = 1, 2, 3, 4, 5
 OP = """
 import numpy as np
 import bn3dlab
@@ -23,7 +23,7 @@ def launch(case, config):
     rows, columns = case.shape
     if rows == 7:
         raise ValueError("seven rows")
-    tile = 2048 if columns > 3000 else 256
+    tile = 2048 if columns > 3000 or rows > 10**6 else 256
     if case.options["fault"] == 4:
         tile += 0 // rows  # empty
     arguments = ["x", "y", case.elements, tile, case.options["fault"]]
@@ -145,3 +145,9 @@ def test_harder_values_keep_indices_and_positive_data(distribution, seed):
         bn3dlab.make_inputs(kernel, shape=(5, 9), seed=seed, distribution=name) for name in ("ordinary", distribution)
     )
     assert (hard["index"] == ordinary["index"]).all() and (hard["x"] > 0).all() and np.isfinite(hard["x"]).all()
+
+
+def test_an_offset_that_wraps_is_found_on_addresses_alone():
+    (found,) = search(WRAP, budget=80)["faults"]
+    assert np.prod(found["case"]["shape"]) > 2**31
+    assert cli_json(*shlex.split(found["command"])[1:], status=1)["reason"] == found["reason"]
