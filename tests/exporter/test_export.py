@@ -76,7 +76,7 @@ def test_the_self_check_runs_every_build_and_fails_on_a_wrong_one():
 )
 def test_a_sweep_is_exported_and_passes_on_the_emulator(operator, case):
     sweep = bn3dlab.tune(operator, backend="sim", trials=2, **case)
-    (exported,) = bn3dlab.export(out=OUT).kernels
+    (exported,) = bn3dlab.export(out=OUT, budget=1 if "chip" in case else None).kernels
     assert [(w["config"], w["time_source"]) for w in exported["winners"]] == [(sweep.best.config, "modelled")]
     folder = OUT / exported["folder"]
     run = cli_json("emulate", folder / "main.asc", "--chip", exported["chip"])

@@ -45,7 +45,7 @@ def test_our_operators_come_back_right_and_with_the_tuned_tiling(name, chip, cas
     table = Path("tuning_results/tuned.json")
     for knob, value in worse.items():
         table.write_text(re.sub(rf'"{knob}": \d+', f'"{knob}": {value}', table.read_text()))
-    folder = Path(cli_json("export", name, "--format", "ops-nn", "--out", "out", "--budget", 5)["folder"])
+    folder = Path(cli_json("export", name, "--format", "ops-nn", "--out", "out", "--budget", 1)["folder"])
     assert folder == Path("out", name).resolve()
     assert all((folder / file).is_file() for file in ("CMakeLists.txt", f"op_graph/{name}_proto.h"))
     assert (folder / "op_kernel/arch22").is_dir() and (folder / "op_kernel/arch35").is_dir()

@@ -117,7 +117,7 @@ def test_a_bad_file_is_named(monkeypatch, saved, cause):
 @pytest.mark.usefixtures("no_worker")
 def test_an_exported_sweep_replays():
     sweep = bn3dlab.tune(BN, shape=(2, 8, 4, 8, 8), backend="sim", trials=4)
-    bn3dlab.export(out="out")
+    bn3dlab.export(out="out", budget=1)
     replayed = bn3dlab.replay(next(Path("out").rglob("*_T4.json")))
     assert [trial.config for trial in replayed.trials[:2]] == [trial.config for trial in sweep.trials[:2]]
     assert replayed.best.time_us == pytest.approx(min(trial.time_us for trial in sweep.trials))
