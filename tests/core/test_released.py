@@ -81,7 +81,7 @@ class TestCommitB5c936e:
             NORM: {"shape": (512, 64), "dropout_ratio": 0.25, "chip": "ascend910b"},
         }
         # The norm's kernel has been rewritten since, so its winner is set aside, with a note.
-        exported = bn3dlab.export()
+        exported = bn3dlab.export(budget=1)
         assert [kernel["winners"][0]["config"] for kernel in exported.kernels] == winners("packaged")[:1]
         assert NORM in exported.notes[0] and "changed" in exported.notes[0]
         set_cores("packaged", 7)
@@ -101,7 +101,7 @@ class TestCommitB5c936e:
 
     def test_its_dump_and_its_export(self, lab):
         assert cli_json("check", BN, "--tensors", "captured/0.npz")["epsilon"] == 1e-5
-        (kernel,) = cli_json("export", "--out", "exported")["kernels"]
+        (kernel,) = cli_json("export", "--out", "exported", "--budget", 1)["kernels"]
         assert not list(Path("exported").rglob("check.h"))
         run = cli_json("emulate", Path("exported", kernel["folder"], "main.asc"), status=1)
         # That release's alarm also reads the lanes past a short last row.
@@ -217,6 +217,10 @@ class TestCommit35957c9:
 
     def test_its_export_runs_and_is_replaced(self, lab):
         assert "PASSED" in cli_json("emulate", "exported/ascend950/mine/main.asc")["stdout"]
+        # That release's alarm reads the lanes past a short last row. Today's header mends it, and keeps the winners.
+        refused, header = cli("export", BN, "--out", "exported"), f"kernels/{BN}/ascend/arch35/arithmetic.h"
+        assert refused.exit_code == 1 and f"uninitialised at {header}" in refused.stderr
+        Path(header).write_bytes((ROOT / header).read_bytes())
         (kernel,) = cli_json("export", BN, "--out", "exported")["kernels"]
         assert len(kernel["winners"]) == 3 and Path("exported/ascend950/mine/main.asc").exists()
 

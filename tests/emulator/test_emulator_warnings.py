@@ -75,6 +75,9 @@ def test_check_and_export_show_them_and_pass(kernels):
     Path("results").mkdir(exist_ok=True)
     winner = {"config": kernel.tiler.complete({}), "time_us": 5.0, "time_source": "modelled", "study": "s"}
     tuned_table.record(Path("results"), kernel, winner)
-    for command in (["check", BN, "--shape", "2,3,4,5,6", "--backend", "sim"], ["export", "--results", "results"]):
+    for command in (
+        ["check", BN, "--shape", "2,3,4,5,6", "--backend", "sim"],
+        ["export", "--results", "results", "--budget", 1],
+    ):
         assert [(Path(w["file"]), w["line"]) for w in cli_json(*command)["warnings"]] == [(source, 1)]
         assert "kernel.asc:1: warning: Pos collides" in cli(*command).stdout
