@@ -72,6 +72,7 @@ class Fault:
         values = "" if self.trial.distribution == "ordinary" else f', on "{self.trial.distribution}" inputs'
         lines = [
             *self.report.diagnosis_lines(),
+            *self.report.notes,
             self.report.conclusion,
             f"To see it again: {self.command}",
             self.advice,
@@ -178,8 +179,8 @@ class SearchReport(Report):
 
     def extent(self) -> list[str]:
         """Says what was tried, and what was not."""
-        own = [] if self.faults else [*map(str, self.warnings)]
-        remarks = dict.fromkeys([*self.unjudged, *self.remarks, *self.notes, *own])
+        own = [] if self.faults else [*self.notes, *map(str, self.warnings)]
+        remarks = dict.fromkeys([*self.unjudged, *self.remarks, *own])
         return [*self._ranges(), *self.coverage.sentences(), *remarks]
 
     def __repr__(self) -> str:
