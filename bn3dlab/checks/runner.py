@@ -52,6 +52,7 @@ class Runner:
         self.operator = operator
         self._timeout = timeout
         self._limits = Limits.of(0, timeout, memory_limit)
+        self.counting = counting
         self._search = uuid.uuid4().hex, counting
         self._deaths: dict[str, KernelDied] = {}
 

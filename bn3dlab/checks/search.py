@@ -113,7 +113,8 @@ class _Search:
         explorer.by_tiling({size for source in self.sources.values() for size in source.constants}, 0.58)
         explorer.by_size(0.61)
         explorer.by_coverage(0.68)
-        explorer.by_addresses()
+        if self.runner.counting:  # a guard judges values
+            explorer.by_addresses()
         if self.other_tilings:
             explorer.by_other_tilings(self.other_tilings, 0.97)
         elif not (self.asked.distribution or self.operator.unproven):
