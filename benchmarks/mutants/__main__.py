@@ -14,6 +14,12 @@ import click
 
 from benchmarks.mutants import catalogue
 from benchmarks.mutants.catalogue import Mutant
+from bn3dlab.core.case import shape_text
+
+
+def _described(fault: Mapping[str, Any]) -> str:
+    case = fault["case"]
+    return f"{fault['kind']} on {shape_text(case['shape'])} {case['dtype']} {fault['distribution']} {fault['chip']}"
 
 
 @dataclass(frozen=True)
@@ -34,7 +40,7 @@ class Checked:
         return self.status == 0 or (self.status == 2 and bool(self.report.get("cases_run")))
 
     def __str__(self) -> str:
-        faults = "; ".join(f"{fault['kind']} on {fault['case']}" for fault in self.report.get("faults", []))
+        faults = "; ".join(_described(fault) for fault in self.report.get("faults", []))
         return f"{self.cpu_seconds:5.1f} s  {self.report.get('cases_run', 0):4} cases  {faults or self.error}"
 
 
@@ -48,8 +54,9 @@ def _check(folder: Path, operator: str, arguments: str = "") -> Checked:
     environment = {**os.environ, "BN3DLAB_WORKSPACE": str(folder), "BN3DLAB_RESULTS": str(folder / "results")}
     before = _children_seconds()
     done = subprocess.run([*command, *shlex.split(arguments)], env=environment, capture_output=True, text=True)
-    error = done.stderr.strip().rpartition("\n")[2] if done.returncode else ""
-    return Checked(done.returncode, json.loads(done.stdout or "{}"), error, _children_seconds() - before)
+    report = json.loads(done.stdout or "{}")
+    error = done.stderr.strip().rpartition("\n")[2] if done.returncode and not report.get("cases_run") else ""
+    return Checked(done.returncode, report, error, _children_seconds() - before)
 
 
 def _search_right(operators: Sequence[str]) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from bn3dlab.checks import addresses
 from bn3dlab.checks.probes import Probe, Prober
 from bn3dlab.checks.runner import Runner
-from bn3dlab.checks.shapes import Shapes, cost, most_different, traits
+from bn3dlab.checks.shapes import MOST_COST, Shapes, cost, most_different, traits
 from bn3dlab.checks.trial import Outcome
 from bn3dlab.core.errors import Bn3dlabError, BuildError, DefinitionError, Infeasible, InputError
 
@@ -16,6 +16,8 @@ _COST_OF_A_CASE = 60_000  # elements, on average: what keeps a search within its
 _SMALL_COST = 1 << 16
 _ROW_LENGTHS = (37, 1001, 3, 20011, 250, 4099)
 _CASES_FOR_A_HUGE_ONE = 40  # of the budget, since each takes up to a second
+_LONG_AXES = (1 << 14, 1 << 12, 1 << 10)  # a long row, or a shorter one if the tiling refuses it
+_MANY_ROWS = (1 << 11,)
 _USUAL_BUILDS = 12
 _MOST_FAILURES = 25  # by then the faults have shown, and each further case finds them again
 STOPS = ("timeout", "memory")
@@ -167,9 +169,23 @@ class Explorer:
             described.append(own | (result.outcome.covered.traits if result.outcome.covered else set()))
         return [results[n].probe for n in most_different(described, [cost(r.probe.shape) for r in results])]
 
+    def _stretched(self, probe: Probe) -> list[Probe]:
+        """Returns a case with long rows and one with many, if they pass: there a result is carried between tiles."""
+        rank = len(probe.shape)
+        grains = [self._prober.grain(axis, rank) for axis in range(rank)]
+        chosen = []
+        for axis, lengths in {0: _MANY_ROWS, rank - 1: _LONG_AXES}.items():
+            answers = self._prober.ask([(probe.trial, self._shapes.stretched(grains, axis, n)) for n in lengths])
+            chosen += [each for each in answers if each and self.is_built(each) and cost(each.shape) <= MOST_COST][:1]
+        self.run(chosen, costs=False)
+        passed = [each.trial for each in self.passed]
+        return [each for each in chosen if each.trial in passed]
+
     def by_values(self, distributions: Sequence[str], until: float) -> None:
         """Runs each distribution on shapes that pass on ordinary inputs, so that a fault is one of the values."""
         probes = self._most_covering() or self.passed[:1]
+        if probes and distributions:
+            probes[2:2] = self._stretched(probes[0])
         pairs = itertools.product(probes, distributions)
         self.run((replace(probe, trial=replace(probe.trial, distribution=name)) for probe, name in pairs), until, False)
 

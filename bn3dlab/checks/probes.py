@@ -159,6 +159,23 @@ class Prober:
         for name, span in list(spans.items())[: min(_MOST_THRESHOLDS, count // 8)]:
             self.probes += [replace(probe, threshold=(name, side)) for side, probe in self._bisect(*span)]
 
+    def find_whole_tiles(self, among: Sequence[Probe], count: int) -> None:
+        """Takes a number at which the tiling stops growing for a tile, and makes an axis two tiles, and one more."""
+        holders: dict[tuple[Hashable, int], dict[int, list[Probe]]] = {}
+        for probe in among:
+            for n, number in enumerate(probe.numbers if probe.trial.case.elements else ()):
+                holders.setdefault((probe.build, n), {}).setdefault(number, []).append(probe)
+        tiles: dict[Hashable, tuple[Probe, int]] = {}
+        for (build, _), by_number in holders.items():
+            tile = max(by_number)
+            longer = [probe for probe in by_number[tile] if max(probe.shape) > tile > 1]
+            if len(longer) > 1:
+                tiles.setdefault((build, tile), (min(longer, key=lambda probe: cost(probe.shape)), tile))
+        for name, (probe, tile) in list(tiles.items())[: min(_MOST_THRESHOLDS, count // 16)]:
+            axis = probe.shape.index(max(probe.shape))
+            asked = [(probe.trial, smaller(probe.shape, axis, 2 * tile + more)) for more in (0, 1)]
+            self.probes += [replace(each, threshold=(name, side)) for side, each in enumerate(self.ask_about(asked))]
+
     def _bisect(self, inside: Probe, axis: int, beyond: int) -> list[tuple[int, Probe]]:
         grain, outside = self.grain(axis, len(inside.shape)), None
         while abs(beyond - inside.shape[axis]) > grain:

@@ -109,6 +109,7 @@ class _Search:
         """Spends the budget. Each step may go up to a share of it."""
         explorer = self.explorer
         self.prober.find_thresholds([*filter(explorer.is_built, self.prober.probes)], explorer.budget)
+        self.prober.find_whole_tiles([*filter(explorer.is_built, self.prober.probes)], explorer.budget)
         explorer.run((p for p in self.examples if cost(p.shape) <= MOST_COST and explorer.is_built(p)), 0.15)
         explorer.by_tiling({size for source in self.sources.values() for size in source.constants}, 0.58)
         explorer.by_size(0.61)
@@ -145,9 +146,18 @@ class _Search:
         known = {probe.key for probe in self.prober.probes}.union(*(source.keys for source in self.sources.values()))
         return Coverage(lines.all(), *(sorted(key for key in keys if key is not None) for keys in (run, known - run)))
 
+    def _unclaimed(self) -> set[starts.Target]:
+        """Returns the further chips for which nothing builds, of an operator that lists none."""
+        explorer = self.explorer
+        built = {result.probe.trial.target for result in explorer.results if not result.probe.raises}
+        failed = {probe.trial.target for probe in self.prober.probes if explorer.builds.get(probe.build)}
+        return set() if self.operator.chips else failed - built - {self.targets[0]}
+
     def unjudged(self) -> list[str]:
         """Says why a search that found no fault is still no pass."""
-        errors = [error for error in self.explorer.builds.values() if error]
+        unclaimed = self._unclaimed()
+        builds = (self.explorer.builds.get(p.build) for p in self.prober.probes if p.trial.target not in unclaimed)
+        errors = [error for error in builds if error]
         said = [f"A variant that the tiling asks for does not build here. {error}" for error in errors[:1]]
         judged = {
             result.probe.trial.case.dtype
@@ -164,6 +174,7 @@ class _Search:
             said.append(
                 f"{self.operator.name} lists no shape, so the search began at a guess: {self.starts[0].trial.case}."
             )
+        said += [f"Not run on {chip}, for which it does not build." for _, chip in self._unclaimed()]
         if skipped := [error for error in explorer.errors if not isinstance(error, Infeasible)]:
             said.append(f"Skipped {counted(len(skipped), 'case')} that could not be judged. The first: {skipped[0]}")
         if left := [probe for probe in self.examples if not explorer.has_tried(probe)]:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from bn3dlab import backends
 from bn3dlab.checks.trial import Trial
 from bn3dlab.core.errors import InputError
 from bn3dlab.core.text import counted
@@ -86,6 +87,8 @@ def advice_on(operator: Operator, trial: Trial) -> str:
     """Says how to declare that the kernel need not take this trial."""
     if not isinstance(operator, GoldenOperator):
         return ""
+    if not operator.chips and trial.chip not in (None, backends.emulated_chip(operator)):
+        return f"If it need not run on {trial.chip}, list in op.py the chips that it must: `chips=[...]`."
     if trial.distribution == "ordinary":
         return "If it need not take this case, refuse it in the tiling, or give op.py `supports=lambda case: ...`."
     return "If it need not take such values, list in op.py those that it must: `distributions=[...]`."

@@ -13,6 +13,7 @@ from bn3dlab.core.case import Shape
 
 MOST_COST = 1 << 22
 _FILLING_COST = 3_000_000
+_FEW = 5
 _ROW_COST = 24  # a kernel's instructions for one row take the emulator as long as so many elements
 _LONGEST_AXIS = 1 << 21
 _NUMBER = re.compile(r"\b(?<!\.)(0x[0-9a-f]+|[1-9][0-9]*)[ul]*\b(?!\.)(?:\s*(\*|<<)\s*([1-9][0-9]?[0-9]*))?", re.I)
@@ -103,6 +104,14 @@ class Shapes:
         axes[-1] *= -(-length // axes[-1])
         axis = int(self.rng.integers(max(len(axes) - 1, 1)))
         axes[axis] *= max(_FILLING_COST // cost(tuple(axes)), 1)
+        return self.tied(tuple(axes), axis)
+
+    def stretched(self, grains: Sequence[int], axis: int, length: int) -> Shape:
+        """Returns a shape with one axis just past that length, and a few elements across it."""
+        axes = list(grains)
+        across = 0 if axis else -1
+        axes[across] *= -(-_FEW // axes[across])
+        axes[axis] = (length // grains[axis] + 1) * grains[axis]
         return self.tied(tuple(axes), axis)
 
     def edges(self, known: Shape) -> Iterator[Shape]:

@@ -21,12 +21,14 @@ _VARIED_TWICE = 12
 def targets_of(operator: Operator, backend: str, chip: str | None) -> list[Target]:
     """Returns the back ends and chips to search on. Under `auto`, an operator with both kernels gets both."""
     chips = backends.chips_for(operator, backend, chip)
+    if backend in ("sim", "auto") and not (chip or operator.chips):  # it takes every chip
+        chips = [*dict.fromkeys([backends.emulated_chip(operator), *CHIPS])]
     if backend != "auto":
         return [(backend, each) for each in ([None] if backend == "cpu" else chips)]
     cpu: list[Target] = [("cpu", None)] if operator.has_cpu_kernel else []
     if card := backends.card_for(operator, chip):
         return [("npu", card.chip), *cpu]
-    return [*cpu, *(("sim", each) for each in (CHIPS if chips == [None] else chips))]
+    return [*cpu, *(("sim", each) for each in (operator.chips if chips == [None] else chips))]
 
 
 def known_cases(operator: Operator, named: Sequence[Case], pins: Mapping[str, Any]) -> tuple[list[Case], list[Case]]:

@@ -43,8 +43,10 @@ def doubtful(reference: Reference, answers_of: Answers, inputs: Arrays, outputs:
     marked = {}
     for name, answer in answers.items():
         output, limit = outputs[name].reshape(-1), limits.get(name)
-        if not is_float(output.dtype):  # no rule says which integer comes of a NaN
-            marked[name] = after_nan[name] | after_huge[name]
+        if not is_float(output.dtype):
+            # No rule says what a cast makes of a NaN: the host gives 0 or its sign bit. An index or a bool is no cast.
+            may_be_cast = (output.dtype != bool) & ((answer <= 0) | (answer >= 2.0**31))
+            marked[name] = (after_nan[name] & may_be_cast) | after_huge[name]
             continue
         actual, value = output.astype(np.float64), answer.astype(np.float64)
         # 0/0 and Inf - Inf depend on how a formula is arranged. And a NaN may reach whatever its place affects.
@@ -56,6 +58,8 @@ def doubtful(reference: Reference, answers_of: Answers, inputs: Arrays, outputs:
             doubt |= after_huge[name]  # this golden does not show what overflows in fp32
         if limit is not None and limit.peer is not None:
             allowed = _AGREEMENT * abs(limit.value) + LIMIT * limit.unit
+            # An overflow that barely moves the golden must still leave the kernel room for its own roundings.
+            allowed = np.where(after_huge[name], LIMIT / 4 * limit.unit, allowed)
             same = (limit.peer == limit.value) | (np.isnan(limit.peer) & np.isnan(limit.value))
             doubt |= ~same & ~(abs(limit.peer - limit.value) <= allowed)
         if limit and isinstance(reference.tolerance, Tolerance) and any(reference.tolerance.bounds(name, True)):

@@ -115,6 +115,16 @@ def test_a_definition_says_which_shapes_and_values_it_supports(op):
         bn3dlab.check("magnitude", shape=(1, 3))
 
 
+def test_a_kernel_that_lists_no_chip_is_searched_on_each_for_which_it_builds(op):
+    op.write_text(OP.replace("2048 if columns > 3000 else 256", "56 * 1024"))  # 224 KiB
+    (found,) = search(budget=20)["faults"]
+    assert (found["kind"], found["chip"]) == ("capacity", "ascend910b")
+    source = op.with_name("registers.asc")
+    source.write_text(f"{SOURCE.read_text()}\nstatic_assert(__NPU_ARCH__ == 3510);\n")
+    op.write_text(OP.replace(repr(str(SOURCE)), repr(source.name)))
+    assert any("Not run on ascend910b" in note for note in search(status=0, budget=20)["notes"])
+
+
 def test_named_cases_are_where_a_search_with_a_budget_starts():
     Path("cases.csv").write_text("shape,fault\n2x128,1\n")
     assert cli("check", "magnitude", "--cases", "cases.csv").exit_code == 0
