@@ -116,7 +116,7 @@ def test_a_definition_says_which_shapes_and_values_it_supports(op):
 
 
 def test_a_kernel_that_lists_no_chip_is_searched_on_each_for_which_it_builds(op):
-    op.write_text(OP.replace("2048 if columns > 3000 else 256", "56 * 1024"))  # 224 KiB
+    op.write_text(OP.replace("case.elements, tile,", "case.elements, 56 * 1024,"))  # 224 KiB
     (found,) = search(budget=20)["faults"]
     assert (found["kind"], found["chip"]) == ("capacity", "ascend910b")
     source = op.with_name("registers.asc")
