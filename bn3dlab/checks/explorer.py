@@ -23,7 +23,7 @@ _MOST_FAILURES = 25  # by then the faults have shown, and each further case find
 STOPS = ("timeout", "memory")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Result:
     probe: Probe
     outcome: Outcome

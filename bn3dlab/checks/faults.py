@@ -32,7 +32,7 @@ def distinct(results: Iterable[Result]) -> list[Result]:
     for result in sorted((r for r in results if r.outcome.findings), key=lambda r: cost(r.probe.shape)):
         places = [(finding.kind, finding.file, finding.line) for finding in result.outcome.findings if finding.line]
         if not places:
-            smallest.setdefault((signature(result), result.probe.path), result)
+            smallest.setdefault((signature(result), result.probe.key, result.probe.trial.backend), result)
         elif places[0] not in seen:
             smallest[signature(result)] = result
             seen.update(places)
@@ -62,6 +62,13 @@ class Shrinker:
                 if result.outcome.findings and signature(result) == signature(best):
                     self._best = result
         return self._best is not best
+
+    def is_by_chance(self, result: Result) -> bool:
+        """Tells whether a case fails on some draws of its inputs only, as when two happen to be equal."""
+        others = (replace(result.probe.trial, seed=result.probe.trial.seed + step) for step in (1, 2, 3))
+        with suppress(Bn3dlabError):
+            return any(not self._runner.outcome(trial).findings for trial in others)
+        return False
 
     def shrink(self, result: Result) -> Result:
         if result.outcome.findings[0].kind in STOPS or not result.has_values:  # each run would take long

@@ -126,8 +126,13 @@ class _Search:
         """Returns each distinct fault, on a small case. Those that were kept are small already."""
         shrinker = Shrinker(self.runner, self.prober, self.shapes, self.explorer.is_built)
         faults: dict[object, Fault] = {}
-        for result in distinct([*earlier, *self.explorer.results])[:_MOST_FAULTS]:
-            small = result if any(result is each for each in earlier) else shrinker.shrink(result)
+        results = distinct([*earlier, *self.explorer.results])[:_MOST_FAULTS]
+        shrunk = [result if result in earlier else shrinker.shrink(result) for result in results]
+        of_values = [small for small in shrunk if small.outcome.findings[0].kind == WRONG_VALUES]
+        hard = [small for small in of_values if small.probe.trial.distribution != "ordinary"]
+        for small in shrunk:
+            if hard and small in of_values and small not in hard and shrinker.is_by_chance(small):
+                continue  # the harder values show it on a small case
             trial = small.probe.trial
             report = self.runner.report(trial, small.has_values)
             if report.passed:  # it does not fail every time

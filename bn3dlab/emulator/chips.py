@@ -13,6 +13,8 @@ from bn3dlab.toolchain.cann import chip_of
 # Always the package's own: the runtime's entry points must match this release.
 FOLDER = workspace.NATIVE / "emulator"
 FITTED = FOLDER / "fitted.toml"
+# Not in chips.toml, since any change there sets aside users' calibrations and studies.
+_GM_BYTES = {"ascend950": 128 << 30, "ascend910b": 64 << 30}
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ def _chip(name: str, row: dict[str, Any], fitted: dict[str, list[float]]) -> Chi
             constants[key] = value
     constants |= {constant: entry.value for constant, entry in uncertain.items()}
     return Chip(
-        name, row["arch"], row["cores"], row["ub_bytes"], row["l2_bytes"], row["gm_bytes"], constants, uncertain
+        name, row["arch"], row["cores"], row["ub_bytes"], row["l2_bytes"], _GM_BYTES[name], constants, uncertain
     )
 
 
