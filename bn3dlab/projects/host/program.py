@@ -198,11 +198,16 @@ def _names(table: str, prefix: str = "") -> list[str]:
     return [prefix + name for name in re.findall(r"X\((\w+)", rows)]
 
 
+@cache
+def _dtypes() -> list[str]:
+    return [*map(our_dtype, _names("DTYPES", "DT_"))]
+
+
 def _tensors(side: Named, values: Arrays) -> Iterator[object]:
     yield from (len(side), sum(map(len, side)), *map(len, side))
     for name, tensor in (each for slots in side for each in slots.items()):
         formats = tensor.format, tensor.origin_format or tensor.format
-        require_known("dtype", [tensor.dtype], [*map(our_dtype, _names("DTYPES", "DT_"))])
+        require_known("dtype", [tensor.dtype], _dtypes())
         require_known("format", formats, _names("FORMATS"))
         yield from map(word, (ge_dtype(tensor.dtype), *formats))
         for shape in (tensor.shape, tensor.shape if tensor.origin_shape is None else tensor.origin_shape):
