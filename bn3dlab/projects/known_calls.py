@@ -105,6 +105,9 @@ class KnownCalls:
         row = replace(row, outputs=outputs)
         # A test may give any dtype that its tiling does not look at.
         row = cases.in_column(self._definition, row, cases.column_of(self._definition, replace(row, outputs=None)))
+        numbers = [TENSOR_DTYPES[slot.dtype].number for slot in _slots(row) if slot.dtype in TENSOR_DTYPES]
+        if attributes.get("dst_type", -1) not in (-1, *numbers):
+            raise InputError("dst_type names a dtype that no tensor has.")
         return cases.with_outputs(self._host, row, required=False)
 
     def _taken(self, rows: Iterator[Testcase]) -> list[Testcase]:

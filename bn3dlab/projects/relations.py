@@ -155,7 +155,7 @@ class Relations:
                 raise InputError(f"The values of {name} may not fit {shape}.")
         elif top < max(low, 0) and slot.elements:
             raise InputError(f"No valid {name} is known for {shape}.")
-        return slot if top == high else replace(slot, span=(max(low, -top - 1), top))
+        return slot if top == high or not slot.elements else replace(slot, span=(max(low, -top - 1), top))
 
     def at(self, shape: Shape, given: Shapes, infers: bool) -> Testcase:
         """Returns the call at a shape. `given` has the user's shapes, and `infers` leaves outputs to the infershape."""
