@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bn3dlab.checks import kept, starts
-from bn3dlab.checks.explorer import Explorer, Result
+from bn3dlab.checks.explorer import STOPS, Explorer, Result
 from bn3dlab.checks.faults import Lines, Shrinker, distinct, signature
 from bn3dlab.checks.probes import Probe, Prober
 from bn3dlab.checks.runner import Runner
@@ -86,7 +86,11 @@ class _Search:
         results = []
         for probe in filter(None, prober.ask([(trial, None) for trial in trials])):
             with suppress(Bn3dlabError):  # the definition has changed
-                results.append(Result(probe, self.runner.outcome(probe.trial)))
+                if not self.operator.is_huge(probe.trial.case):
+                    results.append(Result(probe, self.runner.outcome(probe.trial)))
+                elif self.runner.counting:  # a guard judges values
+                    findings = tuple(self.runner.report(probe.trial, has_values=False).findings)
+                    results.append(Result(probe, Outcome(findings), has_values=False))
         return [result for result in results if result.outcome.findings]
 
     def run_default(self) -> Report:
@@ -127,7 +131,7 @@ class _Search:
         shrinker = Shrinker(self.runner, self.prober, self.shapes, self.explorer.is_built)
         faults: dict[object, Fault] = {}
         results = distinct([*earlier, *self.explorer.results])[:_MOST_FAULTS]
-        shrunk = [result if result in earlier else shrinker.shrink(result) for result in results]
+        shrunk = [result if result in earlier else shrinker.shrink(self._on_first_chip(result)) for result in results]
         of_values = [small for small in shrunk if small.outcome.findings[0].kind == WRONG_VALUES]
         hard = [small for small in of_values if small.probe.trial.distribution != "ordinary"]
         for small in shrunk:
@@ -142,6 +146,19 @@ class _Search:
             fault = Fault(found.kind, found.file, found.line, trial, self._signed(report, trial), command, advice)
             faults.setdefault((signature(small), found.file, found.line), fault)
         return list(faults.values())
+
+    def _on_first_chip(self, result: Result) -> Result:
+        """Moves a fault to the first chip if it shows there too, so that it is not taken for one of its own chip."""
+        trial = result.probe.trial
+        first = replace(trial, chip=next(chip for backend, chip in self.targets if backend == trial.backend))
+        if first == trial or not result.has_values or result.outcome.findings[0].kind in STOPS:
+            return result
+        (probe,) = self.prober.ask([(first, None)])
+        with suppress(Bn3dlabError):
+            if probe and self.explorer.is_built(probe):
+                moved = Result(probe, self.runner.outcome(first))
+                return moved if moved.outcome.findings and signature(moved) == signature(result) else result
+        return result
 
     def _signed(self, report: Report, trial: Trial) -> Report:
         return replace(report, operator=self.operator, asked=trial.keywords(), judged="")

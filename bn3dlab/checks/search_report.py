@@ -87,11 +87,12 @@ def advice_on(operator: Operator, trial: Trial) -> str:
     """Says how to declare that the kernel need not take this trial."""
     if not isinstance(operator, GoldenOperator):
         return ""
+    advice = "If it need not take this case, refuse it in the tiling, or give op.py `supports=lambda case: ...`."
+    if trial.distribution != "ordinary":
+        advice = "If it need not take such values, list in op.py those that it must: `distributions=[...]`."
     if not operator.chips and trial.chip not in (None, backends.emulated_chip(operator)):
-        return f"If it need not run on {trial.chip}, list in op.py the chips that it must: `chips=[...]`."
-    if trial.distribution == "ordinary":
-        return "If it need not take this case, refuse it in the tiling, or give op.py `supports=lambda case: ...`."
-    return "If it need not take such values, list in op.py those that it must: `distributions=[...]`."
+        advice += f"\nIf it need not run on {trial.chip}, list in op.py the chips that it must: `chips=[...]`."
+    return advice
 
 
 @dataclass(frozen=True)

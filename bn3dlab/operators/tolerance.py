@@ -263,6 +263,11 @@ class Tolerance:
         rtol, atol = (b.get(name) if isinstance(b, Mapping) else b if floats else None for b in (self.rtol, self.atol))
         return rtol, atol
 
+    def tightest(self, name: str) -> tuple[float, float] | None:
+        """Returns the rtol and atol of a float output, if they may reject what is only rounding."""
+        rtol, atol = self.bounds(name, True)
+        return None if rtol is None and atol is None else (rtol or 0, atol or 0)
+
     def expect(self, name: str, reference: Reference) -> Iterator[Expected]:
         limit = reference.limits()[name]
         floats = is_float(limit.value.dtype)
@@ -319,6 +324,10 @@ class Closeness:
     slots: Mapping[str, Slot]  # of the outputs
     specs: Mapping[str, Mapping[str, Any]]  # by dtype
     inputs: Arrays
+
+    def tightest(self, name: str) -> tuple[float, float] | None:
+        """Returns bounds of 0 for a float output that must be exact. Any other rule here allows for rounding."""
+        return (0, 0) if _rule(self.slots[name], self.specs, True) == _Rule() else None
 
     def expect(self, name: str, reference: Reference) -> Iterator[Expected]:
         stored = numpy_dtype(self.slots[name].dtype)

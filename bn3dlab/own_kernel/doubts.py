@@ -68,10 +68,20 @@ def doubtful(reference: Reference, answers_of: Answers, inputs: Arrays, outputs:
     return marked
 
 
-def is_within_rounding(output: Array, answer: Array) -> bool:
-    """Tells whether every element is within an ULP of the golden's, and a few roundings of it or of a typical one."""
+def is_within_rounding(reference: Reference, name: str, output: Array) -> bool:
+    """Tells whether every element is within an ULP of the golden's, and a few roundings of it or of a typical one.
+
+    A definition's own bounds may be tighter than that, and must hold too.
+    """
+    answer = reference.answers[name]
     if not is_float(output.dtype):
         return bool((output == answer).all())
+    if bounds := reference.tolerance.tightest(name):
+        rtol, atol = bounds
+        exact = answer.astype(np.float64)
+        error = np.abs(output.astype(np.float64) - exact)
+        if not (error <= atol + rtol * np.abs(exact) + ulp_of(exact, output.dtype) / 2).all():
+            return False
     size = np.abs(answer.astype(np.float32))
     typical = np.median(size[:: size.size // 1001 + 1])
     allowed = size * float(ml_dtypes.finfo(output.dtype).eps) + np.maximum(size, typical) * (LIMIT * 2.0**-24)

@@ -92,8 +92,8 @@ class GoldenOperator(Operator):
         return count
 
     def is_plainly_right(self, case: Case, inputs: Arrays, outputs: Arrays) -> bool:
-        answers = self._reference(case, inputs).answers
-        return all(is_within_rounding(outputs[name].reshape(-1), answer) for name, answer in answers.items())
+        reference = self._reference(case, inputs)
+        return all(is_within_rounding(reference, name, outputs[name].reshape(-1)) for name in reference.answers)
 
     def _tensors_of(self, case: Case, outputs: Collection[str]) -> list[str]:
         """Names the case's tensors that are these outputs."""

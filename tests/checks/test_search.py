@@ -92,6 +92,7 @@ def test_a_hidden_fault_is_found_once_on_a_small_case_that_its_command_shows(fau
     assert not report["passed"] and found["kind"] == kind and np.prod(found["case"]["shape"]) <= most_elements
     lines = {CLAMP: line_of("// store"), SMALL_BUFFER: line_of("// load"), EMPTY: line_of("# empty", OP)}
     assert found["line"] == lines.get(fault, found["line"]) and Path(found["file"]).is_file()
+    assert found["chip"] == "ascend950"  # the first, since it fails on both
     again = cli_json(*shlex.split(found["command"])[1:], status=1)
     assert again["reason"] == found["reason"]
 
@@ -113,6 +114,13 @@ def test_a_definition_says_which_shapes_and_values_it_supports(op):
         assert report["cases_run"] > 10 and report["cases_refused"] > 10
     with pytest.raises(bn3dlab.InputError, match="does not support"):
         bn3dlab.check("magnitude", shape=(1, 3))
+
+
+def test_a_tolerance_that_is_tighter_than_rounding_holds_on_large_cases_too(op):
+    off_when_large = "np.abs(x) * (1 + 4e-7 * (x.size > 2**14))}, rtol=0, atol=0"
+    op.write_text(OP.replace("np.abs(x)}", off_when_large))
+    found, *_ = bn3dlab.check("magnitude", budget=20, chip="ascend950", distribution="ordinary").faults
+    assert found.kind == "wrong-values" and found.trial.case.elements > 2**14
 
 
 def test_a_kernel_that_lists_no_chip_is_searched_on_each_for_which_it_builds(op):
@@ -160,4 +168,5 @@ def test_harder_values_keep_indices_and_positive_data(distribution, seed):
 def test_an_offset_that_wraps_is_found_on_addresses_alone():
     (found,) = search(WRAP, budget=80)["faults"]
     assert np.prod(found["case"]["shape"]) > 2**31
+    assert [each["case"] for each in search(WRAP, budget=1)["faults"]] == [found["case"]]  # it was kept
     assert cli_json(*shlex.split(found["command"])[1:], status=1)["reason"] == found["reason"]
