@@ -34,7 +34,9 @@ def shapes(operator: Operator, example: Case, chip: str) -> list[Shape]:
         return tuple(axes)
 
     along_last = [grown(-1, size) for size in sizes[:1]]
-    return [*dict.fromkeys([*(grown(0, size) for size in sizes[:3]), *along_last])]
+    # A count that wraps is then small, so every block runs to its end, however small the tiles, and leaves a gap.
+    barely = [2**32 + 1] if sizes and sizes[0] > 2**32 else []
+    return [*dict.fromkeys([*(grown(0, size) for size in [*sizes[:1], *barely, *sizes[1:3]]), *along_last])]
 
 
 def _small_runs(kernel: BoundKernel, config: Config | None, overflows: bool = False) -> list[Run]:

@@ -166,6 +166,7 @@ class Explorer:
         described = []
         for result in results:
             own = {(each, weight) for each in _setting(result.probe) for weight in range(64)}
+            own |= {(result.probe.trial.case.dtype, weight) for weight in range(1024)}  # before any on a second chip
             described.append(own | (result.outcome.covered.traits if result.outcome.covered else set()))
         return [results[n].probe for n in most_different(described, [cost(r.probe.shape) for r in results])]
 
@@ -185,7 +186,8 @@ class Explorer:
         """Runs each distribution on shapes that pass on ordinary inputs, so that a fault is one of the values."""
         probes = self._most_covering() or self.passed[:1]
         if probes and distributions:
-            probes[2:2] = self._stretched(probes[0])
+            place = 3 if len({probe.trial.case.dtype for probe in probes}) > 2 else 2  # after each float dtype
+            probes[place:place] = self._stretched(probes[0])
         pairs = itertools.product(probes, distributions)
         self.run((replace(probe, trial=replace(probe.trial, distribution=name)) for probe, name in pairs), until, False)
 

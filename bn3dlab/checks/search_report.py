@@ -174,7 +174,10 @@ class SearchReport(Report):
         huge = [each.trial.case.elements for each in self.tried if not each.has_values]
         beyond = f", and up to {max(huge):,} on addresses alone" if huge else ""
         yield f"Sizes: {min(sizes, default=0):,} to {max(sizes, default=0):,} elements{beyond}."
-        yield f"Values: {', '.join(dict.fromkeys(trial.distribution for trial in trials))}."
+        hard = {trial.case.dtype for trial in trials if trial.distribution != "ordinary"}
+        spared = [dtype for dtype in dtypes if hard and dtype not in hard]
+        but = f" In {', '.join(spared)}, only ordinary." if spared else ""
+        yield f"Values: {', '.join(dict.fromkeys(trial.distribution for trial in trials))}.{but}"
 
     def to_dict(self) -> dict[str, Any]:
         counts = {"cases_run": self.cases_run, "cases_refused": self.refused, "coverage": self.coverage.to_dict()}

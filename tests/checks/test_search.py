@@ -23,7 +23,7 @@ def launch(case, config):
     rows, columns = case.shape
     if rows == 7:
         raise ValueError("seven rows")
-    tile = 2048 if columns > 3000 or rows > 10**6 else 256
+    tile = 2048 if columns > 3000 else 256
     if case.options["fault"] == 4:
         tile += 0 // rows  # empty
     arguments = ["x", "y", case.elements, tile, case.options["fault"]]
