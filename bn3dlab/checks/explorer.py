@@ -9,7 +9,8 @@ from bn3dlab.checks import addresses
 from bn3dlab.checks.probes import Probe, Prober
 from bn3dlab.checks.runner import Runner
 from bn3dlab.checks.shapes import MOST_COST, Shapes, cost, most_different, traits
-from bn3dlab.checks.trial import Outcome
+from bn3dlab.checks.trial import Outcome, Trial
+from bn3dlab.core.case import Shape
 from bn3dlab.core.errors import Bn3dlabError, BuildError, DefinitionError, Infeasible, InputError
 
 _COST_OF_A_CASE = 60_000  # elements, on average: what keeps a search within its time
@@ -125,7 +126,7 @@ class Explorer:
     def by_size(self, until: float) -> None:
         """Runs cases that fill every core's UB, with rows of many lengths that need padding, on each variant."""
         probes = list({probe.build: probe for probe in self.passed if probe.trial.case.elements}.values())
-        asked = []
+        asked: list[tuple[Trial, Shape]] = []
         for probe, length in zip(itertools.cycle(probes), _ROW_LENGTHS):
             grains = [self._prober.grain(axis, len(probe.shape)) for axis in range(len(probe.shape))]
             asked.append((probe.trial, self._shapes.filling(grains, length)))
@@ -138,7 +139,7 @@ class Explorer:
         for probe in [*self.passed[:1], *self._most_covering()]:
             if probe.trial.backend == "sim":
                 like.setdefault((probe.path, probe.trial.case.item_bytes), probe)
-        asked = []
+        asked: list[tuple[Trial, Shape]] = []
         for probe in like.values():
             shapes = self._runner.call(addresses.shapes, probe.trial.case, str(probe.trial.chip))
             asked += [(probe.trial, shape) for shape in (shapes[:1] if asked else shapes)]

@@ -4,11 +4,13 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from typing import Any
 
 from bn3dlab.checks.explorer import STOPS, Result
 from bn3dlab.checks.probes import Probe, Prober
 from bn3dlab.checks.runner import Runner
 from bn3dlab.checks.shapes import Shapes, cost, smaller
+from bn3dlab.checks.trial import WRONG_VALUES
 from bn3dlab.core.errors import Bn3dlabError
 from bn3dlab.emulator import Finding, coverage
 from bn3dlab.precision.report import Report
@@ -22,7 +24,8 @@ def signature(result: Result) -> Hashable:
     """Returns what two cases share that fail of one fault. A NaN takes other mistakes than any number does."""
     finding, distribution = result.outcome.findings[0], result.probe.trial.distribution
     values = "" if finding.line else distribution if distribution in ("ordinary", "nan") else "hard"
-    return finding.kind, finding.file, finding.line, values
+    # Which buffer is the one too many depends on the shape.
+    return finding.kind, finding.file, 0 if finding.kind == "capacity" else finding.line, values
 
 
 def distinct(results: Iterable[Result]) -> list[Result]:
@@ -34,9 +37,26 @@ def distinct(results: Iterable[Result]) -> list[Result]:
         if not places:
             smallest.setdefault((signature(result), result.probe.key, result.probe.trial.backend), result)
         elif places[0] not in seen:
-            smallest[signature(result)] = result
+            smallest.setdefault(signature(result), result)
             seen.update(places)
     return list(smallest.values())
+
+
+def without_echoes(runner: Runner, shrunk: Sequence[Result]) -> list[Result]:
+    """Keeps one of the two cases where the same wrong values show on ordinary inputs and on hard ones."""
+
+    def passes(result: Result, **changes: Any) -> bool:
+        with suppress(Bn3dlabError):
+            return not runner.outcome(replace(result.probe.trial, **changes)).findings
+        return True
+
+    of_values = [result for result in shrunk if result.outcome.findings[0].kind == WRONG_VALUES]
+    ordinary = [result for result in of_values if result.probe.trial.distribution == "ordinary"]
+    hard = [result for result in of_values if result not in ordinary]
+    echoes = [result for result in hard if ordinary and not passes(result, distribution="ordinary")]
+    if len(echoes) < len(hard):  # ordinary inputs can hold a hard value by chance, as when two are equal
+        echoes += [r for r in ordinary if any(passes(r, seed=r.probe.trial.seed + step) for step in (1, 2, 3))]
+    return [result for result in shrunk if result not in echoes]
 
 
 class Shrinker:
@@ -62,13 +82,6 @@ class Shrinker:
                 if result.outcome.findings and signature(result) == signature(best):
                     self._best = result
         return self._best is not best
-
-    def is_by_chance(self, result: Result) -> bool:
-        """Tells whether a case fails on some draws of its inputs only, as when two happen to be equal."""
-        others = (replace(result.probe.trial, seed=result.probe.trial.seed + step) for step in (1, 2, 3))
-        with suppress(Bn3dlabError):
-            return any(not self._runner.outcome(trial).findings for trial in others)
-        return False
 
     def shrink(self, result: Result) -> Result:
         if result.outcome.findings[0].kind in STOPS or not result.has_values:  # each run would take long

@@ -15,7 +15,7 @@ BUDGET = 50  # which allows six builds: two tiling keys in each of three dtypes
 
 def search_shapes(operator: Operator, starts: Sequence[Case], budget: int = BUDGET, **keywords: Any) -> SearchReport:
     """Searches on ordinary values, and returns the report whatever it holds. `keywords` are those of `search`."""
-    fixed = {"budget": budget, "distribution": "ordinary", "guarding": True}
+    fixed: dict[str, Any] = {"budget": budget, "distribution": "ordinary", "guarding": True}
     try:
         return search(operator, starts, **fixed, **keywords)
     except (HazardError, NotJudged) as error:

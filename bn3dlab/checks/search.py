@@ -9,7 +9,7 @@ import numpy as np
 
 from bn3dlab.checks import kept, starts
 from bn3dlab.checks.explorer import STOPS, Explorer, Result
-from bn3dlab.checks.faults import Lines, Shrinker, distinct, signature
+from bn3dlab.checks.faults import Lines, Shrinker, distinct, signature, without_echoes
 from bn3dlab.checks.probes import Probe, Prober
 from bn3dlab.checks.runner import Runner
 from bn3dlab.checks.search_report import Coverage, Fault, SearchReport, Tried, advice_on, command_for
@@ -132,11 +132,7 @@ class _Search:
         faults: dict[object, Fault] = {}
         results = distinct([*earlier, *self.explorer.results])[:_MOST_FAULTS]
         shrunk = [result if result in earlier else shrinker.shrink(self._on_first_chip(result)) for result in results]
-        of_values = [small for small in shrunk if small.outcome.findings[0].kind == WRONG_VALUES]
-        hard = [small for small in of_values if small.probe.trial.distribution != "ordinary"]
-        for small in shrunk:
-            if hard and small in of_values and small not in hard and shrinker.is_by_chance(small):
-                continue  # the harder values show it on a small case
+        for small in without_echoes(self.runner, shrunk):
             trial = small.probe.trial
             report = self.runner.report(trial, small.has_values)
             if report.passed:  # it does not fail every time

@@ -36,7 +36,7 @@ def _length(shapes: Sequence[Shape], lengths: Sequence[int], shape: Shape) -> in
         *sizes, size = (math.prod(each[axis] for axis in chosen) for each in (*shapes, shape))
         slope = Fraction(lengths[-1] - lengths[0], sizes[-1] - sizes[0] or 1)
         *fitted, length = (lengths[0] + slope * (each - sizes[0]) for each in (*sizes, size))
-        if fitted == lengths and length.denominator == 1 and length >= 0:
+        if fitted == [*map(Fraction, lengths)] and length.denominator == 1 and length >= 0:
             return int(length)
     raise ValueError(f"an axis is {', '.join(map(str, lengths))} long at {', '.join(map(str, shapes))}")
 
