@@ -1,5 +1,6 @@
 """`check --cases`: judges a kernel on every case of a list."""
 
+import inspect
 import math
 import warnings
 from contextlib import suppress
@@ -138,6 +139,9 @@ def check_cases(
     if not cases:
         raise InputError(f"The smallest case of {file} has {min(operator.size_of(c) for c, _ in listed):,} elements.")
     if keywords.get("budget") is not None:
+        taken = inspect.signature(search).parameters
+        if unknown := [name for name, value in keywords.items() if value is not None and name not in taken]:
+            raise InputError(f"A search of {operator.name} from a list of cases takes no {unknown[0]!r}.")
         return search(operator, [case for case, _ in cases], dtype=dtype, layout=layout, **options, **keywords)
 
     def row_of(case: Case, chip: str | None) -> Report | NoVerdict:

@@ -11,10 +11,12 @@ from bn3dlab.checks.runner import Runner
 from bn3dlab.checks.shapes import MOST_COST, Shapes, cost, most_different, traits
 from bn3dlab.checks.trial import Outcome, Trial
 from bn3dlab.core.case import Shape
-from bn3dlab.core.errors import Bn3dlabError, BuildError, DefinitionError, Infeasible, InputError
+from bn3dlab.core.errors import Bn3dlabError, BuildError, DefinitionError, Infeasible, InputError, TooLarge, WorkerError
 
 _COST_OF_A_CASE = 60_000  # elements, on average: what keeps a search within its time
 _SMALL_COST = 1 << 16
+_TINY_COST = 1 << 10
+_SHORT_AXIS = 256
 _ROW_LENGTHS = (37, 1001, 3, 20011, 250, 4099)
 _CASES_FOR_A_HUGE_ONE = 40  # of the budget, since each takes up to a second
 _LONG_AXES = (1 << 14, 1 << 12, 1 << 10)  # a long row, or a shorter one if the tiling refuses it
@@ -47,6 +49,7 @@ class Explorer:
         self.errors: list[Bn3dlabError] = []  # of the cases that were refused or skipped
         self.broken: dict[str, DefinitionError] = {}  # by dtype: the first error of a golden or of `inputs`
         self._seen: set[str] = set()
+        self._longest_axis = math.inf
         self._spare_cost = budget * _COST_OF_A_CASE
 
     @property
@@ -84,11 +87,18 @@ class Explorer:
             own_cost = cost(probe.shape) if costs else 0
             if self.has_tried(probe) or own_cost > max(self._spare_cost, _SMALL_COST):
                 continue
+            if max(probe.shape) > self._longest_axis:
+                continue
             self._seen.add(repr(probe.trial))
             try:
                 outcome = self._runner.outcome(probe.trial)
             except BuildError as error:
                 self.builds[probe.build] = error
+            except (TooLarge, WorkerError) as error:  # a golden may need far more than the tensors do
+                if max(cost(probe.shape), *probe.shape) < _TINY_COST:  # size is not the cause
+                    raise
+                self.errors.append(error)
+                self._longest_axis = max(max(probe.shape) // 8, _SHORT_AXIS)
             except InputError as error:
                 self.errors.append(error)
                 if isinstance(error, DefinitionError):
@@ -108,6 +118,10 @@ class Explorer:
     @property
     def refused(self) -> int:
         return self._prober.refused + sum(isinstance(error, Infeasible) for error in self.errors)
+
+    @property
+    def skipped(self) -> list[Bn3dlabError]:
+        return [error for error in self.errors if not isinstance(error, Infeasible)]
 
     def by_tiling(self, marked: set[int], until: float) -> None:
         """Runs the cases on which the tiling raises, and those that tile in the most different ways."""
@@ -148,13 +162,13 @@ class Explorer:
             if self.is_stopped or len(self.results) >= self.budget:
                 return
             try:
-                findings = tuple(self._runner.report(probe.trial, has_values=False).findings)
+                outcome = self._runner.outcome(probe.trial, has_values=False)
             except Bn3dlabError as error:
                 self.errors.append(error)
                 continue
             self.builds[probe.build] = None
-            self.add(Result(probe, Outcome(findings), has_values=False))
-            if findings:
+            self.add(Result(probe, outcome, has_values=False))
+            if outcome.findings:
                 return
 
     def _most_covering(self) -> list[Probe]:

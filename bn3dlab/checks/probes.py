@@ -17,6 +17,8 @@ from bn3dlab.worker.isolation import KernelDied
 
 _SIZES = (1 << 9, 1 << 12, 1 << 14, 1 << 16, 1 << 18, 1 << 20, 1 << 21)  # in elements
 _MOST_THRESHOLDS = 24
+_LONGEST_SQUARED = 1100
+_MOST_PRODUCTS = 1 << 24
 _MOST_DEATHS = 12  # each costs a worker. After a hang, which costs the whole limit, the tiling is asked no more.
 
 
@@ -81,6 +83,12 @@ class Prober:
         self._answers: dict[str, Probe | None] = {}
         self._deaths = 0
         self.probes: list[Probe] = []
+        self.squared_axes: dict[int, list[int]] = {}  # by rank
+
+    def _is_too_large(self, shape: Shape | None) -> bool:
+        if shape is None or not (squared := [shape[axis] for axis in self.squared_axes.get(len(shape), [])]):
+            return False
+        return max(squared) > _LONGEST_SQUARED or cost(shape) * max(squared) > _MOST_PRODUCTS
 
     @property
     def refused(self) -> int:
@@ -104,10 +112,11 @@ class Prober:
         """Returns what the tiling makes of each trial at that shape, or at its own. A refusal gives None."""
         names = [repr(each) for each in asked]
         new = {name: each for name, each in zip(names, asked, strict=True) if name not in self._answers}
+        new = {name: (trial, shape) for name, (trial, shape) in new.items() if not self._is_too_large(shape)}
         answers = self._ask(list(new.values())) if new else []
         self._answers |= dict(zip(new, answers, strict=True))
         self.probes += filter(None, answers)
-        return [self._answers[name] for name in names]
+        return [self._answers.get(name) for name in names]
 
     def ask_about(self, asked: Sequence[tuple[Trial, Shape]]) -> list[Probe]:
         """Returns the probes of those shapes that are quick to run. A refused one is tried again with aligned rows."""

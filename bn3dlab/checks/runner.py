@@ -80,7 +80,9 @@ class Runner:
         """Builds the trials' variants side by side, and returns the error of each."""
         return self.call(_build, trials)
 
-    def outcome(self, trial: Trial) -> Outcome:
+    def outcome(self, trial: Trial, has_values: bool = True) -> Outcome:
+        if not has_values:
+            return Outcome(tuple(self.report(trial, has_values).findings))
         try:
             outcome = self._launching(outcome_of, trial)
         except KernelDied as death:

@@ -62,6 +62,9 @@ class _Search:
             raise Infeasible(f"{operator.name} takes none of its known cases, such as {examples[0]}.")
         first = {probe.trial.target: probe.trial for probe in reversed(self.starts)}
         self.sources = {target: self.runner.call(starts.read_source, trial) for target, trial in first.items()}
+        if isinstance(operator, Kernel):
+            ranks = {len(probe.shape): probe.trial.case for probe in reversed(self.starts)}
+            self.prober.squared_axes = {n: runner.call(starts.squared_axes, case) for n, case in ranks.items()}
         self.other_tilings = self.sources[self.starts[0].trial.target].other_tilings
 
     def _trial(self, case: Case) -> Trial:
@@ -85,12 +88,10 @@ class _Search:
         ]
         results = []
         for probe in filter(None, prober.ask([(trial, None) for trial in trials])):
+            has_values = not self.operator.is_huge(probe.trial.case)
             with suppress(Bn3dlabError):  # the definition has changed
-                if not self.operator.is_huge(probe.trial.case):
-                    results.append(Result(probe, self.runner.outcome(probe.trial)))
-                elif self.runner.counting:  # a guard judges values
-                    findings = tuple(self.runner.report(probe.trial, has_values=False).findings)
-                    results.append(Result(probe, Outcome(findings), has_values=False))
+                if has_values or self.runner.counting:  # a guard judges values
+                    results.append(Result(probe, self.runner.outcome(probe.trial, has_values), has_values))
         return [result for result in results if result.outcome.findings]
 
     def run_default(self) -> Report:
@@ -193,7 +194,7 @@ class _Search:
                 f"{self.operator.name} lists no shape, so the search began at a guess: {self.starts[0].trial.case}."
             )
         said += [f"Not run on {chip}, for which it does not build." for _, chip in self._unclaimed()]
-        if skipped := [error for error in explorer.errors if not isinstance(error, Infeasible)]:
+        if skipped := explorer.skipped:
             said.append(f"Skipped {counted(len(skipped), 'case')} that could not be judged. The first: {skipped[0]}")
         if left := [probe for probe in self.examples if not explorer.has_tried(probe)]:
             said.append(f"Not run, to save time: {counted(len(left), 'known case')}, such as {left[0].trial.case}.")
@@ -247,6 +248,7 @@ def search(
             Tried(r.probe.trial, r.probe.key, not r.outcome.findings, r.outcome.units, r.has_values) for r in results
         ],
         refused=work.explorer.refused,
+        skipped=len(work.explorer.skipped),
         coverage=work.coverage(lines),
         unjudged=unjudged,
         remarks=work.remarks(),

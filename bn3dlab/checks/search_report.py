@@ -147,6 +147,7 @@ class SearchReport(Report):
     faults: Sequence[Fault] = ()
     tried: Sequence[Tried] = ()
     refused: int = 0
+    skipped: int = 0  # cases that could not be judged
     coverage: Coverage = Coverage()
     unjudged: Sequence[str] = ()  # why it is not green, although no fault is known
     remarks: Sequence[str] = ()
@@ -163,7 +164,8 @@ class SearchReport(Report):
     def headline(self) -> str:
         word = f"FAILED, with {counted(len(self.faults), 'fault')}" if self.faults else "NOT JUDGED"
         cases = f"{counted(self.cases_run, 'case')} run, and {self.refused:,} refused"
-        return f"{self.case.operator}: {'passed' if self.passed else word}. {cases}."
+        skipped = f" {self.skipped:,} more could not be judged." if self.skipped else ""
+        return f"{self.case.operator}: {'passed' if self.passed else word}. {cases}.{skipped}"
 
     def _ranges(self) -> Iterator[str]:
         trials = [each.trial for each in self.tried]

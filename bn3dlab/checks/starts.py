@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,6 +10,7 @@ from bn3dlab import backends
 from bn3dlab.checks.shapes import constants
 from bn3dlab.checks.trial import Trial
 from bn3dlab.core.case import Case
+from bn3dlab.core.errors import InputError
 from bn3dlab.emulator import CHIPS
 from bn3dlab.operators import Operator
 from bn3dlab.toolchain.source_lines import Place, is_users
@@ -54,6 +56,17 @@ def setting_of(operator: Operator, case: Case) -> dict[str, Any]:
     """Returns a case's dtype, layout and options."""
     options = {name: value for name, value in operator.options_of(case).items() if name in operator.options}
     return {"dtype": case.dtype, "layout": case.layout, **options}
+
+
+def squared_axes(operator: Operator, case: Case) -> list[int]:
+    """Returns the axes with whose square the tensors grow, as with a weight of columns × columns."""
+    squared = []
+    for axis in range(len(case.shape)):
+        shapes = [tuple(size if n == axis else 2 for n in range(len(case.shape))) for size in (64, 128)]
+        with suppress(InputError):
+            short, long = (operator.bytes_moved(operator.reshaped(case, shape)) for shape in shapes)
+            squared += [axis] if long > 3 * short else []
+    return squared
 
 
 @dataclass(frozen=True)

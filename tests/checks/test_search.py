@@ -123,6 +123,20 @@ def test_a_tolerance_that_is_tighter_than_rounding_holds_on_large_cases_too(op):
     assert found.kind == "wrong-values" and found.trial.case.elements > 2**14
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ('("f4")}', '("f4"), "weight": np.ones((case.shape[1],) * 2)}'),
+        ("abs(x)", "abs(x) * np.ones((x.size,) * 2).max(initial=1)"),
+    ],
+    ids=["input", "golden"],
+)
+def test_an_input_or_a_golden_that_grows_with_a_square_does_not_end_the_search(op, old, new):
+    op.write_text(OP.replace(old, new).replace("(16, 256)", "(2, 64)"))
+    report = bn3dlab.check("magnitude", budget=10, chip="ascend950", memory_limit=500)
+    assert report.passed and report.cases_run == 10 and (report.skipped > 0) == ("weight" not in new)
+
+
 def test_a_kernel_that_lists_no_chip_is_searched_on_each_for_which_it_builds(op):
     op.write_text(OP.replace("case.elements, tile,", "case.elements, 56 * 1024,"))  # 224 KiB
     (found,) = search(budget=20)["faults"]
