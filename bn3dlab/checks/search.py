@@ -51,12 +51,12 @@ class _Search:
         self.shapes = Shapes(np.random.default_rng(asked.seed), [case.shape for case in examples])
         self.prober = Prober(self.runner, self.shapes)
         self.explorer = Explorer(self.runner, self.prober, self.shapes, asked.budget)
-        self.examples = self._accepted(examples)
-        if self.is_guess and self.examples:  # a kernel may take another rank without meaning to
-            shape = min(self.examples, key=lambda probe: probe.raises).shape
-            self.examples = [probe for probe in self.examples if probe.shape == shape]
-            others = [case for case in others if case.shape == shape]
-        self.starts = [*self.examples, *self._accepted(others)]
+        # A kernel may take another rank without meaning to, so the search's prober never hears of the other guesses.
+        if self.is_guess and (guesses := self._accepted(examples, Prober(runner, self.shapes))):
+            shape = min(guesses, key=lambda probe: probe.raises).shape
+            examples, others = ([case for case in cases if case.shape == shape] for cases in (examples, others))
+        self.examples = self._accepted(examples, self.prober)
+        self.starts = [*self.examples, *self._accepted(others, self.prober)]
         if not self.starts:
             self.runner.report(self._trial(examples[0]))  # raises, with the reason
             raise Infeasible(f"{operator.name} takes none of its known cases, such as {examples[0]}.")
@@ -71,9 +71,9 @@ class _Search:
         asked = self.asked
         return Trial(case, asked.backend, asked.chip, asked.config, asked.distribution or "ordinary", asked.seed)
 
-    def _accepted(self, cases: Sequence[Case]) -> list[Probe]:
+    def _accepted(self, cases: Sequence[Case], prober: Prober) -> list[Probe]:
         trials = starts.on_targets(self.operator, self._trial(cases[0]), cases, self.targets) if cases else []
-        return [*filter(None, self.prober.ask([(trial, None) for trial in trials]))]
+        return [*filter(None, prober.ask([(trial, None) for trial in trials]))]
 
     def retry_kept(self) -> list[Result]:
         """Runs the cases that failed before, as far as they are within this search, and returns those that still do."""

@@ -137,6 +137,15 @@ def test_an_input_or_a_golden_that_grows_with_a_square_does_not_end_the_search(o
     assert report.passed and report.cases_run == 10 and (report.skipped > 0) == ("weight" not in new)
 
 
+def test_a_kernel_that_lists_no_shape_is_searched_in_one_rank(op):
+    two_axes = OP.replace("= case.shape\n", "= case.shape[0], case.shape[-1]\n").replace(
+        "case.elements", "rows * columns"
+    )
+    op.write_text(two_axes.replace("shapes=[(16, 256)],", ""))
+    report = bn3dlab.check("magnitude", budget=40, chip="ascend950")
+    assert report.passed and {len(each.trial.case.shape) for each in report.tried} == {2}
+
+
 def test_a_kernel_that_lists_no_chip_is_searched_on_each_for_which_it_builds(op):
     op.write_text(OP.replace("case.elements, tile,", "case.elements, 56 * 1024,"))  # 224 KiB
     (found,) = search(budget=20)["faults"]
