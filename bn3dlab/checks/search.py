@@ -22,6 +22,7 @@ from bn3dlab.core.text import counted
 from bn3dlab.emulator import Finding
 from bn3dlab.operators import Operator
 from bn3dlab.own_kernel import Kernel
+from bn3dlab.own_kernel.golden import GoldenOperator
 from bn3dlab.precision.report import Report
 
 BUDGET = 240
@@ -46,6 +47,7 @@ class _Search:
         operator = runner.operator
         self.runner, self.operator, self.asked = runner, operator, asked
         self.targets = starts.targets_of(operator, asked.backend, asked.chip)
+        self.is_named = bool(named)
         self.is_guess = operator.guesses_cases and not named
         examples, others = self.runner.call(starts.known_cases, named, asked.pins)
         self.shapes = Shapes(np.random.default_rng(asked.seed), [case.shape for case in examples])
@@ -115,6 +117,8 @@ class _Search:
         explorer = self.explorer
         self.prober.find_thresholds([*filter(explorer.is_built, self.prober.probes)], explorer.budget)
         self.prober.find_whole_tiles([*filter(explorer.is_built, self.prober.probes)], explorer.budget)
+        if self.is_named and self.runner.counting:  # a guard's starts are only examples
+            explorer.run((probe for probe in self.examples if cost(probe.shape) <= _LARGEST_DEFAULT), costs=False)
         explorer.run((p for p in self.examples if cost(p.shape) <= MOST_COST and explorer.is_built(p)), 0.15)
         explorer.by_tiling({size for source in self.sources.values() for size in source.constants}, 0.58)
         explorer.by_size(0.61)
@@ -138,6 +142,9 @@ class _Search:
             report = self.runner.report(trial, small.has_values)
             if report.passed:  # it does not fail every time
                 report = failed_with(small.outcome.findings[0], trial.case, trial.backend, trial.chip)
+            if isinstance(self.operator, GoldenOperator) and self.explorer.passed:  # so it does write its outputs
+                unfit = [*map(self.operator.advice, report.outputs)]
+                report = replace(report, notes=[note for note in report.notes if note not in unfit])
             found = lines.blame(small, report, self.sources[trial.target].entry)
             command, advice = command_for(self.operator, trial, self.asked.limits), advice_on(self.operator, trial)
             fault = Fault(found.kind, found.file, found.line, trial, self._signed(report, trial), command, advice)
@@ -222,7 +229,7 @@ def search(
     """Runs `budget` cases around the `named` ones, or the operator's own. The `settings` that are given stay fixed.
 
     It raises HazardError if the first fault is a finding, and NotJudged if it has neither a fault nor a pass.
-    With `guarding`, for `tune` and `export`, it runs their builds, which count no lines, and keeps no failing case.
+    With `guarding`, for `tune` and `export`, it runs their builds, which count no lines, and leaves the kept cases alone.
     """
     budget = whole_number("budget", BUDGET if budget is None else budget, 1, 1_000_000)
     limits = {"timeout": timeout, "memory_limit": memory_limit}
@@ -231,7 +238,7 @@ def search(
     work = _Search(Runner(operator, timeout, memory_limit, not guarding), named, asked)
     with counter(budget, 0, "case", progress) as bar:
         work.explorer.advance = bar.update
-        earlier = work.retry_kept()
+        earlier = [] if guarding else work.retry_kept()
         default = work.run_default()
         work.explore()
     results = work.explorer.results

@@ -160,6 +160,8 @@ def test_named_cases_are_where_a_search_with_a_budget_starts():
     Path("cases.csv").write_text("shape,fault\n2x128,1\n")
     assert cli("check", "magnitude", "--cases", "cases.csv").exit_code == 0
     assert cli_json("check", "magnitude", "--cases", "cases.csv", "--budget", "20", status=1)["faults"]
+    Path("cases.csv").write_text("shape,fault\n" + "".join(f"{n}x256,0\n" for n in range(1, 7)) + "3x100,1\n")
+    assert cli_json("check", "magnitude", "--cases", "cases.csv", "--budget", "7", status=1)["faults"]
     assert bn3dlab.check("magnitude", shape=(2, 128), budget=1).case.shape == (2, 128)
 
 

@@ -55,7 +55,7 @@ def test_a_results_path_that_is_not_utf8(arguments):
 def test_a_utf16_source_is_named():
     _, source = bn3dlab.new("mine")
     source.write_text(source.read_text(), encoding="utf-16")
-    for arguments in (["check", "mine", "--backend", "sim"], ["emulate", source]):
+    for arguments in (["check", "mine"], ["emulate", source]):
         done = cli(*arguments)
         assert done.exit_code == 2 and "mine.asc is UTF-16" in done.stderr
 

@@ -185,7 +185,7 @@ def test_a_kernel_declares_both_kinds_of_output():
     failed = bn3dlab.check(kernel(zeroed=["y"]), backend="sim")
     assert not failed.passed and 'unwritten=["spare"]' in str(failed)
     declared = kernel(zeroed=["y"], unwritten=["spare"])
-    report = bn3dlab.check(declared, backend="sim")
+    report = bn3dlab.check(declared, shape="default")
     assert report.passed and "spare is not judged" in str(report)
     x = np.ones(8, "f4")
     assert bn3dlab.check(declared, tensors={"x": x, "y": x}).passed
