@@ -19,6 +19,7 @@ from bn3dlab.projects.opdef import DETERMINISTIC, bind
 from bn3dlab.projects.relations import AXIS, INDEX, Relations, has_whole_groups, is_wide_integer
 
 _SMALL = 1 << 16  # elements
+_MOST_READ = 1 << 18
 _FEWEST_EXAMPLES, _MOST_EXAMPLES = 4, 40
 _GUESSES = ((48, 256), (4096,), (4, 16, 64), (2, 16, 8, 32), (2, 16, 4, 8, 16))
 _FREE = re.compile(rf"{INDEX.pattern}|zero_?point|bias|offset$|seed", re.I)  # integers for which we can draw values
@@ -192,7 +193,13 @@ class KnownCalls:
         relations, infers = self._relations_of(row)
         given = {name: parse_shape(axes, 0) for name, axes in self._tensor_shapes(shape).items()}
         moved = relations.at(shape, given, infers)
-        return cases.with_outputs(self._host, moved, required=True) if infers else moved
+        binding = bind(self._definition, moved)
+        if any(binding.input_slots[name].elements > _MOST_READ for name in binding.by_value):
+            raise InputError(f"At {shape}, an input whose values the host code reads would be too large.")
+        moved = cases.with_outputs(self._host, moved, required=True) if infers else moved
+        if moved.elements > max(16 * moved.lead.elements, 64 * _SMALL, row.elements):  # a search budgets by the first
+            raise InputError(f"At {shape}, another tensor would be far larger than the first.")
+        return moved
 
     def _retyped(self, row: Testcase) -> Iterator[Testcase]:
         """Yields the call in each column of dtypes in which the tensors keep their roles."""
