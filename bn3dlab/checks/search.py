@@ -92,8 +92,7 @@ class _Search:
         for probe in filter(None, prober.ask([(trial, None) for trial in trials])):
             has_values = not self.operator.is_huge(probe.trial.case)
             with suppress(Bn3dlabError):  # the definition has changed
-                if has_values or self.runner.counting:  # a guard judges values
-                    results.append(Result(probe, self.runner.outcome(probe.trial, has_values), has_values))
+                results.append(Result(probe, self.runner.outcome(probe.trial, has_values), has_values))
         return [result for result in results if result.outcome.findings]
 
     def run_default(self) -> Report:
@@ -229,7 +228,7 @@ def search(
     """Runs `budget` cases around the `named` ones, or the operator's own. The `settings` that are given stay fixed.
 
     It raises HazardError if the first fault is a finding, and NotJudged if it has neither a fault nor a pass.
-    With `guarding`, for `tune` and `export`, it runs their builds, which count no lines, and leaves the kept cases alone.
+    With `guarding`, for `tune` and `export`, it runs their builds, which count no lines, and no huge or kept case.
     """
     budget = whole_number("budget", BUDGET if budget is None else budget, 1, 1_000_000)
     limits = {"timeout": timeout, "memory_limit": memory_limit}
