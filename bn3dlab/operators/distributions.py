@@ -23,6 +23,11 @@ def _scaled(factor: float) -> Change:
     return scale
 
 
+def _tiny(rows: Array, largest: float, rng: np.random.Generator) -> None:
+    """Scales to the size of a late gradient, at which an epsilon counts. fp16 has no normal number so small."""
+    rows *= 1e-6 if largest > 2**16 else 1e-3
+
+
 def _shifted(shift: float) -> Change:
     def move(rows: Array, largest: float, rng: np.random.Generator) -> None:
         if shift > 0 or _is_signed(rows):
@@ -64,6 +69,13 @@ def _infinity(rows: Array, largest: float, rng: np.random.Generator) -> None:
     _plant(rows, [np.inf, -np.inf] if _is_signed(rows) else [np.inf], rng)
 
 
+def _masked(rows: Array, largest: float, rng: np.random.Generator) -> None:
+    """Pads with -Inf as attention does, so that whole tiles hold nothing else: a row's end, a row's start, a row."""
+    if _is_signed(rows):
+        kept = rows.shape[1] // 8 + 1
+        rows[:1, kept:] = rows[1:2, :-kept] = rows[3:4] = -np.inf
+
+
 def _of_the_data(change: Change) -> Distribution:
     """Applies a change to the largest float inputs. The smaller ones are parameters, such as weights or statistics."""
 
@@ -81,6 +93,7 @@ def _of_the_data(change: Change) -> Distribution:
 _CHANGES: dict[str, Change] = {
     "small": _scaled(1e-2),
     "large": _scaled(50),
+    "tiny": _tiny,
     "negative": _shifted(-200),
     "large_mean": _shifted(1000),
     "zero_row": _zero_row,
@@ -89,6 +102,7 @@ _CHANGES: dict[str, Change] = {
     "extremes": _extremes,
     "nan": _nan,
     "infinity": _infinity,
+    "masked": _masked,
 }
 DISTRIBUTIONS = {name: _of_the_data(change) for name, change in _CHANGES.items()}
 # On these, nothing overflows in a right kernel, so they need no account of where fp32 does.

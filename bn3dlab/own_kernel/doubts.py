@@ -25,6 +25,12 @@ def _depending(answers_of: Answers, inputs: Arrays, answers: Arrays, is_wild: Ca
     return marked
 
 
+def _runs_of_infinity(array: Array) -> int:
+    """Counts the infinities, taking equal neighbours, as in a mask, for one."""
+    flat = array.reshape(-1)
+    return int(np.isinf(flat[:1]).sum() + (np.isinf(flat[1:]) & (flat[1:] != flat[:-1])).sum())
+
+
 def _within_scaled_bounds(tolerance: Tolerance, name: str, limit: Limit, output: Array) -> Array:
     """Marks what passes once rtol and atol, which were chosen for ordinary data, grow with the values and the unit."""
     rtol, atol = (bound or 0 for bound in tolerance.bounds(name, True))
@@ -39,7 +45,7 @@ def doubtful(reference: Reference, answers_of: Answers, inputs: Arrays, outputs:
     answers, limits = reference.answers, reference.limits()
     after_nan = _depending(answers_of, inputs, answers, np.isnan)
     after_huge = _depending(answers_of, inputs, answers, lambda x: np.isfinite(x) & (abs(x) > _SQUARE_OVERFLOWS))
-    infinities = sum(np.count_nonzero(np.isinf(array)) for array in inputs.values() if is_float(array.dtype))
+    infinities = sum(_runs_of_infinity(array) for array in inputs.values() if is_float(array.dtype))
     marked = {}
     for name, answer in answers.items():
         output, limit = outputs[name].reshape(-1), limits.get(name)

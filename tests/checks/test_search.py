@@ -177,7 +177,8 @@ def test_a_shipped_operator_is_searched_on_its_cpu_kernel():
 
 
 @given(
-    st.sampled_from(["small", "large", "negative", "large_mean", "zero_row", "ties", "extremes"]), st.integers(0, 99)
+    st.sampled_from(["small", "tiny", "large", "negative", "large_mean", "zero_row", "ties", "extremes", "masked"]),
+    st.integers(0, 99),
 )
 def test_harder_values_keep_indices_and_positive_data(distribution, seed):
     def inputs(case, rng):
