@@ -28,12 +28,14 @@ def shapes(operator: Operator, example: Case, chip: str) -> list[Shape]:
     wraps = dict.fromkeys([2**32, 2**31, 2**32 // example.item_bytes, 2**31 // example.item_bytes])
     sizes = [size * _PAST for size in wraps if size * _PAST <= most]
 
-    def grown(axis: int, size: float) -> Shape:
-        axes = list(example.shape)
-        axes[axis] *= math.ceil(size / example.elements)
+    def grown(axis: int, size: float, shape: Shape = example.shape) -> Shape:
+        axes = list(shape)
+        axes[axis] *= math.ceil(size / math.prod(shape))
         return tuple(axes)
 
-    along_last = [grown(-1, size) for size in sizes[:1]]
+    # Only the start of a long block runs. With some rows, but not millions, a walk down a column reaches the wrap.
+    taller = grown(0, 64 * example.elements)
+    along_last = [grown(-1, size, shape) for size in sizes[:1] for shape in (example.shape, taller)]
     # A count that wraps is then small, so every block runs to its end, however small the tiles, and leaves a gap.
     barely = [2**32 + 1] if sizes and sizes[0] > 2**32 else []
     return [*dict.fromkeys([*(grown(0, size) for size in [*sizes[:1], *barely, *sizes[1:3]]), *along_last])]

@@ -123,5 +123,6 @@ def test_the_tensors_of_a_huge_case_are_learnt_from_small_ones():
 def test_the_huge_shapes_pass_each_wrap_and_fit_the_card():
     operator = kernel()
     grown = addresses.shapes(operator, operator.case((48, 1000), "fp16"), "ascend910b")
-    assert [int(math.log2(math.prod(shape))) for shape in grown] == [32, 31, 30, 32]
-    assert [shape[1] for shape in grown[:3]] == [1000] * 3 and grown[3][0] == 48
+    assert [int(math.log2(math.prod(shape))) for shape in grown] == [32, 32, 31, 30, 32, 32]
+    assert [shape[1] for shape in grown[:4]] == [1000] * 4 and grown[4][0] == 48
+    assert grown[5][0] > 48 and grown[5][1] > 1000
