@@ -87,6 +87,8 @@ def parse_command(line):
             main.commands[name].make_context(name, arguments)
         case ["python", "-m", name, *arguments]:
             module = import_module(name)
+            if hasattr(module, "__path__"):  # a package
+                module = import_module(f"{name}.__main__")
             if any(argument.startswith("-") for argument in arguments):
                 module.main.make_context(name, arguments)
         case ["make", target, *_] if "=" not in target:
