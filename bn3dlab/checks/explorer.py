@@ -8,21 +8,24 @@ from dataclasses import dataclass, replace
 from bn3dlab.checks import addresses
 from bn3dlab.checks.probes import Probe, Prober
 from bn3dlab.checks.runner import Runner
-from bn3dlab.checks.shapes import MOST_COST, Shapes, cost, most_different, traits
+from bn3dlab.checks.shapes import MOST_COST, Shapes, cost, most_different, smaller, traits
 from bn3dlab.checks.trial import Outcome, Trial
 from bn3dlab.core.case import Shape
 from bn3dlab.core.errors import Bn3dlabError, BuildError, DefinitionError, Infeasible, InputError, TooLarge, WorkerError
+from bn3dlab.emulator import CHIPS
 
 _COST_OF_A_CASE = 60_000  # elements, on average: what keeps a search within its time
 _SMALL_COST = 1 << 16
 _TINY_COST = 1 << 10
+_QUICK_COST = 1 << 18  # even a kernel that goes element by element ends such a case in time
 _SHORT_AXIS = 256
 _ROW_LENGTHS = (37, 1001, 3, 20011, 250, 4099)
 _CASES_FOR_A_HUGE_ONE = 34  # of the budget, since each takes up to a second
 _LONG_AXES = (1 << 14, 1 << 12, 1 << 10)  # a long row, or a shorter one if the tiling refuses it
 _MANY_ROWS = (1 << 11,)
+_SHAPES_OF_A_KEY = 16
 _USUAL_BUILDS = 12
-_MOST_FAILURES = 25  # by then the faults have shown, and each further case finds them again
+_MOST_FAILURES = 25  # after so many with nothing new, each further case finds the same faults again
 STOPS = ("timeout", "memory")
 
 
@@ -31,6 +34,12 @@ class Result:
     probe: Probe
     outcome: Outcome
     has_values: bool = True  # else it ran on addresses alone
+
+    @property
+    def is_slow(self) -> bool:
+        """Tells whether the kernel ran out of time on a case so large that it may be right."""
+        is_late = any(finding.kind == "timeout" for finding in self.outcome.findings)
+        return is_late and not self.probe.raises and cost(self.probe.shape) > _QUICK_COST
 
 
 def _setting(probe: Probe) -> set[Hashable]:
@@ -49,7 +58,7 @@ class Explorer:
         self.errors: list[Bn3dlabError] = []  # of the cases that were refused or skipped
         self.broken: dict[str, DefinitionError] = {}  # by dtype: the first error of a golden or of `inputs`
         self._seen: set[str] = set()
-        self._longest_axis = math.inf
+        self._longest_axis = self._most_cost = math.inf
         self._spare_cost = budget * _COST_OF_A_CASE
 
     @property
@@ -57,7 +66,9 @@ class Explorer:
         kinds = [result.outcome.findings[0].kind for result in self.results if result.outcome.findings]
         # A common fault, as of every ragged row, must not hide the rarer ones on the rows that pass.
         most_fail = len(kinds) >= _MOST_FAILURES and 4 * len(kinds) > 3 * len(self.results)
-        return most_fail or any(kind in STOPS for kind in kinds)
+        places = [{(r.probe.path, each.file, each.line) for each in r.outcome.findings} for r in self.results]
+        has_news = set().union(*places) != set().union(*places[:-_MOST_FAILURES])
+        return (most_fail and not has_news) or any(kind in STOPS for kind in kinds)
 
     @property
     def passed(self) -> list[Probe]:
@@ -87,7 +98,7 @@ class Explorer:
             own_cost = cost(probe.shape) if costs else 0
             if self.has_tried(probe) or own_cost > max(self._spare_cost, _SMALL_COST):
                 continue
-            if max(probe.shape) > self._longest_axis:
+            if max(probe.shape) > self._longest_axis or cost(probe.shape) > self._most_cost:
                 continue
             self._seen.add(repr(probe.trial))
             try:
@@ -109,6 +120,10 @@ class Explorer:
 
     def add(self, result: Result) -> None:
         self._seen.add(repr(result.probe.trial))
+        if result.is_slow:
+            self.errors.append(TooLarge(f"{result.probe.trial.case}: {result.outcome.findings[0].message}"))
+            self._most_cost = min(self._most_cost, max(cost(result.probe.shape) // 8, _QUICK_COST))
+            return
         self.results.append(result)
         self.advance()
 
@@ -147,6 +162,21 @@ class Explorer:
         answers = self._prober.ask_about(asked)
         self.run(filter(self.is_built, answers), until, False)
 
+    def by_rounds(self, until: float) -> None:
+        """Makes each axis longer than the cores are many, under each tiling key, so that a core goes round again."""
+        probes = sorted(filter(self.is_built, self._prober.probes), key=lambda probe: cost(probe.shape))
+        chosen = []
+        for path in dict.fromkeys(r.probe.path for r in self.results if r.probe.trial.chip and not r.probe.raises):
+            own = [p for p in probes if p.path == path and p.trial.case.elements][:_SHAPES_OF_A_KEY]
+            cores = CHIPS[str(own[0].trial.chip)].cores if own else 0
+            run = [result.probe.shape for result in self.results if result.probe.path == path]
+            for axis in range(-max((len(p.shape) for p in own), default=0), -1):
+                if all(len(shape) < -axis or shape[axis] <= cores for shape in run):
+                    asked = [(p.trial, smaller(p.shape, axis, cores + 1)) for p in own if len(p.shape) >= -axis]
+                    same = [p for p in self._prober.ask_about(asked) if p.path == path and self.is_built(p)]
+                    chosen += sorted(same, key=lambda probe: cost(probe.shape))[:1]
+        self.run(chosen, until, False)
+
     def by_addresses(self) -> None:
         """Runs huge shapes until one fails: several like the first case, and one like each other variant."""
         like: dict[Hashable, Probe] = {}
@@ -159,7 +189,7 @@ class Explorer:
             asked += [(probe.trial, shape) for shape in (shapes[:1] if asked else shapes)]
         probes = [probe for probe in self._prober.ask(asked) if probe and self.builds.get(probe.build) is None]
         for probe in sorted(probes[: self.budget // _CASES_FOR_A_HUGE_ONE], key=lambda probe: cost(probe.shape)):
-            if self.is_stopped or len(self.results) >= self.budget:
+            if self.is_stopped or len(self.results) >= self.budget or cost(probe.shape) > self._most_cost:
                 return
             try:
                 outcome = self._runner.outcome(probe.trial, has_values=False)

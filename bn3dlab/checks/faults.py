@@ -42,6 +42,18 @@ def distinct(results: Iterable[Result]) -> list[Result]:
     return list(smallest.values())
 
 
+def further_findings(results: Iterable[Result], shown: set[Place]) -> list[str]:
+    """Lists the lines of the other findings, by kind and file, since one fault can hide another on every case."""
+    lines: dict[tuple[str, str], set[int]] = {}
+    for finding in (finding for result in results for finding in result.outcome.findings):
+        if finding.line and (finding.file, finding.line) not in shown:
+            lines.setdefault((finding.kind, finding.file), set()).add(finding.line)
+    return [
+        f"Also found, perhaps as an effect: {kind} at {file}: {', '.join(map(str, sorted(own)))}"
+        for (kind, file), own in sorted(lines.items())
+    ]
+
+
 def without_echoes(runner: Runner, shrunk: Sequence[Result]) -> list[Result]:
     """Keeps one of the two cases where the same wrong values show on ordinary inputs and on hard ones."""
 

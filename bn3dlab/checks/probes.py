@@ -16,6 +16,7 @@ from bn3dlab.operators import Operator
 from bn3dlab.worker.isolation import KernelDied
 
 _SIZES = (1 << 9, 1 << 12, 1 << 14, 1 << 16, 1 << 18, 1 << 20, 1 << 21)  # in elements
+_LONG_ROWS = (70_000, 100_001)
 _MOST_THRESHOLDS = 24
 _LONGEST_SQUARED = 1100
 _MOST_PRODUCTS = 1 << 24
@@ -136,6 +137,9 @@ class Prober:
         ranks = {len(start.case.shape): start for start in reversed(starts)}
         edges = [(start, shape) for start in ranks.values() for shape in shapes.edges(start.case.shape)]
         self.ask_about([edges[n] for n in rng.permutation(len(edges))[:count]])
+        # A long row has code of its own in each mode, and chance gives few to the later starts.
+        ones = [(start, (1,) * (len(start.case.shape) - 1)) for start in starts[: count // 4]]
+        self.ask_about([(start, (*rows, length)) for start, rows in ones for length in _LONG_ROWS])
         for _ in range(2):
             drawn = []
             for n in rng.random(count // 2) ** 2 * len(starts):
@@ -180,7 +184,9 @@ class Prober:
             longer = [probe for probe in by_number[tile] if max(probe.shape) > tile > 1]
             if len(longer) > 1:
                 tiles.setdefault((build, tile), (min(longer, key=lambda probe: cost(probe.shape)), tile))
-        for name, (probe, tile) in list(tiles.items())[: min(_MOST_THRESHOLDS, count // 16)]:
+        # Chance seldom draws a multiple of a long tile.
+        longest = sorted(tiles.items(), key=lambda item: -item[1][1])
+        for name, (probe, tile) in longest[: min(_MOST_THRESHOLDS, count // 16)]:
             axis = probe.shape.index(max(probe.shape))
             asked = [(probe.trial, smaller(probe.shape, axis, 2 * tile + more)) for more in (0, 1)]
             self.probes += [replace(each, threshold=(name, side)) for side, each in enumerate(self.ask_about(asked))]

@@ -9,7 +9,7 @@ import numpy as np
 
 from bn3dlab.checks import kept, starts
 from bn3dlab.checks.explorer import STOPS, Explorer, Result
-from bn3dlab.checks.faults import Lines, Shrinker, distinct, signature, without_echoes
+from bn3dlab.checks.faults import Lines, Shrinker, distinct, further_findings, signature, without_echoes
 from bn3dlab.checks.probes import Probe, Prober
 from bn3dlab.checks.runner import Runner
 from bn3dlab.checks.search_report import Coverage, Fault, SearchReport, Tried, advice_on, command_for
@@ -93,7 +93,7 @@ class _Search:
             has_values = not self.operator.is_huge(probe.trial.case)
             with suppress(Bn3dlabError):  # the definition has changed
                 results.append(Result(probe, self.runner.outcome(probe.trial, has_values), has_values))
-        return [result for result in results if result.outcome.findings]
+        return [result for result in results if result.outcome.findings and not result.is_slow]
 
     def run_default(self) -> Report:
         """Builds the variants, and reports on the first case. A broken definition raises, as on any one case."""
@@ -108,7 +108,13 @@ class _Search:
         outcome = self.runner.outcome(first.trial)
         if not (report.passed or outcome.findings):  # the report holds even a large case to the exact limits
             outcome = Outcome((Finding(WRONG_VALUES, "", 0, report.reason),), covered=outcome.covered)
-        explorer.add(Result(first, outcome))
+        explorer.add(result := Result(first, outcome))
+        if result.is_slow:
+            first = min(
+                (p for p in offered if explorer.is_built(p) and p.trial.case.elements), key=lambda p: cost(p.shape)
+            )
+            report = self.runner.report(first.trial)
+            explorer.results.append(Result(first, self.runner.outcome(first.trial)))
         return self._signed(report, first.trial)
 
     def explore(self) -> None:
@@ -121,6 +127,7 @@ class _Search:
         explorer.run((p for p in self.examples if cost(p.shape) <= MOST_COST and explorer.is_built(p)), 0.15)
         explorer.by_tiling({size for source in self.sources.values() for size in source.constants}, 0.58)
         explorer.by_size(0.61)
+        explorer.by_rounds(0.64)
         explorer.by_coverage(0.68)
         if self.runner.counting:  # a guard judges values
             explorer.by_addresses()
@@ -193,8 +200,9 @@ class _Search:
         said += [f"No {dtype} case could be judged. {error}" for dtype, error in broken if dtype not in judged]
         return [*said, *filter(None, [self.operator.unproven])]
 
-    def remarks(self) -> list[str]:
-        explorer, said = self.explorer, []
+    def remarks(self, faults: Sequence[Fault]) -> list[str]:
+        explorer = self.explorer
+        said = further_findings(explorer.results, {(fault.file, fault.line) for fault in faults}) if faults else []
         if self.is_guess:
             said.append(
                 f"{self.operator.name} lists no shape, so the search began at a guess: {self.starts[0].trial.case}."
@@ -257,7 +265,7 @@ def search(
         skipped=len(work.explorer.skipped),
         coverage=work.coverage(lines),
         unjudged=unjudged,
-        remarks=work.remarks(),
+        remarks=work.remarks(faults),
     )
     if unjudged and not faults:
         error = NotJudged(

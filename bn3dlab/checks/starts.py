@@ -1,6 +1,5 @@
 """Finds where a search starts: its back ends and chips, the known calls and their variations, and the source."""
 
-import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -8,7 +7,7 @@ from typing import Any
 
 from bn3dlab import backends
 from bn3dlab.checks.shapes import constants
-from bn3dlab.checks.trial import Trial
+from bn3dlab.checks.trial import Trial, entry_of
 from bn3dlab.core.case import Case
 from bn3dlab.core.errors import InputError
 from bn3dlab.emulator import CHIPS
@@ -82,12 +81,9 @@ class Source:
 def read_source(operator: Operator, trial: Trial) -> Source:
     kernel, config = trial.bind(operator)
     files = [path for path in kernel.paths if is_users(str(path)) and path.is_file()]
-    texts = {str(path): path.read_text(encoding="latin-1") for path in files if path.suffix != ".py"}
-    entries = {file: re.search(r"__global__|bn3dlab_(launch|run)\b", text) for file, text in texts.items()}
-    places = [(file, texts[file].count("\n", 0, found.start()) + 1) for file, found in entries.items() if found]
     others = []
     if operator.unproven and trial.config is None:
         cores, ub_bytes = config["cores"], config["ub_bytes"]
         others = [{"cores": 3}, {"ub_bytes": ub_bytes // 2}, {"cores": cores // 2, "ub_bytes": ub_bytes * 3 // 4}]
     sizes = constants(files) | {value for value in config.values() if type(value) is int} | {kernel.backend.cores}
-    return Source(sizes, kernel.tiler.declared_keys(), min(places, default=("", 0)), others)
+    return Source(sizes, kernel.tiler.declared_keys(), entry_of(kernel), others)

@@ -1,5 +1,6 @@
 """One run of a kernel on seeded inputs: its whole report, or the quick outcome that a search needs."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -23,6 +24,8 @@ from bn3dlab.precision import places
 from bn3dlab.precision.checker import Checker
 from bn3dlab.precision.report import Report
 from bn3dlab.precision.verdict import Verdict
+from bn3dlab.toolchain.build import cache_folder
+from bn3dlab.toolchain.source_lines import Place, is_users
 
 WRONG_VALUES = "wrong-values"
 STRAY_WRITE = "stray-write"
@@ -72,6 +75,22 @@ def failed_with(finding: Finding, case: Case, backend: str, chip: str | None) ->
     return Report(case, backend, {}, [reason], chip=None if backend == "cpu" else chip, findings=[finding])
 
 
+def entry_of(kernel: BoundKernel) -> Place:
+    files = [path for path in kernel.paths if is_users(str(path)) and path.is_file()]
+    texts = {str(path): path.read_text(encoding="latin-1") for path in files if path.suffix != ".py"}
+    entries = {file: re.search(r"__global__|bn3dlab_(launch|run)\b", text) for file, text in texts.items()}
+    places = [(file, texts[file].count("\n", 0, found.start()) + 1) for file, found in entries.items() if found]
+    return min(places, key=lambda place: (place[0].endswith(".h"), place), default=("", 0))
+
+
+def at_entry(finding: Finding, kernel: BoundKernel) -> Finding:
+    """Moves a finding of the whole launch, such as a division by zero, from our launcher to the kernel's entry."""
+    if not (finding.file.startswith(f"{cache_folder()}/") and (entry := entry_of(kernel))[1]):
+        return finding
+    message = finding.message.replace(f"{finding.file}:{finding.line}", f"{entry[0]}:{entry[1]}")
+    return Finding(finding.kind, *entry, message)
+
+
 def _launch_or_fault(kernel: BoundKernel, config: Config) -> Launch | Finding:
     """Builds the launch, or returns the fault of a tiling that crashes or raises on this case.
 
@@ -103,6 +122,10 @@ def judge_kernel(operator: Operator, trial: Trial, progress: bool = False, dump:
     if isinstance(launch := _launch_or_fault(kernel, config), Finding):
         return failed_with(launch, trial.case, kernel.backend.name, kernel.backend.chip)
     report = checker.report(config, progress, dump.notes if dump else (), launch)
+    findings, reasons = [at_entry(finding, kernel) for finding in report.findings], report.side_effects
+    for old, new in zip(report.findings, findings, strict=True):
+        reasons = [reason.replace(str(old), str(new)) for reason in reasons]
+    report = replace(report, side_effects=reasons, findings=findings) if findings else report
     _name_own_tiles(report, kernel, config, checker.inputs)
     return replace(report, operator=None, judged=judged, warnings=[*kernel.warnings(config), *report.warnings])
 
@@ -154,7 +177,7 @@ def outcome_of(operator: Operator, trial: Trial) -> Outcome:
     try:
         checker.run(launch)
     except HazardError as error:
-        findings = tuple(error.findings)
+        findings = tuple(at_entry(finding, kernel) for finding in error.findings)
     covered = coverage.take(counted) if counted else None
     if findings:
         return Outcome(findings, covered=covered)

@@ -13,7 +13,7 @@ from support import cli, cli_json
 import bn3dlab
 
 SOURCE = Path(__file__).with_name("magnitude.asc")
-LOST_TAIL, CLAMP, SMALL_BUFFER, EMPTY, WRAP = 1, 2, 3, 4, 5
+LOST_TAIL, CLAMP, SMALL_BUFFER, EMPTY, WRAP, SLOW = 1, 2, 3, 4, 5, 6
 OP = """
 import numpy as np
 import bn3dlab
@@ -169,6 +169,18 @@ def test_a_tiling_that_never_ends_is_a_fault(op):
     op.write_text(OP.replace("tile += 0 // rows", "while not rows: pass"))
     (fault,) = bn3dlab.check("magnitude", fault=EMPTY, budget=60, timeout=2).faults
     assert fault.kind == "timeout" and fault.trial.case.shape[0] == 0
+
+
+def test_a_large_case_that_runs_out_of_time_is_skipped(op):
+    op.write_text(OP.replace("(16, 256)", "(2048, 1024)"))
+    report = bn3dlab.check("magnitude", fault=SLOW, budget=40, timeout=3)
+    assert report.passed and report.skipped == 1 and "2048x1024" in str(report)
+    assert report.cases_run > 20 and max(each.trial.case.elements for each in report.tried) < 300_000
+
+
+def test_a_finding_that_follows_another_is_listed():
+    (also,) = [note for note in search(SMALL_BUFFER)["notes"] if note.startswith("Also") and "out-of-bounds" in note]
+    assert str(line_of("// store")) in also.split(": ")[-1].split(", ")
 
 
 def test_a_shipped_operator_is_searched_on_its_cpu_kernel():

@@ -87,8 +87,11 @@ def test_an_integer_division_by_zero_is_a_finding():
     _, source = bn3dlab.new("mine")
     edit(source, "Muls(sum, sum, alpha, count);", "Muls(sum, sum, alpha, count / GetBlockIdx());")
     for _ in range(2):
-        with pytest.raises(bn3dlab.HazardError, match="divides an integer by zero"):
+        with pytest.raises(bn3dlab.HazardError, match="divides an integer by zero") as raised:
             bn3dlab.check("mine", **SIM)
+        (finding,) = raised.value.report.findings
+        assert source.samefile(finding.file) and f"{finding.file}:{finding.line}: " in str(raised.value)
+        assert "__global__" in source.read_text().split("\n")[finding.line - 1]
 
 
 def test_a_direct_call():
