@@ -16,7 +16,7 @@ from bn3dlab.toolchain.source_lines import Place, is_users
 
 Target = tuple[str, str | None]  # a back end and a chip
 _MOST_VARIATIONS = 120
-_VARIED_TWICE = 12
+_VARIED_TWICE = 32
 
 
 def targets_of(operator: Operator, backend: str, chip: str | None) -> list[Target]:
