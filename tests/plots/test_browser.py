@@ -64,7 +64,7 @@ def test_the_widgets_drive_the_verdict(lab):
             page.get_by_label(name, exact=True).fill(text)
             page.get_by_label(name, exact=True).press("Enter")
 
-        green = shows("PASSED", "seeded inputs.*fp32 NCDHW chain full on cpu")
+        green = shows("PASSED", "seeded inputs.*fp32 NCDHW chain full epsilon=0.0001 on cpu")
         source = plots.first.get_attribute("src")
         page.get_by_label("dtype").select_option("bf16")
         shows("PASSED", "bf16 NCDHW")
