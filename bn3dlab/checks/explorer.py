@@ -57,6 +57,7 @@ class Explorer:
         self.builds: dict[Hashable, BuildError | None] = {}
         self.errors: list[Bn3dlabError] = []  # of the cases that were refused or skipped
         self.broken: dict[str, DefinitionError] = {}  # by dtype: the first error of a golden or of `inputs`
+        self.slow: list[Result] = []
         self._seen: set[str] = set()
         self._longest_axis = self._most_cost = math.inf
         self._spare_cost = budget * _COST_OF_A_CASE
@@ -121,7 +122,7 @@ class Explorer:
     def add(self, result: Result) -> None:
         self._seen.add(repr(result.probe.trial))
         if result.is_slow:
-            self.errors.append(TooLarge(f"{result.probe.trial.case}: {result.outcome.findings[0].message}"))
+            self.slow.append(result)
             self._most_cost = min(self._most_cost, max(cost(result.probe.shape) // 8, _QUICK_COST))
             return
         self.results.append(result)

@@ -198,6 +198,8 @@ class _Search:
         }
         broken = self.explorer.broken.items()
         said += [f"No {dtype} case could be judged. {error}" for dtype, error in broken if dtype not in judged]
+        for result in self.explorer.slow[:1]:
+            said.append(f"{result.probe.trial.case} hangs, or is only slow. {result.outcome.findings[0].message}")
         return [*said, *filter(None, [self.operator.unproven])]
 
     def remarks(self, faults: Sequence[Fault]) -> list[str]:

@@ -171,10 +171,12 @@ def test_a_tiling_that_never_ends_is_a_fault(op):
     assert fault.kind == "timeout" and fault.trial.case.shape[0] == 0
 
 
-def test_a_large_case_that_runs_out_of_time_is_skipped(op):
+def test_a_large_case_that_runs_out_of_time_is_not_judged_and_stops_no_other(op):
     op.write_text(OP.replace("(16, 256)", "(2048, 1024)"))
-    report = bn3dlab.check("magnitude", fault=SLOW, budget=40, timeout=3)
-    assert report.passed and report.skipped == 1 and "2048x1024" in str(report)
+    with pytest.raises(bn3dlab.NotJudged, match=r"2048x1024.*hangs, or is only slow") as caught:
+        bn3dlab.check("magnitude", fault=SLOW, budget=40, timeout=3)
+    report = caught.value.report
+    assert not (report.passed or report.faults)
     assert report.cases_run > 20 and max(each.trial.case.elements for each in report.tried) < 300_000
 
 
