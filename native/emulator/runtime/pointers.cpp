@@ -129,11 +129,12 @@ void overflows(const SourcePlace* place, const char* what) {
     HOOK void prefix##write##bytes(void* address) { hook(address, bytes, Use::Write, CALLER); }
 #define SIZE(bytes) ACCESSES(__tsan_, bytes) ACCESSES(__tsan_unaligned_, bytes)
 SIZE(1)
-SIZE(2) SIZE(4) SIZE(8) SIZE(16)
+SIZE(2)
+SIZE(4)
+SIZE(8)
+SIZE(16)
 
-    HOOK void __tsan_read_range(void* address, size_t bytes) {
-    hook(address, bytes, Use::Read, CALLER);
-}
+HOOK void __tsan_read_range(void* address, size_t bytes) { hook(address, bytes, Use::Read, CALLER); }
 HOOK void __tsan_write_range(void* address, size_t bytes) { hook(address, bytes, Use::Write, CALLER); }
 HOOK void __tsan_init() {}
 HOOK void __tsan_func_entry(void*) {}
@@ -146,20 +147,19 @@ HOOK void __tsan_vptr_update(void*, void*) {}
     HOOK uint##bits##_t __tsan_atomic##bits##_##name(uint##bits##_t* target, uint##bits##_t value, int) { \
         return builtin(target, value, __ATOMIC_SEQ_CST);                                                  \
     }
-#define ATOMICS(bits)                                                                       \
-    HOOK uint##bits##_t __tsan_atomic##bits##_load(uint##bits##_t* source, int) {           \
-        return __atomic_load_n(source, __ATOMIC_SEQ_CST);                                   \
-    }                                                                                       \
-    UPDATE(bits, store, __atomic_exchange_n)                                                \
-    UPDATE(bits, exchange, __atomic_exchange_n) UPDATE(bits, fetch_add, __atomic_fetch_add) \
-        UPDATE(bits, fetch_sub, __atomic_fetch_sub)
+#define ATOMICS(bits)                                                             \
+    HOOK uint##bits##_t __tsan_atomic##bits##_load(uint##bits##_t* source, int) { \
+        return __atomic_load_n(source, __ATOMIC_SEQ_CST);                         \
+    }                                                                             \
+    UPDATE(bits, store, __atomic_exchange_n)                                      \
+    UPDATE(bits, exchange, __atomic_exchange_n)                                   \
+    UPDATE(bits, fetch_add, __atomic_fetch_add) UPDATE(bits, fetch_sub, __atomic_fetch_sub)
 ATOMICS(8)
-ATOMICS(32) ATOMICS(64)
+ATOMICS(32)
+ATOMICS(64)
 
-    // Only the build that looks for the cause of a wrong address has -fsanitize=signed-integer-overflow.
-    HOOK void __ubsan_handle_add_overflow(const SourcePlace* place) {
-    overflows(place, "A sum");
-}
+// Only the build that looks for the cause of a wrong address has -fsanitize=signed-integer-overflow.
+HOOK void __ubsan_handle_add_overflow(const SourcePlace* place) { overflows(place, "A sum"); }
 HOOK void __ubsan_handle_sub_overflow(const SourcePlace* place) { overflows(place, "A difference"); }
 HOOK void __ubsan_handle_mul_overflow(const SourcePlace* place) { overflows(place, "A product"); }
 HOOK void __ubsan_handle_negate_overflow(const SourcePlace* place) { overflows(place, "A negation"); }
