@@ -29,7 +29,7 @@ def signature(result: Result) -> Hashable:
 
 
 def distinct(results: Iterable[Result]) -> list[Result]:
-    """Returns the smallest case of each fault. A finding that follows another is taken as its effect."""
+    """Returns the smallest case of each fault. Findings of one kind that come together are taken for one."""
     smallest: dict[Hashable, Result] = {}
     seen: set[tuple[str, str, int]] = set()
     for result in sorted((r for r in results if r.outcome.findings), key=lambda r: cost(r.probe.shape)):
@@ -38,7 +38,7 @@ def distinct(results: Iterable[Result]) -> list[Result]:
             smallest.setdefault((signature(result), result.probe.key, result.probe.trial.backend), result)
         elif places[0] not in seen:
             smallest.setdefault(signature(result), result)
-            seen.update(places)
+            seen.update(place for place in places if place[0] == places[0][0])
     return list(smallest.values())
 
 
