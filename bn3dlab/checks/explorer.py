@@ -67,9 +67,12 @@ class Explorer:
         kinds = [result.outcome.findings[0].kind for result in self.results if result.outcome.findings]
         # A common fault, as of every ragged row, must not hide the rarer ones on the rows that pass.
         most_fail = len(kinds) >= _MOST_FAILURES and 4 * len(kinds) > 3 * len(self.results)
+        return any(kind in STOPS for kind in kinds) or (most_fail and not self._has_news())
+
+    def _has_news(self) -> bool:
+        """Tells whether the last cases have failed at a place where no earlier one did."""
         places = [{(r.probe.path, each.file, each.line) for each in r.outcome.findings} for r in self.results]
-        has_news = set().union(*places) != set().union(*places[:-_MOST_FAILURES])
-        return (most_fail and not has_news) or any(kind in STOPS for kind in kinds)
+        return set().union(*places) != set().union(*places[:-_MOST_FAILURES])
 
     @property
     def passed(self) -> list[Probe]:

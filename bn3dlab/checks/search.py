@@ -67,6 +67,7 @@ class _Search:
         if isinstance(operator, Kernel):
             ranks = {len(probe.shape): probe.trial.case for probe in reversed(self.starts)}
             self.prober.squared_axes = {n: runner.call(starts.squared_axes, case) for n, case in ranks.items()}
+        self.constants = {size for source in self.sources.values() for size in source.constants}
         self.other_tilings = self.sources[self.starts[0].trial.target].other_tilings
 
     def _trial(self, case: Case) -> Trial:
@@ -98,7 +99,7 @@ class _Search:
     def run_default(self) -> Report:
         """Builds the variants, and reports on the first case. A broken definition raises, as on any one case."""
         explorer = self.explorer
-        self.shapes.learn(size for source in self.sources.values() for size in source.constants)
+        self.shapes.learn(self.constants)
         self.prober.draw([probe.trial for probe in self.starts], 2 * explorer.budget)
         explorer.build(self.starts[:1])
         offered = [*self.starts, *(probe for probe in self.prober.probes if not probe.raises)]
@@ -125,7 +126,7 @@ class _Search:
         if self.is_named and self.runner.counting:  # a guard's starts are only examples
             explorer.run((probe for probe in self.examples if cost(probe.shape) <= _LARGEST_DEFAULT), costs=False)
         explorer.run((p for p in self.examples if cost(p.shape) <= MOST_COST and explorer.is_built(p)), 0.15)
-        explorer.by_tiling({size for source in self.sources.values() for size in source.constants}, 0.58)
+        explorer.by_tiling(self.constants, 0.58)
         explorer.by_size(0.61)
         explorer.by_rounds(0.64)
         explorer.by_coverage(0.68)

@@ -1,10 +1,12 @@
 """Lets a search take the user's files as unchanging, so that its cases do not each read and digest them again."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
+
+from bn3dlab.core.context import setting
 
 COUNTING = "counting"  # in what is known: whether builds count their basic blocks
 P = ParamSpec("P")
@@ -12,14 +14,9 @@ R = TypeVar("R")
 _known: ContextVar[dict[Any, Any] | None] = ContextVar("known", default=None)
 
 
-@contextmanager
-def frozen(known: dict[Any, Any]) -> Iterator[None]:
+def frozen(known: dict[Any, Any]) -> AbstractContextManager[None]:
     """Makes each function that is marked `once_if_frozen` keep its results in `known`."""
-    token = _known.set(known)
-    try:
-        yield
-    finally:
-        _known.reset(token)
+    return setting(_known, known)
 
 
 def is_counting() -> bool:

@@ -2,12 +2,12 @@
 
 import json
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from contextvars import ContextVar
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
+from bn3dlab.core.context import setting
 from bn3dlab.core.errors import HazardError, NotJudged, NoWinner
 
 JOURNAL = "BN3DLAB_JOURNAL"  # names the file
@@ -17,18 +17,9 @@ _planned = ContextVar("planned", default=False)
 _inside = ContextVar("inside", default=False)
 
 
-@contextmanager
-def _setting(flag: ContextVar[bool]) -> Iterator[None]:
-    token = flag.set(True)
-    try:
-        yield
-    finally:
-        flag.reset(token)
-
-
 def expecting_faults() -> Any:
     """Marks a block in which a failed verdict or a finding is the point, and so does not fail a headless notebook."""
-    return _setting(_planned)
+    return setting(_planned, True)
 
 
 def _result_in(error: HazardError | NoWinner) -> Any:
@@ -62,7 +53,7 @@ def recorded(fault_of: Callable[[Any], str]) -> Callable[[Callable[P, R]], Calla
             if JOURNAL not in os.environ or _inside.get():
                 return function(*arguments, **keywords)
             try:
-                with _setting(_inside):
+                with setting(_inside, True):
                     result = function(*arguments, **keywords)
             except (HazardError, NoWinner) as error:
                 if _result_in(error) is not None:
