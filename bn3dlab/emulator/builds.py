@@ -27,7 +27,7 @@ _FAST = ("-O2", "-ftree-vectorize", "-fno-tree-slp-vectorize")
 # the standard headers, and is optimised only as far as its share of a run repays.
 _UNITS = {
     ("vector_function", "register_moves", "registers"): _FAST,
-    ("cores", "launch", "pointers", "survey"): (),
+    ("cores", "launch", "pointers", "simt", "survey"): (),
     ("tensor_compute", "composite", "nddma", "copies", "tensor_reduce"): (),
     ("ub", "arithmetic"): _FAST,
     ("allocations", "modes", "ordering", "report", "host"): ("-Og",),

@@ -24,4 +24,5 @@
 #include "emulator/register_lanes.h"
 #include "emulator/register_moves.h"
 #include "emulator/register_pairs.h"
+#include "emulator/simt.h"
 #endif
