@@ -31,6 +31,10 @@ class DefinitionError(InputError):
     """An operator's definition has a mistake."""
 
 
+class Unsupported(DefinitionError):
+    """A project needs what bn3dlab leaves out, such as the cube cores."""
+
+
 class Infeasible(InputError):
     """The kernel's tiling function refuses this case or configuration."""
 
