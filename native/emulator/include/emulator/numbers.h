@@ -199,6 +199,25 @@ using fp4x2_e1m2_t = bn3dlab::emu::Opaque<8, 6>;
 using int4x2_t = bn3dlab::emu::Opaque<8, 4>;
 using int4b_t = bn3dlab::emu::Opaque<4, 0>;
 
+using float8_e8m0_t = fp8_e8m0_t;
+using float4_e2m1x2_t = fp4x2_e2m1_t;
+using float4_e1m2x2_t = fp4x2_e1m2_t;
+
 namespace AscendC {
+using ::fp8_e8m0_t;
 using ::int4b_t;
-}
+
+template <class T>
+struct Complex {
+    using EleType = T;
+    T real, imag;
+
+    constexpr Complex(T re = 0, T im = 0) : real(re), imag(im) {}
+    template <class U, std::enable_if_t<std::is_convertible_v<U, float>, int> = 0>
+    constexpr Complex(U re) : real(T(re)), imag(0) {}
+    constexpr bool operator==(const Complex& other) const { return real == other.real && imag == other.imag; }
+};
+}  // namespace AscendC
+
+using complex32 = AscendC::Complex<half>;
+using complex64 = AscendC::Complex<float>;
