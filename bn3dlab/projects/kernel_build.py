@@ -13,7 +13,7 @@ from bn3dlab.core.errors import DefinitionError
 from bn3dlab.core.text import decode
 from bn3dlab.own_kernel import declarations
 from bn3dlab.own_kernel.launch_tiler import KernelFile
-from bn3dlab.projects import ARCH_FOLDERS, cmake_files
+from bn3dlab.projects import ARCH_FOLDERS, cmake_files, opbase
 from bn3dlab.projects.cmake_files import UNKNOWN
 from bn3dlab.projects.opdef import OpDef
 from bn3dlab.toolchain import build
@@ -33,7 +33,7 @@ _LLVM = (
     "-cce-aicore-dcci-insert-for-scalar=false",
 )
 _SHARED_HEADERS = ("common/inc/op_kernel", "common/include/op_kernel", "common/include/kernel", "common/inc/kernel")
-_LEFT_OUT = {"atvoss": r"atvoss/", "SIMT": r"\bSimt::|__simt_vf__", "cube cores": r"REGIST_MATMUL_OBJ|\bMmad\b"}
+_LEFT_OUT = {"SIMT": r"\bSimt::|__simt_vf__", "cube cores": r"REGIST_MATMUL_OBJ|\bMmad\b"}
 
 
 @dataclass(frozen=True)
@@ -182,7 +182,7 @@ def _for_the_compiler(options: list[str], auto_sync: bool, chip: str) -> list[st
     return [*text.split(), *(word for option in always for word in ("-mllvm", option)), "-DASCENDC_TPL_KERNEL"]
 
 
-def find(folder: Path, definition: OpDef, chip: str) -> KernelBuild:
+def find(folder: Path, definition: OpDef, chip: str, named_opbase: Path | None = None) -> KernelBuild:
     repository, op_type = _repository(folder), definition.op_type
     cmake = cmake_files.evaluate(folder, repository, chip)
     sources = [
@@ -211,6 +211,8 @@ def find(folder: Path, definition: OpDef, chip: str) -> KernelBuild:
         else:
             defines[name] = value[1:] if value else "1"
     included = [source.parent, folder / "op_kernel", *_side_by_side(folder, repository), *shared]
+    if base := opbase.find(folder, named_opbase):
+        included += base.includes()
     folders = [path for path in dict.fromkeys(included) if path.is_dir()]
     modes = [mode for command in sources for mode in command.get("IMPL_MODE", [])]
     modes += [*re.findall(r"--impl-mode=(\S+)", " ".join(options)), str(listed.get("impl_mode", ""))]

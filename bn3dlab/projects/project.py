@@ -50,6 +50,7 @@ class Project(GoldenOperator):
     `inputs(case, rng)` returns the inputs that are not to be drawn from a range. `tensor_shapes(shape)` gives other
     tensors' shapes by name, from the first one's. `attributes` has values for those that a case leaves out.
     `unwritten` names outputs that the kernel leaves alone by design, and `zeroed` those that its caller zeroes.
+    `opbase` is a checkout of the vendor's opbase, for a project on atvoss.
     """
 
     ranks = range(1, 26)  # CANN's most
@@ -62,6 +63,7 @@ class Project(GoldenOperator):
         *,
         knobs: Mapping[str, Iterable[Any]] | None = None,
         tiling_struct: str | None = None,
+        opbase: PathLike | None = None,
         golden: Callable[..., Mapping[str, Any]] | None = None,
         inputs: Draw | None = None,
         tensor_shapes: Callable[[Shape], Mapping[str, Any]] | None = None,
@@ -81,6 +83,7 @@ class Project(GoldenOperator):
             self._declare(unwritten, zeroed)
             self._declare_domain(supports, distributions)
             self.folder = locate(folder, is_folder=True)
+            self.opbase = None if opbase is None else locate(opbase, is_folder=True)
             self.golden = golden
             self.draw = inputs
             self.tensor_shapes = tensor_shapes
@@ -92,7 +95,7 @@ class Project(GoldenOperator):
             self._read(op_type)
 
     def _read(self, op_type: str | None) -> None:
-        self.hosts = {chip: Host(self.folder, chip, op_type) for chip in CHIPS}
+        self.hosts = {chip: Host(self.folder, chip, op_type, self.opbase) for chip in CHIPS}
         listed = next(iter(self.hosts.values())).definition()
         self.chips = [chip for chip in CHIPS if kernel_build.supports(listed, chip)]
         if not self.chips:

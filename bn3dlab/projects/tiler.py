@@ -61,7 +61,7 @@ def _with_platform_knobs(given: Mapping[str, Knob], target: Target) -> dict[str,
 
 @once_if_frozen
 def _kernel_of(host: Host, chip: str) -> kernel_build.KernelBuild:
-    return kernel_build.find(host.folder, host.definition(), chip)
+    return kernel_build.find(host.folder, host.definition(), chip, host.opbase)
 
 
 class ProjectTiler(PlanTiler):

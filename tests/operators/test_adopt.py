@@ -256,9 +256,6 @@ def test_what_a_kernel_prints_stays_out_of_the_json(gain):
 def test_a_project_that_cannot_be_adopted_gets_the_reason_and_the_file(projects):
     folder = projects / "repository/norm/row_gain"
     assert "OpDef" in cli("adopt", folder / "op_kernel").output
-    edit(folder / "op_kernel/row_gain.cpp", "using namespace AscendC;", '#include "atvoss/elewise/elewise_sch.h"')
-    done = cli("adopt", folder)
-    assert done.exit_code == 2 and "row_gain.cpp uses atvoss" in done.output
     edit(folder / "op_host/row_gain_def.cpp", "OP_ADD(RowGain);", "OP_ADD(RowGain); int broken = no_such_name;")
     done = cli("adopt", folder)
     assert done.exit_code == 2 and "row_gain_def.cpp" in done.output and "no_such_name" in done.output

@@ -101,24 +101,25 @@ def _stamp(path: Path) -> tuple[int, int, int] | None:
 class Host:
     """A project's host code, built on first use and again after an edit. Nothing is written into the project."""
 
-    def __init__(self, folder: Path, chip: str, op_type: str | None = None) -> None:
+    def __init__(self, folder: Path, chip: str, op_type: str | None = None, opbase: Path | None = None) -> None:
         self.folder = Path(folder).resolve()
         self._chip = find_chip(chip)
         self._op_type = op_type
+        self.opbase = opbase
         self._stamps: dict[Path, tuple[int, int, int] | None] = {}
 
     def __repr__(self) -> str:
         return f"Host({self.folder}, {self._chip.name}, {self._op_type}) at {id(self):#x}"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Host, (self.folder, self._chip.name, self._op_type)
+        return Host, (self.folder, self._chip.name, self._op_type, self.opbase)
 
     @once_if_frozen
     def _refresh(self) -> None:
         """Starts afresh on first use, and if a file has changed since."""
         if self._stamps and all(_stamp(path) == stamp for path, stamp in self._stamps.items()):
             return
-        self._layout = Layout(self.folder, self._chip.name, self._op_type)
+        self._layout = Layout(self.folder, self._chip.name, self._op_type, self.opbase)
         self._builder = Builder(self._layout)
         self._programs: dict[str, HostProgram | BuildError] = {}
         self._descriptions: dict[str, Description] = {}

@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 from bn3dlab.core.errors import InputError, unknown
-from bn3dlab.projects import ARCH_FOLDERS
+from bn3dlab.projects import ARCH_FOLDERS, opbase
 from bn3dlab.toolchain import build
 
 _ARCH = re.compile(r"arch\d+|ascend\d\w*")
@@ -45,8 +45,9 @@ def op_types(folder: Path) -> list[str]:
 class Layout:
     """Where the host code of one operator lies, for one chip."""
 
-    def __init__(self, folder: Path, chip: str, op_type: str | None) -> None:
+    def __init__(self, folder: Path, chip: str, op_type: str | None, named_opbase: Path | None = None) -> None:
         self.folder = folder
+        self.opbase = opbase.find(folder, named_opbase)
         self._arch_folders = ARCH_FOLDERS[chip]
         self._texts: dict[Path, str] = {}
         self._own = self._ranked(_units(_host(folder)))
@@ -109,6 +110,7 @@ class Layout:
         common = [above / "common" / name for above in self._above for name in _COMMON_INCLUDES]
         archs = [host / arch for host in hosts for arch in self._arch_folders]
         folders = [hosts[0], self.folder, *common, *self._above, *hosts[1:], *archs, self.folder / "op_kernel"]
+        folders += self.opbase.includes() if self.opbase else []
         return [folder for folder in dict.fromkeys(folders) if folder.is_dir()]
 
     def _naming(self, pattern: str, paths: list[Path]) -> list[Path]:
@@ -159,6 +161,7 @@ class Layout:
             path.parent for path in read if path.is_relative_to(self._above[-1]) and path.parent not in self._above
         ]
         near = [path for host in dict.fromkeys(hosts) for path in self._ranked(_units(host))]
+        near += self.opbase.tiling_sources() if self.opbase else []
         pool = [path for path in dict.fromkeys(near) if path not in read and "op_kernel" not in path.parts]
         found = []
         for name, pattern in map(_definition, symbols):

@@ -28,6 +28,8 @@
 using std::map;
 using std::string;
 using std::vector;
+namespace AscendC {}
+#define OPBASE_API
 
 #include "securec.h"
 #include "types.h"

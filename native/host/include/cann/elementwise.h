@@ -2,8 +2,6 @@
 #pragma once
 #include "opbase.h"
 
-namespace AscendC {}
-
 namespace Ops::Base {
 using namespace optiling;
 

@@ -25,7 +25,9 @@ inline uint32_t GetSimtMaxThreadNum(const void*) { return 2048; }
 inline uint32_t GetSimtMaxDCacheSize(const void*) { return 128 << 10; }
 inline bool IsRegbaseSocVersion(AnyContext) { return Platform_().GetCurNpuArch() == NpuArch::DAV_3510; }
 
-inline const gert::Shape& EnsureNotScalar(const gert::Shape& shape) {
+// A template, so that it gives way to the one that atvoss or a project defines.
+template <class = void>
+const gert::Shape& EnsureNotScalar(const gert::Shape& shape) {
     static const gert::Shape one{1};
     return shape.IsScalar() ? one : shape;
 }
