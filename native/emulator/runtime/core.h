@@ -65,6 +65,13 @@ struct Flag {
     std::optional<Call> last_wait;
 };
 
+struct Mutex {
+    Pipe pipe = kPipes;          // that holds it, or held it last
+    std::optional<Call> lock;    // while it is held
+    std::optional<Token> token;  // of its last Unlock
+    bool reserved = false;
+};
+
 // A register load. It counts as a read only as far as its lanes turn out to be used.
 struct PendingLoad {
     int64_t at = 0, bytes = 0, inside = 0;  // `inside` stops at the end of the buffer
@@ -137,6 +144,7 @@ struct Block {
     std::vector<Queue> queues;
     std::vector<Pool> pools = std::vector<Pool>(1);
     Flag flags[kPipes][kPipes][8];
+    Mutex mutexes[28];  // the system keeps the last 4 of the hardware's 32
     uint8_t reserved_ids[kPipes][kPipes] = {};
     int queue_ids[kPipes * kPipes] = {};  // how many of each kind the queues hold
     Register accumulator;                 // ReduceSum's result

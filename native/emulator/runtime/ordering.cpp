@@ -190,12 +190,14 @@ Local place_buffer(int64_t at, int64_t bytes, Call call) {
     return view_of(c, int(buffers.size()) - 1);
 }
 
-// On the 950 each buffer of a queue keeps one of the hardware's ids.
+// On the 950 each buffer of a queue keeps one of the hardware's mutexes.
 inline void check_queue_ids(Core& c, Call call) {
     int64_t all = 0;
     for (const Queue& queue : c.block.queues) all += queue.count;
+    for (const Mutex& mutex : c.block.mutexes) all += mutex.reserved;
     if (all > c.chip.queue_buffers) {
-        c.report.find("capacity", call, "makes %lld queue buffers, and this chip has ids for %lld", whole(all),
+        c.report.find("capacity", call,
+                      "makes %lld queue buffers, and this chip has ids for %lld, which AllocMutexID shares", whole(all),
                       whole(c.chip.queue_buffers));
     }
 }
@@ -234,6 +236,7 @@ void release_buffers() noexcept {
     c.block.buffers.clear();
     c.block.queues.clear();
     for (int& held : c.block.queue_ids) held = 0;
+    for (Mutex& mutex : c.block.mutexes) mutex.reserved = false;
     c.block.pools.assign(1, {});
     std::fill(c.reach.begin(), c.reach.end(), 0);
 }
@@ -406,7 +409,52 @@ inline void check_flags_settled(Core& c) {
     }
 }
 
+inline Mutex& mutex_at(Core& c, int id, Call call) {
+    if (!c.within("mutex id", id, 0, int(std::size(c.block.mutexes)) - 1, call)) throw Stop{};
+    return c.block.mutexes[id];
+}
+
+void lock_mutex(Pipe pipe, int id, Call call) {
+    Core& c = core();
+    Mutex& mutex = mutex_at(c, id, call);
+    if (mutex.lock)
+        c.report.find("flag", call, "locks mutex %d again, with no Unlock since %s", id, describe(*mutex.lock).c_str());
+    // The vendor documents that a pipe does not wait for its own Unlock.
+    if (mutex.token && mutex.pipe != pipe) c.await(pipe, *mutex.token, call);
+    mutex.pipe = pipe;
+    mutex.lock = call;
+}
+
+void unlock_mutex(Pipe pipe, int id, Call call) {
+    Core& c = core();
+    Mutex& mutex = mutex_at(c, id, call);
+    if (!mutex.lock || mutex.pipe != pipe)
+        c.report.find("flag", call, "unlocks mutex %d, which %s has not locked", id, kPipeNames[pipe]);
+    mutex.pipe = pipe;
+    mutex.lock.reset();
+    mutex.token = c.signal(pipe, call);
+}
+
+int reserve_mutex(Call call) {
+    Core& c = core();
+    for (Mutex& mutex : c.block.mutexes) {
+        if (std::exchange(mutex.reserved, true)) continue;
+        check_queue_ids(c, call);
+        return int(&mutex - c.block.mutexes);
+    }
+    c.stop("capacity", call, "finds all mutexes reserved");
+}
+
+void release_mutex(int id, Call call) { mutex_at(core(), id, call).reserved = false; }
+
+inline void check_mutexes_unlocked(Core& c) {
+    for (const Mutex& mutex : c.block.mutexes) {
+        if (mutex.lock) c.report.find("flag", *mutex.lock, "has no Unlock. Its mutex stays locked for the next kernel");
+    }
+}
+
 void check_block_end(Core& c) {
+    check_mutexes_unlocked(c);
     check_queues_drained(c);
     check_flags_settled(c);
     check_modes_restored(c);

@@ -223,6 +223,10 @@ void set_flag(Pipe from, Pipe to, int id, Call);
 void wait_flag(Pipe from, Pipe to, int id, Call);
 int event_id(Pipe from, Pipe to, bool reserve, Call);
 void release_event_id(Pipe from, Pipe to, int id);
+void lock_mutex(Pipe, int id, Call);
+void unlock_mutex(Pipe, int id, Call);
+int reserve_mutex(Call);
+void release_mutex(int id, Call);
 void barrier(Pipe, Call = {});  // kPipes for all
 
 // The blocks that a cross-core flag waits for.

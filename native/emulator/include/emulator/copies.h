@@ -75,7 +75,7 @@ using NdDmaLoopInfo = MultiCopyLoopInfo<dim>;
 template <class T, uint8_t dim>
 using NdDmaParams = MultiCopyParams<T, dim>;
 using MultiCopyConfig = NdDmaConfig;
-inline constexpr NdDmaConfig kDefaultNdDmaConfig{};
+inline constexpr NdDmaConfig kDefaultNdDmaConfig{}, kDefaultMultiCopyConfig{};
 
 namespace detail {
 

@@ -20,6 +20,11 @@ template <class Algo>
 struct Method {
     Algo algo{};
 };
+template <>
+struct Method<FmodAlgo> {
+    FmodAlgo algo{};
+    uint32_t iterationNum = 11;
+};
 template <class Algo>
 inline constexpr Method<Algo> kDefaultMethod{};
 

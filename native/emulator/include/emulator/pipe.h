@@ -54,6 +54,27 @@ struct TQueSync {
     void WaitFlag(int32_t id, BN3DLAB_SITE) { emu::wait_flag(emu::Pipe(from), emu::Pipe(to), id, {"WaitFlag", site}); }
 };
 
+#if __NPU_ARCH__ == 3510
+using MutexID = uint8_t;
+
+// A pipe's work after Lock waits for what another pipe did before the last Unlock.
+struct Mutex {
+    template <pipe_t pipe>
+    static void Lock(MutexID id, BN3DLAB_SITE) {
+        static_assert(pipe != PIPE_ALL, "Mutex::Lock does not accept PIPE_ALL");
+        emu::lock_mutex(emu::Pipe(pipe), id, {"Mutex::Lock", site});
+    }
+    template <pipe_t pipe>
+    static void Unlock(MutexID id, BN3DLAB_SITE) {
+        static_assert(pipe != PIPE_ALL, "Mutex::Unlock does not accept PIPE_ALL");
+        emu::unlock_mutex(emu::Pipe(pipe), id, {"Mutex::Unlock", site});
+    }
+};
+
+inline MutexID AllocMutexID(BN3DLAB_SITE) { return MutexID(emu::reserve_mutex({"AllocMutexID", site})); }
+inline void ReleaseMutexID(MutexID id, BN3DLAB_SITE) { emu::release_mutex(id, {"ReleaseMutexID", site}); }
+#endif
+
 namespace detail {
 class Buffers;
 

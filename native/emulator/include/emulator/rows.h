@@ -107,24 +107,38 @@ void softmax(const LocalTensor<T>& dst, const LocalTensor<U>* sums, const LocalT
     }
 }
 
+// Repeats a dense source along each axis on which it has one element. It dirties `bytes` of its scratch.
+template <class T>
+void spread(Composite& call, const LocalTensor<T>& dst, const LocalTensor<T>& src, int rank, const uint32_t* to,
+            const uint32_t* from, Scratch scratch, int64_t bytes, int64_t least) {
+    int64_t count = 1, given = 1;
+    for (int axis = 0; axis < rank; ++axis) {
+        if (from[axis] != 1 && from[axis] != to[axis])
+            return emu::misuse("has a source axis that is neither 1 nor as long as the destination's", call.call);
+        count *= to[axis], given *= from[axis];
+    }
+    if (!call.reads(src, given).writes(dst, count).dirties(scratch, bytes, least).emit(2, count * sizeof(T))) return;
+    for (int64_t i = count - 1; i >= 0; --i) {
+        int64_t source = 0, rest = i, stride = 1;
+        for (int axis = rank - 1; axis >= 0; --axis) {
+            if (from[axis] > 1) source += rest % to[axis] * stride;
+            rest /= to[axis], stride *= from[axis];
+        }
+        put(dst, i, element(src, source));
+    }
+}
+
 template <class T, int32_t rank, int32_t axis>
 void broadcast(const LocalTensor<T>& dst, const LocalTensor<T>& src, const uint32_t* to, const uint32_t* from,
                Scratch scratch, emu::Site site) {
-    static_assert((rank == 1 || rank == 2) && axis >= 0 && axis < rank, "Broadcast is emulated for one or two axes");
+    static_assert((rank == 1 || rank == 2) && axis >= 0 && axis < rank, "this Broadcast takes one or two axes");
     const int64_t rows = rank == 2 ? to[0] : 1, length = to[rank - 1];
     const int64_t given_rows = rank == 2 ? from[0] : 1, given_length = from[rank - 1];
     Composite call("Broadcast", site);
-    if ((given_rows != 1 && given_rows != rows) || (given_length != 1 && given_length != length))
-        return emu::misuse("has a source axis that is neither 1 nor as long as the destination's", call.call);
     if (!emu::kIs950<T> && given_rows < rows && given_length > 1 && length != padded<T>(length))
         emu::misuse("repeats rows that are not a multiple of 32 bytes, which only the 950 does", call.call);
-    call.reads(src, given_rows * given_length).writes(dst, rows * length);
-    if (!call.dirties(scratch, given_length < length && given_rows > 1 ? emu::kVector : 0,
-                      least::broadcast(given_rows, given_length, rows, length, sizeof(T)))
-             .emit(2, rows * length * sizeof(T)))
-        return;
-    for (int64_t i = rows * length - 1; i >= 0; --i)
-        put(dst, i, element(src, i / length % given_rows * given_length + i % length % given_length));
+    spread(call, dst, src, rank, to, from, scratch, given_length < length && given_rows > 1 ? emu::kVector : 0,
+           least::broadcast(given_rows, given_length, rows, length, sizeof(T)));
 }
 
 }  // namespace detail
@@ -184,6 +198,38 @@ BN3DLAB_BROADCAST(BroadCast);
 #undef BN3DLAB_PATTERN
 #undef BN3DLAB_ROWS
 #undef BN3DLAB_BROADCAST
+
+#if __NPU_ARCH__ == 3510
+// It holds the shapes that it was made for, which Broadcast must be given again.
+struct BroadcastTiling {
+    static constexpr uint32_t kMostAxes = 9;
+    uint32_t oriRank, oriSrcShape[kMostAxes], oriDstShape[kMostAxes];
+};
+
+// The 950 takes rows as dense whatever srcInnerPad says.
+template <class T, int constRank = -1, uint32_t* constDstShape = nullptr, uint32_t* constSrcShape = nullptr>
+inline void GetBroadcastTilingInfo(uint32_t rank, const uint32_t* dstShape, const uint32_t* srcShape, bool,
+                                   BroadcastTiling& tiling, BN3DLAB_SITE) {
+    if (rank < 1 || rank > tiling.kMostAxes || (constRank != -1 && rank != uint32_t(constRank)))
+        emu::trap("has a rank that is outside 1 to 9, or is not its constRank", {"GetBroadcastTilingInfo", site});
+    tiling.oriRank = rank;
+    for (uint32_t axis = 0; axis < rank; ++axis)
+        tiling.oriDstShape[axis] = dstShape[axis], tiling.oriSrcShape[axis] = srcShape[axis];
+}
+
+template <class T, int constRank = -1, uint32_t* constDstShape = nullptr, uint32_t* constSrcShape = nullptr,
+          bool constSrcInnerPad = false>
+inline void Broadcast(const LocalTensor<T>& dst, const LocalTensor<T>& src, const uint32_t* dstShape,
+                      const uint32_t* srcShape, BroadcastTiling* tiling, BN3DLAB_SITE) {
+    const uint32_t rank = tiling->oriRank;
+    bool matches = rank <= tiling->kMostAxes && (constRank == -1 || rank == uint32_t(constRank));
+    for (uint32_t axis = 0; matches && axis < rank; ++axis)
+        matches = tiling->oriDstShape[axis] == dstShape[axis] && tiling->oriSrcShape[axis] == srcShape[axis];
+    if (!matches) emu::trap("has other shapes than GetBroadcastTilingInfo had for its tiling", {"Broadcast", site});
+    detail::Composite call("Broadcast", site);
+    detail::spread(call, dst, src, rank, dstShape, srcShape, nullptr, 0, 0);
+}
+#endif
 
 // The tiling only splits the work, so it is not read.
 template <class T, bool isReuseSource = false, bool isBasicBlock = false>

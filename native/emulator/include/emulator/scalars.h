@@ -1,23 +1,10 @@
 // What the scalar unit computes, the constants of the chip, and the vendor's small helpers for templates.
 #pragma once
+#include "standard.h"
 #include "tensor_compute.h"
 
 #define likely(condition) __builtin_expect(!!(condition), 1)
 #define unlikely(condition) __builtin_expect(!!(condition), 0)
-
-// The compiler has these built in. As templates, they give way to those of <cmath>, <algorithm> or the kernel.
-template <class T, std::enable_if_t<std::is_arithmetic_v<T>, int> = 0, class... None>
-inline T sqrt(const T& value, None...) {
-    return static_cast<T>(__builtin_sqrt(static_cast<double>(value)));
-}
-template <class A, class B, class Both = std::common_type_t<A, B>>
-constexpr Both min(const A& a, const B& b) {
-    return Both(b) < Both(a) ? Both(b) : Both(a);
-}
-template <class A, class B, class Both = std::common_type_t<A, B>>
-constexpr Both max(const A& a, const B& b) {
-    return Both(a) < Both(b) ? Both(b) : Both(a);
-}
 
 namespace AscendC {
 
@@ -46,22 +33,6 @@ template <class T, class... Allowed>
 constexpr bool SupportType() {
     return (std::is_same_v<T, Allowed> || ...);
 }
-
-namespace Std {
-using ::max;
-using ::min;
-using std::conditional;
-using std::conditional_t;
-using std::enable_if;
-using std::enable_if_t;
-using std::false_type;
-using std::integral_constant;
-using std::is_floating_point;
-using std::is_integral;
-using std::is_same;
-using std::is_same_v;
-using std::true_type;
-}  // namespace Std
 
 constexpr int32_t CeilDivision(int32_t a, int32_t b) { return b == 0 ? 0 : (a + b - 1) / b; }
 constexpr uint32_t DivCeil(uint32_t a, uint32_t b) { return (a + b - 1) / b; }
