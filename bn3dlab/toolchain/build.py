@@ -47,13 +47,21 @@ class Sources:
     digests: dict[str, str]
 
 
+def _shortened(path: Path) -> Path:
+    """Returns the path without `..`. After a link, that leads to the parent of the link's target."""
+    short = os.path.normpath(path)
+    if ".." in path.parts and not (os.path.isfile(short) and os.path.isfile(path) and os.path.samefile(short, path)):
+        return Path(os.path.realpath(path))
+    return Path(short)
+
+
 def read_sources(files: Iterable[Path], *folders: Path) -> Sources:
     """Returns the files and all that they include, under any condition, from `folders` or kernels/."""
     roots = workspace.include_roots()
     found: dict[Path, str] = {}
     pending = list(files)
     while pending:
-        path = Path(os.path.normpath(pending.pop()))
+        path = _shortened(pending.pop())
         if path in found:
             continue
         try:
