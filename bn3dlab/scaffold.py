@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from bn3dlab import operators, workspace
-from bn3dlab.core.errors import DefinitionError, InputError, unknown
+from bn3dlab.core.errors import DefinitionError, InputError, Unsupported, unknown
 from bn3dlab.operators.tiler import IDENTIFIER
 from bn3dlab.own_kernel.golden import identifier
-from bn3dlab.projects import kernel_build
+from bn3dlab.projects import kernel_build, support
 from bn3dlab.projects.host import op_types
 from bn3dlab.projects.kernel_build import plain
 from bn3dlab.projects.project import Project
@@ -95,17 +95,19 @@ def adopt(path: workspace.PathLike, name: str | None = None, op_type: str | None
     del operators.loader.defined[name]
     kernels = {}
     notes = []
+    refusal = DefinitionError
     for chip in operator.chips:
         try:
             built = kernel_build.find(project, operator.hosts[chip].definition(), chip)
-            kernel_build.require_emulated(built)
+            support.require_kernel(project, built, chip)
             source = os.path.relpath(built.source, project)
             kernels[chip] = {"source": source, "entry": built.entry.name, "auto_sync": built.auto_sync}
             notes += built.notes
         except DefinitionError as error:
             notes.append(f"Not on {chip}: {error}")
+            refusal = Unsupported if isinstance(error, Unsupported) else refusal
     if not kernels:
-        raise DefinitionError(" ".join([f"{project} cannot be adopted.", *notes]))
+        raise refusal(" ".join([f"{project} cannot be adopted.", *notes]))
     try:
         has_golden = operator.own_assets.golden is not None
         notes += operator.notes

@@ -20,7 +20,7 @@ from typing import Any, cast
 from weakref import WeakValueDictionary
 
 from bn3dlab import workspace
-from bn3dlab.core.errors import BackendError, Bn3dlabError, DefinitionError, unknown
+from bn3dlab.core.errors import BackendError, Bn3dlabError, DefinitionError, Unsupported, unknown
 from bn3dlab.operators.base import Home, Operator
 from bn3dlab.operators.fingerprint import is_installed
 from bn3dlab.operators.tiler import SOURCES_CHANGED
@@ -156,7 +156,7 @@ def user_code(opening: str, hints: Mapping[str, str] = {}) -> Iterator[None]:
     """Turns an exception in the block into a DefinitionError, and adds each hint whose key is in its text."""
     try:
         yield
-    except MemoryError:
+    except (MemoryError, Unsupported):
         raise
     except (Exception, SystemExit) as error:
         text = describe(error)

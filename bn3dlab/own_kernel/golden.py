@@ -14,7 +14,7 @@ import numpy as np
 
 from bn3dlab.core import tensors
 from bn3dlab.core.case import TENSOR_DTYPES, Array, Arrays, Case, is_float, numpy_dtype, type_name
-from bn3dlab.core.errors import BackendError, DefinitionError, InputError, NoKernel
+from bn3dlab.core.errors import BackendError, DefinitionError, InputError, NoKernel, Unsupported
 from bn3dlab.core.frozen import once_if_frozen
 from bn3dlab.operators import loader
 from bn3dlab.operators.base import STANDARDS, Operator, far_from
@@ -121,6 +121,8 @@ class GoldenOperator(Operator):
         """Names the definition in its constructor's errors. One that no op.py makes is then known by its name."""
         try:
             yield
+        except Unsupported:
+            raise
         except InputError as error:
             raise DefinitionError(f"In the definition of {name}: {error}") from None
         if _op_folder() is None:

@@ -33,7 +33,7 @@ _LLVM = (
     "-cce-aicore-dcci-insert-for-scalar=false",
 )
 _SHARED_HEADERS = ("common/inc/op_kernel", "common/include/op_kernel", "common/include/kernel", "common/inc/kernel")
-_LEFT_OUT = {"SIMT": r"\bSimt::|__simt_vf__", "cube cores": r"REGIST_MATMUL_OBJ|\bMmad\b"}
+_GROUP_HEADERS = ("common/op_kernel", "common/inc/kernel")  # beside the project
 
 
 @dataclass(frozen=True)
@@ -102,9 +102,9 @@ def _settings(calls: cmake_files.Calls, listed: dict[str, Any], op_type: str, ch
         named = {name.upper() for name in (*command[""], *command.get("OP_TYPE", []))}
         if named & {"ALL", op_type.upper(), UNKNOWN}:
             custom["ALL" not in named, "COMPUTE_UNIT" not in command] = command.get("OPTIONS", [])
-    sources = list(_commands(calls, ("add_kernel_sources",), chip))
+    commands = list(_commands(calls, ("add_kernel_sources",), chip))
     for own in (True, False):  # the chip's own calls count if they set something, else those for all chips
-        group = [command for command in sources if ("COMPUTE_UNIT" in command) == own]
+        group = [command for command in commands if ("COMPUTE_UNIT" in command) == own]
         off = any(word.upper() in ("FALSE", UNKNOWN) for command in group for word in command.get("AUTO_SYNC", []))
         given = next((command["OPTIONS"] for command in reversed(group) if command.get("OPTIONS")), [])
         if off or given:
@@ -122,18 +122,25 @@ def _for_chip(value: Any, chip: str) -> Any:
     return next((value[soc] for soc in SOCS[chip] if soc in value), None) if isinstance(value, dict) else value
 
 
+def home(folder: Path) -> Path:
+    """Returns the folder of the kernel, which the smallest projects keep beside the host code."""
+    return folder / "op_kernel" if (folder / "op_kernel").is_dir() else folder
+
+
+def sources(folder: Path) -> list[Path]:
+    return sorted(file for file in home(folder).rglob("*") if file.suffix in (".cpp", ".asc") and file.is_file())
+
+
 def _candidates(folder: Path, definition: OpDef, chip: str, commands: list[dict[str, list[str]]]) -> list[Path]:
     """Lists the files that may hold the entry, likeliest first."""
-    home = folder / "op_kernel" if (folder / "op_kernel").is_dir() else folder
     names = []
     for command in commands:
         for name in command.get("KERNEL_SRC", command.get("KERNEL_FILE", [])):
             names.append("/".join([*command.get("KERNEL_DIR", []), name]))
     for stem in filter(None, [definition.op_file, folder.name, snake_case(definition.op_type)]):
         names += [stem, *(f"{arch}/{stem}" for arch in ARCH_FOLDERS[chip])]
-    named = [home / (name if name.endswith((".cpp", ".asc")) else f"{name}.cpp") for name in names]
-    others = sorted(file for file in home.rglob("*") if file.suffix in (".cpp", ".asc"))
-    return list(dict.fromkeys(file for file in [*named, *others] if file.is_file()))
+    named = [home(folder) / (name if name.endswith((".cpp", ".asc")) else f"{name}.cpp") for name in names]
+    return list(dict.fromkeys(file for file in [*named, *sources(folder)] if file.is_file()))
 
 
 def _entry(folder: Path, definition: OpDef, files: list[Path]) -> tuple[Path, declarations.Entry]:
@@ -173,6 +180,27 @@ def _side_by_side(folder: Path, repository: Path) -> list[Path]:
     return [stage / "_", stage / "_/_", stage / "_/_/_"]
 
 
+def header_folders(folder: Path, named_opbase: Path | None = None) -> list[Path]:
+    """Returns the folders in which the kernel's headers are sought, but for those that its options name."""
+    repository, base = _repository(folder), opbase.find(folder, named_opbase)
+    shared = [repository / name for name in (*_SHARED_HEADERS, "utils/inc/kernel")]
+    shared += [folder.parent / name for name in _GROUP_HEADERS]
+    folders = [home(folder), *_side_by_side(folder, repository), *shared, *(base.includes() if base else [])]
+    return [path for path in dict.fromkeys(folders) if path.is_dir()]
+
+
+def configuration(folder: Path) -> list[Path]:
+    """Returns the files outside the project that may say how its kernel is built."""
+    repository = _repository(folder)
+    above = [parent for parent in folder.parents if parent.is_relative_to(repository)]
+    files = [repository / _CONFIG, *(parent / "CMakeLists.txt" for parent in above)]
+    if any(re.search(rb"(?i)\binclude\s*\(", file.read_bytes()) for file in folder.rglob("CMakeLists.txt")):
+        files += [
+            file for parent in above for pattern in ("*.cmake", "cmake/**/*.cmake") for file in parent.glob(pattern)
+        ]
+    return files
+
+
 def _for_the_compiler(options: list[str], auto_sync: bool, chip: str) -> list[str]:
     """Returns the options that only the vendor's compiler needs, with those that its build always adds."""
     text = _NOT_PASSED.sub("", " ".join(options))
@@ -185,13 +213,13 @@ def _for_the_compiler(options: list[str], auto_sync: bool, chip: str) -> list[st
 def find(folder: Path, definition: OpDef, chip: str, named_opbase: Path | None = None) -> KernelBuild:
     repository, op_type = _repository(folder), definition.op_type
     cmake = cmake_files.evaluate(folder, repository, chip)
-    sources = [
+    given = [
         command
         for command in _commands(cmake.calls, ("add_kernel_sources", "npu_op_kernel_sources"), chip)
         if command.get("OP_TYPE", [op_type]) == [op_type]
     ]
-    sources = sorted(sources, key=lambda command: "COMPUTE_UNIT" in command)[::-1]  # the chip's own last one goes first
-    source, entry = _entry(folder, definition, _candidates(folder, definition, chip, sources))
+    given = sorted(given, key=lambda command: "COMPUTE_UNIT" in command)[::-1]  # the chip's own last one goes first
+    source, entry = _entry(folder, definition, _candidates(folder, definition, chip, given))
     # The vendor's build of experimental/ skips the table, whose entry of that name is another operator's.
     listed = {} if folder.is_relative_to(repository / "experimental") else _listed(repository, op_type, chip)
     auto_sync, options = _settings(cmake.calls, listed, op_type, chip)
@@ -202,31 +230,19 @@ def find(folder: Path, definition: OpDef, chip: str, named_opbase: Path | None =
     auto_sync = auto_sync and not doubt
 
     defines: dict[str, str] = {}
-    shared = [repository / name for name in _SHARED_HEADERS]
+    named = []
     for flag, name, value in re.findall(r"(?:^| )-([DUI]) ?([^ =]+)(=\S*)?", " ".join(options)):
         if flag == "I":
-            shared.append(folder / "op_kernel" / name)
+            named.append(folder / "op_kernel" / name)
         elif flag == "U":
             defines.pop(name, None)
         else:
             defines[name] = value[1:] if value else "1"
-    included = [source.parent, folder / "op_kernel", *_side_by_side(folder, repository), *shared]
-    if base := opbase.find(folder, named_opbase):
-        included += base.includes()
+    included = [source.parent, *header_folders(folder, named_opbase), *named]
     folders = [path for path in dict.fromkeys(included) if path.is_dir()]
-    modes = [mode for command in sources for mode in command.get("IMPL_MODE", [])]
+    modes = [mode for command in given for mode in command.get("IMPL_MODE", [])]
     modes += [*re.findall(r"--impl-mode=(\S+)", " ".join(options)), str(listed.get("impl_mode", ""))]
     mode = modes[0].partition(",")[0].upper() or DEFAULT_MODE
     return KernelBuild(
         source, folders, auto_sync, entry, defines, _for_the_compiler(options, auto_sync, chip), mode, notes
     )
-
-
-def require_emulated(kernel: KernelBuild) -> None:
-    """Refuses what the emulator lacks, in the entry's file alone: a header's use may lie in a dead branch."""
-    text = kernel.source.read_text(encoding="latin-1")
-    code = declarations.scan(text).code
-    includes = " ".join(re.findall(r"(?m)^\s*#\s*include.*", text))
-    for what, pattern in _LEFT_OUT.items():
-        if re.search(pattern, f"{code} {includes}") and not re.search(r"(?m)^\s*#\s*if", code):
-            raise DefinitionError(f"{kernel.source} uses {what}, which the emulator leaves out.")

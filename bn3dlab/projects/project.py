@@ -23,7 +23,7 @@ from bn3dlab.operators.testcases import Testcase
 from bn3dlab.operators.tiler import Knob, Target
 from bn3dlab.operators.tolerance import Bound, Reference, Tolerance
 from bn3dlab.own_kernel.golden import TAKEN, Draw, GoldenOperator, drawn, identifier, locate, mapping
-from bn3dlab.projects import assets, cases, kernel_build
+from bn3dlab.projects import assets, cases, kernel_build, support
 from bn3dlab.projects.host import Host
 from bn3dlab.projects.known_calls import KnownCalls
 from bn3dlab.projects.opdef import DETERMINISTIC, Binding, bind
@@ -95,6 +95,7 @@ class Project(GoldenOperator):
             self._read(op_type)
 
     def _read(self, op_type: str | None) -> None:
+        support.require_some_kernel(self.folder, self.opbase)
         self.hosts = {chip: Host(self.folder, chip, op_type, self.opbase) for chip in CHIPS}
         listed = next(iter(self.hosts.values())).definition()
         self.chips = [chip for chip in CHIPS if kernel_build.supports(listed, chip)]

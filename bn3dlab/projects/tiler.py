@@ -15,7 +15,7 @@ from bn3dlab.operators.tiler import Knob, Target, Variant
 from bn3dlab.own_kernel import arguments
 from bn3dlab.own_kernel.golden import GoldenOperator
 from bn3dlab.own_kernel.launch_tiler import MOST_BLOCKS, Plan, PlanTiler, c_type
-from bn3dlab.projects import cases, kernel_build
+from bn3dlab.projects import cases, kernel_build, support
 from bn3dlab.projects.host import Host, Tiling
 from bn3dlab.projects.opdef import DETERMINISTIC, TILED_FORMAT, Binding, bind, ge_dtype
 from bn3dlab.toolchain import build
@@ -61,7 +61,9 @@ def _with_platform_knobs(given: Mapping[str, Knob], target: Target) -> dict[str,
 
 @once_if_frozen
 def _kernel_of(host: Host, chip: str) -> kernel_build.KernelBuild:
-    return kernel_build.find(host.folder, host.definition(), chip, host.opbase)
+    kernel = kernel_build.find(host.folder, host.definition(), chip, host.opbase)
+    support.require_kernel(host.folder, kernel, chip)
+    return kernel
 
 
 class ProjectTiler(PlanTiler):

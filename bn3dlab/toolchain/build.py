@@ -47,6 +47,10 @@ class Sources:
     digests: dict[str, str]
 
 
+def is_source(file: Path) -> bool:
+    return file.suffix in _SUFFIXES and file.is_file()
+
+
 def _shortened(path: Path) -> Path:
     """Returns the path without `..`. After a link, that leads to the parent of the link's target."""
     short = os.path.normpath(path)
@@ -74,7 +78,7 @@ def read_sources(files: Iterable[Path], *folders: Path) -> Sources:
         for name, macro in _INCLUDE.findall(text):
             if macro:  # a computed name could be any file
                 near = (file for root in (path.parent, *folders, *roots) for file in root.rglob("*"))
-                pending += [file for file in near if file.suffix in _SUFFIXES and file.is_file()]
+                pending += [file for file in near if is_source(file)]
             else:
                 candidates = (os.path.join(folder, os.fsdecode(name)) for folder in (path.parent, *folders, *roots))
                 if included := next(filter(os.path.isfile, candidates), None):

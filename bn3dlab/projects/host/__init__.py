@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from bn3dlab.core.case import TENSOR_DTYPES, Arrays, Shape
-from bn3dlab.core.errors import BuildError, DefinitionError, Infeasible
+from bn3dlab.core.errors import BuildError, DefinitionError, Infeasible, Unsupported
 from bn3dlab.core.frozen import once_if_frozen
 from bn3dlab.emulator.chips import find_chip
 from bn3dlab.operators.testcases import Slot
@@ -121,7 +121,7 @@ class Host:
             return
         self._layout = Layout(self.folder, self._chip.name, self._op_type, self.opbase)
         self._builder = Builder(self._layout)
-        self._programs: dict[str, HostProgram | BuildError] = {}
+        self._programs: dict[str, HostProgram | BuildError | Unsupported] = {}
         self._descriptions: dict[str, Description] = {}
         self._definition: OpDef | None = None
         self._stamps = {path: _stamp(path) for path in self._layout.watched()}
@@ -146,10 +146,10 @@ class Host:
             try:
                 optional = {"tiling": self._key_lists, "infer": self._layout.graph_inference}.get(part, list)
                 self._programs[part] = self._builder.program(self._layout.seeds(part), optional())
-            except BuildError as error:
+            except (BuildError, Unsupported) as error:
                 self._programs[part] = error
             self._watch(self._builder.seen())
-        if isinstance(program := self._programs[part], BuildError):
+        if isinstance(program := self._programs[part], Exception):
             raise program
         return program
 
@@ -173,7 +173,7 @@ class Host:
             by_value: list[int] = []
             for part in ("tiling", "infer") if self._chip.name in read(()).socs else ():
                 if any("DataDependency" in self._layout.text(unit) for unit in self._layout.seeds(part)):
-                    with contextlib.suppress(BuildError):  # `tile` or `infer` will say it
+                    with contextlib.suppress(BuildError, Unsupported):  # `tile` or `infer` will say it
                         by_value += self._described(part).by_value
             self._definition = read(by_value)
         return self._definition
@@ -230,7 +230,7 @@ class Host:
     def sources(self) -> list[Path]:
         """Returns the host code's files. This builds the tiling, since only the linker tells which it needs."""
         self._refresh()
-        paths = {*self._program("tiling").sources, *self._read("infer")}
+        paths = {path.resolve() for path in (*self._program("tiling").sources, *self._read("infer"))}
         return sorted(path for path in paths if not path.is_relative_to(build.cache_folder()))
 
 

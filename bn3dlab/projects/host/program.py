@@ -19,10 +19,11 @@ import numpy as np
 
 from bn3dlab import workspace
 from bn3dlab.core.case import Arrays
-from bn3dlab.core.errors import BuildError, HostFault, HostHang, Infeasible, InputError, InputTypeError
+from bn3dlab.core.errors import BuildError, HostFault, HostHang, Infeasible, InputError, InputTypeError, Unsupported
 from bn3dlab.emulator.chips import Chip
 from bn3dlab.operators.specs import require_known
 from bn3dlab.operators.testcases import Slot
+from bn3dlab.projects import opbase
 from bn3dlab.projects.host.sources import Layout
 from bn3dlab.projects.opdef import Attribute, Binding, Named, ge_dtype, our_dtype
 from bn3dlab.toolchain import build, host
@@ -35,7 +36,7 @@ _FLAGS = ("-w", "-fpermissive", "-Wno-narrowing", "-fPIE", "-ffunction-sections"
 _INCLUDE = re.compile(rb'#\s*include\s*["<]([\w/.+-]+)[">]')
 _UNDEFINED = re.compile(r"undefined (?:reference to [`']|symbol: )([\w.$]+)")
 _MOST_COMPILERS = 8
-_LEFT_OUT = "If they are CANN's, bn3dlab does not have them: matmul, atvoss and graph mode are left out."
+_LEFT_OUT = "If they are CANN's, bn3dlab does not have them: matmul and graph mode are left out."
 _SHOWN_ERRORS = 3
 _NO_KEY = 2**64 - 1  # what GET_TPL_TILING_KEY gives for arguments that it cannot pack
 SECONDS = 10
@@ -63,6 +64,7 @@ class HostProgram:
     sources: list[Path]  # the project's and its repository's
     undefined: list[str]  # functions that no source defines: a call of one ends the program
     failures: list[str]  # why the files that would define some of them did not compile
+    unsupported: str  # why, if some of them are atvoss's
 
 
 class Builder:
@@ -115,6 +117,8 @@ class Builder:
             return build.compiled(compiler, unit, self._layout.includes, ".o", self._search, key=str(unit))
         except CompilerFailed as failure:
             first_errors = str(failure)
+        if not self._layout.opbase and any("atvoss/" in name for name in names):
+            raise Unsupported(f"{unit.name} uses atvoss, and no opbase was found to supply it. {opbase.HOW_TO_GET}")
         check_syntax = partial(self._compiler.check, *self._search, "-fsyntax-only", unit)
         headers, errors = missing_headers(first_errors, check_syntax)
         raise BuildError(explain(unit, first_errors, headers, errors, _LEFT_OUT))
@@ -141,10 +145,10 @@ class Builder:
             symbols = subprocess.check_output(["c++filt", *symbols], text=True).splitlines()
         return path, symbols
 
-    def _neighbour(self, unit: Path) -> Path | BuildError:
+    def _neighbour(self, unit: Path) -> Path | BuildError | Unsupported:
         try:
             return self._object(unit)
-        except BuildError as error:
+        except (BuildError, Unsupported) as error:
             return error
 
     def program(self, required: Sequence[Path], optional: Sequence[Path]) -> HostProgram:
@@ -155,7 +159,7 @@ class Builder:
         """
         self._precompile()
         units = list(required)
-        failures: list[str] = []
+        errors: list[Exception] = []
         with ThreadPoolExecutor(min(len(host.core_numbers()), _MOST_COMPILERS)) as pool:
             driver = pool.submit((self._first or self)._driver)
             objects = list(pool.map(self._object, units))
@@ -164,18 +168,25 @@ class Builder:
                 units += more
                 results = list(pool.map(self._neighbour, more))
                 objects += [result for result in results if isinstance(result, Path)]
-                failures += [str(result) for result in results if isinstance(result, BuildError)]
+                errors += [result for result in results if isinstance(result, Exception)]
                 path, undefined = self._link([*objects, driver.result()])
                 read = sorted({file for unit in units for file in self.read(unit)})
                 if not (more := self._layout.definers(undefined, read) if undefined else []):
                     break
+        failures = [str(error) for error in errors]
+        unsupported = next((str(error) for error in errors if isinstance(error, Unsupported)), "")
+        base = self._layout.opbase
+        if base and not base.tiling_sources() and any("Ops::Base::" in symbol for symbol in undefined):
+            unsupported = f"{base.root} has atvoss's headers, but not the sources of its tiling. {opbase.HOW_TO_GET}"
         if data := [symbol for symbol in undefined if "(" not in symbol]:
+            if unsupported:
+                raise Unsupported(unsupported)
             # A `static const` member with no definition links in the vendor's build, which folds it away.
             if not self._first and not failures:
                 return Builder(self._layout, self).program(required, optional)
             lacking = f"No host source of {self._layout.folder} or its repository defines {', '.join(data)}."
             raise BuildError("\n".join(failures or [lacking]))
-        return HostProgram(path, read, undefined, failures)
+        return HostProgram(path, read, undefined, failures, unsupported)
 
 
 def word(content: str | bytes) -> str:
@@ -292,6 +303,8 @@ def ask(program: HostProgram, what: str, words: Sequence[object]) -> dict[str, A
         file, line = _place(program, answer["frames"])
         place = f" at {file}:{line}" if file else ""
         if answer["signal"] == 0:  # from the stand-in for an undefined function
+            if program.unsupported:
+                raise Unsupported(program.unsupported)
             names = "; ".join(program.undefined)
             lacking = f"{what} calls a function{place} that no file defines. The undefined ones are: {names}."
             raise BuildError("\n".join([lacking, *program.failures]))

@@ -14,6 +14,7 @@ _LEFT_OUT = re.compile(r"op_api|aclnn|fallback|aicpu|check_support|plugin|fusion
 _COMMENT = re.compile(r'//[^\n]*|/\*.*?\*/|("(?:\\.|[^"\\\n])*")', re.S)
 _DEFINES = re.compile(r"\bOP_ADD\s*\(\s*(\w+)")
 _INFERS = r"IMPL_OP(_INFERSHAPE)?OP_TYPE[^;]*\.\s*(Infer|InputsData)"
+_TILES = r"IMPL_OP(_OPTILING)?OP_TYPE[^;]*\.\s*Tiling|IMPL_OP_OPTILING_\w+OP_TYPE"
 _DEPENDENCIES = re.compile(r"\bDEPENDENCIES\s+((?:[a-z]\w*\s*)+)|_depends\s+([\w/\s]+)")
 _COMMON_INCLUDES = ("inc", "inc/op_host", "inc/op_api", "inc/common", "include", "include/op_host", "include/common")
 _MOST_LEVELS = 5  # from a project up to the top of its repository
@@ -137,9 +138,7 @@ class Layout:
         defining = self._naming("OP_ADDOP_TYPE", self._own)[:1]
         files = defining + self._naming("_AICORE_CONFIGOP_TYPE", self._own)
         if part == "tiling":
-            files += self._registering(
-                r"IMPL_OP(_OPTILING)?OP_TYPE[^;]*\.\s*Tiling", not self._naming("SetTiling", files)
-            )
+            files += self._registering(_TILES, not self._naming("SetTiling", files))
             files += self.for_chip(self._registering(r"REGISTER_\w*(TILING|TEMPLATE)\w*OP_TYPE", widely=False))
             # A project may register its tiling classes through a macro of its own.
             named = [path for path in self.for_chip(self._own) if "tiling" in f"{path.parent.name}/{path.name}"]
@@ -152,8 +151,8 @@ class Layout:
         """Returns the files of op_graph in which newer projects infer dtypes."""
         return self._naming(_INFERS, _units(self.folder / "op_graph"))
 
-    def definers(self, symbols: list[str], read: list[Path]) -> list[Path]:
-        """Returns a file that seems to define each symbol, of those near the headers that were `read`."""
+    def near(self, read: list[Path]) -> list[Path]:
+        """Returns the sources that may define what the headers that were `read` declare."""
         hosts = [_host(project) for project in self._dependencies]
         hosts += [folder for path in read for folder in path.parents if folder.name == "op_host"]
         hosts += [above / "common" for above in self._above]
@@ -161,8 +160,13 @@ class Layout:
             path.parent for path in read if path.is_relative_to(self._above[-1]) and path.parent not in self._above
         ]
         near = [path for host in dict.fromkeys(hosts) for path in self._ranked(_units(host))]
-        near += self.opbase.tiling_sources() if self.opbase else []
-        pool = [path for path in dict.fromkeys(near) if path not in read and "op_kernel" not in path.parts]
+        if self.opbase and any("atvoss" in path.parts for path in read):
+            near += self.opbase.tiling_sources()
+        return [path for path in dict.fromkeys(near) if path not in read and "op_kernel" not in path.parts]
+
+    def definers(self, symbols: list[str], read: list[Path]) -> list[Path]:
+        """Returns a file that seems to define each symbol."""
+        pool = self.near(read)
         found = []
         for name, pattern in map(_definition, symbols):
             found += [path for path in pool if name in self.text(path) and re.search(pattern, self.text(path))][:1]
@@ -171,11 +175,13 @@ class Layout:
     def kernel_headers(self) -> list[Path]:
         return self.for_chip(sorted((self.folder / "op_kernel").rglob("*.h")))
 
+    def cmake_lists(self) -> list[Path]:
+        return [folder / "CMakeLists.txt" for project in self._dependencies for folder in (project, _host(project))]
+
     def watched(self) -> list[Path]:
         """Returns the paths whose change calls for a new layout. A new or removed file changes its folder."""
         hosts = [_host(project) for project in self._dependencies]
-        lists = [folder / "CMakeLists.txt" for folder in (self.folder, hosts[0])]
-        return [*lists, *hosts, *hosts[0].glob("**/"), *self._own]
+        return [*self.cmake_lists(), *hosts, *hosts[0].glob("**/"), *self._own]
 
 
 def _definition(symbol: str) -> tuple[str, str]:
