@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "memory.h"
+#include "minifloats.h"
 
 namespace bn3dlab::emu {
 
@@ -190,6 +191,25 @@ inline void evaluate_as(const Operation& operation, Register& out, const Registe
     pack(out.bytes, d, operation.type, saturate);
 }
 
+// The vendor's division scales its operands so that no square overflows. Here double has the room.
+static void evaluate_complex(const Operation& operation, Register& out, const Register& a, const Register& b) {
+    const Type part = operation.type == Type::C32 ? Type::F16 : Type::F32;
+    float d[kVector / 2], x[kVector / 2], y[kVector / 2];
+    unpack(x, a.bytes, part);
+    unpack(y, b.bytes, part);
+    for (int re = 0, im = 1; im < lanes_of(part); re += 2, im += 2) {
+        if (operation.op == Op::Mul) {
+            d[re] = x[re] * y[re] - x[im] * y[im], d[im] = x[re] * y[im] + x[im] * y[re];
+        } else if (operation.op == Op::Div) {
+            const double c = y[re], s = y[im], norm = c * c + s * s;
+            d[re] = float((x[re] * c + x[im] * s) / norm), d[im] = float((x[im] * c - x[re] * s) / norm);
+        } else {
+            for (const int i : {re, im}) d[i] = operation.op == Op::Add ? x[i] + y[i] : x[i] - y[i];
+        }
+    }
+    pack(out.bytes, d, part, false);
+}
+
 // The commonest instructions, straight from and to the registers' bytes.
 static void evaluate_plain(Op op, float* __restrict d, const float* a, const float* b) {
     constexpr int n = kVector / sizeof(float);
@@ -208,6 +228,8 @@ void apply(const Operation& operation, Register& out, const Register& old, const
     } else if (operation.type == Type::F32 && op <= Op::Mul) {
         evaluate_plain(op, reinterpret_cast<float*>(out.bytes), reinterpret_cast<const float*>(a.bytes),
                        reinterpret_cast<const float*>(b.bytes));
+    } else if (is_complex(operation.type)) {
+        evaluate_complex(operation, out, a, b);
     } else if (is_float(operation.type)) {
         // Instructions that only choose or change a sign cannot overflow.
         const bool passes_on = op == Op::Max || op == Op::Min || op == Op::Abs || op == Op::Neg || op == Op::Relu;
@@ -326,20 +348,6 @@ void thin(Register& out, const Register& in, int size, int ratio, int part) {
     shuffle(out, in, size, [=](int i) { return i * ratio * size < kVector ? i * ratio + part : -1; });
 }
 
-inline double round_whole(double value, Rounding rounding) {
-    switch (rounding) {
-        case Rounding::Floor: return __builtin_floor(value);
-        case Rounding::Ceil: return __builtin_ceil(value);
-        case Rounding::Away: return __builtin_round(value);
-        case Rounding::Zero: return __builtin_trunc(value);
-        case Rounding::Odd:
-            return __builtin_trunc(value) == value
-                       ? value
-                       : __builtin_copysign(2 * __builtin_floor(__builtin_fabs(value) / 2) + 1, value);
-        default: return __builtin_nearbyint(value);
-    }
-}
-
 inline float round_to(Type type, double value, Rounding rounding) {
     if (!__builtin_isfinite(value) || value == 0) return float(value);
     const int bits = type == Type::F32 ? 23 : type == Type::F16 ? 10 : 7, top = type == Type::F16 ? 15 : 127;
@@ -365,8 +373,40 @@ inline int64_t to_whole(double value, Rounding rounding) {
 inline int64_t largest_of(Type type) { return int64_t(~0ull >> (64 - 8 * size_of(type) + is_signed(type))); }
 inline int64_t least_of(Type type) { return is_signed(type) ? ~largest_of(type) : 0; }
 
-void convert(const Conversion& how, uint8_t* out, const uint8_t* in, bool saturate) {
+static int code_at(const uint8_t* bytes, Type type, int i) {
+    return is_nibble(type) ? bytes[i / 2] >> i % 2 * 4 & 15 : bytes[i];
+}
+
+// From or to a type that has no arithmetic. Such a value is exact in each type that it widens to.
+static void convert_narrow(const Conversion& how, uint8_t* out, const uint8_t* in, int n) {
+    float reals[kVector / 2] = {};
+    int64_t wholes[kVector] = {};
+    if (size_of(how.from) == 1) {
+        for (int i = 0; i < n; ++i) {
+            const int code = code_at(in, how.from, i);
+            wholes[i] = (code ^ 8) - 8;
+            reals[i] = how.from == Type::I4 ? float(wholes[i]) : widen_minifloat(how.from, code);
+        }
+        return is_float(how.to) ? pack(out, reals, how.to, false) : pack(out, wholes, how.to, false);
+    }
+    is_float(how.from) ? unpack(reals, in, how.from) : unpack(wholes, in, how.from);
+    memset(out, 0, kVector);
+    for (int i = 0; i < n; ++i) {
+        int64_t code = wholes[i];
+        if (how.to != Type::I4) {
+            code = narrow_minifloat(how, reals[i], how.saturate);
+        } else {
+            if (is_float(how.from)) code = to_whole(reals[i], how.rounding);
+            if (how.saturate || __builtin_isinf(reals[i])) code = std::clamp<int64_t>(code, -8, 7);
+        }
+        is_nibble(how.to) ? out[i / 2] |= (code & 15) << i % 2 * 4 : out[i] = uint8_t(code);
+    }
+}
+
+void convert(const Conversion& how, uint8_t* out, const uint8_t* in) {
     const int n = std::min(lanes_of(how.to), lanes_of(how.from));
+    if (how.to >= Type::I4 || how.from >= Type::I4) return convert_narrow(how, out, in, n);
+    const bool saturate = how.saturate;
     float reals[kVector / 2] = {};
     if (is_float(how.from)) unpack(reals, in, how.from);
     if (is_float(how.from) && is_float(how.to) && how.from != how.to && how.rounding <= Rounding::Even)
@@ -389,10 +429,12 @@ void convert(const Conversion& how, uint8_t* out, const uint8_t* in, bool satura
     is_float(how.to) ? pack(out, reals, how.to, saturate && how.to != how.from) : pack(out, wholes, how.to, saturate);
 }
 
-uint64_t convert_scalar(const Conversion& how, uint64_t bits) {
+uint64_t convert_scalar(const Conversion& asked, uint64_t bits) {
+    Conversion how = asked;
+    how.saturate = !is_float(how.to) && !is_minifloat(how.to);
     Register in, out;
     memcpy(in.bytes, &bits, sizeof bits);
-    convert(how, out.bytes, in.bytes, !is_float(how.to));
+    convert(how, out.bytes, in.bytes);
     memcpy(&bits, out.bytes, sizeof bits);
     return bits;
 }

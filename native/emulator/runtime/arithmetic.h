@@ -18,7 +18,11 @@ void apply(const Operation&, Register& out, const Register& old, const Register&
 Bits relate(Relation, Type, const Register& a, const Register& b);
 
 // Converts as many leading elements as the wider type has lanes. Undefined bytes are the caller's to carry over.
-void convert(const Conversion&, uint8_t* out, const uint8_t* in, bool saturate);
+// The first of two 4-bit elements is in the low half of their byte.
+void convert(const Conversion&, uint8_t* out, const uint8_t* in);
+
+// The bytes that a cast takes as one: beside a byte of two 4-bit elements, the other side has two as well.
+inline int cast_size(Type type, Type other) { return size_of(type) * (is_nibble(other) ? 2 : 1); }
 
 // Lane i of `out` takes lane sources[i] of `in`, or zero if that is negative. They are different registers.
 void shuffle_lanes(Register& out, const Register& in, int size, const int16_t* sources);

@@ -206,10 +206,13 @@ struct Core {
     [[noreturn]] void abandon_block();  // where nothing can be thrown: its stack is dropped
     void needs_value();                 // which may be an index or a count, and for which a survey gives 0
 
-    // Control bit 60 hands the choice to bit 48, which is clear for saturation.
+    // Control bit 60 hands the choice to bit 48, or for a cast to an integer to bit 59. Clear means saturate.
     bool saturates() const { return !(block.modes.control >> 48 & 1); }
-    bool saturates(const Conversion& how) const {
-        return block.modes.control >> 60 & 1 ? !is_float(how.to) || saturates() : how.saturate;
+    Conversion in_mode(Conversion how) const {
+        const int64_t control = block.modes.control;
+        if (control >> 60 & 1) how.saturate = !(control >> (is_float(how.to) || is_minifloat(how.to) ? 48 : 59) & 1);
+        how.keep_nan = control >> 50 & 1;
+        return how;
     }
 
     // A scalar carries no undefined bit, but a NaN's payload survives arithmetic, and in part a change of type.

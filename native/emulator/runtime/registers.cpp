@@ -33,9 +33,10 @@ void compute(const Operation& operation, Register& target, const Register* a, co
 }
 
 // The mask goes by the source's elements.
-void cast(const Conversion& how, Register& target, const Register& source, const Mask& mask, Call call) {
+void cast(const Conversion& asked, Register& target, const Register& source, const Mask& mask, Call call) {
     Core& c = begin_instruction(kCast, call);
-    const int from = size_of(how.from), to = size_of(how.to), wide = std::max(from, to),
+    const Conversion how = c.in_mode(asked);
+    const int from = cast_size(how.from, how.to), to = cast_size(how.to, how.from), wide = std::max(from, to),
               shift = from < to ? how.part * from : 0;
     const auto lanes = [&](const Bits& bits) {
         return enabled(each_word([&](int i) { return bits.words[i] >> shift; }), wide);
@@ -48,45 +49,15 @@ void cast(const Conversion& how, Register& target, const Register& source, const
     dense.undefined = result.undefined = kNone;
     if (from < to) {
         thin(result, dense, from, to / from, how.part);
-        convert(how, result.bytes, result.bytes, c.saturates(how));
+        convert(how, result.bytes, result.bytes);
     } else {
-        convert(how, dense.bytes, source.bytes, c.saturates(how));
+        convert(how, dense.bytes, source.bytes);
         stretch(result, dense, to, from / to, how.part);
     }
     const uint64_t own = lowest_bits(wide) * ((1u << to) - 1) << (to < from ? how.part * to : 0);
     const Bits written = {{own, own, own, own}};
     result.undefined = undefined & written;
     commit(target, result, how.merging ? active & written : active, lanes(mask.undefined), how.merging);
-}
-
-void cast_nibbles(const Conversion& how, Register& target, const Register& source, const Mask& mask, Call call) {
-    Core& c = begin_instruction(kCast, call);
-    const bool packs = how.to == Type::I8;
-    const int shift = packs ? 0 : how.part;
-    const auto lanes = [&](const Bits& bits) {
-        return enabled(each_word([&](int i) { return bits.words[i] >> shift; }), 4);
-    };
-    const Bits active = lanes(mask.on);
-    target.origin = derive(c, kCast, source.origin | mask.origin, active);
-    if (!c.values) return;
-    Register result;
-    int16_t wholes[kVector / 2];
-    uint8_t* const bytes = reinterpret_cast<uint8_t*>(wholes);
-    if (packs) {
-        convert({Type::I16, how.from, how.rounding}, bytes, source.bytes, true);
-        for (int i = 0; i < kVector / 2; ++i) {
-            const int value = c.saturates(how) ? std::min<int>(std::max<int>(wholes[i], -8), 7) : wholes[i];
-            result.bytes[i / 2 * 4 + how.part] |= (value & 15) << i % 2 * 4;
-        }
-        const uint64_t own = lowest_bits(4) << how.part;
-        result.undefined = touched(source.undefined, 4) & Bits{{own, own, own, own}};
-    } else {
-        for (int i = 0; i < kVector / 2; ++i)
-            wholes[i] = ((source.bytes[i / 2 * 4 + how.part] >> i % 2 * 4 & 15) ^ 8) - 8;
-        convert({how.to, Type::I16, Rounding::Even}, result.bytes, bytes, false);
-        result.undefined = lanes(source.undefined);
-    }
-    commit(target, result, active, lanes(mask.undefined), false);
 }
 
 void compare(Relation relation, Type type, Mask& target, const Register& a, const Register* b, uint64_t scalar,
@@ -180,7 +151,7 @@ void unpack_lanes(Register& target, const Register& source, Type from, Type to, 
     result.origin = consume(c, kSimple, source.origin, leading(highest ? kVector : kVector / 2));
     if (c.values) {
         const Register half = shifted_down(source, highest ? kVector / 2 : 0);
-        convert({to, from, Rounding::None}, result.bytes, half.bytes, false);
+        convert({to, from, Rounding::None}, result.bytes, half.bytes);
         result.undefined =
             one_per_byte(one_per_lane(touched(half.undefined, size_of(from)), size_of(from)), size_of(to));
     }

@@ -103,6 +103,7 @@ void tensor_index(Type type, const Operand& target, uint64_t first, const Extent
 }
 
 static bool accepts_rounding(const Conversion& how) {
+    if (is_minifloat(how.to)) return rounds_to_minifloat(how.to, how.rounding);
     if (how.rounding > Rounding::Odd) return false;
     if (how.rounding == Rounding::Odd) return how.to == Type::F16 && how.from == Type::F32;
     if (how.rounding != Rounding::None || !is_float(how.from)) return true;
@@ -111,7 +112,9 @@ static bool accepts_rounding(const Conversion& how) {
 
 void tensor_cast(Conversion how, Operand target, Operand source, const Extent& extent, Call call) {
     Core& c = core();
-    const int from = source.size = size_of(how.from), to = target.size = size_of(how.to);
+    const int from = source.size = cast_size(how.from, how.to), to = target.size = cast_size(how.to, how.from);
+    how.saturate = true;
+    how = c.in_mode(how);
     if (!accepts_rounding(how)) misuse("does not accept this RoundMode for these types", call);
     if (how.from == Type::I32 && how.to == Type::F16) {
         const std::optional<float>& scale = c.block.modes.dequantise_scale;
@@ -119,14 +122,15 @@ void tensor_cast(Conversion how, Operand target, Operand source, const Extent& e
         how.scale = scale.value_or(1);
         how.rounding = Rounding::Even;
     }
-    const Walk walk(c, extent, std::max(from, to), call);
+    Walk walk(c, extent, std::max(size_of(how.from), size_of(how.to)), call);
+    if (is_nibble(how.from) || is_nibble(how.to)) walk.pair_up();
     if (!begin_walk(c, walk, &target, &source, nullptr, call)) return;
     walk.check_overlap(target, source);
     charge(c, kCast, walk.repeats, 1);
     for (int64_t repeat = 0; repeat < walk.repeats && c.values; ++repeat) {
         Register in, out;
         walk.read(in, source, repeat);
-        convert(how, out.bytes, in.bytes, !is_float(how.to) || c.saturates());
+        convert(how, out.bytes, in.bytes);
         const Bits lost = touched(in.undefined, from) & walk.active(repeat, from);
         out.undefined = any(lost) ? one_per_byte(one_per_lane(lost, from), to) : kNone;
         walk.write(target, repeat, out);

@@ -40,6 +40,19 @@ public:
         set_vector_mask(~0ull, ~0ull);
     }
 
+    // From here on two elements count as one, as beside a 4-bit type.
+    void pair_up() {
+        if (legal &&
+            (count_ >= 0 ? count_ % 2
+                         : any(bytes_ & ~enabled(bytes_, 2 * size_)) || any(~bytes_ & enabled(bytes_, 2 * size_)))) {
+            misuse("has an odd count of 4-bit elements, or a mask that splits a byte", call_);
+            legal = false;
+        }
+        size_ *= 2, lanes_ /= 2;
+        if (count_ > 0) count_ /= 2;
+        mask_ = one_per_lane(bytes_, size_);
+    }
+
     int size_of(const Operand& operand) const { return operand.size ? operand.size : size_; }
     int lanes() const { return lanes_; }
     bool empty() const { return !repeats || !any(active(0, size_)); }

@@ -24,14 +24,17 @@ struct Call {
 constexpr int kBlock = 32, kVector = 256;
 
 enum Pipe : uint8_t { kScalarPipe, kVectorPipe, kLoadPipe, kStorePipe, kPipes };
-enum class Type : uint8_t { U8, I8, U16, I16, F16, BF16, U32, I32, F32, U64, I64, None };
-enum class Rounding : uint8_t { None, Even, Floor, Ceil, Away, Zero, Odd };  // in RoundMode's order
+// clang-format off
+enum class Type : uint8_t { U8, I8, U16, I16, F16, BF16, U32, I32, F32, U64, I64,
+                            C32, C64, I4, E2M1, E1M2, E4M3, E5M2, E8M0, HiF8, None };
+// clang-format on
+enum class Rounding : uint8_t { None, Even, Floor, Ceil, Away, Zero, Odd, Hybrid };  // in RoundMode's order
 
 struct TypeTraits {
     Type type;
     int size;
     bool is_signed;  // false for a float
-    bool is_float;
+    bool is_float;   // and has arithmetic
 };
 
 // clang-format off
@@ -47,6 +50,15 @@ constexpr TypeTraits kTypeTraits[] = {
     {Type::F32, 4, false, true},
     {Type::U64, 8, false, false},
     {Type::I64, 8, true, false},
+    {Type::C32, 4, false, false},
+    {Type::C64, 8, false, false},
+    {Type::I4, 1, true, false},
+    {Type::E2M1, 1, false, false},
+    {Type::E1M2, 1, false, false},
+    {Type::E4M3, 1, false, false},
+    {Type::E5M2, 1, false, false},
+    {Type::E8M0, 1, false, false},
+    {Type::HiF8, 1, false, false},
     {Type::None, 8, false, false},
 };
 // clang-format on
@@ -59,6 +71,9 @@ static_assert(has_traits_from(0), "kTypeTraits needs one row for each Type, at t
 constexpr int size_of(Type type) { return kTypeTraits[int(type)].size; }
 constexpr bool is_signed(Type type) { return kTypeTraits[int(type)].is_signed; }
 constexpr bool is_float(Type type) { return kTypeTraits[int(type)].is_float; }
+constexpr bool is_complex(Type type) { return type == Type::C32 || type == Type::C64; }
+constexpr bool is_minifloat(Type type) { return type >= Type::E2M1 && type <= Type::HiF8; }
+constexpr bool is_nibble(Type type) { return type >= Type::I4 && type <= Type::E1M2; }  // a byte holds two
 
 enum class Op : uint8_t {
     Move,
@@ -108,7 +123,8 @@ struct Conversion {
     int part = 0;           // where the narrower element sits in the wider lane
     bool saturate = false;  // counts only while control bit 60 is clear
     bool merging = false;
-    float scale = 1;  // from int32 to half
+    float scale = 1;        // from int32 to half
+    bool keep_nan = false;  // control bit 50: saturation leaves it in e4m3fn and e5m2
 };
 
 uint64_t convert_scalar(const Conversion&, uint64_t bits);
@@ -354,8 +370,6 @@ void store_remainder(Remainder&, Call);
 // An absent operand is the scalar, and an absent mask is all lanes.
 void compute(const Operation&, Register&, const Register* a, const Register* b, uint64_t scalar, const Mask*, Call);
 void cast(const Conversion&, Register&, const Register&, const Mask&, Call);
-// Type::I8 stands for int4x2_t. Its byte in each 32-bit lane is the pair of 16-bit elements there.
-void cast_nibbles(const Conversion&, Register&, const Register&, const Mask&, Call);
 void compare(Relation, Type, Mask&, const Register& a, const Register* b, uint64_t scalar, const Mask&, Call);
 void select(Register&, const Register& a, const Register& b, const Mask&, int size, Call);
 void reduce(Op, Type, int group, Register&, const Register&, const Mask&, Call);

@@ -11,8 +11,9 @@ inline void InitSocState() { emu::init_soc_state(); }
 
 template <int8_t first, int8_t last>
 inline int64_t GetCtrlSpr() {
-    static_assert(first == last && (first == 48 || first == 60), "only control bits 48 and 60 are emulated");
-    static_assert(first == 48 || emu::kIs950<>, "only Ascend 950 has control bit 60");
+    static_assert(first == last && (first == 48 || first == 50 || first == 59 || first == 60),
+                  "only control bits 48, 50, 59 and 60 are emulated");
+    static_assert(first == 48 || emu::kIs950<>, "only Ascend 950 has this control bit");
     return emu::control_bit(first);
 }
 

@@ -1,4 +1,4 @@
-// The 16-bit floating-point types. g++ 12 has no __bf16, and x86's bf16 conversion flushes subnormals.
+// The element types. g++ 12 has no __bf16, and x86's bf16 conversion flushes subnormals.
 #pragma once
 #include <stdint.h>
 
@@ -94,6 +94,44 @@ Float16<F> operator/(Float16<F> a, Float16<F> b) {
     return a /= b;
 }
 
+// A type of 8 or 4 bits that only casts compute on. A tensor of a `packed` one counts halves of bytes.
+template <Type type, bool packed = false>
+struct Narrow {
+    uint8_t storage;
+
+    Narrow() = default;
+    template <class T, std::enable_if_t<std::is_convertible_v<T, float>, int> = 0>
+    constexpr Narrow(T value) : storage(type == Type::I4 ? int(value) & 15
+                                        : value == 0     ? 0
+                                                         : code(float(value))) {}
+    explicit operator float() const {
+        return bit_cast<float>(uint32_t(convert_scalar({Type::F32, type, Rounding::None}, storage)));
+    }
+
+private:
+    static uint8_t code(float value) {
+        return uint8_t(convert_scalar({type, Type::F32, Rounding::Even}, bit_cast<uint32_t>(value)));
+    }
+};
+
+template <class T>
+struct Complex {
+    using EleType = T;
+    T real, imag;
+
+    constexpr Complex(T re = 0, T im = 0) : real(re), imag(im) {}
+    template <class U, std::enable_if_t<std::is_convertible_v<U, float>, int> = 0>
+    constexpr Complex(U re) : real(T(re)), imag(0) {}
+    constexpr bool operator==(const Complex& other) const { return real == other.real && imag == other.imag; }
+};
+
+template <class T>
+constexpr Type kOtherType = Type::None;
+template <Type type, bool packed>
+constexpr Type kOtherType<Narrow<type, packed>> = type;
+template <class T>
+constexpr Type kOtherType<Complex<T>> = sizeof(T) == 2 ? Type::C32 : Type::C64;
+
 template <class T>
 constexpr Type type_of() {
     constexpr Type type = std::is_integral_v<T> && sizeof(T) == 8  ? (std::is_signed_v<T> ? Type::I64 : Type::U64)
@@ -107,7 +145,7 @@ constexpr Type type_of() {
                           : std::is_same_v<T, uint16_t>            ? Type::U16
                           : std::is_same_v<T, int8_t>              ? Type::I8
                           : std::is_same_v<T, uint8_t>             ? Type::U8
-                                                                   : Type::None;
+                                                                   : kOtherType<T>;
     static_assert(type != Type::None, "vector instructions on this element type are not emulated");
     return type;
 }
@@ -126,12 +164,14 @@ inline auto bits_of(T value) {
 
 constexpr bool supports(Op op, Type type) {
 #if defined(__NPU_ARCH__) && __NPU_ARCH__ == 2201
-    if (size_of(type) == 1 || size_of(type) == 8) return false;
+    if (size_of(type) == 1 || size_of(type) == 8 || is_complex(type)) return false;
     if (op == Op::Move) return true;
     if (op >= Op::And && op <= Op::ShiftRight) return op <= Op::Not || !is_float(type);
     if (type == Type::I16 || type == Type::I32) return op <= Op::Min || (op == Op::Relu && type == Type::I32);
     if (type != Type::F16 && type != Type::F32) return false;
 #endif
+    if (is_complex(type)) return op <= Op::Mul || op == Op::Div;
+    if (is_minifloat(type) || is_nibble(type)) return op == Op::Move || (op >= Op::And && op <= Op::Not);
     if (op >= Op::And && op <= Op::ShiftRight) return op <= Op::Not || !is_float(type);
     if (op == Op::Div) return type != Type::BF16 && size_of(type) > 1;
     return (op < Op::Div && op != Op::LeakyRelu) || type == Type::F16 || type == Type::F32;
@@ -149,28 +189,41 @@ constexpr bool converts(Type to, Type from) {
         case Type::U8: return among(Type::F16) || (later && among(Type::U16, Type::U32));
         case Type::I8: return among(Type::F16) || (later && among(Type::I16, Type::I32));
         case Type::U16: return later && among(Type::U8, Type::U32);
-        case Type::I16: return among(Type::F16, Type::F32) || (later && among(Type::U8, Type::I32, Type::U32));
+        case Type::I16:
+            return among(Type::F16, Type::F32) || (later && among(Type::I4, Type::U8, Type::I32, Type::U32));
         case Type::F16:
-            return among(Type::U8, Type::I8, Type::I16, Type::I32, Type::F32) || (later && among(Type::BF16));
-        case Type::BF16: return among(Type::I32, Type::F32) || (later && among(Type::F16));
+            return among(Type::I4, Type::U8, Type::I8, Type::I16, Type::I32, Type::F32) ||
+                   (later && among(Type::BF16, Type::HiF8));
+        case Type::BF16:
+            return among(Type::I32, Type::F32) || (later && among(Type::F16, Type::E2M1, Type::E1M2, Type::E8M0));
         case Type::U32: return later && among(Type::U8, Type::U16, Type::I16);
         case Type::I32:
             return among(Type::I16, Type::F16, Type::F32, Type::I64) || (later && among(Type::U8, Type::U16));
-        case Type::F32: return among(Type::I16, Type::F16, Type::BF16, Type::I32, Type::F32, Type::I64);
+        case Type::F32:
+            return among(Type::I16, Type::F16, Type::BF16, Type::I32, Type::F32, Type::I64) ||
+                   (later && among(Type::E4M3, Type::E5M2, Type::HiF8));
         case Type::I64: return among(Type::I32, Type::F32);
+        case Type::I4: return among(Type::F16) || (later && among(Type::I16, Type::BF16));
+        case Type::E2M1:
+        case Type::E1M2:
+        case Type::E8M0: return later && among(Type::BF16);
+        case Type::E4M3:
+        case Type::E5M2: return later && among(Type::F32);
+        case Type::HiF8: return later && among(Type::F16, Type::F32);
         default: return false;
     }
 }
 
-// Kernels name these types in branches that they do not take. Copies move them, and Cast takes int4b_t.
-template <int bits, int kind>
-struct Opaque {
-    uint8_t byte;
-};
+constexpr bool rounds_to_minifloat(Type to, Rounding rounding) {
+    if (to == Type::HiF8) return rounding == Rounding::Away || rounding == Rounding::Hybrid;
+    if (is_nibble(to)) return rounding >= Rounding::Even && rounding <= Rounding::Zero;
+    return to == Type::E8M0 || rounding == Rounding::Even;
+}
+
 template <class T>
 constexpr bool kIsPacked = false;
-template <>
-inline constexpr bool kIsPacked<Opaque<4, 0>> = true;
+template <Type type>
+constexpr bool kIsPacked<Narrow<type, true>> = true;
 
 template <class T>
 constexpr int64_t bytes_of(int64_t count) {
@@ -188,17 +241,16 @@ using bfloat16_t = bn3dlab::emu::Float16<bn3dlab::emu::Bf16Format>;
 using float16_t = half;
 using float32_t = float;
 using float_t = float;
-using hifloat8_t = bn3dlab::emu::Opaque<8, 0>;
-using fp8_e4m3fn_t = bn3dlab::emu::Opaque<8, 1>;
-using fp8_e5m2_t = bn3dlab::emu::Opaque<8, 2>;
+using hifloat8_t = bn3dlab::emu::Narrow<bn3dlab::emu::Type::HiF8>;
+using fp8_e4m3fn_t = bn3dlab::emu::Narrow<bn3dlab::emu::Type::E4M3>;
+using fp8_e5m2_t = bn3dlab::emu::Narrow<bn3dlab::emu::Type::E5M2>;
+using fp8_e8m0_t = bn3dlab::emu::Narrow<bn3dlab::emu::Type::E8M0>;
+using fp4x2_e2m1_t = bn3dlab::emu::Narrow<bn3dlab::emu::Type::E2M1, true>;
+using fp4x2_e1m2_t = bn3dlab::emu::Narrow<bn3dlab::emu::Type::E1M2, true>;
+using int4x2_t = bn3dlab::emu::Narrow<bn3dlab::emu::Type::I4>;
+using int4b_t = bn3dlab::emu::Narrow<bn3dlab::emu::Type::I4, true>;
 using float8_e4m3_t = fp8_e4m3fn_t;
 using float8_e5m2_t = fp8_e5m2_t;
-using fp8_e8m0_t = bn3dlab::emu::Opaque<8, 3>;
-using fp4x2_e2m1_t = bn3dlab::emu::Opaque<8, 5>;
-using fp4x2_e1m2_t = bn3dlab::emu::Opaque<8, 6>;
-using int4x2_t = bn3dlab::emu::Opaque<8, 4>;
-using int4b_t = bn3dlab::emu::Opaque<4, 0>;
-
 using float8_e8m0_t = fp8_e8m0_t;
 using float4_e2m1x2_t = fp4x2_e2m1_t;
 using float4_e1m2x2_t = fp4x2_e1m2_t;
@@ -206,17 +258,7 @@ using float4_e1m2x2_t = fp4x2_e1m2_t;
 namespace AscendC {
 using ::fp8_e8m0_t;
 using ::int4b_t;
-
-template <class T>
-struct Complex {
-    using EleType = T;
-    T real, imag;
-
-    constexpr Complex(T re = 0, T im = 0) : real(re), imag(im) {}
-    template <class U, std::enable_if_t<std::is_convertible_v<U, float>, int> = 0>
-    constexpr Complex(U re) : real(T(re)), imag(0) {}
-    constexpr bool operator==(const Complex& other) const { return real == other.real && imag == other.imag; }
-};
+using bn3dlab::emu::Complex;
 }  // namespace AscendC
 
 using complex32 = AscendC::Complex<half>;

@@ -236,8 +236,8 @@ inline void Arange(RegTensor<U>& dst, S start, BN3DLAB_SITE) {
 template <class T, class F, const CastTrait& trait, class U, class V>
 inline void Cast(RegTensor<U>& dst, const RegTensor<V>& src, const MaskReg& mask, BN3DLAB_SITE) {
     constexpr emu::Type to = detail::element<T, RegTensor<U>>(), from = detail::element<F, RegTensor<V>>();
-    constexpr int ratio = sizeof(U) > sizeof(V) ? sizeof(U) / sizeof(V) : sizeof(V) / sizeof(U);
-
+    constexpr bool pairs = emu::is_nibble(to) || emu::is_nibble(from);  // a byte goes with a lane of two elements
+    constexpr int ratio = pairs ? 4 : sizeof(U) > sizeof(V) ? sizeof(U) / sizeof(V) : sizeof(V) / sizeof(U);
     constexpr int part = ratio == 1 ? 0 : static_cast<int>(trait.layoutMode);
     constexpr bool rounds = trait.roundMode != RoundMode::UNKNOWN && trait.roundMode != RoundMode::CAST_NONE;
     static_assert((emu::converts(to, from) || to == from) && !(to == emu::Type::F16 && from == emu::Type::I32),
@@ -247,8 +247,10 @@ inline void Cast(RegTensor<U>& dst, const RegTensor<V>& src, const MaskReg& mask
                                   ((to == emu::Type::F32 && from == emu::Type::I32) ||
                                    (to == emu::Type::F16 && (from == emu::Type::I16 || from == emu::Type::F32)) ||
                                    (from == emu::Type::F16 && sizeof(U) == 1));
-    static_assert(rounds || none_is_even || to == from || !(emu::is_float(to) || emu::is_float(from)) ||
-                      (sizeof(U) > sizeof(V) && emu::is_float(to)),
+    static_assert(!emu::is_minifloat(to) || to == from || emu::rounds_to_minifloat(to, emu::Rounding(trait.roundMode)),
+                  "Cast to this type does not take this RoundMode");
+    static_assert(rounds || none_is_even || to == from || to == emu::Type::E8M0 ||
+                      !(emu::is_float(to) || emu::is_float(from)) || (sizeof(U) > sizeof(V) && emu::is_float(to)),
                   "this Cast needs a RoundMode");
     // The vendor's builds, and gives nothing. Kernels have it in branches that they do not take.
     if (to == from)
@@ -259,24 +261,6 @@ inline void Cast(RegTensor<U>& dst, const RegTensor<V>& src, const MaskReg& mask
                               : emu::Rounding::None,
                part, trait.satMode == SatMode::SAT, trait.mrgMode == MaskMergeMode::MERGING},
               dst, src, mask, {"Cast", site});
-}
-
-template <class T, class F, const CastTrait& trait, class V>
-inline void Cast(RegTensor<int4x2_t>& dst, const RegTensor<V>& src, const MaskReg& mask, BN3DLAB_SITE) {
-    static_assert(std::is_same_v<V, int16_t> || (std::is_same_v<V, half> && trait.roundMode != RoundMode::UNKNOWN),
-                  "Cast to int4x2_t takes int16_t, or half and a RoundMode");
-    static_assert(trait.layoutMode != RegLayout::UNKNOWN, "Cast between these widths needs another RegLayout");
-    emu::cast_nibbles({emu::Type::I8, emu::type_of<V>(), emu::Rounding(trait.roundMode), int(trait.layoutMode),
-                       trait.satMode == SatMode::SAT},
-                      dst, src, mask, {"Cast", site});
-}
-
-template <class T, class F, const CastTrait& trait, class U>
-inline void Cast(RegTensor<U>& dst, const RegTensor<int4x2_t>& src, const MaskReg& mask, BN3DLAB_SITE) {
-    static_assert(sizeof(U) == 2 && !std::is_unsigned_v<U>, "Cast from int4x2_t gives int16_t, half or bfloat16_t");
-    static_assert(trait.layoutMode != RegLayout::UNKNOWN, "Cast between these widths needs another RegLayout");
-    emu::cast_nibbles({emu::type_of<U>(), emu::Type::I8, emu::Rounding::None, int(trait.layoutMode)}, dst, src, mask,
-                      {"Cast", site});
 }
 
 template <class T = DefaultType, CMPMODE mode = CMPMODE::EQ, class U>

@@ -156,13 +156,13 @@ BN3DLAB_WEAVE(DeInterleave);
 
 template <class T = DefaultType, class S, class U>
 inline void Duplicate(detail::Pair<U>& dst, S value, BN3DLAB_SITE) {
-    for (int i = 0; i < 2; ++i) Duplicate(dst.reg[i], uint32_t(uint64_t(U(value)) >> 32 * i), site);
+    for (int i = 0; i < 2; ++i) Duplicate(dst.reg[i], uint32_t(emu::bits_of(U(value)) >> 32 * i), site);
 }
 
 template <class T = DefaultType, MaskMergeMode mode = MaskMergeMode::ZEROING, class S, class U>
 inline void Duplicate(detail::Pair<U>& dst, S value, const MaskReg& mask, BN3DLAB_SITE) {
     for (int i = 0; i < 2; ++i)
-        Duplicate<uint32_t, mode>(dst.reg[i], uint32_t(uint64_t(U(value)) >> 32 * i), mask, site);
+        Duplicate<uint32_t, mode>(dst.reg[i], uint32_t(emu::bits_of(U(value)) >> 32 * i), mask, site);
 }
 
 template <class T = DefaultType, IndexOrder order = IndexOrder::INCREASE_ORDER, class S, class U>

@@ -128,7 +128,7 @@ struct RegTensor : emu::Register {
 // 64 elements of 64 bits: their low words, and their high words.
 template <class T>
 struct RegTensor<T, RegTraitNumTwo> {
-    static_assert(sizeof(T) == 8, "RegTraitNumTwo is emulated for 64-bit integers");
+    static_assert(sizeof(T) == 8, "RegTraitNumTwo is emulated for 64-bit types");
     using ActualT = T;
     RegTensor(BN3DLAB_SITE) : reg{site, site} {}
     RegTensor<uint32_t> reg[2];
@@ -159,11 +159,8 @@ constexpr emu::Type element() {
 
 template <class T>
 constexpr int size() {
-    if constexpr (sizeof(T) == 1) {  // loads and stores also move the types that nothing here computes on
-        return 1;
-    } else {
-        return emu::size_of(emu::type_of<std::remove_const_t<T>>());
-    }
+    static_assert(sizeof(T) == 1 || sizeof(T) == 2 || sizeof(T) == 4 || sizeof(T) == 8, "no lane is as wide as this");
+    return sizeof(T);
 }
 
 }  // namespace detail

@@ -65,6 +65,10 @@ inline float ToFloat(const T& value) {
 inline bfloat16_t ToBfloat16(float value) { return value; }
 
 inline float Cast(bfloat16_t value) { return value; }
+template <emu::Type type, bool packed>
+inline float Cast(emu::Narrow<type, packed> value) {
+    return float(value);
+}
 inline bfloat16_t Cast(float value) { return value; }
 
 template <class From, class To, RoundMode mode>

@@ -1,6 +1,6 @@
 // Element-wise instructions on LocalTensors. Each is a row: its name, its operation and the type of its modes.
 #pragma once
-#include "nibbles.h"
+#include "composite.h"
 #include "precision.h"
 #include "repeats.h"
 
@@ -223,8 +223,9 @@ emu::Conversion conversion(RoundMode mode) {
 
 template <class T, class U>
 inline void Cast(const LocalTensor<T>& dst, const LocalTensor<U>& src, RoundMode mode, uint32_t count, BN3DLAB_SITE) {
-    if constexpr (emu::kIsPacked<T> || emu::kIsPacked<U>) {
-        detail::cast_nibbles(dst, src, mode, count, site);
+    if constexpr (emu::is_complex(emu::type_of<T>()) && emu::is_complex(emu::type_of<U>())) {
+        Cast(dst.template ReinterpretCast<typename T::EleType>(), src.template ReinterpretCast<typename U::EleType>(),
+             mode, 2 * count, site);
     } else {
         emu::tensor_cast(detail::conversion<T, U>(mode), {dst.view}, {src.view}, {count}, {"Cast", site});
     }

@@ -154,7 +154,7 @@ public:
     detail::Reference<LocalTensor> operator()(uint32_t index, BN3DLAB_SITE) const { return {(*this)[index], site}; }
 
     BN3DLAB_INLINE T GetValue(uint32_t index, BN3DLAB_SITE) const {
-        static_assert(!emu::kIsPacked<T>, "GetValue of int4b_t is not emulated");
+        static_assert(!emu::kIsPacked<T>, "GetValue of a 4-bit type is not emulated");
         T value{};
         const emu::Call call{"GetValue", site};
         const emu::Doubt doubt =
@@ -164,6 +164,7 @@ public:
 
     template <class U>
     void SetValue(uint32_t index, U given, BN3DLAB_SITE) const {
+        static_assert(!emu::kIsPacked<T>, "SetValue of a 4-bit type is not emulated");
         T value = static_cast<T>(given);
         emu::scalar_access((*this)[index].view, &value, kSize, std::is_integral_v<T>, true, {"SetValue", site});
     }
