@@ -1,20 +1,42 @@
 """The contract of a back end. Making one raises BackendError if it cannot run on this machine."""
 
+import ctypes
 import struct
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+import numpy as np
+
+from bn3dlab.core import narrow
 from bn3dlab.core.case import Array
 from bn3dlab.core.progress import launching
 from bn3dlab.core.tensors import addresses_of
 from bn3dlab.emulator import CHIPS, Chip, CompilerWarning
 from bn3dlab.emulator.chips import find_chip
-from bn3dlab.operators.tiler import Target, Variant
+from bn3dlab.operators.tiler import Buffer, Target, Variant
 from bn3dlab.toolchain.compiler import Compiler, host_compiler
 
 # Takes the host addresses of the inputs, then of the outputs, and returns when the outputs are written.
 Launch = Callable[[Sequence[int]], None]
+_MARGIN_BYTES = 4096  # around a packed copy, so that a stray store does not damage the heap
+
+
+@contextmanager
+def as_packed(buffers: Sequence[Buffer], addresses: Sequence[int]) -> Iterator[list[int]]:
+    """Gives the addresses for a launch, with packed copies for 4-bit tensors. Unpacks those that are outputs after."""
+    copies = {}
+    for number, buffer in enumerate(buffers):
+        if buffer.nibbles:
+            own = np.frombuffer((ctypes.c_char * buffer.nibbles).from_address(addresses[number]), np.uint8)
+            copies[number] = own, np.pad(narrow.packed(own), _MARGIN_BYTES)[_MARGIN_BYTES:]
+    try:
+        yield [copies[n][1].ctypes.data if n in copies else address for n, address in enumerate(addresses)]
+    finally:
+        for number, (own, pairs) in copies.items():
+            if buffers[number].is_output:
+                own[:] = narrow.unpacked(pairs, own.size)
 
 
 def pointers(addresses: Sequence[int]) -> bytes:

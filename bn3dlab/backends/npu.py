@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from bn3dlab.backends.base import Backend, Launch, WorkerResources, pointers
+from bn3dlab.backends.base import Backend, Launch, WorkerResources, as_packed, pointers
 from bn3dlab.backends.card import WARM_UPS, Card
 from bn3dlab.backends.sim import Sim
 from bn3dlab.core.case import Array
@@ -48,6 +48,10 @@ class CardLaunch:
         self.card.launch(partial(self._entry, self._variant.tiling, addresses, self._variant.scalars), device)
 
     def __call__(self, addresses: Sequence[int]) -> None:
+        with as_packed(self._variant.buffers, addresses) as packed:
+            self._run(packed)
+
+    def _run(self, addresses: Sequence[int]) -> None:
         torch, buffers = self.card.torch, self._variant.buffers
         on_host = [
             torch.frombuffer((ctypes.c_char * buffer.nbytes).from_address(address), dtype=torch.uint8)

@@ -5,11 +5,12 @@ import mmap
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from bn3dlab import emulator
-from bn3dlab.backends.base import Backend, Launch, pointers
+from bn3dlab.backends.base import Backend, Launch, as_packed, pointers
 from bn3dlab.core.case import Array
 from bn3dlab.core.errors import BuildError, HazardError
 from bn3dlab.core.progress import launching
@@ -61,6 +62,10 @@ class EmulatedLaunch:
         constants: Mapping[str, float] | None = None,
         survey: bool = False,
     ) -> emulator.Run:
+        with as_packed(self.variant.buffers if values else (), addresses) as packed:
+            return self._trace(packed, values, timeline=timeline, seed=core_order, constants=constants, survey=survey)
+
+    def _trace(self, addresses: Sequence[int], values: bool, **options: Any) -> emulator.Run:
         variant = self.variant
         # Each run has its own, so that threads can share a launch.
         workspace = np.empty(variant.workspace_bytes, np.uint8) if values else reserve([variant.workspace_bytes])[0]
@@ -76,17 +81,8 @@ class EmulatedLaunch:
             with launching("sim"):
                 self._entry(variant.tiling, pointers([region.address for region in memory]), variant.scalars, None)
 
-        run = emulator.run(
-            launch,
-            memory,
-            chip=self._chip,
-            values=values,
-            timeline=timeline,
-            survey=survey,
-            seed=core_order,
-            constants=constants,
-        )
-        self.constants = emulator.in_force(self._chip, constants)
+        run = emulator.run(launch, memory, chip=self._chip, values=values, **options)
+        self.constants = emulator.in_force(self._chip, options["constants"])
         self.time_us, self.warnings = sum(launch.time_us for launch in run.launches), run.warnings
         return run
 

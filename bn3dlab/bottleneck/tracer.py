@@ -111,7 +111,7 @@ def trace_kernel(
     launch = EmulatedLaunch(variant if auto_sync is None else replace(variant, auto_sync=auto_sync), chip)
     if inputs is None:
         specs = operator.output_specs(case)
-        sources = reserve([spec.nbytes for spec in (*operator.inputs(case), *specs.values())])
+        sources = reserve([spec.nibbles or spec.nbytes for spec in (*operator.inputs(case), *specs.values())])
         pairs = zip(specs.items(), sources[len(sources) - len(specs) :], strict=True)
         outputs = {name: room.view(numpy_dtype(spec.dtype)).reshape(spec.shape) for (name, spec), room in pairs}
         del sources[len(sources) - len(specs) :]

@@ -4,13 +4,15 @@ import math
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from bn3dlab.core.errors import InputError, InputTypeError, unknown, whole_number
+from bn3dlab.core.errors import InputError, InputTypeError, Unsupported, unknown, whole_number
 
 Array = NDArray[Any]
 Arrays = dict[str, Array]
@@ -41,18 +43,42 @@ TENSOR_DTYPES = {
     "uint32": CannType(8, "DT_UINT32", "uint32_t"),
     "uint64": CannType(10, "DT_UINT64", "uint64_t"),
     "float64": CannType(11, "DT_DOUBLE", "double"),
+    "float8_e4m3fn": CannType(36, "DT_FLOAT8_E4M3FN", "fp8_e4m3fn_t"),
+    "float8_e5m2": CannType(35, "DT_FLOAT8_E5M2", "fp8_e5m2_t"),
+    "float8_e8m0": CannType(37, "DT_FLOAT8_E8M0", "fp8_e8m0_t"),
+    "hifloat8": CannType(34, "DT_HIFLOAT8", "hifloat8_t"),
+    "float4_e2m1": CannType(40, "DT_FLOAT4_E2M1", "fp4x2_e2m1_t"),
+    "float4_e1m2": CannType(41, "DT_FLOAT4_E1M2", "fp4x2_e1m2_t"),
+    "int4": CannType(29, "DT_INT4", "int4b_t"),
+    "complex32": CannType(33, "DT_COMPLEX32", "complex32"),
+    "complex64": CannType(16, "DT_COMPLEX64", "complex64"),
 }
+# The dtypes of quantised values, with the modules and names of their numpy types.
+NARROW_DTYPES = {
+    "float8_e4m3fn": ("ml_dtypes", "float8_e4m3fn"),
+    "float8_e5m2": ("ml_dtypes", "float8_e5m2"),
+    "float8_e8m0": ("ml_dtypes", "float8_e8m0fnu"),
+    "hifloat8": ("en_dtypes", "hifloat8"),
+    "float4_e2m1": ("ml_dtypes", "float4_e2m1fn"),
+    "float4_e1m2": ("en_dtypes", "float4_e1m2"),
+    "int4": ("ml_dtypes", "int4"),
+}
+NIBBLES = ("float4_e2m1", "float4_e1m2", "int4")
+# A project's complex tensor is held as pairs of these, along one more axis.
+COMPLEX_PARTS = {"complex32": "fp16", "complex64": "fp32"}
 # The floats that kernels compute in.
 DTYPES: dict[str, np.dtype[Any]] = {
     "fp32": np.dtype(np.float32),
     "fp16": np.dtype(np.float16),
     "bf16": np.dtype(ml_dtypes.bfloat16),
 }
-OTHER_DTYPES = tuple(name for name in TENSOR_DTYPES if name not in (*DTYPES, "float64"))
+OTHER_DTYPES = tuple(name for name in TENSOR_DTYPES if name not in (*DTYPES, "float64", *NARROW_DTYPES, *COMPLEX_PARTS))
 _SPELLINGS = {
     **dict.fromkeys(["fp32", "float32", "f32", "float", "single"], "fp32"),
     **dict.fromkeys(["fp16", "float16", "f16", "half"], "fp16"),
     **dict.fromkeys(["bf16", "bfloat16"], "bf16"),
+    **{theirs: ours for ours, (_, theirs) in NARROW_DTYPES.items()},
+    **{TENSOR_DTYPES[ours].c_type.removesuffix("_t"): ours for ours in NARROW_DTYPES},
 }
 MAX_ELEMENTS = 2**48
 
@@ -113,7 +139,7 @@ def shape_text(shape: Shape) -> str:
 
 
 def type_name(dtype: Any) -> str:
-    """Returns the name of a spelt, numpy or torch dtype: ours for the three floats, and numpy's for the rest."""
+    """Returns the name of a spelt, numpy or torch dtype: ours for the floats, and numpy's for the rest."""
     text = dtype.__name__ if isinstance(dtype, type) else str(dtype)
     name = text.strip().lower().rpartition(".")[2]
     return _SPELLINGS.get(name, name)
@@ -133,11 +159,23 @@ def parse_dtype(dtype: Any, known: Collection[str] = DTYPES) -> str:
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
-    return np.dtype(DTYPES.get(name, name))
+    if name not in NARROW_DTYPES:
+        return np.dtype("f2,f2" if name == "complex32" else DTYPES.get(name, name))
+    module, own = NARROW_DTYPES[name]
+    try:
+        return np.dtype(getattr(import_module(module), own))
+    except ImportError:
+        raise Unsupported(f"numpy has no {name} without {module}. Install it: pip install {module}") from None
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind == "f" or dtype == DTYPES["bf16"]
+    """Tells whether kernels compute in it. A narrow float only holds results, and is judged in steps."""
+    return (dtype.kind == "f" and dtype.itemsize > 1) or dtype == DTYPES["bf16"]
+
+
+@cache
+def is_narrow(dtype: np.dtype[Any]) -> bool:
+    return type_name(dtype) in NARROW_DTYPES
 
 
 def ulp_of(values: Array, dtype: Any) -> Array:

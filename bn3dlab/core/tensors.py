@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from bn3dlab.core import case
-from bn3dlab.core.case import DTYPES, Array, Shape, dtype_name, numpy_dtype
+from bn3dlab.core.case import Array, Shape, numpy_dtype
 from bn3dlab.core.errors import InputError, InputTypeError
 
 Tensor = Any
+_AS_BITS = ("bf16", "float8_e4m3fn", "float8_e5m2", "float8_e8m0")  # torch has these, but cannot hand them to numpy
 
 
 def address_of(tensor: Tensor) -> int:
@@ -80,18 +81,18 @@ def to_numpy(tensor: Tensor) -> Array:
     if isinstance(tensor, np.ndarray):
         return tensor
     tensor = tensor.detach().resolve_neg()
-    bf16 = dtype_name(tensor.dtype) == "bf16"
-    array: Array = tensor.view(sys.modules["torch"].int16).numpy().view(DTYPES["bf16"]) if bf16 else tensor.numpy()
-    return array
+    if (name := type_name(tensor)) in _AS_BITS:
+        return np.asarray(tensor.view(_torch_dtype(f"int{8 * tensor.itemsize}")).numpy().view(numpy_dtype(name)))
+    return np.asarray(tensor.numpy())
 
 
 def to_torch(array: Array) -> Tensor:
-    """Returns a tensor over the same memory."""
+    """Returns a tensor over the same memory. A narrow dtype that torch lacks becomes bytes."""
     import torch
 
-    if array.dtype == DTYPES["bf16"]:
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array)
+    if (name := type_name(array)) in _AS_BITS:
+        return torch.from_numpy(array.view(f"i{array.itemsize}")).view(_torch_dtype(name))
+    return torch.from_numpy(array.view(np.uint8) if case.is_narrow(array.dtype) else array)
 
 
 def empty_like_kind(model: Tensor, shape: Shape, dtype: str) -> Tensor:

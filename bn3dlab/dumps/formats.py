@@ -20,14 +20,21 @@ from typing import Any
 import numpy as np
 
 from bn3dlab.core import tensors
-from bn3dlab.core.case import DTYPES, TENSOR_DTYPES, Array, Shape, numpy_dtype
+from bn3dlab.core.case import DTYPES, NIBBLES, TENSOR_DTYPES, Array, Shape, numpy_dtype
 from bn3dlab.core.errors import InputError
 
 MAX_FILES = 10_000
 _SMALL_BYTES = 1 << 20  # up to here an array is kept in memory, since each mapping holds a file open
 _DAMAGE = (ValueError, TypeError, KeyError, EOFError, SyntaxError, RuntimeError, tokenize.TokenError, zlib.error)
 _ATB_HEADER = re.compile(rb"([$\w.]+=.*\n)*?\$End=.*\n")  # lines of name=value, and then the data
-_ACL_TYPES = {kind.number: name for name, kind in TENSOR_DTYPES.items()}
+_ACL_TYPES = {kind.number: name for name, kind in TENSOR_DTYPES.items() if name not in (*NIBBLES, "complex32")}
+_SAFETENSORS_TYPES = {
+    "BF16": "bf16",
+    "BOOL": "bool",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E8M0": "float8_e8m0",
+}
 _ATB_NAME = re.compile(r"(?P<side>in|out)tensor(?P<slot>\d+)\.bin", re.IGNORECASE)
 # TYPE.NAME.TASK.STREAM.TIME.input.SLOT.FORMAT[.DTYPE].npy. The type Parameter is a graph's constant, not an operator.
 _MINDSPORE_NAME = re.compile(
@@ -163,9 +170,9 @@ def _safetensors(path: Path) -> Iterator[Entry]:
     from safetensors import SafetensorError, safe_open
 
     def load(where: str, offset: int, shape: Shape, code: str, bits: int) -> Array:
-        if code not in ("BF16", "BOOL") and not re.fullmatch(r"[IU]\d+|F(16|32|64)", code):
+        if code not in _SAFETENSORS_TYPES and not re.fullmatch(r"[IU]\d+|F(16|32|64)", code):
             raise InputError(f"{where} has dtype {code}; expected one of {', '.join(DTYPES)}.")
-        dtype = {"BF16": DTYPES["bf16"], "BOOL": bool}.get(code, f"<{code[0].lower()}{bits // 8}")
+        dtype = numpy_dtype(_SAFETENSORS_TYPES.get(code, f"<{code[0].lower()}{bits // 8}"))
         return _map(path, offset, shape, dtype)
 
     with _reading(path, "a .safetensors file", SafetensorError), safe_open(path, "numpy") as file:

@@ -11,9 +11,20 @@ from typing import Any
 
 import numpy as np
 
-from bn3dlab.core.case import Array, Arrays, Case, dtype_name, is_float, numpy_dtype
+from bn3dlab.core.case import (
+    NARROW_DTYPES,
+    Array,
+    Arrays,
+    Case,
+    dtype_name,
+    is_float,
+    is_narrow,
+    numpy_dtype,
+    type_name,
+)
 from bn3dlab.core.errors import InputError, InputTypeError
 from bn3dlab.core.files import check_version
+from bn3dlab.core.narrow import unpacked
 from bn3dlab.dumps import formats
 from bn3dlab.dumps.formats import Entry, is_reference
 from bn3dlab.operators.base import Operator, Spec
@@ -154,10 +165,12 @@ def _stand_in(operator: Operator, entry: Entry, dtype: Any) -> Array:
     if entry.raw:
         raise InputError(f"{entry.where} is raw bytes, so give the data's shape and dtype (--shape, --dtype).")
     array = entry.load()
-    own = array.dtype.name
+    own = type_name(array.dtype)
     if _is_bits(array) and own not in operator.dtypes:
         own = dtype_name(dtype) or "bf16"
-    elif array.dtype.kind not in "fiub" and not is_float(array.dtype):
+    elif type_name(dtype) in NARROW_DTYPES and array.dtype.name == "void8":
+        own = type_name(dtype)
+    elif array.dtype.kind not in "fiub" and not (is_float(array.dtype) or is_narrow(array.dtype)):
         raise InputTypeError(f"{entry.where} has dtype {array.dtype}; expected numbers.")
     # A project's host code may read the values.
     return array if array.dtype == numpy_dtype(own) else np.broadcast_to(np.zeros((), numpy_dtype(own)), array.shape)
@@ -202,8 +215,16 @@ def _fit(entry: Entry, spec: Spec, case: Case, context: str) -> Array:
     array = formats.plain(entry.load())
     if spec.trim:
         array = spec.trim(entry.where, array)
+    if array.dtype.kind == "c":
+        array = np.stack([array.real, array.imag], axis=-1)
+    if is_narrow(dtype) and (array.dtype.name in ("uint8", "int8", "void8") or type_name(array.dtype) == spec.dtype):
+        # Files have no such dtype, so they hold its bits. Those of a 4-bit tensor may be two to a byte.
+        is_packed = spec.nibbles and array.size == spec.nbytes and (entry.raw or not is_narrow(array.dtype))
+        if is_packed:
+            return unpacked(array, spec.nibbles).view(dtype).reshape(spec.shape)
+        array = (array.view(np.uint8) & 15 if spec.nibbles else array).view(dtype)
     if entry.raw:
-        formats.require_size(entry.where, array.size, spec.shape, dtype)
+        formats.require_size(entry.where, array.size, (spec.nbytes,) if spec.nibbles else spec.shape, dtype)
         return array.view(dtype).reshape(spec.shape)
     if is_float(dtype) and dtype.itemsize == 2 and _is_bits(array):
         array = array.view(dtype)

@@ -10,7 +10,7 @@ import msgspec
 from bn3dlab import backends, operators, workspace
 from bn3dlab.calls import tuned_table
 from bn3dlab.checks.guard import BUDGET
-from bn3dlab.core.case import config_text
+from bn3dlab.core.case import NARROW_DTYPES, config_text
 from bn3dlab.core.errors import InputError, StoreError, whole_number
 from bn3dlab.core.journal import recorded
 from bn3dlab.core.text import counted
@@ -72,7 +72,7 @@ def _winners(results: Path, wanted: Operator | None) -> tuple[list[Winner], list
     entries = [e for e in tuned_table.read(results).values() if e["identity"].get("backend") in ("sim", "npu")]
     chosen: dict[str, Winner] = {}
     left_out: dict[str, str] = {}
-    projects: dict[str, str] = {}
+    unexported: dict[str, str] = {}
     # The last for a case stays: a card's winner comes after the emulator's, and otherwise the later after the earlier.
     for entry in sorted(entries, key=lambda entry: entry["identity"]["backend"] == "npu"):
         fields = dict(entry["case"])
@@ -87,7 +87,10 @@ def _winners(results: Path, wanted: Operator | None) -> tuple[list[Winner], list
             continue
         case = kernel.case
         if isinstance(operator, Project):
-            projects[str(case)] = f"{case} is a project already. Its winner: {config_text(entry['config'])}."
+            unexported[str(case)] = f"{case} is a project already. Its winner: {config_text(entry['config'])}."
+            continue
+        if narrow := [each.dtype for each in operator.buffers(case) if each.dtype in NARROW_DTYPES]:
+            unexported[str(case)] = f"Left out {case}: an export cannot check {narrow[0]} tensors."
             continue
         # Numbers that are passed at launch do not make another winner, where the tiling is a function.
         options = case.defines if kernel.tiler.exports_its_rule else case.options
@@ -103,7 +106,7 @@ def _winners(results: Path, wanted: Operator | None) -> tuple[list[Winner], list
         chosen.pop(key, None)  # so that the order stays that of the entries
         chosen[key] = winner
     stale = [note for key, note in left_out.items() if key not in chosen]
-    return list(chosen.values()), [*stale, *projects.values()], bool(stale)
+    return list(chosen.values()), [*stale, *unexported.values()], bool(stale)
 
 
 def _describe(folder: str, winners: list[Winner]) -> dict[str, Any]:

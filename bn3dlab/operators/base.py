@@ -13,7 +13,20 @@ import numpy as np
 
 from bn3dlab import workspace
 from bn3dlab.core import tensors
-from bn3dlab.core.case import DTYPES, Array, Arrays, Case, Shape, is_float, numpy_dtype, parse_dtype, parse_shape
+from bn3dlab.core.case import (
+    DTYPES,
+    NIBBLES,
+    Array,
+    Arrays,
+    Case,
+    Shape,
+    is_float,
+    is_narrow,
+    numpy_dtype,
+    parse_dtype,
+    parse_shape,
+    type_name,
+)
 from bn3dlab.core.errors import InputError, InputTypeError, whole_number
 from bn3dlab.core.tensors import Tensor
 from bn3dlab.operators.distributions import DISTRIBUTIONS, MILD
@@ -44,6 +57,10 @@ def far_from(integers: Array) -> Array:
     """Flips the top bit. Flipping all would turn 0 into -1, which a quantisation's tolerance lets through."""
     if integers.dtype.kind == "b":
         return ~integers
+    if is_narrow(integers.dtype):  # its top bit is a sign, which does not change a zero
+        return np.asarray(integers.view(np.uint8) ^ (4 if type_name(integers.dtype) in NIBBLES else 64)).view(
+            integers.dtype
+        )
     info = np.iinfo(integers.dtype)
     return np.asarray(integers ^ integers.dtype.type(info.min or info.max // 2 + 1))
 
@@ -213,8 +230,11 @@ class Operator(ABC):
     def buffers(self, case: Case) -> list[Buffer]:
         inputs, outputs = self.input_specs(case), self.output_specs(case)
         return [
-            *(Buffer(name, spec.nbytes, spec.dtype) for name, spec in inputs.items()),
-            *(Buffer(name, spec.nbytes, spec.dtype, True, name in inputs) for name, spec in outputs.items()),
+            *(Buffer(name, spec.nbytes, spec.dtype, nibbles=spec.nibbles) for name, spec in inputs.items()),
+            *(
+                Buffer(name, spec.nbytes, spec.dtype, True, name in inputs, spec.nibbles)
+                for name, spec in outputs.items()
+            ),
         ]
 
     def case(self, shape: Any, dtype: Any = None, layout: str | None = None, **options: Any) -> Case:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bn3dlab.core.case import Array, Shape, numpy_dtype
+from bn3dlab.core.case import NIBBLES, Array, Shape, numpy_dtype
 from bn3dlab.core.errors import InputError, InputTypeError, unknown, whole_number
 
 
@@ -21,8 +21,14 @@ class Spec:
     remark: str = ""  # follows the dtype in messages
 
     @property
+    def nibbles(self) -> int:
+        """Counts the elements if they have 4 bits."""
+        return math.prod(self.shape) if self.dtype in NIBBLES else 0
+
+    @property
     def nbytes(self) -> int:
-        return math.prod(self.shape) * numpy_dtype(self.dtype).itemsize
+        """Returns the size that a kernel sees."""
+        return (self.nibbles + 1) // 2 or math.prod(self.shape) * numpy_dtype(self.dtype).itemsize
 
 
 @dataclass(frozen=True)

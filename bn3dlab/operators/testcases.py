@@ -4,10 +4,10 @@ import ast
 import math
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from bn3dlab.core.case import MAX_ELEMENTS, Shape, type_name
+from bn3dlab.core.case import COMPLEX_PARTS, MAX_ELEMENTS, Shape, type_name
 from bn3dlab.core.errors import InputError
 
 NAME = "testcase_name"
@@ -38,6 +38,12 @@ class Slot:
     @property
     def elements(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def stored(self) -> "Slot":
+        """Returns the tensor as an array holds it: a complex one as pairs of floats, along one more axis."""
+        part = COMPLEX_PARTS.get(self.dtype)
+        return replace(self, shape=(*self.shape, 2), dtype=part) if part else self
 
 
 Side = list[list[Slot]]  # for each parameter: no tensor if it is absent, and several if it is a list

@@ -54,6 +54,7 @@ class Buffer:
     dtype: str
     is_output: bool = False
     in_place: bool = False  # an output that starts with the content of the input of its name, or an initial value
+    nibbles: int = 0  # its elements, if they have 4 bits. The caller holds one in each byte, and the kernel gets two.
 
 
 @dataclass(frozen=True)

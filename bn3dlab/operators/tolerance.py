@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from bn3dlab.core.case import DTYPES, Array, Arrays, is_float, numpy_dtype, ulp_of
+from bn3dlab.core.case import DTYPES, Array, Arrays, is_float, is_narrow, numpy_dtype, ulp_of
 from bn3dlab.core.errors import DefinitionError, InputError
+from bn3dlab.core.narrow import narrowed, steps_between
 from bn3dlab.operators.numerics import SMALLEST_NORMAL
 from bn3dlab.operators.specs import Expected
 from bn3dlab.operators.testcases import Slot
@@ -144,6 +145,7 @@ class _Prober:
         }
         self.saw_a_jump = False
         self.flips: Arrays = {}  # where the golden rounds to 16 bits itself: the neighbour that a probe gave
+        self.ties = {name: np.zeros(value.size, bool) for name, value in values.items() if is_narrow(value.dtype)}
 
     def answers(self, inputs: Arrays) -> Arrays | None:
         try:
@@ -151,20 +153,44 @@ class _Prober:
         except DefinitionError:  # a golden may insist on float64, or on exact inputs
             return None
         alike = all(name in answers and answers[name].size == value.size for name, value in self.values.items())
-        return {name: answers[name].ravel() for name in self.values} if alike else None
+        if not alike:
+            return None
+        flat = {name: answers[name].ravel() for name in self.values}
+        return flat | {
+            name: narrowed(flat[name], own.dtype) for name, own in self.values.items() if is_narrow(own.dtype)
+        }
 
     def moves(self, answers: Arrays | None) -> Arrays:
         """Returns how far each answer is from the float64 one; 0 where either is not finite."""
         moves = {}
         for name, value in self.values.items():
-            move = np.abs((value if answers is None else answers[name]).astype(np.float64) - value)
+            answer = value if answers is None else answers[name]
+            move = steps_between(answer, value) if is_narrow(value.dtype) else np.abs(answer.astype(np.float64) - value)
             move[~np.isfinite(move)] = 0
             moves[name] = move
             self.saw_a_jump |= bool((move > self.jump_from[name]).any())
+            if name in self.ties:
+                self._note_ties(name, answer, np.flatnonzero(move == 1))
             if answers and answers[name].itemsize == 2 and is_float(answers[name].dtype):
                 flipped = (move > 0) & (move <= 2 * ulp_of(value, answers[name].dtype))
                 self.flips.setdefault(name, value.copy())[flipped] = answers[name][flipped]
         return moves
+
+    def _note_ties(self, name: str, answer: Array, flipped: Array) -> None:
+        """Marks where a probe gave a narrow output's neighbour, so that a right kernel may too.
+
+        If an input already is that boundary, times a power of two, nothing rounds before the cast. Then the cast's
+        rounding mode alone decides, and there is one right answer.
+        """
+        own, other = (each[flipped].astype(np.float64) for each in (self.values[name], answer))
+        boundaries = np.abs(np.frexp([own, (own + other) / 2])[0])
+        is_open = np.ones(flipped.size, bool)
+        for array in self._inputs.values():
+            if array.size == answer.size:
+                is_open &= (np.abs(np.frexp(array.reshape(-1)[flipped].astype(np.float64))[0]) != boundaries).all(
+                    axis=0
+                )
+        self.ties[name][flipped[is_open]] = True
 
     def pairs(self, move: Callable[[Arrays, int, int], Arrays]) -> Iterator[list[Arrays]]:
         for probe in range(_PROBES):
@@ -232,6 +258,8 @@ def find_limits(golden: Golden, inputs: Arrays, values: Arrays) -> dict[str, Lim
             jumps = farthest[name] > prober.jump_from[name]
             if np.count_nonzero(jumps) <= _MOST_JUMPS * jumps.size:
                 limit.slack[jumps] = farthest[name][jumps]
+            if name in prober.ties:
+                limit.slack = np.maximum(limit.slack, prober.ties[name])
         for name, unit in prober.in_turn(slopes).items():
             found[name].unit = np.maximum(found[name].unit, unit)
     return found
@@ -293,6 +321,11 @@ def _rule(slot: Slot, specs: Mapping[str, Mapping[str, Any]], from_floats: bool)
     """Returns the rule of the spec's standard for the dtype, else of the row's numbers, else the mixed tolerance."""
     spec = specs.get(numpy_dtype(slot.dtype).name, specs.get(slot.dtype, {}))
     standard = str(spec.get("standard", "")).lower()
+    if is_narrow(numpy_dtype(slot.dtype)):  # one step is so coarse that a wrong rounding mode stays within it
+        share = (
+            _MOST_JUMPS if "quant" in standard else sum(slot.tolerance[1:2]) * (from_floats and "bin" not in standard)
+        )
+        return _Rule(share=min(share, _MOST_JUMPS))
     if not is_float(numpy_dtype(slot.dtype)):
         if "quant" in standard:
             return _Rule(atol=1)

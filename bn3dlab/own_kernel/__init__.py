@@ -14,6 +14,7 @@ from bn3dlab.calls.dispatch import call_untyped
 from bn3dlab.core import tensors
 from bn3dlab.core.case import (
     DTYPES,
+    NARROW_DTYPES,
     OTHER_DTYPES,
     Array,
     Arrays,
@@ -46,6 +47,7 @@ from bn3dlab.own_kernel.golden import (
     listed,
     locate,
     mapping,
+    widened,
 )
 from bn3dlab.own_kernel.growth import grown, small_shapes
 from bn3dlab.own_kernel.launch_tiler import KernelFile, LaunchTiler
@@ -119,13 +121,13 @@ class Kernel(GoldenOperator):
             folders = [locate(folder, is_folder=True) for folder in listed("include", include)]
             self.file = KernelFile(locate(source), folders, bool(auto_sync))
             self.options = {option: _option(option, given) for option, given in mapping("options", options).items()}
-            known = (*DTYPES, *OTHER_DTYPES)
+            known = (*DTYPES, *OTHER_DTYPES, *NARROW_DTYPES)
             self._output_dtypes = {key: parse_dtype(dtype, known) for key, dtype in mapping("outputs", outputs).items()}
             self.bench_shapes = tuple(parse_shape(shape) for shape in listed("shapes", shapes))
             self.default_shape = self.bench_shapes[-1] if self.bench_shapes else None
             self.guesses_cases = not self.bench_shapes
             self._listed_dtypes = [parse_dtype(dtype, known) for dtype in listed("dtypes", dtypes)]
-            self.dtypes = self._listed_dtypes or known
+            self.dtypes = self._listed_dtypes or (*DTYPES, *OTHER_DTYPES)
             self.chips = [choose("chip", chip, list(CHIPS)) for chip in listed("chips", chips)]
 
     @property
@@ -189,7 +191,7 @@ class Kernel(GoldenOperator):
 
     def _answers(self, case: Case, inputs: Arrays) -> Arrays:
         with user_code(f"The golden of {case} raised"), np.errstate(all="ignore"):
-            given = call_by_name(self.golden, case, inputs)
+            given = call_by_name(self.golden, case, widened(inputs))
         return as_arrays("The golden", given)
 
     def input_specs(self, case: Case) -> dict[str, Spec]:

@@ -5,7 +5,8 @@ from collections.abc import Callable
 import ml_dtypes
 import numpy as np
 
-from bn3dlab.core.case import Array, Arrays, is_float, ulp_of
+from bn3dlab.core.case import Array, Arrays, is_float, is_narrow, ulp_of
+from bn3dlab.core.narrow import steps_between
 from bn3dlab.operators.tolerance import LIMIT, Limit, Reference, Tolerance
 
 _SQUARE_OVERFLOWS = 1e18  # in fp32
@@ -49,6 +50,9 @@ def doubtful(reference: Reference, answers_of: Answers, inputs: Arrays, outputs:
     marked = {}
     for name, answer in answers.items():
         output, limit = outputs[name].reshape(-1), limits.get(name)
+        if is_narrow(output.dtype):  # what a cast makes of NaN and of an overflow is the kernel's choice of mode
+            marked[name] = after_nan[name] | after_huge[name] | ~np.isfinite(answer.astype(np.float64))
+            continue
         if not is_float(output.dtype):
             # No rule says what a cast makes of a NaN: the host gives 0 or its sign bit. An index or a bool is no cast.
             may_be_cast = (output.dtype != bool) & ((answer <= 0) | (answer >= 2.0**31))
@@ -81,7 +85,7 @@ def is_within_rounding(reference: Reference, name: str, output: Array) -> bool:
     """
     answer = reference.answers[name]
     if not is_float(output.dtype):
-        return bool((output == answer).all())
+        return not (steps_between(output, answer) if is_narrow(output.dtype) else output != answer).any()
     if bounds := reference.tolerance.tightest(name):
         rtol, atol = bounds
         exact = answer.astype(np.float64)

@@ -13,9 +13,20 @@ from typing import Any, TypeVar
 import numpy as np
 
 from bn3dlab.core import tensors
-from bn3dlab.core.case import TENSOR_DTYPES, Array, Arrays, Case, is_float, numpy_dtype, type_name
+from bn3dlab.core.case import (
+    COMPLEX_PARTS,
+    TENSOR_DTYPES,
+    Array,
+    Arrays,
+    Case,
+    is_float,
+    is_narrow,
+    numpy_dtype,
+    type_name,
+)
 from bn3dlab.core.errors import BackendError, DefinitionError, InputError, NoKernel, Unsupported
 from bn3dlab.core.frozen import once_if_frozen
+from bn3dlab.core.narrow import narrowed
 from bn3dlab.operators import loader
 from bn3dlab.operators.base import STANDARDS, Operator, far_from
 from bn3dlab.operators.distributions import DISTRIBUTIONS
@@ -227,9 +238,15 @@ def as_arrays(who: str, given: Any) -> Arrays:
             arrays[name] = np.asarray(tensors.to_numpy(value) if tensors.is_torch(value) else value)
         except (TypeError, ValueError) as error:
             raise DefinitionError(f"{who} returns a {name} that is no array: {error}") from None
-        if type_name(arrays[name].dtype) not in TENSOR_DTYPES:
+        if type_name(arrays[name].dtype) not in TENSOR_DTYPES.keys() - COMPLEX_PARTS.keys():
             raise DefinitionError(f"{who} returns {name} as {arrays[name].dtype}; expected floats, integers or bools.")
     return arrays
+
+
+def widened(inputs: Arrays) -> Arrays:
+    """Returns the inputs with the narrow ones in a dtype that numpy can compute in: that of the floats beside them."""
+    wide = next((array.dtype for array in inputs.values() if is_float(array.dtype)), np.float64)
+    return inputs | {name: array.astype(wide) for name, array in inputs.items() if is_narrow(array.dtype)}
 
 
 def as_stored(name: str, answer: Array, wanted: str) -> Array:
@@ -237,9 +254,11 @@ def as_stored(name: str, answer: Array, wanted: str) -> Array:
     dtype = numpy_dtype(wanted)
     if is_float(dtype):
         return answer.astype(np.float64)
+    if is_narrow(dtype) and (wanted != "int4" or is_narrow(answer.dtype)):
+        return narrowed(answer, dtype)
     with np.errstate(invalid="ignore"):
         stored = answer.astype(dtype)
-    if (lost := np.flatnonzero(stored != answer)).size:
+    if (lost := np.flatnonzero(stored.astype(np.int8) != answer if wanted == "int4" else stored != answer)).size:
         raise DefinitionError(f"{name} is {wanted}, which cannot hold the golden's {answer[lost[0]]}.")
     return stored
 

@@ -38,7 +38,7 @@ SYSTEM_WORKSPACE_BYTES = 16 << 20  # which GetUserWorkspace skips
 
 
 def c_type(dtype: str) -> str:
-    return TENSOR_DTYPES[dtype].c_type if dtype in TENSOR_DTYPES else f"{dtype}_t"  # an absent tensor may be int4
+    return TENSOR_DTYPES[dtype].c_type if dtype in TENSOR_DTYPES else f"{dtype}_t"  # an absent tensor may be any
 
 
 def _macro_text(value: Any) -> str:

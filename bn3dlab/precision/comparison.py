@@ -6,7 +6,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from bn3dlab.core.case import Array, is_float, ulp_of
+from bn3dlab.core.case import Array, is_float, is_narrow, ulp_of
+from bn3dlab.core.narrow import steps_between
 from bn3dlab.operators.base import Expected
 
 CLASSES = ("finite", "+Inf", "-Inf", "NaN")
@@ -49,7 +50,7 @@ def compare(output: Array, expected: Expected) -> Compared:
 def compare_piece(stored: Array, expected: Expected) -> Compared:
     value = expected.value
     if not is_float(stored.dtype):
-        return _compare_integers(stored, expected)
+        return _compare_steps(stored, expected)
     actual, golden = stored.astype(np.float64), value
     fits = np.abs(value) < overflow_edge(stored.dtype)
     finite = np.isfinite(actual) & fits
@@ -67,13 +68,15 @@ def compare_piece(stored: Array, expected: Expected) -> Compared:
     return Compared(expected, stored, actual, golden, finite, wrong_class, error, error / ulp, units)
 
 
-def _compare_integers(stored: Array, expected: Expected) -> Compared:
+def _compare_steps(stored: Array, expected: Expected) -> Compared:
     actual, golden = stored.astype(np.float64), expected.value.astype(np.float64)
-    # float64 cannot tell two large integers apart.
-    error = np.where(stored != expected.value, np.maximum(np.abs(actual - golden), 1), 0)
-    units = np.where(error > expected.slack, error / expected.unit, 0)
+    if is_narrow(stored.dtype):
+        error, steps = np.nan_to_num(np.abs(actual - golden), posinf=0), steps_between(stored, expected.value)
+    else:  # float64 cannot tell two large integers apart
+        error = steps = np.where(stored != expected.value, np.maximum(np.abs(actual - golden), 1), 0)
+    units = np.where(steps > expected.slack, steps / expected.unit, 0)
     finite = np.ones(stored.size, bool)
-    return Compared(replace(expected, value=golden), stored, actual, golden, finite, ~finite, error, error, units)
+    return Compared(replace(expected, value=golden), stored, actual, golden, finite, ~finite, error, steps, units)
 
 
 def wrong_bits(piece: Compared) -> Array:

@@ -33,6 +33,8 @@ def _misfit(kernel: BoundKernel, config: Config, inputs: Arrays) -> str:
     operator, case = kernel.operator, kernel.case
     natural = {case.elements, *case.shape, *(array.size for array in inputs.values())}
     specs, variant = operator.output_specs(case), kernel.tiler.variant(config)
+    if any(spec.nibbles for spec in specs.values()):
+        return ""
     room = {name: inputs[name].copy() for name in specs if name in inputs}
     fresh = {name: spec for name, spec in specs.items() if name not in inputs}
     for name, spec in fresh.items():  # a row of bytes for each element

@@ -16,11 +16,12 @@ from typing import Any
 import numpy as np
 
 from bn3dlab.core import tensors
-from bn3dlab.core.case import Array, Arrays, Case, is_float, numpy_dtype
+from bn3dlab.core.case import Array, Arrays, Case, is_float, is_narrow, numpy_dtype
 from bn3dlab.core.errors import DefinitionError
+from bn3dlab.core.narrow import narrowed
 from bn3dlab.operators import loader
 from bn3dlab.operators.tolerance import Closeness, Limit, Reference, Tolerance, as_floats, find_limits
-from bn3dlab.own_kernel.golden import as_stored
+from bn3dlab.own_kernel.golden import as_stored, widened
 from bn3dlab.projects.kernel_build import plain
 from bn3dlab.projects.opdef import Binding
 
@@ -164,7 +165,10 @@ def flattened(given: Any) -> list[Array | None]:
         return [array for each in given for array in flattened(each)]
     if given is None:
         return [None]
-    return [np.asarray(tensors.to_numpy(given) if tensors.is_torch(given) else given)]
+    if tensors.is_torch(given) and given.is_complex():
+        given = sys.modules["torch"].view_as_real(given.resolve_conj())
+    array = np.asarray(tensors.to_numpy(given) if tensors.is_torch(given) else given)
+    return [np.stack([array.real, array.imag], axis=-1) if array.dtype.kind == "c" else array]
 
 
 @dataclass(frozen=True)
@@ -206,7 +210,7 @@ class Golden:
     def _run(self, inputs: Arrays, floats: str | None = None) -> Arrays:
         binding = self.binding
         slots = binding.output_slots
-        arguments = binding.arguments(inputs)
+        arguments = binding.arguments(widened(inputs) if self.by_name else inputs)
         keywords = binding.attributes() | arguments if self.by_name else binding.keywords(floats)
         with loader.user_code(f"The golden of {self.case} raised"):
             given = call(self.function, {} if self.by_name else arguments, keywords)
@@ -227,6 +231,8 @@ class Golden:
                         f"The golden of {self.case} gives {name} as {answer.dtype} {answer.shape}, and the case "
                         f"says {slots[name].shape}. With no output_shapes, a row takes the project's infershape."
                     )
+                if is_narrow(dtype := numpy_dtype(slots[name].dtype)):
+                    answer = narrowed(answer, dtype)
                 answers[name] = answer.ravel()
         return answers
 

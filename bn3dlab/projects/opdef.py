@@ -12,8 +12,9 @@ from typing import Any, Literal
 import ml_dtypes
 import numpy as np
 
-from bn3dlab.core.case import TENSOR_DTYPES, Array, Arrays, is_float, numpy_dtype
+from bn3dlab.core.case import TENSOR_DTYPES, Array, Arrays, is_float, is_narrow, numpy_dtype
 from bn3dlab.core.errors import DefinitionError, Infeasible, InputError
+from bn3dlab.core.narrow import finite_values, narrowed
 from bn3dlab.operators.testcases import Side, Slot, Testcase
 
 DETERMINISTIC = "deterministic_mode"  # the runtime's setting, which a case holds among its attributes
@@ -169,11 +170,11 @@ class Binding:
 
     @property
     def input_slots(self) -> dict[str, Slot]:
-        return {name: slot for slots in self.inputs for name, slot in slots.items()}
+        return {name: slot.stored for slots in self.inputs for name, slot in slots.items()}
 
     @property
     def output_slots(self) -> dict[str, Slot]:
-        return {name: slot for slots in self.outputs for name, slot in slots.items()}
+        return {name: slot.stored for slots in self.outputs for name, slot in slots.items()}
 
     @property
     def parameters(self) -> list[tuple[Parameter, dict[str, Slot]]]:
@@ -206,7 +207,12 @@ class Binding:
                 warnings.warn(f"{said} Did you mean {meant!r}?", stacklevel=1)
 
     def arguments(self, arrays: Mapping[str, Array]) -> dict[str, Any]:
-        """Returns the inputs as a project's functions take them: None if absent, and a list for a dynamic one."""
+        """Returns the inputs as a project's functions take them: None if absent, and a list for a dynamic one.
+
+        As in ops-test-kit, complex32 stays pairs of floats, since numpy lacks it.
+        """
+        pairs = [name for slots in self.inputs for name in slots if slots[name].dtype == "complex64" and name in arrays]
+        arrays = {**arrays, **{name: _as_complex(arrays[name]) for name in pairs}}
         return {
             each.name: [arrays[name] for name in slots] if each.kind == "dynamic" else arrays.get(each.name)
             for each, slots in zip(self.definition.inputs, self.inputs, strict=True)
@@ -221,7 +227,8 @@ class Binding:
         """Returns the attributes, and what ops-test-kit says of the call. `floats` stands for every float dtype."""
 
         def dtype(slot: Slot) -> str:
-            return floats if floats and is_float(numpy_dtype(slot.dtype)) else numpy_dtype(slot.dtype).name
+            own = numpy_dtype(slot.dtype)
+            return floats or own.name if is_float(own) else slot.dtype
 
         facts = {
             "dtypes": dtype,
@@ -261,12 +268,19 @@ class Binding:
         return arrays
 
 
+def _as_complex(pairs: Array) -> Array:
+    return np.ascontiguousarray(pairs).view(f"c{2 * pairs.itemsize}")[..., 0]
+
+
 def _draw(slot: Slot, rng: np.random.Generator, largest: float) -> Array:
     """Draws as ops-test-kit does: evenly, or a float's full range over its exponents, and then the ends among those."""
     dtype, size = numpy_dtype(slot.dtype), slot.elements
     if dtype.kind == "b":
         has_zero = 0 in slot.span or min(slot.span) < 0 < max(slot.span)
         return np.asarray(rng.integers(not has_zero, any(slot.span), size, endpoint=True), bool)
+    if is_narrow(dtype):
+        span = np.clip(np.nan_to_num(slot.span), *finite_values(dtype)[[0, -1]])
+        return _mixed(narrowed(rng.uniform(*sorted(span[:2]), size), dtype), narrowed(span, dtype), rng)
     info: Any = ml_dtypes.finfo(np.float32 if dtype == np.float64 else dtype) if is_float(dtype) else np.iinfo(dtype)
     kind = float if is_float(dtype) else int
     # Python compares whole numbers exactly, where numpy would round them to float64.

@@ -25,8 +25,6 @@ from bn3dlab.toolchain import build
 _UNSET = Slot((), "undefined")
 # By the number of ge::DataType.
 _TYPES = {dtype.number: dtype.c_type for dtype in TENSOR_DTYPES.values()}
-_TYPES |= {16: "complex64", 29: "int4b_t", 33: "complex32", 34: "hifloat8_t", 35: "fp8_e5m2_t", 36: "fp8_e4m3fn_t"}
-_TYPES |= {37: "fp8_e8m0_t", 40: "fp4x2_e2m1_t", 41: "fp4x2_e1m2_t"}
 _OF_A_TENSOR = 100_000_000  # from here up, ASCENDC_TPL_INPUT and _OUTPUT: whatever dtype that tensor has
 _LIST, _MIX = 1, 2
 _CHOICE = re.compile(r"ASCENDC_TPL_(\w+?)_SEL\s*\(((?:[^()]|\((?:[^()]|\([^()]*\))*\))*)\)")

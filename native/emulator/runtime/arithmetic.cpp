@@ -397,7 +397,7 @@ static void convert_narrow(const Conversion& how, uint8_t* out, const uint8_t* i
             code = narrow_minifloat(how, reals[i], how.saturate);
         } else {
             if (is_float(how.from)) code = to_whole(reals[i], how.rounding);
-            if (how.saturate || __builtin_isinf(reals[i])) code = std::clamp<int64_t>(code, -8, 7);
+            if (how.saturate || __builtin_isinf(reals[i])) code = code < -8 ? -8 : code > 7 ? 7 : code;
         }
         is_nibble(how.to) ? out[i / 2] |= (code & 15) << i % 2 * 4 : out[i] = uint8_t(code);
     }

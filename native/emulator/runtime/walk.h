@@ -42,9 +42,7 @@ public:
 
     // From here on two elements count as one, as beside a 4-bit type.
     void pair_up() {
-        if (legal &&
-            (count_ >= 0 ? count_ % 2
-                         : any(bytes_ & ~enabled(bytes_, 2 * size_)) || any(~bytes_ & enabled(bytes_, 2 * size_)))) {
+        if (legal && (count_ >= 0 ? count_ % 2 : any(bytes_ ^ enabled(bytes_, 2 * size_)))) {
             misuse("has an odd count of 4-bit elements, or a mask that splits a byte", call_);
             legal = false;
         }

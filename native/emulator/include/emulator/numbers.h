@@ -150,6 +150,12 @@ constexpr Type type_of() {
     return type;
 }
 
+template <Type type>
+constexpr Type ordered() {
+    static_assert(type < Type::C32, "this instruction takes only real numbers that have arithmetic");
+    return type;
+}
+
 template <int size>
 using Unsigned =
     std::conditional_t<size == 1, uint8_t,

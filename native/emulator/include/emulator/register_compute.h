@@ -229,7 +229,7 @@ template <class T = DefaultType, IndexOrder order = IndexOrder::INCREASE_ORDER, 
 inline void Arange(RegTensor<U>& dst, S start, BN3DLAB_SITE) {
     static_assert(!std::is_unsigned_v<U> && !std::is_same_v<U, bfloat16_t>,
                   "Arange takes signed integers, half and float");
-    emu::arange(detail::element<T, RegTensor<U>>(), dst, detail::scalar<RegTensor<U>>(start),
+    emu::arange(emu::ordered<detail::element<T, RegTensor<U>>()>(), dst, detail::scalar<RegTensor<U>>(start),
                 order == IndexOrder::DECREASE_ORDER, {"Arange", site});
 }
 
@@ -265,12 +265,13 @@ inline void Cast(RegTensor<U>& dst, const RegTensor<V>& src, const MaskReg& mask
 
 template <class T = DefaultType, CMPMODE mode = CMPMODE::EQ, class U>
 inline void Compare(MaskReg& dst, const RegTensor<U>& a, const RegTensor<U>& b, const MaskReg& mask, BN3DLAB_SITE) {
-    emu::compare(emu::Relation(mode), detail::element<T, RegTensor<U>>(), dst, a, &b, 0, mask, {"Compare", site});
+    emu::compare(emu::Relation(mode), emu::ordered<detail::element<T, RegTensor<U>>()>(), dst, a, &b, 0, mask,
+                 {"Compare", site});
 }
 
 template <class T = DefaultType, CMPMODE mode = CMPMODE::EQ, class U, class S>
 inline void Compares(MaskReg& dst, const RegTensor<U>& a, S value, const MaskReg& mask, BN3DLAB_SITE) {
-    emu::compare(emu::Relation(mode), detail::element<T, RegTensor<U>>(), dst, a, nullptr,
+    emu::compare(emu::Relation(mode), emu::ordered<detail::element<T, RegTensor<U>>()>(), dst, a, nullptr,
                  detail::scalar<RegTensor<U>>(value), mask, {"Compares", site});
 }
 

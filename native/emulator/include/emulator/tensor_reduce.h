@@ -11,7 +11,7 @@ namespace detail {
 // `bytes` of the source give one result.
 template <ReduceType kind, class T>
 emu::Reduction reduction(int bytes, ReduceOrder order) {
-    constexpr emu::Type type = emu::type_of<T>();
+    constexpr emu::Type type = emu::ordered<emu::type_of<T>()>();
     static_assert(
         type == emu::Type::F16 || type == emu::Type::F32 || (emu::kIs950<T> && !emu::is_float(type) && sizeof(T) >= 4),
         "reductions are emulated for half and float, and on the 950 for integers of 32 bits or more");

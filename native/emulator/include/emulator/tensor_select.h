@@ -20,8 +20,8 @@ void compare(CMPMODE mode, const Operands& on, const T* scalar, const emu::Exten
                   "the 910B compares half, float and int32_t");
     if (!emu::kIs950<T> && whole && mode != CMPMODE::EQ)
         emu::misuse("compares int32_t, which the 910B does only for EQ", call);
-    emu::tensor_compare(emu::Relation(mode), emu::type_of<T>(), on.dst.local, on.a, scalar ? nullptr : &on.b,
-                        scalar ? emu::bits_of(*scalar) : 0, extent, call);
+    emu::tensor_compare(emu::Relation(mode), emu::ordered<emu::type_of<T>()>(), on.dst.local, on.a,
+                        scalar ? nullptr : &on.b, scalar ? emu::bits_of(*scalar) : 0, extent, call);
 }
 
 template <class Tensor>
