@@ -16,6 +16,8 @@ _NOT_CODE = re.compile(
     re.MULTILINE,
 )
 _QUALIFIER = re.compile(r"__(?<!\w__)(?:simd_vf|simd_callee|ubuf)__\b")
+_THREAD_MARK = re.compile(r"__(?<!\w__)(?:simt_vf|simt_callee|launch_bounds)__\b")
+_BOUND = re.compile(r"__launch_bounds__\s*\(")
 _ARRAY = re.compile(r"[\w:\s]*[\w:]\s+(?P<name>\w+)(?:\s*\[(?:[^][;]|\[[^][;]*\])+\])+(?=\s*;)")
 _MARKS = re.compile(r">>>(?=\s*\()|[(){;]")
 _KERNEL = re.compile(r"(?:::\s*)?(?:\b(?!(?:do|else|return)\b)\w+\s*::\s*)*\b\w+$")
@@ -133,6 +135,30 @@ def _qualified(code: str, qualifier: re.Match[str]) -> Iterator[_Edit]:
             yield *body.span(), f"{{ {scope} if (!bn3dlab_function.runs) return;"
 
 
+def _thread_functions(code: str) -> Iterator[_Edit]:
+    """Drops the SIMT qualifiers, and has each SIMT function tell the runtime its name and its launch bound."""
+    declared: dict[str, str] = {}
+    for mark in _THREAD_MARK.finditer(code):
+        if (bound := _BOUND.match(code, mark.start())) and (closing := _next_mark(code, bound.end(), ")")):
+            yield mark.start(), closing.end(), "\n" * code.count("\n", mark.start(), closing.end())
+            continue
+        yield *mark.span(), ""
+        if mark[0] != "__simt_vf__" or not (body := _next_mark(code, mark.end(), "{", ";")):
+            continue
+        start, threads = mark.end(), ""
+        bound = _BOUND.search(code, max(code.rfind(end, 0, start) for end in ";{}") + 1, body.start())
+        if bound and (closing := _next_mark(code, bound.end(), ")")):
+            threads = " ".join(code[bound.end() : closing.start()].split())
+            start = max(start, closing.end())
+        if not (name := _DECLARED.search(code, start, body.start())):
+            continue
+        if body[0] == ";" and threads:
+            declared[name[1]] = threads if threads.isdigit() else "2048"  # its names may mean nothing in the definition
+        elif body[0] == "{":
+            call = f'{{"{name[1]}", ::bn3dlab::emu::here()}}'
+            yield _insert(body.end(), f" ::bn3dlab::emu::enter_thread({threads or declared.get(name[1], 1024)}, {call});")
+
+
 def _modes_by_address(code: str) -> Iterator[_Edit]:
     """Puts `*&` before a template's own `static constexpr CastTrait` as a template argument, or g++ 12 crashes."""
     if names := "|".join(set(_STATIC_MODE.findall(code))):
@@ -171,7 +197,7 @@ def rename_device_functions(text: str, names: Sequence[str]) -> str:
 def rewrite(text: str) -> str:
     """Returns the text as C++, after one new line. What is malformed is left for the compiler to report."""
     code = masked(text)
-    edits = [*_launches(code), *_modes_by_address(code)]
+    edits = [*_launches(code), *_thread_functions(code), *_modes_by_address(code)]
     for qualifier in _QUALIFIER.finditer(code):
         edits += _qualified(code, qualifier)
     for scope in _SCOPE.finditer(code):

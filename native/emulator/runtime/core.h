@@ -157,6 +157,7 @@ struct Block {
 
 class Hazards;
 struct Launch;
+struct Threads;
 
 struct Core {
     Core(Launch&, Hazards&);
@@ -240,6 +241,7 @@ struct Core {
     std::vector<int32_t> reach;  // for each block of UB, the end of its buffer once GetPhyAddr has exposed it
     std::vector<char> room;      // of host_room()
     VectorFunction function;
+    Threads* threads = nullptr;  // while a SIMT function runs
     Block block;
 
 private:
@@ -297,6 +299,7 @@ inline Demand unit_of(const Operation& operation) {
 }
 
 void run_launch(Session&, const Build&, Call, int64_t blocks, bool harness, void (*kernel)(void*), void* arguments);
+void thread_access(const void* address, int bytes, Use, Call);  // by an API call in a SIMT function
 // Each of these checks what the block leaves for the next kernel.
 void check_block_end(Core&);
 void check_modes_restored(Core&);

@@ -48,6 +48,7 @@ void on_division_by_zero(int number) {
 }
 
 void Core::abandon_block() {
+    if (threads) leave_threads(*this);
     if (function.depth) {
         function.depth = 1;
         leave_vector_function();
@@ -64,6 +65,8 @@ void Core::needs_value() { launch.survey.steered = true; }
 static void resume(Launch& launch, Fiber& fiber) {
     launch.current = &fiber;
     running = &fiber.core;
+    simt::blockIdx = {uint32_t(fiber.core.block.index), 0, 0};
+    simt::gridDim = uint32_t(launch.blocks);
     swapcontext(&launch.scheduler, &fiber.context);
     running = nullptr;
 }

@@ -12,6 +12,7 @@
 #include "core.h"
 #include "cost.h"
 #include "hazards.h"
+#include "simt.h"
 
 namespace bn3dlab::emu {
 
@@ -70,6 +71,7 @@ struct Launch {
     Sharing sharing;
     CostModel cost;
     Survey survey;
+    Threads threads;
     Call call{};
     bool harness = false;
     void (*kernel)(void*) = nullptr;

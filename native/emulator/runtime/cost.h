@@ -21,10 +21,13 @@ public:
     void read(const Record& record) {
         if (record.pipe == kScalarPipe) {
             scalar(record);
+        } else if (record.work.form == VectorWork::kThreads) {
+            threads(record);
         } else if (record.pipe == kVectorPipe) {
             vector(record);
         } else {
-            copy(record);
+            copy(record, record.transfer, record.pipe == kStorePipe);
+            ++ledger_.line(record.pipe, record.call).instructions;
         }
     }
 
@@ -74,8 +77,8 @@ public:
             finishes += text(",%llde-6", ledger_.picoseconds(end));
             last = std::max(last, end);
         }
-        const std::string about = text(R"("name":%s,"blocks":%zu,"register_instructions":%lld,)",
-                                       quoted(launch.name).c_str(), blocks_.size(), whole(vector_total_.instructions));
+        const std::string about = text(R"("name":%s,"blocks":%zu,"register_instructions":%lld,"simt":%s,)",
+                                       quoted(launch.name).c_str(), blocks_.size(), whole(vector_total_.instructions), ran_threads_ ? "true" : "false");
         const std::string times = text(R"("time_us":%llde-6,"fixed_us":%llde-6,"finish_us":[%s],)",
                                        ledger_.picoseconds(last), ledger_.picoseconds(fixed), finishes.c_str() + 1);
         const double slots_per_us = (chip_.registers ? chip_.ports : 1) * chip_.clock_mhz * double(chip_.cores);
@@ -166,8 +169,20 @@ private:
         if (can_fuse) now.loop_repeats = work.repeats, now.loop_target = work.target.first;
     }
 
-    void copy(const Record& record) {
-        const Transfer& transfer = record.transfer;
+    // These cycles are guesses: no published time stands behind them. Arithmetic is not seen, so each access of a warp
+    // stands for that around it. The sectors that the threads touch in GM then pass as a copy's do.
+    void threads(const Record& record) {
+        constexpr double kStart = 200, kWarp = 4, kAccess = 8, kWait = 4, kLanes = 32, kAtomicOfOneLane = 2;
+        const ThreadWork& work = record.threads;
+        const double of_warps = (kWarp * work.threads + kAccess * work.accesses + kWait * work.waits) / kLanes;
+        const double cycles = kStart + of_warps + kAtomicOfOneLane * work.atomics;
+        ran_threads_ = true;
+        ++ledger_.line(kVectorPipe, record.call).instructions;
+        add(record.core, {Step::kWork, kVectorPipe, record.call, 0, float(cycles)}, chip_.call_cycles);
+        for (const Traffic& traffic : record.traffic) copy(record, traffic.transfer, traffic.write);
+    }
+
+    void copy(const Record& record, const Transfer& transfer, bool write) {
         Open& now = open(record.core);
         const auto [allocation, address] = locate(transfer);
         if (now.origins.size() <= allocation) now.origins.resize(allocation + 1, kUnset);
@@ -176,7 +191,7 @@ private:
         now.script.copies.push_back(
             {address - now.origins[allocation], (transfer.last - transfer.first) / std::max<int64_t>(runs - 1, 1),
              uint32_t(std::max<int64_t>(transfer.bytes / runs, 1)), uint32_t(runs), uint32_t(transfer.moved),
-             uint32_t(transfer.straddles), allocation, record.pipe == kStorePipe, transfer.bypass});
+             uint32_t(transfer.straddles), allocation, write, transfer.bypass});
         const double nddma_rate = chip_.nddma_rate + chip_.nddma_shared_rate / double(cores_);
         const double cycles = transfer.expanded
                                   ? chip_.nddma_cycles + double(transfer.expanded) / nddma_rate
@@ -184,7 +199,6 @@ private:
         add(record.core, {Step::kCopy, record.pipe, record.call, uint32_t(now.script.copies.size() - 1), float(cycles)},
             chip_.issue_cycles);
         Ledger::Line& line = ledger_.line(record.pipe, record.call);
-        ++line.instructions;
         line.bytes += transfer.bytes;
         line.runs += runs;
         line.moved += double(transfer.moved) + double(transfer.straddles * chip_.line_bytes) * chip_.straddle_share;
@@ -200,6 +214,7 @@ private:
     int64_t space_ = 0;
     Ledger ledger_;
     VectorCost vector_total_;
+    bool ran_threads_ = false;
 };
 
 }  // namespace bn3dlab::emu

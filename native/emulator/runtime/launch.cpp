@@ -42,6 +42,7 @@ void Core::begin(Pipe pipe, Call call, bool on_tensors) {
     record.call = calls.number(call);
     record.on_tensors = on_tensors;
     record.touches.clear();
+    record.traffic.clear();
     record.work = {};
     record.transfer = {};
 }

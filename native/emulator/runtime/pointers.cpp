@@ -28,6 +28,9 @@ Site site_of(const void* code) {
 // Whether it is a variable or a constant, which a card would keep in the core's own memory.
 bool is_variable(const Core& c, int64_t at) {
     if (lies_in(at, c.launch.current->stack, Fiber::kStack) || lies_in(at, &c, sizeof c)) return true;
+    for (const simt::dim3* built_in : {&simt::threadIdx, &simt::blockDim, &simt::blockIdx, &simt::gridDim}) {
+        if (lies_in(at, built_in, sizeof *built_in)) return true;
+    }
     if (lies_in(at, c.room.data(), c.room.size())) return true;
     if (lies_in(at, &c.launch, Fiber::kNear)) return true;  // the arguments, on the launcher's stack
     thread_local std::set<int64_t> pages;                   // of libraries
@@ -53,14 +56,16 @@ void stop_stray(Core& c, int64_t at, int64_t bytes, Call call) {
     c.abandon_block();
 }
 
+// A pointer does not say where it came from, but it can only have come from a buffer whose address was taken.
+bool is_in_reach(Core& c, int64_t at, int64_t bytes, Call call) {
+    if (at + bytes <= c.reach[at / kBlock]) return true;
+    c.report.find("out-of-bounds", call, "touches bytes %lld to %lld of UB, outside every buffer that gave a pointer",
+                  whole(at), whole(at + bytes));
+    return false;
+}
+
 void check_local(Core& c, int64_t at, int64_t bytes, Use use, Call call) {
-    // A pointer does not say where it came from, but it can only have come from a buffer whose address was taken.
-    if (at + bytes > c.reach[at / kBlock]) {
-        c.report.find("out-of-bounds", call,
-                      "touches bytes %lld to %lld of UB, outside every buffer that gave a pointer", whole(at),
-                      whole(at + bytes));
-        return;
-    }
+    if (!is_in_reach(c, at, bytes, call)) return;
     c.begin(kScalarPipe, call, false);
     if (c.function.depth) {  // it runs on V, as a part of the function
         (use == Use::Read ? c.function.reads : c.function.writes).push_back({at, at + bytes, call});
@@ -89,9 +94,33 @@ void check_global(Core& c, int64_t at, int64_t bytes, Use use, Call call) {
                       place(c.session.memory, true, at).c_str());
 }
 
+// Finds what a thread's access lies in, and how far the next from the same code may be from it and need no new look.
+__attribute__((noinline)) void locate(Core& c, Access& access, int64_t at, int64_t bytes, Use use) {
+    const bool in_ub = lies_in(at, c.ub.bytes, c.physical_bytes());
+    Allocation* owner = in_ub ? nullptr : c.session.memory.holding(at);
+    access.region = nullptr;
+    access.from = owner ? owner->begin : at, access.to = owner ? owner->end : at + bytes;
+    if (owner ? owner->holds_arguments : !in_ub && is_variable(c, at)) return;
+    if (!access.number) {
+        if (!access.call.name) access.call = {use == Use::Read ? kThreadRead : kThreadWrite, site_of(access.code)};
+        access.number = c.calls.number(access.call);
+        access.of_rewrite = c.calls.number({kRewrite, access.call.site});
+        access.of_indexed = c.calls.number({kIndexedWrite, access.call.site});
+    }
+    if (in_ub) {
+        access.from = address_of(c.ub.bytes), access.to = access.from + c.physical_bytes();
+    } else if (!owner) {
+        return stop_stray(c, at, bytes, access.call);
+    } else if (!GlobalAccess(c, {reinterpret_cast<char*>(at)}).admits(0, bytes, access.call)) {
+        c.abandon_block();
+    }
+    access.region = &c.threads->memory.region_of(owner);
+}
+
 __attribute__((noinline)) void check_pointer(int64_t at, int64_t bytes, Use use, const void* code) {
     if (!running || !running->session.checked) return;
     Core& c = *running;
+    if (c.threads) return check_thread_access(c, c.threads->memory.access_at(code), at, bytes, use);
     const bool in_ub = lies_in(at, c.ub.bytes, c.physical_bytes());
     Allocation* owner = in_ub ? nullptr : c.session.memory.holding(at);
     if (owner ? owner->holds_arguments : !in_ub && is_variable(c, at)) return;
@@ -121,6 +150,13 @@ void overflows(const SourcePlace* place, const char* what) {
 }
 
 }  // namespace
+
+void check_thread_access(Core& c, Access& access, int64_t at, int64_t bytes, Use use) {
+    if (at < access.from || at > access.to - bytes) locate(c, access, at, bytes, use);
+    if (!access.region) return;
+    if (access.region->owner || is_in_reach(c, at - access.from, bytes, access.call))
+        c.threads->memory.note(access, at, bytes, use);
+}
 
 #define HOOK extern "C" __attribute__((visibility("default")))
 #define CALLER __builtin_return_address(0)

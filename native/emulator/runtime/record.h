@@ -61,7 +61,8 @@ struct VectorWork {
         kComposite,  // `steps` instructions for each repeat
         kReduction,  // of a whole tensor, with registers
         kSequel,     // of a call that is already paid for
-        kFunction
+        kFunction,
+        kThreads  // a SIMT function
     };
     Form form = kLanewise;
     Demand demand;
@@ -83,6 +84,17 @@ struct Transfer {
     bool bypass = false;
 };
 
+// What all the threads of a SIMT function have done.
+struct ThreadWork {
+    int64_t threads = 0, accesses = 0, atomics = 0, waits = 0;
+};
+
+// Their loads from one allocation, or their stores to it.
+struct Traffic {
+    Transfer transfer;
+    bool write;
+};
+
 // A core has one, which each instruction fills afresh, so records take no memory once they are read.
 struct Record {
     int32_t core = 0;
@@ -92,6 +104,8 @@ struct Record {
     std::vector<Touch> touches;
     VectorWork work;    // on V
     Transfer transfer;  // on MTE2 and MTE3, and of a scalar's access to GM
+    ThreadWork threads;
+    std::vector<Traffic> traffic;
 };
 
 // For each pipe of a core, how many of its instructions are known to be complete.

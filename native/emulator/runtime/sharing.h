@@ -19,7 +19,29 @@ struct Footprint {
     uint32_t global_clock;  // what was known of the other cores when it began
     bool cached = false;    // it lasts as long as a line of the scalar unit's cache
     int64_t runs = 1, pitch = 0;
+    size_t turn = 0;  // in which the emulator ran it
 };
+
+// The accesses of SIMT threads, told apart by the addresses of their names. A rewrite stored the value that was there,
+// and an indexed write came from a thread that had loaded an index.
+inline constexpr char kThreadRead[] = "Thread read", kThreadWrite[] = "Thread write";
+inline constexpr char kRewrite[] = "Thread rewrite", kIndexedWrite[] = "Indexed write";
+
+inline bool is_thread_write(Call call) {
+    return call.name == kThreadWrite || call.name == kRewrite || call.name == kIndexedWrite;
+}
+
+inline bool is_duplicate_index(Call a, Call b) {
+    const auto is_indexed = [](Call call) { return call.name == kIndexedWrite || call.name == kRewrite; };
+    return is_indexed(a) && is_indexed(b) && a.site.line == b.site.line && a.site.file == b.site.file;
+}
+
+// Most scatter operators leave open which of the values stays.
+inline void warn_of_duplicate(Report& report, Call call, const std::string& where) {
+    report.warn("duplicate-index", call,
+                "stores different values to %s from two threads, as when an index repeats. On a card either may stay",
+                where.c_str());
+}
 
 inline const char* verb(Use use) {
     return use == Use::Read ? "reads" : use == Use::Atomic ? "atomically updates" : "writes";
@@ -69,6 +91,7 @@ public:
             }
         }
         footprints_.push_back(run);
+        footprints_.back().turn = footprints_.size();
     }
 
     // Sweeps over GM run by run, and forgets them all: call it when all that is to come is ordered after them.
@@ -88,7 +111,7 @@ public:
                 close(runs, now.from);
                 for (const Footprint& other : runs) {
                     if (other.block == now.block || precedes(other, now) || precedes(now, other)) continue;
-                    race(now, other);
+                    if (!is_harmless(now, other) && !is_harmless(other, now)) race(now, other);
                     covered |= other.use == now.use && other.to >= now.to && other.call == now.call;
                 }
             }
@@ -136,6 +159,11 @@ private:
         return a != b && (a == Use::Atomic || b == Use::Atomic);
     }
 
+    bool is_harmless(const Footprint& store, const Footprint& other) const {
+        if (calls_[store.call].name != kRewrite) return false;
+        return other.use == Use::Read || (is_thread_write(calls_[other.call]) && other.turn < store.turn);
+    }
+
     static void close(std::vector<Footprint>& runs, int64_t at) {
         size_t kept = 0;
         for (const Footprint& run : runs) {
@@ -148,6 +176,10 @@ private:
         const bool cache_first = other.cached && (!now.cached || other.use == Use::WriteBack);
         const Footprint &first = cache_first ? other : now, &second = cache_first ? now : other;
         const Call a = calls_[first.call], b = calls_[second.call];
+        if (is_duplicate_index(a, b)) {
+            if (!report_.has("duplicate-index", a.site, {})) warn_of_duplicate(report_, a, place(memory_, true, now.from));
+            return;
+        }
         if (report_.has("race", b.site, a.site) || !report_.is_new("race", a.site, b.site)) return;
         const char* cause = "Nothing orders the two cores: they need SyncAll or a cross-core flag between them";
         if (first.use == Use::WriteBack) {

@@ -22,6 +22,7 @@ public:
     void finish(Coverage&);
 
     int64_t finished = 0;  // blocks
+    bool met_threads = false;  // a block was cut short at a SIMT function
     bool steered = false;  // a block has asked for an integer
 
 private:
