@@ -129,6 +129,8 @@ def check(kernel: BoundKernel, config: Config) -> Report:
     except DefinitionError as error:  # as when a parameter cannot hold its argument
         raise Infeasible(f"{case} cannot be launched. {error}") from None
     findings = _findings(kernel, config, run)
+    if not findings and any(survey.simt for survey in run.surveys):
+        raise NotJudged(f"{case} is too large to run with values, and SIMT threads are not run on addresses alone.")
     blocks, finished = (sum(getattr(survey, name) for survey in run.surveys) for name in ("blocks", "finished"))
     extent = (
         "every block" if finished == blocks else f"{finished} of {blocks} blocks whole, and the start of the others"

@@ -38,7 +38,7 @@ _INCLUDE = FOLDER / "include"
 _KEEP = () if os.uname().sysname == "Darwin" else ("-Wl,--no-as-needed",)
 _REDEFINED = re.compile(r"error: redefinition of '(?:[^'(]*?(\w+)\(|(\w+)')")
 _SHOWN_LINES = 25
-_LEFT_OUT = "Cube cores, SIMT, atvoss, and 8-bit and 4-bit floats are not emulated."
+_LEFT_OUT = "Cube cores, atvoss, and 8-bit and 4-bit floats are not emulated."
 _INSTALL_GTEST = (
     "needs gtest, which was not found. Install it: `apt install libgtest-dev`, `dnf install gtest-devel` or "
     "`conda install -c conda-forge gtest`."
@@ -138,7 +138,7 @@ def _compile(compiler: Compiler, source: Path, options: Options, *flags: str) ->
 
     try:
         translated = _translate(compiler, source, options)
-        is_hooked = options.checks_pointers and pointers.uses_pointers(translated)
+        is_hooked = pointers.uses_threads(translated) or (options.checks_pointers and pointers.uses_pointers(translated))
         hooks = pointers.hooks(compiler) if is_hooked else []
         return build.output(compiler, ".o", "-c", "-fPIC", *flags, *hooks, "-x", "c++-cpp-output", translated)
     except CompilerFailed as failure:

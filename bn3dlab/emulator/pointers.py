@@ -35,6 +35,11 @@ def _is_shipped(file: str) -> bool:
     return shipped.is_file() and Path(file).is_file() and shipped.read_bytes() == Path(file).read_bytes()
 
 
+def uses_threads(translated: Path) -> bool:
+    """Tells whether the source has a SIMT function. Its threads reach all memory through pointers."""
+    return b"::emu::enter_thread(" in translated.read_bytes()
+
+
 @cache  # the path of a translated source tells its content
 def uses_pointers(translated: Path) -> bool:
     """Tells whether the user's own code may read or write GM or UB through a pointer."""

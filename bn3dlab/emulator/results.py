@@ -16,6 +16,7 @@ from bn3dlab.toolchain import build
 from bn3dlab.toolchain.source_lines import Place, users_places
 
 SCALAR_READS = ("GetValue", "Pointer read")
+SIMT_COST = "The cost of SIMT threads is a rough guess: no published time stands behind it or its interval."
 # The place of an access through a raw pointer: a library of the cache, and an offset in it.
 _CODE = re.compile(r'@([0-9a-f]{16}/[0-9a-f]{16}\.so)(:|","line":)(\d+)')
 
@@ -127,6 +128,7 @@ class Launch:
     finish_us: tuple[float, ...] = ()  # of each core, from the start of the launch
     fixed_us: float = 0  # the launch's own cost, which passes before any core starts
     traffic: Traffic = Traffic()
+    simt: bool = False  # it ran SIMT threads, whose cost is a guess
 
     @property
     def interval_us(self) -> tuple[float, float]:
@@ -142,7 +144,7 @@ class Launch:
     def __str__(self) -> str:
         busy = ", ".join(f"{name} {use.busy_us / self.time_us:.0%}" for name, use in self.pipes.items())
         time = f"{self.time_us:.2f} us modelled ({interval_text(self.time_us)})"
-        return f"{self.name}<<<{self.blocks}>>>: {time}; busy: {busy}"
+        return f"{self.name}<<<{self.blocks}>>>: {time}; busy: {busy}{f'. {SIMT_COST}' * self.simt}"
 
 
 @dataclass(frozen=True)
@@ -153,6 +155,7 @@ class Survey:
     finished: int
     steered: bool  # the kernel read what may be an index or a count, and got 0
     reads_values: bool
+    simt: bool = False  # it met a SIMT function, which it cannot follow
 
 
 @dataclass(frozen=True)
@@ -177,8 +180,8 @@ class Run:
 
     @property
     def reads_values(self) -> bool:
-        """Whether scalar code has read data, which may then steer the kernel."""
-        return any(use.site.name in SCALAR_READS for launch in self.launches for use in launch.lines)
+        """Whether scalar code or a SIMT thread has read data, which may then steer the kernel."""
+        return any(each.simt or any(use.site.name in SCALAR_READS for use in each.lines) for each in self.launches)
 
     @property
     def copies_out(self) -> bool:

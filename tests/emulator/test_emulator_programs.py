@@ -57,7 +57,7 @@ def test_a_build_with_no_tiling_key_is_a_finding_and_not_an_empty_kernel():
 def test_one_message_names_all_that_is_missing(compiler, monkeypatch):
     need(compiler)
     Path("k.asc").write_text(
-        """#include "simt_api/asc_simt.h"
+        """#include "c_api/asc_simd.h"
         #include "kernel_operator.h"
         #include "atvoss/util/dag.h"
         void k(AscendC::LocalTensor<float> t, AscendC::LocalTensor<fp8_e5m2_t> small) {
@@ -72,7 +72,7 @@ def test_one_message_names_all_that_is_missing(compiler, monkeypatch):
     with pytest.raises(BuildError) as raised:
         builds.program([Path("k.asc")], Path("k"), builds.Options({}, "ascend950", True, ()))
     summary = "\n".join(str(raised.value).splitlines()[:5])
-    for name in ("asc_simt.h", "dag.h", "Mmad", "Frobnicate", "GetShapeOfThings", "Tanh", "this element type"):
+    for name in ("asc_simd.h", "dag.h", "Mmad", "Frobnicate", "GetShapeOfThings", "Tanh", "this element type"):
         assert name in summary
 
 

@@ -246,6 +246,7 @@ Doubt scalar_access(const Local& local, void* value, int bytes, bool integer, bo
     Core& c = core();
     const Use use = write ? Use::Write : Use::Read;
     if (!c.admits(local, bytes, 1, use, call)) return Doubt::None;
+    if (c.threads) return access_in_thread(expose(local), value, bytes, write, call);
     c.begin(kScalarPipe, call);
     c.touch(local, local.at, local.at + bytes, use);
     c.emit();
@@ -285,6 +286,7 @@ Doubt scalar_access(const Global& global, void* value, int bytes, bool integer, 
     Core& c = core();
     GlobalAccess gm(c, global);
     if (!gm.admits(0, bytes, call)) return Doubt::None;
+    if (c.threads) return access_in_thread(gm.pointer(0), value, bytes, write, call);
     c.begin(kScalarPipe, call);
     gm.touch(0, bytes, write ? Use::Write : Use::Read);
     c.emit();

@@ -299,7 +299,7 @@ inline Demand unit_of(const Operation& operation) {
 }
 
 void run_launch(Session&, const Build&, Call, int64_t blocks, bool harness, void (*kernel)(void*), void* arguments);
-void thread_access(const void* address, int bytes, Use, Call);  // by an API call in a SIMT function
+Doubt access_in_thread(void* address, void* value, int bytes, bool write, Call);  // GetValue or SetValue, in SIMT
 // Each of these checks what the block leaves for the next kernel.
 void check_block_end(Core&);
 void check_modes_restored(Core&);

@@ -179,12 +179,18 @@ int exchange_in_warp(uint64_t value, Lanes& lanes, Call call) {
     return threads.current % warpSize;
 }
 
-void thread_access(const void* address, int bytes, Use use, Call call) {
+static void thread_access(const void* address, int bytes, Use use, Call call) {
     Core& c = core();
     // No code lies at so low an address.
     Access& access = threads_for(call).memory.access_at(reinterpret_cast<void*>(uintptr_t{c.calls.number(call)}));
     access.call = call;
     if (c.session.checked) check_thread_access(c, access, address_of(address), bytes, use);
+}
+
+Doubt access_in_thread(void* address, void* value, int bytes, bool write, Call call) {
+    thread_access(address, bytes, write ? Use::Write : Use::Read, {write ? kThreadWrite : kThreadRead, call.site});
+    write ? memcpy(address, value, bytes) : memcpy(value, address, bytes);
+    return Doubt::None;
 }
 
 void begin_atomic(const void* address, void* old, int bytes, Call call) {
