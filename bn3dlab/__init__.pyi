@@ -43,6 +43,7 @@ from .exporter import export as export
 from .operators import make_inputs as make_inputs
 from .own_kernel import Kernel as Kernel
 from .projects.project import Project as Project
+from .projects.task import Task as Task
 from .scaffold import adopt as adopt
 from .scaffold import new as new
 from .tuning.cases import tune_cases as tune_cases

@@ -55,11 +55,7 @@ class Adoption:
         lines = [f"Adopted {self.op_type} as {self.name}. Wrote {self.file}"]
         for chip, kernel in self.kernels.items():
             lines.append(f"  {chip}: {kernel['source']}, auto-sync {'on' if kernel['auto_sync'] else 'off'}")
-        shape = "" if self.cases else " --shape 8,2048"
-        steps = [f"trace {self.name}{shape}", f"tune {self.name}{shape}"]
-        if self.golden:
-            cases = f" --cases {next(iter(self.cases))}" if self.cases else shape
-            steps.insert(0, f"check {self.name}{cases}")
+        steps = [f"{command} {self.name}" for command in ("check", "trace", "tune")]
         return "\n".join([*lines, *self.notes, "Next:", *(f"  bn3dlab {step}" for step in steps)])
 
 
@@ -108,12 +104,8 @@ def adopt(path: workspace.PathLike, name: str | None = None, op_type: str | None
             refusal = Unsupported if isinstance(error, Unsupported) else refusal
     if not kernels:
         raise refusal(" ".join([f"{project} cannot be adopted.", *notes]))
-    try:
-        has_golden = operator.own_assets.golden is not None
-        notes += operator.notes
-    except DefinitionError as error:
-        has_golden = False
-        notes.append(str(error))
+    has_golden = operator.own_assets.golden is not None
+    notes += operator.notes
 
     # A project inside the workspace moves with it.
     place = os.path.relpath(project, folder) if project.is_relative_to(folder.parents[1]) else str(project)

@@ -36,6 +36,8 @@ _KIT_LABELS = (
     *("multicore_tail", "ub_tail", "ub_cal_num", "full_core", "one_core", "inf_nan", "align16"),
 )
 _KIT_COLUMNS = (*testcases.COLUMNS, "is_enabled", "soc_series", *_KIT_BINARIES)
+_TASK_COLUMNS = {"operator": "op_name", "case_id": testcases.NAME, "input_shape": "input_shapes"}  # cann-bench's
+_TASK_COLUMNS |= {"dtype": "input_dtypes", "attrs": "attributes", "value_range": "input_data_ranges"}
 # Word processors curl the quotes.
 _TYPED = str.maketrans("‘’“”−\xa0", "''\"\"- ")  # noqa: RUF001
 _AXIS = re.compile(r"(torch\.Size)?[\s(\[]*-?\d+[\s)\]]*")
@@ -52,6 +54,7 @@ def locate(operator: Operator, name: workspace.PathLike) -> Path:
         for root in reversed(workspace.roots("kernels"))
         for path in sorted((root / operator.name / "cases").glob("*.csv"))
     }
+    file = file / "cases.csv" if os.path.isfile(file / "proto.yaml") else file  # a task of cann-bench
     if os.path.exists(file) and not file.is_dir():
         return file
     if os.fspath(name) in shipped:
@@ -75,6 +78,9 @@ def read_rows(
     is_kit = "input_shapes" in table.columns
     if not is_kit and file.stat().st_size > MAX_LIST_BYTES:
         raise InputError(f"{file} is larger than the limit of 1 MiB for a list of shapes.")
+    if (file.parent / "proto.yaml").is_file() and file.parent.resolve() != _task_folder(operator):
+        said = f"{operator.name} is judged by its own golden. For the task's, give golden=bn3dlab.Task(...) in op.py."
+        warnings.warn(said, stacklevel=2)
     chips = [chip] if chip in SOCS else operator.chips or list(SOCS)
     left_out = []
 
@@ -100,6 +106,10 @@ def read_rows(
     return list(cases.values())
 
 
+def _task_folder(operator: Operator) -> Path | None:
+    return getattr(getattr(operator, "task", None) or getattr(operator, "golden", None), "folder", None)
+
+
 def read_testcases(file: Path) -> list[testcases.Testcase]:
     """Returns the enabled rows of a case file of ops-test-kit's, passing over faulty ones."""
     table = _read(file, ())
@@ -109,9 +119,12 @@ def read_testcases(file: Path) -> list[testcases.Testcase]:
 def _read(file: Path, known: Collection[str]) -> Table:
     """Returns the file's table. The `known` columns are those of a list of shapes."""
     settings = [*known, *_KIT_COLUMNS]
+    of_a_task = _TASK_COLUMNS if (file.parent / "proto.yaml").is_file() else {}
 
     def name_of(heading: str) -> str:
         name = re.sub(r"\W+", "_", re.sub(r"\(.*?\)", "", heading.lower())).strip("_")
+        if name in of_a_task:
+            return of_a_task[name]
         return _SYNONYMS[name] if name not in known and _SYNONYMS.get(name) in known else name
 
     table = read_table(file, ("input_shapes", "shape"), settings, name_of, MAX_KIT_BYTES)
@@ -193,6 +206,8 @@ def _kit_row(table: Table, number: int, cells: list[str], chips: Collection[Any]
         return None
     if any(_holds_something(fields.get(name, "")) for name in _KIT_BINARIES):
         raise InputError("Data from files is not read. Judge it with `check --tensors`.")
+    if (table.file.parent / "proto.yaml").is_file():  # its JSON has Inf and NaN as words
+        fields = {name: re.sub(r'"(-?inf|nan)"', r"\1", cell) for name, cell in fields.items()}
     folder = table.file.absolute().parent.name
     by_folder = [chip for chip in admitted if folder in (*_FOLDERS[chip], *SOCS[chip])]
     return replace(testcases.parse({testcases.NAME: f"line_{number}", **fields}), chips=tuple(by_folder or admitted))

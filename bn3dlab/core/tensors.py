@@ -95,6 +95,13 @@ def to_torch(array: Array) -> Tensor:
     return torch.from_numpy(array.view(np.uint8) if case.is_narrow(array.dtype) else array)
 
 
+def as_torch(given: Any) -> Any:
+    """Returns a copy of an array, or of each in a list, as a tensor. Any other value stays as it is."""
+    if isinstance(given, list):
+        return [as_torch(each) for each in given]
+    return to_torch(given.copy()) if isinstance(given, np.ndarray) else given
+
+
 def empty_like_kind(model: Tensor, shape: Shape, dtype: str) -> Tensor:
     if not is_torch(model):
         return np.empty(shape, numpy_dtype(dtype))

@@ -200,6 +200,10 @@ class Operator(ABC):
         """Returns the same call at another shape. Raises InputError if there is none."""
         return self.case(shape, case.dtype, case.layout, **case.options)
 
+    def settle(self, case: Case, outputs: Arrays) -> None:
+        """Zeroes the parts of the outputs that mean nothing after a launch, before they are judged."""
+        return
+
     def excuse(self, case: Case, inputs: Arrays, outputs: Arrays) -> int:
         """Puts the reference's value where hard inputs leave no one right answer, and counts those that differed."""
         return 0

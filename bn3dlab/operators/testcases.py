@@ -18,7 +18,7 @@ COLUMNS = (
     *(f"{side}_{column}" for side in ("input", "output") for column in _SIDE_COLUMNS),
     *("attributes", "input_data_ranges", "precision_tolerances", "absolute_precision", "output_inplace_indexes"),
 )
-_WORDS = {"inf": math.inf, "nan": math.nan, "true": True, "false": False, "none": None}
+_WORDS = {"inf": math.inf, "nan": math.nan, "true": True, "false": False, "none": None, "null": None}
 _DEFAULT_RANGE = (-2, 2)  # ops-test-kit's
 
 

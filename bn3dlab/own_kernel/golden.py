@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 import traceback
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -224,7 +225,26 @@ def call_by_name(function: Callable[..., Any], case: Case, arrays: Mapping[str, 
             names |= {*case.options, *arrays}
         elif p.name in names and p.name not in offered and p.default is p.empty:
             raise TypeError(f"it takes {p.name}, which is none of the inputs and options ({', '.join(offered)})")
-    return function(**{name: value for name, value in offered.items() if name in names})
+    return call_in_its_library(function, {name: value for name, value in offered.items() if name in names})
+
+
+def _names_torch(function: Callable[..., Any]) -> bool:
+    code, scope = getattr(function, "__code__", None), getattr(function, "__globals__", {})
+    modules = [value.__name__ for value in scope.values() if inspect.ismodule(value)]
+    return any(name.partition(".")[0] == "torch" for name in (*modules, *(code.co_names if code else ())))
+
+
+def call_in_its_library(function: Callable[..., Any], given: Mapping[str, Any]) -> Any:
+    """Calls a function on arrays. One that may be written in torch, and does not take them, then gets tensors."""
+    if not _names_torch(function):
+        return function(**given)
+    spare = {name: tensors.as_torch(value) for name, value in given.items()}  # it may write to the arrays, then raise
+    try:
+        return function(**given)
+    except (TypeError, AttributeError) as error:
+        if not re.search("numpy|ndarray|keyword argument|not callable", str(error)):
+            raise
+    return function(**spare)
 
 
 def as_arrays(who: str, given: Any) -> Arrays:

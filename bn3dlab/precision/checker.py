@@ -71,6 +71,7 @@ class Checker:
     def run(self, launch: Launch) -> None:
         """Launches once on blanked outputs. Raises HazardError on a finding."""
         self.kernel.run(launch, self.inputs, self.outputs)
+        self.operator.settle(self.kernel.case, self.outputs)
 
     def _stray_writes(self) -> list[str]:
         found = []

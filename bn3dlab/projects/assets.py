@@ -7,7 +7,7 @@ import random
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import redirect_stdout, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from numbers import Real
 from pathlib import Path
@@ -21,9 +21,10 @@ from bn3dlab.core.errors import DefinitionError
 from bn3dlab.core.narrow import narrowed
 from bn3dlab.operators import loader
 from bn3dlab.operators.tolerance import Closeness, Limit, Reference, Tolerance, as_floats, find_limits
-from bn3dlab.own_kernel.golden import as_stored, widened
+from bn3dlab.own_kernel.golden import as_stored, call_in_its_library, widened
+from bn3dlab.projects.executors import AtkTest, Executor
 from bn3dlab.projects.kernel_build import plain
-from bn3dlab.projects.opdef import Binding
+from bn3dlab.projects.opdef import SHAPES, Binding, OpDef
 
 FOLDER = "tests/assets"
 _BOUNDS = {"rtol", "atol", "ptol", "threshold", "required_matched_ratio"}
@@ -37,13 +38,22 @@ class Assets:
     inputs: Callable[..., Any] | None = None
     tolerance: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by the output's dtype
     unused: list[str] = field(default_factory=list)  # the project's ways to compare, which are not run
+    problem: str = ""  # why there is no golden, though the project has one
+    lacks_inputs: bool = False  # its input function does not run, so the drawn inputs may be invalid
+    source: str = ""  # of a golden that is not in tests/assets
 
 
 def files(folder: Path) -> list[Path]:
     return sorted((folder / FOLDER).glob("*.py"))
 
 
-def _module(file: Path) -> dict[str, Any]:
+def all_files(folder: Path) -> list[Path]:
+    """Lists the files that a golden may come from."""
+    own = files(folder)
+    return own if (folder / FOLDER / "golden.py") in own else [*own, *sorted(folder.glob("tests/st/*/executor_*.py"))]
+
+
+def run_file(file: Path) -> dict[str, Any]:
     """Runs a file with its folder on the path, as ops-test-kit does, and writes no bytecode into the project."""
     hints = {"ModuleNotFoundError": "Install it, or give a golden in op.py."}
     setting, sys.dont_write_bytecode = sys.dont_write_bytecode, True
@@ -90,14 +100,29 @@ def _tolerance(given: Any) -> Any:
     return given
 
 
-def load(folder: Path, *operator_names: str) -> Assets:
+def load(folder: Path, definition: OpDef, *operator_names: str) -> Assets:
+    """Returns what tests/assets has, with an ATK executor if it has no golden. What cannot load is a `problem`."""
+    try:
+        found = _load(folder, *operator_names)
+    except DefinitionError as error:
+        texts = b"".join(file.read_bytes() for file in files(folder))
+        found = Assets(problem=str(error), lacks_inputs=b"__input__" in texts or b"customize_inputs" in texts)
+    if found.golden is None and (test := AtkTest.find(folder, definition)):
+        try:
+            return replace(found, golden=test.golden(run_file), problem="", source=f"the ATK executor in {test.folder}")
+        except DefinitionError as error:
+            found.problem = found.problem or str(error)
+    return found
+
+
+def _load(folder: Path, *operator_names: str) -> Assets:
     names = {plain(name) for name in operator_names}
     found = Assets()
     specs = []
     for file in files(folder):
         if file.name != "golden.py" and not any(mark in file.read_bytes() for mark in _MARKS):
             continue  # a script that generates cases, say
-        module = _module(file)
+        module = run_file(file)
         by_name = {name.removesuffix("TestSpec"): name for name in module if name.endswith("TestSpec")}
         specs += [_registered(file, module, table, names) for table in (by_name, module.get("__spec__"))]
         if not any(hasattr(spec, "golden") for spec in specs):
@@ -136,7 +161,17 @@ def _arguments(
     return [*positional, *others], {name: offered[name] for name in taken}
 
 
-def call(function: Callable[..., Any], given: Mapping[str, Any], keywords: Mapping[str, Any], seed: int = 0) -> Any:
+def _scalar(given: Any) -> Any:
+    return given.reshape(()) if isinstance(given, np.ndarray) and given.shape == (1,) else given
+
+
+def call(
+    function: Callable[..., Any],
+    given: Mapping[str, Any],
+    keywords: Mapping[str, Any],
+    seed: int = 0,
+    in_its_library: bool = False,
+) -> Any:
     """Calls a project's function with the tensors, and with those keywords that it takes."""
     if inspect.isclass(function):  # both making it and calling it take their arguments by name
         own = inspect.signature(function).parameters
@@ -154,7 +189,15 @@ def call(function: Callable[..., Any], given: Mapping[str, Any], keywords: Mappi
     random.seed(seed)
     try:
         with np.errstate(all="ignore"), redirect_stdout(sys.stderr):
-            return function(*positional, **named)
+            if in_its_library:
+                return call_in_its_library(function, named)
+            try:
+                return function(*positional, **named)
+            except TypeError as error:
+                if "only 0-dimensional arrays" not in str(error):
+                    raise
+            # Before numpy 2.4, int() took any array of one element.
+            return function(*map(_scalar, positional), **{name: _scalar(each) for name, each in named.items()})
     finally:
         np.random.set_state(state)
         random.setstate(other_state)
@@ -211,13 +254,17 @@ class Golden:
         binding = self.binding
         slots = binding.output_slots
         arguments = binding.arguments(widened(inputs) if self.by_name else inputs)
-        keywords = binding.attributes() | arguments if self.by_name else binding.keywords(floats)
         with loader.user_code(f"The golden of {self.case} raised"):
-            given = call(self.function, {} if self.by_name else arguments, keywords)
-        if any(output.shape_by_kernel for output in binding.definition.outputs):
-            raise DefinitionError(f"The kernel of {self.case} decides an output's shape, so it cannot be judged.")
+            if self.by_name:
+                given = call(self.function, {}, binding.attributes() | arguments, in_its_library=True)
+            elif isinstance(self.function, Executor):
+                given = call(self.function, {}, binding.attributes() | arguments)
+            else:
+                given = call(self.function, arguments, binding.keywords(floats))
         answers = {}
         paired = dict(self._paired(given))
+        if binding.shaped_by_kernel:
+            paired |= self._padded(paired)
         for name in [name for name, slot in slots.items() if slot.elements and name not in self.unwritten]:
             # None is how a project's own golden tells ops-test-kit not to compare an output.
             if (answer := paired.get(name)) is None and (self.by_name or name not in paired):
@@ -236,6 +283,17 @@ class Golden:
                 answers[name] = answer.ravel()
         return answers
 
+    def _padded(self, paired: Mapping[str, Array | None]) -> Arrays:
+        """Returns the outputs whose shapes the kernel decides, filled up with zeros, and those shapes."""
+        slots = self.binding.output_slots
+        padded = {SHAPES: np.zeros(slots[SHAPES].shape, np.uint64)}
+        for row, name in zip(padded[SHAPES], self.binding.shaped_by_kernel, strict=True):
+            if (answer := paired.get(name)) is None:
+                raise DefinitionError(f"The golden of {self.case} must return {name}, whose shape the kernel decides.")
+            row[: answer.ndim + 1] = answer.ndim, *answer.shape
+            padded[name] = np.append(answer, np.zeros(max(slots[name].elements - answer.size, 0), answer.dtype))
+        return padded
+
     def _paired(self, given: Any) -> Iterator[tuple[str, Array | None]]:
         binding = self.binding
         if isinstance(given, Mapping):
@@ -246,7 +304,7 @@ class Golden:
                 yield from zip(slots, flattened(given.get(name, [])), strict=False)
             return
         arrays = flattened(given)
-        present = binding.output_slots
+        present = [name for name in binding.output_slots if name != SHAPES]
         with_absent = [name for slots in binding.outputs for name in slots or [""]]
         yield from zip(present if len(arrays) == len(present) else with_absent, arrays, strict=False)
 

@@ -16,7 +16,7 @@ from bn3dlab.operators import testcases
 from bn3dlab.operators.specs import require_known
 from bn3dlab.operators.testcases import Side, Slot, Testcase
 from bn3dlab.projects.host import Host
-from bn3dlab.projects.opdef import OpDef, Parameter, bind, name_tensors
+from bn3dlab.projects.opdef import TILED_FORMAT, OpDef, Parameter, bind, name_tensors
 
 OPTION = "testcase"
 _DEFAULT_ELEMENTS = 1 << 20  # the default case is the largest that still takes a moment on the emulator
@@ -77,14 +77,14 @@ def rows(folder: Path) -> list[Testcase]:
     return [row for file in files(folder) for row in _rows_of(file, file.stat().st_mtime_ns)]
 
 
-def named(given: Any, folder: Path) -> Testcase:
+def named(given: Any, listed: Sequence[Testcase]) -> Testcase:
     """Returns a row by its name, or from its cells."""
     if isinstance(given, Mapping):
         return testcases.parse({name: cell if isinstance(cell, str) else repr(cell) for name, cell in given.items()})
     if isinstance(given, str) and given.startswith('{"'):
         with suppress(json.JSONDecodeError):
             return _parsed(given)
-    by_name = {row.name: row for row in reversed(rows(folder))}
+    by_name = {row.name: row for row in reversed(listed)}
     if str(given).strip() not in by_name:
         message = str(unknown(OPTION, given, reversed(by_name)))
         raise InputError(message if len(message) < 500 else f"{message[:500]}...")
@@ -110,8 +110,9 @@ def with_outputs(host: Host, testcase: Testcase, required: bool) -> Testcase:
     guessed = testcase.outputs or guessed_outputs(definition, testcase)
     binding = bind(definition, replace(testcase, outputs=[], in_place=()))
     values = binding.draw(0, binding.by_value)
+    named = name_tensors("output", definition.outputs, guessed)
     try:
-        inferred = host.infer(replace(binding, outputs=name_tensors("output", definition.outputs, guessed)), values)
+        inferred = host.infer(replace(binding, outputs=named), values)
     except HostFault:
         raise
     except (BuildError, InputError) as error:
@@ -124,6 +125,8 @@ def with_outputs(host: Host, testcase: Testcase, required: bool) -> Testcase:
     def shaped(slot: Slot, shape: Shape) -> Slot:
         return slot if min(shape, default=0) < 0 else replace(slot, shape=shape)
 
+    if any(shape == () for shapes in inferred for shape in shapes):  # a scalar, or an output that it leaves out
+        inferred = host.infer(replace(binding, outputs=named), values, blank=False)
     outputs = [list(map(shaped, slots, shapes)) for slots, shapes in zip(guessed, inferred, strict=False)]
     return replace(testcase, outputs=outputs + guessed[len(outputs) :])
 
@@ -146,30 +149,32 @@ def like(
         other_shape = shape not in (None, lead.shape)
         return [layout not in (None, lead.format), other_shape, other_rank, dtype not in (None, lead.dtype)]
 
-    if known:
-        ranked = sorted(known, key=lambda row: (unlike(row), len(set(row.lead.shape)) < len(row.lead.shape)))
-        model = ranked[0] if shape else default([row for row in ranked if unlike(row) == unlike(ranked[0])])
-    elif shape:
-        model = bare(definition, shape, dtype or definition.inputs[0].dtype(0))
-        ranked = [model]
-    else:
-        raise InputError(f"Give a shape (--shape): {definition.op_type} has no case file to take one from.")
+    ranked = sorted(known, key=lambda row: (unlike(row), len(set(row.lead.shape)) < len(row.lead.shape)))
+    model = ranked[0] if shape else default([row for row in ranked if unlike(row) == unlike(ranked[0])])
     testcase = replace(model, attributes={**model.attributes, **attributes}, chips=() if shape else model.chips)
-    fresh = shape and (not known or shape != model.lead.shape)
+    fresh = shape and shape != model.lead.shape
     if shape and fresh:
         names = [each.name for each in (*definition.inputs, *definition.outputs)]
-        settled = shapes(shape)
-        require_known("tensor in tensor_shapes:", settled, names)
-        own = {name: parse_shape(axes, 0) for name, axes in settled.items()}
-        testcase = _reshaped([testcase, *ranked[1:]], shape, names, own)
+        testcase = _reshaped([testcase, *ranked[1:]], shape, names, _settled(names, shapes(shape)))
     if dtype not in (None, testcase.lead.dtype):
         testcase = _retyped(definition, testcase, str(dtype))
     if layout not in (None, testcase.lead.format):
-        testcase = _relaid(testcase, str(layout))
+        testcase = relaid(definition, testcase, str(layout))
     changed = fresh or testcase.attributes != model.attributes
     if changed:
         testcase = replace(testcase, name="")
     return with_outputs(host, testcase, testcase.outputs is None) if changed or testcase.outputs is None else testcase
+
+
+def _settled(names: Sequence[str], shapes: Mapping[str, Any]) -> dict[str, Shape]:
+    require_known("tensor in tensor_shapes:", shapes, names)
+    return {name: parse_shape(axes, 0) for name, axes in shapes.items()}
+
+
+def with_shapes(definition: OpDef, row: Testcase, shapes: Mapping[str, Any]) -> Testcase:
+    """Returns a guessed row with the shapes that op.py gives."""
+    names = [each.name for each in (*definition.inputs, *definition.outputs)]
+    return _reshaped([row], row.lead.shape, names, _settled(names, shapes))
 
 
 def _relations(own: Shape, lead: Shape) -> Iterator[Relation]:
@@ -246,17 +251,23 @@ def in_column(definition: OpDef, testcase: Testcase, column: int) -> Testcase:
     return replace(testcase, name="", inputs=side(definition.inputs, testcase.inputs), outputs=outputs)
 
 
-def _relaid(testcase: Testcase, layout: str) -> Testcase:
-    """Returns the row with a new format for the tensors that have the first one's format and rank."""
-    lead = testcase.lead
+def relaid(definition: OpDef, testcase: Testcase, layout: str) -> Testcase:
+    """Returns the row with a new format for the first input, and the others in the formats that go with it."""
+    lead, first = testcase.lead, definition.inputs[0]
+    columns = [n for n, own in enumerate(first.formats) if (own, first.dtype(n)) == (layout, lead.dtype)]
 
-    def relaid(slot: Slot) -> Slot:
+    def moved(parameter: Parameter, slot: Slot) -> Slot:
+        listed = parameter.formats[columns[0]] if columns and parameter.formats else "ND"
         alike = (slot.format, len(slot.shape)) == (lead.format, len(lead.shape))
-        return replace(slot, format=layout, origin_format=None) if alike else slot
+        own = listed if listed != "ND" else layout if alike and not TILED_FORMAT.search(layout) else slot.format
+        return slot if own == slot.format else replace(slot, format=own, origin_format=None)
 
-    inputs = [list(map(relaid, slots)) for slots in testcase.inputs]
-    outputs = testcase.outputs and [list(map(relaid, slots)) for slots in testcase.outputs]
-    return replace(testcase, name="", inputs=inputs, outputs=outputs)
+    def side(parameters: Sequence[Parameter], given: Side) -> Side:
+        pairs = zip([*parameters, *[first] * len(given)], given, strict=False)
+        return [[moved(parameter, slot) for slot in slots] for parameter, slots in pairs]
+
+    outputs = testcase.outputs and side(definition.outputs, testcase.outputs)
+    return replace(testcase, name="", inputs=side(definition.inputs, testcase.inputs), outputs=outputs)
 
 
 def _reshaped(rows: Sequence[Testcase], shape: Shape, names: Sequence[str], given: dict[str, Shape]) -> Testcase:

@@ -12,7 +12,8 @@ from bn3dlab.core.case import DTYPES, TENSOR_DTYPES, Shape, parse_shape
 from bn3dlab.core.errors import BuildError, HostFault, InputError
 from bn3dlab.emulator.chips import find_chip
 from bn3dlab.operators.testcases import Side, Slot, Testcase
-from bn3dlab.projects import cases, own_tests
+from bn3dlab.projects import cases, guesses, own_tests
+from bn3dlab.projects.executors import AtkTest
 from bn3dlab.projects.host import Host
 from bn3dlab.projects.host.sources import code
 from bn3dlab.projects.opdef import DETERMINISTIC, bind
@@ -21,7 +22,6 @@ from bn3dlab.projects.relations import AXIS, INDEX, Relations, has_whole_groups,
 _SMALL = 1 << 16  # elements
 _MOST_READ = 1 << 18
 _FEWEST_EXAMPLES, _MOST_EXAMPLES = 4, 40
-_GUESSES = ((48, 256), (4096,), (4, 16, 64), (2, 16, 8, 32), (2, 16, 4, 8, 16))
 _FREE = re.compile(rf"{INDEX.pattern}|zero_?point|bias|offset$|seed", re.I)  # integers for which we can draw values
 _WORD = re.compile(r'"([a-z]{2,12})"')
 _READS_MODE = re.compile(r"GetDeterministic|DETERMINISTIC_MODE")
@@ -56,6 +56,7 @@ class KnownCalls:
     def __init__(
         self,
         hosts: Mapping[str, Host],
+        listed: list[Testcase],
         attributes: Mapping[str, Any],
         tensor_shapes: Callable[[Shape], Mapping[str, Any]],
     ) -> None:
@@ -64,7 +65,9 @@ class KnownCalls:
         self._definition = self._host.definition()
         self._attributes = attributes
         self._tensor_shapes = tensor_shapes
-        self._listed = cases.rows(self._host.folder)
+        self._listed = listed
+        self._atk = AtkTest.find(self._host.folder, self._definition)
+        self._spans = self._atk.spans() if self._atk else {}
         self._relations: dict[str, tuple[Relations, bool]] = {}
 
     def _is_accepted(self, row: Testcase) -> bool:
@@ -94,6 +97,9 @@ class KnownCalls:
                 slots = [replace(slot, span=(0, max(min(row.lead.shape, default=1) - 1, 0))) for slot in slots]
             elif model and any(model.inputs[number : number + 1]):
                 slots = [replace(slot, span=model.inputs[number][0].span) for slot in slots]
+            else:
+                spans = [self._spans.get(parameter.name) or guesses.usual_span(parameter.name, slot) for slot in slots]
+                slots = [replace(slot, span=span) for slot, span in zip(slots, spans, strict=True)]
             inputs.append(slots)
         row = replace(row, inputs=inputs, attributes=attributes, in_place=model.in_place if model else ())
         if any(each.kind == "dynamic" for each in self._definition.outputs) or not row.outputs:
@@ -109,6 +115,8 @@ class KnownCalls:
         numbers = [TENSOR_DTYPES[slot.dtype].number for slot in _slots(row) if slot.dtype in TENSOR_DTYPES]
         if attributes.get("dst_type", -1) not in (-1, *numbers):
             raise InputError("dst_type names a dtype that no tensor has.")
+        if not self._definition.outputs and "inplace" in self._definition.op_type.lower():
+            return replace(row, outputs=row.inputs[:1], in_place=tuple(range(len(row.inputs[0]))))
         return cases.with_outputs(self._host, row, required=False)
 
     def _taken(self, rows: Iterator[Testcase]) -> list[Testcase]:
@@ -135,7 +143,28 @@ class KnownCalls:
     def _tested(self) -> list[Testcase]:
         folder = self._host.folder
         tested = self._taken(own_tests.unit_tests(folder, self._definition))
-        return tested if tested or self._listed else self._taken(own_tests.aclnn_calls(folder, self._definition))
+        for source in () if self._listed else (self._atk_calls, own_tests.graph_calls, own_tests.aclnn_calls):
+            tested = tested or self._taken(source(folder, self._definition))
+        return tested
+
+    def _atk_calls(self, *_: object) -> Iterator[Testcase]:
+        return self._atk.rows() if self._atk else iter(())
+
+    def guessed(self, shape: Shape | None = None, dtype: str | None = None) -> list[Testcase]:
+        """Returns calls for a project that shows none: for each shape, the likeliest that its tiling takes."""
+        found: list[Testcase] = []
+        for each in [shape] if shape else guesses.SHAPES:
+            rows = [self._with_given_shapes(row) for row in guesses.calls(self._definition, each, dtype)]
+            found += next(filter(None, (self._taken(iter([row])) for row in rows)), []) if len(found) < 2 else []
+        if not found:  # the run will say why it is refused
+            row = self._with_given_shapes(next(guesses.calls(self._definition, shape or guesses.SHAPES[0], dtype)))
+            found = [
+                cases.with_outputs(self._host, replace(row, attributes={**row.attributes, **self._attributes}), False)
+            ]
+        return [guesses.named(self._definition, row) for row in found]
+
+    def _with_given_shapes(self, row: Testcase) -> Testcase:
+        return cases.with_shapes(self._definition, row, self._tensor_shapes(row.lead.shape))
 
     @property
     def rows(self) -> list[Testcase]:
@@ -162,12 +191,7 @@ class KnownCalls:
         """Lists the default call, and a small one for each other setting that the project's files show."""
         rows = [row for row in self.rows if all(slot.dtype in TENSOR_DTYPES for slot in _slots(row))] or self.rows
         if not rows:
-            dtype = self._definition.inputs[0].dtype(0)
-            needed = {
-                a.name: 1 for a in self._definition.attributes if a.default is None and a.type in ("int", "float")
-            }
-            guesses = [replace(cases.bare(self._definition, shape, dtype), attributes=needed) for shape in _GUESSES]
-            return self._taken(iter(guesses))[:2] or guesses[:1]
+            return self.guessed()
         ranked = sorted(rows, key=lambda row: (min(row.lead.shape, default=0) < 2, abs(row.elements - _SMALL // 4)))
         chosen = list(_most_different([cases.default(rows), *(row for row in ranked if row.lead.elements)]))
         chosen += [row for row in ranked if row not in chosen][: max(_FEWEST_EXAMPLES - len(chosen), 0)]
@@ -176,12 +200,21 @@ class KnownCalls:
         chosen = [row if row.outputs else cases.with_outputs(self._host, row, True) for row in chosen[:_MOST_EXAMPLES]]
         return [row if row.elements <= 4 * _SMALL else self._small(row) for row in chosen]
 
+    @property
+    def small(self) -> list[Testcase]:
+        """Lists calls on which a golden is quick to try. Listed ones need no host code."""
+        listed = [row for row in self._listed if row.outputs and row.lead.elements > 1 and row.elements <= _SMALL]
+        rows = [row for row in listed or self.examples if row.elements <= _MOST_READ]
+        return [*_most_different([row for row in rows if all(slot.dtype in TENSOR_DTYPES for slot in _slots(row))])]
+
     def _relations_of(self, row: Testcase) -> tuple[Relations, bool]:
         """Also tells whether the infershape gives this call's outputs, and so can be trusted with others."""
         if (key := repr(row)) not in self._relations:
             infers = False
             with suppress(InputError, HostFault):
-                inferred = cases.with_outputs(self._host, row, required=True)
+                # An output that it leaves out would keep this shape.
+                others = [[replace(slot, shape=(slot.elements + 1,)) for slot in slots] for slots in row.outputs or []]
+                inferred = cases.with_outputs(self._host, replace(row, outputs=others), required=True)
                 infers = [slot.elements for slot in _slots(inferred)] == [slot.elements for slot in _slots(row)]
             settled = list(self._tensor_shapes(row.lead.shape))
             self._relations[key] = Relations(self._definition, row, self.rows, settled), infers

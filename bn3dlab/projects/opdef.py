@@ -18,6 +18,7 @@ from bn3dlab.core.narrow import finite_values, narrowed
 from bn3dlab.operators.testcases import Side, Slot, Testcase
 
 DETERMINISTIC = "deterministic_mode"  # the runtime's setting, which a case holds among its attributes
+SHAPES = "output_shapes"  # a further output: a rank and eight axes for each output whose shape the kernel decides
 TILED_FORMAT = re.compile("C0|FRACTAL")  # ND stands for any other, whose memory is in the order of the axes
 _GE_NAMES = {ours: dtype.ge_name for ours, dtype in TENSOR_DTYPES.items()}
 _OUR_NAMES = {theirs: ours for ours, theirs in _GE_NAMES.items()}
@@ -174,7 +175,13 @@ class Binding:
 
     @property
     def output_slots(self) -> dict[str, Slot]:
-        return {name: slot.stored for slots in self.outputs for name, slot in slots.items()}
+        own = {name: slot.stored for slots in self.outputs for name, slot in slots.items()}
+        return own | {SHAPES: Slot((count, 9), "uint64")} if (count := len(self.shaped_by_kernel)) else own
+
+    @property
+    def shaped_by_kernel(self) -> list[str]:
+        pairs = zip(self.definition.outputs, self.outputs, strict=False)
+        return [name for parameter, slots in pairs for name in slots if parameter.shape_by_kernel]
 
     @property
     def parameters(self) -> list[tuple[Parameter, dict[str, Slot]]]:

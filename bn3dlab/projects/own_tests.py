@@ -1,6 +1,5 @@
-"""Reads the calls in a project's tiling unit tests, ATK cases and aclnn examples. One that is not plain is left out."""
+"""Reads the calls in a project's tiling unit tests and examples. One that is not plain is left out."""
 
-import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -8,10 +7,11 @@ from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
 
-from bn3dlab.core.case import type_name
+import numpy as np
+
 from bn3dlab.operators.testcases import Side, Slot, Testcase, literal
+from bn3dlab.projects.executors import is_own
 from bn3dlab.projects.host.sources import code
-from bn3dlab.projects.kernel_build import plain
 from bn3dlab.projects.opdef import OpDef, Parameter, our_dtype
 
 _NOT_PLAIN = (ValueError, TypeError, LookupError, AttributeError)
@@ -19,15 +19,26 @@ _EXPECTS_REFUSAL = re.compile(r"GRAPH_FAILED|_NE\(\s*tiling_?func|_FALSE\(|^[^)]
 _VARIABLE = re.compile(r"[\w>] +(\w+)\s*(?:=\s*([^;=]+)|\((\{[^;]*\})\));")
 _FUNCTION = re.compile(r"^\w[^\n(;]* (\w+)\(([^;]*?)\)\s*\{(.*?)^\}", re.S | re.M)
 _PASSED_ON = re.compile(r" (\w+) =\s*\1\s*;")
+_ARITHMETIC = re.compile(r"(?<![\w.])(\d+)\s*([*/])\s*(\d+)(?![\w.])")
+_ADDED = re.compile(r"^\s*ADD_(?:\w+_)?(INPUT|OUTPUT|INPUT_ATTR)\((.*)\);", re.M)
 _CREATED = re.compile(r"CreateAclTensor\w*\([^,;]+,\s*(\w+),[^;]*?ACL_(\w+),[^;]*?&(\w+)")
+
+
+def _fold(found: re.Match[str]) -> str:
+    left, right = int(found[1]), int(found[3])
+    return str(left * right if found[2] == "*" else left // max(right, 1))
 
 
 def _value(text: str, body: str) -> Any:
     """Returns the value of C++ initialisers, with the variables of a function's `body` put in."""
     variables = {name: given or braced for name, given, braced in _VARIABLE.findall(body)}
-    for _ in range(3):
+    for _ in range(4):
         text = re.sub(r'(?<![":\w])&?(\w+)', lambda found: variables.get(found[1], found[0]), text)
     text = re.sub(r"(\w+::)*(CreateFrom|static_cast|vector)<[^({]*>|\w+::|(?<=[\d.])[fFuUlL]+\b", "", text)
+    text = re.sub(r"\.data\(\)|\bShape(?=\()", "", text)
+    text = re.sub(r"\bMake\w*Shape\((\{[^{}]*\})\)", r"{\1, \1}", text)  # a helper that gives both shapes
+    while (folded := _ARITHMETIC.sub(_fold, text, 1)) != text:
+        text = folded
     return literal("", "[" + text.replace("{", "[").replace("}", "]").replace("nullptr", "None") + "]")
 
 
@@ -53,11 +64,13 @@ def _side(parameters: Sequence[Parameter], slots: Sequence[Slot | None], counts:
 
 def _unit_test(definition: OpDef, body: str) -> Testcase:
     slots: list[Slot | None]
+    constants = []
     if found := re.search(r"TilingContextPara\s+\w+\s*\((.*?),\s*&\w+\s*[,)]", body, re.S):
         text = re.sub(r"[\w:]*OpAttr\(", "(", found[1])
         _, tensors, results, *rest = _value(text, body)
         outputs = [shapes for shapes, *_ in results]
         slots = [_slot(shapes[1], our_dtype(dtype), layout) for shapes, dtype, layout, *_ in tensors]
+        constants = [each[4] if each[3:4] == [True] else None for each in tensors]
         pairs: list[Any] = next((each for each in rest if each and not isinstance(each[0], int)), [])
         counts: list[int] = next((each for each in rest if each and isinstance(each[0], int)), [])
     else:
@@ -68,6 +81,9 @@ def _unit_test(definition: OpDef, body: str) -> Testcase:
         counts = next(iter(_arguments("IrInstanceNum", body)), [[]])[0]
     # The tiling reads attributes by position, so a test's names for them may be anything.
     attributes = {each.name: value for each, (_, value) in zip(definition.attributes, pairs, strict=False)}
+    for each, slot, values in zip(definition.inputs, slots, constants, strict=False):
+        if each.by_value and slot and np.size(values) == slot.elements and np.array(values).dtype.kind in "if":
+            attributes[each.name] = values
     written = _side(definition.outputs, [_slot(each[1], "") if each else None for each in outputs])
     return Testcase("", _side(definition.inputs, slots, counts), written, attributes, ())
 
@@ -109,24 +125,27 @@ def unit_tests(folder: Path, definition: OpDef) -> Iterator[Testcase]:
 def aclnn_calls(folder: Path, definition: OpDef) -> Iterator[Testcase]:
     """Yields calls of the aclnn function of the operator's name, whose first tensors are taken as the inputs."""
     count = sum(each.kind != "optional" for each in definition.inputs)
-    declared = {plain(each.name): each.name for each in definition.attributes}
-
-    def is_own(function: str) -> bool:
-        return plain(function).replace("backward", "grad") == "aclnn" + plain(definition.op_type)
-
-    for file in sorted(folder.glob("tests/st/*/atk_*.json")):
-        with suppress(*_NOT_PLAIN):
-            for call in json.loads(file.read_bytes())[:200] if is_own(file.parent.name) else ():
-                given = {plain(each["name"]): each for each in call["inputs"]}
-                tensors = [each for each in given.values() if each["type"] == "tensor"][:count]
-                attributes = {declared[name]: given[name]["range_values"] for name in given if name in declared}
-                slots = [_slot(each["shape"], type_name(each["dtype"])) for each in tensors]
-                yield Testcase("", _side(definition.inputs, slots), None, attributes, ())
     for text in map(code, sorted(folder.glob("examples/**/test_aclnn*.cpp"))):
         created = {name: (shape, our_dtype(f"DT_{dtype}")) for shape, dtype, name in _CREATED.findall(text)}
         for function, arguments in re.findall(r"(aclnn\w+)GetWorkspaceSize\(([^;]*)\);", text)[:1]:
             with suppress(*_NOT_PLAIN):
                 listed = [created[name] for name in re.findall(r"\w+", arguments) if name in created][:count]
-                if is_own(function):
+                if is_own(function, definition.op_type, any_version=True):
                     slots = [_slot(_value(shape, text)[0], dtype) for shape, dtype in listed]
                     yield Testcase("", _side(definition.inputs, slots), None, {}, ())
+
+
+def graph_calls(folder: Path, definition: OpDef) -> Iterator[Testcase]:
+    """Yields the calls of the graph examples, whose macros name each input and attribute as the OpDef does."""
+    inputs, declared = ([each.name for each in side] for side in (definition.inputs, definition.attributes))
+    for text in map(code, sorted(folder.glob("examples/**/test_geir*.cpp"))):
+        slots, attributes = {}, {}
+        with suppress(*_NOT_PLAIN):
+            for kind, arguments in _ADDED.findall(text):
+                items = [item.strip() for item in _items(arguments)]
+                if kind == "INPUT_ATTR" and items[0] in declared:
+                    attributes[items[0]] = _value(items[1], text)[0]
+                elif kind == "INPUT" and items[1] in inputs:
+                    dtype, shape = _value(", ".join(items[2:4]), text)
+                    slots[items[1]] = [_slot(shape, our_dtype(dtype))]
+            yield Testcase("", [slots.get(name, []) for name in inputs], None, attributes, ())

@@ -1,5 +1,6 @@
 """Defines `Project`: an operator that is the user's own project, in the vendor's form."""
 
+import math
 import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -12,8 +13,8 @@ import numpy as np
 from bn3dlab import backends
 from bn3dlab.backends.sim import EmulatedLaunch
 from bn3dlab.core import tensors
-from bn3dlab.core.case import TENSOR_DTYPES, Arrays, Case, Shape, numpy_dtype, parse_dtype
-from bn3dlab.core.errors import DefinitionError, InputError
+from bn3dlab.core.case import TENSOR_DTYPES, Arrays, Case, Shape, numpy_dtype, parse_dtype, parse_shape
+from bn3dlab.core.errors import Bn3dlabError, DefinitionError, InputError
 from bn3dlab.core.frozen import once_if_frozen
 from bn3dlab.core.tensors import Tensor
 from bn3dlab.emulator import CHIPS
@@ -23,15 +24,18 @@ from bn3dlab.operators.testcases import Testcase
 from bn3dlab.operators.tiler import Knob, Target
 from bn3dlab.operators.tolerance import Bound, Reference, Tolerance
 from bn3dlab.own_kernel.golden import TAKEN, Draw, GoldenOperator, drawn, identifier, locate, mapping
-from bn3dlab.projects import assets, cases, kernel_build, support
+from bn3dlab.projects import assets, cases, guesses, kernel_build, support
 from bn3dlab.projects.host import Host
 from bn3dlab.projects.known_calls import KnownCalls
-from bn3dlab.projects.opdef import DETERMINISTIC, Binding, bind
+from bn3dlab.projects.opdef import DETERMINISTIC, SHAPES, Binding, bind
+from bn3dlab.projects.task import Task
 from bn3dlab.projects.tiler import AS_TILED, PLATFORM_KNOBS, ProjectTiler
 from bn3dlab.toolchain.build import digest_of
 from bn3dlab.workspace import PathLike
 
 _KINDS = {"int": int, "float": float, "bool": bool, "str": str}
+_PLAIN_FORMATS = ("NCHW", "NHWC", "NCDHW", "NDHWC", "NCL")  # which a tensor may have where the OpDef lists ND
+_MOST_TRIED = 4
 _NARROWER = (2.0**56, 2.0**36, 2.0**20)  # sizes whose squares, cubes and sixth powers fp32 can still add up
 
 
@@ -46,6 +50,7 @@ class Project(GoldenOperator):
     data, which by default stays as the tiling function set it; `tiling_struct` names its type, if that is not plain.
 
     `golden`, `rtol`, `atol` and `standard` are as for `Kernel`, and take the place of the project's own.
+    `golden` may also be a `Task`.
     `supports` and `distributions` limit a search, as for `Kernel`.
     `inputs(case, rng)` returns the inputs that are not to be drawn from a range. `tensor_shapes(shape)` gives other
     tensors' shapes by name, from the first one's. `attributes` has values for those that a case leaves out.
@@ -84,7 +89,8 @@ class Project(GoldenOperator):
             self._declare_domain(supports, distributions)
             self.folder = locate(folder, is_folder=True)
             self.opbase = None if opbase is None else locate(opbase, is_folder=True)
-            self.golden = golden
+            self.task = golden if isinstance(golden, Task) else None
+            self.golden = None if self.task else golden
             self.draw = inputs
             self.tensor_shapes = tensor_shapes
             self.knobs = {key: _project_knob(knob) for key, knob in self.knobs.items()}
@@ -123,14 +129,19 @@ class Project(GoldenOperator):
 
         self.options.setdefault(DETERMINISTIC, Option(False, "Tells the tiling and the kernel to be deterministic."))
 
-        rows = cases.rows(self.folder)
+        rows = self._listed
         first = definition.inputs[0]
         leads = [cases.default(rows).lead, *(row.lead for row in rows)] if rows else []
         dtypes = dict.fromkeys([*(lead.dtype for lead in leads), *first.dtypes])
         self.dtypes = [dtype for dtype in dtypes if dtype in TENSOR_DTYPES] or ["fp32"]
         self.layouts = dict.fromkeys([*(lead.format for lead in leads), *(first.formats or ["ND"])], -1)
+        self.layouts |= dict.fromkeys(_PLAIN_FORMATS if "ND" in self.layouts else (), -1)
         self.default_shape = leads[0].shape or (1,) if leads else None
         self.bench_shapes = (self.default_shape,) if self.default_shape else ()
+
+    @property
+    def _listed(self) -> list[Testcase]:
+        return self.task.rows if self.task else cases.rows(self.folder)
 
     @property
     def bench_dtypes(self) -> list[str]:
@@ -146,6 +157,8 @@ class Project(GoldenOperator):
                 "So its values are only compared with those of its default tiling on the emulator. In its op.py, give "
                 "`golden`, or a tolerance by which the project's golden is to judge every element."
             )
+        if self.own_assets.problem:
+            return f"{self.own_assets.problem} So its values are only compared with those of its default tiling."
         return (
             f"{self.name} has no golden, so its values are only compared with those of its default tiling on the "
             f"emulator. Give `golden` in its op.py, or add {self.folder / assets.FOLDER / 'golden.py'}."
@@ -154,15 +167,17 @@ class Project(GoldenOperator):
     @property
     def notes(self) -> list[str]:  # type: ignore[override]
         unused = [] if self.golden or self.unproven else self.own_assets.unused
-        return [*filter(None, [self.unproven]), *(f"The project's {name} function is not run." for name in unused)]
+        source = "" if self.golden or self.unproven else self.own_assets.source
+        said = filter(None, [self.unproven, source and f"The golden is {source}."])
+        return [*said, *(f"The project's {name} function is not run." for name in unused)]
 
     @once_if_frozen
     def _asset_digests(self) -> dict[str, str]:
-        return {f"{assets.FOLDER}/{file.name}": digest_of(file) for file in assets.files(self.folder)}
+        return {str(file.relative_to(self.folder)): digest_of(file) for file in assets.all_files(self.folder)}
 
     def digests(self) -> dict[str, str]:
         knobs = [{name: knob.values for name, knob in self.knobs.items()}, self.tiling_struct]
-        parts = {"the golden": self.golden, "the inputs function": self.draw, "the knobs": knobs}
+        parts = {"the golden": self.task or self.golden, "the inputs function": self.draw, "the knobs": knobs}
         return self._digest(parts) | self._asset_digests()
 
     @property
@@ -170,17 +185,39 @@ class Project(GoldenOperator):
         return self._cache.get("assets", self._asset_digests(), self._load_assets)
 
     def _load_assets(self) -> assets.Assets:
+        if self.task:
+            return assets.Assets(self.task.results, self.task.valid_inputs, source=f"that of {self.task}")
         names = [kernel_build.snake_case(self.definition.op_type), self.folder.name, self.definition.op_interface]
+        found = assets.load(self.folder, self.definition, *filter(None, names))
+        errors = []
+        with suppress(Bn3dlabError):  # a fault of the host code is no reason to doubt the golden
+            for row in [] if self.golden or not found.golden else self._known.small[:_MOST_TRIED]:
+                if not (error := self._failure(found, row)):
+                    return found
+                errors.append(error)
+        if not errors:
+            return found
+        if found.inputs and self._failure(replace(found, golden=None), row):
+            found = replace(found, inputs=None, lacks_inputs=True)
+        # It may have refused values that we made up, such as an index.
+        is_doubtful = not self._listed and "ModuleNotFoundError" not in errors[0]
+        return replace(found, golden=None, problem=errors[0], lacks_inputs=found.lacks_inputs or is_doubtful)
+
+    def _failure(self, found: assets.Assets, row: Testcase) -> str:
+        """Says why the project's golden or input function does not run on a call, as for want of a library."""
+        case = cases.case_for(self.name, row)
+        self._binding(case).require_runnable()
         try:
-            return assets.load(self.folder, *filter(None, names))
-        except DefinitionError:
-            if self.golden is None:
-                raise
-            return assets.Assets()  # op.py's golden stands in for one that cannot run here
+            inputs = self._draw(case, 0, np.inf, found)
+            if found.golden:
+                self._golden(case, found.golden).reference(inputs, Tolerance(), {})
+        except DefinitionError as error:
+            return str(error)
+        return ""
 
     @property
     def case_lists(self) -> dict[str, Path]:  # type: ignore[override]
-        files = cases.files(self.folder)
+        files = [self.task.folder / "cases.csv"] if self.task else cases.files(self.folder)
         return {**({"own": files[0]} if len(files) == 1 else {}), **{file.stem: file for file in files}}
 
     def _shapes(self, shape: Shape) -> Mapping[str, Any]:
@@ -191,7 +228,7 @@ class Project(GoldenOperator):
         given = options.pop(cases.OPTION, None)
         require_known(f"option of {self.name}:", options, self.options)
         attributes = {name: self.options[name].parse(name, value) for name, value in options.items()}
-        known = [cases.named(given, self.folder)] if given else self._known.rows
+        known = [cases.named(given, self._listed)] if given else self._known.rows
         if given and not attributes:
             own = self.case_of_row(known[0])
             same_shape = shape is None or (isinstance(shape, list | tuple) and tuple(shape) == own.shape)
@@ -199,9 +236,10 @@ class Project(GoldenOperator):
                 return own
         dtype = dtype and parse_dtype(dtype, self.dtypes)
         layout = layout and choose("layout", layout, list(self.layouts))
-        attributes = attributes if known else self.attributes | attributes
+        is_guess = not known
+        known = known or self._known.guessed(None if shape is None else parse_shape(shape, 0), dtype)
         row = cases.like(self.hosts[self.chips[0]], known, (shape, dtype, layout), attributes, self._shapes)
-        return self.case_of_row(row)
+        return self.case_of_row(guesses.named(self.definition, row) if is_guess else row)
 
     @property
     @once_if_frozen
@@ -209,11 +247,13 @@ class Project(GoldenOperator):
         hosts = {chip: self.hosts[chip] for chip in self.chips}
         files = [path for part in ("tests", "examples", "op_host") for path in (self.folder / part).rglob("*.*")]
         changed = [(path, path.lstat().st_mtime_ns) for path in files]
-        return self._cache.get("known", changed, lambda: KnownCalls(hosts, self.attributes, self._shapes))
+        return self._cache.get("known", changed, lambda: KnownCalls(hosts, self._listed, self.attributes, self._shapes))
 
     @property
     def guesses_cases(self) -> bool:  # type: ignore[override]
         known = self._known
+        if self.own_assets.lacks_inputs and not self.draw:
+            return True
         return known.are_guessed and not (self.tensor_shapes or (known.rows and (self.draw or self.own_assets.inputs)))
 
     def _pinned(self, rows: Iterable[Testcase], pins: Mapping[str, Any]) -> list[Case]:
@@ -230,6 +270,10 @@ class Project(GoldenOperator):
 
     def examples(self, pins: Mapping[str, Any]) -> list[Case]:
         rows = self._known.examples
+        if not (self.golden or self.unproven):  # the first must be one that the golden takes
+            with suppress(Bn3dlabError):
+                first = next((row for row in rows if not self._failure(self.own_assets, row)), rows[0])
+                rows = [first, *(row for row in rows if row is not first)]
         if own := self._pinned(rows, pins):
             return own
         return [self.case(None, **pins, testcase=cases.case_for(self.name, row).options[cases.OPTION]) for row in rows]
@@ -317,26 +361,26 @@ class Project(GoldenOperator):
 
     def make_inputs(self, case: Case, seed: int) -> Arrays:
         """Draws from the row's ranges, narrowed if need be: where fp32 overflows on the way, no one result is right."""
-        inputs = self._draw(case, seed)
+        inputs = self._draw(case, seed, np.inf, self.own_assets)
         spans = [slot.span for slot in self._binding(case).input_slots.values() if slot.dtype in ("fp32", "bf16")]
         with suppress(DefinitionError):  # a golden may insist on its own dtypes
             if any(abs(end) > _NARROWER[-1] for span in spans for end in span) and not self.unproven:
                 golden = self._golden(case, self.golden or self.own_assets.golden)
                 for largest in _NARROWER if golden.overflows(inputs) else ():
-                    if not golden.overflows(narrowed := self._draw(case, seed, largest)):
+                    if not golden.overflows(narrowed := self._draw(case, seed, largest, self.own_assets)):
                         said = f"{case}: the golden overflows in fp32, so the inputs are drawn within ±{largest:.0e}."
                         warnings.warn(said, stacklevel=1)
                         return narrowed
         return inputs
 
-    def _draw(self, case: Case, seed: int, largest: float = np.inf) -> Arrays:
+    def _draw(self, case: Case, seed: int, largest: float, own: assets.Assets) -> Arrays:
         binding = self._binding(case)
         specs = self.input_specs(case)
         inputs = binding.draw(seed, list(specs), largest)
         given = {}
         if self.draw:
             given = drawn(self.draw, case, seed)
-        elif custom := self.own_assets.inputs:
+        elif custom := own.inputs:
             with user_code(f"The input function of {case} raised"):
                 arrays = assets.flattened(assets.call(custom, binding.arguments(inputs), binding.keywords(), seed))
             with_absent = [name for slots in binding.inputs for name in slots or [""]]
@@ -371,6 +415,12 @@ class Project(GoldenOperator):
             for name in outputs.keys() - inputs.keys():
                 outputs[name].fill(0)
 
+    def settle(self, case: Case, outputs: Arrays) -> None:
+        for row, name in zip(outputs.get(SHAPES, ()), self._binding(case).shaped_by_kernel, strict=True):
+            row[0] &= ~np.uint64(1 << 31)  # which says that the axes have 64 bits
+            row[min(int(row[0]), len(row)) + 1 :] = 0
+            outputs[name].reshape(-1)[math.prod(row[1 : int(row[0]) + 1].tolist()) :] = 0
+
     def _golden(self, case: Case, function: Any) -> assets.Golden:
         unwritten = self._tensors_of(case, self.unwritten)
         return assets.Golden(case, self._binding(case), function, self.golden is not None, unwritten)
@@ -388,6 +438,10 @@ class Project(GoldenOperator):
         launch = EmulatedLaunch(kernel.tiler.variant(kernel.tiler.default), str(kernel.backend.chip))
         copies = [array.copy() for array in inputs.values()]
         launch.trace(tensors.addresses_of([*copies, *outputs.values()]))
+        self.settle(case, outputs)
+        for row, name in zip(outputs.pop(SHAPES, ()), self._binding(case).shaped_by_kernel, strict=True):
+            if math.prod(shape := row[1 : int(row[0]) + 1].tolist()) <= outputs[name].size:
+                outputs[name] = outputs[name].reshape(-1)[: math.prod(shape)].reshape(shape)
         return lambda *arrays: list(outputs.values())
 
     def __repr__(self) -> str:

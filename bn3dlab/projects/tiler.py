@@ -17,7 +17,7 @@ from bn3dlab.own_kernel.golden import GoldenOperator
 from bn3dlab.own_kernel.launch_tiler import MOST_BLOCKS, Plan, PlanTiler, c_type
 from bn3dlab.projects import cases, kernel_build, support
 from bn3dlab.projects.host import Host, Tiling
-from bn3dlab.projects.opdef import DETERMINISTIC, TILED_FORMAT, Binding, bind, ge_dtype
+from bn3dlab.projects.opdef import DETERMINISTIC, SHAPES, TILED_FORMAT, Binding, bind, ge_dtype
 from bn3dlab.toolchain import build
 from bn3dlab.toolchain.templates import render
 
@@ -184,7 +184,7 @@ class ProjectTiler(PlanTiler):
             else:
                 tensors.append(next(iter(slots), None))
         if any(parameter.shape_by_kernel for parameter in definition.outputs):
-            tensors.append(arguments.Bytes(bytes(9 * 8 * len(definition.outputs))))  # a rank and eight axes for each
+            tensors.append(SHAPES if self._binding.shaped_by_kernel else None)
         return tensors
 
     def plan(self, config: Config) -> Plan:

@@ -139,6 +139,12 @@ def test_an_atol_above_all_the_values_lets_no_wrong_result_through(gain):
     assert not one_row("((0.001, 0.002),)", "((0.001, 0.001),)", 0.01).passed
 
 
+def unjudged():
+    reports = one_row()
+    assert not reports.passed and not reports.failures
+    return reports.details()
+
+
 def test_a_spec_gives_the_golden_the_inputs_and_the_tolerance(gain):
     spec = """
 import numpy as np
@@ -155,19 +161,16 @@ class Spec:
     golden.write_text(spec.replace('"close", "rtol": 0.02', '"stat_rel_err"'))
     assert not one_row().passed
     golden.write_text(spec.replace("return [np.abs(x) * gain * alpha * 1.01]", "return [None]"))
-    with pytest.raises(bn3dlab.DefinitionError, match="nothing would be checked"):
-        one_row()
+    assert "nothing would be checked" in unjudged()
     for old, new in {
         "0.02": '"2%"',
         "tolerance = {": "tolerance = 1, {",
         "__spec__": "__input__ = 1\n__spec__",
     }.items():
         golden.write_text(spec.replace(old, new))
-        with pytest.raises(bn3dlab.DefinitionError, match="must be"):
-            one_row()
+        assert "must be" in unjudged()
     golden.write_text("import no_such_package\n" + spec)
-    with pytest.raises(bn3dlab.DefinitionError, match=r"golden.py cannot be loaded.*no_such_package"):
-        one_row()
+    assert "golden.py cannot be loaded: ModuleNotFoundError: No module named 'no_such_package'" in unjudged()
 
 
 def test_the_older_form_has_times_at_once_and_values_with_a_golden(projects):
@@ -302,7 +305,7 @@ TEST_F(Tiling, two) {
 }
 """
 TENSORS = [
-    {"name": name, "type": "tensor", "dtype": "fp32", "shape": shape}
+    {"name": name, "type": "tensor", "dtype": "fp32", "shape": shape, "range_values": [-1, 1]}
     for name, shape in zip("xg", [[6, 24], [24]], strict=True)
 ]
 CALLS = {
@@ -312,6 +315,9 @@ CALLS = {
             {{{24}, {24}}, ge::DT_FLOAT, ge::FORMAT_ND}}, {{{{6, 24}, {6, 24}}, ge::DT_FLOAT, ge::FORMAT_ND}}, &info);
     }""",
     "tests/st/aclnnRowGain/atk_aclnnRowGain.json": json.dumps([{"inputs": TENSORS}]),
+    "examples/test_geir_row_gain.cpp": """std::vector<int64_t> wide = {2 * 3, 24};
+        ADD_INPUT(1, x, inDtype, wide);
+        ADD_INPUT(2, gain, inDtype, std::vector<int64_t>{24});""",
     "examples/test_aclnn_row_gain.cpp": """std::vector<int64_t> wide = {6, 24}; std::vector<int64_t> row = {24};
         CreateAclTensor(data, row, &address, aclDataType::ACL_FLOAT, &gain);
         CreateAclTensor(data, wide, &address, aclDataType::ACL_FLOAT, &x);

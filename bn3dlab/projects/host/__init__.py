@@ -176,11 +176,12 @@ class Host:
             self._definition = read(by_value)
         return self._definition
 
-    def infer(self, binding: Binding, values: Arrays) -> list[list[Shape]]:
-        """Returns the shapes that the infershape gives each output's tensors. It is not told those that they have."""
+    def infer(self, binding: Binding, values: Arrays, blank: bool = True) -> list[list[Shape]]:
+        """Returns the shapes that the infershape gives each output's tensors. With `blank`, they start with none."""
         self._refresh()
         blanks = [
-            {name: replace(slot, shape=(), origin_shape=None) for name, slot in slots.items()} or {"": _UNSET}
+            {name: replace(slot, shape=() if blank else slot.shape, origin_shape=None) for name, slot in slots.items()}
+            or {"": _UNSET}
             for slots in binding.outputs
         ]
         chip = facts(self._chip, self._chip.cores, self._chip.ub_bytes)

@@ -1,0 +1,77 @@
+"""Guesses calls of a project whose files show none, from the names in its OpDef. The tiling then picks among them."""
+
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from bn3dlab.core.case import Shape, shape_text
+from bn3dlab.operators.testcases import Slot, Testcase
+from bn3dlab.projects import cases
+from bn3dlab.projects.opdef import Attribute, OpDef
+from bn3dlab.projects.relations import AXIS, INDEX
+
+SHAPES = ((48, 256), (4096,), (4, 16, 64), (2, 16, 8, 32), (2, 16, 4, 8, 16))
+_SCALAR = re.compile(
+    r"^(lr|learning_rate|l[12]\w*|rho|alpha|beta_?\d\w*|eps\w*|momentum|scalar|threshold|value|m(in|ax)|seed|logbase"
+    r"|\w*(step|decay|_power|_value|_rate))$"
+)
+_PER_CHANNEL = re.compile(r"gamma|beta|bias|weight|scale|offset|mean|var(iance)$|_var$|std|zero_point|m(in|ax)$")
+_POSITIVE = re.compile(r"accum|variance|_var$|std$|^(v|ms|vhat)$|scale")
+_LAYOUTS = {4: ("NCHW", "NHWC"), 5: ("NCDHW", "NDHWC")}
+
+
+def usual_span(name: str, slot: Slot) -> tuple[float, ...]:
+    """Returns a range within the domain that an input's name suggests, for a call that gives none."""
+    if "int" in slot.dtype or slot.dtype == "bool":
+        return (1, 3) if name.endswith("step") else slot.span
+    if name.endswith("step") or name == "lr_power":
+        return (2, 2) if name.endswith("step") else (-0.5, -0.5)
+    if slot.elements == 1 and _SCALAR.search(name) and "min" not in name:
+        return 0.1, 0.9
+    return (0.1, 2) if _POSITIVE.search(name) else (-2, -0.1) if "min" in name and slot.elements == 1 else slot.span
+
+
+def _value(attribute: Attribute, rank: int) -> Any:
+    if attribute.type.startswith("list"):
+        return [rank - 1] if AXIS.search(attribute.name) else [int("pad" not in attribute.name)] * rank
+    if attribute.type == "str":
+        return {"padding": "SAME", "reduction": "mean", "data_format": "NCHW"}.get(attribute.name, "")
+    return rank - 1 if AXIS.search(attribute.name) else attribute.type != "bool" and 1
+
+
+def _shapes(name: str, shape: Shape) -> Sequence[Shape]:
+    """Lists the shapes that an input may have beside the first one's, likeliest first."""
+    if _SCALAR.search(name):
+        return [(1,), (1,), shape[-1:], shape]
+    if INDEX.search(name):
+        return [shape[:1], shape, shape[:1], shape]
+    return [shape, shape[-1:], shape[1:2], (1,)] if _PER_CHANNEL.search(name) else [shape] * 4
+
+
+def calls(definition: OpDef, shape: Shape, dtype: str | None = None) -> Iterator[Testcase]:
+    """Yields calls whose first input has the shape, likeliest first."""
+    bare = cases.bare(definition, shape, dtype or definition.inputs[0].dtype(0))
+    attributes = {each.name: _value(each, len(shape)) for each in definition.attributes if each.default is None}
+    layouts = [bare.lead.format, *_LAYOUTS.get(len(shape), ())]
+    seen = []
+    for layout, choice in itertools.product(layouts, range(5)):
+        inputs = [
+            [replace(slot, shape=[*_shapes(each.name, shape), shape][choice]) for slot in slots] if number else slots
+            for number, (each, slots) in enumerate(zip(definition.inputs, bare.inputs, strict=True))
+        ]
+        row = cases.relaid(definition, replace(bare, inputs=inputs, attributes=attributes), layout)
+        if row not in seen:
+            seen.append(row)
+            yield row
+
+
+def named(definition: OpDef, row: Testcase) -> Testcase:
+    """Names a guessed call by its shapes, so that every verdict shows them."""
+    pairs = [
+        *zip(definition.inputs, row.inputs, strict=False),
+        *zip(definition.outputs, row.outputs or [], strict=False),
+    ]
+    shapes = [f"{each.name} {shape_text(slots[0].shape) or 'scalar'}" for each, slots in pairs[1:] if slots]
+    return replace(row, name=f"(guessed: {', '.join(shapes)})" if shapes else "")

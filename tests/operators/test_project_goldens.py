@@ -1,0 +1,175 @@
+"""Where a project's golden and calls may come from, beside tests/assets and its case files."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from support import ROOT, cli, cli_json, edit
+
+import bn3dlab
+from bn3dlab.core.errors import NotJudged
+
+EXECUTOR = """
+import tensorflow as tf
+import torch
+from atk.tasks.api_execute import register
+from atk.tasks.api_execute.base_api import BaseApi
+
+@register("reference")
+class Reference(BaseApi):
+    def __call__(self, input_data, with_output=False):
+        given = input_data.kwargs
+        return torch.mul(given["x"], given["gain"]) * given["alpha"]
+"""
+ARGUMENTS = [
+    {"name": "x", "type": "tensor", "dtype": "fp32", "shape": [6, 24], "range_values": [-1, 1]},
+    {"name": "gain", "type": "tensor", "dtype": "fp32", "shape": [24], "range_values": [3, 4]},
+    {"name": "alpha", "type": "attr", "dtype": "float", "range_values": [2.0]},
+]
+PROTO = """
+operator:
+  name: Gain
+  attrs: [{name: alpha}]
+  inputs: [{name: x}, {name: weight}]
+  outputs: [{name: y}]
+  schema: gain(Tensor x, Tensor weight, float alpha=1.0) -> Tensor y
+"""
+CASES = """operator,case_id,input_shape,dtype,attrs,value_range,note
+Gain,1,"[[6, 24], [24]]","[""float32"", ""float32""]","{""alpha"": 2.0}","[[5, 6], [-1, 1]]",small
+Gain,2,"[[3, 40], [40]]","[""float32""]","{""alpha"": 0.5}","[""-inf"", ""inf"", 1, 2, 0]",special
+"""
+CASE = {"shape": (5, 40), "backend": "sim", "chip": "ascend950"}
+
+
+@pytest.fixture
+def gain(tmp_path_factory):
+    """At test_adopt's path, with whose builds it shares the cache."""
+    home = tmp_path_factory.getbasetemp() / "projects" / "the user's"
+    shutil.rmtree(home, ignore_errors=True)
+    return shutil.copytree(ROOT / "tests/projects", home) / "repository/norm/row_gain"
+
+
+@pytest.fixture
+def task(tmp_path):
+    (folder := tmp_path / "task").mkdir()
+    (folder / "proto.yaml").write_text(PROTO)
+    (folder / "cases.csv").write_text(CASES)
+    (folder / "golden.py").write_text("def gain(x, weight, alpha=1.0):\n    return x.mul(weight) * alpha\n")
+    return folder
+
+
+def test_an_atk_executor_judges_only_where_its_arguments_are_the_kernels(gain):
+    pytest.importorskip("torch")
+    shutil.rmtree(gain / "tests")
+    (folder := gain / "tests/st/aclnnRowGain").mkdir(parents=True)
+    (executor := folder / "executor_aclnnRowGain.py").write_text(EXECUTOR)
+    (calls := folder / "atk_aclnnRowGain.json").write_text(json.dumps([{"api_type": "reference", "inputs": ARGUMENTS}]))
+    operator = bn3dlab.Project("by_atk", gain)
+    assert bn3dlab.make_inputs(operator, shape=(5, 40))["gain"].min() == 3
+    report = bn3dlab.check(operator, **CASE)
+    assert report.passed and "ATK executor" in report.details()
+    edit(executor, ' * given["alpha"]', "")
+    assert not bn3dlab.check(operator, **CASE).passed
+    remakes = "    def init_by_input_data(self, input_data):\n        input_data.kwargs['x'].abs_()\n    def __call__"
+    edit(executor, "    def __call__", remakes)
+    assert "makes its own inputs" in operator.unproven
+    edit(calls, '"x"', '"gain"')
+    assert "not plainly the kernel" in bn3dlab.Project("by_atk", gain).unproven
+
+
+@pytest.mark.parametrize("before", ["import numpy", "    y = x"])
+def test_a_golden_that_lacks_a_library_leaves_the_kernel_running_and_not_judged(gain, before):
+    edit(gain / "tests/assets/golden.py", before, f"{before[:4] * before.startswith(' ')}import not_here\n{before}")
+    assert "not_here" in repr(bn3dlab.adopt(gain))
+    with pytest.raises(NotJudged, match="not_here") as raised:
+        bn3dlab.check("row_gain", **CASE)
+    assert raised.value.report.outputs["y"].compared == 200
+
+
+def test_a_golden_in_op_py_may_be_written_in_torch(gain):
+    pytest.importorskip("torch")
+    for factor in (1, 2):
+
+        def golden(x, gain, alpha, factor=factor):
+            import torch
+
+            x *= alpha * factor  # which must not count twice
+            return {"y": torch.mul(x, gain)}
+
+        assert bn3dlab.check(bn3dlab.Project("in_torch", gain, golden=golden), alpha=3, **CASE).passed == (factor == 1)
+
+
+def test_a_project_is_held_to_a_task(gain, task):
+    pytest.importorskip("torch")
+    bn3dlab.adopt(gain)
+    with pytest.warns(UserWarning, match="judged by its own golden"):
+        assert len(bn3dlab.check_cases("row_gain", task, chip="ascend950").rows) == 2
+    edit(Path("kernels/row_gain/op.py"), "knobs={},", f"golden=bn3dlab.Task({str(task)!r}),")
+    assert bn3dlab.check_cases("row_gain", task, chip="ascend950").passed
+    edit(task / "golden.py", "* alpha", "+ alpha")
+    edit(Path("kernels/row_gain/op.py"), "golden=", "golden= ")
+    assert bn3dlab.check_cases("row_gain", "own", chip="ascend950").failures
+
+
+def test_a_kernel_takes_its_inputs_and_options_from_a_task(task):
+    pytest.importorskip("torch")
+    bn3dlab.new("mine")
+    edit(task / "proto.yaml", "weight}", "z}")
+    (task / "cases.csv").write_text(CASES.replace("[24]", "[6, 24]").replace("[40]", "[3, 40]"))
+    own = bn3dlab.operators.find("mine")
+    for formula, is_right in {"z.add(x, alpha=alpha)": True, "x.add(z, alpha=alpha)": False}.items():
+        (task / "golden.py").write_text(f"def gain(x, z, alpha=1.0):\n    return {formula}\n")
+        given = bn3dlab.Task(task)
+        taken = {"golden": given, "inputs": given.inputs, "options": given.options, "dtypes": given.dtypes}
+        knobs = {name: knob.values for name, knob in own.knobs.items()}
+        kernel = bn3dlab.Kernel("held", own.file.source, launch=own.launch, knobs=knobs, **taken)
+        assert bn3dlab.check_cases(kernel, task, backend="sim").passed == is_right
+    assert bn3dlab.make_inputs(kernel, shape=(7, 33))["z"].shape == (7, 33)
+
+
+def test_with_no_known_call_what_adopt_suggests_runs_on_shapes_that_it_prints(gain):
+    shutil.rmtree(gain / "tests/st")
+    for file in gain.glob("op_*/*.cpp"):  # a name that says what the tensor is
+        file.write_text(file.read_text().replace('Input("gain")', 'Input("gamma")'))
+    checked = "    if (context->GetInputShape(1)->GetStorageShape().GetDimNum() != 1) return ge::GRAPH_FAILED;\n"
+    edit(gain / "op_host/row_gain_tiling.cpp", "    RowGainTilingData", f"{checked}    RowGainTilingData")
+    assert "bn3dlab trace row_gain\n" in repr(bn3dlab.adopt(gain))
+    assert "(guessed: gamma 256, y 48x256)" in cli("trace", "row_gain", "--no-knobs").stdout
+    report = bn3dlab.check("row_gain", **CASE | {"shape": (2, 3, 4, 40), "layout": "NHWC"})
+    assert report.passed and "NHWC (guessed: gamma 40" in report.headline
+
+
+def test_trace_takes_a_list_of_cases(gain):
+    bn3dlab.adopt(gain)
+    Path("list.csv").write_text("shape\n5x40\n9x40\n900x40\n")
+    traced = cli_json("trace", "row_gain", "--cases", "list.csv", "--max-elements", 400, "--no-knobs")
+    assert len(traced["cases"]) == 2 and traced["cases"][0] != traced["cases"][1]
+
+
+def test_an_output_that_the_infershape_leaves_out_keeps_its_relation_to_the_input(gain):
+    edit(gain / "op_host/row_gain_infershape.cpp", "*context->GetOutputShape(0) = *context->GetInputShape(0);", "")
+    assert bn3dlab.check(bn3dlab.Project("left_out", gain), **CASE).outputs["y"].compared == 200
+
+
+def test_an_output_whose_shape_the_kernel_decides_is_judged_with_that_shape(gain):
+    edit(gain / "op_host/row_gain_def.cpp", 'Output("y")', 'Output("y").OutputShapeDependOnCompute()')
+    kernel = gain / "op_kernel/row_gain.cpp"
+    edit(kernel, "GM_ADDR y, GM_ADDR workspace", "GM_ADDR y, GM_ADDR shapes, GM_ADDR workspace")
+    writes = """GlobalTensor<uint64_t> shape;
+    shape.SetGlobalBuffer((__gm__ uint64_t*)shapes);
+    if (GetBlockIdx() == 0) {
+        shape.SetValue(0, 2 | 1u << 31);
+        shape.SetValue(1, 2);
+        shape.SetValue(2, data.columns);
+    }
+    if (TILING_KEY_IS(10))"""
+    edit(kernel, "if (TILING_KEY_IS(10))", writes)
+    for taken, wrong in {(2, 1): [], (2, 2): ["y"], (3, 1): ["y", "output_shapes"]}.items():
+
+        def golden(x, gain, alpha, taken=taken):
+            return {"y": (x * gain * alpha)[: taken[0]] * taken[1]}
+
+        report = bn3dlab.check(bn3dlab.Project("some_rows", gain, golden=golden), **CASE)
+        assert [name for name, measures in report.outputs.items() if measures.faults()] == wrong
+        assert report.passed == (not wrong)
