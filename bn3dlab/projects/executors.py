@@ -60,9 +60,11 @@ def _meanings(arguments: Sequence[Argument], definition: OpDef) -> list[str | No
         pairs = list(zip(operands.values(), inputs, strict=False))
         gradients = [[bool(re.search("grad|^dy$", name)) for name in side] for side in zip(*pairs, strict=True)]
         moved = any(theirs != ours and theirs in inputs for theirs, ours in pairs)
-        if len(operands) != len(inputs) or moved or (all(map(any, gradients)) and gradients[0] != gradients[1]):
+        left = definition.inputs[len(operands) :]
+        fit = len(operands) <= len(inputs) and all(each.kind == "optional" for each in left)
+        if not fit or moved or (all(map(any, gradients)) and gradients[0] != gradients[1]):
             raise DefinitionError(f"it takes {', '.join(operands.values())}, and the kernel {', '.join(inputs)}")
-        names = list(inputs.values())
+        names = list(inputs.values())[: len(operands)]
     for number, name in zip(operands, names, strict=True):
         meanings[number] = name
     needed = [each.name for each in definition.inputs if each.kind != "optional"]

@@ -82,9 +82,11 @@ def test_an_atk_executor_judges_only_where_its_arguments_are_the_kernels(gain):
 def test_a_golden_that_lacks_a_library_leaves_the_kernel_running_and_not_judged(gain, before):
     edit(gain / "tests/assets/golden.py", before, f"{before[:4] * before.startswith(' ')}import not_here\n{before}")
     assert "not_here" in repr(bn3dlab.adopt(gain))
-    with pytest.raises(NotJudged, match="not_here") as raised:
+    with pytest.raises(NotJudged, match="not_here"):
         bn3dlab.check("row_gain", **CASE)
-    assert raised.value.report.outputs["y"].compared == 200
+    edit(gain / "op_kernel/row_gain.cpp", "results.EnQue(out);\n            out = results.DeQue<T>();", "")
+    with pytest.raises(bn3dlab.HazardError):
+        bn3dlab.check("row_gain", **CASE | {"chip": "ascend910b"})
 
 
 def test_a_golden_in_op_py_may_be_written_in_torch(gain):
@@ -123,7 +125,7 @@ def test_a_kernel_takes_its_inputs_and_options_from_a_task(task):
         given = bn3dlab.Task(task)
         taken = {"golden": given, "inputs": given.inputs, "options": given.options, "dtypes": given.dtypes}
         knobs = {name: knob.values for name, knob in own.knobs.items()}
-        kernel = bn3dlab.Kernel("held", own.file.source, launch=own.launch, knobs=knobs, **taken)
+        kernel = bn3dlab.Kernel("held", own.file.source, own.entry, launch=own.launch, knobs=knobs, **taken)
         assert bn3dlab.check_cases(kernel, task, backend="sim").passed == is_right
     assert bn3dlab.make_inputs(kernel, shape=(7, 33))["z"].shape == (7, 33)
 
