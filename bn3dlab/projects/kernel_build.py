@@ -161,7 +161,7 @@ def _entry(folder: Path, definition: OpDef, files: list[Path]) -> tuple[Path, de
 
 
 def _side_by_side(folder: Path, repository: Path) -> list[Path]:
-    """Links each op_kernel beside the others in the cache, and returns folders one, two and three levels below.
+    """Links each op_kernel beside the others in the cache, and returns folders one to four levels below.
 
     The vendor's build copies them so, which lets ../norm_common/x.h name a neighbour's header.
     """
@@ -173,11 +173,11 @@ def _side_by_side(folder: Path, repository: Path) -> list[Path]:
             links["inc"] = repository / name
             links.setdefault("common", repository / name)
     stage = build.cache_folder() / "projects" / build.digest({name: str(path) for name, path in links.items()})
-    build.write(stage / "_/_/_/empty", b"")
+    build.write(stage / "_/_/_/_/empty", b"")
     for name, path in links.items():
         with contextlib.suppress(FileExistsError):
             (stage / name).symlink_to(path)
-    return [stage / "_", stage / "_/_", stage / "_/_/_"]
+    return [stage / ("_/" * levels) for levels in range(1, 5)]
 
 
 def header_folders(folder: Path, named_opbase: Path | None = None) -> list[Path]:

@@ -18,7 +18,8 @@ _CUBE = re.compile(
 )
 # Signs that a kernel uses the cube code in a neighbour's header, which a vector kernel may include for its helpers.
 _CALLS_CUBE = re.compile(r"ASCEND_IS_AIC|KERNEL_TYPE_(AIC_ONLY|MIX_AIC_1)|TCubeTiling|CubeFormat|(?i:matmul|conv[23]d)")
-_ATVOSS = re.compile(r'#\s*include\s*["<](?:op_common/)?atvoss/')
+_CUBE_LIBRARY = re.compile(r"(act|blaze|catlass|cmct)/")
+_INCLUDE = re.compile(r'#\s*include\s*["<]([^">\n]+)')
 _MARKER = re.compile(r'(?m)^# (\d+) "(.*)".*\n')
 
 
@@ -50,17 +51,16 @@ def require_emulated(folder: Path, source: Path, options: builds.Options) -> Non
     texts = {path.resolve(): code(path) for path in build.read_sources([source], *options.folders).paths}
     cube = {path for path, text in texts.items() if _CUBE.search(text)}
     has_atvoss = any((headers / "atvoss").is_dir() for headers in options.folders)
-    if not cube and (has_atvoss or not any(map(_ATVOSS.search, texts.values()))):
+    names = {name for text in texts.values() for name in _INCLUDE.findall(text)}
+    if not (cube or any(_CUBE_LIBRARY.match(name) or ("atvoss/" in name and not has_atvoss) for name in names)):
         return
     expanded, lacking = _expanded(source, options)
     own = {path for path in texts if path.is_relative_to(folder) or path == source.resolve()}
     if not any(_CALLS_CUBE.search(texts[path]) for path in own):
         cube &= own
-    for file, line, name in _cube_calls(expanded, cube):
-        raise Unsupported(
-            f"{source.name} needs the cube cores on {options.chip}, which bn3dlab does not emulate: {name} at "
-            f"{os.path.relpath(file, folder)}:{line}."
-        )
+    signs = [f"{name} at {os.path.relpath(file, folder)}:{line}" for file, line, name in _cube_calls(expanded, cube)]
+    if signs := [*signs, *filter(_CUBE_LIBRARY.match, lacking)]:
+        raise Unsupported(f"{source.name} needs the cube cores on {options.chip}, which are not emulated: {signs[0]}.")
     if not has_atvoss and any("atvoss/" in header for header in lacking):
         raise Unsupported(f"{source.name} uses atvoss, and no opbase was found to supply it. {opbase.HOW_TO_GET}")
 

@@ -31,8 +31,9 @@ struct ComputeNodeInfo {
     const AnchorInstanceInfo* GetOutputInstanceInfo(size_t parameter) const { return outputs_.Parameter(parameter); }
     const CompileTimeTensorDesc* GetInputTdInfo(size_t index) const { return Desc(inputs_.At(index)); }
     const CompileTimeTensorDesc* GetOutputTdInfo(size_t index) const { return Desc(outputs_.At(index)); }
+    CompileTimeTensorDesc* MutableOutputTdInfo(size_t index) const { return Desc(outputs_.At(index)); }
     const RuntimeAttrs* GetAttrs() const { return &attrs_; }
-    static const CompileTimeTensorDesc* Desc(const Tensor* tensor) { return tensor ? &tensor->desc_ : nullptr; }
+    static CompileTimeTensorDesc* Desc(Tensor* tensor) { return tensor ? &tensor->desc_ : nullptr; }
 
     const char* type_;
     Tensors inputs_, outputs_;

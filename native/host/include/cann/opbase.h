@@ -15,14 +15,21 @@ inline uint32_t GetUbSize(AnyContext) {
     Platform_().GetCoreMemSize(platform_ascendc::CoreMemType::UB, bytes);
     return bytes;
 }
-// The vendor's are the same for every chip.
-inline uint32_t GetUbBlockSize(const void*) { return 32; }
-inline uint32_t GetVRegSize(const void*) { return 256; }
-inline uint32_t GetCacheLineSize(const void*) { return 256; }
-inline uint32_t GetSectorCacheLineSize(const void*) { return 128; }
-inline uint32_t GetNddmaDcacheSize(const void*) { return 8192; }
-inline uint32_t GetSimtMaxThreadNum(const void*) { return 2048; }
-inline uint32_t GetSimtMaxDCacheSize(const void*) { return 128 << 10; }
+// The vendor's are the same for every chip. A kernel's header that the tiling includes calls them with no context.
+#define BN3DLAB_FIGURE(Name, value)                          \
+    template <class Context = void>                          \
+    constexpr uint32_t Get##Name(const Context* = nullptr) { \
+        return value;                                        \
+    }                                                        \
+    constexpr uint32_t Get##Name(std::nullptr_t) { return value; }
+BN3DLAB_FIGURE(UbBlockSize, 32)
+BN3DLAB_FIGURE(VRegSize, 256)
+BN3DLAB_FIGURE(CacheLineSize, 256)
+BN3DLAB_FIGURE(SectorCacheLineSize, 128)
+BN3DLAB_FIGURE(NddmaDcacheSize, 8192)
+BN3DLAB_FIGURE(SimtMaxThreadNum, 2048)
+BN3DLAB_FIGURE(SimtMaxDCacheSize, 128 << 10)
+#undef BN3DLAB_FIGURE
 inline bool IsRegbaseSocVersion(AnyContext) { return Platform_().GetCurNpuArch() == NpuArch::DAV_3510; }
 
 // A template, so that it gives way to the one that atvoss or a project defines.

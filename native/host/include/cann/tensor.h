@@ -62,7 +62,12 @@ private:
     Shape origin_, storage_;
 };
 
+struct ExpandDimsType {};
+enum TensorPlacement { kOnDeviceHbm, kOnHost, kFollowing };
+
 struct StorageFormat {
+    StorageFormat() {}
+    StorageFormat(ge::Format origin, ge::Format storage, ExpandDimsType) : origin_(origin), storage_(storage) {}
     ge::Format GetOriginFormat() const { return origin_; }
     ge::Format GetStorageFormat() const { return storage_; }
     ge::Format origin_ = ge::FORMAT_ND, storage_ = ge::FORMAT_ND;
@@ -73,12 +78,16 @@ struct CompileTimeTensorDesc {
     const StorageFormat& GetFormat() const { return format_; }
     ge::Format GetOriginFormat() const { return format_.origin_; }
     ge::Format GetStorageFormat() const { return format_.storage_; }
+    void SetDataType(ge::DataType type) { dtype_ = type; }
     bool IsExist() const { return dtype_ != ge::DT_UNDEFINED; }
     ge::DataType dtype_ = ge::DT_UNDEFINED;
     StorageFormat format_;
 };
 
 struct Tensor {
+    Tensor() {}
+    Tensor(const StorageShape& shape, const StorageFormat& format, TensorPlacement, ge::DataType type, const void* data)
+        : shape_(shape), desc_{type, format}, data_(data) {}
     const StorageShape& GetShape() const { return shape_; }
     const Shape& GetOriginShape() const { return shape_.GetOriginShape(); }
     const Shape& GetStorageShape() const { return shape_.GetStorageShape(); }
