@@ -80,7 +80,7 @@ class Account:
 
     @property
     def reads_values(self) -> bool:
-        return any(use.site.name in SCALAR_READS for use in self.lines)
+        return any(launch.simt for launch in self.launches) or any(use.site.name in SCALAR_READS for use in self.lines)
 
     @property
     def vector_slots(self) -> int:
@@ -98,6 +98,7 @@ class Account:
         def useful(launch: Launch) -> float:
             traffic = launch.traffic
             loads, stores = (launch.pipes[pipe].bytes for pipe in COPY_PIPES)
+            loads += launch.pipes["V"].bytes  # what SIMT threads load and store
             hbm = min(traffic.hbm_bytes, loads + max(0, stores - traffic.l2_bytes))
             l2 = min(traffic.l2_bytes, loads + stores - hbm)
             return max(hbm / traffic.hbm_bytes_per_us, l2 / traffic.l2_bytes_per_us)

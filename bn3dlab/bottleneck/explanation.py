@@ -12,7 +12,7 @@ from bn3dlab.bottleneck.account import PIPES, Account
 from bn3dlab.bottleneck.advice import Advice, advise
 from bn3dlab.core.errors import InputError
 from bn3dlab.core.text import decode, table
-from bn3dlab.emulator.results import Site, Wait
+from bn3dlab.emulator.results import SIMT_COST, Site, Wait
 
 _SHOWN_LINES, _SHOWN_WAITS, _SOURCE_WIDTH, _TEXT_WIDTH = 6, 2, 60, 110
 _JOBS = {"MTE2": "load", "V": "compute", "MTE3": "store", "S": "scalar"}
@@ -53,6 +53,8 @@ class Explanation:
         if not (ran := [launch for launch in launches if launch.finish_us]):
             return None
         account = Account(ran, emulator.in_force(chip))
+        if any(launch.simt for launch in ran):  # the rules of advice are for copies and vector calls
+            return cls(account, [], [SIMT_COST])
         return cls(account, advise(account))
 
     def with_gains(self, retimed: Sequence[Advice], notes: Sequence[str]) -> "Explanation":
@@ -128,6 +130,8 @@ class Explanation:
     def _advice(self) -> Iterator[str]:
         if self.advice:
             yield "What would help most:"
+        elif SIMT_COST in self.notes:
+            yield "There is no advice on SIMT."
         elif self.bottleneck == "memory":
             yield "Nothing stands out: only moving fewer bytes would help."
         else:

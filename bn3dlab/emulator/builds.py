@@ -138,7 +138,9 @@ def _compile(compiler: Compiler, source: Path, options: Options, *flags: str) ->
 
     try:
         translated = _translate(compiler, source, options)
-        is_hooked = pointers.uses_threads(translated) or (options.checks_pointers and pointers.uses_pointers(translated))
+        is_hooked = pointers.uses_threads(translated) or (
+            options.checks_pointers and pointers.uses_pointers(translated)
+        )
         hooks = pointers.hooks(compiler) if is_hooked else []
         return build.output(compiler, ".o", "-c", "-fPIC", *flags, *hooks, "-x", "c++-cpp-output", translated)
     except CompilerFailed as failure:

@@ -156,7 +156,9 @@ def _thread_functions(code: str) -> Iterator[_Edit]:
             declared[name[1]] = threads if threads.isdigit() else "2048"  # its names may mean nothing in the definition
         elif body[0] == "{":
             call = f'{{"{name[1]}", ::bn3dlab::emu::here()}}'
-            yield _insert(body.end(), f" ::bn3dlab::emu::enter_thread({threads or declared.get(name[1], 1024)}, {call});")
+            yield _insert(
+                body.end(), f" ::bn3dlab::emu::enter_thread({threads or declared.get(name[1], 1024)}, {call});"
+            )
 
 
 def _modes_by_address(code: str) -> Iterator[_Edit]:

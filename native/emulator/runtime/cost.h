@@ -77,8 +77,9 @@ public:
             finishes += text(",%llde-6", ledger_.picoseconds(end));
             last = std::max(last, end);
         }
-        const std::string about = text(R"("name":%s,"blocks":%zu,"register_instructions":%lld,"simt":%s,)",
-                                       quoted(launch.name).c_str(), blocks_.size(), whole(vector_total_.instructions), ran_threads_ ? "true" : "false");
+        const std::string about =
+            text(R"("name":%s,"blocks":%zu,"register_instructions":%lld,"simt":%s,)", quoted(launch.name).c_str(),
+                 blocks_.size(), whole(vector_total_.instructions), ran_threads_ ? "true" : "false");
         const std::string times = text(R"("time_us":%llde-6,"fixed_us":%llde-6,"finish_us":[%s],)",
                                        ledger_.picoseconds(last), ledger_.picoseconds(fixed), finishes.c_str() + 1);
         const double slots_per_us = (chip_.registers ? chip_.ports : 1) * chip_.clock_mhz * double(chip_.cores);

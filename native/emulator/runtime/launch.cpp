@@ -91,6 +91,11 @@ uint32_t Core::issued(Pipe pipe) const { return hazards.issued(pipe); }
 
 void Core::order(Pipe from, Pipe to) { hazards.await(to, hazards.signal(from)); }
 
+void finish_scalar_accesses() {
+    Core& c = core();
+    if (!c.surveys) c.order(kScalarPipe, kScalarPipe);  // every pipe knows what S has waited for
+}
+
 void flush_scalar_cache(const Global* line, Call call) {
     Core& c = core();
     c.begin(kScalarPipe, call);

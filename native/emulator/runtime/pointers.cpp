@@ -117,10 +117,10 @@ __attribute__((noinline)) void locate(Core& c, Access& access, int64_t at, int64
     access.region = &c.threads->memory.region_of(owner);
 }
 
-__attribute__((noinline)) void check_pointer(int64_t at, int64_t bytes, Use use, const void* code) {
+__attribute__((noinline)) void check_pointer(int64_t at, int64_t bytes, int alignment, Use use, const void* code) {
     if (!running || !running->session.checked) return;
     Core& c = *running;
-    if (c.threads) return check_thread_access(c, c.threads->memory.access_at(code), at, bytes, use);
+    if (c.threads) return check_thread_access(c, c.threads->memory.access_at(code), at, bytes, alignment, use);
     const bool in_ub = lies_in(at, c.ub.bytes, c.physical_bytes());
     Allocation* owner = in_ub ? nullptr : c.session.memory.holding(at);
     if (owner ? owner->holds_arguments : !in_ub && is_variable(c, at)) return;
@@ -132,9 +132,10 @@ __attribute__((noinline)) void check_pointer(int64_t at, int64_t bytes, Use use,
 }
 
 // Nearly every access is to the kernel's own stack.
-__attribute__((always_inline)) inline void hook(const void* address, int64_t bytes, Use use, const void* code) {
+__attribute__((always_inline)) inline void hook(const void* address, int64_t bytes, int alignment, Use use,
+                                                const void* code) {
     if (!lies_in(address_of(address), __builtin_frame_address(0), Fiber::kNear))
-        check_pointer(address_of(address), bytes, use, code);
+        check_pointer(address_of(address), bytes, alignment, use, code);
 }
 
 // How the compiler describes a place in the source to its handlers of undefined behaviour.
@@ -151,27 +152,34 @@ void overflows(const SourcePlace* place, const char* what) {
 
 }  // namespace
 
-void check_thread_access(Core& c, Access& access, int64_t at, int64_t bytes, Use use) {
+void check_thread_access(Core& c, Access& access, int64_t at, int64_t bytes, int alignment, Use use) {
     if (at < access.from || at > access.to - bytes) locate(c, access, at, bytes, use);
     if (!access.region) return;
+    if ((at - access.from) & (alignment - 1)) {
+        c.report.find(
+            "misaligned", access.call, "touches %lld bytes at %s", whole(bytes),
+            place(c.session.memory, access.region->owner, access.region->owner ? at : at - access.from).c_str());
+        c.abandon_block();  // the host's own instruction may need the alignment
+    }
     if (access.region->owner || is_in_reach(c, at - access.from, bytes, access.call))
         c.threads->memory.note(access, at, bytes, use);
 }
 
 #define HOOK extern "C" __attribute__((visibility("default")))
 #define CALLER __builtin_return_address(0)
-#define ACCESSES(prefix, bytes)                                                               \
-    HOOK void prefix##read##bytes(void* address) { hook(address, bytes, Use::Read, CALLER); } \
-    HOOK void prefix##write##bytes(void* address) { hook(address, bytes, Use::Write, CALLER); }
-#define SIZE(bytes) ACCESSES(__tsan_, bytes) ACCESSES(__tsan_unaligned_, bytes)
+#define ACCESSES(prefix, bytes, alignment)                                                               \
+    HOOK void prefix##read##bytes(void* address) { hook(address, bytes, alignment, Use::Read, CALLER); } \
+    HOOK void prefix##write##bytes(void* address) { hook(address, bytes, alignment, Use::Write, CALLER); }
+// The compiler takes 16 bytes for aligned if their type asks for 8.
+#define SIZE(bytes) ACCESSES(__tsan_, bytes, std::min(bytes, 8)) ACCESSES(__tsan_unaligned_, bytes, 1)
 SIZE(1)
 SIZE(2)
 SIZE(4)
 SIZE(8)
 SIZE(16)
 
-HOOK void __tsan_read_range(void* address, size_t bytes) { hook(address, bytes, Use::Read, CALLER); }
-HOOK void __tsan_write_range(void* address, size_t bytes) { hook(address, bytes, Use::Write, CALLER); }
+HOOK void __tsan_read_range(void* address, size_t bytes) { hook(address, bytes, 1, Use::Read, CALLER); }
+HOOK void __tsan_write_range(void* address, size_t bytes) { hook(address, bytes, 1, Use::Write, CALLER); }
 HOOK void __tsan_init() {}
 HOOK void __tsan_func_entry(void*) {}
 HOOK void __tsan_func_exit() {}

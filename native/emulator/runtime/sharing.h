@@ -177,7 +177,8 @@ private:
         const Footprint &first = cache_first ? other : now, &second = cache_first ? now : other;
         const Call a = calls_[first.call], b = calls_[second.call];
         if (is_duplicate_index(a, b)) {
-            if (!report_.has("duplicate-index", a.site, {})) warn_of_duplicate(report_, a, place(memory_, true, now.from));
+            if (!report_.has("duplicate-index", a.site, {}))
+                warn_of_duplicate(report_, a, place(memory_, true, now.from));
             return;
         }
         if (report_.has("race", b.site, a.site) || !report_.is_new("race", a.site, b.site)) return;

@@ -82,7 +82,8 @@ void run_warp(Threads& threads, int first) {
         if (!earliest) return;
         threads.lanes.active = 0;
         for (int lane = 0; lane < warpSize; ++lane) {
-            const bool active = lane < count && lanes[lane].state == Thread::InWarp && is_same(lanes[lane].call, earliest->call);
+            const bool active =
+                lane < count && lanes[lane].state == Thread::InWarp && is_same(lanes[lane].call, earliest->call);
             threads.lanes.values[lane] = active ? lanes[lane].value : kPoison * 0x1000100010001u;
             threads.lanes.active |= uint32_t{active} << lane;
             if (active) lanes[lane].state = Thread::Ready;
@@ -184,7 +185,7 @@ static void thread_access(const void* address, int bytes, Use use, Call call) {
     // No code lies at so low an address.
     Access& access = threads_for(call).memory.access_at(reinterpret_cast<void*>(uintptr_t{c.calls.number(call)}));
     access.call = call;
-    if (c.session.checked) check_thread_access(c, access, address_of(address), bytes, use);
+    if (c.session.checked) check_thread_access(c, access, address_of(address), bytes, bytes, use);
 }
 
 Doubt access_in_thread(void* address, void* value, int bytes, bool write, Call call) {

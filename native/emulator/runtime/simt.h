@@ -1,4 +1,5 @@
-// The threads of the SIMT function that a core is running. No core waits for another within one, so a launch has one set.
+// The threads of the SIMT function that a core is running. No core waits for another within one, so a launch has one
+// set.
 #pragma once
 #include <setjmp.h>
 
@@ -32,6 +33,6 @@ struct Threads {
 };
 
 void leave_threads(Core&);
-void check_thread_access(Core&, Access&, int64_t at, int64_t bytes, Use);
+void check_thread_access(Core&, Access&, int64_t at, int64_t bytes, int alignment, Use);
 
 }  // namespace bn3dlab::emu

@@ -101,8 +101,9 @@ void Survey::finish(Coverage& coverage) {
             covered.call = calls_[run.call];
         }
     }
-    report_.write(text(R"({"survey":{"blocks":%lld,"finished":%lld,"steered":%s,"reads_values":%s,"simt":%s}})", whole(blocks_),
-                       whole(finished), steered ? "true" : "false", reads_values_ || met_threads ? "true" : "false", met_threads ? "true" : "false"));
+    report_.write(text(R"({"survey":{"blocks":%lld,"finished":%lld,"steered":%s,"reads_values":%s,"simt":%s}})",
+                       whole(blocks_), whole(finished), steered ? "true" : "false",
+                       reads_values_ || met_threads ? "true" : "false", met_threads ? "true" : "false"));
 }
 
 void report_gaps(Report& report, Allocations& memory, Coverage& coverage) {

@@ -21,9 +21,9 @@ public:
     bool read(const Record& record, int32_t meetings);
     void finish(Coverage&);
 
-    int64_t finished = 0;  // blocks
+    int64_t finished = 0;      // blocks
     bool met_threads = false;  // a block was cut short at a SIMT function
-    bool steered = false;  // a block has asked for an integer
+    bool steered = false;      // a block has asked for an integer
 
 private:
     // Addresses that have advanced in equal steps.

@@ -244,6 +244,7 @@ void unlock_mutex(Pipe, int id, Call);
 int reserve_mutex(Call);
 void release_mutex(int id, Call);
 void barrier(Pipe, Call = {});  // kPipes for all
+void finish_scalar_accesses();
 
 // The blocks that a cross-core flag waits for.
 struct Group {

@@ -140,6 +140,8 @@ enum class RoundMode : uint8_t {
     CAST_TRUNC,
     CAST_ODD,
     CAST_HYBRID,
+    CAST_EVEN,  // these two are for Simt::Cast
+    CAST_ZERO,
     UNKNOWN = 255
 };
 enum class CMPMODE : uint8_t { LT, GT, EQ, LE, GE, NE };

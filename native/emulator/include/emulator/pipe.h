@@ -48,6 +48,14 @@ inline void PipeBarrier(BN3DLAB_SITE) {
     emu::barrier(emu::Pipe(pipe), {"PipeBarrier", site});
 }
 
+enum class MemDsbT : uint8_t { ALL, DDR, UB, SEQ };
+
+// It holds back all later instructions. In GM the vendor still asks for a flag to the pipe that follows.
+template <MemDsbT memory>
+inline void DataSyncBarrier() {
+    if (memory == MemDsbT::ALL || memory == MemDsbT::UB) emu::finish_scalar_accesses();
+}
+
 template <pipe_t from, pipe_t to>
 struct TQueSync {
     void SetFlag(int32_t id, BN3DLAB_SITE) { emu::set_flag(emu::Pipe(from), emu::Pipe(to), id, {"SetFlag", site}); }

@@ -84,10 +84,10 @@ inline Votes vote(bool yes, Call call) {
     }                                           \
     static_assert(true)
 
-#define BN3DLAB_ATOMIC(name, result)                                                    \
-    template <class T>                                                                  \
-    inline emu::Plain<T> name(T* address, emu::Plain<T> value, BN3DLAB_SITE) {          \
-        using Value = emu::Plain<T>;                                                    \
+#define BN3DLAB_ATOMIC(name, result)                                                                               \
+    template <class T>                                                                                             \
+    inline emu::Plain<T> name(T* address, emu::Plain<T> value, BN3DLAB_SITE) {                                     \
+        using Value = emu::Plain<T>;                                                                               \
         return emu::atomically(address, {#name, site}, [=]([[maybe_unused]] Value old) { return Value(result); }); \
     }
 BN3DLAB_BOTH(BN3DLAB_ATOMIC, asc_atomic_add, AtomicAdd, old + value);
@@ -101,19 +101,20 @@ BN3DLAB_BOTH(BN3DLAB_ATOMIC, asc_atomic_and, AtomicAnd, (old & value));
 BN3DLAB_BOTH(BN3DLAB_ATOMIC, asc_atomic_or, AtomicOr, old | value);
 BN3DLAB_BOTH(BN3DLAB_ATOMIC, asc_atomic_xor, AtomicXor, old ^ value);
 
-#define BN3DLAB_SWAP(name, ...)                                                                         \
-    template <class T>                                                                                  \
-    inline emu::Plain<T> name(T* address, emu::Plain<T> expected, emu::Plain<T> value, BN3DLAB_SITE) {  \
-        return emu::atomically(address, {#name, site}, [=](emu::Plain<T> old) {                         \
-            return emu::bits_of(old) == emu::bits_of(expected) ? value : old;                           \
-        });                                                                                             \
+#define BN3DLAB_SWAP(name, ...)                                                                        \
+    template <class T>                                                                                 \
+    inline emu::Plain<T> name(T* address, emu::Plain<T> expected, emu::Plain<T> value, BN3DLAB_SITE) { \
+        return emu::atomically(address, {#name, site}, [=](emu::Plain<T> old) {                        \
+            return emu::bits_of(old) == emu::bits_of(expected) ? value : old;                          \
+        });                                                                                            \
     }
 BN3DLAB_BOTH(BN3DLAB_SWAP, asc_atomic_cas, AtomicCas, );
 
-#define BN3DLAB_SHUFFLE(name, source)                                                                        \
-    template <class T>                                                                                       \
-    inline T name(T value, int64_t by, int32_t width = warpSize, BN3DLAB_SITE) {                             \
-        return emu::shuffle(value, width, {#name, site}, [=]([[maybe_unused]] int own, [[maybe_unused]] int first) { return source; }); \
+#define BN3DLAB_SHUFFLE(name, source)                                                                      \
+    template <class T>                                                                                     \
+    inline T name(T value, int64_t by, int32_t width = warpSize, BN3DLAB_SITE) {                           \
+        return emu::shuffle(value, width, {#name, site},                                                   \
+                            [=]([[maybe_unused]] int own, [[maybe_unused]] int first) { return source; }); \
     }
 BN3DLAB_BOTH(BN3DLAB_SHUFFLE, asc_shfl, WarpShflSync, by&(width - 1));
 BN3DLAB_BOTH(BN3DLAB_SHUFFLE, asc_shfl_up, WarpShflUpSync, by > own ? own : own - by);
@@ -169,14 +170,14 @@ inline void asc_dcci_entire(const volatile void*) {}
 inline void asc_dcci_single(const volatile void*) {}
 inline void __builtin_cce_dcci(const volatile void*, int, int) {}
 
-#define BN3DLAB_ACCESSES(load, store)                                             \
-    template <class T>                                                            \
-    __attribute__((always_inline)) inline Plain<T> load(T* address) {             \
-        return *address;                                                          \
-    }                                                                             \
-    template <class T>                                                            \
+#define BN3DLAB_ACCESSES(load, store)                                              \
+    template <class T>                                                             \
+    __attribute__((always_inline)) inline Plain<T> load(T* address) {              \
+        return *address;                                                           \
+    }                                                                              \
+    template <class T>                                                             \
     __attribute__((always_inline)) inline void store(T* address, Plain<T> value) { \
-        *address = value;                                                         \
+        *address = value;                                                          \
     }
 BN3DLAB_ACCESSES(asc_ldcg, asc_stcg)
 BN3DLAB_ACCESSES(asc_ldca, asc_stwt)

@@ -47,36 +47,36 @@ inline T high_product(T a, T b) {
 
 }  // namespace bn3dlab::emu
 
-#define BN3DLAB_UNARY(c_name, Name, result)       \
-    namespace bn3dlab::emu::simt {                \
-    template <class... None>                      \
-    inline float c_name(float value, None...) {   \
-        const double x = value;                   \
-        return float(result);                     \
-    }                                             \
-    }                                             \
-    namespace AscendC::Simt {                     \
-    template <class T>                            \
-    inline T Name(T value) {                      \
+#define BN3DLAB_UNARY(c_name, Name, result)        \
+    namespace bn3dlab::emu::simt {                 \
+    template <class... None>                       \
+    inline float c_name(float value, None...) {    \
+        const double x = value;                    \
+        return float(result);                      \
+    }                                              \
+    }                                              \
+    namespace AscendC::Simt {                      \
+    template <class T>                             \
+    inline T Name(T value) {                       \
         return T(emu::simt::c_name(float(value))); \
-    }                                             \
-    }                                             \
+    }                                              \
+    }                                              \
     static_assert(true)
-#define BN3DLAB_BINARY(c_name, Name, result)         \
-    namespace bn3dlab::emu::simt {                   \
-    template <class... None>                         \
-    inline float c_name(float a, float b, None...) { \
-        const double x = a, y = b;                   \
-        return float(result);                        \
-    }                                                \
-    }                                                \
-    namespace AscendC::Simt {                        \
-    template <class T>                               \
-    inline T Name(T a, T b) {                        \
+#define BN3DLAB_BINARY(c_name, Name, result)                          \
+    namespace bn3dlab::emu::simt {                                    \
+    template <class... None>                                          \
+    inline float c_name(float a, float b, None...) {                  \
+        const double x = a, y = b;                                    \
+        return float(result);                                         \
+    }                                                                 \
+    }                                                                 \
+    namespace AscendC::Simt {                                         \
+    template <class T>                                                \
+    inline T Name(T a, T b) {                                         \
         static_assert(!std::is_integral_v<T>, #Name " takes floats"); \
-        return T(emu::simt::c_name(float(a), float(b))); \
-    }                                                \
-    }                                                \
+        return T(emu::simt::c_name(float(a), float(b)));              \
+    }                                                                 \
+    }                                                                 \
     static_assert(true)
 BN3DLAB_UNARY(sqrtf, Sqrt, __builtin_sqrt(x));
 BN3DLAB_UNARY(rsqrtf, Rsqrt, 1 / __builtin_sqrt(x));
@@ -132,10 +132,10 @@ BN3DLAB_BINARY(rhypotf, Rhypot, 1 / __builtin_hypot(x, y));
 
 namespace bn3dlab::emu::simt {
 
-#define BN3DLAB_C(name, result, ...) \
-    template <class... None>         \
+#define BN3DLAB_C(name, result, ...)         \
+    template <class... None>                 \
     inline auto name(__VA_ARGS__, None...) { \
-        return result;               \
+        return result;                       \
     }
 BN3DLAB_C(fabsf, __builtin_fabsf(x), float x)
 BN3DLAB_C(fmaxf, larger(x, y), float x, float y)
@@ -177,15 +177,20 @@ BN3DLAB_C(__popc, __builtin_popcountll(x), uint64_t x)
 BN3DLAB_C(__ffs, __builtin_ffsll(x), int64_t x)
 #undef BN3DLAB_C
 
+template <class T, std::enable_if_t<std::is_arithmetic_v<T>, int> = 0, class... None>
+inline T abs(T x, None...) {
+    return x > 0 ? x : T(0 - x);
+}
+
 // Of half and bfloat16_t, and of their pairs.
-#define BN3DLAB_HALVES(name, result)                       \
-    template <class Format>                                \
-    inline Float16<Format> h##name(Float16<Format> x) {    \
-        return result;                                     \
-    }                                                      \
-    template <class T>                                     \
-    inline Pair<T> h2##name(Pair<T> pair) {                \
-        return {h##name(pair.x), h##name(pair.y)};         \
+#define BN3DLAB_HALVES(name, result)                    \
+    template <class Format>                             \
+    inline Float16<Format> h##name(Float16<Format> x) { \
+        return result;                                  \
+    }                                                   \
+    template <class T>                                  \
+    inline Pair<T> h2##name(Pair<T> pair) {             \
+        return {h##name(pair.x), h##name(pair.y)};      \
     }
 BN3DLAB_HALVES(cos, cosf(x))
 BN3DLAB_HALVES(sin, sinf(x))
@@ -246,7 +251,23 @@ enum class SatMode { NO_SAT, SAT };
 
 template <class To, class From, RoundMode mode, SatMode saturation = SatMode::NO_SAT>
 inline To Cast(From value) {
-    return emu::converted<To, emu::Rounding(mode), saturation == SatMode::SAT>(value);
+    static_assert(mode != RoundMode::CAST_HYBRID, "Simt::Cast in this mode is not emulated");
+    constexpr auto rounding = mode == RoundMode::CAST_EVEN   ? emu::Rounding::Even
+                              : mode == RoundMode::CAST_ZERO ? emu::Rounding::Zero
+                                                             : emu::Rounding(mode);
+    return emu::converted<To, rounding, saturation == SatMode::SAT>(value);
 }
 
 }  // namespace AscendC::Simt
+
+namespace AscendC {
+
+// For Simt::UintDiv. Kernels also pass a 0 whose results they never use, and the chip does not trap on it.
+template <class T>
+inline void GetUintDivMagicAndShift(T& magic, T& shift, T divisor) {
+    using Wide = unsigned __int128;
+    shift = divisor > 1 ? 64 - __builtin_clzll(divisor - 1) : 0;
+    magic = divisor ? T((((Wide{1} << shift) - divisor) << 8 * sizeof(T)) / divisor + 1) : 0;
+}
+
+}  // namespace AscendC

@@ -33,7 +33,8 @@ inline To converted(From value) {
             bits -= size_at(bits) > size;
             if (rounding == Rounding::Odd) bits |= 1;
             if (rounding == (x < 0 ? Rounding::Floor : Rounding::Ceil)) ++bits;
-            if (rounding == Rounding::Away) bits = size - size_at(bits) == size_at(bits + 1) - size ? bits + 1 : nearest;
+            if (rounding == Rounding::Away)
+                bits = size - size_at(bits) == size_at(bits + 1) - size ? bits + 1 : nearest;
         }
         if (saturates && x != x) return To(0);
         return bit_cast<To>(Bits(bits - (saturates && __builtin_isinf(size_at(bits)))));
@@ -55,16 +56,22 @@ struct alignas(4 * sizeof(T)) Quadruple {
     T x, y, z, w;
 };
 
-#define BN3DLAB_VECTORS(name, T)                                       \
-    using name##2 = Pair<T>;                                           \
-    using name##3 = Triple<T>;                                         \
-    using name##4 = Quadruple<T>;                                      \
-    template <class... None>                                           \
-    inline auto make_##name##2(T x, T y, None...) { return Pair<T>{x, y}; }         \
-    template <class... None>                                           \
-    inline auto make_##name##3(T x, T y, T z, None...) { return Triple<T>{x, y, z}; } \
-    template <class... None>                                           \
-    inline auto make_##name##4(T x, T y, T z, T w, None...) { return Quadruple<T>{x, y, z, w}; }
+#define BN3DLAB_VECTORS(name, T)                              \
+    using name##2 = Pair<T>;                                  \
+    using name##3 = Triple<T>;                                \
+    using name##4 = Quadruple<T>;                             \
+    template <class... None>                                  \
+    inline auto make_##name##2(T x, T y, None...) {           \
+        return Pair<T>{x, y};                                 \
+    }                                                         \
+    template <class... None>                                  \
+    inline auto make_##name##3(T x, T y, T z, None...) {      \
+        return Triple<T>{x, y, z};                            \
+    }                                                         \
+    template <class... None>                                  \
+    inline auto make_##name##4(T x, T y, T z, T w, None...) { \
+        return Quadruple<T>{x, y, z, w};                      \
+    }
 BN3DLAB_VECTORS(char, int8_t)
 BN3DLAB_VECTORS(uchar, uint8_t)
 BN3DLAB_VECTORS(short, int16_t)
@@ -98,10 +105,10 @@ inline float __high2float(Pair<T> pair) {
     return pair.y;
 }
 
-#define BN3DLAB_PAIRWISE(sign)                                        \
-    template <class F>                                                \
+#define BN3DLAB_PAIRWISE(sign)                                                      \
+    template <class F>                                                              \
     inline Pair<Float16<F>> operator sign(Pair<Float16<F>> a, Pair<Float16<F>> b) { \
-        return {a.x sign b.x, a.y sign b.y};                          \
+        return {a.x sign b.x, a.y sign b.y};                                        \
     }
 BN3DLAB_PAIRWISE(+)
 BN3DLAB_PAIRWISE(-)
@@ -121,9 +128,9 @@ inline half __ushort_as_half(uint16_t x) { return bit_cast<half>(x); }
 inline bfloat16_t __ushort_as_bfloat16(uint16_t x) { return bit_cast<bfloat16_t>(x); }
 
 // A kernel pays to compile only those that it calls, since they are templates.
-#define BN3DLAB_CONVERT(name, From, To, rounding, saturates) \
-    template <class Result = To>                             \
-    inline Result name(From x) {                             \
+#define BN3DLAB_CONVERT(name, From, To, rounding, saturates)        \
+    template <class Result = To>                                    \
+    inline Result name(From x) {                                    \
         return converted<Result, Rounding::rounding, saturates>(x); \
     }
 #define BN3DLAB_ROUNDINGS(name, tail, From, To, saturates)       \
@@ -134,11 +141,11 @@ inline bfloat16_t __ushort_as_bfloat16(uint16_t x) { return bit_cast<bfloat16_t>
     BN3DLAB_CONVERT(name##_rna##tail, From, To, Away, saturates)
 #define BN3DLAB_BOTH_WAYS(a, A, b, B) \
     BN3DLAB_ROUNDINGS(__##a##2##b, , A, B, false) BN3DLAB_ROUNDINGS(__##b##2##a, , B, A, false)
-#define BN3DLAB_INTEGERS(name, T)               \
+#define BN3DLAB_INTEGERS(name, T)                       \
     BN3DLAB_ROUNDINGS(__##name##2##name, , T, T, false) \
-    BN3DLAB_BOTH_WAYS(name, T, int, int32_t)    \
-    BN3DLAB_BOTH_WAYS(name, T, uint, uint32_t)  \
-    BN3DLAB_BOTH_WAYS(name, T, ll, long long)   \
+    BN3DLAB_BOTH_WAYS(name, T, int, int32_t)            \
+    BN3DLAB_BOTH_WAYS(name, T, uint, uint32_t)          \
+    BN3DLAB_BOTH_WAYS(name, T, ll, long long)           \
     BN3DLAB_BOTH_WAYS(name, T, ull, unsigned long long)
 BN3DLAB_INTEGERS(float, float)
 BN3DLAB_INTEGERS(half, half)
