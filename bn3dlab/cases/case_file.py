@@ -206,8 +206,8 @@ def _kit_row(table: Table, number: int, cells: list[str], chips: Collection[Any]
         return None
     if any(_holds_something(fields.get(name, "")) for name in _KIT_BINARIES):
         raise InputError("Data from files is not read. Judge it with `check --tensors`.")
-    if (table.file.parent / "proto.yaml").is_file():  # its JSON has Inf and NaN as words
-        fields = {name: re.sub(r'"(-?inf|nan)"', r"\1", cell) for name, cell in fields.items()}
+    if (table.file.parent / "proto.yaml").is_file():  # its JSON has Inf, NaN and 1e-5 as words
+        fields = {name: re.sub(r'"(-?inf|nan|[\d.]+e-?\d+)"', r"\1", cell) for name, cell in fields.items()}
     folder = table.file.absolute().parent.name
     by_folder = [chip for chip in admitted if folder in (*_FOLDERS[chip], *SOCS[chip])]
     return replace(testcases.parse({testcases.NAME: f"line_{number}", **fields}), chips=tuple(by_folder or admitted))

@@ -24,6 +24,7 @@ from bn3dlab.precision import places
 from bn3dlab.precision.checker import Checker
 from bn3dlab.precision.report import Report
 from bn3dlab.precision.verdict import Verdict
+from bn3dlab.projects.cases import ProjectCase
 from bn3dlab.toolchain.build import cache_folder
 from bn3dlab.toolchain.source_lines import Place, is_users
 
@@ -169,6 +170,8 @@ def outcome_of(operator: Operator, trial: Trial) -> Outcome:
     kernel, config = trial.bind(operator)
     checker = trial.checker(kernel)
     if isinstance(launch := _launch_or_fault(kernel, config), Finding):
+        if isinstance(trial.case, ProjectCase) and not operator.unproven:
+            operator.unjudged(trial.case, checker.inputs)  # raises if the golden takes no such call either
         return Outcome((launch,))
     counted = launch.library if is_counting() and isinstance(launch, EmulatedLaunch) else None
     if counted:

@@ -5,6 +5,7 @@ import math
 import pkgutil
 import random
 import sys
+import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass, field, replace
@@ -188,9 +189,10 @@ def call(
     np.random.seed(seed % 2**32)
     random.seed(seed)
     try:
-        with np.errstate(all="ignore"), redirect_stdout(sys.stderr):
+        with np.errstate(all="ignore"), redirect_stdout(sys.stderr), warnings.catch_warnings():
             if in_its_library:
                 return call_in_its_library(function, named)
+            warnings.simplefilter("ignore")  # a project's own are not the user's to act on
             try:
                 return function(*positional, **named)
             except TypeError as error:
@@ -262,12 +264,13 @@ class Golden:
             else:
                 given = call(self.function, arguments, binding.keywords(floats))
         answers = {}
+        further = [name for slots in binding.outputs[len(binding.definition.outputs) :] for name in slots]
         paired = dict(self._paired(given))
         if binding.shaped_by_kernel:
             paired |= self._padded(paired)
         for name in [name for name, slot in slots.items() if slot.elements and name not in self.unwritten]:
             # None is how a project's own golden tells ops-test-kit not to compare an output.
-            if (answer := paired.get(name)) is None and (self.by_name or name not in paired):
+            if (answer := paired.get(name)) is None and (self.by_name or name not in {*paired, *further}):
                 raise DefinitionError(
                     f"The golden of {self.case} must return {name} too. If the kernel leaves it unwritten by design, "
                     f'say so in op.py: unwritten=["{name}"].'

@@ -19,6 +19,8 @@ _SCALAR = re.compile(
 )
 _PER_CHANNEL = re.compile(r"gamma|beta|bias|weight|scale|offset|mean|var(iance)$|_var$|std|zero_point|m(in|ax)$")
 _POSITIVE = re.compile(r"accum|variance|_var$|std$|^(v|ms|vhat)$|scale")
+_UPDATES = re.compile("Apply(?!Rotary|TopK)|Inplace|SGD|Sgd|Adam")
+_STATE = re.compile(r"var|accum\w*|\w+_accumulator|[mvs]|m[gs]|mom|linear|stat|vhat|max_grad_norm")
 _LAYOUTS = {4: ("NCHW", "NHWC"), 5: ("NCDHW", "NDHWC")}
 
 
@@ -65,6 +67,32 @@ def calls(definition: OpDef, shape: Shape, dtype: str | None = None) -> Iterator
         if row not in seen:
             seen.append(row)
             yield row
+
+
+def in_place(definition: OpDef, row: Testcase) -> Testcase:
+    """Marks the inputs that an optimiser or an in-place operator updates, which only a case file would state."""
+    if not _UPDATES.search(definition.op_type):
+        return row
+    places = dict(zip((each.name for each in definition.inputs), row.inputs, strict=True))
+    starts = dict(zip(places, itertools.accumulate((len(slots) or 1 for slots in row.inputs), initial=0), strict=False))
+    stems = {_stem(name): name for name in places}
+    outputs = list(row.outputs or [])
+    targets = [stems.get(_stem(each.name)) for each in definition.outputs][: len(outputs)]
+    if any(targets) or not targets:
+        state = [name for name in places if _STATE.fullmatch(_stem(name)) and places[name]]
+        further = [name for name in state or list(places)[: not targets] if name not in targets]
+        targets, outputs = targets + further, outputs + [places[name] for name in further]
+    indexes: list[int | None] = []
+    for number, name in enumerate(targets):
+        fits = name and [slot.dtype for slot in places[name]] == [slot.dtype for slot in outputs[number]]
+        if name and fits:
+            outputs[number] = places[name]
+        indexes += [starts[name] + n if name and fits else None for n in range(len(outputs[number]))]
+    return replace(row, outputs=outputs, in_place=tuple(indexes)) if any(targets) else row
+
+
+def _stem(name: str) -> str:
+    return re.sub(r"^(in|out)put_|_?(out|Out|ref|Ref)$", "", name)
 
 
 def named(definition: OpDef, row: Testcase) -> Testcase:

@@ -115,9 +115,8 @@ class KnownCalls:
         numbers = [TENSOR_DTYPES[slot.dtype].number for slot in _slots(row) if slot.dtype in TENSOR_DTYPES]
         if attributes.get("dst_type", -1) not in (-1, *numbers):
             raise InputError("dst_type names a dtype that no tensor has.")
-        if not self._definition.outputs and "inplace" in self._definition.op_type.lower():
-            return replace(row, outputs=row.inputs[:1], in_place=tuple(range(len(row.inputs[0]))))
-        return cases.with_outputs(self._host, row, required=False)
+        row = cases.with_outputs(self._host, row, required=False)
+        return row if model else guesses.in_place(self._definition, row)
 
     def _taken(self, rows: Iterator[Testcase]) -> list[Testcase]:
         taken = []
