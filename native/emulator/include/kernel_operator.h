@@ -20,6 +20,7 @@
 #include "emulator/tensor_select.h"
 
 #if __NPU_ARCH__ == 3510
+#include "emulator/random.h"
 #include "emulator/register_compute.h"
 #include "emulator/register_lanes.h"
 #include "emulator/register_moves.h"

@@ -275,7 +275,7 @@ void scalar_atomic(const Global& global, Op op, Type type, void* value, Call cal
     if (c.values) {
         if (gm.has_unwritten(0, bytes)) c.report.find("uninitialised", call, "lands on GM that was never written");
         memcpy(old.bytes, gm.pointer(0), bytes);
-        apply({op, type}, result, old, old, given, false);
+        apply({op, type}, result, old, op == Op::Move ? given : old, given, false);
         memcpy(gm.pointer(0), result.bytes, bytes);
         gm.written(0, bytes);
     }

@@ -173,11 +173,12 @@ void reset_pool(int id, Call call) {
 
 Local stack_buffer(Call call) {
     const int64_t at = std::min(core().block.pools[0].next, core().chip.ub_bytes);
-    return place_buffer(at, core().chip.ub_bytes - at, call);
+    return place_buffer(at, core().chip.ub_bytes - at, true, call);
 }
 
-Local place_buffer(int64_t at, int64_t bytes, Call call) {
+Local place_buffer(int64_t at, int64_t bytes, bool reserves, Call call) {
     Core& c = core();
+    if (!reserves && at < c.chip.ub_bytes) bytes = std::min(bytes, c.chip.ub_bytes - at);
     const int64_t end = whole_blocks(at + bytes);
     must_fit(c, end, call);
     c.aligned(at, kBlock, call);

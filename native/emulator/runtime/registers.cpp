@@ -186,6 +186,19 @@ void squeeze(Register& target, const Register& source, const Mask& mask, int siz
     target = result;
 }
 
+void histogram(Register& target, const Register& source, const Mask& mask, int first, bool cumulative, Call call) {
+    Core& c = begin_instruction(kReduce, call);
+    target.origin = consume(c, kReduce, source.origin | mask.origin, mask.on) | target.origin;
+    if (!c.values) return;
+    uint16_t counts[256] = {}, lanes[kVector / 2];
+    for (int i = 0; i < kVector; ++i) counts[source.bytes[i]] += test(mask.on, i);
+    for (int value = 1; cumulative && value < 256; ++value) counts[value] += counts[value - 1];
+    memcpy(lanes, target.bytes, kVector);
+    for (int i = 0; i < kVector / 2; ++i) lanes[i] += counts[first + i];
+    memcpy(target.bytes, lanes, kVector);
+    if (any((source.undefined & mask.on) | mask.undefined)) target.undefined = kAll;
+}
+
 // Bit i of `low`, and then of `high`, takes bit source(i) of the 512 in a and b, or is clear if that is negative.
 void mask_shuffle(Mask& low, Mask* high, const Mask& a, const Mask& b, int (*source)(int), Call call) {
     Core& c = begin_instruction(kSimple, call);

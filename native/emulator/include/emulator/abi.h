@@ -219,7 +219,8 @@ int init_pool(int parent, int shared, int64_t bytes, Call);
 void reset_pool(int pool, Call);
 Local init_buffer(int pool, int64_t bytes, Call);
 Local stack_buffer(Call);  // all of UB that the TPipe has not handed out
-Local place_buffer(int64_t at, int64_t bytes, Call);
+// Unless it `reserves` them, bytes past the end of UB are a fault only where they are touched.
+Local place_buffer(int64_t at, int64_t bytes, bool reserves, Call);
 int init_queue(int pool, Pipe producer, Pipe consumer, int depth, int64_t buffers, int64_t bytes, Call);
 void release_buffers() noexcept;
 char* expose(const Local&);
@@ -381,6 +382,8 @@ void pack_lanes(Register&, const Register&, int size, bool highest, Call);
 void unpack_lanes(Register&, const Register&, Type from, Type to, bool highest, Call);
 void permute(Register&, const Register&, const Register& index, int size, Call);
 void squeeze(Register&, const Register&, const Mask&, int size, bool counted, Call);
+// Adds to lane i the number of bytes that equal first + i or, if `cumulative`, are no larger.
+void histogram(Register&, const Register&, const Mask&, int first, bool cumulative, Call);
 void mask_shuffle(Mask& low, Mask* high, const Mask& a, const Mask& b, int (*source)(int), Call);
 Mask make_mask(int size, uint32_t lanes, int step, Call);
 void mask_logic(Op, Mask&, const Mask& a, const Mask& b, const Mask& governing, Call);

@@ -1,6 +1,7 @@
 // DataCopy, DataCopyPad and NDDMA.
 #pragma once
 #include "arguments.h"
+#include "tensor_abi.h"
 #include "tensors.h"
 
 namespace AscendC {
@@ -167,6 +168,15 @@ template <class T, PaddingMode mode = PaddingMode::Normal>
 inline void DataCopyPad(const GlobalTensor<T>& dst, const LocalTensor<T>& src, const DataCopyParams& params,
                         BN3DLAB_SITE) {
     emu::copy_out(dst.view, src.view, detail::runs_out<T, mode>(params, {"DataCopyPad", site}), {"DataCopyPad", site});
+}
+
+// The vendor's inner form, which 910B kernels call to copy 64-bit integers as words.
+template <class T, class Params, class Value>
+inline void DataCopyPadGm2UBImpl(T* dst, T* src, const Params& params, const DataCopyPadExtParams<Value>& pad,
+                                 BN3DLAB_SITE) {
+    const emu::Call call{"DataCopyPad", site};
+    emu::copy_in(emu::local_at(reinterpret_cast<uintptr_t>(dst)), {reinterpret_cast<char*>(src)},
+                 detail::runs_in<T, PaddingMode::Normal>(params, pad, call), call);
 }
 
 template <class T, uint8_t dim, const NdDmaConfig& config = kDefaultNdDmaConfig>

@@ -16,18 +16,19 @@ inline void DataCacheCleanAndInvalid(const GlobalTensor<T>& at, BN3DLAB_SITE) {
 }
 
 // The scalar unit's atomics on GM. Each returns the value that was there.
-#define BN3DLAB_ATOMIC(op)                                                                                         \
-    template <class T>                                                                                             \
-    inline T Atomic##op(T* address, T value, BN3DLAB_SITE) {                                                       \
-        static_assert(emu::kIs950<T> && sizeof(T) >= 4, "only Ascend 950 has Atomic" #op ", for 32 bits or more"); \
-        emu::scalar_atomic({reinterpret_cast<char*>(address)}, emu::Op::op, emu::type_of<T>(), &value,             \
-                           {"Atomic" #op, site});                                                                  \
-        return value;                                                                                              \
-    }                                                                                                              \
+#define BN3DLAB_ATOMIC(Name, op)                                                                                     \
+    template <class T>                                                                                               \
+    inline T Atomic##Name(T* address, T value, BN3DLAB_SITE) {                                                       \
+        static_assert(emu::kIs950<T> && sizeof(T) >= 4, "only Ascend 950 has Atomic" #Name ", for 32 bits or more"); \
+        emu::scalar_atomic({reinterpret_cast<char*>(address)}, emu::Op::op, emu::type_of<T>(), &value,               \
+                           {"Atomic" #Name, site});                                                                  \
+        return value;                                                                                                \
+    }                                                                                                                \
     static_assert(true)
-BN3DLAB_ATOMIC(Add);
-BN3DLAB_ATOMIC(Max);
-BN3DLAB_ATOMIC(Min);
+BN3DLAB_ATOMIC(Add, Add);
+BN3DLAB_ATOMIC(Max, Max);
+BN3DLAB_ATOMIC(Min, Min);
+BN3DLAB_ATOMIC(Exch, Move);
 #undef BN3DLAB_ATOMIC
 
 template <bool vectorOnly = true>

@@ -27,6 +27,7 @@
 #define __check_sync_alias__
 #define __forceinline__ inline
 #define __VEC_SCOPE__ if (::bn3dlab::emu::VectorScope bn3dlab_scope{"__VEC_SCOPE__"}; bn3dlab_scope.runs)
+#define __bf16 bfloat16_t
 #define GM_ADDR uint8_t*
 #define ASCEND_IS_AIV constexpr(true)
 #define ASCEND_IS_AIC constexpr(false)

@@ -269,13 +269,13 @@ inline void Compare(MaskReg& dst, const RegTensor<U>& a, const RegTensor<U>& b, 
                  {"Compare", site});
 }
 
-template <class T = DefaultType, CMPMODE mode = CMPMODE::EQ, class U, class S>
+template <class T = DefaultType, CMPMODE mode = CMPMODE::EQ, class = void, class S, class U>
 inline void Compares(MaskReg& dst, const RegTensor<U>& a, S value, const MaskReg& mask, BN3DLAB_SITE) {
     emu::compare(emu::Relation(mode), emu::ordered<detail::element<T, RegTensor<U>>()>(), dst, a, nullptr,
                  detail::scalar<RegTensor<U>>(value), mask, {"Compares", site});
 }
 
-template <class T = DefaultType, CMPMODE mode = CMPMODE::EQ, class U, class S>
+template <class T = DefaultType, CMPMODE mode = CMPMODE::EQ, class = void, class S, class U>
 inline void CompareScalar(MaskReg& dst, const RegTensor<U>& a, S value, const MaskReg& mask, BN3DLAB_SITE) {
     Compares<T, mode>(dst, a, value, mask, site);
 }

@@ -128,5 +128,31 @@ BN3DLAB_TWICE(BN3DLAB_PAIRS, DeInterleave, i % lanes * 2 + i / lanes);
 #undef BN3DLAB_PAIRS
 #undef BN3DLAB_TWICE
 
+// The sum of 16-bit integers has 32 bits.
+template <ReduceType type = ReduceType::SUM, class = DefaultType, class = DefaultType, class U, class V,
+          std::enable_if_t<std::is_integral_v<V> && sizeof(V) == 2 && sizeof(U) == 4, int> = 0>
+inline void Reduce(RegTensor<U>& dst, const RegTensor<V>& src, const MaskReg& mask, BN3DLAB_SITE) {
+    static_assert(type == ReduceType::SUM, "only a sum is wider than its source");
+    RegTensor<U> low, high;
+    MaskReg low_lanes, high_lanes;
+    UnPack<U, V, HighLowPart::LOWEST>(low, src, site), UnPack<HighLowPart::LOWEST>(low_lanes, mask, site);
+    UnPack<U, V, HighLowPart::HIGHEST>(high, src, site), UnPack<HighLowPart::HIGHEST>(high_lanes, mask, site);
+    Reduce(low, low, low_lanes, site), Reduce(high, high, high_lanes, site);
+    emu::compute({emu::Op::Add, emu::type_of<U>()}, dst, &low, &high, 0, nullptr, {"Reduce", site});
+}
+
+template <class = DefaultType, class = DefaultType, class U, class V, std::enable_if_t<sizeof(U) != sizeof(V), int> = 0>
+inline void ReduceSum(RegTensor<U>& dst, const RegTensor<V>& src, const MaskReg& mask, BN3DLAB_SITE) {
+    Reduce(dst, src, mask, site);
+}
+
+enum class HistogramsBinType { BIN0, BIN1 };
+enum class HistogramsType { FREQUENCY, ACCUMULATE };
+
+template <class T, class U, HistogramsBinType bins, HistogramsType type>
+inline void Histograms(RegTensor<uint16_t>& dst, const RegTensor<uint8_t>& src, const MaskReg& mask, BN3DLAB_SITE) {
+    emu::histogram(dst, src, mask, 128 * int(bins), type == HistogramsType::ACCUMULATE, {"Histograms", site});
+}
+
 }  // namespace Reg
 }  // namespace AscendC

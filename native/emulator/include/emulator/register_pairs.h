@@ -103,7 +103,7 @@ constexpr bool merges() {
     }                                                                                                                 \
     static_assert(true)
 #define BN3DLAB_COMPARES(Name)                                                                                \
-    template <class T = DefaultType, CMPMODE mode = CMPMODE::EQ, class U, class S>                            \
+    template <class T = DefaultType, CMPMODE mode = CMPMODE::EQ, class = void, class S, class U>              \
     inline void Name(MaskReg& dst, const detail::Pair<U>& a, S value, const MaskReg& mask, BN3DLAB_SITE) {    \
         detail::mask_by_halves(dst, mask, site, BN3DLAB_STEP(Compares<T, mode>(d, x..., value, m, site)), a); \
     }                                                                                                         \

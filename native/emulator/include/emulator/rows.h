@@ -41,20 +41,42 @@ Real fold(Fold how, const LocalTensor<T>& src, int64_t first, int64_t count, int
     return how == Fold::Mean ? result / double(count) : result;
 }
 
+// A double would round a 64-bit integer.
+template <class T>
+Element<T> fold_exactly(Fold how, const LocalTensor<T>& src, int64_t first, int64_t count, int64_t step) {
+    Element<T> result = element(src, first);
+    for (int64_t i = 1; i < count; ++i) {
+        const Element<T> next = element(src, first + i * step);
+        const T a = result.value, b = next.value;
+        result.value = how == Fold::Sum ? T(uint64_t(a) + uint64_t(b)) : (a < b) == (how == Fold::Max) ? b : a;
+        result.undefined |= next.undefined;
+    }
+    return result;
+}
+
 // With `reuse` the source serves as scratch, and is left undefined.
 template <class T>
 void reduce_axis(Fold how, bool along_rows, const LocalTensor<T>& dst, const LocalTensor<T>& src, Shape shape,
                  Scratch scratch, int64_t least, bool reuse, const char* name, emu::Site site,
                  int alignment = emu::kBlock) {
-    static_assert(kIsReal<T> || std::is_same_v<T, int32_t>, "this reduction is emulated for half, float and int32_t");
+    static_assert(kIsReal<T> || std::is_same_v<T, int32_t> ||
+                      (emu::kIs950<T> && (std::is_integral_v<T> || std::is_same_v<T, bfloat16_t>)),
+                  "this reduction takes half, float and int32_t, and on the 950 bfloat16_t and other integers");
+    if (how == Fold::Mean && sizeof(T) == 8) return emu::misuse("takes no 64-bit integers", {name, site});
     const int64_t results = along_rows ? shape.count : shape.length, terms = along_rows ? shape.length : shape.count;
     Composite call(name, site);
     reuse ? call.writes(src, shape) : call.reads(src, shape);
     call.writes(dst, results, alignment).dirties(scratch, reuse ? 0 : results * sizeof(T), least);
     if (!call.emit(2, shape.count * shape.length * sizeof(T))) return;
-    Real* found = room_for<Real>(results);
-    for (int64_t i = 0; i < results; ++i)
-        found[i] = along_rows ? fold(how, src, i * shape.pitch, terms, 1) : fold(how, src, i, terms, shape.pitch);
+    auto* found = room_for<std::conditional_t<sizeof(T) == 8, Element<T>, Real>>(results);
+    for (int64_t i = 0; i < results; ++i) {
+        const int64_t first = along_rows ? i * shape.pitch : i, step = along_rows ? 1 : shape.pitch;
+        if constexpr (sizeof(T) == 8) {
+            found[i] = fold_exactly(how, src, first, terms, step);
+        } else {
+            found[i] = fold(how, src, first, terms, step);
+        }
+    }
     for (int64_t i = 0; reuse && i < shape.count * shape.length; ++i)
         put(src, i / shape.length * shape.pitch + i % shape.length, Real{0, true});
     for (int64_t i = 0; i < results; ++i) put(dst, i, found[i]);

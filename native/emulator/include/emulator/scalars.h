@@ -8,7 +8,8 @@
 
 namespace AscendC {
 
-constexpr uint32_t VECTOR_REG_WIDTH = emu::kVector, ONE_BLOCK_SIZE = emu::kBlock;
+constexpr uint32_t VECTOR_REG_WIDTH = emu::kVector, VECTOR_REG_WIDTH_2XVL = 2 * emu::kVector,
+                   ONE_BLOCK_SIZE = emu::kBlock;
 constexpr uint16_t ONE_BLK_SIZE = emu::kBlock, ONE_REPEAT_BYTE_SIZE = emu::kVector;
 constexpr int32_t DEFAULT_BLK_NUM = 8, DEFAULT_BLK_STRIDE = 1, BLOCK_CUBE = 16;
 constexpr uint8_t DEFAULT_REPEAT_STRIDE = 8, HALF_DEFAULT_REPEAT_STRIDE = 4, MAX_REPEAT_TIMES = 255;

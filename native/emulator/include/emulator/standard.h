@@ -1,5 +1,6 @@
 // What a kernel has in place of the C++ library: the compiler's built-in functions, and AscendC::Std.
 #pragma once
+#include <cstdint>
 #include <tuple>
 
 #include "language.h"
@@ -8,6 +9,11 @@
 template <class T, std::enable_if_t<std::is_arithmetic_v<T>, int> = 0, class... None>
 inline T sqrt(const T& value, None...) {
     return static_cast<T>(__builtin_sqrt(static_cast<double>(value)));
+}
+template <class T, std::enable_if_t<std::is_arithmetic_v<T>, int> = 0, class... None>
+inline T abs(const T& value, None...) {
+    if constexpr (std::is_floating_point_v<T>) return static_cast<T>(__builtin_fabs(value));
+    return value < 0 ? -value : value;
 }
 template <class A, class B, class Both = std::common_type_t<A, B>>
 constexpr Both min(const A& a, const B& b) {
@@ -20,7 +26,7 @@ constexpr Both max(const A& a, const B& b) {
 
 namespace AscendC::Std {
 
-using ::max, ::min, ::sqrt;
+using ::abs, ::max, ::min, ::sqrt;
 using std::add_const, std::add_const_t, std::add_cv, std::add_cv_t, std::add_lvalue_reference,
     std::add_lvalue_reference_t, std::add_pointer, std::add_pointer_t, std::add_rvalue_reference,
     std::add_rvalue_reference_t, std::bool_constant, std::conditional, std::conditional_t, std::decay, std::decay_t,
@@ -34,6 +40,8 @@ using std::add_const, std::add_const_t, std::add_cv, std::add_cv_t, std::add_lva
     std::remove_reference, std::remove_reference_t, std::tie, std::true_type, std::tuple, std::tuple_element,
     std::tuple_size, std::tuple_size_v;
 
+template <class A, class B>
+using IsSame = is_same<A, B>;
 template <class T>
 using remove_cvref_t = remove_cv_t<remove_reference_t<T>>;
 

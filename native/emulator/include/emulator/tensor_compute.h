@@ -137,6 +137,12 @@ BN3DLAB_SCALAR(Subs, Sub);
 BN3DLAB_SCALAR(Divs, Div);
 BN3DLAB_SCALAR(Ands, And);
 BN3DLAB_SCALAR(Ors, Or);
+BN3DLAB_SCALAR_FIRST(Adds, Add);
+BN3DLAB_SCALAR_FIRST(Muls, Mul);
+BN3DLAB_SCALAR_FIRST(Maxs, Max);
+BN3DLAB_SCALAR_FIRST(Mins, Min);
+BN3DLAB_SCALAR_FIRST(Ands, And);
+BN3DLAB_SCALAR_FIRST(Ors, Or);
 BN3DLAB_SCALAR_FIRST(Subs, Sub);
 BN3DLAB_SCALAR_FIRST(Divs, Div);
 BN3DLAB_UNARY(Neg, detail::NoAlgo);
@@ -152,6 +158,15 @@ template <class T, class U, std::enable_if_t<std::is_same_v<T, U>, int> = 0>
 inline void Axpy(const LocalTensor<T>& dst, const LocalTensor<std::remove_const_t<U>>& src, detail::Scalar<U> scalar,
                  int32_t count, BN3DLAB_SITE) {
     Axpy(dst, src, scalar, count, site);
+}
+
+template <class T, class U, std::enable_if_t<std::is_same_v<T, float> && std::is_same_v<U, half>, int> = 0>
+inline void Axpy(const LocalTensor<T>& dst, const LocalTensor<U>& src, detail::Scalar<U> scalar, int32_t count,
+                 BN3DLAB_SITE) {
+    detail::Composite call("Axpy", site);
+    if (!call.reads(src, count).reads(dst, count).writes(dst, count).emit(1, count * sizeof(T))) return;
+    for (int32_t i = 0; i < count; ++i)
+        detail::put(dst, i, detail::real(src, i) * detail::real(scalar) + detail::real(dst, i));
 }
 
 template <class T, class U, std::enable_if_t<std::is_same_v<T, U>, int> = 0>

@@ -88,6 +88,17 @@ inline void Select(const LocalTensor<T>& dst, const LocalTensor<U>& bits, const 
     detail::select(mode, {{dst.view}, {src.view}, {}}, bits.view, &scalar, {count}, {"Select", site});
 }
 
+template <class T, class U>
+inline void Select(const LocalTensor<T>& dst, const LocalTensor<U>& bits, detail::Scalar<T> scalar,
+                   const LocalTensor<T>& src, SELMODE mode, uint32_t count, BN3DLAB_SITE) {
+    static_assert(emu::kIs950<T>, "only Ascend 950 has Select with the scalar first");
+    const emu::Call call{"Select", site};
+    if (mode != SELMODE::VSEL_TENSOR_SCALAR_MODE) emu::misuse("has a scalar, and the SELMODE for two tensors", call);
+    const emu::Operand second{src.view};
+    emu::tensor_select(emu::type_of<T>(), {dst.view}, bits.view, false, nullptr, &second, emu::bits_of(scalar), {count},
+                       call);
+}
+
 template <class T, class U, bool isSetMask = true>
 inline void Select(const LocalTensor<T>& dst, const LocalTensor<U>& bits, const LocalTensor<T>& src0,
                    const LocalTensor<T>& src1, SELMODE mode, detail::Lanes mask, int64_t repeats,

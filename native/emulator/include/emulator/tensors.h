@@ -92,7 +92,7 @@ public:
     LocalTensor() = default;
     explicit LocalTensor(const emu::Local& local) : view(local), size_(local.end - local.at) {}
     LocalTensor(TPosition, uint32_t address, uint32_t count, BN3DLAB_SITE)
-        : LocalTensor(emu::place_buffer(address, emu::bytes_of<T>(count), {"LocalTensor", site})) {
+        : LocalTensor(emu::place_buffer(address, emu::bytes_of<T>(count), false, {"LocalTensor", site})) {
         SetSize(count);
     }
 
@@ -241,7 +241,8 @@ class LocalMemAllocator {
 public:
     template <class T>
     LocalTensor<T> Alloc(uint32_t count, BN3DLAB_SITE) {
-        LocalTensor<T> tensor(TPosition::VECCALC, next_, count, site);
+        LocalTensor<T> tensor(emu::place_buffer(next_, emu::bytes_of<T>(count), true, {"Alloc", site}));
+        tensor.SetSize(count);
         next_ = static_cast<uint32_t>(tensor.view.end);
         return tensor;
     }
