@@ -124,7 +124,8 @@ def preprocess(compiler: Compiler, source: Path, options: Options, *more: str) -
 def _translate(compiler: Compiler, source: Path, options: Options, *more: str) -> Path:
     """Stores the source as plain C++. It is preprocessed first, so that headers and macros are rewritten too."""
     expanded = preprocess(compiler, source, options, *more)
-    text = _LINKED_FILE.sub(lambda mark: mark[1] + os.path.realpath(mark[2]), expanded).decode("latin-1")
+    real = cache(os.path.realpath)
+    text = _LINKED_FILE.sub(lambda mark: mark[1] + real(mark[2]), expanded).decode("latin-1")
     if options.twins:
         text = rename_device_functions(text, options.twins)
     return build.store(source.name, rewrite(text).encode("latin-1"))

@@ -31,7 +31,7 @@ _SCOPE = re.compile(
 _BRACES = re.compile(r"[{}]")
 _REGISTER_CALL = re.compile(r"inline void (\w+)\([^{;]*?\b(?:RegTensor|MaskReg)\b[^{;]*?::Site site")
 _TENSOR_CALL = re.compile(r"inline \w+ (\w+)\([^{;)]*?\b(?:Local|Global)Tensor\b")
-_UNQUALIFIED = re.compile(r"(?<![\w:.>])([A-Z]\w*)\s*<(?=[^;{}]*?>\s*\()")
+_UNQUALIFIED = re.compile(r"([A-Z](?<![\w:.>].)\w*)\s*<(?=[^;{}]*?>\s*\()")
 _TYPE = re.compile(r"\b(?:class|struct|namespace|using|enum)\s+(\w+)(?!\w|::)")
 _STATIC_MODE = re.compile(r"(?:static\s+constexpr|constexpr\s+static)\s[\w:\s]*?(?:CastTrait|Config)\s+(\w+)")
 

@@ -1,7 +1,9 @@
 """Finds how the vendor's build compiles a project's kernel: its entry file, macros, auto-sync and header folders."""
 
 import contextlib
+import glob
 import json
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -166,7 +168,7 @@ def _side_by_side(folder: Path, repository: Path) -> list[Path]:
     The vendor's build copies them so, which lets ../norm_common/x.h name a neighbour's header.
     """
     patterns = ("*/*/*/op_kernel", "*/*/op_kernel") if repository != folder.parent else ()
-    kernels = [path for pattern in patterns for path in repository.glob(pattern)]
+    kernels = [repository / path for pattern in patterns for path in glob.glob(pattern, root_dir=repository)]
     links = {path.parent.name: path for path in [*kernels, *folder.parent.glob("*/op_kernel")]}
     for name in _SHARED_HEADERS:
         if (repository / name).is_dir():
@@ -174,9 +176,9 @@ def _side_by_side(folder: Path, repository: Path) -> list[Path]:
             links.setdefault("common", repository / name)
     stage = build.cache_folder() / "projects" / build.digest({name: str(path) for name, path in links.items()})
     build.write(stage / "_/_/_/_/empty", b"")
-    for name, path in links.items():
+    for name in links.keys() - set(os.listdir(stage)):
         with contextlib.suppress(FileExistsError):
-            (stage / name).symlink_to(path)
+            (stage / name).symlink_to(links[name])
     return [stage / ("_/" * levels) for levels in range(1, 5)]
 
 

@@ -136,6 +136,10 @@ class ProjectTiler(PlanTiler):
     def _may_read(self, macro: str) -> bool:
         return self.declarations.may_read(macro)
 
+    @once_if_frozen
+    def _syncs_cores(self) -> bool:
+        return bool(_SYNCS_CORES.search(self.declarations.code))
+
     def _macros(self, config: Config, tiling: Tiling) -> dict[str, str]:
         column = cases.column_of(self._binding.definition, self._binding.testcase)
         conditions = self._conditions()
@@ -208,7 +212,7 @@ class ProjectTiler(PlanTiler):
             entry=f"{entry.name}<{listed}>" if listed else entry.name,
             tensors=len(tensors),
             schedule_mode=tiling.schedule_mode,
-            syncs_cores=bool(_SYNCS_CORES.search(self.declarations.code)),
+            syncs_cores=self._syncs_cores(),
         )
         wrapped = build.store("entry.h", os.fsencode(wrapper))
         return Plan(wrapped, [call], self._macros(config, tiling), max(tiling.workspaces[:1], default=0))

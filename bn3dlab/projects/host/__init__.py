@@ -26,6 +26,7 @@ _UNSET = Slot((), "undefined")
 # By the number of ge::DataType.
 _TYPES = {dtype.number: dtype.c_type for dtype in TENSOR_DTYPES.values()}
 _OF_A_TENSOR = 100_000_000  # from here up, ASCENDC_TPL_INPUT and _OUTPUT: whatever dtype that tensor has
+_MOST_ANSWERS = 256  # that are kept, since a search asks for each tiling several times
 _LIST, _MIX = 1, 2
 _CHOICE = re.compile(r"ASCENDC_TPL_(\w+?)_SEL\s*\(((?:[^()]|\((?:[^()]|\([^()]*\))*\))*)\)")
 
@@ -120,6 +121,7 @@ class Host:
         self._layout = Layout(self.folder, self._chip.name, self._op_type, self.opbase)
         self._builder = Builder(self._layout)
         self._programs: dict[str, HostProgram | BuildError | Unsupported] = {}
+        self._answers: dict[tuple[str, str], dict[str, Any]] = {}
         self._descriptions: dict[str, Description] = {}
         self._definition: OpDef | None = None
         self._stamps = {path: _stamp(path) for path in self._layout.watched()}
@@ -153,7 +155,12 @@ class Host:
 
     def _ask(self, part: str, request: str, *words: object) -> dict[str, Any]:
         what = f"The {'infershape' if part == 'infer' else part} of {self._layout.op_type}"
-        answer = ask(self._program(part), what, [request, word(self._layout.op_type), *words])
+        text = " ".join(map(str, [request, word(self._layout.op_type), *words]))
+        if (key := (part, build.digest(text.encode()))) not in self._answers:
+            if len(self._answers) >= _MOST_ANSWERS:
+                self._answers.clear()
+            self._answers[key] = ask(self._program(part), what, text)
+        answer = self._answers[key]
         if "unregistered" in answer:
             raise DefinitionError(f"{what} is not registered for {self._chip.name} in {self.folder / 'op_host'}.")
         return answer
@@ -214,6 +221,7 @@ class Host:
                 break
         return (), None
 
+    @once_if_frozen
     def tiling_structs(self) -> str:
         """Returns the tiling's structs as C++, without any that the kernel declares and no tiling key uses."""
         self._refresh()
@@ -226,6 +234,7 @@ class Host:
         own = [one.layout for one in declared.structs if Path(os.path.normpath(one.file)) in sources]
         return _struct_text({layout.name: layout for layout in own if layout.name not in taken})
 
+    @once_if_frozen
     def sources(self) -> list[Path]:
         """Returns the host code's files. This builds the tiling, since only the linker tells which it needs."""
         self._refresh()

@@ -275,13 +275,13 @@ def _place(program: HostProgram, frames: list[int]) -> tuple[str, int]:
     return "", 0
 
 
-def ask(program: HostProgram, what: str, words: Sequence[object]) -> dict[str, Any]:
+def ask(program: HostProgram, what: str, request: str) -> dict[str, Any]:
     """Runs the program on one request, and returns the driver's answer. `what` names the project's code."""
     with tempfile.TemporaryFile() as output:
         try:
             done = subprocess.run(
                 [program.path],
-                input=" ".join(map(str, words)).encode(),
+                input=request.encode(),
                 stdout=subprocess.PIPE,
                 stderr=output,
                 cwd=tempfile.gettempdir(),
