@@ -164,7 +164,8 @@ def _thread_functions(code: str) -> Iterator[_Edit]:
 def _modes_by_address(code: str) -> Iterator[_Edit]:
     """Puts `*&` before a template's own `static constexpr CastTrait` as a template argument, or g++ 12 crashes."""
     if names := "|".join(set(_STATIC_MODE.findall(code))):
-        yield from (_insert(use.start(1), "*&") for use in re.finditer(rf"[<,]\s*({names})(?=\s*>\s*\()", code))
+        uses = re.finditer(rf"[<,]\s*((?:\w+<[\w\s,]*>::)?(?:{names}))(?=\s*>\s*\()", code)
+        yield from (_insert(use.start(1), "*&") for use in uses)
 
 
 def _api_calls(text: str, code: str) -> str:

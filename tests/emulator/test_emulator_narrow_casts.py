@@ -119,6 +119,14 @@ def test_a_trait_chooses_the_byte_of_each_lane_and_the_saturation():
     assert_equal(halves(lanes("pairs_into_byte_one", b)[:, 1]), b[:128].astype(float4_e2m1fn).view(np.uint8))
 
 
+def test_calls_that_quantising_kernels_use():
+    a, b, out = ordinary()
+    assert_equal(call("every_other", a, b, BLANK)[:256], a.view(np.uint8)[:512:2])
+    assert_equal(call("scaled_by_a_tensor", a, b, out), a / b[3])
+    assert call("largest_exponent", a, b, out).view(np.uint16)[0] == a.view(np.uint16)[:2000].max()
+    call("unlisted", a, b, out, 0, 0, kinds=["api-limit"])
+
+
 def test_complex_numbers():
     a, b, out = (each.view(np.complex64) for each in ordinary())
     np.testing.assert_allclose(call("complex_product", a, b, out), a * b, rtol=1e-6)

@@ -267,5 +267,7 @@ using ::int4b_t;
 using bn3dlab::emu::Complex;
 }  // namespace AscendC
 
+#if __NPU_ARCH__ != 2201  // kernels for the 910B declare their own
 using complex32 = AscendC::Complex<half>;
 using complex64 = AscendC::Complex<float>;
+#endif

@@ -3,6 +3,10 @@
 template <class T = DefaultType, LoadDist dist = LoadDist::DIST_NORM, class U>
 inline void BN3DLAB_LOAD(RegTensor<U>& dst, T* address, BN3DLAB_SITE) {
     static_assert(detail::shape(dist) != 15, "this LoadDist fills two registers");
+    if constexpr (detail::shape(dist) == 14) {
+        emu::Register odd;
+        return emu::load_pair(dst, odd, address, detail::size<T>(dist), {"LoadAlign", site});
+    }
     emu::load(dst, address, emu::Spread(detail::shape(dist)), detail::size<T>(dist), {"LoadAlign", site});
 }
 

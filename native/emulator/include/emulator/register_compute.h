@@ -240,21 +240,20 @@ inline void Cast(RegTensor<U>& dst, const RegTensor<V>& src, const MaskReg& mask
     constexpr int ratio = pairs ? 4 : sizeof(U) > sizeof(V) ? sizeof(U) / sizeof(V) : sizeof(V) / sizeof(U);
     constexpr int part = ratio == 1 ? 0 : static_cast<int>(trait.layoutMode);
     constexpr bool rounds = trait.roundMode != RoundMode::UNKNOWN && trait.roundMode != RoundMode::CAST_NONE;
-    static_assert((emu::converts(to, from) || to == from) && !(to == emu::Type::F16 && from == emu::Type::I32),
-                  "Cast between these types is not emulated");
-    static_assert(part >= 0 && part < ratio, "Cast between these widths needs another RegLayout");
+    constexpr bool listed = emu::converts(to, from) && to != from && !(to == emu::Type::F16 && from == emu::Type::I32);
+    static_assert(!listed || (part >= 0 && part < ratio), "Cast between these widths needs another RegLayout");
     constexpr bool none_is_even = trait.roundMode == RoundMode::CAST_NONE &&
                                   ((to == emu::Type::F32 && from == emu::Type::I32) ||
                                    (to == emu::Type::F16 && (from == emu::Type::I16 || from == emu::Type::F32)) ||
                                    (from == emu::Type::F16 && sizeof(U) == 1));
-    static_assert(!emu::is_minifloat(to) || to == from || emu::rounds_to_minifloat(to, emu::Rounding(trait.roundMode)),
+    static_assert(!emu::is_minifloat(to) || !listed || emu::rounds_to_minifloat(to, emu::Rounding(trait.roundMode)),
                   "Cast to this type does not take this RoundMode");
-    static_assert(rounds || none_is_even || to == from || to == emu::Type::E8M0 ||
+    static_assert(rounds || none_is_even || !listed || to == emu::Type::E8M0 ||
                       !(emu::is_float(to) || emu::is_float(from)) || (sizeof(U) > sizeof(V) && emu::is_float(to)),
                   "this Cast needs a RoundMode");
     // The vendor's builds, and gives nothing. Kernels have it in branches that they do not take.
-    if (to == from)
-        return emu::misuse("is between registers of one type, and leaves its destination as it was", {"Cast", site});
+    if (!listed)
+        return emu::misuse("has no instruction for these types, and leaves its destination as it was", {"Cast", site});
     emu::cast({to, from,
                rounds         ? emu::Rounding(trait.roundMode)
                : none_is_even ? emu::Rounding::Even

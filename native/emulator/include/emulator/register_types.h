@@ -46,7 +46,8 @@ enum class MaskPattern {
     M4 = -4,
 };
 
-// The high digit is the emu::Spread or emu::Gathering (F for two registers), and the low one the element's bytes.
+// The high digit is the emu::Spread or emu::Gathering (F for two registers, E for the first of those), and the low one
+// the element's bytes.
 enum class LoadDist {
     DIST_NORM = 0x00,
     DIST_BRC_B8 = 0x21,
@@ -61,6 +62,8 @@ enum class LoadDist {
     DIST_UNPACK4_B8 = 0x61,
     DIST_US_B8 = 0x71,
     DIST_US_B16 = 0x72,
+    DIST_DS_B8 = 0xE1,
+    DIST_DS_B16 = 0xE2,
     DIST_DINTLV_B8 = 0xF1,
     DIST_DINTLV_B16 = 0xF2,
     DIST_DINTLV_B32 = 0xF4,

@@ -62,21 +62,28 @@ constexpr bool kOnlyByAddress = std::is_reference_v<Params>;
     }                                                                                                                 \
     static_assert(true)
 
-#define BN3DLAB_SCALAR(Name, op)                                                                                     \
-    template <class T, bool isSetMask = true>                                                                        \
-    inline void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src, const detail::Scalar<T>& scalar,          \
-                     const int32_t& count, BN3DLAB_SITE) {                                                           \
-        detail::compute<emu::Op::op, detail::kFirst>({{dst.view}, {src.view}, {}}, scalar,                           \
-                                                     detail::counted(count, isSetMask), {#Name, site});              \
-    }                                                                                                                \
-    template <class T, bool isSetMask = true>                                                                        \
-    inline void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src, detail::Scalar<T> scalar,                 \
-                     detail::Lanes mask, int64_t repeats, const UnaryRepeatParams& p, BN3DLAB_SITE) {                \
-        const emu::Extent extent = mask.times<T>(repeats, isSetMask);                                                \
-        detail::compute<emu::Op::op, detail::kFirst>(detail::operands(dst.view, src.view, p, extent, {#Name, site}), \
-                                                     scalar, extent, {#Name, site});                                 \
-    }                                                                                                                \
-    BN3DLAB_PLAIN(Name, (dst, a, b, count, emu::here()), const L& dst, const L& a, const typename L::PrimType& b,    \
+#define BN3DLAB_SCALAR(Name, op)                                                                                       \
+    template <class T, bool isSetMask = true>                                                                          \
+    inline void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src, const detail::Scalar<T>& scalar,            \
+                     const int32_t& count, BN3DLAB_SITE) {                                                             \
+        detail::compute<emu::Op::op, detail::kFirst>({{dst.view}, {src.view}, {}}, scalar,                             \
+                                                     detail::counted(count, isSetMask), {#Name, site});                \
+    }                                                                                                                  \
+    template <class T, bool isSetMask = true>                                                                          \
+    inline void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src, detail::Scalar<T> scalar,                   \
+                     detail::Lanes mask, int64_t repeats, const UnaryRepeatParams& p, BN3DLAB_SITE) {                  \
+        const emu::Extent extent = mask.times<T>(repeats, isSetMask);                                                  \
+        detail::compute<emu::Op::op, detail::kFirst>(detail::operands(dst.view, src.view, p, extent, {#Name, site}),   \
+                                                     scalar, extent, {#Name, site});                                   \
+    }                                                                                                                  \
+    template <class T>                                                                                                 \
+    inline void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src, const LocalTensor<T>& first, int32_t count, \
+                     BN3DLAB_SITE) {                                                                                   \
+        static_assert(emu::kIs950<T>, "only Ascend 950 takes the scalar from a tensor");                               \
+        const bool has_value = detail::Composite(#Name, site).reads(first, 1, sizeof(T)).emit(1, sizeof(T));           \
+        Name(dst, src, has_value ? detail::element(first, 0).value : T{}, count, site);                                \
+    }                                                                                                                  \
+    BN3DLAB_PLAIN(Name, (dst, a, b, count, emu::here()), const L& dst, const L& a, const typename L::PrimType& b,      \
                   const int32_t& count)
 
 #define BN3DLAB_SCALAR_FIRST(Name, op)                                                                               \

@@ -12,9 +12,10 @@ namespace detail {
 template <ReduceType kind, class T>
 emu::Reduction reduction(int bytes, ReduceOrder order) {
     constexpr emu::Type type = emu::ordered<emu::type_of<T>()>();
-    static_assert(
-        type == emu::Type::F16 || type == emu::Type::F32 || (emu::kIs950<T> && !emu::is_float(type) && sizeof(T) >= 4),
-        "reductions are emulated for half and float, and on the 950 for integers of 32 bits or more");
+    static_assert(type == emu::Type::F16 || type == emu::Type::F32 ||
+                      (emu::kIs950<T> && !emu::is_float(type) && sizeof(T) >= (kind == ReduceType::SUM ? 4 : 2)),
+                  "reductions are emulated for half and float, and on the 950 for sums of integers from 32 bits and "
+                  "extremes from 16");
     return {operation_of(kind), type, kind == ReduceType::SUM ? emu::Listing::Value : emu::Listing(order),
             bytes / int(sizeof(T))};
 }
