@@ -65,7 +65,7 @@ def test_one_message_names_all_that_is_missing(compiler, monkeypatch):
             Frobnicate(t);
             t.GetShapeOfThings();
             AscendC::Tanh(t);
-            AscendC::Duplicate(small, fp8_e5m2_t{}, 32);
+            AscendC::Add(small, small, small, 32);
         }"""
     )
     monkeypatch.setenv("CXX", compiler)
