@@ -37,11 +37,13 @@ from .core.errors import InputError as InputError
 from .core.errors import NotJudged as NotJudged
 from .core.errors import NoWinner as NoWinner
 from .core.errors import StoreError as StoreError
+from .core.errors import Unsupported as Unsupported
 from .core.journal import expecting_faults as expecting_faults
 from .core.journal import outcome_of as outcome_of
 from .exporter import export as export
 from .operators import make_inputs as make_inputs
 from .own_kernel import Kernel as Kernel
+from .projects.discovery import projects_in as projects_in
 from .projects.project import Project as Project
 from .projects.task import Task as Task
 from .scaffold import adopt as adopt

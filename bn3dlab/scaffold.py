@@ -1,19 +1,19 @@
 """Writes the folder of an operator into the workspace, for `bn3dlab new` and `bn3dlab adopt`."""
 
 import os
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from bn3dlab import operators, workspace
-from bn3dlab.core.errors import DefinitionError, InputError, Unsupported, unknown
+from bn3dlab.core.errors import DefinitionError, InputError, Unsupported
 from bn3dlab.operators.tiler import IDENTIFIER
 from bn3dlab.own_kernel.golden import identifier
-from bn3dlab.projects import kernel_build, support
-from bn3dlab.projects.host import op_types
+from bn3dlab.projects import discovery, kernel_build, support
 from bn3dlab.projects.kernel_build import plain
 from bn3dlab.projects.project import Project
-from bn3dlab.toolchain.templates import render
+from bn3dlab.toolchain.templates import TEMPLATES, render
 
 
 def _free_folder(name: str, advice: str = "") -> Path:
@@ -27,15 +27,60 @@ def _free_folder(name: str, advice: str = "") -> Path:
 def _write(folder: Path, texts: dict[str, str]) -> list[Path]:
     folder.mkdir(parents=True)
     for file, text in texts.items():
+        (folder / file).parent.mkdir(parents=True, exist_ok=True)
         (folder / file).write_text(text, encoding="utf-8")
-    workspace.mark(folder.parents[1])
     return [folder / file for file in texts]
 
 
-def new(name: str) -> list[Path]:
-    """Writes kernels/NAME/ and returns its files. Outside a workspace, the current folder becomes one."""
+def _write_operator(folder: Path, texts: dict[str, str]) -> list[Path]:
+    written = _write(folder, texts)
+    workspace.mark(folder.parents[1])
+    return written
+
+
+def _project_texts(name: str) -> dict[str, str]:
+    """Returns the files of y = alpha·x + z in ops-nn's form. Its definition and CMake files are an export's."""
+    op_type = "".join(word.capitalize() for word in name.split("_"))
+    if kernel_build.snake_case(op_type) != name:
+        raise InputError(f"The vendor's build needs a name in lower case with single underscores, not {name!r}.")
+    columns = {"optional": False, "dtypes": ["DT_FLOAT", "DT_FLOAT16", "DT_BF16"], "formats": ["ND"] * 3}
+    fields = {
+        "name": name,
+        "op_type": op_type,
+        "inputs": [{"name": tensor, **columns} for tensor in ("x", "z")],
+        "outputs": [{"name": "y", **columns}],
+        "attributes": [{"name": "alpha", "type": "Float", "default": "1.5f"}],
+        "units": ["ascend950", "ascend910b", "ascend910_93"],
+        "auto_sync": True,
+        "zeroed": (),
+    }
+    shared = ["CMakeLists.txt.jinja", "op_*/CMakeLists.txt.jinja", "op_graph/*.h.jinja", "op_host/*_def.cpp.jinja"]
+    texts = {"tests/CMakeLists.txt": ""}
+    for home, patterns in {"ops-nn": shared, "new/project": ["**/*.jinja"]}.items():
+        for template in (file for pattern in patterns for file in sorted((TEMPLATES / home).glob(pattern))):
+            path = template.relative_to(TEMPLATES / home).with_suffix("").as_posix()
+            texts[path.replace("NAME", name)] = render(f"{home}/{path}", **fields)
+    return texts
+
+
+def new(name: str, project: bool = False) -> list[Path]:
+    """Writes kernels/NAME/ and returns its files. Outside a workspace, the current folder becomes one.
+
+    With `project`, it writes an operator project in ops-nn's form into ./NAME, and adopts that.
+    """
     folder = _free_folder(name)
-    return _write(folder, {"op.py": render("new/op.py", name=name), f"{name}.asc": render("new/kernel.asc", name=name)})
+    if not project:
+        texts = {"op.py": render("new/op.py", name=name), f"{name}.asc": render("new/kernel.asc", name=name)}
+        return _write_operator(folder, texts)
+    home = Path.cwd() / name
+    if home.exists() or home in (folder, folder.parent):
+        raise InputError(f"The name {name} is taken, by {home}.")
+    written = _write(home, _project_texts(name))
+    try:
+        return [*written, Path(adopt(home, name).file)]
+    except BaseException:
+        shutil.rmtree(home)  # so that the same command works once the cause is mended
+        raise
 
 
 @dataclass(frozen=True)
@@ -59,20 +104,6 @@ class Adoption:
         return "\n".join([*lines, *self.notes, "Next:", *(f"  bn3dlab {step}" for step in steps)])
 
 
-def _op_type(folder: Path, given: str | None, name: str | None) -> str:
-    types = op_types(folder)
-    if not types:
-        raise InputError(f"{folder} is no operator project: no source in its op_host has an OpDef with OP_ADD.")
-    for wanted in [given] if given else [name or "", folder.name]:
-        if fitting := [each for each in types if plain(each) == plain(wanted)]:
-            return fitting[0]
-    if given:
-        raise unknown("operator type", given, types)
-    if len(types) > 1:
-        raise InputError(f"{folder} defines {', '.join(types)}. Choose one with --op-type.")
-    return types[0]
-
-
 def adopt(path: workspace.PathLike, name: str | None = None, op_type: str | None = None) -> Adoption:
     """Makes a vendor-form operator project an operator of the workspace, by writing kernels/NAME/op.py.
 
@@ -81,7 +112,7 @@ def adopt(path: workspace.PathLike, name: str | None = None, op_type: str | None
     project = Path(path).expanduser().resolve()
     if not project.is_dir():
         raise InputError(f"{project} is not a folder. Give the one that holds op_host and op_kernel.")
-    op_type = _op_type(project, op_type, name)
+    op_type = discovery.op_type_of(project, op_type, name)
     if name is None:
         own = plain(project.name) == plain(op_type) and IDENTIFIER.fullmatch(project.name)
         name = project.name if own else kernel_build.snake_case(op_type)
@@ -113,6 +144,6 @@ def adopt(path: workspace.PathLike, name: str | None = None, op_type: str | None
     inputs = [each.name for each in operator.definition.inputs if IDENTIFIER.fullmatch(each.name)]
     outputs = [name for name in operator.output_names if IDENTIFIER.fullmatch(name)]
     text = render("new/adopted.py", **fields, has_golden=has_golden, inputs=inputs, outputs=outputs)
-    (file,) = _write(folder, {"op.py": text})
+    (file,) = _write_operator(folder, {"op.py": text})
     lists = {listed: str(file) for listed, file in operator.case_lists.items()}
     return Adoption(name, op_type, str(file), kernels, has_golden, lists, notes)

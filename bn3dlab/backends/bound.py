@@ -1,5 +1,6 @@
 """One operator's kernel, bound to one case and one back end."""
 
+import re
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -8,8 +9,10 @@ from typing import Any
 from bn3dlab.backends.base import Backend, Launch
 from bn3dlab.core.case import Arrays, Case, Config
 from bn3dlab.core.errors import Infeasible
-from bn3dlab.emulator import CompilerWarning
+from bn3dlab.emulator import CompilerWarning, Finding
 from bn3dlab.operators import Operator
+from bn3dlab.toolchain.build import cache_folder
+from bn3dlab.toolchain.source_lines import Place, is_users
 
 
 class BoundKernel:
@@ -30,6 +33,20 @@ class BoundKernel:
     @cached_property
     def digests(self) -> dict[str, str]:
         return dict(sorted((self.sources.digests | self.backend.runtime_digests() | self.operator.digests()).items()))
+
+    def entry(self) -> Place:
+        files = [path for path in self.paths if is_users(str(path)) and path.is_file()]
+        texts = {str(path): path.read_text(encoding="latin-1") for path in files if path.suffix != ".py"}
+        entries = {file: re.search(r"__global__|bn3dlab_(launch|run)\b", text) for file, text in texts.items()}
+        places = [(file, texts[file].count("\n", 0, found.start()) + 1) for file, found in entries.items() if found]
+        return min(places, key=lambda place: (place[0].endswith(".h"), place), default=("", 0))
+
+    def at_entry(self, finding: Finding) -> Finding:
+        """Moves a finding of the whole launch, such as a division by zero, from our launcher to the kernel's entry."""
+        if not (finding.file.startswith(f"{cache_folder()}/") and (entry := self.entry())[1]):
+            return finding
+        message = finding.message.replace(f"{finding.file}:{finding.line}", f"{entry[0]}:{entry[1]}")
+        return Finding(finding.kind, *entry, message)
 
     def identity(self) -> dict[str, Any]:
         """Returns all that shapes this kernel's times and verdicts, beside the case and the configuration."""

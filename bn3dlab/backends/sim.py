@@ -11,7 +11,7 @@ import numpy as np
 
 from bn3dlab import emulator
 from bn3dlab.backends.base import Backend, Launch, as_packed, pointers
-from bn3dlab.core.case import Array
+from bn3dlab.core.case import Array, Case
 from bn3dlab.core.errors import BuildError, HazardError
 from bn3dlab.core.progress import launching
 from bn3dlab.core.tensors import addresses_of
@@ -29,6 +29,13 @@ def reserve(sizes: Sequence[int]) -> list[Array]:
     pitch = 2 * (max(sizes, default=0) // mmap.PAGESIZE + 1) * mmap.PAGESIZE
     room = np.frombuffer(mmap.mmap(-1, pitch * (len(sizes) + 1), mmap.MAP_PRIVATE | _NO_RESERVE), np.uint8)
     return [room[pitch // 2 + n * pitch :][:size] for n, size in enumerate(sizes)]
+
+
+def hazard_error(findings: Sequence[emulator.Finding], case: Case) -> HazardError:
+    shown = map(str, findings[:_SHOWN_FINDINGS])
+    error = HazardError("\n".join([f"The emulator has {counted(len(findings), 'finding')} in {case}:", *shown]))
+    error.findings = list(findings)
+    return error
 
 
 class EmulatedLaunch:
@@ -97,12 +104,7 @@ class EmulatedLaunch:
 
     def __call__(self, addresses: Sequence[int]) -> None:
         if findings := self.trace(addresses).findings:
-            shown = map(str, findings[:_SHOWN_FINDINGS])
-            error = HazardError(
-                "\n".join([f"The emulator has {counted(len(findings), 'finding')} in {self.variant.case}:", *shown])
-            )
-            error.findings = list(findings)
-            raise error
+            raise hazard_error(findings, self.variant.case)
 
 
 class Sim(Backend):

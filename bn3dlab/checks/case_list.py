@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from bn3dlab import backends, operators, workspace
+from bn3dlab import backends, workspace
 from bn3dlab.cases import case_file
+from bn3dlab.checks import gate
 from bn3dlab.checks.one_case import check
 from bn3dlab.checks.search import search
 from bn3dlab.core.case import Case
@@ -29,6 +30,7 @@ from bn3dlab.core.journal import outcome_of, recorded
 from bn3dlab.core.progress import progress_bar
 from bn3dlab.operators import Operator
 from bn3dlab.precision.report import Report
+from bn3dlab.projects import discovery
 
 _OF_ONE_ROW = (Infeasible, NotJudged, TooLarge, WorkerError)
 
@@ -120,16 +122,20 @@ def check_cases(
     layout: str | None = None,
     max_elements: int | None = None,
     **keywords: Any,
-) -> CaseReports | Report:
+) -> Any:
     """Runs `check`, with the same keywords, on each row of a CSV file. One that fails does not stop the others.
 
     An operator that lists several chips is checked on each that a row is meant for, unless `chip` names one.
     The file is a list of shapes, or in ops-test-kit's form. Cases with a tensor of over `max_elements` are left out.
     With a `budget`, the rows are instead where a search starts.
     """
-    operator = operators.find(operator)
     if keywords.get("shape") is not None or keywords.get("tensors") is not None:
         raise InputError("Give a cases file alone, without a shape or a dump.")
+    if gate.is_asked(operator, True, gate.Flags(**{name: keywords.get(name) for name in vars(gate.Flags())})):
+        if max_elements is not None:
+            raise InputError("max_elements goes with one operator, and with no baseline or SARIF log.")
+        return check(operator, cases=cases_file, dtype=dtype, layout=layout, **keywords)
+    operator = discovery.find(operator)
     options = {name: keywords.pop(name) for name in operator.options if name in keywords}
     file = case_file.locate(operator, cases_file)
     chips = backends.chips_for(operator, keywords.get("backend", "auto"), keywords.get("chip"))
@@ -149,9 +155,10 @@ def check_cases(
         if len(chips) > 1:
             asked["chip"] = chip
         try:
-            return outcome_of(check, **asked)
+            report: Report = outcome_of(check, **asked)
         except Bn3dlabError as error:
             return NoVerdict(case, chip, error)
+        return report
 
     rows, notes = [], []
     for case, meant in progress_bar(cases, "case", keywords.get("progress", True)):

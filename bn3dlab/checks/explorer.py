@@ -67,7 +67,8 @@ class Explorer:
         kinds = [result.outcome.findings[0].kind for result in self.results if result.outcome.findings]
         # A common fault, as of every ragged row, must not hide the rarer ones on the rows that pass.
         most_fail = len(kinds) >= _MOST_FAILURES and 4 * len(kinds) > 3 * len(self.results)
-        return any(kind in STOPS for kind in kinds) or (most_fail and not self._has_news())
+        is_repeating = most_fail and not self._runner.accepts and not self._has_news()  # a baseline may accept them all
+        return any(kind in STOPS for kind in kinds) or is_repeating
 
     def _has_news(self) -> bool:
         """Tells whether the last cases have failed at a place where no earlier one did."""
@@ -100,7 +101,7 @@ class Explorer:
             if len(self.results) >= self.budget * until or self.is_stopped:
                 return
             own_cost = cost(probe.shape) if costs else 0
-            if self.has_tried(probe) or own_cost > max(self._spare_cost, _SMALL_COST):
+            if self.has_run(probe.trial) or own_cost > max(self._spare_cost, _SMALL_COST):
                 continue
             if max(probe.shape) > self._longest_axis or cost(probe.shape) > self._most_cost:
                 continue
@@ -131,8 +132,8 @@ class Explorer:
         self.results.append(result)
         self.advance()
 
-    def has_tried(self, probe: Probe) -> bool:
-        return repr(probe.trial) in self._seen
+    def has_run(self, trial: Trial) -> bool:
+        return repr(trial) in self._seen
 
     @property
     def refused(self) -> int:

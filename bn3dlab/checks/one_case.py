@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from bn3dlab import backends, operators, workspace
+from bn3dlab import backends, workspace
+from bn3dlab.checks import gate
 from bn3dlab.checks.search import search
 from bn3dlab.checks.trial import Trial, failed_with, judge_addresses, judge_kernel
 from bn3dlab.core.case import Case
@@ -17,6 +18,7 @@ from bn3dlab.operators.numerics import DUMP
 from bn3dlab.precision import places
 from bn3dlab.precision.checker import examine
 from bn3dlab.precision.report import Report
+from bn3dlab.projects import discovery
 from bn3dlab.worker.isolation import KernelDied, close_workers, isolated
 from bn3dlab.worker.limits import Limits, require_fit
 
@@ -55,7 +57,7 @@ class _Request:
 @recorded(lambda report: report.reason)
 def check(
     operator: Any,
-    *,
+    *others: Any,
     tensors: workspace.PathLike | Mapping[str, Any] | None = None,
     shape: Any = None,
     dtype: Any = None,
@@ -72,8 +74,12 @@ def check(
     require_outputs: bool | None = None,
     timeout: float | None = None,
     memory_limit: float | None = None,
+    baseline: workspace.PathLike | None = None,
+    write_baseline: workspace.PathLike | None = None,
+    sarif: workspace.PathLike | None = None,
+    changed_since: str | None = None,
     **options: Any,
-) -> Report:
+) -> Any:
     """Searches for a case on which the kernel fails, or judges it on `shape`, or judges the result in `tensors`.
 
     The search runs `budget` cases, and holds fixed the dtype, layout, options, chip, config and distribution that are
@@ -90,9 +96,20 @@ def check(
     The kernel runs in a worker process. If it crashes, runs for over `timeout` seconds (60 for a small case) or takes
     over `memory_limit` MiB, the report fails and names its last line. On sim, a finding of the emulator raises
     HazardError, whose `report` has the verdict on that run's values.
+
+    With several operators, a folder of projects, or any of `baseline`, `write_baseline`, `sarif` and `changed_since`,
+    each operator is searched in a process of its own. The report then has a row for each in `operators`.
     """
-    operator = operators.find(operator)
     is_named = any(each is not None for each in (tensors, shape, options.get("testcase"), tile))
+    operator = [operator, *others] if others else operator
+    flags = gate.Flags(baseline, write_baseline, sarif, changed_since)
+    if gate.is_asked(operator, is_named, flags):
+        if any(each is not None for each in (tensors, tile, cores, require_outputs)):
+            raise InputError("A dump or a tile goes with one operator, and with no baseline or SARIF log.")
+        setting = {"shape": shape, "dtype": dtype, "layout": layout, "distribution": distribution, **options}
+        run = {"backend": backend, "chip": chip, "config": config, "seed": seed, "budget": budget}
+        return gate.check(operator, setting | run | {"timeout": timeout, "memory_limit": memory_limit}, flags, progress)
+    operator = discovery.find(operator)
     shape = None if isinstance(shape, str) and shape == "default" else shape
     if budget is not None and (tensors is not None or tile is not None):
         raise InputError("A search draws its own cases, so give a budget without a dump or a tile.")
@@ -217,7 +234,7 @@ def _judge_dump(operator: Operator, dump: reader.Dump, request: _Request) -> Rep
 
 
 def _judge_kernel(operator: Operator, case: Case, dump: reader.Dump | None, request: _Request) -> Report:
-    report = judge_kernel(operator, request.trial(case), request.progress, dump)
+    report = judge_kernel(operator, request.trial(case), progress=request.progress, dump=dump)
     if request.tile is not None:
         _name_given_tiles(report, request.tile, request.cores)
     return report

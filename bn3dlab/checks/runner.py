@@ -14,6 +14,7 @@ from bn3dlab.checks.trial import STRAY_WRITE, Outcome, Trial, failed_with, judge
 from bn3dlab.core.errors import Bn3dlabError, BuildError
 from bn3dlab.core.frozen import COUNTING, frozen
 from bn3dlab.operators import Operator
+from bn3dlab.precision.checker import Accepts
 from bn3dlab.precision.report import Report
 from bn3dlab.worker.isolation import KernelDied, close_workers, isolated
 from bn3dlab.worker.limits import Limits
@@ -33,8 +34,14 @@ def _in_search(operator: Operator, search: tuple[str, bool], function: Callable[
         return function(operator, *arguments)
 
 
+def _builds_at_once() -> int:
+    """Returns this process's share of the cores, which a check of several operators sets as OpenMP's."""
+    share = os.environ.get("OMP_NUM_THREADS", "")
+    return min(int(share) if share.isdecimal() and int(share) else os.cpu_count() or 1, _MOST_BUILDS_AT_ONCE)
+
+
 def _build(operator: Operator, trials: Sequence[Trial]) -> list[BuildError | None]:
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_BUILDS_AT_ONCE)) as pool:
+    with ThreadPoolExecutor(_builds_at_once()) as pool:
         builds = {}
         for n, trial in enumerate(trials):
             with suppress(Bn3dlabError):  # the trial itself will meet it
@@ -47,12 +54,18 @@ def _build(operator: Operator, trials: Sequence[Trial]) -> list[BuildError | Non
 
 class Runner:
     def __init__(
-        self, operator: Operator, timeout: float | None, memory_limit: float | None, counting: bool = True
+        self,
+        operator: Operator,
+        timeout: float | None,
+        memory_limit: float | None,
+        counting: bool = True,
+        accepts: Accepts | None = None,
     ) -> None:
         self.operator = operator
         self._timeout = timeout
         self._limits = Limits.of(0, timeout, memory_limit)
         self.counting = counting
+        self.accepts = accepts
         self._search = uuid.uuid4().hex, counting
         self._deaths: dict[str, KernelDied] = {}
 
@@ -64,14 +77,14 @@ class Runner:
         result: R = isolated(limits, _in_search, self.operator, self._search, function, *arguments)
         return result
 
-    def _launching(self, function: Callable[[Operator, Trial], R], trial: Trial) -> R:
+    def _launching(self, function: Callable[..., R], trial: Trial, *arguments: Any) -> R:
         limits = replace(
             Limits.of(0 if function is judge_addresses else trial.case.elements, self._timeout),
             nbytes=self._limits.nbytes,
         )
         if repr(trial) not in self._deaths:  # a hang would take the whole limit again
             try:
-                return self._call(limits, function, trial)
+                return self._call(limits, function, trial, *arguments)
             except KernelDied as death:
                 self._deaths[repr(trial)] = death
         raise self._deaths[repr(trial)]
@@ -84,7 +97,7 @@ class Runner:
         if not has_values:
             return Outcome(tuple(self.report(trial, has_values).findings))
         try:
-            outcome = self._launching(outcome_of, trial)
+            outcome = self._launching(outcome_of, trial, self.accepts)
         except KernelDied as death:
             return Outcome((death.finding,))
         if any(finding.kind == STRAY_WRITE for finding in outcome.findings):
@@ -93,7 +106,11 @@ class Runner:
 
     def report(self, trial: Trial, has_values: bool = True) -> Report:
         try:
-            report = self._launching(judge_kernel if has_values else judge_addresses, trial)
+            report = (
+                self._launching(judge_kernel, trial, self.accepts)
+                if has_values
+                else self._launching(judge_addresses, trial)
+            )
         except KernelDied as death:
             return failed_with(death.finding, trial.case, trial.backend, trial.chip)
         if report.stray_writes:

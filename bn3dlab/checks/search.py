@@ -10,11 +10,12 @@ import numpy as np
 from bn3dlab.checks import kept, starts
 from bn3dlab.checks.explorer import STOPS, Explorer, Result
 from bn3dlab.checks.faults import Lines, Shrinker, distinct, further_findings, signature, without_echoes
+from bn3dlab.checks.known import Known
 from bn3dlab.checks.probes import Probe, Prober
 from bn3dlab.checks.runner import Runner
 from bn3dlab.checks.search_report import Coverage, Fault, SearchReport, Tried, advice_on, command_for
 from bn3dlab.checks.shapes import MOST_COST, Shapes, cost
-from bn3dlab.checks.trial import WRONG_VALUES, Outcome, Trial, failed_with
+from bn3dlab.checks.trial import WRONG_VALUES, Trial, failed_with
 from bn3dlab.core.case import Case
 from bn3dlab.core.errors import Bn3dlabError, Infeasible, NotJudged, whole_number
 from bn3dlab.core.progress import counter
@@ -78,23 +79,25 @@ class _Search:
         trials = starts.on_targets(self.operator, self._trial(cases[0]), cases, self.targets) if cases else []
         return [*filter(None, prober.ask([(trial, None) for trial in trials]))]
 
-    def retry_kept(self) -> list[Result]:
-        """Runs the cases that failed before, as far as they are within this search, and returns those that still do."""
+    def retry(self, earlier: Sequence[Trial]) -> list[Result]:
+        """Runs the cases of an earlier search, as far as they are within this one."""
         asked, prober = self.asked, Prober(self.runner, self.shapes)  # its own, so that they do not steer the search
         distributions = [asked.distribution] if asked.distribution else ["ordinary", *self.operator.distributions]
         settings = [starts.setting_of(self.operator, probe.trial.case) for probe in self.starts]
         trials = [
             trial if trial.config in self.other_tilings else replace(trial, config=asked.config)
-            for trial in self.runner.call(kept.read)
+            for trial in earlier
             if trial.target in self.sources and trial.distribution in distributions
-            if starts.setting_of(self.operator, trial.case) in settings
+            if not (asked.pins or self.is_named) or starts.setting_of(self.operator, trial.case) in settings
         ]
         results = []
         for probe in filter(None, prober.ask([(trial, None) for trial in trials])):
             has_values = not self.operator.is_huge(probe.trial.case)
             with suppress(Bn3dlabError):  # the definition has changed
                 results.append(Result(probe, self.runner.outcome(probe.trial, has_values), has_values))
-        return [result for result in results if result.outcome.findings and not result.is_slow]
+            if results and any(finding.kind in STOPS for finding in results[-1].outcome.findings):
+                break
+        return [result for result in results if not result.is_slow]
 
     def run_default(self) -> Report:
         """Builds the variants, and reports on the first case. A broken definition raises, as on any one case."""
@@ -108,7 +111,7 @@ class _Search:
         report = self.runner.report(first.trial)
         outcome = self.runner.outcome(first.trial)
         if not (report.passed or outcome.findings):  # the report holds even a large case to the exact limits
-            outcome = Outcome((Finding(WRONG_VALUES, "", 0, report.reason),), covered=outcome.covered)
+            outcome = replace(outcome, findings=(Finding(WRONG_VALUES, "", 0, report.reason),))
         explorer.add(result := Result(first, outcome))
         if result.is_slow:
             first = min(
@@ -138,11 +141,11 @@ class _Search:
             explorer.by_values(self.operator.distributions, 0.97)
         explorer.by_coverage(1)
 
-    def faults(self, earlier: list[Result], lines: Lines) -> list[Fault]:
-        """Returns each distinct fault, on a small case. Those that were kept are small already."""
+    def faults(self, earlier: list[Result], found: list[Result], lines: Lines) -> list[Fault]:
+        """Returns each distinct fault, on a small case. The cases of an `earlier` search stay as they are."""
         shrinker = Shrinker(self.runner, self.prober, self.shapes, self.explorer.is_built)
         faults: dict[object, Fault] = {}
-        results = distinct([*earlier, *self.explorer.results])[:_MOST_FAULTS]
+        results = distinct([*earlier, *found])[:_MOST_FAULTS]
         shrunk = [result if result in earlier else shrinker.shrink(self._on_first_chip(result)) for result in results]
         for small in without_echoes(self.runner, shrunk):
             trial = small.probe.trial
@@ -152,10 +155,10 @@ class _Search:
             if isinstance(self.operator, GoldenOperator) and self.explorer.passed:  # so it does write its outputs
                 unfit = [*map(self.operator.advice, report.outputs)]
                 report = replace(report, notes=[note for note in report.notes if note not in unfit])
-            found = lines.blame(small, report, self.sources[trial.target].entry)
+            blamed = lines.blame(small, report, self.sources[trial.target].entry)
             command, advice = command_for(self.operator, trial, self.asked.limits), advice_on(self.operator, trial)
-            fault = Fault(found.kind, found.file, found.line, trial, self._signed(report, trial), command, advice)
-            faults.setdefault((signature(small), found.file, found.line), fault)
+            fault = Fault(blamed.kind, blamed.file, blamed.line, trial, self._signed(report, trial), command, advice)
+            faults.setdefault((signature(small), blamed.file, blamed.line), fault)
         return list(faults.values())
 
     def _on_first_chip(self, result: Result) -> Result:
@@ -200,12 +203,15 @@ class _Search:
         broken = self.explorer.broken.items()
         said += [f"No {dtype} case could be judged. {error}" for dtype, error in broken if dtype not in judged]
         for result in self.explorer.slow[:1]:
-            said.append(f"{result.probe.trial.case} hangs, or is only slow. {result.outcome.findings[0].message}")
+            late = result.outcome.findings[0]
+            said.append(f"A case hangs, or is only slow. {result.probe.trial.case}: {late.message}")
+        if self.runner.accepts and self.explorer.is_stopped:
+            said.append("The search stopped at a hang, or at the limit on memory.")
         return [*said, *filter(None, [self.operator.unproven])]
 
-    def remarks(self, faults: Sequence[Fault]) -> list[str]:
+    def remarks(self, faults: Sequence[Fault], found: Sequence[Result]) -> list[str]:
         explorer = self.explorer
-        said = further_findings(explorer.results, {(fault.file, fault.line) for fault in faults}) if faults else []
+        said = further_findings(found, {(fault.file, fault.line) for fault in faults}) if faults else []
         if self.is_guess:
             said.append(
                 f"{self.operator.name} lists no shape, so the search began at a guess: {self.starts[0].trial.case}."
@@ -213,7 +219,7 @@ class _Search:
         said += [f"Not run on {chip}, for which it does not build." for _, chip in self._unclaimed()]
         if skipped := explorer.skipped:
             said.append(f"Skipped {counted(len(skipped), 'case')} that could not be judged. The first: {skipped[0]}")
-        if left := [probe for probe in self.examples if not explorer.has_tried(probe)]:
+        if left := [probe for probe in self.examples if not explorer.has_run(probe.trial)]:
             said.append(f"Not run, to save time: {counted(len(left), 'known case')}, such as {left[0].trial.case}.")
         if unbuilt := {probe.build for probe in self.prober.probes if not probe.raises} - explorer.builds.keys():
             said.append(f"Not built, to save time: {counted(len(unbuilt), 'variant')}. A larger budget builds more.")
@@ -234,29 +240,43 @@ def search(
     timeout: float | None = None,
     memory_limit: float | None = None,
     guarding: bool = False,
+    known: Known | None = None,
     **settings: Any,
 ) -> SearchReport:
     """Runs `budget` cases around the `named` ones, or the operator's own. The `settings` that are given stay fixed.
 
     It raises HazardError if the first fault is a finding, and NotJudged if it has neither a fault nor a pass.
     With `guarding`, for `tune` and `export`, it runs their builds, which count no lines, and no huge or kept case.
+    The faults that are `known` do not count.
     """
     budget = whole_number("budget", BUDGET if budget is None else budget, 1, 1_000_000)
     limits = {"timeout": timeout, "memory_limit": memory_limit}
     pins = {name: value for name, value in settings.items() if value is not None}
     asked = _Asked(budget, backend, chip, config, distribution, whole_number("seed", seed, 0), limits, pins)
-    work = _Search(Runner(operator, timeout, memory_limit, not guarding), named, asked)
+    # A Kernel's `inputs` makes a valid call of any shape.
+    may_be_invalid = operator.guesses_cases and not named and not isinstance(operator, Kernel)
+    known = None if may_be_invalid else known
+    keeps = not (guarding or known or operator.path)
+    runner = Runner(operator, timeout, memory_limit, not guarding, known.accepts if known else None)
+    work = _Search(runner, named, asked)
     with counter(budget, 0, "case", progress) as bar:
         work.explorer.advance = bar.update
-        earlier = [] if guarding else work.retry_kept()
+        earlier = work.retry(runner.call(kept.read)) if keeps else []
         default = work.run_default()
         work.explore()
-    results = work.explorer.results
+    found = results = work.explorer.results
     lines = Lines(results)
-    faults, unjudged = work.faults(earlier, lines), work.unjudged()
-    if faults and work.is_guess and not isinstance(operator, Kernel):  # whose `inputs` makes a valid call of any shape
+    sightings = None
+    if known:
+        before = runner.call(known.trials)
+        seen = [*results, *work.retry([trial for trial in before if trial and not work.explorer.has_run(trial)])]
+        entry = work.sources[work.starts[0].trial.target].entry
+        sightings = known.sightings(seen, entry, lambda trial: command_for(operator, trial, limits))
+        earlier, found = known.worse(seen, before), known.new(seen)
+    faults, unjudged = work.faults(earlier, found, lines), work.unjudged()
+    if faults and may_be_invalid:
         faults, unjudged = [], [f"A guessed case fails, but may be no valid call. Name one that is.\n{faults[0]}"]
-    if faults and not guarding:
+    if faults and keeps:
         kept.add(operator, [fault.trial for fault in faults])
     report = SearchReport(
         **vars(faults[0].report if faults else default),
@@ -268,7 +288,8 @@ def search(
         skipped=len(work.explorer.skipped),
         coverage=work.coverage(lines),
         unjudged=unjudged,
-        remarks=work.remarks(faults),
+        remarks=work.remarks(faults, found),
+        sightings=sightings,
     )
     if unjudged and not faults:
         error = NotJudged(

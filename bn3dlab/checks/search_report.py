@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from bn3dlab import backends
+from bn3dlab.checks.known import Sightings
 from bn3dlab.checks.trial import Trial
 from bn3dlab.core.errors import InputError
 from bn3dlab.core.text import counted
@@ -44,9 +45,9 @@ def command_for(operator: Operator, trial: Trial, limits: Mapping[str, float | N
         "seed": trial.seed or None,
     }
     given = {name: value for name, value in {**case, **run, **limits}.items() if value is not None}
-    if operator.home is None:
+    if not (operator.home or operator.path):
         return f"bn3dlab.check({operator.name!r}, {', '.join(f'{name}={value!r}' for name, value in given.items())})"
-    words = ["bn3dlab", "check", operator.name]
+    words = ["bn3dlab", "check", operator.path or operator.name]
     for name, value in given.items():
         text = ",".join(map(str, value)) if name == "shape" else json.dumps(value) if isinstance(value, dict) else value
         words += [f"--{name.replace('_', '-')}", str(text)]
@@ -92,7 +93,7 @@ def advice_on(operator: Operator, trial: Trial) -> str:
         advice = "If it need not take such values, list in op.py those that it must: `distributions=[...]`."
     if not operator.chips and trial.chip not in (None, backends.emulated_chip(operator)):
         advice += f"\nIf it need not run on {trial.chip}, list in op.py the chips that it must: `chips=[...]`."
-    return advice
+    return f"{advice} `bn3dlab adopt` writes an op.py." if operator.path else advice
 
 
 @dataclass(frozen=True)
@@ -151,6 +152,7 @@ class SearchReport(Report):
     coverage: Coverage = Coverage()
     unjudged: Sequence[str] = ()  # why it is not green, although no fault is known
     remarks: Sequence[str] = ()
+    sightings: Sightings | None = None  # under a baseline
 
     @property
     def cases_run(self) -> int:

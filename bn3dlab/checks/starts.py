@@ -7,7 +7,7 @@ from typing import Any
 
 from bn3dlab import backends
 from bn3dlab.checks.shapes import constants
-from bn3dlab.checks.trial import Trial, entry_of
+from bn3dlab.checks.trial import Trial
 from bn3dlab.core.case import Case
 from bn3dlab.core.errors import InputError
 from bn3dlab.emulator import CHIPS
@@ -86,4 +86,4 @@ def read_source(operator: Operator, trial: Trial) -> Source:
         cores, ub_bytes = config["cores"], config["ub_bytes"]
         others = [{"cores": 3}, {"ub_bytes": ub_bytes // 2}, {"cores": cores // 2, "ub_bytes": ub_bytes * 3 // 4}]
     sizes = constants(files) | {value for value in config.values() if type(value) is int} | {kernel.backend.cores}
-    return Source(sizes, kernel.tiler.declared_keys(), entry_of(kernel), others)
+    return Source(sizes, kernel.tiler.declared_keys(), kernel.entry(), others)

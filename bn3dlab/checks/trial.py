@@ -1,9 +1,8 @@
 """One run of a kernel on seeded inputs: its whole report, or the quick outcome that a search needs."""
 
-import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from bn3dlab import backends, workspace
@@ -21,12 +20,10 @@ from bn3dlab.dumps import formats, reader
 from bn3dlab.emulator import Finding, coverage
 from bn3dlab.operators import Operator
 from bn3dlab.precision import places
-from bn3dlab.precision.checker import Checker
+from bn3dlab.precision.checker import Accepts, Checker
 from bn3dlab.precision.report import Report
 from bn3dlab.precision.verdict import Verdict
 from bn3dlab.projects.cases import ProjectCase
-from bn3dlab.toolchain.build import cache_folder
-from bn3dlab.toolchain.source_lines import Place, is_users
 
 WRONG_VALUES = "wrong-values"
 STRAY_WRITE = "stray-write"
@@ -54,9 +51,9 @@ class Trial:
             return kernel, kernel.tiler.default
         return kernel, tuned_table.choose(workspace.results_folder(), kernel, self.config)
 
-    def checker(self, kernel: BoundKernel) -> Checker:
+    def checker(self, kernel: BoundKernel, accepts: Accepts | None = None) -> Checker:
         inputs = kernel.operator.draw_inputs(self.case, self.seed, self.distribution)
-        return Checker(kernel, inputs, hard=self.distribution != "ordinary")
+        return Checker(kernel, inputs, hard=self.distribution != "ordinary", accepts=accepts)
 
     def keywords(self) -> dict[str, Any]:
         """Returns the keywords with which `check` runs this alone."""
@@ -68,28 +65,14 @@ class Outcome:
     findings: tuple[Finding, ...] = ()  # none if it passed
     units: float | None = None  # the largest error, if it was measured
     covered: coverage.Covered | None = None
+    accepted: tuple[Finding, ...] = ()  # by a baseline
+    errors: Mapping[str, float] = field(default_factory=dict)  # how wrong each output is that fails
 
 
 def failed_with(finding: Finding, case: Case, backend: str, chip: str | None) -> Report:
     """Returns the report of a run that gave no values."""
     reason = str(finding) if finding.line else finding.message
     return Report(case, backend, {}, [reason], chip=None if backend == "cpu" else chip, findings=[finding])
-
-
-def entry_of(kernel: BoundKernel) -> Place:
-    files = [path for path in kernel.paths if is_users(str(path)) and path.is_file()]
-    texts = {str(path): path.read_text(encoding="latin-1") for path in files if path.suffix != ".py"}
-    entries = {file: re.search(r"__global__|bn3dlab_(launch|run)\b", text) for file, text in texts.items()}
-    places = [(file, texts[file].count("\n", 0, found.start()) + 1) for file, found in entries.items() if found]
-    return min(places, key=lambda place: (place[0].endswith(".h"), place), default=("", 0))
-
-
-def at_entry(finding: Finding, kernel: BoundKernel) -> Finding:
-    """Moves a finding of the whole launch, such as a division by zero, from our launcher to the kernel's entry."""
-    if not (finding.file.startswith(f"{cache_folder()}/") and (entry := entry_of(kernel))[1]):
-        return finding
-    message = finding.message.replace(f"{finding.file}:{finding.line}", f"{entry[0]}:{entry[1]}")
-    return Finding(finding.kind, *entry, message)
 
 
 def _launch_or_fault(kernel: BoundKernel, config: Config) -> Launch | Finding:
@@ -112,21 +95,23 @@ def _launch_or_fault(kernel: BoundKernel, config: Config) -> Launch | Finding:
         raise
 
 
-def judge_kernel(operator: Operator, trial: Trial, progress: bool = False, dump: reader.Dump | None = None) -> Report:
+def judge_kernel(
+    operator: Operator,
+    trial: Trial,
+    accepts: Accepts | None = None,
+    progress: bool = False,
+    dump: reader.Dump | None = None,
+) -> Report:
     """Runs the kernel, on the dump's inputs if there is one, and returns the whole report."""
     kernel, config = trial.bind(operator)
     if dump is None:
-        checker, judged = trial.checker(kernel), "The operator's own kernel, on seeded inputs"
+        checker, judged = trial.checker(kernel, accepts), "The operator's own kernel, on seeded inputs"
     else:
         checker = Checker(kernel, dump.inputs, formats.empty)
         judged = f"The operator's own kernel, on the dump's inputs, from {dump.source}"
     if isinstance(launch := _launch_or_fault(kernel, config), Finding):
         return failed_with(launch, trial.case, kernel.backend.name, kernel.backend.chip)
     report = checker.report(config, progress, dump.notes if dump else (), launch)
-    findings, reasons = [at_entry(finding, kernel) for finding in report.findings], report.side_effects
-    for old, new in zip(report.findings, findings, strict=True):
-        reasons = [reason.replace(str(old), str(new)) for reason in reasons]
-    report = replace(report, side_effects=reasons, findings=findings) if findings else report
     _name_own_tiles(report, kernel, config, checker.inputs)
     return replace(report, operator=None, judged=judged, warnings=[*kernel.warnings(config), *report.warnings])
 
@@ -165,10 +150,10 @@ def judge_addresses(operator: Operator, trial: Trial) -> Report:
         return failed_with(Finding("tiling", error.file, error.line, str(error)), trial.case, *trial.target)
 
 
-def outcome_of(operator: Operator, trial: Trial) -> Outcome:
+def outcome_of(operator: Operator, trial: Trial, accepts: Accepts | None = None) -> Outcome:
     """Runs the kernel in a search, and tells only whether it fails, and what code it reaches."""
     kernel, config = trial.bind(operator)
-    checker = trial.checker(kernel)
+    checker = trial.checker(kernel, accepts)
     if isinstance(launch := _launch_or_fault(kernel, config), Finding):
         if isinstance(trial.case, ProjectCase) and not operator.unproven:
             operator.unjudged(trial.case, checker.inputs)  # raises if the golden takes no such call either
@@ -180,16 +165,21 @@ def outcome_of(operator: Operator, trial: Trial) -> Outcome:
     try:
         checker.run(launch)
     except HazardError as error:
-        findings = tuple(at_entry(finding, kernel) for finding in error.findings)
+        findings = tuple(error.findings)
     covered = coverage.take(counted) if counted else None
+    ran = Outcome(findings, covered=covered, accepted=tuple(checker.accepted))
     if findings:
-        return Outcome(findings, covered=covered)
+        return ran
     # The exact limits take dozens of runs of a golden. Small cases hold the kernel to them.
     if (
         operator.size_of(trial.case) > _EXACT_ELEMENTS
         and trial.distribution == "ordinary"
         and checker.is_plainly_right()
     ):
-        return Outcome(covered=covered)
+        return ran
     verdict = checker.verdict()
-    return Outcome(_findings_of(verdict), max((e.max_units for e in verdict.outputs.values()), default=0), covered)
+    findings, units = _findings_of(verdict), max((e.max_units for e in verdict.outputs.values()), default=0)
+    measures = ("max_units", "over_limit", "wrong_class", "wrong_bits")
+    wrong = {name: errors for name, errors in verdict.outputs.items() if errors.faults()}
+    sizes = {f"{name} {measure}": float(getattr(own, measure)) for name, own in wrong.items() for measure in measures}
+    return replace(ran, findings=findings, units=units, errors=sizes)

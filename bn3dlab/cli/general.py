@@ -79,10 +79,11 @@ def doctor(card: bool, results: str | None, as_json: bool) -> None:
 
 @click.command()
 @click.argument("name")
+@click.option("--project", is_flag=True, help="Write an operator project in ops-nn's form into ./NAME, and adopt it.")
 @json_option
-def new(name: str, as_json: bool) -> None:
+def new(name: str, project: bool, as_json: bool) -> None:
     """Write a small working kernel with its op.py into kernels/NAME, to start from."""
-    written = bn3dlab.new(name)
+    written = bn3dlab.new(name, project)
     steps = [f"  bn3dlab {command} {name}" for command in ("check", "tune")]
     show(
         as_json, {"written": [*map(str, written)]}, "\n".join([*(f"Wrote {file}" for file in written), "Next:", *steps])

@@ -55,6 +55,7 @@ json_option = click.option(
     "--json", "as_json", is_flag=True, callback=_keep_stdout_for_json, help="Print one JSON object and nothing else."
 )
 results_option = click.option("--results", metavar="DIR", help="Where studies, tables and reports go. [tuning_results]")
+baseline_option = click.option("--baseline", metavar="FILE", help="Accept the faults that it lists.")
 trials_option = click.option("--trials", type=int, help="The study's total; a larger number continues it. [40]")
 
 
@@ -62,7 +63,10 @@ class OperatorCommand(click.Command):
     """Also takes the options of the operator that it is given. Loading no other keeps a broken op.py to itself."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        named = [operators.find(name) for name in operators.names() if name in args]
+        flags = {word.partition("=")[0] for word in args if word.startswith("--") or word == "-h"}
+        if flags <= {flag for parameter in self.params for flag in (*parameter.opts, *parameter.secondary_opts)}:
+            return super().parse_args(ctx, args)
+        named = [operators.find(name) for name in operators.names() if name in args] or _projects(args)
         declared = {name: o for each in named or operators.loadable().values() for name, o in each.options.items()}
         own = {parameter.name for parameter in self.params}
         ctx.meta["options"] = [_flag(name, option) for name, option in declared.items() if name not in own]
@@ -70,6 +74,12 @@ class OperatorCommand(click.Command):
 
     def get_params(self, ctx: click.Context) -> list[click.Parameter]:
         return [*super().get_params(ctx), *ctx.meta.get("options", [])]
+
+
+def _projects(args: list[str]) -> list[operators.Operator]:
+    from bn3dlab.projects import discovery
+
+    return [discovery.find(w) for w in args if (split := discovery.split_path(w)) and discovery.is_project(split[0])]
 
 
 def _flag(name: str, option: operators.Option) -> click.Option:
@@ -94,10 +104,13 @@ def limit_options(command: Command) -> Command:
     return click.option("--timeout", "--time-limit", type=float, metavar="SECONDS", help=time)(command)
 
 
-def one_case(command: Command) -> Command:
+def case_options(command: Command) -> Command:
     command = click.option("--layout", help="One of the operator's layouts, if it has several. [its first]")(
         kernel_options(command)
     )
     command = click.option("--dtype", help="fp32, fp16, bf16, or another that the operator takes. [its first]")(command)
-    command = click.option("--shape", help="The axes in the layout's order: 8,64,16,56,56.")(command)
-    return click.argument("operator")(command)
+    return click.option("--shape", help="The axes in the layout's order: 8,64,16,56,56.")(command)
+
+
+def one_case(command: Command) -> Command:
+    return click.argument("operator")(case_options(command))

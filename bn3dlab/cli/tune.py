@@ -7,7 +7,16 @@ import click
 
 import bn3dlab
 from bn3dlab import workspace
-from bn3dlab.cli.options import OperatorCommand, json_option, one_case, only_given, results_option, show, trials_option
+from bn3dlab.cli.options import (
+    OperatorCommand,
+    baseline_option,
+    json_option,
+    one_case,
+    only_given,
+    results_option,
+    show,
+    trials_option,
+)
 from bn3dlab.core.errors import CheckFailed, NotJudged, NoWinner
 
 storage_option = click.option("--storage", metavar="URL", help="postgresql://USER@HOST/DATABASE, for hosts to share.")
@@ -38,6 +47,7 @@ def _knobs(given: tuple[str, ...]) -> dict[str, list[str] | None] | None:
 @click.option("--build-timeout", type=float, metavar="SECONDS", help="The limit on one build. [300]")
 @click.option("--memory-limit", type=float, metavar="MIB", help="The limit on one worker. [3/4 of what is free]")
 @click.option("--remeasure", is_flag=True, help="Time the stored trials and the winner again.")
+@baseline_option
 @json_option
 def tune(as_json: bool, cases: str | None, joint: bool, knob: tuple[str, ...], **options: Any) -> None:
     """Search OPERATOR's knobs for one case or a list of them, and store each winner."""

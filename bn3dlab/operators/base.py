@@ -84,6 +84,7 @@ class Operator(ABC):
     bench_options: Mapping[str, Any] = {}  # where the standard cases differ from the options' defaults
     numerics_type: type[Numerics] = Numerics
     home: Home | None = None
+    path: str | None = None  # what names it in a command, if it is a project that no op.py defines
     chips: Sequence[str] = ()  # if it is limited to some; sim takes the first, unless its own default is listed
     unproven = ""  # why a result that meets `expect` is still not known to be right, if it is not
     guesses_cases = False  # no valid case is known, so `examples` are guesses

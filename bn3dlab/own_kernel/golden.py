@@ -47,7 +47,7 @@ TAKEN = frozenset(
     remeasure storage devices sampler warm_start timeout build_timeout tensors distribution rounds peers values
     inputs core_order auto_sync timeline json help study best default baseline speedup outcome ties cache identity
     runs notes passed reason outputs vendor host machine versions status error trial winner tile cores
-    judged knobs memory_limit require_outputs budget""".split()  # noqa: SIM905
+    judged knobs memory_limit require_outputs budget sarif write_baseline changed_since""".split()  # noqa: SIM905
 )
 
 

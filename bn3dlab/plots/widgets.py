@@ -59,7 +59,8 @@ class Unjudged:
 def verdict_of(operator: Any, shape: Any = None, **keywords: Any) -> Report | Unjudged:
     """Checks one case, by default the operator's own. It returns also after a finding, or where nothing was judged."""
     try:
-        return outcome_of(check, operator, shape="default" if shape is None else shape, **keywords)
+        report: Report = outcome_of(check, operator, shape="default" if shape is None else shape, **keywords)
+        return report
     except NotJudged as error:
         return Unjudged(operators.find(operator), {"shape": shape, **keywords}, str(error))
 
@@ -293,7 +294,8 @@ class Explorer:
         if dump is not None:
             chosen["distribution"] = None
             chosen["require_outputs"] = self._require_outputs
-        return outcome_of(check, operator, **chosen, **self._kept, progress=False)
+        report: Report = outcome_of(check, operator, **chosen, **self._kept, progress=False)
+        return report
 
     def _watch(self, report: Report, dump: str, stamp: object) -> None:
         """Withdraws the report when its dump changes. It does not check again, since the dump may be half written."""

@@ -11,11 +11,12 @@ import numpy as np
 
 from bn3dlab.backends.base import Launch
 from bn3dlab.backends.bound import BoundKernel
-from bn3dlab.backends.sim import EmulatedLaunch
+from bn3dlab.backends.sim import EmulatedLaunch, hazard_error
 from bn3dlab.core.case import Array, Arrays, Case, Config, Shape, numpy_dtype
 from bn3dlab.core.errors import HazardError, NotJudged
 from bn3dlab.core.progress import progress_bar
 from bn3dlab.core.text import counted
+from bn3dlab.emulator import Finding
 from bn3dlab.operators import Operator
 from bn3dlab.own_kernel.golden import GoldenOperator
 from bn3dlab.precision import origins, places
@@ -28,6 +29,7 @@ from bn3dlab.precision.verdict import Errors, Verdict, judge
 _PROGRESS_ELEMENTS = 1 << 22  # a smaller check is over before a bar could be read
 _MARGIN_BYTES = 4096
 _UNTOUCHED = 0xA5
+Accepts = Callable[[Finding], bool]  # tells whether a baseline lists a finding
 
 
 def _checksum(array: Array) -> tuple[int, bytes]:
@@ -46,9 +48,16 @@ class Checker:
     """
 
     def __init__(
-        self, kernel: BoundKernel, inputs: Arrays, empty: Callable[[Shape, Any], Array] = np.empty, hard: bool = False
+        self,
+        kernel: BoundKernel,
+        inputs: Arrays,
+        empty: Callable[[Shape, Any], Array] = np.empty,
+        hard: bool = False,
+        accepts: Accepts | None = None,
     ) -> None:
         self._hard = hard
+        self._accepts = accepts
+        self.accepted: list[Finding] = []  # of the last run
         self.kernel = kernel
         self.operator = kernel.operator
         self._rooms: list[tuple[str, Array]] = []
@@ -69,8 +78,15 @@ class Checker:
         self._passed: dict[str, tuple[bytes, Errors]] = {}
 
     def run(self, launch: Launch) -> None:
-        """Launches once on blanked outputs. Raises HazardError on a finding."""
-        self.kernel.run(launch, self.inputs, self.outputs)
+        """Launches once on blanked outputs. Raises HazardError on a finding that is not accepted."""
+        self.accepted = []
+        try:
+            self.kernel.run(launch, self.inputs, self.outputs)
+        except HazardError as error:
+            findings = [*map(self.kernel.at_entry, error.findings)]
+            self.accepted = [*filter(self._accepts, findings)] if self._accepts else []
+            if others := [finding for finding in findings if finding not in self.accepted]:
+                raise hazard_error(others, self.kernel.case) from None
         self.operator.settle(self.kernel.case, self.outputs)
 
     def _stray_writes(self) -> list[str]:

@@ -170,4 +170,4 @@ def _tune_jointly(
         require_fit(operator, case, memory_bytes(keywords.get("memory_limit")))
     backend, chip = keywords.get("backend", "auto"), keywords.get("chip")
     kernels = on_one_backend(operator, [case for case, _ in rows], backend, chip)
-    return tune(Goal(kernels, weights, keywords.get("knobs")), **keywords)
+    return tune(Goal(kernels, weights, keywords.get("knobs"), keywords.get("baseline")), **keywords)

@@ -9,6 +9,7 @@ import numpy as np
 
 from bn3dlab import backends
 from bn3dlab.backends.bound import BoundKernel
+from bn3dlab.checks.baseline import findings_in
 from bn3dlab.core.case import Case, Config
 from bn3dlab.core.errors import Infeasible, InputError, InputTypeError, unknown
 from bn3dlab.core.text import counted
@@ -18,6 +19,7 @@ from bn3dlab.toolchain.build import digest
 from bn3dlab.worker.executor import Executor
 from bn3dlab.worker.isolation import isolated
 from bn3dlab.worker.limits import Limits
+from bn3dlab.workspace import PathLike
 
 _LISTED_CASES = 5  # listing may take as long as that of so many of the largest spaces of one case
 
@@ -26,9 +28,16 @@ class Goal:
     """One operator's cases on one back end. None as a knob's value leaves it to each case's default rule.
 
     `weights` makes it a joint search; without them there is one case. `knobs` names the only knobs to search.
+    The emulator's findings that the file `baseline` lists fail no trial.
     """
 
-    def __init__(self, kernels: Sequence[BoundKernel], weights: Sequence[float] = (), knobs: Any = None) -> None:
+    def __init__(
+        self,
+        kernels: Sequence[BoundKernel],
+        weights: Sequence[float] = (),
+        knobs: Any = None,
+        baseline: PathLike | None = None,
+    ) -> None:
         self.kernels = kernels
         self.weights = list(weights) or [1.0]
         self.backend = kernels[0].backend
@@ -50,7 +59,10 @@ class Goal:
             for name in first.knobs
         }
         self.title, self.fields = self._describe()
-        self.study = f"{self.title} {self.backend.name} {digest([self.fields, kernels[0].identity()])}"
+        self.known = None if baseline is None else findings_in(baseline, kernels[0].operator)
+        self.accepts = self.known.accepts if self.known else None
+        key = [self.fields, kernels[0].identity(), *(sorted(map(repr, self.known.marks or ())) if self.known else ())]
+        self.study = f"{self.title} {self.backend.name} {digest(key)}"
 
     def _describe(self) -> tuple[str, dict[str, Any]]:
         """Returns the title and the fields that a study stores. Both are part of its key."""

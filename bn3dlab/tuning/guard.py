@@ -28,12 +28,13 @@ FAILS_ELSEWHERE = "Right where it was tuned, but not on "
 class WinnerGuard:
     def __init__(self, goal: Goal, seed: int, timeout: float, memory_limit: float | None) -> None:
         self._goal, self._operator = goal, goal.kernels[0].operator
-        self._runner = Runner(self._operator, timeout, memory_limit, counting=False)
+        self._runner = Runner(self._operator, timeout, memory_limit, counting=False, accepts=goal.accepts)
         self._asked: dict[str, Any] = {
             "seed": seed,
             "timeout": timeout,
             "memory_limit": memory_limit,
             "progress": False,
+            "known": goal.known,
         }
         self.notes: list[str] = []
 

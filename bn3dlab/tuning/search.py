@@ -67,6 +67,7 @@ def tune(
     build_timeout: float = 300.0,
     memory_limit: float | None = None,
     remeasure: bool = False,
+    baseline: workspace.PathLike | None = None,
     **options: Any,
 ) -> Sweep:
     """Search the kernel's knobs for one case, and enter the winner in the tuned table.
@@ -76,7 +77,8 @@ def tune(
     or one of Optuna's samplers. `warm_start` may list the configurations to try first. The timeouts are in seconds, for
     one launch and one build; `memory_limit` is in MiB, for one worker. `options` are the operator's own, such as
     `arithmetic`. `knobs` names the only ones to search, or maps them to the values to try. `remeasure` times the
-    study's trials again, for one that was taken on a busy machine.
+    study's trials again, for one that was taken on a busy machine. The findings that the file `baseline` accepts fail
+    no trial; wrong values always do.
 
     A project's winner that sets a tiling field or a macro must also pass a search of other shapes.
 
@@ -93,7 +95,7 @@ def tune(
         require_fit(
             operator, case, memory_bytes(memory_limit)
         )  # before a Kernel draws its inputs to learn their shapes
-        goal = Goal(on_one_backend(operator, [case], backend, chip), knobs=knobs)
+        goal = Goal(on_one_backend(operator, [case], backend, chip), knobs=knobs, baseline=baseline)
     trials = whole_number("trials", trials, 1)
     seed = whole_number("seed", seed, 0)
     timeout = _seconds("timeout", timeout)
@@ -118,6 +120,9 @@ def tune(
     folder.mkdir(parents=True, exist_ok=True)
     lead = goal.kernels[0]
     notes = [*lead.notes, *lead.operator.notes]
+    if goal.known:
+        accepted = counted(len(goal.known.marks or ()), "finding")
+        notes.append(f"The baseline accepts {accepted}. Mending one may change the times: a race skips a wait.")
     if run["devices"] and runners[0].resources.builds_on:
         notes.append(f"On {goal.backend.name}, the devices' workers build side by side and take turns on the cores.")
 

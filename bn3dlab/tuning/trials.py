@@ -232,7 +232,7 @@ class TrialRunner:
     def _build(self, kernel: BoundKernel, configs: Sequence[Config]) -> None:
         # A compiler on the same cores would disturb another sweep's timing.
         with self._lock(self.resources.builds_on, fcntl.LOCK_SH):
-            self._set_up(kernel, "Making the inputs", Executor.prepare, self._seed)
+            self._set_up(kernel, "Making the inputs", Executor.prepare, self._seed, self.goal.accepts)
             for config in configs:
                 self._process.call(kernel, "The build", self._build_timeout, Executor.build, config)
 

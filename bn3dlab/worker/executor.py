@@ -17,7 +17,7 @@ from bn3dlab.core.errors import BackendError, BuildError, CheckFailed, Toolchain
 from bn3dlab.core.tensors import addresses_of
 from bn3dlab.emulator import Run
 from bn3dlab.operators.tiler import SOURCES_CHANGED, Variant
-from bn3dlab.precision.checker import Checker
+from bn3dlab.precision.checker import Accepts, Checker
 from bn3dlab.precision.extents import require_goldens_shapes
 from bn3dlab.toolchain import build
 
@@ -50,12 +50,12 @@ class Executor:
     def identity(self) -> dict[str, Any]:
         return {**self.kernel.backend.identity(), "sources": self.kernel.sources.digests}
 
-    def prepare(self, seed: int) -> None:
+    def prepare(self, seed: int, accepts: Accepts | None = None) -> None:
         """Makes the inputs and the runtime, which must not count against any one variant's limits."""
         if self.nbytes is not None:
             return
         operator, case = self.kernel.operator, self.kernel.case
-        self._checker = Checker(self.kernel, operator.make_inputs(case, seed))
+        self._checker = Checker(self.kernel, operator.make_inputs(case, seed), accepts=accepts)
         operator.blank(case, self._checker.inputs, self._checker.outputs)  # may work out the reference
         self.kernel.backend.prepare()
         self.nbytes = sum(array.nbytes for array in self._checker.arrays)

@@ -173,7 +173,7 @@ def test_a_tiling_that_never_ends_is_a_fault(op):
 
 def test_a_large_case_that_runs_out_of_time_is_not_judged_and_stops_no_other(op):
     op.write_text(OP.replace("(16, 256)", "(2048, 1024)"))
-    with pytest.raises(bn3dlab.NotJudged, match=r"2048x1024.*hangs, or is only slow") as caught:
+    with pytest.raises(bn3dlab.NotJudged, match=r"hangs, or is only slow.*2048x1024") as caught:
         bn3dlab.check("magnitude", fault=SLOW, budget=40, timeout=3)
     report = caught.value.report
     assert not (report.passed or report.faults)

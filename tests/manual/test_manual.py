@@ -121,8 +121,9 @@ def installed(monkeypatch):
     folder = Path(".venv/bin").resolve()
     folder.mkdir(parents=True)
     (folder / "activate").touch()
-    (folder / "bn3dlab").write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -m bn3dlab "$@"\n')
-    (folder / "bn3dlab").chmod(0o755)
+    for module in ("bn3dlab", "pytest"):
+        (folder / module).write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -m {module} "$@"\n')
+        (folder / module).chmod(0o755)
     monkeypatch.setenv("PATH", str(folder), prepend=os.pathsep)
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
 

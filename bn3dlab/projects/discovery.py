@@ -1,0 +1,99 @@
+"""Finds the operator projects in a folder, and makes an operator of one that no op.py defines."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from bn3dlab import operators, workspace
+from bn3dlab.core.errors import InputError, unknown
+from bn3dlab.operators import Operator, loader
+from bn3dlab.projects import kernel_build
+from bn3dlab.projects.host import op_types
+from bn3dlab.projects.kernel_build import plain
+from bn3dlab.projects.project import Project
+
+
+def split_path(given: Any) -> tuple[Path, str | None] | None:
+    """Returns the folder and the operator type in FOLDER or FOLDER:TYPE. An operator's name goes before a folder's."""
+    if not isinstance(given, str | os.PathLike) or given in (*operators.names(), *loader.defined, ""):
+        return None
+    folder, _, op_type = os.fspath(given).rpartition(":")
+    if os.path.isdir(whole := os.path.expanduser(given)):
+        return Path(whole), None
+    return (Path(folder).expanduser(), op_type) if os.path.isdir(os.path.expanduser(folder)) else None
+
+
+def _op_types(folder: Path) -> list[str]:
+    with suppress(InputError, OSError):  # its check will say so
+        return op_types(folder)
+    return []
+
+
+def is_project(folder: Path) -> bool:
+    """Tells whether the folder defines an operator, or means to. One that only holds shared code does not."""
+    return (folder / "op_host").is_dir() and bool(_op_types(folder) or any(folder.glob("op_host/*_def.cpp")))
+
+
+def _projects(folder: Path) -> Iterator[Path]:
+    def refuse(error: OSError) -> None:
+        raise error
+
+    for parent, folders, _ in os.walk(folder, onerror=refuse):
+        folders[:] = sorted(name for name in folders if name[0] != "." and name not in ("op_host", "op_kernel"))
+        if is_project(Path(parent)):
+            yield Path(parent)
+
+
+def projects_in(folder: workspace.PathLike) -> list[str]:
+    """Lists the operator projects in a folder, at any depth, as `check` takes them. It builds nothing.
+
+    A project that defines several operators is listed for each, as FOLDER:TYPE.
+    """
+    found = []
+    for project in _projects(Path(folder).expanduser()):
+        path = f"./{project}" if split_path(str(project)) is None else str(project)
+        types = _op_types(project)
+        found += [f"{path}:{op_type}" for op_type in types] if len(types) > 1 else [path]
+    return found
+
+
+def op_type_of(folder: Path, given: str | None, name: str | None = None) -> str:
+    types = op_types(folder)
+    if not types:
+        raise InputError(f"{folder} is no operator project: no source in its op_host has an OpDef with OP_ADD.")
+    for wanted in [given] if given else [name or "", folder.name]:
+        if fitting := [each for each in types if plain(each) == plain(wanted)]:
+            return fitting[0]
+    if given:
+        raise unknown("operator type", given, types)
+    if len(types) > 1:
+        raise InputError(f"{folder} defines {', '.join(types)}. Choose one with --op-type.")
+    return types[0]
+
+
+def adoptions(folder: Path) -> list[Path]:
+    """Returns the workspace's op.py files that may define the project. Loading one builds its host code."""
+    files = sorted(workspace.roots("kernels")[0].glob("*/op.py"))
+    words = [b"Project(", os.fsencode(folder.name) if folder != workspace.find() else b""]
+    return [file for file in files if all(word in file.read_bytes() for word in words)]
+
+
+def find(given: Any) -> Operator:
+    """Returns an operator by its name or by its project's folder. If the workspace has adopted that, op.py holds."""
+    if not (split := split_path(given)):
+        return operators.find(given)
+    folder = split[0].resolve()
+    op_type = op_type_of(folder, split[1])
+    for file in adoptions(folder):
+        adopted = operators.find(file.parent.name)
+        if isinstance(adopted, Project) and (adopted.folder, adopted.definition.op_type) == (folder, op_type):
+            return adopted
+    name = kernel_build.snake_case(op_type)
+    others = dict(loader.defined)
+    project = Project(name, folder, op_type)
+    loader.defined.clear()
+    loader.defined.update(others)
+    project.path = os.fspath(given) if split_path(os.fspath(given)) else f"./{given}"
+    return project
