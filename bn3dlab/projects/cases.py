@@ -174,7 +174,9 @@ def _settled(names: Sequence[str], shapes: Mapping[str, Any]) -> dict[str, Shape
 def with_shapes(definition: OpDef, row: Testcase, shapes: Mapping[str, Any]) -> Testcase:
     """Returns a guessed row with the shapes that op.py gives."""
     names = [each.name for each in (*definition.inputs, *definition.outputs)]
-    return _reshaped([row], row.lead.shape, names, _settled(names, shapes))
+    pairs = zip(names, [*row.inputs, *(row.outputs or [])], strict=False)
+    own = {name: slots[0].shape for name, slots in pairs if slots}
+    return _reshaped([row], row.lead.shape, names, own | _settled(names, shapes))
 
 
 def _relations(own: Shape, lead: Shape) -> Iterator[Relation]:
@@ -227,7 +229,7 @@ def bare(definition: OpDef, shape: Shape, dtype: str) -> Testcase:
     inputs = []
     for each in definition.inputs:
         layout = each.formats[0] if each.formats and "ND" not in each.formats else "ND"
-        inputs.append([] if each.kind == "optional" else [Slot(shape, dtype, layout)])
+        inputs.append([] if each.kind == "optional" and inputs else [Slot(shape, dtype, layout)])
     outputs = [[Slot(shape, dtype)] for _ in definition.outputs]
     return _retyped(definition, Testcase("", inputs, outputs, {}, ()), dtype)
 

@@ -1,15 +1,19 @@
 """Guesses calls of a project whose files show none, from the names in its OpDef. The tiling then picks among them."""
 
 import itertools
+import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from bn3dlab.core.case import Shape, shape_text
+import numpy as np
+
+from bn3dlab.core.case import Arrays, Shape, shape_text
+from bn3dlab.core.errors import Infeasible
 from bn3dlab.operators.testcases import Slot, Testcase
 from bn3dlab.projects import cases
-from bn3dlab.projects.opdef import Attribute, OpDef
+from bn3dlab.projects.opdef import Attribute, Binding, OpDef
 from bn3dlab.projects.relations import AXIS, INDEX
 
 SHAPES = ((48, 256), (4096,), (4, 16, 64), (2, 16, 8, 32), (2, 16, 4, 8, 16))
@@ -20,6 +24,7 @@ _SCALAR = re.compile(
 _PER_CHANNEL = re.compile(r"gamma|beta|bias|weight|scale|offset|mean|var(iance)$|_var$|std|zero_point|m(in|ax)$")
 _POSITIVE = re.compile(r"accum|variance|_var$|std$|^(v|ms|vhat)$|scale")
 _UPDATES = re.compile("Apply(?!Rotary|TopK)|Inplace|SGD|Sgd|Adam")
+_OVERWRITES_ROWS = re.compile("SparseApply|ScatterUpdate|InplaceUpdate")
 _STATE = re.compile(r"var|accum\w*|\w+_accumulator|[mvs]|m[gs]|mom|linear|stat|vhat|max_grad_norm")
 _LAYOUTS = {4: ("NCHW", "NHWC"), 5: ("NCDHW", "NDHWC")}
 
@@ -43,6 +48,20 @@ def _value(attribute: Attribute, rank: int) -> Any:
     return rank - 1 if AXIS.search(attribute.name) else attribute.type != "bool" and 1
 
 
+def _read_values(name: str, shape: Shape) -> list[Any]:
+    """Returns values for an input that the host code reads."""
+    by_word: dict[str, list[Any]] = {
+        "perm": list(reversed(range(len(shape)))),
+        "stride|multiples": [1] * len(shape),
+        "shape|size|^dims$": list(shape),
+        "pad|crop": [[0, 0]] * (len(shape) - 1) + [[1, 1]],
+        AXIS.pattern: [len(shape) - 1],
+        "num|depth|^[kn]$|bins|limit|end": [min(shape)],
+        "offset|begin|start": [0],
+    }
+    return next((values for words, values in by_word.items() if re.search(words, name)), [1])
+
+
 def _shapes(name: str, shape: Shape) -> Sequence[Shape]:
     """Lists the shapes that an input may have beside the first one's, likeliest first."""
     if _SCALAR.search(name):
@@ -57,13 +76,19 @@ def calls(definition: OpDef, shape: Shape, dtype: str | None = None) -> Iterator
     bare = cases.bare(definition, shape, dtype or definition.inputs[0].dtype(0))
     attributes = {each.name: _value(each, len(shape)) for each in definition.attributes if each.default is None}
     layouts = [bare.lead.format, *_LAYOUTS.get(len(shape), ())]
+    read = {each.name: _read_values(each.name, shape) for each in definition.inputs if each.by_value}
     seen = []
     for layout, choice in itertools.product(layouts, range(5)):
         inputs = [
             [replace(slot, shape=[*_shapes(each.name, shape), shape][choice]) for slot in slots] if number else slots
             for number, (each, slots) in enumerate(zip(definition.inputs, bare.inputs, strict=True))
         ]
-        row = cases.relaid(definition, replace(bare, inputs=inputs, attributes=attributes), layout)
+        given = dict(attributes)
+        for number, each in enumerate(definition.inputs):
+            if each.by_value and inputs[number]:
+                inputs[number] = [replace(inputs[number][0], shape=np.shape(read[each.name]))]
+                given[each.name] = read[each.name]
+        row = cases.relaid(definition, replace(bare, inputs=inputs, attributes=given), layout)
         if row not in seen:
             seen.append(row)
             yield row
@@ -89,6 +114,16 @@ def in_place(definition: OpDef, row: Testcase) -> Testcase:
             outputs[number] = places[name]
         indexes += [starts[name] + n if name and fits else None for n in range(len(outputs[number]))]
     return replace(row, outputs=outputs, in_place=tuple(indexes)) if any(targets) else row
+
+
+def distinct_indices(binding: Binding, seed: int) -> Arrays:
+    """Draws the indices of an operator that overwrites rows, for which a repeated one has no one right result."""
+    slot = binding.input_slots.get("indices")
+    if not (slot and _OVERWRITES_ROWS.match(binding.definition.op_type)) or "indices" in binding.testcase.attributes:
+        return {}
+    if slot.elements > (rows := math.prod(binding.testcase.lead.shape[:1])):
+        raise Infeasible(f"{slot.elements} indices into {rows} rows would repeat one.")
+    return {"indices": np.random.default_rng(seed).choice(rows, slot.shape, replace=False)}
 
 
 def _stem(name: str) -> str:

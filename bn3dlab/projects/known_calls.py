@@ -94,7 +94,10 @@ class KnownCalls:
             if parameter.by_value and slots and parameter.name not in attributes:
                 raise InputError(f"The values of {parameter.name} are not known.")
             if slots and is_wide_integer(slots[0]) and INDEX.search(parameter.name):
-                slots = [replace(slot, span=(0, max(min(row.lead.shape, default=1) - 1, 0))) for slot in slots]
+                sizes = [size for side in row.outputs or [] for slot in side for size in slot.shape if size > 1]
+                slots = [
+                    replace(slot, span=(0, max(min([*row.lead.shape, *sizes], default=1) - 1, 0))) for slot in slots
+                ]
             elif model and any(model.inputs[number : number + 1]):
                 slots = [replace(slot, span=model.inputs[number][0].span) for slot in slots]
             else:

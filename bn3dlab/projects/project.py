@@ -386,6 +386,8 @@ class Project(GoldenOperator):
             with_absent = [name for slots in binding.inputs for name in slots or [""]]
             pairs = zip(inputs if len(arrays) == len(inputs) else with_absent, arrays, strict=False)
             given = {name: array for name, array in pairs if name and array is not None}
+        elif not self._listed:
+            given = guesses.distinct_indices(binding, seed)
         for name, array in given.items():
             if name not in inputs or array.size != inputs[name].size:
                 listed = ", ".join(f"{name} {spec.shape}" for name, spec in specs.items())

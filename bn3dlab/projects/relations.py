@@ -143,12 +143,16 @@ class Relations:
         most = min([*bounds, int(room ** (1 / len(self._own[name])))])
         return min(round(most ** min(1.2 * random.Random(f"{lead}{axis}").random(), 1)), most)
 
-    def _in_range(self, name: str, slot: Slot, shape: Shape) -> Slot:
+    def _in_range(self, name: str, slot: Slot, shapes: Shapes) -> Slot:
         """Keeps integers below each axis that they may index."""
         low, high = sorted(slot.span[:2])
+        shape = shapes[self._lead]
         pairs = [(old, new) for old, new in zip(self._row.lead.shape, shape, strict=True) if old >= high]
         tight: list[float] = [new - 1 for old, new in pairs if old - 1 == high > 1]
         top = min(tight or [high, *(new - 1 for old, new in pairs if old != new)])
+        for other in [other for other in self._rules if other.startswith("output")]:  # a scatter indexes its output
+            sizes = zip(self._own[other], shapes[other], strict=True)
+            top = min([top, *(new - 1 for old, new in sizes if old == new > high)])
         if name in self._row.attributes:
             most = np.max(self._row.attributes[name], initial=0)
             if any(new != old >= most >= new for old, new in zip(self._row.lead.shape, shape, strict=True)):
@@ -184,7 +188,7 @@ class Relations:
             own = shapes[name] if slot.shape == self._own[name] else own + slot.shape[len(own) :]
             slot = replace(slot, shape=own, origin_shape=slot.origin_shape if own == slot.shape else None)
             is_sized = f"attribute {name}" in shapes
-            return self._in_range(name, slot, shape) if name in self._counts and not is_sized else slot
+            return self._in_range(name, slot, shapes) if name in self._counts and not is_sized else slot
 
         count = len(self._definition.inputs)
         inputs, outputs = (
