@@ -4,11 +4,13 @@ An array has one element in each byte. A kernel gets two 4-bit elements to a byt
 """
 
 from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
-from bn3dlab.core.case import NIBBLES, Array, type_name
+from bn3dlab.core.case import NIBBLES, Array, is_narrow, type_name
 
 _NAN_STEP = 1024  # far from every number
 
@@ -20,6 +22,13 @@ def narrowed(values: Array, dtype: np.dtype[Any]) -> Array:
     wide = values.astype(np.float64)
     with np.errstate(all="ignore"):
         return np.asarray(np.rint(wide) if type_name(dtype) == "int4" else wide).astype(dtype)
+
+
+def as_vendors(array: Array) -> Array:
+    """Returns the array in en_dtypes' type of its dtype if there is one, since the vendor's goldens test for its name."""
+    if not is_narrow(array.dtype) or not find_spec("en_dtypes"):
+        return array
+    return array.view(getattr(import_module("en_dtypes"), type_name(array.dtype), array.dtype))
 
 
 @cache

@@ -14,7 +14,7 @@ import numpy as np
 
 from bn3dlab.core.case import TENSOR_DTYPES, Array, Arrays, is_float, is_narrow, numpy_dtype
 from bn3dlab.core.errors import DefinitionError, Infeasible, InputError
-from bn3dlab.core.narrow import finite_values, narrowed
+from bn3dlab.core.narrow import as_vendors, finite_values, narrowed
 from bn3dlab.operators.testcases import Side, Slot, Testcase
 
 DETERMINISTIC = "deterministic_mode"  # the runtime's setting, which a case holds among its attributes
@@ -220,6 +220,7 @@ class Binding:
         """
         pairs = [name for slots in self.inputs for name in slots if slots[name].dtype == "complex64" and name in arrays]
         arrays = {**arrays, **{name: _as_complex(arrays[name]) for name in pairs}}
+        arrays = {name: as_vendors(array) for name, array in arrays.items()}
         return {
             each.name: [arrays[name] for name in slots] if each.kind == "dynamic" else arrays.get(each.name)
             for each, slots in zip(self.definition.inputs, self.inputs, strict=True)
@@ -286,8 +287,7 @@ def _draw(slot: Slot, rng: np.random.Generator, largest: float) -> Array:
         has_zero = 0 in slot.span or min(slot.span) < 0 < max(slot.span)
         return np.asarray(rng.integers(not has_zero, any(slot.span), size, endpoint=True), bool)
     if is_narrow(dtype):
-        span = np.clip(np.nan_to_num(slot.span), *finite_values(dtype)[[0, -1]])
-        return _mixed(narrowed(rng.uniform(*sorted(span[:2]), size), dtype), narrowed(span, dtype), rng)
+        return _draw_narrow(slot, dtype, rng)
     info: Any = ml_dtypes.finfo(np.float32 if dtype == np.float64 else dtype) if is_float(dtype) else np.iinfo(dtype)
     kind = float if is_float(dtype) else int
     # Python compares whole numbers exactly, where numpy would round them to float64.
@@ -306,6 +306,15 @@ def _draw(slot: Slot, rng: np.random.Generator, largest: float) -> Array:
     else:
         flat = rng.uniform(low, high, size)
     return _mixed(flat.astype(dtype), musts.astype(dtype), rng)
+
+
+def _draw_narrow(slot: Slot, dtype: np.dtype[Any], rng: np.random.Generator) -> Array:
+    least, largest = finite_values(dtype)[[0, -1]]
+    ends = np.clip(np.nan_to_num(slot.span), min(least, -largest), largest)
+    flat = rng.uniform(*sorted(ends[:2]), slot.elements)
+    if least > 0:  # e8m0 has no sign and no zero, though rows give it ranges that do
+        flat, ends = np.maximum(np.abs(flat), least), np.abs(ends[ends != 0]) if ends.any() else np.array([least])
+    return _mixed(narrowed(flat, dtype), narrowed(ends, dtype), rng)
 
 
 def _mixed(flat: Array, musts: Array, rng: np.random.Generator) -> Array:
