@@ -48,10 +48,12 @@ def uses_pointers(translated: Path) -> bool:
     if files and all(map(_is_shipped, files)):
         return False
     code = masked("".join(text for file, text in zip(parts[::2], parts[1::2], strict=True) if file in files))
+    if _UNNAMED_ACCESS.search(code):
+        return True
     pointers = set(_POINTER.findall(code))
     others = {*re.findall(r"\w+", repr(_TENSORS.findall(code))), *_ARRAY.findall(code)} - pointers
     names = {*_NAMED_ACCESS.findall(code), *pointers.intersection(re.findall(r"\)\s*\*\s*(\w+)", code))}
-    return bool(_UNNAMED_ACCESS.search(code)) or any(name not in others and not _NO_DATA.search(name) for name in names)
+    return any(name not in others and not _NO_DATA.search(name) for name in names)
 
 
 def hooks(compiler: Compiler) -> list[str]:
