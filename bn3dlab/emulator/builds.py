@@ -15,7 +15,7 @@ from bn3dlab.core.errors import BuildError
 from bn3dlab.core.frozen import is_counting, once_if_frozen
 from bn3dlab.emulator import pointers
 from bn3dlab.emulator.chips import FOLDER, find_chip, words
-from bn3dlab.emulator.rewriter import DEVICE_MARK, rename_device_functions, rewrite
+from bn3dlab.emulator.rewriter import DEVICE_MARK, rename_device_functions, rewrite, widen_choices
 from bn3dlab.toolchain import build
 from bn3dlab.toolchain.compiler import Compiler, CompilerFailed, explain, host_compiler, missing_headers
 
@@ -37,6 +37,9 @@ _LINKED_FILE = re.compile(rb'(?m)^(# \d+ ")([^"\\\n]*/_/\.\./[^"\\\n]*)')
 _INCLUDE = FOLDER / "include"
 _KEEP = () if os.uname().sysname == "Darwin" else ("-Wl,--no-as-needed",)
 _REDEFINED = re.compile(r"error: redefinition of '(?:[^'(]*?(\w+)\(|(\w+)')")
+_MIXED_CHOICE = re.compile(
+    r"(?m)^(.*?):(\d+):\d+: error: (?:operands to '\?:' have different|conditional expression is ambiguous).*"
+)
 _SHOWN_LINES = 25
 _LEFT_OUT = "Cube cores, atvoss, and 8-bit and 4-bit floats are not emulated."
 _INSTALL_GTEST = (
@@ -57,6 +60,7 @@ class Options:
     folders: Sequence[Path] = ()  # of headers
     includes: Sequence[Path] = ()  # read before the file itself
     twins: Sequence[str] = ()  # functions that both the host and the device define
+    choices: Sequence[tuple[str, int]] = ()  # files and lines with a `?:` between a 16-bit float and a number
     checks_pointers: bool = False  # then a kernel may reach no memory of the host's but the regions of its run
 
 
@@ -128,6 +132,8 @@ def _translate(compiler: Compiler, source: Path, options: Options, *more: str) -
     text = _LINKED_FILE.sub(lambda mark: mark[1] + real(mark[2]), expanded).decode("latin-1")
     if options.twins:
         text = rename_device_functions(text, options.twins)
+    if options.choices:
+        text = widen_choices(text, options.choices)
     return build.store(source.name, rewrite(text).encode("latin-1"))
 
 
@@ -154,6 +160,9 @@ def _compile(compiler: Compiler, source: Path, options: Options, *flags: str) ->
     if twins and not options.twins:
         defines = {**options.defines, "__aicore__": DEVICE_MARK}
         return _compile(compiler, source, replace(options, defines=defines, twins=twins), *flags)
+    choices = [(found[1], int(found[2])) for found in _MIXED_CHOICE.finditer(errors) if "Float16<" in found[0]]
+    if not set(choices) <= set(options.choices):
+        return _compile(compiler, source, replace(options, choices=[*options.choices, *choices]), *flags)
     raise BuildError(explain(source, first_errors, headers, errors, _LEFT_OUT))
 
 

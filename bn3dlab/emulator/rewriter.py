@@ -4,7 +4,7 @@ All patterns look at `code`: the text with its literals, comments and line marke
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
 
 DEVICE_MARK = "bn3dlab_device_function"
@@ -18,6 +18,8 @@ _NOT_CODE = re.compile(
 _QUALIFIER = re.compile(r"__(?<!\w__)(?:simd_vf|simd_callee|ubuf)__\b")
 _THREAD_MARK = re.compile(r"__(?<!\w__)(?:simt_vf|simt_callee|launch_bounds)__\b")
 _BOUND = re.compile(r"__launch_bounds__\s*\(")
+_VECTOR_TYPE = re.compile(r"typedef\s+([\w ]+?)\s+\w+\s+__attribute__\(\((ext_vector_type\((\d+)\))")
+_BRANCH_MARKS = re.compile(r"::|[][(){}?:;]")
 _ARRAY = re.compile(r"[\w:\s]*[\w:]\s+(?P<name>\w+)(?:\s*\[(?:[^][;]|\[[^][;]*\])+\])+(?=\s*;)")
 _MARKS = re.compile(r">>>(?=\s*\()|[(){;]")
 _KERNEL = re.compile(r"(?:::\s*)?(?:\b(?!(?:do|else|return)\b)\w+\s*::\s*)*\b\w+$")
@@ -196,11 +198,41 @@ def rename_device_functions(text: str, names: Sequence[str]) -> str:
     return _edited(text, edits)
 
 
+def _colon(code: str, start: int) -> int | None:
+    """Returns the end of the `:` that belongs to the `?` before `start`."""
+    depth = 0
+    for mark in _BRANCH_MARKS.finditer(code, start):
+        if mark[0] == ":" and not depth:
+            return mark.end()
+        depth += (mark[0] in "([{?") - (mark[0] in ")]}:")
+    return None
+
+
+def widen_choices(text: str, places: Collection[tuple[str, int]]) -> str:
+    """Puts `+` before both branches of each `?:` on these lines, by file, which makes a 16-bit float a float.
+
+    Our `half` is a class that converts to and from float, so the compiler cannot choose between it and a number.
+    """
+    code = masked(text)
+    edits: list[_Edit] = []
+    file, number, start = "", 0, 0
+    for line in text.split("\n"):
+        if marker := re.match(r'# (\d+) "(.*)"', line):
+            file, number = marker[2], int(marker[1]) - 1
+        elif (file, number) in places:
+            for after in (at + 1 for at in range(start, start + len(line)) if code[at] == "?"):
+                if colon := _colon(code, after):
+                    edits += [_insert(after, " + "), _insert(colon, " + ")]
+        number, start = number + 1, start + len(line) + 1
+    return _edited(text, edits)
+
+
 @lru_cache(maxsize=4)  # a second check translates the same texts: its own, and one for each release of CANN
 def rewrite(text: str) -> str:
     """Returns the text as C++, after one new line. What is malformed is left for the compiler to report."""
     code = masked(text)
     edits = [*_launches(code), *_thread_functions(code), *_modes_by_address(code)]
+    edits += [(*use.span(2), f"vector_size({use[3]} * sizeof({use[1]}))") for use in _VECTOR_TYPE.finditer(code)]
     for qualifier in _QUALIFIER.finditer(code):
         edits += _qualified(code, qualifier)
     for scope in _SCOPE.finditer(code):

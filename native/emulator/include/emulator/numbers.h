@@ -74,6 +74,14 @@ struct Float16 {
     Float16& operator-=(Float16 other) { return *this = float(*this) - float(other); }
     Float16& operator*=(Float16 other) { return *this = float(*this) * float(other); }
     Float16& operator/=(Float16 other) { return *this = float(*this) / float(other); }
+
+    // Threads share memory through volatile pointers. As templates, these leave the type trivially copyable.
+    template <class = void>
+    Float16(const volatile Float16& other) : bits(other.bits) {}
+    template <class = void>
+    void operator=(Float16 other) volatile { bits = other.bits; }
+    void operator+=(Float16 other) volatile { *this = Float16(*this) += other; }
+    operator float() const volatile { return Format::widen(bits); }
 };
 
 // Two 16-bit operands give a 16-bit result. As templates, these leave mixed operands to float.
