@@ -17,7 +17,9 @@ _CUBE = re.compile(
     r"|(?:Matmul|MatmulImpl|MatmulType|BlockMmad\w*)(?=\s*<))"
 )
 # Signs that a kernel uses the cube code in a neighbour's header, which a vector kernel may include for its helpers.
-_CALLS_CUBE = re.compile(r"ASCEND_IS_AIC|KERNEL_TYPE_(AIC_ONLY|MIX_AIC_1)|TCubeTiling|CubeFormat|(?i:matmul|conv[23]d)")
+_CALLS_CUBE = re.compile(
+    r"ASCEND_IS_AIC|KERNEL_TYPE_(AIC_ONLY|MIX_AIC_1)|TCubeTiling|CubeFormat|Mat[Mm]ul|Conv[23][Dd]"
+)
 _CUBE_LIBRARY = re.compile(r"(act|blaze|catlass|cmct)/")
 _INCLUDE = re.compile(r'#\s*include\s*["<]([^">\n]+)')
 _MARKER = re.compile(r'(?m)^# (\d+) "(.*)".*\n')
