@@ -171,16 +171,12 @@ BN3DLAB_C(__logf, logf(x), float x)
 BN3DLAB_C(__floorf, floorf(x), float x)
 BN3DLAB_C(__umulhi, high_product(x, y), uint32_t x, uint32_t y)
 BN3DLAB_C(__mulhi, high_product(x, y), int32_t x, int32_t y)
+BN3DLAB_C(__mul_i32toi64, uint64_t{x} * y, uint32_t x, uint32_t y)
 BN3DLAB_C(__umul64hi, high_product(x, y), uint64_t x, uint64_t y)
 BN3DLAB_C(__mul64hi, high_product(x, y), int64_t x, int64_t y)
 BN3DLAB_C(__popc, __builtin_popcountll(x), uint64_t x)
 BN3DLAB_C(__ffs, __builtin_ffsll(x), int64_t x)
 #undef BN3DLAB_C
-
-template <class T, std::enable_if_t<std::is_arithmetic_v<T>, int> = 0, class... None>
-inline T abs(T x, None...) {
-    return x > 0 ? x : T(0 - x);
-}
 
 // Of half and bfloat16_t, and of their pairs.
 #define BN3DLAB_HALVES(name, result)                    \
