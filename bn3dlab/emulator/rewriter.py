@@ -18,7 +18,7 @@ _NOT_CODE = re.compile(
 _QUALIFIER = re.compile(r"__(?<!\w__)(?:simd_vf|simd_callee|ubuf)__\b")
 _THREAD_MARK = re.compile(r"__(?<!\w__)(?:simt_vf|simt_callee|launch_bounds)__\b")
 _BOUND = re.compile(r"__launch_bounds__\s*\(")
-_VECTOR_TYPE = re.compile(r"typedef\s+([\w ]+?)\s+\w+\s+__attribute__\(\((ext_vector_type\((\d+)\))")
+_VECTOR_TYPE = re.compile(r"typedef ([\w ]+?) (\w+) __attribute__\(\(ext_vector_type\(4\)\)\)")
 _BRANCH_MARKS = re.compile(r"::|[][(){}?:;]")
 _ARRAY = re.compile(r"[\w:\s]*[\w:]\s+(?P<name>\w+)(?:\s*\[(?:[^][;]|\[[^][;]*\])+\])+(?=\s*;)")
 _MARKS = re.compile(r">>>(?=\s*\()|[(){;]")
@@ -232,7 +232,7 @@ def rewrite(text: str) -> str:
     """Returns the text as C++, after one new line. What is malformed is left for the compiler to report."""
     code = masked(text)
     edits = [*_launches(code), *_thread_functions(code), *_modes_by_address(code)]
-    edits += [(*use.span(2), f"vector_size({use[3]} * sizeof({use[1]}))") for use in _VECTOR_TYPE.finditer(code)]
+    edits += [(*use.span(), f"using {use[2]} = Quadruple<{use[1]}>") for use in _VECTOR_TYPE.finditer(code)]
     for qualifier in _QUALIFIER.finditer(code):
         edits += _qualified(code, qualifier)
     for scope in _SCOPE.finditer(code):

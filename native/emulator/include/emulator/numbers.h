@@ -79,7 +79,9 @@ struct Float16 {
     template <class = void>
     Float16(const volatile Float16& other) : bits(other.bits) {}
     template <class = void>
-    void operator=(Float16 other) volatile { bits = other.bits; }
+    void operator=(Float16 other) volatile {
+        bits = other.bits;
+    }
     void operator+=(Float16 other) volatile { *this = Float16(*this) += other; }
     operator float() const volatile { return Format::widen(bits); }
 };

@@ -254,7 +254,7 @@ inline TPipe* GetTPipePtr() { return static_cast<TPipe*>(emu::locals().pipe); }
 class TPipe : public detail::Buffers {
 public:
     TPipe() : Buffers(0) { Init(); }
-    TPipe(const TPipe&) = delete;
+    TPipe(const TPipe&) = default;
     ~TPipe() { Destroy(); }
 
     void Init() {

@@ -39,7 +39,7 @@ inline constexpr struct {
     auto name = ::bn3dlab::emu::tiling_at<Struct>((const void*)(address)).member
 #endif
 #ifndef GET_TILING_DATA_PTR_WITH_STRUCT
-#define GET_TILING_DATA_PTR_WITH_STRUCT(Struct, name, address) Struct* name = reinterpret_cast<Struct*>(address)
+#define GET_TILING_DATA_PTR_WITH_STRUCT(Struct, name, address) Struct* name = (Struct*)(address)
 #endif
 #define __tiling_data_ptr__
 

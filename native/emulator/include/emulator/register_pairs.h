@@ -281,6 +281,11 @@ inline Halves<uint64_t> pair_index(const RegTensor<uint32_t>& index, emu::Site s
 BN3DLAB_MOVES(LoadAlign, StoreAlign, LoadUnAlign, StoreUnAlign, Gather, Scatter);
 BN3DLAB_MOVES(DataCopy, DataCopy, DataCopyUnAlign, DataCopyUnAlign, DataCopyGather, DataCopyScatter);
 
+template <class T = DefaultType, class F = DefaultType, HighLowPart part = HighLowPart::LOWEST, class U>
+inline void Pack(RegTensor<uint32_t>& dst, const detail::Pair<U>& src) {
+    static_cast<emu::Register&>(dst) = src.reg[0];  // the low words, whatever the part
+}
+
 #undef BN3DLAB_STEP
 #undef BN3DLAB_BINARY
 #undef BN3DLAB_SCALAR

@@ -43,6 +43,9 @@ inline To converted(From value) {
 
 namespace simt {
 
+// The vendor's header of TopK leaves these in sight, and its operators use them.
+constexpr uint32_t TWO = 2, THREE = 3, FOUR = 4;
+
 template <class T>
 struct alignas(2 * sizeof(T)) Pair {
     T x, y;

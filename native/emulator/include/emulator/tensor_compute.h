@@ -235,9 +235,12 @@ inline void CreateVecIndex(const LocalTensor<T>& dst, detail::Scalar<T> first, u
 namespace detail {
 
 template <class T, class U>
-emu::Conversion conversion(RoundMode mode) {
-    static_assert(emu::converts(emu::type_of<T>(), emu::type_of<U>()),
+emu::Conversion conversion(RoundMode mode, emu::Site site) {
+    constexpr bool converts = emu::converts(emu::type_of<T>(), emu::type_of<U>());
+    // The 950's kernels have casts of integers that it lacks, in branches that those types never take.
+    static_assert(converts || (emu::kIs950<> && std::is_integral_v<T>),
                   "Cast between these types is not emulated, or not on this chip");
+    if (!converts) emu::trap("is between types that the chip does not convert", {"Cast", site});
     return {emu::type_of<T>(), emu::type_of<U>(), emu::Rounding(mode)};
 }
 
@@ -249,7 +252,7 @@ inline void Cast(const LocalTensor<T>& dst, const LocalTensor<U>& src, RoundMode
         Cast(dst.template ReinterpretCast<typename T::EleType>(), src.template ReinterpretCast<typename U::EleType>(),
              mode, 2 * count, site);
     } else {
-        emu::tensor_cast(detail::conversion<T, U>(mode), {dst.view}, {src.view}, {count}, {"Cast", site});
+        emu::tensor_cast(detail::conversion<T, U>(mode, site), {dst.view}, {src.view}, {count}, {"Cast", site});
     }
 }
 
@@ -259,7 +262,7 @@ inline void Cast(const LocalTensor<T>& dst, const LocalTensor<U>& src, RoundMode
                  int64_t repeats, const UnaryRepeatParams& p, BN3DLAB_SITE) {
     const emu::Extent extent = mask.times<std::conditional_t<(sizeof(T) > sizeof(U)), T, U>>(repeats, isSetMask);
     const detail::Operands on = detail::operands(dst.view, src.view, p, extent, {"Cast", site});
-    emu::tensor_cast(detail::conversion<T, U>(mode), on.dst, on.a, extent, {"Cast", site});
+    emu::tensor_cast(detail::conversion<T, U>(mode, site), on.dst, on.a, extent, {"Cast", site});
 }
 
 template <class T, RoundMode mode>

@@ -30,6 +30,10 @@ template <class Tensor>
 struct Reference {
     using T = typename Tensor::PrimType;
     BN3DLAB_INLINE operator T() const { return tensor.GetValue(0, site); }
+    template <class U, std::enable_if_t<std::is_class_v<T> && std::is_arithmetic_v<U>, int> = 0>
+    BN3DLAB_INLINE explicit operator U() const {
+        return static_cast<U>(tensor.GetValue(0, site));
+    }
     const Reference& operator=(T value) const {
         tensor.SetValue(0, value, site);
         return *this;
