@@ -41,7 +41,7 @@ _MIXED_CHOICE = re.compile(
     r"(?m)^(.*?):(\d+):\d+: error: (?:operands to '\?:' have different|conditional expression is ambiguous).*"
 )
 _SHOWN_LINES = 25
-_LEFT_OUT = "Cube cores, and 8-bit and 4-bit floats are not emulated."
+_LEFT_OUT = "Cube cores are not emulated."
 _INSTALL_GTEST = (
     "needs gtest, which was not found. Install it: `apt install libgtest-dev`, `dnf install gtest-devel` or "
     "`conda install -c conda-forge gtest`."

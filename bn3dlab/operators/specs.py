@@ -49,6 +49,7 @@ class Expected:
     stale: Array | None = None  # what an output that is updated in place must not still hold, however near that is
     condition: Array | None = None  # where the unit also holds what a long sum loses, so that it does not tell
     rounding: "Expected | None" = None  # what fp32 rounding allows, where `unit` is a tolerance instead
+    zero_for_nan: bool = False  # of a narrow output: a saturating cast makes 0 of NaN, and that is right too
 
 
 @dataclass(frozen=True)

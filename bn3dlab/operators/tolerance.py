@@ -364,11 +364,14 @@ class Closeness:
 
     def expect(self, name: str, reference: Reference) -> Iterator[Expected]:
         stored = numpy_dtype(self.slots[name].dtype)
-        rule = _rule(self.slots[name], self.specs, any(is_float(array.dtype) for array in self.inputs.values()))
+        floats = [array for array in self.inputs.values() if is_float(array.dtype)]
+        rule = _rule(self.slots[name], self.specs, bool(floats))
         answer, limit = reference.answers[name], reference.limits().get(name)
         if is_float(stored):
             return _floats(name, answer, stored, rule, limit, self.inputs.get(name))
-        return _integers(name, answer.astype(stored), rule, limit)
+        # From finite inputs a NaN is 0/0, as when a row of zeros is divided by its scale.
+        zero_for_nan = bool(is_narrow(stored) and floats) and all(np.isfinite(array).all() for array in floats)
+        return _in_steps(name, answer.astype(stored), rule, limit, zero_for_nan)
 
 
 def _rounding(name: str, run: slice, answer: Array, limit: Limit | None, typical: float) -> Expected:
@@ -417,11 +420,11 @@ def _floats(
         yield replace(expected, near=np.maximum(near, noise), share=rule.share)
 
 
-def _integers(name: str, values: Array, rule: _Rule, probed: Limit | None) -> Iterator[Expected]:
+def _in_steps(name: str, values: Array, rule: _Rule, probed: Limit | None, zero_for_nan: bool) -> Iterator[Expected]:
     for run in _runs(values):
         value = values[run]
         jumps = probed.slack[run] if probed else np.zeros(value.size)
-        exact = Expected(name, run.start, value, np.ones(value.size), 0, slack=jumps)
+        exact = Expected(name, run.start, value, np.ones(value.size), 0, slack=jumps, zero_for_nan=zero_for_nan)
         if rule.atol or rule.share:
             yield replace(exact, limit=1, near=np.maximum(rule.atol, jumps), share=rule.share, rounding=exact)
         else:

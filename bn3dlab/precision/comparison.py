@@ -72,6 +72,7 @@ def _compare_steps(stored: Array, expected: Expected) -> Compared:
     actual, golden = stored.astype(np.float64), expected.value.astype(np.float64)
     if is_narrow(stored.dtype):
         error, steps = np.nan_to_num(np.abs(actual - golden), posinf=0), steps_between(stored, expected.value)
+        steps[np.isnan(golden) & (actual == 0) & expected.zero_for_nan] = 0
     else:  # float64 cannot tell two large integers apart
         error = steps = np.where(stored != expected.value, np.maximum(np.abs(actual - golden), 1), 0)
     units = np.where(steps > expected.slack, steps / expected.unit, 0)

@@ -112,6 +112,7 @@ __golden__ = {"kernel": {"square": "golden"}}
 def golden(x, wrong=False, **facts):
     if facts["output_dtypes"] == ("complex64",):
         return np.conj(x * x) if wrong else x * x
+    x = np.where(x == 0, np.nan, x)  # as 0/0 would
     return (x * x * (1.01 if wrong else 1)).astype(ml_dtypes.float8_e5m2)
 """
 
@@ -124,7 +125,7 @@ def test_a_project_with_complex_and_8_bit_tensors():
     project = bn3dlab.Project("square", "square")
     for x, y in [("complex64", "complex64"), ("float32", "float8_e5m2")]:
         row = {"input_shapes": ((8, 500),), "input_dtypes": (x,), "output_shapes": ((8, 500),), "output_dtypes": (y,)}
-        row |= {"precision_tolerances": ((0.001, 0.001),)}
+        row |= {"precision_tolerances": ((0.001, 0.001),), "input_data_ranges": ((-3, 3, 0),)}
         for wrong in (False, True):
             report = bn3dlab.check(project, testcase=row | {"attributes": {"wrong": wrong}}, backend="sim")
             assert report.passed != wrong and not report.findings, report

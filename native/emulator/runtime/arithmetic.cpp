@@ -191,7 +191,19 @@ inline void evaluate_as(const Operation& operation, Register& out, const Registe
     pack(out.bytes, d, operation.type, saturate);
 }
 
-// The vendor's division scales its operands so that no square overflows. Here double has the room.
+// Smith's method, as the vendor has it: it squares nothing, so a large divisor does not overflow.
+static void divide_complex(float* quotient, float a, float b, float c, float d) {
+    if (c == 0 && d == 0) {
+        quotient[0] = a / 0.0f, quotient[1] = b / 0.0f;
+    } else if (__builtin_fabsf(c) >= __builtin_fabsf(d)) {
+        const float ratio = d / c, scale = 1 / (c + d * ratio);
+        quotient[0] = (a + b * ratio) * scale, quotient[1] = (b - a * ratio) * scale;
+    } else {
+        const float ratio = c / d, scale = 1 / (d + c * ratio);
+        quotient[0] = (a * ratio + b) * scale, quotient[1] = (b * ratio - a) * scale;
+    }
+}
+
 static void evaluate_complex(const Operation& operation, Register& out, const Register& a, const Register& b) {
     const Type part = operation.type == Type::C32 ? Type::F16 : Type::F32;
     float d[kVector / 2], x[kVector / 2], y[kVector / 2];
@@ -201,8 +213,7 @@ static void evaluate_complex(const Operation& operation, Register& out, const Re
         if (operation.op == Op::Mul) {
             d[re] = x[re] * y[re] - x[im] * y[im], d[im] = x[re] * y[im] + x[im] * y[re];
         } else if (operation.op == Op::Div) {
-            const double c = y[re], s = y[im], norm = c * c + s * s;
-            d[re] = float((x[re] * c + x[im] * s) / norm), d[im] = float((x[im] * c - x[re] * s) / norm);
+            divide_complex(d + re, x[re], x[im], y[re], y[im]);
         } else {
             for (const int i : {re, im}) d[i] = operation.op == Op::Add ? x[i] + y[i] : x[i] - y[i];
         }
