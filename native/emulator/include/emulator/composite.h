@@ -140,5 +140,7 @@ private:
 
 template <class T>
 constexpr bool kIsReal = std::is_same_v<T, half> || std::is_same_v<T, float>;
+template <class T>
+constexpr bool kIsNumber = kIsReal<T> || std::is_same_v<T, bfloat16_t> || std::is_integral_v<T>;
 
 }  // namespace AscendC::detail

@@ -9,8 +9,8 @@ enum class DcciDst : uint64_t { CACHELINE_ALL, CACHELINE_UB, CACHELINE_OUT, CACH
 
 template <class T, CacheLine lines, DcciDst target = DcciDst::CACHELINE_OUT>
 inline void DataCacheCleanAndInvalid(const GlobalTensor<T>& at, BN3DLAB_SITE) {
-    static_assert(target == DcciDst::CACHELINE_ALL || target == DcciDst::CACHELINE_OUT,
-                  "DataCacheCleanAndInvalid is emulated only towards GM");
+    static_assert(target != DcciDst::CACHELINE_UB && (target != DcciDst::CACHELINE_ATOMIC || emu::kIs950<T>),
+                  "DataCacheCleanAndInvalid is emulated only towards GM, and CACHELINE_ATOMIC is the 950's");
     emu::flush_scalar_cache(lines == CacheLine::SINGLE_CACHE_LINE ? &at.view : nullptr,
                             {"DataCacheCleanAndInvalid", site});
 }

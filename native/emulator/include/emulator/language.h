@@ -33,7 +33,7 @@
 #define ASCEND_IS_AIC constexpr(false)
 #define ASCEND_IS_NOT_AIC constexpr(true)
 #define KERNEL_TASK_TYPE_DEFAULT(type) \
-    static_assert(::bn3dlab::emu::is_vector_only(type), "cube cores are not emulated")
+    static_assert(::bn3dlab::emu::is_vector_only(type), "cube cores are not emulated");
 #define KERNEL_TASK_TYPE(key, type) KERNEL_TASK_TYPE_DEFAULT(type)
 
 // The runtime starts every kernel in its Inf/NaN mode, unless the host has asked for saturation.

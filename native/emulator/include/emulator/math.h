@@ -58,6 +58,18 @@ void map(const LocalTensor<T>& dst, const LocalTensor<T>& a, const LocalTensor<T
     }
 }
 
+// An integer's power wraps, and is 0 for a negative exponent unless the base is 1 or -1.
+template <class T>
+double power(double x, double y) {
+    if constexpr (std::is_integral_v<T>) {
+        if (y < 0 && __builtin_fabs(x) != 1) return 0;
+        uint32_t result = 1, base = uint32_t(int64_t(x));
+        for (uint64_t left = uint64_t(__builtin_fabs(y)); left; left >>= 1, base *= base) result *= left & 1 ? base : 1;
+        return T(result);
+    }
+    return __builtin_pow(x, y);
+}
+
 inline double sigmoid(double x) { return 1 / (1 + __builtin_exp(-x)); }
 
 }  // namespace detail
@@ -165,7 +177,8 @@ inline void Swish(const LocalTensor<T>& dst, const LocalTensor<T>& src, uint32_t
     namespace detail {                                                                                                \
     template <class T, class A, class B>                                                                              \
     void Name##_of(const LocalTensor<T>& dst, const A& a, const B& b, Scratch scratch, Count count, emu::Site site) { \
-        static_assert(kIsReal<T> || std::is_same_v<T, int32_t>, #Name " is emulated for half, float and int32_t");    \
+        static_assert(kIsReal<T> || std::is_same_v<T, int32_t> || (emu::kIs950<T> && kIsNumber<T> && sizeof(T) <= 4), \
+                      #Name " does not take this element type");                                                      \
         if constexpr (!kIsLocal<A>) {                                                                                 \
             map(dst, b, scratch, least::of_##Name<T>(false, count.or_all(b)), count.or_all(b),                        \
                 BN3DLAB_OF(function(y, x)), real(T(a)), steps, #Name, site);                                          \
@@ -190,7 +203,7 @@ inline void Swish(const LocalTensor<T>& dst, const LocalTensor<T>& src, uint32_t
         detail::Name##_of(dst, a, b, nullptr, count, site);                                                           \
     }                                                                                                                 \
     static_assert(true)
-BN3DLAB_OF_TWO(Power, PowerAlgo, 30, __builtin_pow);
+BN3DLAB_OF_TWO(Power, PowerAlgo, 30, power<T>);
 BN3DLAB_OF_TWO(Fmod, FmodAlgo, 12, __builtin_fmod);
 #undef BN3DLAB_TEMPLATE
 #undef BN3DLAB_OF

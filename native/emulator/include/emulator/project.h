@@ -1,5 +1,6 @@
 // What the vendor's build gives the kernel of an operator project: tiling keys, tiling data and the workspace.
-// A project's own test headers may have defined some of these already.
+// As the vendor's macros do, these need no semicolon. A project's own test headers may have defined some of these
+// already.
 #pragma once
 #include "language.h"
 
@@ -22,26 +23,27 @@ inline constexpr struct {
 #endif
 
 #ifndef REGISTER_TILING_DEFAULT
-#define REGISTER_TILING_DEFAULT(Struct) using bn3dlab_default_tiling [[maybe_unused]] = Struct
+#define REGISTER_TILING_DEFAULT(Struct) using bn3dlab_default_tiling [[maybe_unused]] = Struct;
 #endif
 #define REGISTER_TILING_FOR_TILINGKEY(condition, Struct)
 #define REGISTER_NONE_TILING
 #ifndef GET_TILING_DATA_WITH_STRUCT
 #define GET_TILING_DATA_WITH_STRUCT(Struct, name, address) \
-    Struct name = ::bn3dlab::emu::tiling_at<Struct>((const void*)(address))
+    Struct name = ::bn3dlab::emu::tiling_at<Struct>((const void*)(address));
 #endif
 #ifndef GET_TILING_DATA
 #define GET_TILING_DATA(name, address) \
-    bn3dlab_default_tiling name = ::bn3dlab::emu::tiling_at<bn3dlab_default_tiling>((const void*)(address))
+    bn3dlab_default_tiling name = ::bn3dlab::emu::tiling_at<bn3dlab_default_tiling>((const void*)(address));
 #endif
 #ifndef GET_TILING_DATA_MEMBER
 #define GET_TILING_DATA_MEMBER(Struct, member, name, address) \
-    auto name = ::bn3dlab::emu::tiling_at<Struct>((const void*)(address)).member
+    auto name = ::bn3dlab::emu::tiling_at<Struct>((const void*)(address)).member;
 #endif
 #ifndef GET_TILING_DATA_PTR_WITH_STRUCT
 #define GET_TILING_DATA_PTR_WITH_STRUCT(Struct, name, address) Struct* name = (Struct*)(address)
 #endif
 #define __tiling_data_ptr__
+#define ENABLE_DETERMINISTIC()
 
 // The values of ORIG_DTYPE_<INPUT> and FORMAT_<INPUT>.
 #ifndef DT_FLOAT
@@ -172,6 +174,9 @@ inline void SetSysWorkspace(GM_ADDR workspace) {
 // They only warm the instruction cache, which is not modelled.
 inline void ICachePreLoad(int64_t) {}
 inline void PRELOAD(int64_t) {}
+
+// It holds back only the compiler.
+inline void Barrier() {}
 
 // The scalar unit idles for a few cycles, which are not modelled.
 template <int count = 1>

@@ -12,6 +12,12 @@ namespace detail {
 template <class T>
 using Pair = RegTensor<T, RegTraitNumTwo>;
 
+template <class Wide>
+auto& words(Wide& pair, int which) {
+    static_assert(sizeof(typename Wide::ActualT) == 8, "instructions on RegTraitNumTwo are emulated for 64-bit types");
+    return pair.reg[which];
+}
+
 template <class T>
 struct Halves {
     explicit Halves(emu::Site site) : part{site, site} {}
@@ -19,7 +25,8 @@ struct Halves {
     template <const RegTrait& trait>
     Halves(const RegTensor<T, trait>& given, emu::Site site) : Halves(site) {
         if constexpr (trait.REG_NUM == 2) {
-            emu::interleave(part[0], part[1], given.reg[0], given.reg[1], 4, false, {"RegTraitNumTwo", site});
+            emu::interleave(part[0], part[1], detail::words(given, 0), detail::words(given, 1), 4, false,
+                            {"RegTraitNumTwo", site});
         } else {
             emu::interleave(part[0], part[1], given, given, 4, false, {"RegTraitNumTwo", site});
         }
@@ -27,7 +34,8 @@ struct Halves {
     template <const RegTrait& trait>
     void into(RegTensor<T, trait>& dst, emu::Site site) const {
         if constexpr (trait.REG_NUM == 2) {
-            emu::interleave(dst.reg[0], dst.reg[1], part[0], part[1], 4, true, {"RegTraitNumTwo", site});
+            emu::interleave(detail::words(dst, 0), detail::words(dst, 1), part[0], part[1], 4, true,
+                            {"RegTraitNumTwo", site});
         } else {
             RegTensor<T> unused;
             emu::interleave(dst, unused, part[0], part[1], 4, true, {"RegTraitNumTwo", site});
@@ -141,14 +149,15 @@ inline void Compare(MaskReg& dst, const detail::Pair<U>& a, const detail::Pair<U
 template <class T = DefaultType, class U>
 inline void Select(detail::Pair<U>& dst, const detail::Pair<U>& a, const detail::Pair<U>& b, const MaskReg& mask,
                    BN3DLAB_SITE) {
-    for (int i = 0; i < 2; ++i) Select(dst.reg[i], a.reg[i], b.reg[i], mask, site);
+    for (int i = 0; i < 2; ++i) Select(detail::words(dst, i), detail::words(a, i), detail::words(b, i), mask, site);
 }
 
 #define BN3DLAB_WEAVE(Name)                                                                                           \
     template <class T = DefaultType, class U>                                                                         \
     inline void Name(detail::Pair<U>& low, detail::Pair<U>& high, const detail::Pair<U>& a, const detail::Pair<U>& b, \
                      BN3DLAB_SITE) {                                                                                  \
-        for (int i = 0; i < 2; ++i) Name(low.reg[i], high.reg[i], a.reg[i], b.reg[i], site);                          \
+        for (int i = 0; i < 2; ++i)                                                                                   \
+            Name(detail::words(low, i), detail::words(high, i), detail::words(a, i), detail::words(b, i), site);      \
     }                                                                                                                 \
     static_assert(true)
 BN3DLAB_WEAVE(Interleave);
@@ -156,13 +165,13 @@ BN3DLAB_WEAVE(DeInterleave);
 
 template <class T = DefaultType, class S, class U>
 inline void Duplicate(detail::Pair<U>& dst, S value, BN3DLAB_SITE) {
-    for (int i = 0; i < 2; ++i) Duplicate(dst.reg[i], uint32_t(emu::bits_of(U(value)) >> 32 * i), site);
+    for (int i = 0; i < 2; ++i) Duplicate(detail::words(dst, i), uint32_t(emu::bits_of(U(value)) >> 32 * i), site);
 }
 
 template <class T = DefaultType, MaskMergeMode mode = MaskMergeMode::ZEROING, class S, class U>
 inline void Duplicate(detail::Pair<U>& dst, S value, const MaskReg& mask, BN3DLAB_SITE) {
     for (int i = 0; i < 2; ++i)
-        Duplicate<uint32_t, mode>(dst.reg[i], uint32_t(emu::bits_of(U(value)) >> 32 * i), mask, site);
+        Duplicate<uint32_t, mode>(detail::words(dst, i), uint32_t(emu::bits_of(U(value)) >> 32 * i), mask, site);
 }
 
 template <class T = DefaultType, IndexOrder order = IndexOrder::INCREASE_ORDER, class S, class U>
@@ -206,7 +215,7 @@ inline void ReduceSum(detail::Pair<U>& dst, const detail::Pair<U>& src, const Ma
     template <class T = DefaultType, LoadDist dist = LoadDist::DIST_NORM, class U>                                     \
     inline void Load(detail::Pair<U>& dst, T* address, BN3DLAB_SITE) {                                                 \
         static_assert(dist == LoadDist::DIST_NORM, "RegTraitNumTwo is loaded with DIST_NORM");                         \
-        emu::load_pair(dst.reg[0], dst.reg[1], address, 4, {"LoadAlign", site});                                       \
+        emu::load_pair(detail::words(dst, 0), detail::words(dst, 1), address, 4, {"LoadAlign", site});                 \
     }                                                                                                                  \
     template <class T = DefaultType, StoreDist dist = StoreDist::DIST_NORM, class U>                                   \
     inline void Store(T* address, const detail::Pair<U>& src, const MaskReg& mask, BN3DLAB_SITE) {                     \
@@ -283,7 +292,7 @@ BN3DLAB_MOVES(DataCopy, DataCopy, DataCopyUnAlign, DataCopyUnAlign, DataCopyGath
 
 template <class T = DefaultType, class F = DefaultType, HighLowPart part = HighLowPart::LOWEST, class U>
 inline void Pack(RegTensor<uint32_t>& dst, const detail::Pair<U>& src) {
-    static_cast<emu::Register&>(dst) = src.reg[0];  // the low words, whatever the part
+    static_cast<emu::Register&>(dst) = detail::words(src, 0);  // the low words, whatever the part
 }
 
 #undef BN3DLAB_STEP

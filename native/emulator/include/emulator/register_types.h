@@ -128,13 +128,12 @@ struct RegTensor : emu::Register {
     RegTensor(BN3DLAB_SITE) { declared.line = site.line; }
 };
 
-// 64 elements of 64 bits: their low words, and their high words.
+// 64 elements of 64 bits: their low words, and their high words. Of a narrower type it is just two registers.
 template <class T>
 struct RegTensor<T, RegTraitNumTwo> {
-    static_assert(sizeof(T) == 8, "RegTraitNumTwo is emulated for 64-bit types");
     using ActualT = T;
     RegTensor(BN3DLAB_SITE) : reg{site, site} {}
-    RegTensor<uint32_t> reg[2];
+    RegTensor<std::conditional_t<sizeof(T) == 8, uint32_t, T>> reg[2];
 };
 
 struct MaskReg : emu::Mask {

@@ -59,8 +59,7 @@ template <class T>
 void reduce_axis(Fold how, bool along_rows, const LocalTensor<T>& dst, const LocalTensor<T>& src, Shape shape,
                  Scratch scratch, int64_t least, bool reuse, const char* name, emu::Site site,
                  int alignment = emu::kBlock) {
-    static_assert(kIsReal<T> || std::is_same_v<T, int32_t> ||
-                      (emu::kIs950<T> && (std::is_integral_v<T> || std::is_same_v<T, bfloat16_t>)),
+    static_assert(kIsReal<T> || std::is_same_v<T, int32_t> || (emu::kIs950<T> && kIsNumber<T>),
                   "this reduction takes half, float and int32_t, and on the 950 bfloat16_t and other integers");
     if (how == Fold::Mean && sizeof(T) == 8) return emu::misuse("takes no 64-bit integers", {name, site});
     const int64_t results = along_rows ? shape.count : shape.length, terms = along_rows ? shape.length : shape.count;

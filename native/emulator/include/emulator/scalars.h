@@ -6,6 +6,10 @@
 #define likely(condition) __builtin_expect(!!(condition), 1)
 #define unlikely(condition) __builtin_expect(!!(condition), 0)
 
+// The vendor's kernel_operator.h leaves these in the global namespace, and kernels rely on them.
+constexpr uint32_t TWO = 2, THREE = 3, FOUR = 4, FIVE = 5, SIX = 6, SEVEN = 7, EIGHT = 8, NINE = 9, TWELVE = 12,
+                   SIXTEEN = 16, THIRTY_TWO = 32;
+
 namespace AscendC {
 
 constexpr uint32_t VECTOR_REG_WIDTH = emu::kVector, VECTOR_REG_WIDTH_2XVL = 2 * emu::kVector,
