@@ -57,7 +57,7 @@ def on_atvoss(gain):
 
 
 def test_atvoss_is_built_from_the_opbase_beside_the_repository(on_atvoss):
-    with pytest.raises(Unsupported, match="uses atvoss.*git clone.*BN3DLAB_OPBASE"):
+    with pytest.raises(Unsupported, match=r"uses atvoss.*git clone.*BN3DLAB_OPBASE"):
         bn3dlab.adopt(on_atvoss)
     base = write(on_atvoss.parents[2] / "opbase", OPBASE)
     bn3dlab.adopt(on_atvoss)
@@ -72,7 +72,7 @@ def test_atvoss_is_built_from_the_opbase_beside_the_repository(on_atvoss):
 
 def test_op_py_names_an_opbase_before_the_setting(on_atvoss, tmp_path, monkeypatch):
     monkeypatch.setenv("BN3DLAB_OPBASE", str(tmp_path))
-    with pytest.raises(InputError, match="BN3DLAB_OPBASE names .* which has no pkg_inc"):
+    with pytest.raises(InputError, match=r"BN3DLAB_OPBASE names .* which has no pkg_inc"):
         bn3dlab.adopt(on_atvoss)
     base = write(tmp_path / "mine", OPBASE)
     text = f"import bn3dlab\nOPERATOR = bn3dlab.Project('named', {str(on_atvoss)!r}, opbase={str(base)!r})\n"
@@ -85,7 +85,7 @@ def test_cann_has_the_headers_of_atvoss_and_not_its_tiling(on_atvoss, tmp_path, 
     write(tmp_path / "cann/x86_64-linux", {name: text for name, text in OPBASE.items() if name.startswith("pkg_inc")})
     monkeypatch.setenv("ASCEND_HOME_PATH", str(tmp_path / "cann"))
     bn3dlab.adopt(on_atvoss)
-    with pytest.raises(Unsupported, match="not the sources of its tiling.*git clone"):
+    with pytest.raises(Unsupported, match=r"not the sources of its tiling.*git clone"):
         bn3dlab.check("row_gain", **CASE)
     edit(on_atvoss / "op_host/row_gain_tiling.cpp", "Ops::Base::Piece(columns)", "std::min<int64_t>(columns, 64)")
     assert bn3dlab.check("row_gain", **CASE).passed
@@ -95,7 +95,7 @@ def test_a_cube_kernel_is_refused_before_its_host_code_is_built(gain):
     write(gain, {"op_kernel/product.h": f"// A product.\n{CUBE}", "op_host/more.cpp": "#error never read\n"})
     edit(gain / "op_kernel/row_gain.cpp", OPENING, f'#include "product.h"\n{OPENING}')
     edit(gain / "op_host/row_gain_def.cpp", "OP_ADD(RowGain);", "OP_ADD(RowGain); matmul_tiling::Unknown tiling;")
-    with pytest.raises(Unsupported, match="cube cores.*Mmad at op_kernel/product.h:2"):
+    with pytest.raises(Unsupported, match=r"cube cores.*Mmad at op_kernel/product.h:2"):
         bn3dlab.adopt(gain)
     assert not Path("kernels").exists()
 
