@@ -145,11 +145,23 @@ def _candidates(folder: Path, definition: OpDef, chip: str, commands: list[dict[
     return list(dict.fromkeys(file for file in [*named, *sources(folder)] if file.is_file()))
 
 
+def entries_of(source: Path) -> dict[str, declarations.Entry]:
+    """Returns the __global__ functions of a source, or if it has none, those of the headers beside it that it reads."""
+
+    def scan(file: Path) -> dict[str, declarations.Entry]:
+        text = file.read_text(encoding="latin-1").replace("KERNEL_API ", "__global__ ")  # a macro of ops-nn
+        return declarations.scan(text).entries if "__global__" in text else {}
+
+    if entries := scan(source):
+        return entries
+    return {name: entry for file in build.read_sources([source]).paths for name, entry in scan(file).items()}
+
+
 def _entry(folder: Path, definition: OpDef, files: list[Path]) -> tuple[Path, declarations.Entry]:
     wanted = {plain(name) for name in (definition.op_interface, definition.op_type) if name}
     found = []
     for file in files:
-        entries = declarations.scan(file.read_text(encoding="latin-1")).entries
+        entries = entries_of(file)
         found += [(file, entry) for entry in entries.values()]
         for name, entry in entries.items():
             if plain(name) in wanted:

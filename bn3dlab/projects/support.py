@@ -89,5 +89,5 @@ def require_some_kernel(folder: Path, named_opbase: Path | None) -> None:
 
 
 def _entries(folder: Path) -> Sequence[tuple[Path, str]]:
-    sources = [file for file in kernel_build.sources(folder) if "__global__" in code(file)]
+    sources = [file for file in kernel_build.sources(folder) if kernel_build.entries_of(file)]
     return [(source, chip) for source in sources for chip in ARCH_FOLDERS]

@@ -116,6 +116,15 @@ def test_a_vector_kernel_may_mention_the_cube_cores(gain):
     assert list(bn3dlab.adopt(gain).kernels) == ["ascend950", "ascend910b"]
 
 
+def test_the_entry_may_lie_in_a_header_and_be_marked_by_a_macro(gain):
+    source = gain / "op_kernel/row_gain.cpp"
+    edit(source, 'extern "C" __global__ __aicore__', '#define KERNEL_API extern "C" __global__ __aicore__\nKERNEL_API')
+    source.rename(source.with_name("body.h"))
+    source.write_text('#include "body.h"\n')
+    assert bn3dlab.adopt(gain).kernels["ascend950"]["source"] == "op_kernel/row_gain.cpp"
+    assert bn3dlab.check("row_gain", **CASE).passed
+
+
 def test_the_files_of_a_project_are_those_that_its_builds_may_read(gain):
     repository = gain.parents[1]
     read = {"common/inc/op_host/limits.h": "", "common/src/limits.cpp": "", "common/inc/op_kernel/lanes.h": ""}
