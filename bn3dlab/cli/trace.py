@@ -62,7 +62,7 @@ def _trace_list(as_json: bool, name: str, most: int | None, options: dict[str, A
         raise InputError(f"The smallest case of {file} has {min(map(operator.size_of, listed)):,} elements.")
     records, texts, statuses = [], [], set()
     for case in chosen:
-        chip = {"chip": chips[0]} if (chips := operator.chips_of(case)) else {}
+        chip: dict[str, Any] = {"chip": chips[0]} if (chips := operator.chips_of(case)) else {}
         try:
             run = bn3dlab.explain(operator, timeline=False, **(chip | options | case.keywords()))
         except Bn3dlabError as error:

@@ -41,6 +41,7 @@ class Assets:
     unused: list[str] = field(default_factory=list)  # the project's ways to compare, which are not run
     problem: str = ""  # why there is no golden, though the project has one
     lacks_inputs: bool = False  # its input function does not run, so the drawn inputs may be invalid
+    needs_positives: bool = False  # the golden gives NaN on the default range
     source: str = ""  # of a golden that is not in tests/assets
 
 

@@ -226,7 +226,7 @@ def column_of(definition: OpDef, testcase: Testcase, dtype: str | None = None) -
 
 def bare(definition: OpDef, shape: Shape, dtype: str) -> Testcase:
     """Makes a row for a project with no cases, in which every required input has the shape."""
-    inputs = []
+    inputs: Side = []
     for each in definition.inputs:
         layout = each.formats[0] if each.formats and "ND" not in each.formats else "ND"
         inputs.append([] if each.kind == "optional" and inputs else [Slot(shape, dtype, layout)])

@@ -188,12 +188,12 @@ class Executor:
 
     def __call__(self, /, **given: Any) -> Any:
         taken = dict(self.arguments)
-        for each in (*self.definition.inputs, *self.definition.attributes):
-            value = given.get(each.name)
-            if each.name not in taken and not np.array_equal(value, getattr(each, "default", None)):  # type: ignore[arg-type]
+        for name in [each.name for each in self.definition.inputs if given.get(each.name) is not None]:
+            if name not in taken:
+                raise ValueError(f"the aclnn function is not given {name}")
+        for each in [each for each in self.definition.attributes if each.name not in taken]:
+            if each.required or not np.array_equal(given.get(each.name, each.default), each.default):
                 raise ValueError(f"the aclnn function is not given {each.name}")
-        if unset := [each.name for each in self.definition.attributes if each.required and each.name not in taken]:
-            raise ValueError(f"the aclnn function is not given {unset[0]}")
         data = SimpleNamespace(args=[], kwargs={})
         for name, entry in self.arguments:
             value = tensors.as_torch(given.get(name))

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from bn3dlab.core.case import Arrays, Shape, shape_text
+from bn3dlab.core.case import DTYPES, Arrays, Shape, shape_text
 from bn3dlab.core.errors import Infeasible
 from bn3dlab.operators.testcases import Slot, Testcase
 from bn3dlab.projects import cases
@@ -38,6 +38,16 @@ def usual_span(name: str, slot: Slot) -> tuple[float, ...]:
     if slot.elements == 1 and _SCALAR.search(name) and "min" not in name:
         return 0.1, 0.9
     return (0.1, 2) if _POSITIVE.search(name) else (-2, -0.1) if "min" in name and slot.elements == 1 else slot.span
+
+
+def with_positives(row: Testcase) -> Testcase:
+    """Moves the float inputs that have the default range to where a root, a logarithm and an arcsine are defined."""
+
+    def moved(slot: Slot) -> Slot:
+        is_free = slot.dtype in DTYPES and slot.span == Slot((), "").span
+        return replace(slot, span=(0.1, 0.9)) if is_free else slot
+
+    return replace(row, inputs=[list(map(moved, slots)) for slots in row.inputs])
 
 
 def _value(attribute: Attribute, rank: int) -> Any:

@@ -64,7 +64,7 @@ def _side(parameters: Sequence[Parameter], slots: Sequence[Slot | None], counts:
 
 def _unit_test(definition: OpDef, body: str) -> Testcase:
     slots: list[Slot | None]
-    constants = []
+    constants: list[Any] = []
     if found := re.search(r"TilingContextPara\s+\w+\s*\((.*?),\s*&\w+\s*[,)]", body, re.S):
         text = re.sub(r"[\w:]*OpAttr\(", "(", found[1])
         _, tensors, results, *rest = _value(text, body)

@@ -35,7 +35,8 @@ from bn3dlab.workspace import PathLike
 
 _KINDS = {"int": int, "float": float, "bool": bool, "str": str}
 _PLAIN_FORMATS = ("NCHW", "NHWC", "NCDHW", "NDHWC", "NCL")  # which a tensor may have where the OpDef lists ND
-_MOST_TRIED = 4
+_MOST_TRIED, _LARGEST_TRIED = 4, 1 << 21  # calls and elements, on which a golden is tried first
+_MOSTLY = 0.9
 _NARROWER = (2.0**56, 2.0**36, 2.0**20)  # sizes whose squares, cubes and sixth powers fp32 can still add up
 
 
@@ -158,7 +159,10 @@ class Project(GoldenOperator):
                 "`golden`, or a tolerance by which the project's golden is to judge every element."
             )
         if self.own_assets.problem:
-            return f"{self.own_assets.problem} So its values are only compared with those of its default tiling."
+            return (
+                f"The project's golden cannot be used: {self.own_assets.problem} So the values are only compared with "
+                "those of the default tiling."
+            )
         return (
             f"{self.name} has no golden, so its values are only compared with those of its default tiling on the "
             f"emulator. Give `golden` in its op.py, or add {self.folder / assets.FOLDER / 'golden.py'}."
@@ -192,28 +196,42 @@ class Project(GoldenOperator):
         errors = []
         with suppress(Bn3dlabError):  # a fault of the host code is no reason to doubt the golden
             for row in [] if self.golden or not found.golden else self._known.small[:_MOST_TRIED]:
-                if not (error := self._failure(found, row)):
-                    return found
-                errors.append(error)
+                self._binding(cases.case_for(self.name, row)).require_runnable()
+                try:
+                    share = self._finite_share(found, row)
+                except DefinitionError as error:
+                    errors.append(str(error))
+                    continue
+                if share < _MOSTLY and not self._listed:
+                    with suppress(DefinitionError):
+                        found.needs_positives = self._finite_share(found, guesses.with_positives(row)) > share
+                return found
         if not errors:
             return found
-        if found.inputs and self._failure(replace(found, golden=None), row):
+        try:
+            self._finite_share(replace(found, golden=None), row)
+        except DefinitionError:
             found = replace(found, inputs=None, lacks_inputs=True)
         # It may have refused values that we made up, such as an index.
         is_doubtful = not self._listed and "ModuleNotFoundError" not in errors[0]
         return replace(found, golden=None, problem=errors[0], lacks_inputs=found.lacks_inputs or is_doubtful)
 
-    def _failure(self, found: assets.Assets, row: Testcase) -> str:
-        """Says why the project's golden or input function does not run on a call, as for want of a library."""
+    def _finite_share(self, found: assets.Assets, row: Testcase) -> float:
+        """Tries the project's input function and golden. Returns the least share of finite values in an output."""
         case = cases.case_for(self.name, row)
-        self._binding(case).require_runnable()
-        try:
-            inputs = self._draw(case, 0, np.inf, found)
-            if found.golden:
-                self._golden(case, found.golden).reference(inputs, Tolerance(), {})
-        except DefinitionError as error:
-            return str(error)
-        return ""
+        inputs = self._draw(case, 0, np.inf, found)
+        answers = self._golden(case, found.golden).reference(inputs, Tolerance(), {}).answers if found.golden else {}
+        return min((float(np.isfinite(each).mean()) for each in answers.values()), default=0)
+
+    def _in_domain(self, rows: Sequence[Testcase]) -> list[Testcase]:
+        """Keeps the inputs of calls that give no range where the golden is defined, as for a logarithm."""
+        is_needed = not (self._listed or self.golden) and self.own_assets.needs_positives
+        return [guesses.with_positives(row) if is_needed else row for row in rows]
+
+    def _is_judgeable(self, row: Testcase) -> bool:
+        with suppress(Bn3dlabError):
+            return row.elements > _LARGEST_TRIED or self._finite_share(self.own_assets, row) > 0
+        return False
 
     @property
     def case_lists(self) -> dict[str, Path]:  # type: ignore[override]
@@ -238,6 +256,7 @@ class Project(GoldenOperator):
         layout = layout and choose("layout", layout, list(self.layouts))
         is_guess = not known
         known = known or self._known.guessed(None if shape is None else parse_shape(shape, 0), dtype)
+        known = known if given else self._in_domain(known)
         row = cases.like(self.hosts[self.chips[0]], known, (shape, dtype, layout), attributes, self._shapes)
         return self.case_of_row(guesses.named(self.definition, row) if is_guess else row)
 
@@ -269,17 +288,16 @@ class Project(GoldenOperator):
         ]
 
     def examples(self, pins: Mapping[str, Any]) -> list[Case]:
-        rows = self._known.examples
-        if not (self.golden or self.unproven):  # the first must be one that the golden takes
-            with suppress(Bn3dlabError):
-                first = next((row for row in rows if not self._failure(self.own_assets, row)), rows[0])
-                rows = [first, *(row for row in rows if row is not first)]
+        rows = self._in_domain(self._known.examples)
+        if not (self.golden or self.unproven):  # a search stops if it cannot judge its first case
+            first = next(filter(self._is_judgeable, rows), rows[0])
+            rows = [first, *(row for row in rows if row is not first)]
         if own := self._pinned(rows, pins):
             return own
         return [self.case(None, **pins, testcase=cases.case_for(self.name, row).options[cases.OPTION]) for row in rows]
 
     def variations(self, case: Case, pins: Mapping[str, Any]) -> list[Case]:
-        return self._pinned(self._known.variations(self._binding(case).testcase), pins)
+        return self._pinned(self._in_domain(self._known.variations(self._binding(case).testcase)), pins)
 
     def reshaped(self, case: Case, shape: Shape) -> Case:
         assert isinstance(case, cases.ProjectCase)

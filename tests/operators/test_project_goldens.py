@@ -142,6 +142,13 @@ def test_with_no_known_call_what_adopt_suggests_runs_on_shapes_that_it_prints(ga
     assert report.passed and "NHWC (guessed: gamma 40" in report.headline
 
 
+def test_inputs_that_we_make_up_stay_where_the_golden_is_defined(gain):
+    shutil.rmtree(gain / "tests/st")
+    assert bn3dlab.make_inputs(bn3dlab.Project("signed", gain), shape=(5, 40))["x"].min() == -2
+    edit(gain / "tests/assets/golden.py", "x.astype(np.float32)", "np.exp(np.log(x.astype(np.float32)))")
+    assert bn3dlab.check(bn3dlab.Project("positive", gain), **CASE).passed
+
+
 def test_trace_takes_a_list_of_cases(gain):
     bn3dlab.adopt(gain)
     Path("list.csv").write_text("shape\n5x40\n9x40\n900x40\n")
