@@ -163,7 +163,7 @@ class KnownCalls:
             found = [
                 cases.with_outputs(self._host, replace(row, attributes={**row.attributes, **self._attributes}), False)
             ]
-        return [guesses.named(self._definition, row) for row in found]
+        return [row if self._tensor_shapes(row.lead.shape) else guesses.named(self._definition, row) for row in found]
 
     def _with_given_shapes(self, row: Testcase) -> Testcase:
         return cases.with_shapes(self._definition, row, self._tensor_shapes(row.lead.shape))

@@ -258,7 +258,7 @@ class Project(GoldenOperator):
         known = known or self._known.guessed(None if shape is None else parse_shape(shape, 0), dtype)
         known = known if given else self._in_domain(known)
         row = cases.like(self.hosts[self.chips[0]], known, (shape, dtype, layout), attributes, self._shapes)
-        return self.case_of_row(guesses.named(self.definition, row) if is_guess else row)
+        return self.case_of_row(guesses.named(self.definition, row) if is_guess and not self.tensor_shapes else row)
 
     @property
     @once_if_frozen

@@ -146,7 +146,9 @@ def test_inputs_that_we_make_up_stay_where_the_golden_is_defined(gain):
     shutil.rmtree(gain / "tests/st")
     assert bn3dlab.make_inputs(bn3dlab.Project("signed", gain), shape=(5, 40))["x"].min() == -2
     edit(gain / "tests/assets/golden.py", "x.astype(np.float32)", "np.exp(np.log(x.astype(np.float32)))")
-    assert bn3dlab.check(bn3dlab.Project("positive", gain), **CASE).passed
+    operator = bn3dlab.Project("positive", gain, tensor_shapes=lambda shape: {"gain": shape[-1:]})
+    assert bn3dlab.check(operator, **CASE).passed
+    assert bn3dlab.make_inputs(operator, shape=(5, 40))["x"].min() > 0
 
 
 def test_trace_takes_a_list_of_cases(gain):
