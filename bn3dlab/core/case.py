@@ -52,6 +52,7 @@ TENSOR_DTYPES = {
     "int4": CannType(29, "DT_INT4", "int4b_t"),
     "complex32": CannType(33, "DT_COMPLEX32", "complex32"),
     "complex64": CannType(16, "DT_COMPLEX64", "complex64"),
+    "uint1": CannType(30, "DT_UINT1", "uint1_t"),
 }
 # The dtypes of quantised values, with the modules and names of their numpy types.
 NARROW_DTYPES = {
@@ -64,15 +65,15 @@ NARROW_DTYPES = {
     "int4": ("ml_dtypes", "int4"),
 }
 NIBBLES = ("float4_e2m1", "float4_e1m2", "int4")
-# A project's complex tensor is held as pairs of these, along one more axis.
-COMPLEX_PARTS = {"complex32": "fp16", "complex64": "fp32"}
+# Only a project has these dtypes. Its arrays hold a complex number as a pair of floats, and eight bits in a byte.
+HELD_AS = {"complex32": "fp16", "complex64": "fp32", "uint1": "uint8"}
 # The floats that kernels compute in.
 DTYPES: dict[str, np.dtype[Any]] = {
     "fp32": np.dtype(np.float32),
     "fp16": np.dtype(np.float16),
     "bf16": np.dtype(ml_dtypes.bfloat16),
 }
-OTHER_DTYPES = tuple(name for name in TENSOR_DTYPES if name not in (*DTYPES, "float64", *NARROW_DTYPES, *COMPLEX_PARTS))
+OTHER_DTYPES = tuple(name for name in TENSOR_DTYPES if name not in (*DTYPES, "float64", *NARROW_DTYPES, *HELD_AS))
 _SPELLINGS = {
     **dict.fromkeys(["fp32", "float32", "f32", "float", "single"], "fp32"),
     **dict.fromkeys(["fp16", "float16", "f16", "half"], "fp16"),

@@ -25,7 +25,7 @@ def narrowed(values: Array, dtype: np.dtype[Any]) -> Array:
 
 
 def as_vendors(array: Array) -> Array:
-    """Returns the array in en_dtypes' type of its dtype if there is one, since the vendor's goldens test for its name."""
+    """Returns the array in en_dtypes' type of its dtype if there is one: the vendor's goldens test for its name."""
     if not is_narrow(array.dtype) or not find_spec("en_dtypes"):
         return array
     return array.view(getattr(import_module("en_dtypes"), type_name(array.dtype), array.dtype))

@@ -27,7 +27,7 @@ MAX_FILES = 10_000
 _SMALL_BYTES = 1 << 20  # up to here an array is kept in memory, since each mapping holds a file open
 _DAMAGE = (ValueError, TypeError, KeyError, EOFError, SyntaxError, RuntimeError, tokenize.TokenError, zlib.error)
 _ATB_HEADER = re.compile(rb"([$\w.]+=.*\n)*?\$End=.*\n")  # lines of name=value, and then the data
-_ACL_TYPES = {kind.number: name for name, kind in TENSOR_DTYPES.items() if name not in (*NIBBLES, "complex32")}
+_ACL_TYPES = {kind.number: name for name, kind in TENSOR_DTYPES.items() if name not in (*NIBBLES, "complex32", "uint1")}
 _SAFETENSORS_TYPES = {
     "BF16": "bf16",
     "BOOL": "bool",

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from bn3dlab.core.case import COMPLEX_PARTS, MAX_ELEMENTS, Shape, type_name
+from bn3dlab.core.case import HELD_AS, MAX_ELEMENTS, Shape, type_name
 from bn3dlab.core.errors import InputError
 
 NAME = "testcase_name"
@@ -41,9 +41,14 @@ class Slot:
 
     @property
     def stored(self) -> "Slot":
-        """Returns the tensor as an array holds it: a complex one as pairs of floats, along one more axis."""
-        part = COMPLEX_PARTS.get(self.dtype)
-        return replace(self, shape=(*self.shape, 2), dtype=part) if part else self
+        """Returns the tensor as an array holds it: complex numbers as pairs along one more axis, and bits as bytes."""
+        if self.dtype not in HELD_AS:
+            return self
+        if self.dtype != "uint1":
+            return replace(self, shape=(*self.shape, 2), dtype=HELD_AS[self.dtype])
+        *outer, last = self.shape or (1,)
+        shape = (-(-self.elements // 8),) if last % 8 else (*outer, last // 8)
+        return replace(self, shape=shape, dtype="uint8", span=(0, 255), tolerance=())
 
 
 Side = list[list[Slot]]  # for each parameter: no tensor if it is absent, and several if it is a list

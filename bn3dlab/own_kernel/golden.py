@@ -15,7 +15,7 @@ import numpy as np
 
 from bn3dlab.core import tensors
 from bn3dlab.core.case import (
-    COMPLEX_PARTS,
+    HELD_AS,
     TENSOR_DTYPES,
     Array,
     Arrays,
@@ -258,7 +258,7 @@ def as_arrays(who: str, given: Any) -> Arrays:
             arrays[name] = np.asarray(tensors.to_numpy(value) if tensors.is_torch(value) else value)
         except (TypeError, ValueError) as error:
             raise DefinitionError(f"{who} returns a {name} that is no array: {error}") from None
-        if type_name(arrays[name].dtype) not in TENSOR_DTYPES.keys() - COMPLEX_PARTS.keys():
+        if type_name(arrays[name].dtype) not in TENSOR_DTYPES.keys() - HELD_AS.keys():
             raise DefinitionError(f"{who} returns {name} as {arrays[name].dtype}; expected floats, integers or bools.")
     return arrays
 

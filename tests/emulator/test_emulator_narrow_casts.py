@@ -127,6 +127,16 @@ def test_calls_that_quantising_kernels_use():
     call("unlisted", a, b, out, 0, 0, kinds=["api-limit"])
 
 
+def test_casts_of_doubles():
+    wholes = np.random.default_rng(0).integers(-(2**63), 2**63, 512) >> np.arange(512) % 16
+    assert_equal(call("from_long", wholes, BLANK, BLANK, 512, RINT).view(float), wholes.astype(float))
+    floors = call("from_long", wholes, BLANK, BLANK, 512, FLOOR).view(float)
+    assert (floors.astype(np.int64) <= wholes).all() and (np.nextafter(floors, np.inf).astype(np.int64) > wholes).all()
+    reals = wholes / 2.0**40
+    assert_equal(call("to_long", reals, BLANK, BLANK, 512, TRUNC).view(np.int64), reals.astype(np.int64))
+    assert_equal(call("double_to_float", reals, BLANK, BLANK, 512, RINT).view("f4")[:512], reals.astype("f4"))
+
+
 def test_complex_numbers():
     a, b, out = (each.view(np.complex64) for each in ordinary())
     np.testing.assert_allclose(call("complex_product", a, b, out), a * b, rtol=1e-6)

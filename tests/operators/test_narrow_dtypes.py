@@ -123,6 +123,16 @@ def test_a_project_with_complex_and_8_bit_tensors():
         Path("square", name).parent.mkdir(parents=True, exist_ok=True)
         Path("square", name).write_text(text)
     project = bn3dlab.Project("square", "square")
+    bits = project.case(
+        None,
+        testcase={
+            "input_shapes": ((3, 16),),
+            "input_dtypes": ("uint1",),
+            "output_shapes": ((9,),),
+            "output_dtypes": ("uint1",),
+        },
+    )
+    assert [(buffer.nbytes, buffer.dtype) for buffer in project.buffers(bits)] == [(6, "uint8"), (2, "uint8")]
     for x, y in [("complex64", "complex64"), ("float32", "float8_e5m2")]:
         row = {"input_shapes": ((8, 500),), "input_dtypes": (x,), "output_shapes": ((8, 500),), "output_dtypes": (y,)}
         row |= {"precision_tolerances": ((0.001, 0.001),), "input_data_ranges": ((-3, 3, 0),)}

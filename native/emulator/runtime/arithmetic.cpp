@@ -414,7 +414,31 @@ static void convert_narrow(const Conversion& how, uint8_t* out, const uint8_t* i
     }
 }
 
+// Only tensors have these casts, which the vendor builds from integer instructions.
+static void convert_double(const Conversion& how, uint8_t* out, const uint8_t* in) {
+    float reals[kVector / 2] = {};
+    int64_t wholes[kVector] = {};
+    unpack(wholes, in, Type::I64);
+    for (int i = 0; i < lanes_of(Type::F64); ++i) {
+        if (how.to == Type::F64) {
+            const uint64_t size = wholes[i] < 0 ? -uint64_t(wholes[i]) : wholes[i];
+            const int64_t step = int64_t{1} << std::max(11 - __builtin_clzll(size | 1), 0);
+            const int64_t rest = wholes[i] % (2 * step);  // beyond an even number of steps, as ties need
+            const double value =
+                double(wholes[i] - rest) + round_whole(double(rest) / double(step), how.rounding) * double(step);
+            wholes[i] = bit_cast<int64_t>(value);
+        } else if (is_float(how.to)) {
+            reals[i] = round_to(how.to, bit_cast<double>(wholes[i]), how.rounding);
+        } else {
+            const int64_t whole = to_whole(bit_cast<double>(wholes[i]), how.rounding);
+            wholes[i] = std::min(std::max(whole, least_of(how.to)), largest_of(how.to));
+        }
+    }
+    is_float(how.to) ? pack(out, reals, how.to, false) : pack(out, wholes, how.to, false);
+}
+
 void convert(const Conversion& how, uint8_t* out, const uint8_t* in) {
+    if (how.to == Type::F64 || how.from == Type::F64) return convert_double(how, out, in);
     const int n = std::min(lanes_of(how.to), lanes_of(how.from));
     if (how.to >= Type::I4 || how.from >= Type::I4) return convert_narrow(how, out, in, n);
     const bool saturate = how.saturate;

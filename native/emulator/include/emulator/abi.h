@@ -26,7 +26,7 @@ constexpr int kBlock = 32, kVector = 256;
 enum Pipe : uint8_t { kScalarPipe, kVectorPipe, kLoadPipe, kStorePipe, kPipes };
 // clang-format off
 enum class Type : uint8_t { U8, I8, U16, I16, F16, BF16, U32, I32, F32, U64, I64,
-                            C32, C64, I4, E2M1, E1M2, E4M3, E5M2, E8M0, HiF8, None };
+                            C32, C64, F64, I4, E2M1, E1M2, E4M3, E5M2, E8M0, HiF8, None };
 // clang-format on
 enum class Rounding : uint8_t { None, Even, Floor, Ceil, Away, Zero, Odd, Hybrid };  // in RoundMode's order
 
@@ -52,6 +52,7 @@ constexpr TypeTraits kTypeTraits[] = {
     {Type::I64, 8, true, false},
     {Type::C32, 4, false, false},
     {Type::C64, 8, false, false},
+    {Type::F64, 8, false, false},
     {Type::I4, 1, true, false},
     {Type::E2M1, 1, false, false},
     {Type::E1M2, 1, false, false},

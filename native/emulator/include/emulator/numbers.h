@@ -137,6 +137,8 @@ struct Complex {
 
 template <class T>
 constexpr Type kOtherType = Type::None;
+template <>
+inline constexpr Type kOtherType<double> = Type::F64;
 template <Type type, bool packed>
 constexpr Type kOtherType<Narrow<type, packed>> = type;
 template <class T>
@@ -187,7 +189,7 @@ constexpr bool supports(Op op, Type type) {
     if (type != Type::F16 && type != Type::F32) return false;
 #endif
     if (is_complex(type)) return op <= Op::Mul || op == Op::Div;
-    if (is_minifloat(type) || is_nibble(type)) return op == Op::Move || (op >= Op::And && op <= Op::Not);
+    if (type >= Type::F64) return op == Op::Move || (op >= Op::And && op <= Op::Not);
     if (op >= Op::And && op <= Op::ShiftRight) return op <= Op::Not || !is_float(type);
     if (op == Op::Div) return type != Type::BF16 && size_of(type) > 1;
     return (op < Op::Div && op != Op::LeakyRelu) || type == Type::F16 || type == Type::F32;
@@ -218,7 +220,8 @@ constexpr bool converts(Type to, Type from) {
         case Type::F32:
             return among(Type::I16, Type::F16, Type::BF16, Type::I32, Type::F32, Type::I64) ||
                    (later && among(Type::E4M3, Type::E5M2, Type::HiF8));
-        case Type::I64: return among(Type::I32, Type::F32);
+        case Type::I64: return among(Type::I32, Type::F32) || (later && among(Type::F64));
+        case Type::F64: return later && among(Type::BF16, Type::F32, Type::I32, Type::I64);
         case Type::I4: return among(Type::F16) || (later && among(Type::I16, Type::BF16));
         case Type::E2M1:
         case Type::E1M2:

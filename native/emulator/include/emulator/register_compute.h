@@ -240,7 +240,8 @@ inline void Cast(RegTensor<U>& dst, const RegTensor<V>& src, const MaskReg& mask
     constexpr int ratio = pairs ? 4 : sizeof(U) > sizeof(V) ? sizeof(U) / sizeof(V) : sizeof(V) / sizeof(U);
     constexpr int part = ratio == 1 ? 0 : static_cast<int>(trait.layoutMode);
     constexpr bool rounds = trait.roundMode != RoundMode::UNKNOWN && trait.roundMode != RoundMode::CAST_NONE;
-    constexpr bool listed = emu::converts(to, from) && to != from && !(to == emu::Type::F16 && from == emu::Type::I32);
+    constexpr bool listed = emu::converts(to, from) && to != from && to != emu::Type::F64 && from != emu::Type::F64 &&
+                            !(to == emu::Type::F16 && from == emu::Type::I32);
     static_assert(!listed || (part >= 0 && part < ratio), "Cast between these widths needs another RegLayout");
     constexpr bool none_is_even = trait.roundMode == RoundMode::CAST_NONE &&
                                   ((to == emu::Type::F32 && from == emu::Type::I32) ||
