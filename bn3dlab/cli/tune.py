@@ -36,7 +36,8 @@ def _knobs(given: tuple[str, ...]) -> dict[str, list[str] | None] | None:
 @one_case
 @click.option("--cases", metavar="FILE", help="A CSV of shape, dtype and layout, or `networks`, instead of --shape.")
 @click.option("--joint", is_flag=True, help="Search one configuration for all of --cases.")
-@click.option("--knob", multiple=True, metavar="NAME[=1,2]", help="Search only these knobs or values.")
+@click.option("--knob", multiple=True, metavar="NAME[=1,2]", help="Search only these knobs or constants of the source.")
+@click.option("--find-knobs", is_flag=True, help="Find the source's constants that move the time, and search those.")
 @trials_option
 @results_option
 @storage_option

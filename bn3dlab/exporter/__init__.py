@@ -100,6 +100,11 @@ def _winners(results: Path, wanted: Operator | None) -> tuple[list[Winner], list
                 left_out[key] = f"Left out {case}: {', '.join(changed)} changed after it was tuned. Tune it again."
                 continue
             config = tuned_table.legal(kernel, entry["config"])
+            if kernel.tiler.changes(config):
+                left_out[key] = (
+                    f"Left out {case}: its winner changes a constant. Apply `--format patch`, and tune again."
+                )
+                continue
             winner = msgspec.convert(entry | {"kernel": kernel, "config": config}, Winner)
         except (KeyError, ValueError, AttributeError, msgspec.ValidationError) as error:
             raise StoreError(f"{tuned_table.path(results)} has an entry that cannot be used ({error!r}).") from None

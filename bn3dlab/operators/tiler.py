@@ -13,6 +13,7 @@ from typing import Any
 
 from bn3dlab.core.case import Case, Config
 from bn3dlab.core.errors import BuildError, Infeasible, InputError, InputTypeError, unknown, whole_number
+from bn3dlab.operators.constants import Definition
 from bn3dlab.toolchain.build import Sources
 
 ANY_WHOLE_NUMBER = (-(2**63), 2**63 - 1)
@@ -36,9 +37,10 @@ class Knob:
     define: str | None = None  # the macro of a compile-time knob
     range: tuple[int, int] | None = None  # those that a caller may pass, if more than `values`
     modelled: bool = True  # False if the cost model cannot see its effect
+    definitions: Sequence[Definition] = field(default=(), kw_only=True)  # which it moves, if it is a constant
 
     def check(self, value: Any) -> Any:
-        if all(type(each) is int for each in self.values):
+        if all(type(each) is int for each in self.values) or (self.definitions and value != self.default):
             value = whole_number(f"The knob {self.name}", value, *(self.range or ANY_WHOLE_NUMBER))
         if self.range:
             return value
@@ -152,6 +154,16 @@ class Tiler(ABC):
         macros = (config[name] for name, knob in self.knobs.items() if knob.define)
         return (described.get("tiling_key"), *macros), list(described.values())
 
+    def knob(self, name: Any) -> Knob:
+        """Returns the knob of that name, which need not be among `knobs` if it is a constant of the source."""
+        if not isinstance(name, str) or name not in self.knobs:
+            raise unknown("knob", name, self.knobs)
+        return self.knobs[name]
+
+    def changes(self, config: Config) -> dict[Definition, int]:
+        """Returns the constants of the source to which a configuration gives other values."""
+        return {}
+
     def declared_keys(self) -> set[int]:
         """Returns the tiling keys for which the kernel has a branch."""
         return set()
@@ -218,8 +230,7 @@ class Tiler(ABC):
             raise InputTypeError(f"config must be a mapping of knobs to their values, not {config!r}.")
         complete = dict(self.default)
         for name, value in (config or {}).items():
-            if name not in self.knobs:
-                raise unknown("knob in config:", name, self.knobs)
+            knob = self.knob(name)
             if value is not None:
-                complete[name] = self.knobs[name].check(value)
+                complete[name] = knob.check(value)
         return complete

@@ -67,12 +67,14 @@ class Declarations:
     def reads_from_memory(self, struct: str) -> bool:
         return bool(re.search(rf"\b{struct}\s*\*|TILING\w*\(\s*[\w:]*\b{struct}\b", self.code))
 
+    def asks_for(self, macro: str) -> bool:
+        return bool(re.search(rf"#\s*ifn?def\s+{macro}\b|\bdefined\W+{macro}\b", self.code))
+
     def sets(self, macro: str) -> bool:
         """Tells whether the source gives this name a meaning of its own, which a -D would lose against or break."""
-        guarded = re.search(rf"#\s*ifn?def\s+{macro}\b|\bdefined\W+{macro}\b", self.code)
         own = rf"#\s*define\s+{macro}\b|\b(?:const|constexpr)\b[\w\s:]*\b{macro}\s*=(?!=)"
         own += rf"|\b(?:using|typename|class)\s+{macro}\b|\btypedef\b[^;]*\b{macro}\s*;"
-        return bool(re.search(own, self.code)) and not guarded
+        return bool(re.search(own, self.code)) and not self.asks_for(macro)
 
 
 def scan(text: str) -> Declarations:

@@ -47,7 +47,7 @@ TAKEN = frozenset(
     remeasure storage devices sampler warm_start timeout build_timeout tensors distribution rounds peers values
     inputs core_order auto_sync timeline json help study best default baseline speedup outcome ties cache identity
     runs notes passed reason outputs vendor host machine versions status error trial winner tile cores
-    judged knobs memory_limit require_outputs budget sarif write_baseline changed_since""".split()  # noqa: SIM905
+    judged knobs find_knobs memory_limit require_outputs budget sarif write_baseline changed_since""".split()  # noqa: SIM905
 )
 
 
@@ -320,7 +320,7 @@ def locate(given: Any, is_folder: bool = False) -> Path:
 
 
 def _knob(name: Any, given: Any) -> Knob:
-    identifier("A knob's name", name)
+    identifier("A knob's name", name.partition("@")[0] if isinstance(name, str) else name)
     values = listed(f"The knob {name}", given)
     if not values or not all(isinstance(value, int | float | str) and "\n" not in str(value) for value in values):
         raise InputError(f"The knob {name} must list at least one number or word, not {given!r:.60}.")

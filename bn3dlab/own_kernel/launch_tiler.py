@@ -3,9 +3,10 @@
 import os
 import re
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
 from functools import cached_property, partial
 from numbers import Integral
 from pathlib import Path
@@ -16,14 +17,17 @@ import numpy as np
 from bn3dlab.core.case import TENSOR_DTYPES, Case, Config
 from bn3dlab.core.errors import DefinitionError, Infeasible, InputError, unknown, whole_number
 from bn3dlab.core.frozen import once_if_frozen
+from bn3dlab.operators.constants import AS_WRITTEN, Constants, Definition
 from bn3dlab.operators.fingerprint import fingerprint
 from bn3dlab.operators.loader import describe, place_of
 from bn3dlab.operators.specs import require_known
-from bn3dlab.operators.tiler import IDENTIFIER, Buffer, Space, Target, Tiler, Variant
+from bn3dlab.operators.tiler import IDENTIFIER, Buffer, Knob, Space, Target, Tiler, Variant
 from bn3dlab.own_kernel.arguments import WORKSPACE, Call, Struct, packed
 from bn3dlab.own_kernel.declarations import Declarations, Entry, declared_name, scan
 from bn3dlab.own_kernel.golden import GoldenOperator, identifier, mapping
 from bn3dlab.toolchain import build
+from bn3dlab.toolchain.overlay import Edits, overlaid
+from bn3dlab.toolchain.source_lines import is_users
 from bn3dlab.toolchain.templates import render
 
 if TYPE_CHECKING:
@@ -33,6 +37,7 @@ _KEYS = ("blocks", "arguments", "entry", "workspace", "tiling_key", "defines", "
 _ENTRY = re.compile(r"((?:\w+::)*(\w+))\s*(?:<([\w\s:,<>.+*-]*)>)?")
 _RAW_ADDRESS = re.compile(r"\b(GM_ADDR|uint8_t|char|void)\b")
 _MOST_FIGURES = 32
+_SHOWN_NAMES = 40
 MOST_BLOCKS = 65535
 SYSTEM_WORKSPACE_BYTES = 16 << 20  # which GetUserWorkspace skips
 
@@ -72,10 +77,10 @@ class PlanTiler(Tiler):
         super().__init__(case, target)
         self._operator = operator
         self.file = file
-        self.knobs = operator.knobs
+        self.declarations = self._scan()
+        self.knobs = {name: self._as_declared(knob) for name, knob in operator.knobs.items()}
         self.default = {name: knob.default for name, knob in self.knobs.items()}
         self._macro_knobs = [name for name, knob in self.knobs.items() if knob.define]
-        self.declarations = self._scan()
         if overridden := next(filter(self.declarations.sets, self._macro_knobs), None):
             raise DefinitionError(
                 f"{file.source.name} sets {overridden} itself, so the knob {overridden} would change nothing. "
@@ -84,6 +89,81 @@ class PlanTiler(Tiler):
 
     @abstractmethod
     def plan(self, config: Config) -> Plan: ...
+
+    @abstractmethod
+    def _is_own_knob(self, name: str) -> bool:
+        """Tells whether the tiling has a use for a knob in lower case, which then leaves a constant of its name."""
+
+    @property
+    def folder(self) -> Path:
+        """The folder of the operator's own sources."""
+        return self.file.source.parent
+
+    @once_if_frozen
+    def _constants(self) -> Constants:
+        return Constants(filter(lambda path: is_users(str(path)), self.read_sources().paths), self.folder)
+
+    @cached_property
+    def constants(self) -> Constants:
+        return self._constants()
+
+    @cached_property
+    def kernel_files(self) -> set[Path]:
+        return {path.resolve() for path in self._kernel_sources().paths}
+
+    def _as_declared(self, knob: Knob) -> Knob:
+        """Makes a knob of op.py a constant if the source defines it, and a macro would not reach the kernel."""
+        name = knob.name
+        if "@" not in name:
+            if self.declarations.asks_for(name) if knob.define else self._is_own_knob(name):
+                return knob
+            found = self.constants.by_name.get(name, [])
+            if not found or (
+                knob.define and self.declarations.mentions(name) and not self.kernel_files & {d.file for d in found}
+            ):
+                return knob
+        constant = self.constant_knob(name)
+        values = (constant.check(value) for value in knob.values if value != AS_WRITTEN)
+        return replace(constant, values=tuple(dict.fromkeys([constant.default, *values])))
+
+    def constant_knob(self, name: str) -> Knob:
+        """Returns a knob whose own values are half and twice the source's."""
+        if not (found := self.constants.find(name)):
+            raise self._unknown(name)
+        low, high = max(each.range[0] for each in found), min(each.range[1] for each in found)
+        if (value := found[0].value) is None:
+            return Knob(name, (AS_WRITTEN,), AS_WRITTEN, range=(low, high), definitions=found)
+        others = (other for other in (value // 2, value * 2) if other and low <= other <= high)
+        values = tuple(dict.fromkeys([value, *others]))
+        return Knob(name, values, value, range=(min(low, value), max(high, value)), definitions=found)
+
+    def _unknown(self, name: str) -> InputError:
+        own = [other for other, found in self.constants.by_name.items() if any(map(self.constants.is_own, found))]
+        own.sort(key=lambda other: -SequenceMatcher(None, name.lower(), other.lower()).ratio())
+        return unknown("knob", name, [*getattr(self, "knobs", ()), *own[:_SHOWN_NAMES]])
+
+    def knob(self, name: Any) -> Knob:
+        return self.knobs[name] if isinstance(name, str) and name in self.knobs else self.constant_knob(str(name))
+
+    def changes(self, config: Config) -> dict[Definition, int]:
+        changes: dict[Definition, int] = {}
+        for name, value in config.items():
+            knob = self.knob(name)
+            for definition in knob.definitions if value != knob.default else ():
+                if changes.setdefault(definition, value) != value:
+                    raise Infeasible(f"Two knobs give {definition.name} at {definition.place} different values.")
+        return changes
+
+    def _edits(self, config: Config, files: Collection[Path]) -> Edits:
+        """Returns the edits that a configuration makes to these files, which are given by their real paths."""
+        edited = self.constants.edited(self.changes(config))
+        return {file: build.store(file.name, content) for file, content in edited.items() if file in files}
+
+    def signature(self, config: Config) -> object:
+        changes = self.changes(config).items()
+        return super().signature(config), *sorted(
+            (d.place, d.span, v) for d, v in changes if d.file in self.kernel_files
+        )
 
     @cached_property
     def buffers(self) -> list[Buffer]:
@@ -108,9 +188,11 @@ class PlanTiler(Tiler):
     def variant(self, config: Config) -> Variant:
         plan = self.plan(config)
         launcher = render("launcher.asc", source=plan.source, calls=plan.calls)
+        source = build.store(f"{self.file.source.stem}.asc", os.fsencode(launcher))
+        edits = self._edits(config, self.kernel_files) if self.changes(config) else {}
         return Variant(
             self.case,
-            build.store(f"{self.file.source.stem}.asc", os.fsencode(launcher)),
+            overlaid(source, self.file.folders, edits),
             plan.defines,
             b"",
             self.buffers,
@@ -131,10 +213,14 @@ class LaunchTiler(PlanTiler):
     most_listed = 5000
 
     def __init__(self, operator: "Kernel", case: Case, target: Target) -> None:
-        super().__init__(operator, case, target, operator.file)
         self._entry = operator.entry
         self._launch = operator.launch
+        super().__init__(operator, case, target, operator.file)
         self._require_knobs_read()
+
+    @once_if_frozen
+    def _is_own_knob(self, name: str) -> bool:
+        return not self.declarations.mentions(name) or repr(name) in fingerprint(self._launch)
 
     @once_if_frozen
     def read_sources(self) -> build.Sources:
@@ -148,7 +234,7 @@ class LaunchTiler(PlanTiler):
 
     def tiling(self, config: Config) -> Any:
         try:
-            return self._launch(self.case, dict(config))
+            return self._launch(self.case, {name: value for name, value in config.items() if name in self.knobs})
         except ValueError as error:
             raise Infeasible(f"{self.case} does not fit {config}: {error}") from None
         except Exception as error:
@@ -226,7 +312,7 @@ class LaunchTiler(PlanTiler):
             in_source = self.declarations.may_read(name) or re.search(rf"<.*\b{name}\b", f"{self._entry}\n{given}")
             if _sets(given, name):
                 problem = f"launch sets {name} in its defines, so the knob {name} would change nothing."
-            elif not configs or repr(name) in named or (knob.define and in_source):
+            elif knob.definitions or not configs or repr(name) in named or (knob.define and in_source):
                 continue
             elif knob.define:
                 problem = f"Nothing reads the knob {name}: neither {self.file.source.name} nor launch uses it."

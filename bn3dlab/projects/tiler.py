@@ -2,8 +2,10 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -78,9 +80,9 @@ class ProjectTiler(PlanTiler):
         buffers = operator.buffers(case)  # first, since it refuses a dtype that cannot run
         binding = bind(host.definition(), case.testcase)
         _require_listed(binding, str(target.chip))
+        self._host = host
         super().__init__(operator, case, target, _kernel_of(host, str(target.chip)))
         self.notes = self.file.notes
-        self._host = host
         self._tiling_struct = tiling_struct
         self._binding = binding
         is_drawn = binding.by_value and not operator.is_huge(case)
@@ -89,11 +91,32 @@ class ProjectTiler(PlanTiler):
         self._tilings: dict[tuple[Any, ...], Tiling | Infeasible] = {}
         self.initial = {name: value for name, value in binding.initial.items() if name not in binding.input_slots}
         self.buffers = [replace(each, in_place=True) if each.name in self.initial else each for each in buffers]
-        self._fields = [name for name in self.knobs if name not in (*self._macro_knobs, *PLATFORM_KNOBS)]
+        others = [*self._macro_knobs, *PLATFORM_KNOBS]
+        self._fields = [name for name, knob in self.knobs.items() if name not in others and not knob.definitions]
         self.knobs = _with_platform_knobs(self.knobs, target)
         self.default = {name: knob.default for name, knob in self.knobs.items()}
         if unused := [name for name in self._macro_knobs if not self.declarations.mentions(name)]:
-            raise DefinitionError(f"The knob {unused[0]} would change nothing: the kernel never uses it.")
+            problem = f"The knob {unused[0]} would change nothing: the kernel never uses it."
+            raise DefinitionError(f"{problem} {self._unknown(unused[0])}")
+
+    @property
+    def folder(self) -> Path:
+        return self._host.folder
+
+    def _is_own_knob(self, name: str) -> bool:
+        return name in PLATFORM_KNOBS or bool(re.search(rf"(\.|->)\s*{name}\b", self.declarations.code))
+
+    def listed(self, name: str) -> Sequence[Any]:
+        """Beside a constant, `cores` and `ub_bytes` are searched only if op.py names them: no patch can set them."""
+        has_constants = any(knob.definitions for knob in self.knobs.values())
+        return () if has_constants and name not in self._operator.knobs else super().listed(name)
+
+    @cached_property
+    def host_files(self) -> set[Path]:
+        return set(self._host.sources())
+
+    def host_for(self, config: Config) -> Host:
+        return self._host.edited(self._edits(config, self.host_files)) if self.changes(config) else self._host
 
     @once_if_frozen
     def read_sources(self) -> build.Sources:
@@ -107,10 +130,11 @@ class ProjectTiler(PlanTiler):
         return build.Sources(paths, digests)
 
     def _tiled(self, config: Config) -> Tiling:
-        key = config["cores"], config["ub_bytes"]
+        host = self.host_for(config)
+        key = host, config["cores"], config["ub_bytes"]
         if key not in self._tilings:
             try:
-                self._tilings[key] = self._host.tile(self._binding, self._values, *key)
+                self._tilings[key] = host.tile(self._binding, self._values, *key[1:])
             except Infeasible as error:
                 self._tilings[key] = Infeasible(f"{self.case} does not fit {config}: {error}")
         if isinstance(tiling := self._tilings[key], Infeasible):
@@ -207,7 +231,7 @@ class ProjectTiler(PlanTiler):
         wrapper = render(
             "project.asc",
             source=self.file.source,
-            structs=self._host.tiling_structs(),
+            structs=self.host_for(config).tiling_structs(),
             struct=tiling.struct,
             entry=f"{entry.name}<{listed}>" if listed else entry.name,
             tensors=len(tensors),

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,11 @@ from bn3dlab import backends
 from bn3dlab.backends.bound import BoundKernel
 from bn3dlab.checks.baseline import findings_in
 from bn3dlab.core.case import Case, Config
-from bn3dlab.core.errors import Infeasible, InputError, InputTypeError, unknown
+from bn3dlab.core.errors import BuildError, HostFault, Infeasible, InputError, InputTypeError
 from bn3dlab.core.text import counted
 from bn3dlab.operators import Operator
-from bn3dlab.operators.tiler import Knob, Space
+from bn3dlab.operators.constants import Definition
+from bn3dlab.operators.tiler import Knob, Space, Tiler
 from bn3dlab.toolchain.build import digest
 from bn3dlab.worker.executor import Executor
 from bn3dlab.worker.isolation import isolated
@@ -22,6 +24,10 @@ from bn3dlab.worker.limits import Limits
 from bn3dlab.workspace import PathLike
 
 _LISTED_CASES = 5  # listing may take as long as that of so many of the largest spaces of one case
+
+
+class Found(dict[str, Any]):
+    """Knobs with their values that a screening has found, of which there may be none."""
 
 
 class Goal:
@@ -42,22 +48,24 @@ class Goal:
         self.weights = list(weights) or [1.0]
         self.backend = kernels[0].backend
         self.is_joint = bool(weights)
-        self.is_plain = not self.is_joint and knobs is None  # its space is the kernel's own
         first, tilers = kernels[0].tiler, [kernel.tiler for kernel in kernels]
-        self.searched = None if knobs is None else _searched(first.knobs, knobs)
+        self.searched = None if knobs is None else _searched(first, knobs)
         self.default = {
             name: value if all(tiler.default[name] == value for tiler in tilers) else None
             for name, value in first.default.items()
-        }
+        } | {name: first.knob(name).default for name in self.searched or () if name not in first.knobs}
         is_shared = knobs is None and all(tiler.baseline == first.baseline for tiler in tilers)
         self.baseline = first.baseline if is_shared else None
         self.baseline_label = first.baseline_label if is_shared else ""
         self.named = [self.default] if self.baseline is None else [self.default, self.baseline]
-        listed = self.searched or {name: list(first.listed(name)) for name in first.knobs}
+        listed = {name: list(first.listed(name)) for name in first.knobs} if self.searched is None else self.searched
         self.values = {
             name: list(dict.fromkeys([*(config[name] for config in self.named), *listed.get(name, ())]))
-            for name in first.knobs
+            for name in self.default
         }
+        # Asking the tiling about a constant's value may take a build, which must wait for its trial.
+        self.has_constants = any(first.knob(name).definitions for name, own in self.values.items() if len(own) > 1)
+        self.is_plain = not (self.is_joint or self.has_constants) and knobs is None  # its space is the kernel's own
         self.title, self.fields = self._describe()
         self.known = None if baseline is None else findings_in(baseline, kernels[0].operator)
         self.accepts = self.known.accepts if self.known else None
@@ -68,7 +76,7 @@ class Goal:
         """Returns the title and the fields that a study stores. Both are part of its key."""
         case = self.kernels[0].case
         if not self.is_joint:
-            return str(case), case.to_dict() | ({"knobs": self.searched} if self.searched else {})
+            return str(case), case.to_dict() | ({} if self.searched is None else {"knobs": self.searched})
         cases = [kernel.case.to_dict() for kernel in self.kernels]
         fields = {"operator": case.operator, "cases": cases, "weights": self.weights, "knobs": self.searched}
         return f"{case.operator}, {counted(len(cases), 'case')} jointly ({digest(fields)[:6]})", fields
@@ -85,14 +93,23 @@ class Goal:
         checked = self.kernels[0].tiler.complete(config)
         if isinstance(config, str):
             return self.default if config == "default" else checked
+        if unsearched := [name for name in checked if name not in self.default]:
+            raise InputError(f"{unsearched[0]} is not among the knobs of this search.")
         return self.default | {name: checked[name] for name, value in (config or {}).items() if value is not None}
+
+    def changes(self, config: Config) -> dict[Definition, int]:
+        """Returns the constants of the source to which a configuration gives other values."""
+        kernel, own = self.split(config)[0]
+        return kernel.tiler.changes(own)
 
     def signatures(self, config: Config) -> list[object]:
         """Returns what identifies each case's variant and tiling. Raises Infeasible if a case refuses."""
         return [kernel.tiler.signature(own) for kernel, own in self.split(config)]
 
     def allows(self, config: Config) -> bool:
-        return all(kernel.tiler.allows(own) for kernel, own in self.split(config))
+        with suppress(*(BuildError, HostFault) if self.has_constants else ()):
+            return all(kernel.tiler.allows(own) for kernel, own in self.split(config))
+        return False
 
     def space(self) -> Space:
         """Lists the configurations. Those that give every case the same variant and tiling count once."""
@@ -102,6 +119,8 @@ class Goal:
         if count > most or count * len(self.kernels) > _LISTED_CASES * most:
             return Space(count)
         points = (dict(zip(self.values, point, strict=True)) for point in itertools.product(*self.values.values()))
+        if self.has_constants:
+            return Space(count, list(points))
         numbers: dict[object, int] = {}  # a signature holds a whole tiling, and most recur
         legal: dict[tuple[int, ...], Config] = {}
         refused: dict[tuple[Any, ...], Config] = {}
@@ -138,22 +157,20 @@ def list_space(executor: Executor, cases: Sequence[Case], weights: Sequence[floa
     """Lists a goal's space in the worker, where a tiling function may crash without harm."""
     operator, backend = executor.kernel.operator, executor.kernel.backend
     others = [BoundKernel(operator, case, backend) for case in cases[1:]]
-    return Goal([executor.kernel, *others], weights, knobs).space()
+    return Goal([executor.kernel, *others], weights, None if knobs is None else Found(knobs)).space()
 
 
-def _searched(knobs: Mapping[str, Knob], given: Any) -> dict[str, list[Any]]:
+def _searched(tiler: Tiler, given: Any) -> dict[str, list[Any]]:
     """Returns the checked values of each knob, from a list of names or a mapping of names to values or None."""
     if isinstance(given, str) or not np.iterable(given):
         raise InputTypeError(f"knobs must be a list of names, or a mapping of names to their values, not {given!r}.")
     searched = {}
     for name, values in given.items() if isinstance(given, Mapping) else [(name, None) for name in given]:
-        if not isinstance(name, str) or name not in knobs:
-            raise unknown("knob", name, knobs)
-        knob = knobs[name]
+        knob = tiler.knob(name)
         if values is not None and (isinstance(values, str) or not np.iterable(values)):
             raise InputTypeError(f"The values of the knob {name} must be a list, not {values!r}.")
         searched[name] = [knob.check(_from_text(knob, value)) for value in (knob.values if values is None else values)]
-    if not (searched and all(searched.values())):
+    if not ((searched or isinstance(given, Found)) and all(searched.values())):
         raise InputError("knobs must name at least one knob, and give each at least one value.")
     return searched
 

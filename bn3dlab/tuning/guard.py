@@ -1,6 +1,6 @@
-"""Searches a project's winner on other shapes, if it sets a tiling field or a macro.
+"""Searches a winner on other shapes, if it changes a constant of the source, or a project's tiling field or macro.
 
-Such a value ships by being written into the project, where it serves every shape that the tiling function accepts.
+Such a value ships by being written into the source, where it serves every shape that the tiling accepts.
 """
 
 import itertools
@@ -56,7 +56,8 @@ class WinnerGuard:
 
     def _overrides(self, config: Config) -> bool:
         changed = {name for name, value in config.items() if value != self._goal.default[name]}
-        return isinstance(self._operator, Project) and bool(changed - set(PLATFORM_KNOBS))
+        is_project = isinstance(self._operator, Project)
+        return bool(changed - set(PLATFORM_KNOBS) if is_project else self._goal.changes(config))
 
     def _search(self, config: Config) -> tuple[Run, str] | None:
         """Returns a run that fails with this configuration and not with the default, and its fault."""
@@ -82,7 +83,8 @@ class WinnerGuard:
 
     def _fault(self, run: Run, config: Config | None) -> str:
         """Names the case, the fault and the command that shows it, if the run fails with this configuration."""
-        run = replace(run, config=config)
+        is_kernel = not isinstance(self._operator, Project)  # which would take its winner for None
+        run = replace(run, config="default" if config is None and is_kernel else config)
         with suppress(InputError, BuildError):  # a refusal loses nothing in silence
             for finding in self._runner.outcome(run).findings[:1]:
                 reason = str(finding) if finding.line else finding.message

@@ -181,7 +181,7 @@ class UnlistedSampler:
                 start = {name: leader.config[name] for name in names}
                 pool += [self._changed(start, rng.choice(names, rng.integers(1, 3)), rng) for _ in range(_NEIGHBOURS)]
         fresh = [config for key, config in {self._key(c): c for c in pool}.items() if key not in tried]
-        legal = [config for config in fresh if self._goal.allows(config)]
+        legal = [config for config in fresh if self._goal.has_constants or self._goal.allows(config)]
         told = [trials[n] for n in sorted(_thinned(ranked, _MAX_MODELLED * 2 // 3, rng))]
         points = [{name: trial.config[name] for name in names} for trial in told] + (legal or fresh)
         return SpaceSampler(points, (), self._seed, self._method).propose(told)

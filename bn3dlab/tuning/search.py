@@ -26,15 +26,17 @@ from bn3dlab.core.progress import counter, progress_bar
 from bn3dlab.core.text import counted
 from bn3dlab.operators.tiler import Space
 from bn3dlab.tuning.finals import run_finals
-from bn3dlab.tuning.goal import Goal, on_one_backend
+from bn3dlab.tuning.goal import Found, Goal, on_one_backend
 from bn3dlab.tuning.guard import FAILS_ELSEWHERE, WinnerGuard
-from bn3dlab.tuning.sampler import DEFAULT_SAMPLER, Sampler, sampler_for, sampler_name
+from bn3dlab.tuning.sampler import DEFAULT_SAMPLER, Sampler, SpaceSampler, sampler_for, sampler_name
+from bn3dlab.tuning.screening import Screening
 from bn3dlab.tuning.storage import HEARTBEAT_SECONDS, locate
 from bn3dlab.tuning.studies import StudyWriter, add_shared_study, open_study
 from bn3dlab.tuning.sweep import Sweep, Trial
 from bn3dlab.tuning.trials import MEMORY_ADVICE, TrialRunner
-from bn3dlab.worker.limits import memory_bytes, require_fit
+from bn3dlab.worker.limits import Limits, memory_bytes, require_fit
 
+_TRIALS, _FOUND_TRIALS = 40, 16  # each of the second kind may take two builds
 _MAX_SECONDS = 1e9  # JSON has no infinity
 _MAX_DEVICES = 64
 _POLL_SECONDS = 0.2
@@ -55,7 +57,8 @@ def tune(
     backend: str = "auto",
     chip: str | None = None,
     knobs: Any = None,
-    trials: int = 40,
+    find_knobs: bool = False,
+    trials: int | None = None,
     seed: int = 0,
     results: workspace.PathLike | None = None,
     progress: bool = True,
@@ -72,15 +75,18 @@ def tune(
 ) -> Sweep:
     """Search the kernel's knobs for one case, and enter the winner in the tuned table.
 
-    `trials` is the study's total: the same call again does no work, and a larger number continues. `storage` is a
-    database URL that hosts can share, and `devices` lists the cards, each of which gets a worker. `sampler` is a name
-    or one of Optuna's samplers. `warm_start` may list the configurations to try first. The timeouts are in seconds, for
-    one launch and one build; `memory_limit` is in MiB, for one worker. `options` are the operator's own, such as
-    `arithmetic`. `knobs` names the only ones to search, or maps them to the values to try. `remeasure` times the
-    study's trials again, for one that was taken on a busy machine. The findings that the file `baseline` accepts fail
-    no trial; wrong values always do.
+    `trials` is the study's total, 40 by default: the same call again does no work, and a larger number continues.
+    `storage` is a database URL that hosts can share, and `devices` lists the cards, each of which gets a worker.
+    `sampler` is a name or one of Optuna's samplers. `warm_start` may list the configurations to try first. The
+    timeouts are in seconds, for one launch and one build; `memory_limit` is in MiB, for one worker. `options` are the
+    operator's own, such as `arithmetic`. `remeasure` times the study's trials again, for one that was taken on a busy
+    machine. The findings that the file `baseline` accepts fail no trial; wrong values always do.
 
-    A project's winner that sets a tiling field or a macro must also pass a search of other shapes.
+    `knobs` names the only ones to search, or maps them to the values to try. Each may be an integer constant of a
+    project's or a Kernel's source. `find_knobs` adds the constants that move the time; `trials` is then 16 by default.
+
+    A winner that changes a constant of the source, or a project's tiling field or macro, must also pass a search of
+    other shapes.
 
     Raises NoWinner if no trial was correct.
     """
@@ -96,19 +102,19 @@ def tune(
             operator, case, memory_bytes(memory_limit)
         )  # before a Kernel draws its inputs to learn their shapes
         goal = Goal(on_one_backend(operator, [case], backend, chip), knobs=knobs, baseline=baseline)
-    trials = whole_number("trials", trials, 1)
+    trials = whole_number("trials", (_FOUND_TRIALS if find_knobs else _TRIALS) if trials is None else trials, 1)
     seed = whole_number("seed", seed, 0)
     timeout = _seconds("timeout", timeout)
     build_timeout = _seconds("build_timeout", build_timeout)
-    starts = _given_starts(goal, warm_start)
-    runners = [TrialRunner(goal, seed, timeout, build_timeout, device, memory_limit) for device in _devices(devices)]
+    starts = None if find_knobs else _given_starts(goal, warm_start)
+    cards = _devices(devices)
     for kernel in goal.kernels:
         require_fit(kernel.operator, kernel.case, memory_bytes(memory_limit))
     run = {
         "seed": seed,
         "sampler": sampler_name(sampler),
         "warm_start": [],
-        "devices": [runner.device for runner in runners if runner.device is not None],
+        "devices": [card for card in cards if card is not None],
         "timeout": timeout,
         "build_timeout": build_timeout,
         "host": platform.node(),
@@ -120,6 +126,15 @@ def tune(
     folder.mkdir(parents=True, exist_ok=True)
     lead = goal.kernels[0]
     notes = [*lead.notes, *lead.operator.notes]
+    if find_knobs:
+        screening = Screening(goal, seed, memory_limit, baseline)
+        found, changes, said = screening.result(_screen(screening, place, run, memory_limit, remeasure, progress))
+        goal = Goal(goal.kernels, goal.weights if goal.is_joint else (), Found(found | (goal.searched or {})), baseline)
+        starts = (
+            [goal.default | change for change in changes] if warm_start is True else _given_starts(goal, warm_start)
+        )
+        notes.append(said)
+    runners = [TrialRunner(goal, seed, timeout, build_timeout, card, memory_limit) for card in cards]
     if goal.known:
         accepted = counted(len(goal.known.marks or ()), "finding")
         notes.append(f"The baseline accepts {accepted}. Mending one may change the times: a race skips a wait.")
@@ -162,6 +177,26 @@ def tune(
             sweep = guard.settle(sweep, writer, runners[0])
             notes += dict.fromkeys(guard.notes)
     return _publish(replace(sweep, notes=notes, chip=goal.backend.chip, unproven=lead.operator.unproven), goal, folder)
+
+
+def _screen(
+    screening: Screening, place: Any, run: dict[str, Any], memory_limit: float | None, remeasure: bool, progress: bool
+) -> list[Trial]:
+    """Returns the trials of a screening, and runs those that its study lacks."""
+    goal, points = screening.goal, screening.points
+    # A fact with another value may well make a loop endless.
+    run = run | {"timeout": min(run["timeout"], Limits.of(goal.kernels[0].case.elements).seconds / 3)}
+    limits = run["seed"], run["timeout"], run["build_timeout"]
+    runners = [TrialRunner(goal, *limits, card, memory_limit) for card in run["devices"] or [None]]
+    with open_study(place, goal, run) as writer, ExitStack() as stack:
+        for runner in runners:
+            stack.enter_context(closing(runner))
+        writer.create(len(points))
+        _run_again(writer, runners[0], remeasure, memory_limit is not None, progress)
+        taken = [trial.config for trial in writer.taken()]
+        screening.prebuild([point for point in points if point not in taken])
+        _fill(writer, runners, SpaceSampler(points, points), len(points), progress)
+        return writer.sweep().trials
 
 
 def _seconds(name: str, value: Any) -> float:
@@ -211,12 +246,13 @@ def _find_starts(runner: TrialRunner, space: Space, results: Path, seed: int) ->
     """Returns the winners of similar tuned cases and, where a model foretells the back end, the model's fastest."""
     goal = runner.goal
     if goal.is_plain:
-        starts = tuned_table.nearest(results, goal.kernels[0])[:_WARM_STARTS]
+        winners = tuned_table.nearest(results, goal.kernels[0])[:_WARM_STARTS]
+        starts = [{name: winner[name] for name in goal.default} for winner in winners]  # without other constants
         return starts + (_models_fastest(runner, space, starts, seed) if goal.backend.model() else [])
     # The winner nearest to each of the heaviest cases, as far as this search may set its knobs.
     heaviest = sorted(zip(goal.weights, goal.kernels, strict=True), key=lambda pair: -pair[0])[:_WARM_STARTS]
     winners = [winner for _, kernel in heaviest for winner in tuned_table.nearest(results, kernel)[:1]]
-    starts = [goal.default | {k: v for k, v in winner.items() if v in goal.values[k]} for winner in winners]
+    starts = [goal.default | {k: v for k, v in winner.items() if v in goal.values.get(k, ())} for winner in winners]
     return [config for config in starts if goal.allows(config)]
 
 

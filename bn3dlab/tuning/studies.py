@@ -26,6 +26,7 @@ from bn3dlab.tuning.storage import Store, locate, open_store, open_to_read
 from bn3dlab.tuning.sweep import Retimed, Sweep, Trial
 
 FORMAT_VERSION = 1
+SCREENING = "Screening of "  # starts the name of a study that finds the knobs for another, and has no winner
 _ATTRIBUTE = "bn3dlab"  # a study's header, and a trial's result
 _SHARED_FILE = "shared_studies.jsonl"
 _STATES = {"ok": TrialState.COMPLETE, "pruned": TrialState.PRUNED}
@@ -79,6 +80,7 @@ def load_sweeps(results: workspace.PathLike | None = None, *, storage: str | Non
         return []
     with open_to_read(place) as store:
         ours = [study for study in store.optuna.get_all_studies() if _ATTRIBUTE in study.user_attrs]
+        ours = [study for study in ours if not study.study_name.startswith(SCREENING)]
         names = [study.study_name for study in sorted(ours, key=lambda study: study.user_attrs.get("used", 0))]
         return [_to_sweep(store, optuna.load_study(study_name=name, storage=store.optuna)) for name in names]
 

@@ -27,6 +27,7 @@ from bn3dlab.core.errors import (
     CheckFailed,
     DeviceFault,
     HazardError,
+    HostFault,
     Infeasible,
     ToolchainError,
 )
@@ -111,7 +112,7 @@ class TrialRunner:
         is_joint = self.goal.is_joint
         trials, where = list[Trial](), ""
         try:
-            for (kernel, own), signature in zip(self.goal.split(config), self.goal.signatures(config), strict=True):
+            for (kernel, own), signature in zip(self.goal.split(config), self._signatures(config), strict=True):
                 where = f"In case {len(trials) + 1}, {kernel.case}: " if is_joint else ""
                 work = partial(self._run, kernel, own, math.inf if is_joint else slow_us, rounds)
                 trials.append(self._passed.get((kernel, signature, rounds)) or self._attempt(work))
@@ -128,6 +129,15 @@ class TrialRunner:
         units, limits = {name: units for name, units, _ in errors}, {name: limit for name, _, limit in errors}
         times = [trial.time_us or 0 for trial in trials]
         return Trial(config, "ok", self._mean([[time_us] for time_us in times])[0], "", units, limits, times)
+
+    def _signatures(self, config: Config) -> list[object]:
+        """With another value of a constant, the host code may not build, or may crash."""
+        try:
+            return self.goal.signatures(config)
+        except (BuildError, HostFault) as error:
+            if not self.goal.changes(config):
+                raise
+            raise Failure("build" if isinstance(error, BuildError) else "crash", str(error)) from None
 
     def retime(self, trials: Sequence[Trial], rounds: int) -> list[Retimed]:
         """Returns interleaved samples of trials that were ok. Raises Failure if one of them now fails."""

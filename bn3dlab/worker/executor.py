@@ -63,10 +63,10 @@ class Executor:
     def build(self, config: Config) -> None:
         """Builds a variant. Raises BuildError, or ToolchainError if nothing else builds either."""
         kernel = self.kernel
-        if tuple(config.values()) in self._launches:
+        if tuple(config.items()) in self._launches:
             return
         try:
-            self._launches[tuple(config.values())] = kernel.launcher(config)
+            self._launches[tuple(config.items())] = kernel.launcher(config)
         except BuildError:
             _require_a_working_toolchain(kernel)
             raise
@@ -77,7 +77,7 @@ class Executor:
     def launch(self, config: Config) -> None:
         self._config = config
         try:
-            self._checker.run(self._launches[tuple(config.values())])
+            self._checker.run(self._launches[tuple(config.items())])
         except CheckFailed:
             self._blame_the_golden()
             raise
@@ -96,13 +96,13 @@ class Executor:
             require_goldens_shapes(self.kernel, self._config, self._checker.inputs)
 
     def sample(self, configs: Sequence[Config], rounds: int) -> list[list[float]]:
-        launches = [self._launches[tuple(config.values())] for config in configs]
+        launches = [self._launches[tuple(config.items())] for config in configs]
         return self.kernel.backend.sample(launches, self._checker.arrays, rounds)
 
     def emulate(self, config: Config, constants: Mapping[str, float] | None, values: bool) -> Run:
         """Runs a variant on the emulator. Without `values` it needs no `prepare`, and maps no page of its arrays."""
         self.build(config)
-        launch = self._launches[tuple(config.values())]
+        launch = self._launches[tuple(config.items())]
         assert isinstance(launch, EmulatedLaunch)
         if values:
             self.kernel.operator.blank(self.kernel.case, self._checker.inputs, self._checker.outputs)

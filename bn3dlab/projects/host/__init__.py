@@ -21,6 +21,7 @@ from bn3dlab.projects.host.sources import Layout, code
 from bn3dlab.projects.host.sources import op_types as op_types
 from bn3dlab.projects.opdef import DETERMINISTIC, Binding, OpDef, op_def
 from bn3dlab.toolchain import build
+from bn3dlab.toolchain.overlay import Edits
 
 _UNSET = Slot((), "undefined")
 # By the number of ge::DataType.
@@ -105,6 +106,7 @@ class Host:
         self._chip = find_chip(chip)
         self._op_type = op_type
         self.opbase = opbase
+        self._edits: Edits = {}
         self._stamps: dict[Path, tuple[int, int, int] | None] = {}
 
     def __repr__(self) -> str:
@@ -119,12 +121,27 @@ class Host:
         if self._stamps and all(_stamp(path) == stamp for path, stamp in self._stamps.items()):
             return
         self._layout = Layout(self.folder, self._chip.name, self._op_type, self.opbase)
-        self._builder = Builder(self._layout)
+        self._start()
+        self._stamps = {path: _stamp(path) for path in self._layout.watched()}
+
+    def _start(self) -> None:
+        self._builder = Builder(self._layout, self._edits)
+        self._edited: dict[str, Host] = {}
         self._programs: dict[str, HostProgram | BuildError | Unsupported] = {}
         self._answers: dict[tuple[str, str], dict[str, Any]] = {}
         self._descriptions: dict[str, Description] = {}
         self._definition: OpDef | None = None
-        self._stamps = {path: _stamp(path) for path in self._layout.watched()}
+
+    def edited(self, edits: Edits) -> "Host":
+        """Returns the host code as it would be with these edits."""
+        self._refresh()
+        if edits and repr(edits) not in self._edited:
+            other = Host(self.folder, self._chip.name, self._op_type, self.opbase)
+            other._layout, other._stamps = self._layout, self._stamps
+            other._edits = edits
+            other._start()
+            self._edited.setdefault(repr(edits), other)
+        return self._edited[repr(edits)] if edits else self
 
     def _watch(self, paths: list[Path]) -> list[Path]:
         self._stamps = {path: _stamp(path) for path in paths} | self._stamps

@@ -28,6 +28,7 @@ from bn3dlab.projects.host.sources import Layout
 from bn3dlab.projects.opdef import Attribute, Binding, Named, ge_dtype, our_dtype
 from bn3dlab.toolchain import build, host
 from bn3dlab.toolchain.compiler import CompilerFailed, explain, host_compiler, missing_headers
+from bn3dlab.toolchain.overlay import Edits, overlaid
 
 FOLDER = workspace.NATIVE / "host"
 _KERNEL_TILING = workspace.NATIVE / "emulator/include/kernel_tiling/kernel_tiling.h"
@@ -70,7 +71,8 @@ class HostProgram:
 class Builder:
     """Builds a project's programs. It optimises only if it is given the `first` builder, whose link has failed."""
 
-    def __init__(self, layout: Layout, first: "Builder | None" = None) -> None:
+    def __init__(self, layout: Layout, edits: Edits, first: "Builder | None" = None) -> None:
+        self._edits = edits
         self._layout = layout
         self._first = first
         self._plain = host_compiler().with_flags("-O2" if first else "-O0", *_FLAGS).with_all_errors()
@@ -114,7 +116,8 @@ class Builder:
         build.write_aliases(self._home / "aliases", names, self._aliases)
         compiler = self._compiler.with_flags("-c")
         try:
-            return build.compiled(compiler, unit, self._layout.includes, ".o", self._search, key=str(unit))
+            source = overlaid(unit, self._layout.includes, self._edits)
+            return build.compiled(compiler, source, self._layout.includes, ".o", self._search, key=str(unit))
         except CompilerFailed as failure:
             first_errors = str(failure)
         if not self._layout.opbase and any("atvoss/" in name for name in names):
@@ -183,7 +186,7 @@ class Builder:
                 raise Unsupported(unsupported)
             # A `static const` member with no definition links in the vendor's build, which folds it away.
             if not self._first and not failures:
-                return Builder(self._layout, self).program(required, optional)
+                return Builder(self._layout, self._edits, self).program(required, optional)
             lacking = f"No host source of {self._layout.folder} or its repository defines {', '.join(data)}."
             raise BuildError("\n".join(failures or [lacking]))
         return HostProgram(path, read, undefined, failures, unsupported)
