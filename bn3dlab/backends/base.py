@@ -29,7 +29,7 @@ def as_packed(buffers: Sequence[Buffer], addresses: Sequence[int]) -> Iterator[l
     copies = {}
     for number, buffer in enumerate(buffers):
         if buffer.nibbles:
-            own = np.frombuffer((ctypes.c_char * buffer.nibbles).from_address(addresses[number]), np.uint8)
+            own = np.ctypeslib.as_array((ctypes.c_uint8 * buffer.nibbles).from_address(addresses[number]))
             copies[number] = own, np.pad(narrow.packed(own), _MARGIN_BYTES)[_MARGIN_BYTES:]
     try:
         yield [copies[n][1].ctypes.data if n in copies else address for n, address in enumerate(addresses)]

@@ -80,7 +80,7 @@ class EmulatedLaunch:
             emulator.Region(buffer.name, address, buffer.nbytes, buffer.in_place or not buffer.is_output)
             for buffer, address in zip(variant.buffers, addresses, strict=True)
         ]
-        memory.append(emulator.Region("the workspace", workspace.ctypes.data, workspace.nbytes, False))
+        memory.append(emulator.Region("the workspace", workspace.ctypes.data, workspace.nbytes, False, is_scratch=True))
         data = np.frombuffer(variant.constants_for(addresses), np.uint8)
         memory.append(emulator.Region("the tiling data", data.ctypes.data, data.nbytes, True, holds_arguments=True))
 

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import shlex
 import textwrap
 from collections import Counter
@@ -14,6 +15,7 @@ from typing import Any
 from bn3dlab import backends
 from bn3dlab.checks.known import Sightings
 from bn3dlab.checks.trial import Trial
+from bn3dlab.core.case import Case
 from bn3dlab.core.errors import InputError
 from bn3dlab.core.text import counted
 from bn3dlab.operators import Operator
@@ -23,6 +25,17 @@ from bn3dlab.toolchain import cann
 from bn3dlab.toolchain.source_lines import Place
 
 _MOST_SHOWN = 24  # ranges of lines, or tiling keys
+
+
+def _brief(operator: Operator, case: Case, cells: dict[str, str]) -> dict[str, str]:
+    """Drops the cells and the quotes that a project's row can do without. A shell line would escape each quote."""
+    for name, cell in list(cells.items()):
+        unquoted = cells | {name: re.sub(r"'([A-Za-z_]\w*)'", r"\1", cell)}
+        for shorter in unquoted, {other: cells[other] for other in cells if other != name}:
+            with suppress(InputError):
+                if name != "output_shapes" and operator.case(None, testcase=shorter) == case:
+                    cells = shorter
+    return cells
 
 
 def command_for(operator: Operator, trial: Trial, limits: Mapping[str, float | None]) -> str:
@@ -37,7 +50,7 @@ def command_for(operator: Operator, trial: Trial, limits: Mapping[str, float | N
             fewer = {other: value for other, value in case.items() if other != name}
             case = fewer if operator.case(**fewer) == trial.case else case
     if "testcase" in case:  # it holds all the rest
-        case = {"testcase": case["testcase"]}
+        case = {"testcase": _brief(operator, trial.case, case["testcase"])}
     is_plain = trial.backend == "sim" and not (operator.has_cpu_kernel or cann.card_in_sight())
     run: dict[str, Any] = {"backend": None if is_plain else trial.backend, "chip": trial.chip, "config": trial.config}
     run |= {

@@ -161,7 +161,7 @@ def parse_dtype(dtype: Any, known: Collection[str] = DTYPES) -> str:
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
     if name not in NARROW_DTYPES:
-        return np.dtype("f2,f2" if name == "complex32" else DTYPES.get(name, name))
+        return DTYPES[name] if name in DTYPES else np.dtype("f2,f2" if name == "complex32" else name)
     module, own = NARROW_DTYPES[name]
     try:
         return np.dtype(getattr(import_module(module), own))

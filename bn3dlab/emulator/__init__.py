@@ -59,6 +59,7 @@ class Region:
     nbytes: int
     initialised: bool
     holds_arguments: bool = False  # such as the tiling data: reading them by pointer is no reading of values
+    is_scratch: bool = False  # a workspace: never-written data may pass through it
 
 
 def run(
@@ -86,7 +87,7 @@ def run(
             runtime.bn3dlab_emulator_begin(row, *map(c_bool, (values and not survey, timeline, survey)), c_uint64(seed))
             opened.append(runtime)
             for region in memory:
-                kind = c_bool(region.initialised), c_bool(region.holds_arguments)
+                kind = map(c_bool, (region.initialised, region.holds_arguments, region.is_scratch))
                 runtime.bn3dlab_emulator_region(
                     region.name.encode(), c_int64(region.address), c_int64(region.nbytes), *kind
                 )

@@ -311,7 +311,7 @@ def _draw(slot: Slot, rng: np.random.Generator, largest: float) -> Array:
 def _draw_narrow(slot: Slot, dtype: np.dtype[Any], rng: np.random.Generator) -> Array:
     least, largest = finite_values(dtype)[[0, -1]]
     ends = np.clip(np.nan_to_num(slot.span), min(least, -largest), largest)
-    flat = rng.uniform(*sorted(ends[:2]), slot.elements)
+    flat = rng.uniform(min(ends[:2]), max(ends[:2]), slot.elements)
     if least > 0:  # e8m0 has no sign and no zero, though rows give it ranges that do
         flat, ends = np.maximum(np.abs(flat), least), np.abs(ends[ends != 0]) if ends.any() else np.array([least])
     return _mixed(narrowed(flat, dtype), narrowed(ends, dtype), rng)

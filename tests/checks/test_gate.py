@@ -24,7 +24,9 @@ OPERATOR = bn3dlab.Kernel(
     "magnitude",
     inputs=lambda case, rng: {"x": rng.normal(size=case.shape).astype("f4")},
     golden=lambda x: {"y": np.abs(x)},
-    launch=lambda case, config: {"blocks": 4, "tiling_key": 1, "arguments": ["x", "y", case.elements, config["tile"], FAULT]},
+    launch=lambda case, config: {
+        "blocks": 4, "tiling_key": 1, "arguments": ["x", "y", case.elements, config["tile"], FAULT]
+    },
     knobs={"tile": [256, 512]},
     shapes=[(16, 256)],
     chips=["ascend950"],

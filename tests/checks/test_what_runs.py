@@ -89,3 +89,22 @@ def test_a_runs_warnings_are_shown_and_fail_nothing():
         assert sorted(each["kind"] for each in warnings) == ["empty-copy", "overread", "scalar-order"]
         assert all(f"count_up.asc:{each['line']}: warning: " in result.details() for each in warnings)
     assert not bn3dlab.check(kernel, shape=(4, 64)).warnings
+
+
+def test_never_written_padding_may_pass_through_the_workspace_but_not_into_a_result():
+    kernel = bn3dlab.Kernel(
+        "relay",
+        Path(__file__).with_name("relay.asc"),
+        "relay",
+        inputs=lambda case, rng: {"x": rng.normal(size=8).astype("f4")},
+        golden=lambda x, sent: {"y": x[:sent]},
+        launch=lambda case, config: {
+            "blocks": 1,
+            "workspace": 32,
+            "arguments": ["x", "y", "workspace", case.options["sent"]],
+        },
+        options={"sent": 5},
+    )
+    assert bn3dlab.check(kernel, shape=(8,), chip="ascend950").passed
+    with pytest.raises(bn3dlab.HazardError, match=r"relay.asc:23: uninitialised.* unwritten bytes of the workspace"):
+        bn3dlab.check(kernel, shape=(8,), chip="ascend950", sent=6)

@@ -34,6 +34,7 @@ def execute(name, a, b, out, *numbers, saturate=False, program="instructions", c
         chip=chip,
     )
     assert [finding.kind for finding in result.findings] == [*kinds], result.findings
+    assert all(finding.file.endswith(f"{program}.asc") for finding in result.findings), result.findings
     return arrays["out"]
 
 

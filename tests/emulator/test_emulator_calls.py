@@ -104,6 +104,7 @@ def test_a_half_result_saturates_and_with_no_count_the_whole_source_is_taken(cal
 def test_an_api_function_can_be_passed_by_its_address(call):
     a, b, out = ordinary()
     np.testing.assert_allclose(call("pointers", a, b, out)[:50], (np.tanh(np.exp(a)) - b)[:50], atol=5e-7)
+    call("misaligned_by_address", a, b, out, kinds=["misaligned"])
 
 
 def converted(values, dtype):

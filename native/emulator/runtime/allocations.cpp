@@ -11,6 +11,14 @@ void Allocation::write(int64_t from, int64_t to) {
     run->second = std::max(run->second, to);
 }
 
+void Allocation::forget(int64_t from, int64_t to) {
+    write(from, to);  // so that one run holds them
+    const auto run = std::prev(written.upper_bound(from));
+    if (run->second > to) written.emplace(to, run->second);
+    run->second = from;
+    if (run->first == from) written.erase(run);
+}
+
 Allocation& Allocations::add(std::string name, int64_t begin, int64_t end, bool initialised) {
     Allocation merged{std::move(name), begin, end, false, {}};
     if (initialised) merged.write(begin, end);

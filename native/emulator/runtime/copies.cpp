@@ -111,6 +111,17 @@ inline void check_defined(Core& c, const Local& local, int64_t from, int64_t byt
     }
 }
 
+// Padding may pass through a workspace. It stays never written there, and is found if it reaches a result.
+inline void pass_on_undefined(Core& c, GlobalAccess& gm, int64_t from, int64_t to, int64_t bytes, int element) {
+    for (int64_t done = 0; done < bytes; done += kVector) {
+        for (Bits lost = c.ub.undefined(from + done, bytes - done, element); any(lost);) {
+            const int begin = first_of(lost), end = first_of(~lost & ~leading(begin));
+            gm.owner->forget(gm.start + to + done + begin, gm.start + to + done + end);
+            lost = lost & ~leading(end);
+        }
+    }
+}
+
 inline void update_atomically(Core& c, uint8_t* target, const uint8_t* source, int64_t bytes) {
     for (int64_t at = 0; at < bytes; at += kVector) {
         const int64_t count = std::min<int64_t>(kVector, bytes - at);
@@ -146,7 +157,9 @@ static void store_runs(Core& c, const Local& local, const Global& global, const 
         c.report.store(c.block.index, address_of(gm.pointer(0)), runs.bytes, runs.count, gm_pitch, call.site.line);
     for (int64_t run = 0; run < runs.count && c.values; ++run) {
         const int64_t from = local.at + run * ub_pitch, to = run * gm_pitch;
-        check_defined(c, local, from, std::min(runs.bytes, local.end - from), runs.element, call);
+        const int64_t inside = std::min(runs.bytes, local.end - from);
+        const bool is_result = atomic || !gm.owner || !gm.owner->is_scratch;
+        if (is_result) check_defined(c, local, from, inside, runs.element, call);
         if (atomic) {
             if (gm.has_unwritten(to, runs.bytes))
                 c.report.find("uninitialised", call,
@@ -157,6 +170,7 @@ static void store_runs(Core& c, const Local& local, const Global& global, const 
             memcpy(gm.pointer(to), c.ub.bytes + from, runs.bytes);
         }
         gm.written(to, runs.bytes);
+        if (!is_result) pass_on_undefined(c, gm, from, to, inside, runs.element);
     }
 }
 

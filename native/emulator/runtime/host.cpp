@@ -234,9 +234,10 @@ EXPORT void bn3dlab_emulator_begin(const char* chip, bool values, bool timeline,
 }
 
 EXPORT void bn3dlab_emulator_region(const char* name, int64_t address, int64_t bytes, bool initialised,
-                                    bool holds_arguments) {
-    if (bytes > 0)
-        sessions.back()->memory.add(name, address, address + bytes, initialised).holds_arguments = holds_arguments;
+                                    bool holds_arguments, bool is_scratch) {
+    if (bytes <= 0) return;
+    Allocation& added = sessions.back()->memory.add(name, address, address + bytes, initialised);
+    added.holds_arguments = holds_arguments, added.is_scratch = is_scratch;
 }
 
 // The text lasts until this thread's next call.

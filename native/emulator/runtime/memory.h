@@ -78,9 +78,11 @@ struct Allocation {
     std::map<int64_t, int64_t> written;
 
     bool holds_arguments = false;  // such as the tiling data, which steer a kernel alike with and without values
+    bool is_scratch = false;       // a workspace, in which nothing is a result
     Interval launch_reads{}, launch_writes{};  // by the running launch
 
     void write(int64_t from, int64_t to);
+    void forget(int64_t from, int64_t to);  // they count as never written again
 
     template <class F>
     void each_unwritten(int64_t from, int64_t to, F visit) const {

@@ -92,7 +92,8 @@ void copy_loops(const Local& local, const Global& global, const Loop* loops, int
         elements *= double(loop->left + loop->size + loop->right);
     }
     GlobalAccess gm(c, global);
-    const bool fits = c.admits(local, target.span(element), kBlock, Use::Write, call);
+    // Unlike the other copies, it is documented with no alignment, and atvoss starts it inside a block.
+    const bool fits = c.admits(local, target.span(element), element, Use::Write, call);
     if (!gm.admits(0, source.span(element), call) || !fits) return assume_defined(c, local);
     if (elements * element > double(target.span(element))) {
         c.report.find("api-limit", call, "has a loopDstStride that makes it write some elements of UB twice");

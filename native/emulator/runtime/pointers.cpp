@@ -9,21 +9,21 @@
 
 namespace bn3dlab::emu {
 
-namespace {
-
-bool lies_in(int64_t at, const void* begin, size_t bytes) { return uint64_t(at - address_of(begin)) < bytes; }
-
-// The hook knows only where it returns to. bn3dlab/emulator/results.py turns "@library:offset" into a file and a line.
 Site site_of(const void* code) {
     thread_local std::map<const void*, Site> known;
     Site& site = known[code];
     if (Dl_info library; !site.file && dladdr(code, &library)) {
         const std::string path = library.dli_fname;
+        if (path.rfind(".so") != path.size() - 3) return site = {"the program", 0};
         const std::string in_cache = path.substr(path.rfind('/', path.rfind('/') - 1) + 1);
         site = {strdup((kCodeMark + in_cache).c_str()), int(address_of(code) - 1 - address_of(library.dli_fbase))};
     }
     return site;
 }
+
+namespace {
+
+bool lies_in(int64_t at, const void* begin, size_t bytes) { return uint64_t(at - address_of(begin)) < bytes; }
 
 // Whether it is a variable or a constant, which a card would keep in the core's own memory.
 bool is_variable(const Core& c, int64_t at) {

@@ -15,6 +15,9 @@ struct Site {
 // As a default argument, this is the caller's place.
 inline Site here(const char* file = __builtin_FILE(), int line = __builtin_LINE()) { return {file, line}; }
 
+// The place to which a call returns. bn3dlab/emulator/results.py turns "@library:offset" into a file and a line.
+Site site_of(const void* code);
+
 // An API call, as findings and the timeline name it.
 struct Call {
     const char* name;

@@ -105,7 +105,7 @@ using FmodConfig = detail::Method<FmodAlgo>;
                      BN3DLAB_SITE) {                                                                                  \
         Name<T, isReuseSource>(dst, src, nullptr, detail::Count(count).or_all(src), site);                            \
     }                                                                                                                 \
-    BN3DLAB_PLAIN(Name, (dst, a, count, emu::here()), const L& dst, const L& a, uint32_t count)
+    BN3DLAB_PLAIN(Name, (dst, a, count, BN3DLAB_CALLER), const L& dst, const L& a, uint32_t count)
 
 namespace detail {
 // With no count, a call takes the whole of its source.

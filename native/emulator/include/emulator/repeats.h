@@ -112,10 +112,11 @@ inline Operands operands(const emu::Local& dst, const emu::Local& a, const Unary
 }  // namespace AscendC
 
 // An overload with exactly the vendor's parameters, for a kernel that takes the address of an API function.
-// A call prefers the main one, which is more specialised and knows the caller's line.
+// A call prefers the main one, which is more specialised and is told the caller's line.
+#define BN3DLAB_CALLER emu::site_of(__builtin_return_address(0))
 #define BN3DLAB_PLAIN(Name, arguments, ...)                                                         \
     template <class T = void, bool = true, class L, std::enable_if_t<detail::kIsLocal<L>, int> = 0> \
-    inline void Name(__VA_ARGS__) {                                                                 \
+    __attribute__((noinline)) void Name(__VA_ARGS__) {                                              \
         Name arguments;                                                                             \
     }                                                                                               \
     static_assert(true)

@@ -38,28 +38,29 @@ constexpr bool kOnlyByAddress = std::is_reference_v<Params>;
 
 #define BN3DLAB_CONFIG(Algo) const detail::Config<Algo>& config = detail::kDefaultConfig<Algo>
 
-#define BN3DLAB_BINARY(Name, op, Algo)                                                                                \
-    template <class T, BN3DLAB_CONFIG(Algo)>                                                                          \
-    inline void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src0, const LocalTensor<T>& src1,               \
-                     const int32_t& count, BN3DLAB_SITE) {                                                            \
-        detail::compute<emu::Op::op, detail::kBoth>({{dst.view}, {src0.view}, {src1.view}}, T{}, {count},             \
-                                                    {#Name, site}, config.algo);                                      \
-    }                                                                                                                 \
-    template <class T, bool isSetMask = true, BN3DLAB_CONFIG(Algo)>                                                   \
-    inline void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src0, const LocalTensor<T>& src1,               \
-                     detail::Lanes mask, int64_t repeats, const BinaryRepeatParams& p, BN3DLAB_SITE) {                \
-        const emu::Extent extent = mask.times<T>(repeats, isSetMask);                                                 \
-        detail::compute<emu::Op::op, detail::kBoth>(                                                                  \
-            detail::operands(dst.view, src0.view, src1.view, p, extent, {#Name, site}), T{}, extent, {#Name, site},   \
-            config.algo);                                                                                             \
-    }                                                                                                                 \
-    BN3DLAB_PLAIN(Name, (dst, a, b, count, emu::here()), const L& dst, const L& a, const L& b, const int32_t& count); \
-    template <class T, bool isSetMask = true, class Mask, class Repeats, class Params,                                \
-              std::enable_if_t<detail::kOnlyByAddress<Params>, int> = 0>                                              \
-    inline void Name(const LocalTensor<T>& dst, const LocalTensor<T>& a, const LocalTensor<T>& b, Mask mask,          \
-                     Repeats repeats, Params p) {                                                                     \
-        Name<T, isSetMask>(dst, a, b, mask, repeats, p, emu::here());                                                 \
-    }                                                                                                                 \
+#define BN3DLAB_BINARY(Name, op, Algo)                                                                               \
+    template <class T, BN3DLAB_CONFIG(Algo)>                                                                         \
+    inline void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src0, const LocalTensor<T>& src1,              \
+                     const int32_t& count, BN3DLAB_SITE) {                                                           \
+        detail::compute<emu::Op::op, detail::kBoth>({{dst.view}, {src0.view}, {src1.view}}, T{}, {count},            \
+                                                    {#Name, site}, config.algo);                                     \
+    }                                                                                                                \
+    template <class T, bool isSetMask = true, BN3DLAB_CONFIG(Algo)>                                                  \
+    inline void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src0, const LocalTensor<T>& src1,              \
+                     detail::Lanes mask, int64_t repeats, const BinaryRepeatParams& p, BN3DLAB_SITE) {               \
+        const emu::Extent extent = mask.times<T>(repeats, isSetMask);                                                \
+        detail::compute<emu::Op::op, detail::kBoth>(                                                                 \
+            detail::operands(dst.view, src0.view, src1.view, p, extent, {#Name, site}), T{}, extent, {#Name, site},  \
+            config.algo);                                                                                            \
+    }                                                                                                                \
+    BN3DLAB_PLAIN(Name, (dst, a, b, count, BN3DLAB_CALLER), const L& dst, const L& a, const L& b,                    \
+                  const int32_t& count);                                                                             \
+    template <class T, bool isSetMask = true, class Mask, class Repeats, class Params,                               \
+              std::enable_if_t<detail::kOnlyByAddress<Params>, int> = 0>                                             \
+    __attribute__((noinline)) void Name(const LocalTensor<T>& dst, const LocalTensor<T>& a, const LocalTensor<T>& b, \
+                                        Mask mask, Repeats repeats, Params p) {                                      \
+        Name<T, isSetMask>(dst, a, b, mask, repeats, p, BN3DLAB_CALLER);                                             \
+    }                                                                                                                \
     static_assert(true)
 
 #define BN3DLAB_SCALAR(Name, op)                                                                                       \
@@ -83,7 +84,7 @@ constexpr bool kOnlyByAddress = std::is_reference_v<Params>;
         const bool has_value = detail::Composite(#Name, site).reads(first, 1, sizeof(T)).emit(1, sizeof(T));           \
         Name(dst, src, has_value ? detail::element(first, 0).value : T{}, count, site);                                \
     }                                                                                                                  \
-    BN3DLAB_PLAIN(Name, (dst, a, b, count, emu::here()), const L& dst, const L& a, const typename L::PrimType& b,      \
+    BN3DLAB_PLAIN(Name, (dst, a, b, count, BN3DLAB_CALLER), const L& dst, const L& a, const typename L::PrimType& b,   \
                   const int32_t& count)
 
 #define BN3DLAB_SCALAR_FIRST(Name, op)                                                                               \
@@ -107,7 +108,7 @@ constexpr bool kOnlyByAddress = std::is_reference_v<Params>;
         detail::compute<emu::Op::Name, detail::kFirst>(detail::operands(dst.view, src.view, p, extent, {#Name, site}), \
                                                        T{}, extent, {#Name, site}, config.algo);                       \
     }                                                                                                                  \
-    BN3DLAB_PLAIN(Name, (dst, a, count, emu::here()), const L& dst, const L& a, const int32_t& count)
+    BN3DLAB_PLAIN(Name, (dst, a, count, BN3DLAB_CALLER), const L& dst, const L& a, const int32_t& count)
 
 BN3DLAB_BINARY(Add, Add, detail::NoAlgo);
 BN3DLAB_BINARY(Sub, Sub, detail::NoAlgo);
