@@ -57,7 +57,7 @@ def _extremes(rows: Array, largest: float, rng: np.random.Generator) -> None:
     # fp32 has no wider type to work in, so a right kernel needs room to apply its factors in another order.
     end = largest / 16 if largest > 2**16 else largest
     if is_signed := _is_signed(rows):
-        rows[0] = -end
+        rows[0] = -end / rows.shape[1] if largest > 2**16 else -end  # so that its sum fits too
     _plant(rows, [end, 1 / end, *([-end, -1 / end] if is_signed else [])], rng)
 
 

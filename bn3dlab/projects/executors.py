@@ -18,10 +18,12 @@ from bn3dlab.core import tensors
 from bn3dlab.core.case import type_name
 from bn3dlab.core.errors import DefinitionError
 from bn3dlab.operators.testcases import Slot, Testcase
+from bn3dlab.projects.host.sources import code
 from bn3dlab.projects.kernel_build import plain
 from bn3dlab.projects.opdef import OpDef
 
 _MOST_CALLS = 200
+_ARITHMETIC = re.compile(r"l0op::(Mul|Muls|Add|Sub|Div|RealDiv|Axpy|ReduceSumOp)\(")
 Argument = Sequence[Mapping[str, Any]]  # ATK's entry for an argument, or one for each item of a list
 
 
@@ -149,11 +151,19 @@ class AtkTest:
                 }
                 yield Testcase("", inputs, None, attributes, ())
 
+    def _require_one_kernel(self) -> None:
+        """Refuses an aclnn function that computes on, as when the kernel gives only a factor of its result."""
+        for file in sorted(self.folder.parents[2].glob("op_*/**/aclnn_*.cpp")):
+            if plain(file.stem) == plain(self.folder.name):
+                if others := set(_ARITHMETIC.findall(code(file))) - {self.definition.op_type}:
+                    raise DefinitionError(f"it also calls {min(others)}")
+
     def golden(self, load: Callable[[Path], Any]) -> Callable[..., Any]:
         """Returns the executor as a function of the kernel's inputs and attributes, which it takes by name."""
         arguments = _arguments(self.calls[0])
         try:
             meanings = _meanings(arguments, self.definition)
+            self._require_one_kernel()
         except (ValueError, LookupError, TypeError) as error:
             raise DefinitionError(f"{self.folder.name} is not plainly the kernel: {error}.") from None
         registered: dict[str, type] = {}

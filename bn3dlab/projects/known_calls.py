@@ -52,6 +52,16 @@ def _most_different(rows: Sequence[Testcase], beside: Sequence[Testcase] = ()) -
             yield row
 
 
+def _in_leads_format(row: Testcase) -> Testcase:
+    """Gives each output of the first input's rank its format, which a test of the tiling often leaves at ND."""
+    lead = row.lead
+    outputs = [
+        [replace(slot, format=lead.format) if len(slot.shape) == len(lead.shape) else slot for slot in slots]
+        for slots in row.outputs or []
+    ]
+    return replace(row, outputs=outputs)
+
+
 class KnownCalls:
     def __init__(
         self,
@@ -107,18 +117,13 @@ class KnownCalls:
         row = replace(row, inputs=inputs, attributes=attributes, in_place=model.in_place if model else ())
         if any(each.kind == "dynamic" for each in self._definition.outputs) or not row.outputs:
             row = replace(row, outputs=cases.guessed_outputs(self._definition, row))
-        lead = row.lead
-        outputs = [
-            [replace(slot, format=lead.format) if len(slot.shape) == len(lead.shape) else slot for slot in slots]
-            for slots in row.outputs or []
-        ]
-        row = replace(row, outputs=outputs)
+        row = _in_leads_format(row)
         # A test may give any dtype that its tiling does not look at.
         row = cases.in_column(self._definition, row, cases.column_of(self._definition, replace(row, outputs=None)))
         numbers = [TENSOR_DTYPES[slot.dtype].number for slot in _slots(row) if slot.dtype in TENSOR_DTYPES]
         if attributes.get("dst_type", -1) not in (-1, *numbers):
             raise InputError("dst_type names a dtype that no tensor has.")
-        row = cases.with_outputs(self._host, row, required=False)
+        row = _in_leads_format(cases.with_outputs(self._host, row, required=False))
         return row if model else guesses.in_place(self._definition, row)
 
     def _taken(self, rows: Iterator[Testcase]) -> list[Testcase]:

@@ -452,17 +452,29 @@ class Project(GoldenOperator):
     def _default_outputs(self, case: Case, inputs: Arrays) -> Callable[..., Any]:
         """Returns a stand-in for a missing golden: the values that the default tiling gives on the emulator."""
         kernel = backends.kernel_for(self, case, "sim", self._chip)
-        outputs = {name: inputs.get(name, np.zeros_like(own)).copy() for name, own in self.make_outputs(case).items()}
-        for name, value in kernel.tiler.initial.items():
-            outputs[name].fill(value)
         launch = EmulatedLaunch(kernel.tiler.variant(kernel.tiler.default), str(kernel.backend.chip))
-        copies = [array.copy() for array in inputs.values()]
-        launch.trace(tensors.addresses_of([*copies, *outputs.values()]))
+
+        def run_on(filling: int) -> Arrays:
+            outputs = {name: np.full_like(own, filling) for name, own in self.make_outputs(case).items()}
+            outputs |= {name: inputs[name].copy() for name in outputs.keys() & inputs.keys()}
+            for name, value in kernel.tiler.initial.items():
+                outputs[name].fill(value)
+            copies = [array.copy() for array in inputs.values()]
+            launch.trace(tensors.addresses_of([*copies, *outputs.values()]))
+            return outputs
+
+        # Only a golden could say whether an output that is left wholly alone, beside others that are not, is meant to be.
+        outputs = run_on(0)
+        alone = [name for name, own in outputs.items() if name != SHAPES and not own.tobytes().strip(b"\0")]
+        if 0 < len(alone) < len(outputs) and not self._binding(case).shaped_by_kernel:
+            alone = [name for name, own in run_on(1).items() if name in alone and (own == 1).all()]
+        else:
+            alone = []
         self.settle(case, outputs)
         for row, name in zip(outputs.pop(SHAPES, ()), self._binding(case).shaped_by_kernel, strict=True):
             if math.prod(shape := row[1 : int(row[0]) + 1].tolist()) <= outputs[name].size:
                 outputs[name] = outputs[name].reshape(-1)[: math.prod(shape)].reshape(shape)
-        return lambda *arrays: list(outputs.values())
+        return lambda *arrays: [None if name in alone else own for name, own in outputs.items()]
 
     def __repr__(self) -> str:
         return f"Project {self.name}: {self.folder}; knobs: {', '.join(dict.fromkeys([*PLATFORM_KNOBS, *self.knobs]))}"

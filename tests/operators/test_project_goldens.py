@@ -74,6 +74,10 @@ def test_an_atk_executor_judges_only_where_its_arguments_are_the_kernels(gain):
     remakes = "    def init_by_input_data(self, input_data):\n        input_data.kwargs['x'].abs_()\n    def __call__"
     edit(executor, "    def __call__", remakes)
     assert "makes its own inputs" in operator.unproven
+    (gain / "op_api").mkdir()
+    (function := gain / "op_api/aclnn_row_gain.cpp").write_text("auto y = l0op::Mul(x, l0op::RowGain(x, gain));")
+    assert "also calls Mul" in bn3dlab.Project("by_atk", gain).unproven
+    function.unlink()
     edit(calls, '"x"', '"gain"')
     assert "not plainly the kernel" in bn3dlab.Project("by_atk", gain).unproven
 
