@@ -13,7 +13,7 @@ from bn3dlab.bottleneck.tracer import trace_kernel
 from bn3dlab.calls import tuned_table
 from bn3dlab.checks import addresses
 from bn3dlab.core.case import Arrays, Case, Config
-from bn3dlab.core.errors import Bn3dlabError, DefinitionError, HazardError, HostFault, HostHang
+from bn3dlab.core.errors import Bn3dlabError, DefinitionError, HazardError, HostFault, HostHang, Infeasible
 from bn3dlab.core.frozen import is_counting
 from bn3dlab.core.progress import launching
 from bn3dlab.dumps import formats, reader
@@ -166,6 +166,10 @@ def outcome_of(operator: Operator, trial: Trial, accepts: Accepts | None = None)
         checker.run(launch)
     except HazardError as error:
         findings = tuple(error.findings)
+        if operator.unproven and findings[0].message.startswith(
+            "An assertion"
+        ):  # no golden says that the data are valid
+            raise Infeasible(f"The kernel refuses its inputs: give `inputs` in op.py. {findings[0]}") from None
     covered = coverage.take(counted) if counted else None
     ran = Outcome(findings, covered=covered, accepted=tuple(checker.accepted))
     if findings:

@@ -310,6 +310,11 @@ class Operator(ABC):
         if chosen in others:
             with np.errstate(all="ignore"):
                 others[chosen](case, inputs, np.random.default_rng([seed, 2]))
+            return self.made_valid(case, inputs, seed)
+        return inputs
+
+    def made_valid(self, case: Case, inputs: Arrays, seed: int) -> Arrays:
+        """Returns changed inputs with those that follow from others, such as a mean, brought in line."""
         return inputs
 
     def make_outputs(self, case: Case) -> Arrays:

@@ -211,7 +211,7 @@ def _measure(
                 origins.explain(operator, case, inputs, name, measures)
                 steps[name] = origins.breakdown(operator, case, inputs, name, outputs[name].dtype)
         diagnosis = diagnose(operator, case, inputs, outputs, measured, relaunch)
-    why = "op.py declares it unwritten, or the project's golden returns None for it"
+    why = "op.py declares it unwritten, an attribute turns it off, or the project's golden returns None for it"
     why = "the kernel leaves it alone, and no golden says that it may not" if operator.unproven else why
     notes = [f"{name} is not judged: {why}." for name in operator.unjudged(case, inputs)]
     for name, measures in measured.items():

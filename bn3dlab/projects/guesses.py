@@ -26,6 +26,7 @@ _POSITIVE = re.compile(r"accum|variance|_var$|std$|^(v|ms|vhat)$|scale")
 _UPDATES = re.compile("Apply(?!Rotary|TopK)|Inplace|SGD|Sgd|Adam")
 _OVERWRITES_ROWS = re.compile("SparseApply|ScatterUpdate|InplaceUpdate")
 _STATE = re.compile(r"var|accum\w*|\w+_accumulator|[mvs]|m[gs]|mom|linear|stat|vhat|max_grad_norm")
+_SWITCH = re.compile(r"^(output|return|is_need|is(?=_\w+_out$))_|_(is_require|out|out_flag)$")
 _LAYOUTS = {4: ("NCHW", "NHWC"), 5: ("NCDHW", "NDHWC")}
 
 
@@ -134,6 +135,13 @@ def distinct_indices(binding: Binding, seed: int) -> Arrays:
     if slot.elements > (rows := math.prod(binding.testcase.lead.shape[:1])):
         raise Infeasible(f"{slot.elements} indices into {rows} rows would repeat one.")
     return {"indices": np.random.default_rng(seed).choice(rows, slot.shape, replace=False)}
+
+
+def switched_off(binding: Binding) -> list[str]:
+    """Names the outputs that a call does not ask for, as by `dgamma_is_require=False`."""
+    off = [name for name, value in binding.attributes().items() if value is False]
+    stems = {_SWITCH.sub("", name) for name in off if _SWITCH.search(name)}
+    return [each.name for each in binding.definition.outputs if _stem(each.name) in stems]
 
 
 def _stem(name: str) -> str:

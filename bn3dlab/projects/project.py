@@ -392,9 +392,16 @@ class Project(GoldenOperator):
         return inputs
 
     def _draw(self, case: Case, seed: int, largest: float, own: assets.Assets) -> Arrays:
-        binding = self._binding(case)
-        specs = self.input_specs(case)
-        inputs = binding.draw(seed, list(specs), largest)
+        inputs = self._binding(case).draw(seed, list(self.input_specs(case)), largest)
+        return self._customised(case, inputs, seed, own)
+
+    def made_valid(self, case: Case, inputs: Arrays, seed: int) -> Arrays:
+        own = self.own_assets
+        return self._customised(case, inputs, seed, own) if own.inputs and not self.draw else inputs
+
+    def _customised(self, case: Case, inputs: Arrays, seed: int, own: assets.Assets) -> Arrays:
+        """Lets op.py's input function, or else the project's, replace inputs."""
+        binding, specs = self._binding(case), self.input_specs(case)
         given = {}
         if self.draw:
             given = drawn(self.draw, case, seed)
@@ -442,7 +449,8 @@ class Project(GoldenOperator):
             outputs[name].reshape(-1)[math.prod(row[1 : int(row[0]) + 1].tolist()) :] = 0
 
     def _golden(self, case: Case, function: Any) -> assets.Golden:
-        unwritten = self._tensors_of(case, self.unwritten)
+        unasked = [] if self.golden else guesses.switched_off(self._binding(case))
+        unwritten = self._tensors_of(case, [*self.unwritten, *unasked])
         return assets.Golden(case, self._binding(case), function, self.golden is not None, unwritten)
 
     def _run_golden(self, case: Case, inputs: Arrays) -> Reference:
@@ -463,7 +471,7 @@ class Project(GoldenOperator):
             launch.trace(tensors.addresses_of([*copies, *outputs.values()]))
             return outputs
 
-        # Only a golden could say whether an output that is left wholly alone, beside others that are not, is meant to be.
+        # An output that is left wholly alone, beside others that are not, may be meant to be. Only a golden knows.
         outputs = run_on(0)
         alone = [name for name, own in outputs.items() if name != SHAPES and not own.tobytes().strip(b"\0")]
         if 0 < len(alone) < len(outputs) and not self._binding(case).shaped_by_kernel:

@@ -196,3 +196,35 @@ def test_a_kernel_declares_both_kinds_of_output():
     for wrong in ({"unwritten": ["y", "spare"]}, {"zeroed": ["z"]}, {"zeroed": "y"}):
         with pytest.raises(bn3dlab.DefinitionError):
             bn3dlab.check(kernel(**wrong), backend="sim")
+
+
+def test_an_output_that_is_left_alone_is_a_fault_only_if_a_golden_and_the_call_ask_for_it(gain):
+    spare = 'Output("spare").ParamType(REQUIRED); Attr("spare_is_require").AttrType(OPTIONAL).Bool(true);'
+    edit(gain / "op_host/row_gain_def.cpp", 'AICore().AddConfig("ascend910b");', spare)
+    edit(gain / "op_kernel/row_gain.cpp", "GM_ADDR y, GM_ADDR workspace", "GM_ADDR y, GM_ADDR spare, GM_ADDR workspace")
+    edit(gain / "tests/assets/golden.py", "astype(x.dtype)", "astype(x.dtype), gain")
+    row = ROW | {"output_shapes": ((2, 17), (17,))}
+    assert not bn3dlab.check("row_gain", testcase=row).passed
+    assert bn3dlab.check("row_gain", testcase=row, spare_is_require=False).passed
+    (gain / "tests/assets/golden.py").unlink()
+    with pytest.raises(NotJudged):
+        bn3dlab.check("row_gain", testcase=row)
+    assert not bn3dlab.check("row_gain", testcase=row | {"output_shapes": ((3, 17), (17,))}).passed
+
+
+def test_inputs_that_follow_from_others_still_do_under_a_distribution(gain):
+    function = '__input__ = {"kernel": {"row_gain": "own"}}\ndef own(x, gain, bias):\n    return x, x[0], bias\n'
+    edit(gain / "tests/assets/golden.py", "def row_gain_golden", f"{function}def row_gain_golden")
+    inputs = bn3dlab.make_inputs("row_gain", shape=(2, 17), distribution="large_mean")
+    assert inputs["x"].min() > 900 and (inputs["gain"] == inputs["x"][0]).all()
+
+
+def test_a_failed_assertion_is_a_refusal_unless_a_golden_takes_the_case(gain):
+    check = "GET_TILING_DATA(data, tiling); ascendc_assert(data.columns > 15);"
+    edit(gain / "op_kernel/row_gain.cpp", "GET_TILING_DATA(data, tiling);", check)
+    asked = {"budget": 30, "chip": "ascend950", "dtype": "fp32", "distribution": "ordinary"}
+    with pytest.raises(bn3dlab.HazardError, match="assertion"):
+        bn3dlab.check("row_gain", **asked)
+    (gain / "tests/assets/golden.py").unlink()
+    with pytest.raises(NotJudged, match="has no golden"):
+        bn3dlab.check("row_gain", **asked)
