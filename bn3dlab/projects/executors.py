@@ -1,6 +1,7 @@
 """Takes an ATK test as a golden and as cases, where the aclnn function's arguments plainly are the kernel's."""
 
 import json
+import pkgutil
 import re
 import sys
 from collections import Counter
@@ -87,6 +88,13 @@ class _BaseApi:
         pass
 
 
+class _NamedFunction(_BaseApi):
+    """ATK's own executor, which calls the function of torch that a case names."""
+
+    def __call__(self, input_data: Any, with_output: bool) -> Any:
+        return pkgutil.resolve_name(self.task_result.case_config.name)(*input_data.args, **input_data.kwargs)
+
+
 @contextmanager
 def _stand_ins(text: str, registered: dict[str, type]) -> Iterator[None]:
     """Lets an executor import ATK, and the libraries that it names in an import alone."""
@@ -167,6 +175,8 @@ class AtkTest:
         except (ValueError, LookupError, TypeError) as error:
             raise DefinitionError(f"{self.folder.name} is not plainly the kernel: {error}.") from None
         registered: dict[str, type] = {}
+        if str(self.calls[0].get("name")).startswith("torch."):
+            registered["function"] = _NamedFunction
         for file in sorted(self.folder.glob("executor_*.py")):
             with _stand_ins(file.read_text(encoding="utf-8", errors="replace"), registered):
                 load(file)

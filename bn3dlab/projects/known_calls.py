@@ -326,6 +326,26 @@ class KnownCalls:
                     if self._is_accepted(having(number, right)) and not self._is_accepted(having(number, wrong)):
                         yield having(number, right)
 
+    def _lacks_an_input(self, row: Testcase) -> bool:
+        """Tells whether a mode is on without an optional input that comes with it, as AMSGrad's maximum does."""
+
+        def has(call: Testcase, number: int) -> bool:
+            return any(call.inputs[number : number + 1])
+
+        defaults = self._definition.defaults
+        absent = [number for number in range(len(self._definition.inputs)) if not has(row, number)]
+        for name, value in row.attributes.items():
+            if isinstance(value, bool | str) and value != defaults.get(name):
+                alike = [call for call in self.rows if (defaults | call.attributes).get(name) == value]
+                for number in absent:
+                    if (
+                        alike
+                        and all(has(call, number) for call in alike)
+                        and not all(has(c, number) for c in self.rows)
+                    ):
+                        return True
+        return False
+
     def variations(self, row: Testcase) -> list[Testcase]:
         found = [*_most_different(list(self._retyped(row)), [row]), *self._relaid(row), *self._other_inputs(row)]
         for changed in self._other_attributes(row):
@@ -337,4 +357,6 @@ class KnownCalls:
             if any(fact[0] not in ("dtypes", "first") for fact in _setting(other) - _setting(row)):
                 with suppress(InputError, HostFault):
                     found.append(self.reshaped(other, row.lead.shape))
-        return [replace(other, name="", chips=()) for other in found if other != row]
+        return [
+            replace(other, name="", chips=()) for other in found if other != row and not self._lacks_an_input(other)
+        ]

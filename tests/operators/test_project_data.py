@@ -222,9 +222,27 @@ def test_inputs_that_follow_from_others_still_do_under_a_distribution(gain):
 def test_a_failed_assertion_is_a_refusal_unless_a_golden_takes_the_case(gain):
     check = "GET_TILING_DATA(data, tiling); ascendc_assert(data.columns > 15);"
     edit(gain / "op_kernel/row_gain.cpp", "GET_TILING_DATA(data, tiling);", check)
+    define("supports=lambda case: case.elements > 0")
     asked = {"budget": 30, "chip": "ascend950", "dtype": "fp32", "distribution": "ordinary"}
     with pytest.raises(bn3dlab.HazardError, match="assertion"):
         bn3dlab.check("row_gain", **asked)
     (gain / "tests/assets/golden.py").unlink()
     with pytest.raises(NotJudged, match="has no golden"):
         bn3dlab.check("row_gain", **asked)
+
+
+def test_a_mode_is_never_tried_without_the_optional_input_that_comes_with_it(gain):
+    edit(
+        gain / "op_host/row_gain_def.cpp", ".Float(1.0);", '.Float(1.0); Attr("biased").AttrType(OPTIONAL).Bool(false);'
+    )
+    shutil.rmtree(gain / "tests/st")
+    (gain / "tests/st").mkdir()
+    (gain / "tests/st/cases.csv").write_text(
+        "testcase_name,input_shapes,input_dtypes,attributes\n"
+        'plain,"((2, 17), (17,))",float32,{}\n'
+        'biased,"((2, 17), (17,), (17,))",float32,"{\'biased\': True}"\n'
+    )
+    operator = bn3dlab.operators.find("row_gain")
+    tried = [each for case in operator.examples({}) for each in operator.variations(case, {})]
+    settings = {(operator.options_of(case)["biased"], "bias" in operator.input_specs(case)) for case in tried}
+    assert settings == {(False, False), (False, True), (True, True)}

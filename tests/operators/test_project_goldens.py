@@ -74,6 +74,12 @@ def test_an_atk_executor_judges_only_where_its_arguments_are_the_kernels(gain):
     remakes = "    def init_by_input_data(self, input_data):\n        input_data.kwargs['x'].abs_()\n    def __call__"
     edit(executor, "    def __call__", remakes)
     assert "makes its own inputs" in operator.unproven
+    own = calls.read_text()
+    for function, passes in {"torch.mul": True, "torch.add": False}.items():
+        named = {"api_type": "function", "name": function, "inputs": [each | {"name": ""} for each in ARGUMENTS[:2]]}
+        calls.write_text(json.dumps([named]))
+        assert bn3dlab.check(bn3dlab.Project("by_atk", gain), **CASE, alpha=1).passed == passes
+    calls.write_text(own)
     (gain / "op_api").mkdir()
     (function := gain / "op_api/aclnn_row_gain.cpp").write_text("auto y = l0op::Mul(x, l0op::RowGain(x, gain));")
     assert "also calls Mul" in bn3dlab.Project("by_atk", gain).unproven
