@@ -28,7 +28,11 @@ struct fp16_t {
 };
 
 struct bfloat16 {
+    struct FromBits {};
+    static constexpr FromBits from_bits() { return {}; }
+
     bfloat16() = default;
+    bfloat16(uint16_t bits, FromBits) : value(bits) {}
     bfloat16(float number) {
         uint32_t bits;
         memcpy(&bits, &number, 4);
