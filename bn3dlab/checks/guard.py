@@ -17,7 +17,7 @@ def search_shapes(operator: Operator, starts: Sequence[Case], budget: int = BUDG
     """Searches on ordinary values, and returns the report whatever it holds. `keywords` are those of `search`."""
     fixed: dict[str, Any] = {"budget": budget, "distribution": "ordinary", "guarding": True}
     try:
-        return search(operator, starts, **fixed, **keywords)
+        return search(operator, starts, **fixed | keywords)
     except (HazardError, NotJudged) as error:
         if not isinstance(error.report, SearchReport):
             raise

@@ -6,22 +6,27 @@ from typing import Any
 import click
 
 import bn3dlab
-from bn3dlab.cli.options import json_option, results_option, show
+from bn3dlab.cli.options import baseline_option, json_option, results_option, show
 
 
 @click.command()
 @click.argument("operator", required=False)
-@click.option("-o", "--out", metavar="DIR", help="The folder to write. [export, in the results folder]")
+@click.option("-o", "--out", metavar="DIR", help="The folder to write. [export or patch, in the results folder]")
 @results_option
 @click.option("--storage", metavar="URL", help="The server that holds the trials, if `tune` was given one.")
 @click.option("--full", is_flag=True, help="Write the self-check's data in full, and not as inputs that repeat.")
-@click.option("--format", default="cmake", help="cmake, or ops-nn for an operator project in DIR/OPERATOR. [cmake]")
-@click.option("--budget", type=int, help="How many cases to search a rule on, for each chip and build. [50]")
+@click.option("--format", default="cmake", help="cmake, ops-nn for a project, or patch for constants. [cmake]")
+@click.option("--budget", type=int, help="How many cases to search, for each chip and build. [50; 100 for a patch]")
+@baseline_option
 @json_option
 def export(as_json: bool, **options: Any) -> None:
-    """Write the tuned AscendC kernels as stand-alone CMake projects, and the trials as CSV and T4."""
+    """Write the tuned AscendC kernels as stand-alone CMake projects with their trials, or as a patch."""
+    from bn3dlab.exporter import Patch  # brings in numpy, which --help does not need
+
     exported = bn3dlab.export(**options)
     show(as_json, exported.to_dict(), exported)
+    if isinstance(exported, Patch) and exported.problem:
+        sys.exit(2 if exported.file else 1)
 
 
 @click.command()

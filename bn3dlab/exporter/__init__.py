@@ -18,6 +18,8 @@ from bn3dlab.emulator import CompilerWarning
 from bn3dlab.exporter import cmake, failures, ops_nn, trials
 from bn3dlab.exporter.bundle import Files, Winner, emulate_flags
 from bn3dlab.exporter.folder import read_manifest, untouched_text, write
+from bn3dlab.exporter.patch import export_patch
+from bn3dlab.exporter.patch_report import Patch as Patch
 from bn3dlab.exporter.rule import RuleGuard
 from bn3dlab.operators import Operator
 from bn3dlab.projects.project import Project
@@ -87,7 +89,8 @@ def _winners(results: Path, wanted: Operator | None) -> tuple[list[Winner], list
             continue
         case = kernel.case
         if isinstance(operator, Project):
-            unexported[str(case)] = f"{case} is a project already. Its winner: {config_text(entry['config'])}."
+            winner_text = f"Its winner: {config_text(entry['config'])}. `--format patch` writes changed constants."
+            unexported[str(case)] = f"{case} is a project already. {winner_text}"
             continue
         if narrow := [each.dtype for each in operator.buffers(case) if each.dtype in NARROW_DTYPES]:
             unexported[str(case)] = f"Left out {case}: an export cannot check {narrow[0]} tensors."
@@ -147,7 +150,7 @@ def _export_ops_nn(
     )
 
 
-@recorded(lambda exported: "")
+@recorded(lambda exported: exported.problem if isinstance(exported, Patch) else "")
 def export(
     operator: Any = None,
     *,
@@ -157,7 +160,8 @@ def export(
     full: bool = False,
     format: str = "cmake",
     budget: int | None = None,
-) -> Export:
+    baseline: workspace.PathLike | None = None,
+) -> Export | Patch:
     """Write each AscendC kernel that was tuned on sim or npu as a CMake project, and all trials as CSV and T4.
 
     `out` is by default the folder export in the results. An earlier export of the same project is replaced, unless it
@@ -167,13 +171,21 @@ def export(
 
     A rule that will serve untuned shapes is first searched, with `budget` cases for each chip and build. A fault raises
     CheckFailed, and nothing is written.
+
+    The `format` "patch" writes the best change to one operator's tuned constants that slows no case and brings no
+    fault, and a report. The findings that the file `baseline` accepts are no faults.
     """
     operator = None if operator is None else operators.find(operator)
     name = operator and operator.name
     source = workspace.results_folder(results)
-    folder = Path(out or source / "export").expanduser().resolve()
-    format = operators.choose("format", format, ["cmake", "ops-nn"])
-    budget = whole_number("budget", BUDGET if budget is None else budget, 1, 1_000_000)
+    format = operators.choose("format", format, ["cmake", "ops-nn", "patch"])
+    is_patch = format == "patch"
+    folder = Path(out or source / ("patch" if is_patch else "export")).expanduser().resolve()
+    budget = whole_number("budget", BUDGET * (2 if is_patch else 1) if budget is None else budget, 1, 1_000_000)
+    if is_patch:
+        return export_patch(operator, load_sweeps(source, storage=storage), folder, budget, baseline)
+    if baseline is not None:
+        raise InputError("A baseline applies only to the format patch.")
     winners, notes, has_stale = _winners(source, operator)
     sweeps = [s for s in load_sweeps(source, storage=storage) if s.trials and name in (None, s.case["operator"])]
     current = failures.current_sweeps(sweeps, operator, notes)

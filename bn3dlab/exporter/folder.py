@@ -55,8 +55,10 @@ def untouched_text(folder: Path, earlier: Manifest, name: str) -> str:
     return (folder / name).read_bytes().decode(errors="surrogateescape") if name in _untouched(folder, earlier) else ""
 
 
-def write(folder: Path, earlier: Manifest, contents: Files, kernels: list[dict[str, Any]], notes: list[str]) -> None:
-    """Replaces the projects of `kernels`. Any other project stays, as does a file that the user has added or edited."""
+def write(
+    folder: Path, earlier: Manifest, contents: Files, kernels: list[dict[str, Any]], notes: list[str], *own: str
+) -> None:
+    """Replaces the projects of `kernels`, and the `own` files. All else stays, as does a file that the user edited."""
     owners = {kernel["folder"]: _operator_of(kernel) for kernel in kernels}
     kept = [old for old in earlier.kernels if old.get("folder") not in owners]
     for old in earlier.kernels:
@@ -74,9 +76,10 @@ def write(folder: Path, earlier: Manifest, contents: Files, kernels: list[dict[s
             raise InputError(
                 f"{path} is not as an export left it, and would be lost. Move it away, or export to another folder."
             )
-    replaced = {name for name in earlier.files | untouched if earlier.format == "ops-nn" or _is_in(name, [*owners])}
+    own = *own, *owners
+    replaced = {name for name in earlier.files | untouched if earlier.format == "ops-nn" or _is_in(name, own)}
     obsolete = (replaced & untouched.keys()) - files.keys()
-    digests = {name: own for name, own in (earlier.files | untouched).items() if name not in replaced}
+    digests = {name: old for name, old in (earlier.files | untouched).items() if name not in replaced}
     digests |= {name: digest(data) for name, data in files.items()}
     about = {"version": FORMAT_VERSION, "bn3dlab": VERSION, "format": earlier.format, "kernels": kept + kernels}
     about |= {"notes": notes, "files": digests}

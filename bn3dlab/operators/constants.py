@@ -4,6 +4,7 @@ import ast
 import operator
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from bn3dlab.core.errors import InputError
 from bn3dlab.emulator.rewriter import masked
 
 AS_WRITTEN = "auto"  # the default of a constant that follows from others
+_NAME = re.compile(r"\w+")
 _MACRO = re.compile(r"(?m)^[ \t]*#[ \t]*define[ \t]+(\w+)[ \t]+([^\s\\](?:[^\n\\]*[^\s\\])?)[ \t\r]*$")
 _STATEMENT = re.compile(r"(?m)(?:^|(?<=[;{}:]))[ \t]*((?:[\w:]+\s+){2,}?)(\w+\s*(?:=|\{)[^;#]*);")
 _DECLARATOR = re.compile(r"\s*(\w+)\s*(?:=\s*([^,{}=\s][^,{}=]*?)|=?\s*\{\s*([^,{}]+?)\s*\})\s*(?:,|\Z)")
@@ -51,7 +53,7 @@ class Definition:
         text += literal[2] if literal and value >= 0 else ""
         if self.text.replace(" ", "").endswith("*1024") and self.text.count("*") == 1 and value % 1024 == 0:
             text = f"{value // 1024} * 1024"
-        return (f"({text})" if value < 0 else text) + "\n" * self.text.count("\n")
+        return (f"({text})" if value < 0 else text) + "".join(re.findall(r"\r?\n", self.text))
 
 
 def _computed(node: ast.expr) -> int:
@@ -112,6 +114,12 @@ def _definitions(file: Path, content: bytes) -> list[Definition]:
     return found
 
 
+@lru_cache(maxsize=512)
+def _mentions(file: Path, content: bytes) -> set[str]:
+    defining = _NAME.findall(" ".join(f"{each.name} {each.text}" for each in _definitions(file, content)))
+    return set(Counter(_NAME.findall(masked(content.decode("latin-1")))) - Counter(defining))
+
+
 class Constants:
     """Those of some files. A knob NAME is all of that name, and NAME@VALUE, NAME@FILE or NAME@FILE:LINE is some."""
 
@@ -156,6 +164,15 @@ class Constants:
             choices = "; ".join(f"{key} ({', '.join(map(self.place, own))})" for key, own in listed)
             raise InputError(f"The knob {knob} {problem}. Name one of: {choices}.")
         return groups.get(knob, [])
+
+    def used_in(self, files: Iterable[Path]) -> set[str]:
+        """Returns the names that these files mention apart from defining them, and those that they follow from."""
+        files = self.contents.keys() & files
+        definitions = [each for found in self.by_name.values() for each in found]
+        used = {name for file in files for name in _mentions(file, self.contents[file])}
+        while more := {word for each in definitions if each.name in used for word in _NAME.findall(each.text)} - used:
+            used |= more
+        return used
 
     def edited(self, changes: Mapping[Definition, int]) -> dict[Path, bytes]:
         """Returns the new content of each file that changes."""

@@ -1,7 +1,6 @@
 """Finds the constants of a source that are worth tuning: it halves and doubles each that one case may depend on."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -14,7 +13,6 @@ from bn3dlab.core.case import Config
 from bn3dlab.core.errors import Bn3dlabError, InputError
 from bn3dlab.core.text import counted, table
 from bn3dlab.emulator import coverage
-from bn3dlab.emulator.rewriter import masked
 from bn3dlab.operators.tiler import Knob
 from bn3dlab.own_kernel.launch_tiler import PlanTiler
 from bn3dlab.projects.tiler import ProjectTiler
@@ -56,20 +54,6 @@ def _is_fact(name: str, value: int) -> bool:
     return "KEY" in words or (is_named_so and not _is_choice(name))
 
 
-def _used_names(tiler: PlanTiler, files: Iterable[Path]) -> set[str]:
-    """Returns the constants that these files mention apart from defining them, and those that they follow from."""
-    constants, files = tiler.constants, set(files) & tiler.constants.contents.keys()
-    definitions = [each for found in constants.by_name.values() for each in found]
-    mentions = Counter(re.findall(r"\w+", " ".join(masked(constants.contents[f].decode("latin-1")) for f in files)))
-    mentions -= Counter(
-        word for each in definitions if each.file in files for word in re.findall(r"\w+", f"{each.name} {each.text}")
-    )
-    used = set(mentions)
-    while more := {word for each in definitions if each.name in used for word in re.findall(r"\w+", each.text)} - used:
-        used |= more
-    return used
-
-
 class Screening:
     """The trials that change one constant each. They are a study of their own, so they resume and are shared."""
 
@@ -103,7 +87,7 @@ class Screening:
     def _candidates(self, files_run: set[Path], named: set[Any]) -> list[Knob]:
         tiler, constants = self._tiler, self._tiler.constants
         host_files = tiler.host_files if isinstance(tiler, ProjectTiler) else set()
-        in_kernel, in_host = _used_names(tiler, files_run), _used_names(tiler, host_files)
+        in_kernel, in_host = constants.used_in(files_run), constants.used_in(host_files)
         knobs = []
         for name, found in ((key, own) for each in constants.by_name for key, own in constants.groups(each).items()):
             first, files = found[0], {each.file for each in found}

@@ -190,12 +190,14 @@ def _screen(
     runners = [TrialRunner(goal, *limits, card, memory_limit) for card in run["devices"] or [None]]
     with open_study(place, goal, run) as writer, ExitStack() as stack:
         for runner in runners:
-            stack.enter_context(closing(runner))
+            stack.enter_context(closing(runner)).measures_errors = False
         writer.create(len(points))
         _run_again(writer, runners[0], remeasure, memory_limit is not None, progress)
-        taken = [trial.config for trial in writer.taken()]
-        screening.prebuild([point for point in points if point not in taken])
-        _fill(writer, runners, SpaceSampler(points, points), len(points), progress)
+        _fill(writer, runners[:1], SpaceSampler(points, points), 1, progress=False)
+        if not writer.sweep().failed_default:
+            taken = [trial.config for trial in writer.taken()]
+            screening.prebuild([point for point in points if point not in taken])
+            _fill(writer, runners, SpaceSampler(points, points), len(points), progress)
         return writer.sweep().trials
 
 

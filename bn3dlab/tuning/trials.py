@@ -73,6 +73,7 @@ class TrialRunner:
         self.device = device
         self.resources = goal.backend.resources(device)
         self.stopping = threading.Event()
+        self.measures_errors = True  # else a large case that is plainly right passes unmeasured
         self._seed = seed
         self._timeout = timeout  # seconds for one launch
         self._build_timeout = build_timeout
@@ -129,6 +130,30 @@ class TrialRunner:
         units, limits = {name: units for name, units, _ in errors}, {name: limit for name, _, limit in errors}
         times = [trial.time_us or 0 for trial in trials]
         return Trial(config, "ok", self._mean([[time_us] for time_us in times])[0], "", units, limits, times)
+
+    def turn_to(self, kernel: BoundKernel) -> None:
+        """Makes another case of the same operator and back end the goal, and keeps the worker."""
+        accepts, self.goal = self.goal.accepts, Goal([kernel])
+        self.goal.accepts, self._needs_values = accepts, False
+
+    def run_without_values(self, config: Config) -> Trial:
+        """Returns the emulator's time and findings of the first case. It has no time if that depends on values."""
+        kernel, accepts = self.goal.kernels[0], self.goal.accepts
+
+        def work() -> Trial:
+            self._process.call(kernel, "The build", self._build_timeout, Executor.build, config)
+            run = self._process.call(kernel, "The timing", self._timeout, Executor.emulate, config, None, False)
+            if run.reads_values:
+                return Trial(config, "infeasible", reason="Its path depends on the values.")
+            if findings := [each for each in map(kernel.at_entry, run.findings) if not (accepts and accepts(each))]:
+                return Trial(config, "hazard", reason=str(findings[0]))
+            return Trial(config, "ok", float(sum(launch.time_us for launch in run.launches)))
+
+        try:
+            self._signatures(config)
+            return self._attempt(work)
+        except (Infeasible, Failure) as error:
+            return Trial(config, error.status if isinstance(error, Failure) else "infeasible", reason=str(error))
 
     def _signatures(self, config: Config) -> list[object]:
         """With another value of a constant, the host code may not build, or may crash."""
@@ -248,7 +273,7 @@ class TrialRunner:
 
     def _judge(self, kernel: BoundKernel, when: str) -> tuple[dict[str, float], dict[str, float]]:
         limit = SET_UP_SECONDS + self._timeout
-        return self._process.call(kernel, "Judging the result", limit, Executor.judge, when)
+        return self._process.call(kernel, "Judging the result", limit, Executor.judge, when, self.measures_errors)
 
     def _sample(self, kernel: BoundKernel, configs: Sequence[Config], rounds: int, seconds: float) -> list[list[float]]:
         """Returns each configuration's samples. `seconds` is how long one round is expected to take."""

@@ -1,0 +1,100 @@
+"""A patch holds only changes that gain and harm nothing, and git takes it."""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from planted_constants import SIM, SIZES, planted
+from support import cli, cli_json, edit
+
+import bn3dlab
+from bn3dlab.exporter.diff import git_diff
+
+
+def git(folder, *arguments):
+    subprocess.run(["git", "-C", folder, *arguments], check=True, capture_output=True)
+
+
+def test_changes_that_lose_nearby_or_break_the_other_chip_are_dropped_and_the_best_other_is_taken():
+    # A larger SPLIT suits long inputs alone. With fewer than 16 PASSES, the 910B never stores one shape.
+    kernel = planted("total >= 4096 ? 128 / SPLIT : 16 * SPLIT")
+    trap = "if (__NPU_ARCH__ == 2201 && PASSES < 16 && total < 768) return;"
+    edit(Path("twice.asc"), "TPipe pipe;", f"{trap} TPipe pipe;")
+    assert bn3dlab.tune(kernel, **SIM, knobs={"SPLIT": [8]}).best.config == {"SPLIT": 8}
+    patch = bn3dlab.export(kernel, format="patch", out="out", budget=12)
+    assert not patch.passed and not list(Path("out").glob("*.patch")) and "% slower" in patch.dropped["SPLIT=8"]
+    sizes = {name: {int(case.split()[1]) for case in cases} for name, cases in patch.wishes.items()}
+    assert min(sizes["SPLIT=8"]) == 4096 > max(sizes["the source as it is"])
+    assert "Which shapes want which value" in patch.report.read_text()
+
+    points = [{"PASSES": 8}, {"PASSES": 16, "ROOM": 4096}]
+    bn3dlab.tune(kernel, **SIM, knobs={"PASSES": [8, 16], "ROOM": [4096]}, warm_start=points, trials=3)
+    patch = bn3dlab.export(kernel, format="patch", out="out", budget=12)
+    assert re.match("a new fault on ascend910b with twice (256|512) ", patch.dropped["PASSES=8"])
+    assert patch.passed and Path("sizes.h").read_text() == SIZES
+    git(".", "apply", patch.file)  # outside any repository
+    assert Path("sizes.h").read_text() == SIZES.replace("PASSES 32", "PASSES 16")
+    assert bn3dlab.trace(kernel, shape=(4096,)).time_us == patch.cases[0].after.time_us
+    with pytest.raises(bn3dlab.InputError, match="today's sources"):
+        bn3dlab.export(kernel, format="patch", out="out")
+
+
+def test_a_projects_patch_minds_the_operator_that_shares_its_header():
+    repository = Path("my repo").resolve()
+    header = repository / "ops/common sizes.h"
+    for name, limit in (("first", "LARGEST_TILE"), ("second", "LARGEST_TILE > 512 ? 0 : LARGEST_TILE")):
+        bn3dlab.new(name, project=True)
+        folder = repository / "ops" / name
+        shutil.move(name, folder)
+        shutil.rmtree(f"kernels/{name}")
+        host = folder / f"op_host/{name}_tiling.cpp"
+        edit(host, "constexpr uint64_t LARGEST_TILE = 4096;", '#include "../../common sizes.h"\n')
+        edit(host, "const uint64_t total =", f'if (!({limit})) return Refuse(context, "no"); const uint64_t total =')
+        edit(
+            host,
+            "const uint64_t share =",
+            'if (total > 1 << 18) return Refuse(context, "long"); const uint64_t share =',
+        )
+        edit(host, "std::min(cores, CeilDiv", "std::min<uint64_t>(ubBytes < 65536 ? 8 : 1, CeilDiv")
+        definition = folder / f"op_host/{name}_def.cpp"
+        definition.write_text(re.sub(r'.*AddConfig\("ascend910.*\n', "", definition.read_text()))
+    text = "// 每块的元素数\r\nconstexpr uint64_t LARGEST_TILE = 256;".encode("gbk")
+    header.write_bytes(text)
+    git(repository, "init")
+    bn3dlab.adopt(repository / "ops/first")
+    tune = "tune", "first", "--shape", "16384", "--backend", "sim"
+
+    cli_json(*tune, "--knob", "ub_bytes=8192")
+    done = cli("export", "first", "--format", "patch")
+    assert done.exit_code == 2 and "ub_bytes=8192 cannot be a patch: it only tells the tiling" in done.stderr
+
+    sweep = cli_json(*tune, "--knob", "LARGEST_TILE=512,1024")
+    assert {name for name, value in sweep["best"]["config"].items() if value != sweep["default"]["config"][name]} == {
+        "LARGEST_TILE"
+    }
+    patch = cli_json("export", "first", "--format", "patch", "--out", "out", "--budget", "6")
+    assert re.match("a new fault on ascend950 with second .* does not fit", patch["dropped"]["LARGEST_TILE=1024"])
+    assert {each["case"]["operator"] for each in patch["cases"]} == {"first", "second"}
+    tuned, report = patch["cases"][0], Path(patch["report"]).read_text()
+    assert "{:.2f} ({:.2f} to {:.2f})".format(tuned["after"]["time_us"], *tuned["after"]["interval_us"]) in report
+    assert "| modelled |" in report and "found no new fault" in report and str(repository) not in report
+    git(repository / "ops", "apply", patch["file"])
+    assert header.read_bytes() == text.replace(b"256", b"512")
+
+
+@pytest.mark.parametrize("autocrlf", ["false", "true"])
+@pytest.mark.parametrize("name", ["a b/算子 c.h", 'q"\\\t.h'])
+def test_git_takes_any_line_ends_encoding_and_name(name, autocrlf):
+    texts = [b"N = 1;", b"\xef\xbb\xbfN = 1;\r\n\r\nx", b"-- \xb0\\\r\n\x0c\r\nN = 1;\r\n", b"a\rb\nN = 1;\n\n\n\n\nx"]
+    before = {Path(str(n), name).resolve(): text for n, text in enumerate(texts)}
+    after = {file: text.replace(b"1", b"22") for file, text in before.items()}
+    for file, text in before.items():
+        file.parent.mkdir(parents=True)
+        file.write_bytes(text)
+    Path("p.patch").write_bytes(git_diff(before, after, Path.cwd()))
+    git(".", "init")
+    git(".", "-c", f"core.autocrlf={autocrlf}", "apply", "p.patch")
+    ends = (lambda text: text.replace(b"\r\n", b"\n")) if autocrlf == "true" else bytes  # git then chooses them
+    assert [ends(file.read_bytes()) for file in after] == [*map(ends, after.values())]
