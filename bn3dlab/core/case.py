@@ -161,7 +161,8 @@ def parse_dtype(dtype: Any, known: Collection[str] = DTYPES) -> str:
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
     if name not in NARROW_DTYPES:
-        return DTYPES[name] if name in DTYPES else np.dtype("f2,f2" if name == "complex32" else name)
+        plain: np.dtype[Any] = np.dtype("f2,f2" if name == "complex32" else DTYPES.get(name, name))
+        return plain
     module, own = NARROW_DTYPES[name]
     try:
         return np.dtype(getattr(import_module(module), own))

@@ -15,7 +15,7 @@ from bn3dlab.core.errors import InputError
 from bn3dlab.exporter.bundle import Run
 from bn3dlab.operators.fingerprint import instructions
 from bn3dlab.operators.loader import describe
-from bn3dlab.operators.tolerance import as_floats
+from bn3dlab.operators.probing import as_floats
 from bn3dlab.own_kernel import Kernel
 from bn3dlab.own_kernel.golden import as_arrays, call_by_name
 from bn3dlab.toolchain.templates import render

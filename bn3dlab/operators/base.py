@@ -143,6 +143,10 @@ class Operator(ABC):
     def numerics(self) -> Numerics:
         return self.numerics_type(self)
 
+    def output_specs_from(self, case: Case, inputs: Arrays) -> dict[str, Spec]:
+        """Returns `output_specs`, where inputs at hand may save work."""
+        return self.output_specs(case)
+
     def unjudged(self, case: Case, inputs: Arrays) -> list[str]:
         """Names the outputs of which the reference says nothing."""
         return []

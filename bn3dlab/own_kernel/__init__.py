@@ -32,8 +32,9 @@ from bn3dlab.emulator import CHIPS
 from bn3dlab.operators import Option, Spec, choose
 from bn3dlab.operators.base import Peers
 from bn3dlab.operators.loader import user_code
+from bn3dlab.operators.probing import as_floats, find_limits
 from bn3dlab.operators.tiler import Target
-from bn3dlab.operators.tolerance import Bound, Reference, as_floats, find_limits
+from bn3dlab.operators.tolerance import Bound, Reference
 from bn3dlab.own_kernel.golden import (
     TAKEN,
     Draw,
@@ -205,17 +206,21 @@ class Kernel(GoldenOperator):
         if "outputs" not in (known := self._specs(case)):
             if self.is_huge(case):
                 return self._learnt_specs(case)["outputs"]
-            answers = self._answers(case, as_floats(self.make_inputs(case, 0), np.float64))
-            if case.elements and not any(each.size for name, each in answers.items() if name not in self.unwritten):
-                raise DefinitionError(f"The golden of {case} returns no element to judge, so nothing would be checked.")
-            if (
-                absent := {*self._output_dtypes, *self.tolerance.outputs, *self.unwritten, *self.zeroed}
-                - answers.keys()
-            ):
-                given = ", ".join(answers)
-                raise DefinitionError(f"The definition speaks of an output {min(absent)}; the golden has {given}.")
-            known["outputs"] = {name: self._spec(case, name, answer) for name, answer in answers.items()}
+            self._learn_outputs(case, self._answers(case, as_floats(self.make_inputs(case, 0), np.float64)))
         return known["outputs"]
+
+    def output_specs_from(self, case: Case, inputs: Arrays) -> dict[str, Spec]:
+        if "outputs" not in self._specs(case) and case.elements > _SMALL_ELEMENTS:
+            self._reference(case, inputs)  # which the verdict needs anyway
+        return self.output_specs(case)
+
+    def _learn_outputs(self, case: Case, answers: Arrays) -> None:
+        if case.elements and not any(each.size for name, each in answers.items() if name not in self.unwritten):
+            raise DefinitionError(f"The golden of {case} returns no element to judge, so nothing would be checked.")
+        if absent := {*self._output_dtypes, *self.tolerance.outputs, *self.unwritten, *self.zeroed} - answers.keys():
+            given = ", ".join(answers)
+            raise DefinitionError(f"The definition speaks of an output {min(absent)}; the golden has {given}.")
+        self._specs(case)["outputs"] = {name: self._spec(case, name, answer) for name, answer in answers.items()}
 
     def _learnt_specs(self, case: Case) -> dict[str, dict[str, Spec]]:
         """Returns the "inputs" and "outputs" of a large case from small ones. Raises NotJudged if they do not show."""
@@ -294,6 +299,8 @@ class Kernel(GoldenOperator):
 
     def _run_golden(self, case: Case, inputs: Arrays) -> Reference:
         answers = self._answers(case, as_floats(inputs, np.float64))
+        if "outputs" not in self._specs(case):
+            self._learn_outputs(case, answers)
         values = {}
         for name, spec in self.output_specs(case).items():
             if name not in answers or answers[name].shape != spec.shape:
@@ -301,7 +308,9 @@ class Kernel(GoldenOperator):
             if answers[name].size and name not in self.unwritten:
                 values[name] = as_stored(name, answers[name].ravel(), spec.dtype)
         kept = {name: array.copy() for name, array in inputs.items()}  # a kernel may write to its inputs
-        return Reference(values, cache(lambda: find_limits(partial(self._answers, case), kept, values)), self.tolerance)
+        in_bands = "case" not in inspect.signature(self.golden).parameters  # whose shape a band does not have
+        limits = partial(find_limits, partial(self._answers, case), kept, values, in_bands)
+        return Reference(values, cache(limits), self.tolerance)
 
     def peers(self, case: Case, inputs: Arrays, outputs: Arrays, threads: int) -> Peers:
         return self.card_peers(case, list(inputs.values()))

@@ -7,7 +7,8 @@ import numpy as np
 
 from bn3dlab.core.case import Array, Arrays, is_float, is_narrow, ulp_of
 from bn3dlab.core.narrow import steps_between
-from bn3dlab.operators.tolerance import LIMIT, Limit, Reference, Tolerance
+from bn3dlab.operators.probing import LIMIT, Limit
+from bn3dlab.operators.tolerance import Reference, Tolerance
 
 _SQUARE_OVERFLOWS = 1e18  # in fp32
 _NEAR_UNDERFLOW = 1e-30  # a factor of a result this small may have been flushed to zero

@@ -182,7 +182,7 @@ class GoldenOperator(Operator):
 
     def _reference(self, case: Case, inputs: Arrays) -> Reference:
         """Returns what the golden says of these inputs. It is kept, since a sweep judges every trial on the same."""
-        key = case_key(case), [digest(np.ascontiguousarray(array).tobytes()) for array in inputs.values()]
+        key = case_key(case), [digest(np.ravel(array).view(np.uint8).data) for array in inputs.values()]
         return self._cached("stand-in" if self.unproven else "reference", key, lambda: self._run_golden(case, inputs))
 
     def expect(self, case: Case, inputs: Arrays, backend: str) -> Iterator[Expected]:

@@ -71,7 +71,7 @@ class Checker:
         self.inputs = {name: between_margins(name, array.shape, array.dtype) for name, array in inputs.items()}
         for name, array in inputs.items():
             self.inputs[name][...] = array
-        specs = self.operator.output_specs(kernel.case)
+        specs = self.operator.output_specs_from(kernel.case, self.inputs)
         self.outputs = {name: between_margins(name, s.shape, numpy_dtype(s.dtype)) for name, s in specs.items()}
         self.arrays = [*self.inputs.values(), *self.outputs.values()]
         self._checksums = {name: _checksum(array) for name, array in self.inputs.items()}

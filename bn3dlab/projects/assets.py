@@ -21,7 +21,8 @@ from bn3dlab.core.case import Array, Arrays, Case, is_float, is_narrow, numpy_dt
 from bn3dlab.core.errors import DefinitionError
 from bn3dlab.core.narrow import narrowed
 from bn3dlab.operators import loader
-from bn3dlab.operators.tolerance import Closeness, Limit, Reference, Tolerance, as_floats, find_limits
+from bn3dlab.operators.probing import Limit, as_floats, find_limits
+from bn3dlab.operators.tolerance import Closeness, Reference, Tolerance
 from bn3dlab.own_kernel.golden import as_stored, call_in_its_library, widened
 from bn3dlab.projects.executors import AtkTest, Executor
 from bn3dlab.projects.kernel_build import plain
@@ -226,6 +227,7 @@ class Golden:
     function: Callable[..., Any]
     by_name: bool  # it comes from op.py, and so takes its tensors by name and in float64
     unwritten: Collection[str]
+    is_whole: bool = True  # else it may be given a band of the case's rows
 
     def reference(self, inputs: Arrays, tolerance: Tolerance, specs: Mapping[str, Mapping[str, Any]]) -> Reference:
         """Runs the golden. The project's own is judged by `specs` and the row, unless op.py gives a tolerance."""
@@ -277,7 +279,7 @@ class Golden:
                     f'say so in op.py: unwritten=["{name}"].'
                 )
             if answer is not None:
-                if answer.size != slots[name].elements or answer.dtype.kind in "OSU":
+                if (self.is_whole and answer.size != slots[name].elements) or answer.dtype.kind in "OSU":
                     raise DefinitionError(
                         f"The golden of {self.case} gives {name} as {answer.dtype} {answer.shape}, and the case "
                         f"says {slots[name].shape}. With no output_shapes, a row takes the project's infershape."
@@ -335,11 +337,12 @@ class Golden:
         return {name: as_stored(name, each, self.binding.output_slots[name].dtype) for name, each in answers.items()}
 
     def _limits(self, inputs: Arrays, answers: Arrays, required: bool) -> dict[str, Limit]:
+        probed = replace(self, is_whole=False)
         if self.by_name:
-            return find_limits(self._run, inputs, self._stored(answers))
+            return find_limits(probed._run, inputs, self._stored(answers))
         limits = {}
         with suppress(DefinitionError):
-            limits = find_limits(self._widened, inputs, self._stored(self._widened(as_floats(inputs, np.float64))))
+            limits = find_limits(probed._widened, inputs, self._stored(self._widened(as_floats(inputs, np.float64))))
         if required and answers.keys() - limits.keys():
             raise DefinitionError(f"A tolerance in op.py needs the golden of {self.case} to run on float32.")
         return limits

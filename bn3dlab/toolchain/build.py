@@ -27,7 +27,7 @@ _SUFFIXES = {".h", ".hh", ".hpp", ".inc", ".inl", ".def", ".c", ".cc", ".cpp", "
 
 
 def digest(content: object) -> str:
-    data = content if isinstance(content, bytes) else json.dumps(content, sort_keys=True).encode()
+    data = content if isinstance(content, bytes | memoryview) else json.dumps(content, sort_keys=True).encode()
     return hashlib.sha256(data).hexdigest()[:16]
 
 

@@ -54,6 +54,23 @@ def test_right_kernels_pass_and_an_fp16_intermediate_fails(kind, seed, rows, col
     assert not passes(golden, x, implementation(x, half))
 
 
+@pytest.mark.parametrize(("kind", "shape"), [*((kind, (4099, 80)) for kind in KINDS), ("gelu", (1, 300_001))])
+def test_a_large_case_is_held_as_tightly_in_each_of_its_rows(kind, shape):
+    golden, implementation = KINDS[kind]
+    x = np.random.default_rng(1).normal(size=shape).astype("f4")
+    assert passes(golden, x, implementation(x))
+    for start in (0, x.size // 2, x.size - 200) if kind in ("layer norm", "gelu", "reciprocal") else ():
+        wrong = implementation(x)
+        wrong.flat[start : start + 200] = implementation(x, half).flat[start : start + 200]
+        assert not passes(golden, x, wrong)
+
+
+def test_rows_that_depend_on_each_other_keep_their_conditioning():
+    x = np.random.default_rng(1).normal(size=(4099, 80)).astype("f4")
+    assert passes(lambda x: x.cumsum(0), x, x.cumsum(0))
+    assert not passes(lambda x: x.cumsum(0), x, half(x).cumsum(0))
+
+
 @pytest.mark.parametrize("fill", [-1e4, -1e9, -3e38])
 def test_large_values_do_not_excuse_the_small_ones_beside_them(fill):
     rng = np.random.default_rng(0)
