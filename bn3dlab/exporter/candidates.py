@@ -79,8 +79,10 @@ class Tuned:
                 self._read(sweep)
         self.card = backends.card_for(operator, None) if any(each.backend == "npu" for each in sweeps) else None
         fastest = sorted(self._gains, key=lambda each: -self._gains[each])[:_MOST]
-        # The winners of sweeps of other constants may add up.
-        self.candidates = [*filter(None, dict.fromkeys([frozenset(self._winners.values()), *fastest]))]
+        # Gains that were found apart may add up.
+        alone = {change.definitions: change for each in reversed(fastest) if len(each) == 1 for change in each}
+        together = frozenset((alone | self._winners).values())
+        self.candidates = [*filter(None, dict.fromkeys([together, *fastest]))]
         if not (self.candidates or self.dropped):
             said = "No trial gained by a constant" if self.cases else "No sweep on sim or npu holds for today's sources"
             advice = f"`bn3dlab tune {operator.name} --find-knobs` searches the constants of a project or a Kernel."

@@ -173,10 +173,12 @@ class Bench:
         config, size_of, budget = self.config(changes), self.operator.size_of, self._budget
         largest = max([_LARGEST, *(4 * size_of(case) for case in self._tuned)])
         builds, chosen, left = set[str](), list[Planned](), list[Planned]()
+        named = [each for each in self._cases if each.role != "nearby"]
+        shown = named if len(named) <= budget // 5 else []  # a short list is reported whole
         for each in self._cases:
             if size_of(each.case) > largest:
                 left.append(each)
-            elif (kernel := self._bound(each.case)) and self._is_changed(each.case, config):
+            elif (kernel := self._bound(each.case)) and (each in shown or self._is_changed(each.case, config)):
                 with self._frozen():
                     build = repr((each.case.dtype, kernel.tiler.figures(kernel.tiler.default)[0]))
                 is_full = each.role == "nearby" and sum(other.role == "nearby" for other in chosen) >= budget // 2

@@ -45,7 +45,7 @@ def sharers(operator: Operator, root: Path, changed: Collection[Path]) -> list[M
     """Looks in the repository and the workspace. A project that stands alone may share with those beside it."""
     own = Member.of(operator)
     folders = [root] if root != own.folder else [each.parent for each in root.parent.glob("*/op_host")]
-    members = map(Member.of, [*_suspects(folders, changed, own.home.name), *operators.names()])
+    members = map(Member.of, [*_suspects(folders, changed, own.home.name), *operators.loadable().values()])
     others = {(each.folder, each.suffix): each for each in members}  # an adopted one replaces its bare folder
     others.pop((own.folder, own.suffix), None)
     return [each for each in others.values() if each.is_touched(changed)]

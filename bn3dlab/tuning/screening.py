@@ -94,16 +94,16 @@ class Screening:
             if not constants.is_own(first) or named & set(found):
                 continue
             if first.value is None:
-                why = "follow from others"
+                why = "derived from others"
             elif _is_fact(first.name, first.value):
-                why = "are facts by their names"
+                why = "named as facts"
             elif not (
                 (first.name in in_kernel and files & tiler.kernel_files)
                 or (first.name in in_host and files & host_files)
             ):
-                why = "are not used in this case's code"
+                why = "unused in this case's code"
             elif (name in tiler.knobs and not tiler.knobs[name].definitions) or name in self._defined_by_the_build():
-                why = "are set from outside the source"
+                why = "set from outside the source"
             else:
                 knobs.append(tiler.constant_knob(name))
                 continue
@@ -112,7 +112,7 @@ class Screening:
             [k for k in knobs if k.definitions[0].name not in in_kernel or not self._in_kernel(k)]
         )
         knobs = sorted((knob for knob in knobs if knob not in idle), key=lambda knob: not _is_choice(knob.name))
-        self._ruled_out["leave this case's tiling as it is"] = [knob.name for knob in idle]
+        self._ruled_out["with no effect on this case's tiling"] = [knob.name for knob in idle]
         self._untried = [knob.name for knob in knobs[_MOST_TRIED:]]
         return knobs[:_MOST_TRIED]
 
@@ -179,7 +179,7 @@ class Screening:
         lines += table([rows[0], *([*row, "tuned" * (row[0] in kept)] for row in rows[1:])], numeric=range(2, 5))
         lines = lines if self._knobs else []
         if ruled_out := [f"{len(names)} {why}" for why, names in self._ruled_out.items() if names]:
-            lines.append(f"Of the other constants, {'; '.join(ruled_out)}. --knob takes any of them.")
+            lines.append(f"Constants left out: {'; '.join(ruled_out)}. --knob takes any of them.")
         if self._untried:
             lines.append(
                 f"Not tried, to save time: {counted(len(self._untried), 'constant')}: {', '.join(self._untried)}."

@@ -14,6 +14,7 @@ from bn3dlab import notebook_runner, plots
 SHIPPED = sorted(path.stem for path in (ROOT / "notebooks").glob("*.ipynb"))
 SMALL = {
     "faults": {},
+    "constants": {"shape": "256,512", "n_trials": "2", "budget": "4"},
     "review": {"budget": "8", "backend": "cpu", "dtype": "fp32", "layout": "NCDHW"},
     "why_slow": {"shape": "1,8,4,28,28", "try_knobs": "no"},
     "error_explorer": {"most_rows": "1000"},
@@ -54,6 +55,11 @@ def expect_own_kernel(report):
     assert right["passed"] and wrong["outputs"]["y"]["wrong_class"] == 64
     (sweep,), (exported,) = data(report, "tune"), data(report, "export")
     assert exported["kernels"][0]["winners"][0]["config"] == sweep["best"]["config"]
+
+
+def expect_constants(report):
+    (patch,) = data(report, "export")
+    assert patch["cases"][0]["speedup"] > 1 and "\n+constexpr " in report["summary"]
 
 
 def expect_ascend(report):
