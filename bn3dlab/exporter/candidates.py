@@ -78,7 +78,8 @@ class Tuned:
             with suppress(InputError, TypeError):  # it no longer has such a case
                 self._read(sweep)
         self.card = backends.card_for(operator, None) if any(each.backend == "npu" for each in sweeps) else None
-        fastest = sorted(self._gains, key=lambda each: -self._gains[each])[:_MOST]
+        left = (each for each in self._gains if text_of(each) not in self.dropped)
+        fastest = sorted(left, key=lambda each: -self._gains[each])[:_MOST]
         # Gains that were found apart may add up.
         alone = {change.definitions: change for each in reversed(fastest) if len(each) == 1 for change in each}
         together = frozenset((alone | self._winners).values())
@@ -105,6 +106,7 @@ class Tuned:
                 if candidate and trial.reason.startswith(FAILS_ELSEWHERE):
                     fault = trial.reason.removeprefix(FAILS_ELSEWHERE)
                     self.dropped[text_of(candidate)] = f"a new fault on {sweep.chip} with {fault}"
+                    self._gains = {frozenset([change]): 1.0 for change in sorted(candidate, key=str)} | self._gains
                 elif trial.time_us and trial.time_us < before:
                     self._gains[candidate] = max(before / trial.time_us, self._gains.get(candidate, 0))
             candidate, others = _split(tiler, sweep.best.config if sweep.best else {})

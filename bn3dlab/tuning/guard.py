@@ -16,6 +16,7 @@ from bn3dlab.checks.search_report import SearchReport, command_for
 from bn3dlab.checks.trial import Trial as Run
 from bn3dlab.core.case import Case, Config, config_text
 from bn3dlab.core.errors import BuildError, InputError
+from bn3dlab.core.text import counted
 from bn3dlab.emulator import Finding
 from bn3dlab.operators import Operator
 from bn3dlab.projects.project import Project
@@ -75,7 +76,8 @@ class FaultSearch:
             if new := [each for each in doubts if not any(old.startswith(each.partition(".")[0]) for old in before)]:
                 return f"a case of the search: {new[0]}", []
         extent = [line for line in report.extent() if not line.startswith("No lines were counted")]
-        return "", [f"The search ran {report.cases_run} cases, and found no new fault.", *extent, *self.warnings]
+        said = f"The search ran {counted(report.cases_run, 'case')} on {report.backend}, and found no new fault."
+        return "", [said, *extent, *self.warnings]
 
     def fault(self, run: Run, config: Config) -> str:
         """Names the case, the fault and the command that shows it, if the default has none of its kind in this run."""

@@ -57,6 +57,7 @@ def test_a_projects_patch_minds_the_operator_that_shares_its_header():
             "const uint64_t share =",
             'if (total > 1 << 18) return Refuse(context, "long"); const uint64_t share =',
         )
+        edit(host, "platform.GetCoreNumAiv()", "2")
         edit(host, "std::min(cores, CeilDiv", "std::min<uint64_t>(ubBytes < 65536 ? 8 : 1, CeilDiv")
         definition = folder / f"op_host/{name}_def.cpp"
         definition.write_text(re.sub(r'.*AddConfig\("ascend910.*\n', "", definition.read_text()))
