@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from bn3dlab import operators, workspace
+from bn3dlab import backends, operators, workspace
 from bn3dlab.cases import case_file
 from bn3dlab.checks import baseline as baselines
 from bn3dlab.checks import repository, sarif
@@ -33,7 +33,7 @@ from bn3dlab.projects import discovery
 from bn3dlab.toolchain import host
 from bn3dlab.worker.limits import Limits, memory_bytes
 from bn3dlab.worker.pickling import pickled
-from bn3dlab.worker.process import Worker, WorkerDied
+from bn3dlab.worker.process import Worker
 
 _BYTES_A_JOB = 2 << 30  # for a compiler, or for torch and a large case
 _SECONDS_A_CASE = 15  # of an operator's whole check, which is a hundred times the usual
@@ -62,18 +62,26 @@ def _search(operator: Operator, known: Known, keywords: dict[str, Any]) -> Searc
     starts = []
     if file:
         defaults = {"dtype": None, "layout": None, **setting}
-        starts = case_file.read_cases(operator, case_file.locate(operator, file), defaults)
+        chip = backends.chips_for(operator, "auto", keywords["chip"])[0] if "chip" in keywords else None
+        starts = case_file.read_cases(operator, case_file.locate(operator, file), defaults, chip)
     elif shape is not None or "testcase" in setting:
         starts = [operator.case(None if isinstance(shape, str) and shape == "default" else shape, **setting)]
         keywords.pop("testcase", None)
-    if starts and budget is None:
+    required = starts if budget is None else []
+    if required:
         budget = sum(1 if keywords.get("chip") else len(operator.chips_of(case)) or 1 for case in starts)
     try:
-        return search(operator, starts, budget=budget, progress=False, known=known, **keywords)
+        report = search(operator, starts, budget=budget, progress=False, known=known, **keywords)
     except (errors.HazardError, errors.NotJudged) as error:
         if not isinstance(error.report, SearchReport):
             raise
-        return error.report
+        report = error.report
+    # A search passes over a case that is huge or refused, and runs another in its place.
+    judged = [each.trial.case for each in report.tried if each.has_values]
+    if left := [case for case in required if case not in judged and not report.faults]:
+        said = f"A named case did not run: {left[0]}. Check it alone, with no baseline or SARIF log."
+        return replace(report, unjudged=[*report.unjudged, said])
+    return report
 
 
 def _cause(state: str, text: str, operator: Operator | None = None) -> Mark:
@@ -134,7 +142,7 @@ def _check_all(
         worker = Worker(environment, check_stop)
         try:
             row = worker.call(f"The check of {name}", seconds, _check_one, name, given, chosen, known[name], keywords)
-        except (WorkerDied, Bn3dlabError, MemoryError) as error:
+        except Exception as error:  # whatever one project brings about, the others still get their verdict
             row = _failed(name, error, known[name])
         finally:
             worker.kill()
@@ -168,7 +176,12 @@ def _members(given: Sequence[Any]) -> tuple[Path, dict[str, Member], list[Path]]
     if not members:
         raise InputError("Name an operator, or a folder of projects.")
     root = repository.root_of([*folders, *(member.home for member in members)])
-    return root, {member.name(root): member for member in members}, folders
+    by_name: dict[str, Member] = {}
+    for member in sorted(members, key=lambda member: not isinstance(member.given, Operator)):
+        first = by_name.setdefault(name := member.name(root), member)
+        if isinstance(member.given, Operator) and member.given is not first.given:
+            raise InputError(f"{first.given.name} and {member.given.name} are both known as {name}. Check them apart.")
+    return root, {member.name(root): by_name[member.name(root)] for member in members}, folders
 
 
 def _record(row: Row, old: Record, root: Path) -> Record:
@@ -232,7 +245,8 @@ def check(given: Any, keywords: Mapping[str, Any], flags: Flags, progress: bool)
         records = {name: record for name, record in records.items() if name not in gone}
         baselines.write(written, records)
         count = sum(len(record.accepted) for record in records.values())
-        notes, gone = [f"Wrote {written}. Entries: {count:,}. Each has room for a reason."], []
+        notes = [f"Dropped from the baseline with its reasons, since it is no longer there: {name}" for name in gone]
+        notes, gone = [*notes, f"Wrote {written}. Entries: {count:,}. Each has room for a reason."], []
     report = GateReport(str(root), rows, len(found) - len(members), gone, notes)
     if log:
         sarif.write(log, report)

@@ -32,13 +32,20 @@ def relative(path: str | Path, root: Path) -> str:
 
 @lru_cache(maxsize=4096)
 def _line_text(file: Path, line: int, changed_at: int) -> str:
-    """Returns the line's function and code. Lines that share both are numbered."""
+    """Returns the line's function and statement, however that is wrapped. Those that share both are numbered."""
     text = _COMMENT.sub(lambda comment: "\n" * comment[0].count("\n"), file.read_text("utf-8", "replace"))
     starts = {text.count("\n", 0, found.start(1)): found[1] for found in _FUNCTION.finditer(text)}
-    function, lines = "", []
-    for number, code in enumerate(text.split("\n")[:line]):
+    function, statement, lines = "", "", []
+    for number, code in enumerate(text.split("\n")):
         function = starts.get(number, function)
-        lines.append(f"{function}: {''.join(code.split())}")
+        statement += "".join(code.split())
+        if file.suffix == ".py" or statement.startswith("#") or statement.endswith(tuple(";{}:\\")):
+            lines.append(f"{function}: {statement}")
+            statement = ""
+            if number + 1 >= line:
+                break
+    else:
+        lines.append(f"{function}: {statement}")
     twins = lines.count(lines[-1])
     return lines[-1] if twins == 1 else f"{lines[-1]} #{twins}"
 

@@ -1,8 +1,10 @@
 """Finds the operator projects in a folder, and makes an operator of one that no op.py defines."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
+from copy import copy
 from pathlib import Path
 from typing import Any
 
@@ -74,26 +76,41 @@ def op_type_of(folder: Path, given: str | None, name: str | None = None) -> str:
 
 
 def adoptions(folder: Path) -> list[Path]:
-    """Returns the workspace's op.py files that may define the project. Loading one builds its host code."""
-    files = sorted(workspace.roots("kernels")[0].glob("*/op.py"))
-    words = [b"Project(", os.fsencode(folder.name) if folder != workspace.find() else b""]
-    return [file for file in files if all(word in file.read_bytes() for word in words)]
+    """Returns the op.py files that may define the project: the workspace's, then those of the one in which it lies.
+
+    Within each, the one of the folder's name is first. They are chosen by their text, since loading one builds code.
+    """
+    own = [above for above in (folder, *folder.parents) if os.path.isfile(above / workspace.MARKER)]
+    spellings = b"|".join(re.escape(os.fsencode(name)) for name in (folder.name, ascii(folder.name)[1:-1]))
+    named = re.compile(rb"""(?<![\w-])(?:%b)[/.]*["']""" % spellings)
+    found = []
+    for root in dict.fromkeys([workspace.find() or workspace.SHIPPED, *own[:1]]):
+        for file in sorted(root.glob("kernels/*/op.py"), key=lambda file: (file.parent.name != folder.name, file)):
+            text = file.read_bytes()
+            if b"Project(" in text and (root.is_relative_to(folder) or named.search(text)):
+                found.append(file)
+    return found
 
 
 def find(given: Any) -> Operator:
-    """Returns an operator by its name or by its project's folder. If the workspace has adopted that, op.py holds."""
+    """Returns an operator by its name or by its project's folder. If a workspace has adopted that, op.py holds."""
     if not (split := split_path(given)):
         return operators.find(given)
     folder = split[0].resolve()
     op_type = op_type_of(folder, split[1])
+    path = os.fspath(given) if split_path(os.fspath(given)) else f"./{given}"
     for file in adoptions(folder):
-        adopted = operators.find(file.parent.name)
+        with workspace.using(file.parents[2]):
+            adopted = operators.find(file.parent.name)
         if isinstance(adopted, Project) and (adopted.folder, adopted.definition.op_type) == (folder, op_type):
+            if file.parents[2] != workspace.find():  # its name means nothing here
+                adopted = copy(adopted)
+                adopted.path = path
             return adopted
     name = kernel_build.snake_case(op_type)
     others = dict(loader.defined)
     project = Project(name, folder, op_type)
     loader.defined.clear()
     loader.defined.update(others)
-    project.path = os.fspath(given) if split_path(os.fspath(given)) else f"./{given}"
+    project.path = path
     return project

@@ -71,7 +71,7 @@ def test_a_known_finding_holds_when_lines_move_and_covers_for_nothing(racy):
     assert str(Path.cwd()) not in Path("known.json").read_text()
     edit(Path("known.json"), '"reason": ""', '"reason": "[see](elsewhere)"')
 
-    edit(SOURCE, "        Abs(data, data, count);", "\n// moved\n  Abs(data,data, count);  // and spaced")
+    edit(SOURCE, "        Abs(data, data, count);", "\n// moved\n  Abs(data,\n data, count);  // and spaced")
     (row,) = cli_json(*READ, "--sarif", "log.sarif")["operators"]
     assert (row["status"], row["cases_run"], row["stale"]) == ("faulty", 20, [])
     (result,) = json.loads(Path("log.sarif").read_text())["runs"][0]["results"]
@@ -138,15 +138,15 @@ def test_twin_lines_have_places_of_their_own_wherever_they_move(tmp_path_factory
 
     def places(before):
         root = tmp_path_factory.mktemp("source")
-        text = (
-            f"{before}__aicore__ void F() {{\n{before}Twin();\n{before}Twin();\n}}\n__aicore__ void G() {{\nTwin();\n}}"
-        )
+        text = f"{before}__aicore__ void F() {{\n{before}Twin();\n{before}Twin(\n);\n}}\n"
+        text += "__aicore__ void G() {\nTwin();\n}"
         (root / "k.h").write_text(text)
         lines = [n for n, line in enumerate(text.split("\n"), 1) if "Twin" in line]
         return [place_of(bn3dlab.emulator.Finding("race", str(root / "k.h"), n, ""), root) for n in lines]
 
     assert len(set(places(filler))) == 3
     assert places(filler) == places("")
+    assert places(filler)[1] == ("k.h: F: Twin(); #2",)
 
 
 def test_one_projects_crash_or_refusal_stops_no_other():
@@ -180,6 +180,40 @@ def test_one_projects_crash_or_refusal_stops_no_other():
     done = cli(*check, "--baseline", "known.json")
     assert done.exit_code == 0
     assert "no longer there: ops/dies/row_gain" in done.output
+    assert "no longer there: ops/dies/row_gain" in cli(*check, "--write-baseline", "known.json").output
+
+
+def test_a_projects_op_py_holds_from_any_folder_and_a_broken_one_stops_only_its_own():
+    shutil.copytree(PROJECTS / "repository", "ops")
+    Path("ops/norm/row_gain").rename("ops/norm/增益")
+    bn3dlab.workspace.mark(Path("ops"))
+    for name, folder in {"broken": "增益2", "other": "增益"}.items():
+        Path("ops/kernels", name).mkdir(parents=True)
+        project = f"bn3dlab.Project({name!r}, {'../../norm/' + folder!a}, golden=lambda x, **_: {{'y': x}})"
+        Path("ops/kernels", name, "op.py").write_text(f"import bn3dlab\nOPERATOR = {project}\n")
+    (fault,) = cli_json("check", "ops", "--budget", 1, "--chip", "ascend950", status=1)["faults"]
+    assert fault["kind"] == "wrong-values"
+    assert cli(*shlex.split(fault["command"])[1:]).exit_code == 1
+
+
+def test_two_operators_of_one_project_are_not_taken_for_one():
+    folder = PROJECTS / "repository/norm/row_gain"
+    with pytest.raises(bn3dlab.InputError, match="one and two are both known as"):
+        bn3dlab.check([bn3dlab.Project("one", folder), bn3dlab.Project("two", folder)], budget=1)
+
+
+def test_a_named_case_that_did_not_run_is_no_pass(magnitude):
+    assert cli("check", "magnitude", "--shape", "16,256", "--sarif", "log.sarif").exit_code == 0
+    edit(SOURCE.with_name("op.py"), "    auto_sync", "    supports=lambda case: case.elements != 7,\n    auto_sync")
+    Path("cases.csv").write_text("shape\n16x256\n7\n")
+    done = cli("check", "magnitude", "--cases", "cases.csv", "--sarif", "log.sarif")
+    assert (done.exit_code, "A named case did not run" in done.output) == (2, True)
+
+
+def test_an_unforeseen_error_stays_in_its_operators_row(magnitude):
+    edit(SOURCE.with_name("op.py"), "FAULT = 0", "FAULT = 0\nOPERATOR.examples = lambda pins: 1 / 0")
+    (row,) = cli_json("check", "magnitude", "--sarif", "log.sarif", status=2)["operators"]
+    assert row["status"] == "not judged"
 
 
 @pytest.mark.slow  # `make test` does not need git
