@@ -161,13 +161,13 @@ def parse_dtype(dtype: Any, known: Collection[str] = DTYPES) -> str:
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
     if name not in NARROW_DTYPES:
-        plain: np.dtype[Any] = np.dtype("f2,f2" if name == "complex32" else DTYPES.get(name, name))
-        return plain
+        return np.dtype("f2,f2" if name == "complex32" else DTYPES.get(name, name))
     module, own = NARROW_DTYPES[name]
     try:
-        return np.dtype(getattr(import_module(module), own))
+        scalar: type[np.generic] = getattr(import_module(module), own)
     except ImportError:
         raise Unsupported(f"numpy has no {name} without {module}. Install it: pip install {module}") from None
+    return np.dtype(scalar)
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
