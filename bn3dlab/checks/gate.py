@@ -22,7 +22,7 @@ from bn3dlab.checks.gate_report import GateReport, Row
 from bn3dlab.checks.known import Known, Sighting
 from bn3dlab.checks.marks import Mark, place_of
 from bn3dlab.checks.repository import Member
-from bn3dlab.checks.search import BUDGET, search
+from bn3dlab.checks.search import BUDGET, compilers_words, search
 from bn3dlab.checks.search_report import SearchReport
 from bn3dlab.core import errors
 from bn3dlab.core.errors import Bn3dlabError, InputError, whole_number
@@ -85,9 +85,10 @@ def _search(operator: Operator, known: Known, keywords: dict[str, Any]) -> Searc
 
 
 def _cause(state: str, text: str, operator: Operator | None = None) -> Mark:
-    """Names why there is no verdict by the first clause, so that a baseline which lists one cause hides no other."""
+    """Names why there is no verdict by the first clause and a compiler's words, so that one cause hides no other."""
     clause = re.split(r"[.,:](?:\s|$)", text, maxsplit=1)[0]
-    return Mark(state, (clause.replace(f"{operator.name} has", "It has") if operator else clause,))
+    clause = clause.replace(f"{operator.name} has", "It has") if operator else clause
+    return Mark(state, (clause, *compilers_words(text)))
 
 
 def _failed(name: str, error: Exception, known: Known) -> Row:

@@ -19,6 +19,7 @@ from bn3dlab.projects.host import op_types
 from bn3dlab.projects.project import Project
 from bn3dlab.toolchain import build
 
+_IN_EVERY_OPERATOR = ("op", "__init__", "golden", "input", "assets", "tests")
 _INCLUDED = re.compile(rb'#\s*include\s*["<](?:[^">\n]*/)?([^">/\n]+)')
 
 
@@ -86,9 +87,20 @@ class Member:
         within = {folder for path in paths for folder in path.parents}
         if any(file in within or paths.intersection((file, *file.parents)) for file in changed):
             return True
+        if modules := {_module_name(file) for file in changed if file.suffix == ".py"}:
+            scripts = [file for path in paths for file in (path, *path.glob("*.py")) if file.suffix == ".py"]
+            words = {word for file in scripts if file.is_file() for word in re.findall(rb"\w+", file.read_bytes())}
+            if modules & {*words, os.fsencode(self.home.name)}:
+                return True
         gone = {os.fsencode(file.name) for file in changed if not file.exists()}
         files = [path for path in paths if gone and path.is_file()]
         return any(gone.intersection(_INCLUDED.findall(file.read_bytes())) for file in files)
+
+
+def _module_name(file: Path) -> bytes:
+    """Returns the word by which other Python names a file. An op.py or a golden.py goes by its operator's."""
+    parts = [*file.parent.parts, file.stem]
+    return os.fsencode(next(part for part in reversed(parts) if part not in _IN_EVERY_OPERATOR))
 
 
 def _git(root: Path, *arguments: str) -> str:

@@ -1,5 +1,6 @@
 """Searches for the cases on which a kernel fails."""
 
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -41,6 +42,11 @@ class _Asked:
     seed: int
     limits: dict[str, float | None]
     pins: dict[str, Any]  # a dtype, a layout or options
+
+
+def compilers_words(text: str) -> tuple[str, ...]:
+    """Returns the first error in a message without its place, if it quotes one."""
+    return tuple(re.findall(r" error: (.*)", text)[:1])
 
 
 class _Search:
@@ -193,8 +199,8 @@ class _Search:
         """Says why a search that found no fault is still no pass."""
         unclaimed = self._unclaimed()
         builds = (self.explorer.builds.get(p.build) for p in self.prober.probes if p.trial.target not in unclaimed)
-        errors = [error for error in builds if error]
-        said = [f"A variant that the tiling asks for does not build here. {error}" for error in errors[:1]]
+        errors = {compilers_words(str(error)): error for error in builds if error}.values()
+        said = [f"A variant that the tiling asks for does not build here. {error}" for error in errors]
         judged = {
             result.probe.trial.case.dtype
             for result in self.explorer.results

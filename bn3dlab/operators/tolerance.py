@@ -18,6 +18,7 @@ from bn3dlab.operators.testcases import Slot
 _PIECE = 1 << 16
 _LARGEST_ATOL = 2.0**-4  # of the output's mean size
 _LARGEST_RTOL = 2.0**-3  # rows give 1 for an int8 output, and the floats beside it get that too
+_SIXTEEN_BITS = 2.0**-14  # of an element's size: more than fp32 steps lose
 _SURE_CHANGE = 32  # ULP. A right kernel does not land on the old value from that far off.
 _GOLDENS_OWN_ERROR = 2.0**-6  # of the output's size. If float64 moves the golden further, it is another function then.
 # ops-test-kit's defaults, by the output's dtype: docs/Precision_Comparison.md and comparison/resolve.py.
@@ -166,6 +167,18 @@ def _rounding(name: str, run: slice, answer: Array, limit: Limit | None, typical
     return replace(wide, value=value, unit=unit, slack=slack)
 
 
+def _rounding_on_the_way(values: Array, wide: Expected, typical: float, stored: np.dtype[Any]) -> Array:
+    """Returns how far a right kernel may be from a golden that itself rounds to 16 bits before its last step.
+
+    The kernel may round elsewhere, or to the other side of a tie. So each element may be as far from the float64 result
+    as the golden's worst is, for its size.
+    """
+    size = np.maximum(sizes_of(values), typical)
+    away = sizes_of(values - wide.value)
+    worst = sizes_of(np.maximum(away - ulp_of(size, stored) / 2 - LIMIT * wide.unit, 0) / size).max()
+    return np.asarray((away + worst * size + ulp_of(size, stored)) * (worst > _SIXTEEN_BITS))
+
+
 def _floats(
     name: str, answer: Array, stored: np.dtype[Any], rule: _Rule, probed: Limit | None, before: Array | None
 ) -> Iterator[Expected]:
@@ -182,12 +195,13 @@ def _floats(
         with np.errstate(all="ignore"):
             rounding = _rounding(name, run, rounded[run], probed, typical)
             noise = sizes_of(np.abs(values - rounding.value) + LIMIT * rounding.unit + rounding.slack)
+            flips = _rounding_on_the_way(values, rounding, typical, stored)
         if not (rule.rtol or rule.atol or rule.share):
             yield Expected(name, run.start, values, near, 1, rounding=rounding)
             continue
         near = np.maximum(near, np.where(sizes < SMALLEST_NORMAL, sizes, 0))  # a card takes those for zero
         scale = np.maximum(sizes, typical)
-        limit = np.maximum(near, rule.far * rtol * scale) if rule.share else near
+        limit = np.maximum.reduce([near, rule.far * rtol * scale, flips]) if rule.share else near
         # The golden is rounded too, so a right result can be its neighbour.
         limit = np.maximum(limit + ulp_of(sizes, stored) / 2, noise)
         stale = None

@@ -237,6 +237,13 @@ def test_only_the_operators_that_a_change_reaches_are_checked():
     header.unlink()
     assert selected() == ["norm/row_gain"]
     git("checkout", "-q", ".")
+    edit(Path("norm/row_gain/tests/assets/golden.py"), "import numpy", "import shared_maths\nimport numpy")
+    git("commit", "-qam", "Second")
+    Path("unrelated.py").touch()
+    assert selected() == []
+    Path("shared_maths.py").touch()
+    assert selected() == ["norm/row_gain"]
+    Path("shared_maths.py").unlink()
     Path("custom/op_kernel/new.h").touch()
     assert [name.partition(":")[0] for name in selected()] == ["custom", "custom"]
     assert "no commit '--output=x'" in cli("check", ".", "--changed-since=--output=x").output

@@ -108,6 +108,26 @@ def test_a_projects_golden_that_works_in_16_bits_explains_a_kernel_that_does_so_
     assert "rounding cannot explain" in conclusion((x.astype("f4") * z * z).astype(BF16), x * z * z)
 
 
+def test_a_few_elements_may_round_otherwise_than_a_golden_that_works_in_16_bits():
+    inputs = {"x": normal(64, 256, dtype=np.float16), "z": normal(64, 256, dtype=np.float16, seed=1)}
+    x, z = inputs.values()
+    own = (x * z * z).astype("f4")
+
+    def passes(y):
+        operator = kernel("row_sum", inputs=lambda *_: inputs, golden=lambda x, z: {"y": x * z * z}, dtypes=["fp32"])
+        run, tolerance = (
+            operator._run_golden,
+            Closeness({"y": Slot(x.shape, "fp32", tolerance=(1e-4, 0.01))}, {}, inputs),
+        )
+        operator._run_golden = lambda *given: replace(run(*given), answers={"y": own.ravel()}, tolerance=tolerance)
+        return bn3dlab.check(operator, tensors=inputs | {"y": y.astype("f4")}, shape=x.shape, dtype="fp32").passed
+
+    first_row = np.arange(64)[:, None] == 0
+    assert passes(np.where(first_row, z * z * x, own))
+    assert not passes(z * z * x)  # more than the project's share
+    assert not passes(np.where(first_row & (np.arange(256) < 8), own * 1.01, own))
+
+
 def test_a_tolerance_that_rejects_rounding_says_so():
     x, z = normal(64, 512), normal(64, 512, seed=1)
     report = judged(lambda x, z: {"y": 1.7 * x + z}, {"x": x, "z": z}, {"y": 1.7 * x + z}, rtol=1e-6)
