@@ -56,8 +56,6 @@ def tune(as_json: bool, cases: str | None, joint: bool, knob: tuple[str, ...], *
 
     if joint and cases is None:
         raise click.UsageError("--joint needs a list of cases, given with --cases.")
-    if cases is None and options["shape"] is None and bn3dlab.operators.find(options["operator"]).default_shape is None:
-        raise click.UsageError("Give --shape, or a list of cases with --cases.")
     given = only_given(options | {"knobs": _knobs(knob)})
     try:
         result = bn3dlab.tune(**given) if cases is None else bn3dlab.tune_cases(cases_file=cases, joint=joint, **given)

@@ -19,13 +19,13 @@ from bn3dlab.exporter.candidates import Candidate, Tuned, changes_of, text_of
 from bn3dlab.exporter.diff import git_diff
 from bn3dlab.exporter.folder import read_manifest, write
 from bn3dlab.exporter.patch_report import Patch, wishes
-from bn3dlab.exporter.regressions import SLOWER, Bench, Changes, Comparison, Dropped, Planned
+from bn3dlab.exporter.regressions import Bench, Changes, Comparison, Dropped, Planned
 from bn3dlab.exporter.sharers import sharers
 from bn3dlab.operators import Operator
 from bn3dlab.operators.constants import Constants
 from bn3dlab.projects import ARCH_FOLDERS, discovery
 from bn3dlab.projects.project import Project
-from bn3dlab.tuning.sweep import Sweep, beats
+from bn3dlab.tuning.sweep import Sweep
 from bn3dlab.workspace import PathLike
 
 _MOST_SHARERS = 8  # each takes minutes to build
@@ -101,7 +101,7 @@ class _Chooser:
         earlier = (bench.compare(changes, each) for bench, each in self._objectors)
         if objection := next((row.objection for row in chain(tuned, earlier) if row and row.objection), ""):
             raise Dropped(objection)
-        if self._gain(candidate) <= 1 or not any(beats(row.after, row.before) for row in tuned):
+        if self._gain(candidate) <= 1 or not any(row.gains for row in tuned):
             raise Dropped("no gain of 1% that holds over its whole interval.")
         own = list(self._sharing(self._operator, changes, patch.unchecked))
         for bench in own:
@@ -143,9 +143,10 @@ class _Chooser:
                 return changes_of(candidate), patch
             except Dropped as objection:
                 blank.dropped[text_of(candidate)] = str(objection)
-        slow = [each for each in seen if SLOWER in blank.dropped.get(text_of(each), "") and self._gain(each) > 0]
+        dropped = [each for each in seen if text_of(each) in blank.dropped]
+        wanted = [each for each in dropped if any(row.gains for row in self._on_tuned(each))]
         timed: dict[str, list[Comparison | None]] = {}
-        for candidate in sorted(slow, key=self._gain, reverse=True)[:_WISHED]:
+        for candidate in sorted(wanted, key=self._gain, reverse=True)[:_WISHED]:
             changes, rows = changes_of(candidate), timed.setdefault(text_of(candidate), [])
             for bench in dict.fromkeys([*self._sharing(self._operator, changes, []), *dict(self._objectors)]):
                 rows += [bench.compare(changes, each) for each in bench.plan(changes)[0]]

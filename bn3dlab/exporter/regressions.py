@@ -29,13 +29,12 @@ from bn3dlab.own_kernel.golden import case_key
 from bn3dlab.own_kernel.launch_tiler import PlanTiler
 from bn3dlab.tuning.goal import Goal
 from bn3dlab.tuning.guard import FaultSearch
-from bn3dlab.tuning.sweep import Retimed, speedup
+from bn3dlab.tuning.sweep import Retimed, beats, speedup
 from bn3dlab.tuning.trials import Failure, TrialRunner
 from bn3dlab.workspace import PathLike
 
 Changes = Mapping[Definition, int]
 MOST_LOSS = 0.02
-SLOWER = "% slower ("  # in the objection to a loss
 _FACTORS = (0.5, 2, 0.75, 1.5, 0.25, 4)  # of an axis of a tuned case. Those of a listed one take the first two.
 _JUDGED_ELEMENTS = 1 << 17  # on average, for each case of the budget. The cases beyond are timed without values.
 _LARGEST = 1 << 25  # elements, unless a tuned case comes near it
@@ -73,12 +72,16 @@ class Comparison:
         return 0 if self.fault else self.speedup[0]
 
     @property
+    def gains(self) -> bool:
+        return not self.fault and beats(self.after, self.before)
+
+    @property
     def objection(self) -> str:
         """Says why the changes may not ship, if so. A measured loss must also be more than noise."""
         if self.fault:
             return f"a new fault on {self.chip} with {self.planned.case}: {self.fault}"
         if 1 / self.ratio > 1 + MOST_LOSS and (self.speedup[2] < 1 or self.time_source == "modelled"):
-            return f"{100 / self.ratio - 100:.1f}{SLOWER}{self.time_source}) on {self.planned.case} on {self.chip}."
+            return f"{1 / self.ratio - 1:.1%} slower ({self.time_source}) on {self.planned.case} on {self.chip}."
         return ""
 
     def to_dict(self) -> dict[str, Any]:

@@ -91,9 +91,11 @@ class Screening:
         knobs = []
         for name, found in ((key, own) for each in constants.by_name for key, own in constants.groups(each).items()):
             first, files = found[0], {each.file for each in found}
-            if not constants.is_own(first) or named & set(found):
+            if named & set(found):
                 continue
-            if first.value is None:
+            if not constants.is_own(first):
+                why = "outside the operator's folder"
+            elif first.value is None:
                 why = "derived from others"
             elif _is_fact(first.name, first.value):
                 why = "named as facts"

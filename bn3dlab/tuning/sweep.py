@@ -358,12 +358,14 @@ class Sweep:
             lines += [f"Winner:   {self.best}", f"Default:  {self.default}"]
             if self.baseline:
                 lines.append(f"Baseline: {self.baseline}")
+            best = self.best.config
+            ties = "; ".join(config_text({k: v for k, v in t.config.items() if v != best.get(k)}) for t in self.ties)
             if self.outcome == "faster":
                 lines += _comparison(self.best, self.default, "the default")
                 if self.ties:
-                    lines.append(f"It is in a tie with {len(self.ties)} other finalist(s).")
+                    lines.append(f"It is in a tie with: {ties}.")
             elif self.outcome == "tie":
-                lines.append(f"The default stays: it is in a tie with {len(self.ties)} other finalist(s).")
+                lines.append(f"The default stays: it is in a tie with: {ties}.")
                 if uncertain := [other for other in self.ties if other.plausible_us]:
                     lines += _comparison(uncertain[0], self.default, "the default", "The fastest trial")
             else:
@@ -387,8 +389,9 @@ class Sweep:
             times = [number(timed.time_us if timed else None) for timed in (case.default, case.best)]
             ratio, *ends = (number(each, 3) for each in case.speedup or [None] * 3)
             rows.append([case.label, f"{case.weight:g}", *times, ratio, " to ".join(ends) if case.speedup else "-"])
+        rows = rows if self.outcome == "faster" else [row[:3] for row in rows]
         lines = ["The times above are weighted geometric means of these:", *table(rows, numeric=range(1, 5))]
-        if worst := self.worst_case:
+        if self.outcome == "faster" and (worst := self.worst_case):
             slower = f"{worst.loss:.1%}, on {worst.label}." if worst.loss > 0 else "none; no case is slower."
             lines.append(f"Worst loss against the default: {slower}")
         return lines
