@@ -41,7 +41,7 @@ class Report:
     name: str
     notebook: Path  # the executed copy
     html: Path
-    summary: str  # what the cells tagged `summary` printed
+    summary: str  # what the cells tagged `summary` printed, or else the last result
     error: str  # empty if every cell ran, and none found a fault that was not planned
     date: str
     parameters: dict[str, Any]
@@ -115,7 +115,7 @@ def _example(annotation: ast.expr) -> Any:
         case ast.Subscript(value=ast.Name("list"), slice=item):
             return [_example(item)]
         case ast.Name(name):
-            return {"int": 8, "float": 0.5, "str": "text", "bool": True}.get(name)
+            return {"int": 8, "float": 0.5, "str": "text", "bool": True, "dict": {}}.get(name)
     return None
 
 
@@ -188,11 +188,12 @@ def _run_cells(copy: Path, values: dict[str, Any], environment: dict[str, str]) 
             kernel_name="python3",
             language="python",
             kernel_manager_class=_this_python(environment),
-            progress_bar={"desc": copy.stem},
+            progress_bar={"desc": copy.stem, "disable": None, "leave": False},
         )
     except papermill.PapermillExecutionError as failure:
         cause = f": {failure.evalue}" if failure.evalue else f", in: {failure.source.strip().splitlines()[0][:200]}"
-        return f"cell [{failure.exec_count}] raised {failure.ename}{cause}"
+        is_ours = len(failure.traceback) == 1 and failure.traceback[0].startswith(f"{failure.ename}: ")
+        return f"cell [{failure.exec_count}] raised {failure.traceback[0] if is_ours else failure.ename + cause}"
     except DeadKernelError:
         return "its Python process died, as it does when a kernel crashes or memory runs out"
     # papermill takes an interrupt for the notebook's end.
@@ -226,11 +227,14 @@ def _heading(report: Report) -> Any:
         f"Parameters: {', '.join(f'{name} = {value!r}' for name, value in report.parameters.items()) or 'none'}",
         f"Versions: {', '.join(f'{name} {number}' for name, number in report.versions.items())}",
     ]
-    body = _inert("\n".join([report.error, *lines]).strip())
+    result = _inert("\n".join([report.error, report.summary]).strip())
+    about = _inert("\n".join(lines))
     style = f"border-left: 8px solid {colour}; padding: 0.2em 1em; overflow-wrap: anywhere"
     return nbformat.v4.new_markdown_cell(
         f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">'
-        f"<h2>{verdict}: {_inert(report.name)}</h2><p>{body}</p></div>"
+        f"<h2>{verdict}: {_inert(report.name)}</h2>"
+        f'<p style="font-family: monospace; font-size: 13px; white-space: pre-wrap">{result}</p>'
+        f'<p style="font-size: smaller; opacity: 0.7">{about}</p></div>'
     )
 
 
@@ -255,6 +259,7 @@ def _execute(notebook: _Notebook, given: dict[str, Any], results: Path) -> Repor
     stop = _usage_error(executed) or raised
     faults = [f"{r['kind']}: {r['fault']}" for r in records if not (r["passed"] or r["planned"] or r["fault"] in stop)]
     summary = "".join(_printed(cell, "stdout") for cell in executed.cells if "summary" in cell.metadata.get("tags", []))
+    summary = summary or next((r["text"] for r in reversed(records) if not r["planned"]), "")
     versions = {"bn3dlab": VERSION, "python": platform.python_version()}
     versions |= {package: version(package) for package in ("numpy", "optuna", "papermill")}
     error = "\n".join(filter(None, [stop, *list(dict.fromkeys(faults))[:_SHOWN_FAULTS]]))

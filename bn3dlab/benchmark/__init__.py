@@ -28,6 +28,7 @@ from bn3dlab.operators import Operator
 from bn3dlab.precision.checker import Checker
 from bn3dlab.tuning.goal import Goal, on_one_backend
 from bn3dlab.tuning.search import tune
+from bn3dlab.tuning.sweep import Sweep
 
 __all__ = ["Benchmark", "bench"]
 _LAYER = "BatchNorm3d"
@@ -127,6 +128,7 @@ def bench(
     """Tune each case up to `trials` (40), then time it beside the others. None takes all the standard ones.
 
     `shapes` are in the operator's default layout, (N, C, D, H, W); the channel axis is moved for other layouts.
+    A sweep in the operator's place gives the case, the back end, the chip and the trials.
     The operator "BatchNorm3d" times our module beside torch's, on the host; it tunes only if `trials` is given.
     """
     rounds = whole_number("rounds", rounds, 1)
@@ -138,8 +140,19 @@ def bench(
             )
         cases = _cases(operators.find(_LAST_STEP), shapes, dtypes, layouts, {"arithmetic": "folded", **options})
         return _bench_layer(cases, trials, rounds, seed, progress)
-    operator = operators.find(operator)
-    cases = _cases(operator, shapes, dtypes, layouts, {**operator.bench_options, **options})
+    if isinstance(operator, Sweep):
+        if operator.is_joint or shapes or dtypes or layouts or options or (backend, chip) != ("auto", None):
+            raise InputError("bench takes the sweep of one case, and then no other case, back end or chip.")
+        own = {name: value for name, value in operator.case.items() if name != "knobs"}
+        backend, chip, trials = operator.backend, operator.chip, len(operator.trials) if trials is None else trials
+        operator = operators.find(own.pop("operator"))
+        case = operator.case(**own)
+        axes = list(case.shape)
+        axes.insert(next(iter(operator.layouts.values())) % len(axes), axes.pop(case.channel_axis))
+        cases = [(shape_text(tuple(axes)), case)]
+    else:
+        operator = operators.find(operator)
+        cases = _cases(operator, shapes, dtypes, layouts, {**operator.bench_options, **options})
     kernels = on_one_backend(operator, [case for _, case in cases], backend, chip)
     lead = kernels[0]
     chosen = lead.backend
@@ -220,7 +233,9 @@ def _cases(
         if isinstance(given, str):
             raise InputError(f"{name} must be a list, such as [{given!r}].")
     if not (shapes or operator.bench_shapes):
-        raise InputError(f"Give the shapes to time (--shape): {operator.name} has no standard ones.")
+        raise InputError(
+            f"Give the shapes to time (`--shape`, or shapes= in Python): {operator.name} has no standard ones."
+        )
     cases: dict[str, tuple[str, Case]] = {}
     for shape, dtype, layout in itertools.product(
         map(parse_shape, shapes or operator.bench_shapes), dtypes or operator.bench_dtypes, layouts or operator.layouts

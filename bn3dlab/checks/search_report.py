@@ -20,7 +20,7 @@ from bn3dlab.core.errors import InputError
 from bn3dlab.core.text import counted
 from bn3dlab.operators import Operator
 from bn3dlab.own_kernel.golden import GoldenOperator
-from bn3dlab.precision.report import Report
+from bn3dlab.precision.report import ROUTINE, Report
 from bn3dlab.toolchain import cann
 from bn3dlab.toolchain.source_lines import Place
 
@@ -182,7 +182,7 @@ class SearchReport(Report):
         skipped = f" {self.skipped:,} more could not be judged." if self.skipped else ""
         return f"{self.case.operator}: {'passed' if self.passed else word}. {cases}.{skipped}"
 
-    def _ranges(self) -> Iterator[str]:
+    def _ranges(self, brief: bool = False) -> Iterator[str]:
         trials = [each.trial for each in self.tried]
         where = Counter(f"{trial.backend} for {trial.chip}" if trial.chip else trial.backend for trial in trials)
         dtypes = Counter(trial.case.dtype for trial in trials)
@@ -194,7 +194,8 @@ class SearchReport(Report):
         hard = {trial.case.dtype for trial in trials if trial.distribution != "ordinary"}
         spared = [dtype for dtype in dtypes if hard and dtype not in hard]
         but = f" In {', '.join(spared)}, only ordinary." if spared else ""
-        yield f"Values: {', '.join(dict.fromkeys(trial.distribution for trial in trials))}.{but}"
+        values = dict.fromkeys(trial.distribution for trial in trials)
+        yield f"Values: {f'{len(values)} kinds' if brief and len(values) > 3 else ', '.join(values)}.{but}"
 
     def to_dict(self) -> dict[str, Any]:
         counts = {"cases_run": self.cases_run, "cases_refused": self.refused, "coverage": self.coverage.to_dict()}
@@ -208,8 +209,16 @@ class SearchReport(Report):
         return [*self._ranges(), *self.coverage.sentences(), *remarks]
 
     def __repr__(self) -> str:
-        faults = [f"\n{number}. {fault}\n" for number, fault in enumerate(self.faults, 1)]
-        return "\n".join([self.headline, *faults, *self.extent()])
+        """A pass is two lines, and one more for each doubt, such as code that never ran."""
+        if not self.passed:
+            return self.details()
+        tried = list(self._ranges(brief=True))
+        lines_run, *rest = self.extent()[len(tried) :]
+        all_keys = not self.coverage.tiling_keys_not_run
+        routine = [line for line in rest if ROUTINE.match(line) or (all_keys and line.startswith("Tiling keys"))]
+        doubts = [line for line in rest if line not in routine]
+        return "\n".join([self.headline, " ".join([*tried, lines_run, *routine]), *doubts])
 
     def details(self) -> str:
-        return repr(self)
+        faults = [f"\n{number}. {fault}\n" for number, fault in enumerate(self.faults, 1)]
+        return "\n".join([self.headline, *faults, *self.extent()])

@@ -9,6 +9,7 @@ import click
 import bn3dlab
 from bn3dlab.cli import check, emulate, export, general, trace, tune
 from bn3dlab.core.errors import Bn3dlabError
+from bn3dlab.core.journal import interrupted
 
 
 class _Commands(click.Group):
@@ -22,10 +23,8 @@ class _Commands(click.Group):
             click.echo(f"Error: {cause}", err=True)
             sys.exit(getattr(error, "exit_status", 2))
         except KeyboardInterrupt:
-            tunes = ctx.invoked_subcommand in ("tune", "bench", "run")
-            kept = " Finished trials are stored; the same command carries on." if tunes else ""
             with suppress(BrokenPipeError):  # the same Ctrl-C may have ended the reader of a pipe
-                click.echo(f"Interrupted.{kept}", err=True)
+                click.echo(interrupted(ctx.invoked_subcommand), err=True)
             sys.exit(130)
 
 

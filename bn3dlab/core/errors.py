@@ -1,9 +1,13 @@
 """The errors whose message is meant for the user. The command line prints them without a traceback."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 from numbers import Integral
 from typing import Any
+
+# A flag that is also a keyword of that name. One in a `command` is left alone.
+_FLAG = re.compile(r"`.*?`|(?<=[ (])--(shape|dtype|tensors|tile|testcase|op-type|storage|out|name|results)(?![\w=-])")
 
 
 class Bn3dlabError(Exception):
@@ -16,7 +20,12 @@ class Bn3dlabError(Exception):
 
     def _render_traceback_(self) -> list[str]:
         """Makes a notebook show the message alone, so that a compiler's lines are not lost under our own frames."""
-        return [f"{type(self).__name__}: {self}"]
+        return [f"{type(self).__name__}: {self.for_python()}"]
+
+    def for_python(self) -> str:
+        """Returns the message with keywords in the place of the command line's flags."""
+        first, *rest = str(self).partition("\n")  # the rest may quote the user's source
+        return "".join([_FLAG.sub(lambda flag: f"{flag[1].replace('-', '_')}=" if flag[1] else flag[0], first), *rest])
 
 
 class InputError(Bn3dlabError, ValueError):

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Callable
 from contextvars import ContextVar
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, ParamSpec, TypeVar
 
 from bn3dlab.core.context import setting
@@ -22,15 +22,15 @@ def expecting_faults() -> Any:
     return setting(_planned, True)
 
 
-def _result_in(error: HazardError | NoWinner) -> Any:
+def _result_in(error: HazardError | NotJudged | NoWinner) -> Any:
     return error.sweep if isinstance(error, NoWinner) else error.report
 
 
 def outcome_of(function: Callable[P, R], *arguments: P.args, **keywords: P.kwargs) -> R:
-    """Calls `check` or `tune`. Where that would raise for a finding or for no winner, returns its report or sweep."""
+    """Calls `check` or `tune`. Where that raises with a report or a sweep that did not pass, returns it instead."""
     try:
         return function(*arguments, **keywords)
-    except (HazardError, NoWinner) as error:
+    except (HazardError, NotJudged, NoWinner) as error:
         if _result_in(error) is None:
             raise
         result: R = _result_in(error)
@@ -38,17 +38,22 @@ def outcome_of(function: Callable[P, R], *arguments: P.args, **keywords: P.kwarg
 
 
 def _write(kind: str, result: Any, fault: str, judged: bool = True) -> None:
-    data = {} if result is None else result.to_dict()
+    data, text = ({}, "") if result is None else (result.to_dict(), str(result))
     record = {"kind": kind, "passed": not fault, "fault": fault, "planned": _planned.get(), "data": data}
     with open(os.environ[JOURNAL], "a", encoding="utf-8") as file:
-        print(json.dumps(record | {"judged": judged}), file=file)
+        print(json.dumps(record | {"judged": judged, "text": text}), file=file)
+
+
+def interrupted(command: str | None) -> str:
+    """Returns what to say when the user stops the command or the function of this name."""
+    tunes = command in ("tune", "tune_cases", "bench", "run")
+    return "Interrupted." + " Finished trials are stored; the same command carries on." * tunes
 
 
 def recorded(fault_of: Callable[[Any], str]) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Records a public function's results by their `to_dict`. `fault_of` says what is wrong with one, if anything."""
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
-        @wraps(function)
         def recording(*arguments: P.args, **keywords: P.kwargs) -> R:
             if JOURNAL not in os.environ or _inside.get():
                 return function(*arguments, **keywords)
@@ -65,6 +70,15 @@ def recorded(fault_of: Callable[[Any], str]) -> Callable[[Callable[P, R]], Calla
             _write(function.__name__, result, fault_of(result))
             return result
 
-        return recording
+        @wraps(function)
+        def public(*arguments: P.args, **keywords: P.kwargs) -> R:
+            try:
+                return recording(*arguments, **keywords)
+            except KeyboardInterrupt as stop:  # a notebook shows this in the place of our frames
+                stop.args = (interrupted(function.__name__),)
+                vars(stop)["_render_traceback_"] = partial(list, stop.args)
+                raise
+
+        return public
 
     return decorate

@@ -13,15 +13,15 @@ launch_listeners: list[Callable[[str], None]] = []  # each is told a launch's ba
 
 
 def progress_bar(items: Collection[T], unit: str, wanted: bool = True, **options: Any) -> Iterable[T]:
-    hidden = not wanted or not items or HEADLESS in os.environ
-    bar: Iterable[T] = tqdm(items, unit=unit, disable=hidden, **options)
+    hidden = not wanted or not items or HEADLESS in os.environ  # if not, None still hides it in a pipe
+    bar: Iterable[T] = tqdm(items, unit=unit, disable=hidden or None, leave=False, **options)
     return bar
 
 
 def counter(total: int, done: int, unit: str, wanted: bool) -> Any:
     """Returns a bar that its caller moves on, and closes."""
     hidden = not wanted or done >= total or HEADLESS in os.environ
-    return tqdm(total=total, initial=done, unit=unit, disable=hidden or None)  # None hides it in a pipe
+    return tqdm(total=total, initial=done, unit=unit, disable=hidden or None, leave=False)
 
 
 @contextmanager

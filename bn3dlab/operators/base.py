@@ -79,7 +79,7 @@ class Operator(ABC):
     options: Mapping[str, Option] = {}
     default_shape: Shape | None = None
     revision = 0  # rises when the definition is seen to have changed
-    bench_shapes: tuple[Shape, ...] = ()  # in the default layout
+    bench_shapes: tuple[Shape, ...] = ()  # in the default layout; the last stands in for a default_shape
     awkward_shapes: tuple[Shape, ...] = ()  # small ones, which an export's self-check runs in each dtype and layout
     bench_options: Mapping[str, Any] = {}  # where the standard cases differ from the options' defaults
     numerics_type: type[Numerics] = Numerics
@@ -248,7 +248,9 @@ class Operator(ABC):
 
     def case(self, shape: Any, dtype: Any = None, layout: str | None = None, **options: Any) -> Case:
         if shape is None and self.default_shape is None:
-            raise InputError(f"Give a shape (--shape): {self.name} has no default one.")
+            if not self.bench_shapes:
+                raise InputError(f"Give a shape (--shape): {self.name} has no default one.")
+            shape = self.in_layout(self.bench_shapes[-1], layout)
         axes = parse_shape(self.default_shape if shape is None else shape, self.least_axis)
         self._require_rank("shape", axes)
         dtype, layout, values = self.settings(dtype, layout, **options)

@@ -10,17 +10,19 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, NullLocator, PercentFormatter
 
-from bn3dlab.plots.style import BLUE, COLOURS, GREEN, GREY, ORANGE, PURPLE, RED, figure
+from bn3dlab.plots.style import BLUE, COLOURS, GREEN, GREY, ORANGE, PURPLE, RED, figure, note, say
 from bn3dlab.precision.comparison import CLASSES
 from bn3dlab.precision.measures import BIN_EDGES, CONDITION_EDGES, RELATIVE_EDGES
 from bn3dlab.precision.places import MARKS
 from bn3dlab.precision.report import NO_STEP, Report
 
-_MARK_COLOURS = [GREEN, RED, PURPLE, "black"]
+_MARK_COLOURS = [GREEN, RED, PURPLE, "#8000C0"]
 
 
 def errors(*verdicts: Report) -> Figure:
     """Plots the share of elements whose error is at least each size: in units, which the gate uses, and in ULP."""
+    if not (verdicts := tuple(verdict for verdict in verdicts if verdict.outputs)):
+        return note("No value was judged, so there are no errors to plot.")
     fig, ((in_units, in_ulp),) = figure("Error against the reference", columns=2, height=4, sharey=True)
     words = [str(verdict.case).split() for verdict in verdicts]
     shared = [word for word in words[0] if all(word in each for each in words)]
@@ -71,6 +73,7 @@ def error_map(report: Report) -> Figure:
         shades = panel.imshow(share, cmap="Blues", vmin=0, vmax=1, **cells)
         marks = np.ma.masked_equal(grid.marks, 0)
         panel.imshow(marks, cmap=ListedColormap(_MARK_COLOURS), vmin=0.5, vmax=len(MARKS) + 0.5, **cells)
+        panel.spines[["left", "bottom"]].set_position(("outward", 4))  # a lost tail lies along the edge
         panel.set_title(f"{name}: {measures.wrong_elements:,} of {measures.elements:,} wrong", fontsize=10)
         panel.set(xlabel="offset in the row", ylabel=f"row ({grid.width:,} elements each)" if grid.rows > 1 else "")
         panel.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
@@ -89,6 +92,8 @@ def _panels(title: str, names: Sequence[str], **options: Any) -> tuple[Figure, I
 def error_by_channel(report: Report) -> Figure:
     """Plots each channel's largest error. A few that stand out point to their parameters; a period, to the tiling."""
     names = [name for name, measures in report.outputs.items() if measures.axis is not None]
+    if not names:
+        return note("No output has an axis of channels.")
     fig, panels = _panels("Largest error in each channel", names, height=3, sharey=True)
     for name, panel in panels:
         measures = report.outputs[name]
@@ -119,6 +124,8 @@ def error_against_conditioning(report: Report) -> Figure:
         if measures.wrong_class:
             panel.axhspan(*RELATIVE_EDGES[[-3, -1]], color=RED, alpha=0.3)
             name += f"\n{measures.wrong_class:,} wrong by NaN or Inf"
+        elif not measures.conditioning.any():
+            name += "\nno element has a relative error"
         panel.set(title=name, xscale="log", yscale="log", ylim=RELATIVE_EDGES[[0, -1]], xlabel="condition number")
     fig.axes[0].set(ylabel="relative error")
     fig.axes[0].legend(frameon=False, loc="lower right")
@@ -133,12 +140,10 @@ def step_shares(report: Report) -> Figure:
     height = 0.5 + 0.8 * len(heights) + 0.3 * sum(heights)
     fig, axes = figure(title, len(heights), height=height, height_ratios=heights)
     if not report.steps:
-        fig.axes[0].text(0.5, 0.5, f"{report.case.operator} declares no steps.", ha="center")
-        fig.axes[0].set_axis_off()
+        say(fig.axes[0], f"{report.case.operator} declares no steps.")
     for (name, origins), panel in zip(report.steps.items(), axes.flat, strict=False):
         if not report.outputs[name].only_fp32_overflows:
-            panel.text(0.5, 0.5, f"{name}: {NO_STEP}", ha="center")
-            panel.set_axis_off()
+            say(panel, f"{name}: {NO_STEP}")
             continue
         overflows = report.outputs[name].first_overflows
         labels = [f"{origin.step}: {origin.meaning}" if origin.meaning else origin.step for origin in origins]

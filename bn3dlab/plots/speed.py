@@ -18,6 +18,7 @@ def throughput(benchmark: Benchmark) -> Figure:
     words = [value for value in about["options"].values() if isinstance(value, str)]
     choices = ", ".join(word for word in words if not word.startswith('{"'))  # a project's is its whole test row
     title = f"{about['operator']} {f'({choices}) ' if choices else ''}on {about['machine']}"
+    title += " (NOISY)" * any(note.startswith("NOISY") for note in about["notes"])
     made, panels = figure(title, rows=len(layouts), height=1.2 + 2.4 * len(layouts), sharex=True, sharey=True)
     names = [name for name in table if name != ROOF]
     peer_colours = itertools.cycle([ORANGE, GREEN, PURPLE, RED])
@@ -33,6 +34,7 @@ def throughput(benchmark: Benchmark) -> Figure:
             panel.hlines(rows[ROOF], places - 0.43, places + 0.43, color="black", label=label)
         panel.set_title(layout, loc="left", fontsize="medium")
         panel.set_ylabel(f"GB/s ({about['time_source']})")
+    panel.set_xlim(np.mean(places) + np.array([-0.5, 0.5]) * max(len(places) + 0.2, 2))
     panel.set_xticks(places, rows.index.get_level_values("dtype"))
     shapes = rows.index.get_level_values("shape")
     groups = panel.secondary_xaxis("bottom")

@@ -1,6 +1,7 @@
 """Plots a search: its trials, its knobs and its winner."""
 
 import itertools
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -8,11 +9,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from bn3dlab.core.case import Config
 from bn3dlab.core.errors import InputError, unknown
-from bn3dlab.plots.style import BLUE, COLOURS, GREEN, GREY, ORANGE, RED, SKY, figure, plain_log_ticks
+from bn3dlab.plots.style import BLUE, COLOURS, GREEN, GREY, ORANGE, RED, SKY, figure, note, plain_log_ticks
 from bn3dlab.tuning.sweep import Sweep
 
 
@@ -20,9 +22,26 @@ def _time_label(sweep: Sweep) -> str:
     return f"time, µs ({sweep.time_source})"
 
 
+def _figure(sweep: Sweep, title: str, **options: Any) -> tuple[Figure, Any]:
+    """Returns a figure and its one panel, whose title warns of times that cannot be trusted."""
+    made, ((panel,),) = figure(title, **options)
+    warnings = ["NOISY: time it again on a quiet machine."] * sweep.is_noisy + [sweep.not_judged]
+    panel.set_title(" ".join(warnings).strip(), loc="left", fontsize="medium", color=RED)
+    return made, panel
+
+
+def _untimed(sweep: Sweep) -> Figure | None:
+    if any(trial.time_us for trial in sweep.trials):
+        return None
+    counts = Counter(trial.status for trial in sweep.trials)
+    return note(f"No trial was timed: {', '.join(f'{n} {status}' for status, n in counts.items()) or 'none has run'}.")
+
+
 def history(sweep: Sweep) -> Figure:
     """Plots each trial's time, and the best so far."""
-    made, ((panel,),) = figure(f"Search history: {sweep.title} on {sweep.backend}")
+    if instead := _untimed(sweep):
+        return instead
+    made, panel = _figure(sweep, f"Search history: {sweep.title} on {sweep.where}")
     times = np.array([trial.time_us for trial in sweep.trials], float)
     numbers, failed = np.arange(len(times)), np.isnan(times)
     panel.plot(numbers, times, "o", color=SKY, markersize=5, label="trial")
@@ -35,7 +54,7 @@ def history(sweep: Sweep) -> Figure:
         panel.plot(numbers[failed], top, "x", color=RED, transform=panel.get_xaxis_transform(), label="not timed")
     panel.set(xlabel="trial", ylabel=_time_label(sweep))
     drawn = [*times[~failed], *(sweep.baseline.samples_us if sweep.baseline else ())]
-    low, high = min(drawn, default=1), max(drawn, default=1)
+    low, high = min(drawn), max(drawn)
     if high > 3 * low:
         panel.set_yscale("log")
         plain_log_ticks(panel.yaxis)
@@ -48,10 +67,9 @@ def history(sweep: Sweep) -> Figure:
 
 def importance(sweep: Sweep) -> Figure:
     """Plots each knob's share in what sets the fast trials apart."""
-    made, ((panel,),) = figure(f"Knob importance, from {sweep.time_source} times", height=2.8)
-    shares = dict(reversed(sweep.importance().items()))
-    if not shares:
-        panel.text(0.5, 0.5, "Needs at least four timed trials that differ.", ha="center", transform=panel.transAxes)
+    if not (shares := dict(reversed(sweep.importance().items()))):
+        return note("The knobs' importance needs at least four timed trials that differ.")
+    made, panel = _figure(sweep, f"Knob importance, from {sweep.time_source} times", height=2.8)
     panel.bar_label(panel.barh(list(shares), list(shares.values()), color=BLUE), fmt="{:.0%}", padding=3)
     panel.set_xlim(0, 1.05)
     panel.xaxis.set_major_formatter(PercentFormatter(1))
@@ -61,11 +79,13 @@ def importance(sweep: Sweep) -> Figure:
 
 def knob_map(sweep: Sweep, across: str | None = None, down: str | None = None) -> Figure:
     """Plots the best time for each pair of values of two knobs; by default the first, and the threads or cores."""
+    if instead := _untimed(sweep):
+        return instead
     knobs = list(sweep.trials[0].config)
     if strangers := {across, down} - {None, *knobs}:
         raise unknown("knob", strangers.pop(), knobs)
-    if not knobs or not any(trial.time_us for trial in sweep.trials):
-        raise InputError("This plot needs a sweep with a knob, and a trial that was timed.")
+    if not knobs:
+        return note("This kernel has no knob to map.")
     across = across or next((name for name in knobs if name != down), knobs[0])
     others = sorted((name for name in knobs if name != across), key=lambda name: name not in ("threads", "cores"))
     down = down or next(iter(others), "")
@@ -73,7 +93,7 @@ def knob_map(sweep: Sweep, across: str | None = None, down: str | None = None) -
     frame = pd.DataFrame([{"": "", **c, "time_us": t.time_us} for c, t in zip(configs, sweep.trials, strict=True)])
     best = frame.astype({"time_us": float}).pivot_table("time_us", down, across, aggfunc="min")
     pair = f"{across} × {down}" if down else across
-    made, ((panel,),) = figure(f"Best time for each {pair} (grey: not timed)", height=1.8 + 0.45 * len(best))
+    made, panel = _figure(sweep, f"Best time for each {pair} (grey: not timed)", height=1.8 + 0.45 * len(best))
     panel.set_facecolor("#dddddd")
     low, high = np.nanmin(best), np.nanmax(best)
     image = panel.imshow(best, cmap="viridis_r", norm=LogNorm(low, high * 1.001), aspect="auto", origin="lower")
@@ -90,9 +110,11 @@ def knob_map(sweep: Sweep, across: str | None = None, down: str | None = None) -
 
 def winner(sweep: Sweep) -> Figure:
     """Plots every sample of the final rounds. A modelled time is one sample, drawn with its likely range."""
+    if not sweep.best:
+        return note("There is no winner: no trial was correct, or the sweep has not finished.")
     shown = "each time, and its likely range" if sweep.time_source == "modelled" else "each round, and the median"
-    made, ((panel,),) = figure(f"Winner against default: {shown}", height=2.6)
-    stays = sweep.best and sweep.default and sweep.best.config == sweep.default.config
+    made, panel = _figure(sweep, f"Winner against default: {shown}", height=2.6)
+    stays = sweep.default and sweep.best.config == sweep.default.config
     rows = {"default (not beaten)": sweep.best} if stays else {"default": sweep.default, "winner": sweep.best}
     if sweep.baseline:
         rows = {"baseline rule": sweep.baseline, **rows}
@@ -134,8 +156,10 @@ def _speedup(sweep: Sweep) -> float:
 def joint_cases(sweep: Sweep) -> Figure:
     """Plots what a joint sweep's winner gains or loses on each case."""
     title = f"One configuration against the default rule: {_speedup(sweep):.3f}× in the geometric mean"
+    if sweep.outcome != "faster":
+        return note("The default rule stays, so no case gains or loses.")
     cases = sweep.cases
-    made, ((panel,),) = figure(title, height=1.4 + 0.27 * len(cases))
+    made, panel = _figure(sweep, title, height=1.6 + 0.27 * len(cases))
     gain, low, high = np.array([case.speedup for case in cases]).T - 1
     rows, colours = np.arange(len(cases)), np.where(gain < 0, ORANGE, BLUE)
     panel.barh(rows, gain, xerr=[gain - low, high - gain], color=colours, ecolor=GREY, capsize=2)
@@ -150,25 +174,27 @@ def fast_path(sweep: Sweep, takes: Callable[[Config, dict[str, Any]], bool], nam
     """
     _speedup(sweep)
     timed = [(trial.config, trial.case_us) for trial in sweep.trials if trial.case_us]
-    gains, chosen = [], []
+    made, panel = _figure(sweep, f"Where {name} pays", height=2 + 0.27 * len(sweep.cases))
     for n, case in enumerate(sweep.cases):
-        assert case.best and case.default
-        best = {True: np.nan, False: np.nan}
+        assert case.best and case.default and case.default.time_us
+        best: dict[bool, float] = {}
         for tried, case_us in timed:
             config = case.default.config | {knob: value for knob, value in tried.items() if value is not None}
             side = bool(takes(config, case.case))
-            best[side] = np.fmin(best[side], case_us[n])
-        gains.append(best[False] / best[True] - 1)
-        chosen.append(bool(takes(case.best.config, case.case)))
-    noisy = " (NOISY: time it again on a quiet machine)" if sweep.is_noisy else ""
-    made, ((panel,),) = figure(f"Where {name} pays{noisy}", height=1.8 + 0.27 * len(gains))
-    for side, colour, label in [(True, BLUE, "the winner takes it"), (False, ORANGE, "the winner does not")]:
-        if rows := [n for n, taken in enumerate(chosen) if taken == side]:
-            bars = panel.barh(rows, np.nan_to_num([gains[n] for n in rows]), color=colour, label=label)
-            labels = ["one side untried" if np.isnan(gains[n]) else f"{gains[n]:+.1%}" for n in rows]
-            panel.bar_label(bars, labels, padding=3)
-    _by_case(panel, sweep, f"gain in speed from {name} ({sweep.time_source})")
-    made.legend(loc="outside lower center", ncols=2, frameon=False)
+            best[side] = min(best.get(side, np.inf), case_us[n])
+        if len(best) == 1:
+            panel.text(0, n, f" {'every' if True in best else 'no'} trial takes it", va="center")
+            continue
+        gain, colour = best[False] / best[True] - 1, BLUE if takes(case.best.config, case.case) else ORANGE
+        doubt = np.ptp(case.default.likely_us or case.default.spread_us or 0) / 2 / case.default.time_us
+        panel.barh(n, gain, xerr=doubt, color=colour, ecolor=GREY, capsize=2)
+        panel.text(max(gain + doubt, 0), n, f" {gain:+.1%}", va="center")
+    kind = "likely range" if sweep.time_source == "modelled" else "quartiles"
+    _by_case(
+        panel, sweep, f"gain in speed from {name} ({sweep.time_source}); a whisker is as wide as one time's {kind}"
+    )
+    sides = [Patch(color=BLUE, label="the winner takes it"), Patch(color=ORANGE, label="the winner does not")]
+    made.legend(handles=sides, loc="outside lower center", ncols=2, frameon=False)
     return made
 
 

@@ -20,7 +20,7 @@ from matplotlib.figure import Figure
 from bn3dlab import backends, operators
 from bn3dlab.checks import experiments
 from bn3dlab.checks.one_case import check
-from bn3dlab.core.case import Shape, parse_dtype, parse_shape, shape_text
+from bn3dlab.core.case import parse_dtype, parse_shape, shape_text
 from bn3dlab.core.errors import Bn3dlabError, NotJudged
 from bn3dlab.core.journal import outcome_of
 from bn3dlab.core.progress import HEADLESS
@@ -173,7 +173,7 @@ def _stamp(dump: str) -> object:
 
 
 def _error_text(error: Exception) -> str:
-    return str(error) if isinstance(error, Bn3dlabError) else f"{type(error).__name__}: {error}"
+    return error.for_python() if isinstance(error, Bn3dlabError) else f"{type(error).__name__}: {error}"
 
 
 def _sections_html(sections: Iterable[_Section]) -> str:
@@ -186,12 +186,6 @@ def _sections_html(sections: Iterable[_Section]) -> str:
             picture = text_html(f"Not drawn: {_error_text(error)}")
         parts += [section.heading, picture]
     return "".join(parts)
-
-
-def _first_shape(operator: Operator, layout: str | None) -> Shape | None:
-    """Returns a shape to fill in. An operator with a default needs none, which would hide that of a test row."""
-    small = None if operator.default_shape else operator.small_shape
-    return small and operator.in_layout(small, layout or None)
 
 
 class Explorer:
@@ -233,7 +227,7 @@ class Explorer:
             return
         given = {name: value for name, value in start.items() if value is not None}
         self._kept = {name: given[name] for name in ("config", "seed", "timeout", "memory_limit") if name in given}
-        if shape := given.get("shape", None if given.get("tensors") else _first_shape(operator, given.get("layout"))):
+        if shape := given.get("shape"):
             given["shape"] = shape_text(parse_shape(shape))
         choices = {
             "dtype": ["", *operator.dtypes],
@@ -265,22 +259,21 @@ class Explorer:
     def _adjust_controls(self, change: Any) -> None:
         """Sets the controls that one change implies."""
         controls, shape = self.controls, self.controls["shape"]
-        if change.owner is controls["tensors"] and change.new.strip():
-            controls["distribution"].value = _A_DUMP
+        if change.owner is controls["tensors"]:
+            controls["distribution"].value = _A_DUMP if change.new.strip() else "ordinary"
+        if change.owner is controls.get("testcase") and change.new.strip():  # a row has its own
+            shape.value = controls["dtype"].value = controls["layout"].value = ""
         if change.owner is controls["tensors"] or (change.owner is controls["distribution"] and change.new == _A_DUMP):
             # These described other data. Only raw files need them.
-            if not any(Path(os.path.expanduser(controls["tensors"].value.strip())).glob("*.[bB][iI][nN]")):
+            dump = controls["tensors"].value.strip()
+            if not (dump and any(Path(os.path.expanduser(dump)).glob("*.[bB][iI][nN]"))):
                 shape.value = controls["dtype"].value = ""
-        elif controls["distribution"].value != _A_DUMP:
-            operator = self._find()
-            if change.owner is controls["distribution"] and not shape.value:
-                shape.value = shape_text(_first_shape(operator, controls["layout"].value) or ())
-            if change.owner is controls["layout"]:
-                with suppress(Bn3dlabError, KeyError):  # the check names a bad shape
-                    old, new = (layout or next(iter(operator.layouts)) for layout in (change.old, change.new))
-                    if old != new:
-                        axes = dict(zip(old, parse_shape(shape.value), strict=False))
-                        shape.value = shape_text(tuple(axes[axis] for axis in new))
+        elif controls["distribution"].value != _A_DUMP and change.owner is controls["layout"]:
+            with suppress(Bn3dlabError, KeyError):  # the check names a bad shape
+                old, new = (layout or next(iter(self._find().layouts)) for layout in (change.old, change.new))
+                if old != new:
+                    axes = dict(zip(old, parse_shape(shape.value), strict=False))
+                    shape.value = shape_text(tuple(axes[axis] for axis in new))
 
     def _check(self, dump: str | None) -> Report:
         operator = self._find()
@@ -311,6 +304,7 @@ class Explorer:
         self.report = None
         self.message.value = banner(word, text)
         self.details.value = self.plots.value = self.experiments.value = ""
+        self.more.layout.display = "none"  # its sections would be blank
         self._show_used(dict.fromkeys(self._used, _UNSET))
 
     def _show_used(self, used: Mapping[str, Any]) -> None:
@@ -329,10 +323,14 @@ class Explorer:
                 self._adjust_controls(change)
             self._clear("Checking…")
             dump = self.controls["tensors"].value.strip() if self.controls["distribution"].value == _A_DUMP else None
+            if dump == "":
+                self._clear("No dump yet", 'Type its path into "tensors".')
+                return
             stamp = dump and _stamp(dump)
             report = self.report = self._check(dump)
             self.plots.value = _sections_html(_result_sections(report))
             self.message.value, self.details.value = _verdict_banner(report), text_html(report.details())
+            self.more.layout.display = None
             self._show_used({**report.options, "shape": shape_text(report.case.shape)})
             if dump:
                 self._watch(report, dump, stamp)
@@ -361,14 +359,14 @@ class Explorer:
 
 
 def explorer(
-    report: Report | Unjudged, distribution: str | None = None, tensors: str = "", most_rows: int = MOST_ROWS
+    report: Report | Unjudged, distribution: str | None = None, tensors: str | None = None, most_rows: int = MOST_ROWS
 ) -> Explorer | None:
     """Returns the explorer, set to what a report's check was asked. A headless run has no user, and gets None."""
     if HEADLESS in os.environ:
         return None
     distribution = distribution or report.asked.get("distribution") or "ordinary"
     spelt = distribution.strip().replace(" ", "_").replace("-", "_")
-    start = {**report.asked, "tensors": str(tensors), "distribution": _A_DUMP if tensors else spelt}
+    start = {**report.asked, "tensors": str(tensors or ""), "distribution": _A_DUMP if tensors else spelt}
     operator = operators.find(
         report.operator if isinstance(report, Unjudged) else report.operator or report.case.operator
     )

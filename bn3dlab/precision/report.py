@@ -1,6 +1,7 @@
 """What `check` returns: the verdict, and what an engineer needs to act on it."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -15,6 +16,8 @@ from bn3dlab.precision.verdict import TITLES, Verdict
 
 NO_STEP = "No step is to blame: rounding cannot explain this error."
 _SHOWN_RUNS = 8
+# The notes that only say what was judged, and how. Any other may be a doubt, and so keeps a line of its own.
+ROUTINE = re.compile(r"Only what was named|Ran on the emulator|The golden is |\w+ is (?!not )")
 _APART = {
     "repaired": "repaired",
     "underflow": "excused for an underflow",
@@ -185,14 +188,23 @@ class Report(Verdict):
         return lines
 
     def __repr__(self) -> str:
+        """A pass is two lines, and one more for each warning or doubt."""
+        if self.passed and not self.unproven:
+            routine = [note for note in self.notes if ROUTINE.match(note)]
+            doubts = [note for note in self.notes if note not in routine]
+            second = " ".join([self.conclusion.partition(" The largest relative error")[0], *routine])
+            return "\n".join([self.headline, second, *self.diagnosis_lines()[1:], *doubts, *map(str, self.warnings)])
+        return "\n".join(self._overview())
+
+    def _overview(self) -> list[str]:
         lines = [*self.diagnosis_lines(), *self.notes, *map(str, self.warnings)]
         if vendor := [f"{TITLES[name]} {'passed' if ok else 'failed'}" for name, ok in self.vendor.items()]:
             lines.append(f"The vendor's standards: {', '.join(vendor)}.")
-        return "\n".join([*lines, self.conclusion])
+        return [*lines, self.conclusion]
 
     def details(self) -> str:
-        """Returns the whole report, as the command prints it."""
-        return "\n".join([str(self), *(line for name in self.outputs for line in self._output(name))])
+        """Returns the whole report."""
+        return "\n".join([*self._overview(), *(line for name in self.outputs for line in self._output(name))])
 
     def _output(self, name: str) -> Iterator[str]:
         m = self.outputs[name]

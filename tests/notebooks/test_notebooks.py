@@ -1,5 +1,6 @@
 import json
 import re
+import signal
 from pathlib import Path
 
 import nbformat
@@ -47,7 +48,7 @@ def ran_to_its_end(report):
 def expect_quickstart(report):
     assert [(sweep["backend"], len(sweep["trials"])) for sweep in data(report, "tune")] == [("cpu", 2), ("sim", 1)]
     assert 0 < data(report, "check")[0]["outputs"]["y"]["max_units"] <= 16
-    assert {row["dtype"] for row in data(report, "bench")[0]["rows"]} == {"fp32", "fp16", "bf16"}
+    assert {(row["shape"], row["dtype"]) for row in data(report, "bench")[0]["rows"]} == {("2x8x4x8x8", "fp32")}
 
 
 def expect_own_kernel(report):
@@ -104,6 +105,7 @@ def expect_pass1(report):
     # Pass1 on both cases, on either, or on neither.
     assert len({tuple(trial["case_us"]) for trial in fit["trials"]}) == len(fit["trials"]) == 4
     assert f"pass1_max_c = {fit['best']['config']['pass1_max_c']}" in report["summary"]
+    assert re.findall(r"<= C <= (\d+)", report["summary"]) == [str(tie["pass1_max_c"]) for tie in fit["ties"]]
 
 
 def expect_training(report):
@@ -113,7 +115,8 @@ def expect_training(report):
 
 def expect_tiling_sweep(report):
     (sweep,) = data(report, "tune")
-    assert len(sweep["trials"]) == 6 and f"{sweep['best']['time_us']:.1f} µs" in report["summary"]
+    header = nbformat.read(report["notebook"], 4).cells[0].source
+    assert len(sweep["trials"]) == 6 and f"Winner:   {sweep['best']['time_us']:.1f} µs" in header
 
 
 def expect_throughput(report):
@@ -157,11 +160,15 @@ def test_a_wrong_variant_fails_ascend_and_a_wrong_kernel_is_reported_in_full():
     _, source = bn3dlab.new("mine")
     edit(source, "Muls(sum, sum, alpha,", "Muls(sum, sum, BUFFERS == 1 ? 2.f : alpha,")
     (report,) = run("ascend", operator="mine", shape="64,512", status=1)
-    assert ran_to_its_end(report) and re.search(r"buffers = 1 \(FAILED.*\n.*\nbuffers = 2: ", report["summary"])
+    assert ran_to_its_end(report) and re.search(
+        r"one buffer \(did not pass.*FAILED.*\nfew cores: .*passed", report["summary"]
+    )
     assert "mine 64x512" in report["summary"]
     edit(source, "BUFFERS == 1 ? 2.f : alpha", "2.f")
-    (report,) = run("throughput", operator="mine", shapes="64,512", backend="sim", n_trials=1, status=1)
-    assert ran_to_its_end(report) and "1 wrong" in report["summary"]
+    given = {"operator": "mine", "shape": "64,512", "shapes": "64,512", "backend": "sim", "n_trials": 1}
+    report, sweep = run("throughput", "tiling_sweep", **given, status=1)
+    assert ran_to_its_end(sweep) and "from offset 0" in Path(sweep["html"]).read_text()
+    assert "raised NoWinner" in report["error"] and "1 wrong" in report["summary"]
 
 
 def test_no_shape_means_one_case_and_no_verdict_is_not_green():
@@ -180,7 +187,7 @@ def test_a_review_with_a_fault_is_whole():
     (report,) = run("review", operator="mine", budget=4, dtype="fp32", status=1)
     page, (fault, *_) = Path(report["html"]).read_text(), data(report, "check")[0]["faults"]
     assert ran_to_its_end(report) and fault["command"] in report["summary"] and Path(fault["file"]).samefile(source)
-    places = [page.index(part) for part in (">FAILED<", fault["command"], 'src="data:image/png', "Fault 1,")]
+    places = [page.index(part) for part in (fault["command"], ">FAILED<", 'src="data:image/png', "Fault 1,")]
     assert places == sorted(places)
 
 
@@ -222,6 +229,21 @@ def test_a_compile_error_shows_as_the_compilers_lines():
     (shown,) = nbformat.read(report["notebook"], 4).cells[-1].outputs[0].traceback
     assert shown.startswith("BuildError: mine.asc did not compile:")
     assert re.search(r"kernels/mine/mine.asc:\d+:\d+: error: .alhpa", shown)
+
+
+def test_an_error_advises_keywords_and_an_interrupt_is_one_line(monkeypatch):
+    with pytest.raises(bn3dlab.InputError, match="--tile") as error:
+        bn3dlab.check(BN, cores=2)
+    assert error.value._render_traceback_() == [
+        "InputError: Give the elements in a tile (tile=) with the number of cores."
+    ]
+    quoted = "Run `check --shape 1`.\nwhile (--tile) {}"
+    assert bn3dlab.BuildError(quoted).for_python() == quoted
+    monkeypatch.setattr(bn3dlab.operators, "find", lambda _: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt) as stop:
+        bn3dlab.tune(BN)
+    (line,) = stop.value._render_traceback_()
+    assert line.startswith("Interrupted. Finished trials are stored")
 
 
 def test_the_notebooks_take_the_norm():

@@ -7,7 +7,7 @@ import numpy as np
 import own_kernels
 import pytest
 from norm_support import BACKWARD
-from support import BN, chain, cli
+from support import BN, ROOT, chain, cli
 
 import bn3dlab
 from bn3dlab import plots
@@ -40,10 +40,15 @@ def test_only_what_the_user_sets_overrides_a_dump():
     assert explorer.report is None and "must be a number, not &#x27;&lt;b&gt;" in explorer.message.value
     explorer.controls["epsilon"].value = ""
     assert "PASSED" in explorer.message.value
-    explorer.controls["distribution"].value = "ordinary"
+    explorer.controls["tensors"].value = ""
     assert explorer.report.backend == "cpu" and not explorer.controls["layout"].value
+    explorer.controls["shape"].value = "2,5,4,15,17"
     explorer.controls["layout"].value = "NDHWC"
     assert explorer.report.case.shape == (2, 4, 15, 17, 5)
+    explorer.controls["shape"].value = ""
+    assert (explorer.report.case.shape, explorer.report.case.channels) == ((16, 2, 7, 7, 512), 512)
+    explorer.controls["distribution"].value = "a dump"
+    assert explorer.report is None and "No dump yet" in explorer.message.value
 
 
 @pytest.mark.usefixtures("no_pictures")
@@ -97,6 +102,14 @@ def test_an_unjudged_kernel_is_neither_passed_nor_failed():
     assert not verdict.passed and verdict.headline.startswith("NOT JUDGED")
     explorer = plots.explorer(verdict)
     assert ">NOT JUDGED<" in explorer.message.value and "&lt;golden&gt;" in explorer.message.value
+
+
+@pytest.mark.usefixtures("no_pictures")
+def test_a_typed_testcase_replaces_the_shape():
+    row_gain = bn3dlab.Project("row_gain", ROOT / "tests/projects/repository/norm/row_gain")
+    explorer = plots.explorer(bn3dlab.check(row_gain, shape=(64, 8)))
+    explorer.controls["testcase"].value = "plain"
+    assert explorer.report.case == row_gain.case(None, testcase="plain") != row_gain.case((64, 8))
 
 
 def test_the_map_draws_nan_and_inf_where_they_are():
