@@ -227,7 +227,7 @@ def _heading(report: Report) -> Any:
         f"Parameters: {', '.join(f'{name} = {value!r}' for name, value in report.parameters.items()) or 'none'}",
         f"Versions: {', '.join(f'{name} {number}' for name, number in report.versions.items())}",
     ]
-    result = _inert("\n".join([report.error, report.summary]).strip())
+    result = _inert(f"{report.error}\n\n{report.summary}".strip())
     about = _inert("\n".join(lines))
     style = f"border-left: 8px solid {colour}; padding: 0.2em 1em; overflow-wrap: anywhere"
     return nbformat.v4.new_markdown_cell(

@@ -72,7 +72,10 @@ def test_a_pass_says_what_ran_and_what_never_did_and_repeats():
     (never,) = coverage["lines_not_run"].values()
     assert line_of("// never") in never and line_of("// store") not in never
     assert coverage["lines_run"] == coverage["lines"] - len(never)
-    assert "Never ran: " in str(first) and not Path("tuning_results/failing").exists()
+    _, tried, lines, keys, *_ = str(first).splitlines()
+    assert all(word in tried for word in ("ascend950", "fp32", "Sizes: ", "Values: ", "Lines run: "))
+    assert lines.startswith("Never ran: ") and keys.endswith("Never ran: 99.") and "large_mean" in first.details()
+    assert not Path("tuning_results/failing").exists()
 
 
 @pytest.mark.parametrize(

@@ -88,6 +88,7 @@ def test_a_runs_warnings_are_shown_and_fail_nothing():
         warnings = result.to_dict()["warnings"]
         assert sorted(each["kind"] for each in warnings) == ["empty-copy", "overread", "scalar-order"]
         assert all(f"count_up.asc:{each['line']}: warning: " in result.details() for each in warnings)
+    assert str(report).splitlines()[2:] == [*map(str, report.warnings)]
     assert not bn3dlab.check(kernel, shape=(4, 64)).warnings
 
 

@@ -93,6 +93,16 @@ def test_units_do_not_depend_on_the_tolerance(tolerance):
     assert "rounding cannot explain" in lax.headline and "No sign of a bug" not in lax.details()
 
 
+def test_a_pass_is_two_lines_and_a_doubt_has_its_own():
+    x = normal(4, 64)
+    plain = judged(lambda x: {"y": 2 * x}, {"x": x}, {"y": 2 * x})
+    zeros = judged(lambda x: {"y": 0 * x}, {"x": x}, {"y": 0 * x})
+    first, second = str(plain).splitlines()
+    assert "4x64 fp32" in first and second.startswith("No sign of a bug")
+    assert "The vendor's standards: " in plain.details()
+    assert str(zeros).splitlines()[2].startswith("The reference of y is all zeros")
+
+
 def test_a_projects_golden_that_works_in_16_bits_explains_a_kernel_that_does_so_too():
     inputs = {"x": normal(8, 256, dtype=BF16), "z": normal(8, 256, dtype=BF16, seed=1)}
     x, z = inputs.values()
