@@ -229,6 +229,8 @@ class Project(GoldenOperator):
         return [guesses.with_positives(row) if is_needed else row for row in rows]
 
     def _is_judgeable(self, row: Testcase) -> bool:
+        if self.golden or self.unproven:
+            return all(np.isfinite(slot.span[:2]).any() for slots in row.inputs for slot in slots)
         with suppress(Bn3dlabError):
             return row.elements > _LARGEST_TRIED or self._finite_share(self.own_assets, row) > 0
         return False
@@ -289,9 +291,8 @@ class Project(GoldenOperator):
 
     def examples(self, pins: Mapping[str, Any]) -> list[Case]:
         rows = self._in_domain(self._known.examples)
-        if not (self.golden or self.unproven):  # a search stops if it cannot judge its first case
-            first = next(filter(self._is_judgeable, rows), rows[0])
-            rows = [first, *(row for row in rows if row is not first)]
+        first = next(filter(self._is_judgeable, rows), rows[0])  # a search stops if it cannot judge its first case
+        rows = [first, *(row for row in rows if row is not first)]
         if own := self._pinned(rows, pins):
             return own
         return [self.case(None, **pins, testcase=cases.case_for(self.name, row).options[cases.OPTION]) for row in rows]

@@ -231,6 +231,20 @@ def test_a_failed_assertion_is_a_refusal_unless_a_golden_takes_the_case(gain):
         bn3dlab.check("row_gain", **asked)
 
 
+def test_with_no_golden_a_search_goes_on_though_the_largest_row_is_all_nan(gain):
+    (gain / "tests/assets/golden.py").unlink()
+    shutil.rmtree(gain / "tests/st")
+    (gain / "tests/st").mkdir()
+    (gain / "tests/st/cases.csv").write_text(
+        "testcase_name,input_shapes,input_dtypes,input_data_ranges\n"
+        'nan,"((9, 17), (17,))",float32,"((nan, nan), (1, 2))"\n'
+        'plain,"((2, 17), (17,))",float32,"((1, 2), (1, 2))"\n'
+    )
+    define("supports=lambda case: case.elements > 0")
+    with pytest.raises(NotJudged, match="ran 5 cases"):
+        bn3dlab.check("row_gain", budget=5, chip="ascend950", dtype="fp32")
+
+
 def test_a_mode_is_never_tried_without_the_optional_input_that_comes_with_it(gain):
     edit(
         gain / "op_host/row_gain_def.cpp", ".Float(1.0);", '.Float(1.0); Attr("biased").AttrType(OPTIONAL).Bool(false);'
