@@ -67,7 +67,7 @@ def _this_python(environment: dict[str, str]) -> type[AsyncKernelManager]:
     class Manager(AsyncKernelManager):
         @property
         def kernel_spec(self) -> KernelSpec:
-            argv = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}", "--log-level=ERROR"]
+            argv = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}", "--log-level=CRITICAL"]
             # Jupyter expands $NAME in these values.
             escaped = {name: value.replace("$", "$$") for name, value in environment.items()}
             return KernelSpec(argv=argv, env=escaped, language="python")

@@ -20,7 +20,7 @@ from bn3dlab.core.errors import InputError
 from bn3dlab.core.text import counted
 from bn3dlab.operators import Operator
 from bn3dlab.own_kernel.golden import GoldenOperator
-from bn3dlab.precision.report import ROUTINE, Report
+from bn3dlab.precision.report import Report
 from bn3dlab.toolchain import cann
 from bn3dlab.toolchain.source_lines import Place
 
@@ -210,14 +210,8 @@ class SearchReport(Report):
 
     def __repr__(self) -> str:
         """A pass is two lines, and one more for each doubt, such as code that never ran."""
-        if not self.passed:
-            return self.details()
-        tried = list(self._ranges(brief=True))
-        lines_run, *rest = self.extent()[len(tried) :]
-        all_keys = not self.coverage.tiling_keys_not_run
-        routine = [line for line in rest if ROUTINE.match(line) or (all_keys and line.startswith("Tiling keys"))]
-        doubts = [line for line in rest if line not in routine]
-        return "\n".join([self.headline, " ".join([*tried, lines_run, *routine]), *doubts])
+        tried = [*self._ranges(brief=True), next(self.coverage.sentences())]
+        return self._brief(tried, self.extent()[len(tried) :]) if self.passed else self.details()
 
     def details(self) -> str:
         faults = [f"\n{number}. {fault}\n" for number, fault in enumerate(self.faults, 1)]

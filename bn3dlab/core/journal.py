@@ -38,6 +38,8 @@ def outcome_of(function: Callable[P, R], *arguments: P.args, **keywords: P.kwarg
 
 
 def _write(kind: str, result: Any, fault: str, judged: bool = True) -> None:
+    if JOURNAL not in os.environ or _inside.get():
+        return
     data, text = ({}, "") if result is None else (result.to_dict(), str(result))
     record = {"kind": kind, "passed": not fault, "fault": fault, "planned": _planned.get(), "data": data}
     with open(os.environ[JOURNAL], "a", encoding="utf-8") as file:
@@ -54,31 +56,22 @@ def recorded(fault_of: Callable[[Any], str]) -> Callable[[Callable[P, R]], Calla
     """Records a public function's results by their `to_dict`. `fault_of` says what is wrong with one, if anything."""
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
+        @wraps(function)
         def recording(*arguments: P.args, **keywords: P.kwargs) -> R:
-            if JOURNAL not in os.environ or _inside.get():
-                return function(*arguments, **keywords)
             try:
                 with setting(_inside, True):
                     result = function(*arguments, **keywords)
-            except (HazardError, NoWinner) as error:
-                if _result_in(error) is not None:
-                    _write(function.__name__, _result_in(error), str(error))
+            except (HazardError, NotJudged, NoWinner) as error:
+                if (unjudged := isinstance(error, NotJudged)) or _result_in(error) is not None:
+                    _write(function.__name__, _result_in(error), str(error), not unjudged)
                 raise
-            except NotJudged as error:
-                _write(function.__name__, error.report, str(error), judged=False)
-                raise
-            _write(function.__name__, result, fault_of(result))
-            return result
-
-        @wraps(function)
-        def public(*arguments: P.args, **keywords: P.kwargs) -> R:
-            try:
-                return recording(*arguments, **keywords)
             except KeyboardInterrupt as stop:  # a notebook shows this in the place of our frames
                 stop.args = (interrupted(function.__name__),)
                 vars(stop)["_render_traceback_"] = partial(list, stop.args)
                 raise
+            _write(function.__name__, result, fault_of(result))
+            return result
 
-        return public
+        return recording
 
     return decorate

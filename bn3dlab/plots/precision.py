@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, NullLocator, PercentFormatter
 
-from bn3dlab.plots.style import BLUE, COLOURS, GREEN, GREY, ORANGE, PURPLE, RED, figure, note, say
+from bn3dlab.plots.style import BLUE, COLOURS, GREEN, GREY, ORANGE, PURPLE, RED, figure, note
 from bn3dlab.precision.comparison import CLASSES
 from bn3dlab.precision.measures import BIN_EDGES, CONDITION_EDGES, RELATIVE_EDGES
 from bn3dlab.precision.places import MARKS
@@ -85,7 +85,7 @@ def error_map(report: Report) -> Figure:
 
 
 def _panels(title: str, names: Sequence[str], **options: Any) -> tuple[Figure, Iterator[tuple[str, Any]]]:
-    fig, axes = figure(title, columns=max(len(names), 1), **options)
+    fig, axes = figure(title, columns=len(names), **options)
     return fig, zip(names, axes.flat, strict=False)
 
 
@@ -135,15 +135,16 @@ def error_against_conditioning(report: Report) -> Figure:
 
 def step_shares(report: Report) -> Figure:
     """Plots each step's share of the final error in plain fp32, and the elements in which it overflows first."""
-    heights = [max(len(origins), 3) for origins in report.steps.values()] or [3]
+    if not report.steps:
+        return note(f"{report.case.operator} declares no steps.")
+    heights = [max(len(origins), 3) for origins in report.steps.values()]
     title = "Where the error of the plain fp32 steps comes from"
     height = 0.5 + 0.8 * len(heights) + 0.3 * sum(heights)
     fig, axes = figure(title, len(heights), height=height, height_ratios=heights)
-    if not report.steps:
-        say(fig.axes[0], f"{report.case.operator} declares no steps.")
     for (name, origins), panel in zip(report.steps.items(), axes.flat, strict=False):
         if not report.outputs[name].only_fp32_overflows:
-            say(panel, f"{name}: {NO_STEP}")
+            panel.text(0.5, 0.5, f"{name}: {NO_STEP}", ha="center")
+            panel.set_axis_off()
             continue
         overflows = report.outputs[name].first_overflows
         labels = [f"{origin.step}: {origin.meaning}" if origin.meaning else origin.step for origin in origins]

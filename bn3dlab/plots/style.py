@@ -72,17 +72,12 @@ def figure(title: str, rows: int = 1, columns: int = 1, height: float = 3.6, **o
     return fig, axes
 
 
-def say(panel: Any, text: str) -> Figure:
-    """Puts a sentence in the place of a panel that has nothing to show, and returns its figure."""
-    panel.text(0.5, 0.5, text, ha="center", va="center", transform=panel.transAxes)
-    panel.set_axis_off()
-    made: Figure = panel.figure
-    return made
-
-
 def note(text: str) -> Figure:
     """Returns a figure that only says why there is no plot."""
-    return say(figure("", height=0.6)[0].axes[0], text)
+    made, ((panel,),) = figure("", height=0.6)
+    panel.text(0.5, 0.5, text, ha="center", va="center")
+    panel.set_axis_off()
+    return made
 
 
 def plain_log_ticks(axis: Any) -> None:

@@ -1,7 +1,6 @@
 """Plots a search: its trials, its knobs and its winner."""
 
 import itertools
-from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -30,17 +29,10 @@ def _figure(sweep: Sweep, title: str, **options: Any) -> tuple[Figure, Any]:
     return made, panel
 
 
-def _untimed(sweep: Sweep) -> Figure | None:
-    if any(trial.time_us for trial in sweep.trials):
-        return None
-    counts = Counter(trial.status for trial in sweep.trials)
-    return note(f"No trial was timed: {', '.join(f'{n} {status}' for status, n in counts.items()) or 'none has run'}.")
-
-
 def history(sweep: Sweep) -> Figure:
     """Plots each trial's time, and the best so far."""
-    if instead := _untimed(sweep):
-        return instead
+    if not any(trial.time_us for trial in sweep.trials):
+        return note("No trial was timed, so there is no history to plot.")
     made, panel = _figure(sweep, f"Search history: {sweep.title} on {sweep.where}")
     times = np.array([trial.time_us for trial in sweep.trials], float)
     numbers, failed = np.arange(len(times)), np.isnan(times)
@@ -79,13 +71,11 @@ def importance(sweep: Sweep) -> Figure:
 
 def knob_map(sweep: Sweep, across: str | None = None, down: str | None = None) -> Figure:
     """Plots the best time for each pair of values of two knobs; by default the first, and the threads or cores."""
-    if instead := _untimed(sweep):
-        return instead
     knobs = list(sweep.trials[0].config)
     if strangers := {across, down} - {None, *knobs}:
         raise unknown("knob", strangers.pop(), knobs)
-    if not knobs:
-        return note("This kernel has no knob to map.")
+    if not knobs or not any(trial.time_us for trial in sweep.trials):
+        return note("This plot needs a knob, and a trial that was timed.")
     across = across or next((name for name in knobs if name != down), knobs[0])
     others = sorted((name for name in knobs if name != across), key=lambda name: name not in ("threads", "cores"))
     down = down or next(iter(others), "")

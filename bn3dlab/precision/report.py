@@ -17,7 +17,9 @@ from bn3dlab.precision.verdict import TITLES, Verdict
 NO_STEP = "No step is to blame: rounding cannot explain this error."
 _SHOWN_RUNS = 8
 # The notes that only say what was judged, and how. Any other may be a doubt, and so keeps a line of its own.
-ROUTINE = re.compile(r"Only what was named|Ran on the emulator|The golden is |\w+ is (?!not )")
+_ROUTINE = re.compile(
+    r"Only what was|Ran on the emulator|The golden is|Tiling keys run.*none that is known|\w+ is (?!not )"
+)
 _APART = {
     "repaired": "repaired",
     "underflow": "excused for an underflow",
@@ -189,12 +191,14 @@ class Report(Verdict):
 
     def __repr__(self) -> str:
         """A pass is two lines, and one more for each warning or doubt."""
-        if self.passed and not self.unproven:
-            routine = [note for note in self.notes if ROUTINE.match(note)]
-            doubts = [note for note in self.notes if note not in routine]
-            second = " ".join([self.conclusion.partition(" The largest relative error")[0], *routine])
-            return "\n".join([self.headline, second, *self.diagnosis_lines()[1:], *doubts, *map(str, self.warnings)])
-        return "\n".join(self._overview())
+        if not self.passed or self.unproven:
+            return "\n".join(self._overview())
+        rest = [*self.diagnosis_lines()[1:], *self.notes, *map(str, self.warnings)]
+        return self._brief([self.conclusion.partition(" The largest relative error")[0]], rest)
+
+    def _brief(self, grounds: Sequence[str], rest: Sequence[str]) -> str:
+        second = " ".join([*grounds, *filter(_ROUTINE.match, rest)])
+        return "\n".join([self.headline, second, *(line for line in rest if not _ROUTINE.match(line))])
 
     def _overview(self) -> list[str]:
         lines = [*self.diagnosis_lines(), *self.notes, *map(str, self.warnings)]
