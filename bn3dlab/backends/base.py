@@ -80,7 +80,7 @@ class Backend(Target, ABC):
     def sample(self, launches: Sequence[Launch], arrays: Sequence[Array], rounds: int) -> list[list[float]]:
         """Times each launch in each round, in turn, in microseconds. A model gives one round: all would be alike."""
 
-    def likely(self, time_us: float) -> list[float]:
+    def likely(self, launch: Launch, arrays: Sequence[Array]) -> list[float]:
         """Returns the interval around a model's time in which a card's is likely to lie."""
         return []
 

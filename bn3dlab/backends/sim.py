@@ -59,6 +59,7 @@ class EmulatedLaunch:
         self.time_us: float | None = None  # of the last run
         self.constants: dict[str, float] = {}  # the cost model's, in that run
         self.warnings: Sequence[emulator.RunWarning] = ()  # of that run
+        self.interval_us = 0.0, 0.0  # likewise
 
     def trace(
         self,
@@ -67,10 +68,11 @@ class EmulatedLaunch:
         timeline: bool = False,
         core_order: int = 0,
         constants: Mapping[str, float] | None = None,
-        survey: bool = False,
+        **options: bool,
     ) -> emulator.Run:
+        """Runs it. The `options` are `survey` and `advises`, as in `emulator.run`."""
         with as_packed(self.variant.buffers if values else (), addresses) as packed:
-            return self._trace(packed, values, timeline=timeline, seed=core_order, constants=constants, survey=survey)
+            return self._trace(packed, values, timeline=timeline, seed=core_order, constants=constants, **options)
 
     def _trace(self, addresses: Sequence[int], values: bool, **options: Any) -> emulator.Run:
         variant = self.variant
@@ -91,6 +93,7 @@ class EmulatedLaunch:
         run = emulator.run(launch, memory, chip=self._chip, values=values, **options)
         self.constants = emulator.in_force(self._chip, options["constants"])
         self.time_us, self.warnings = sum(launch.time_us for launch in run.launches), run.warnings
+        self.interval_us = emulator.interval(run.launches)
         return run
 
     def survey(self) -> emulator.Run:
@@ -153,5 +156,7 @@ class Sim(Backend):
             times.append([launch.time_us or 0.0])
         return times
 
-    def likely(self, time_us: float) -> list[float]:
-        return list(emulator.interval(time_us))
+    def likely(self, launch: Launch, arrays: Sequence[Array]) -> list[float]:
+        assert isinstance(launch, EmulatedLaunch)
+        self.sample([launch], arrays, 1)
+        return list(launch.interval_us)

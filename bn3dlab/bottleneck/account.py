@@ -53,6 +53,15 @@ class Account:
         return self._sum(lambda launch: launch.fixed_us)
 
     @property
+    def starting_us(self) -> float:
+        """Returns the fixed costs, and the time for which the cores wait for their code."""
+        return self._sum(lambda launch: launch.fixed_us + launch.fetch_us)
+
+    def what_if_us(self, kind: str) -> float:
+        """Returns the time with that kind of advice followed in each launch that gains by it."""
+        return self._sum(lambda launch: min(launch.time_us, launch.what_if_us.get(kind, launch.time_us)))
+
+    @property
     def running_us(self) -> float:
         return self._sum(_running_us)
 
@@ -145,7 +154,7 @@ class Account:
     @property
     def bottleneck(self) -> str:
         name, most = max(self.demands_us.items(), key=lambda demand: demand[1])
-        if self.fixed_us >= max(most, _LAUNCH_SHARE * self.time_us):
+        if self.starting_us >= max(most, _LAUNCH_SHARE * self.time_us):
             return "launch"
         if most >= _KEPT_BUSY * self.running_us:
             return name

@@ -1,7 +1,7 @@
 """Explains why a kernel is slow, as text and as JSON."""
 
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from statistics import fmean
@@ -13,13 +13,14 @@ from bn3dlab.bottleneck.advice import Advice, advise
 from bn3dlab.core.errors import InputError
 from bn3dlab.core.text import decode, table
 from bn3dlab.emulator.results import SIMT_COST, Site, Wait
+from bn3dlab.toolchain.source_lines import is_users
 
 _SHOWN_LINES, _SHOWN_WAITS, _SOURCE_WIDTH, _TEXT_WIDTH = 6, 2, 60, 110
 _JOBS = {"MTE2": "load", "V": "compute", "MTE3": "store", "S": "scalar"}
 
 
 def place(site: Site) -> str:
-    return f"{Path(site.file).name}:{site.line}"
+    return f"{Path(site.file).name}:{site.line}" if is_users(site.file) else "the launch"
 
 
 def _source(site: Site) -> str:
@@ -55,12 +56,12 @@ class Explanation:
         account = Account(ran, emulator.in_force(chip))
         if any(launch.simt for launch in ran):  # the rules of advice are for copies and vector calls
             return cls(account, [], [SIMT_COST])
-        return cls(account, advise(account))
+        return cls(account, *advise(account))
 
-    def with_gains(self, retimed: Sequence[Advice], notes: Sequence[str]) -> "Explanation":
-        """Returns a copy in which the advice with a modelled gain goes before the estimates."""
+    def with_gains(self, retimed: Sequence[Advice], refuted: Collection[str], notes: Sequence[str]) -> "Explanation":
+        """Returns a copy that begins with the advice which a knob follows, and lacks the kinds that one refutes."""
         tested = sorted(retimed, key=lambda advice: advice.retimed.time_us if advice.retimed else 0)
-        others = [advice for advice in self.advice if advice.kind not in {each.kind for each in tested}]
+        others = [advice for advice in self.advice if advice.kind not in {*refuted, *(each.kind for each in tested)}]
         return Explanation(self.account, [*tested, *others], [*self.notes, *notes])
 
     @property
@@ -89,6 +90,7 @@ class Explanation:
         return {
             "bottleneck": self.bottleneck,
             "fixed_us": account.fixed_us,
+            "starting_us": account.starting_us,
             "roof_share": self.roof_share,
             "roof_us": {"memory": account.memory_roof_us, "vector": account.vector_roof_us},
             "pipes": pipes,
@@ -107,7 +109,7 @@ class Explanation:
             "vector": f"the vector unit is busy for {shares['vector']} of the time after the launch",
             "scalar": f"the scalar unit is busy for {shares['scalar']} of the time after the launch",
             "latency": "nothing is kept busy: " + ", ".join(f"{name} {share}" for name, share in shares.items()),
-            "launch": f"fixed costs take {account.fixed_us / self.time_us:.0%} of the time",
+            "launch": f"fixed costs take {account.starting_us / self.time_us:.0%} of the time",
         }[self.bottleneck]
 
     def _pipes(self) -> list[str]:
@@ -141,9 +143,9 @@ class Explanation:
             yield from textwrap.wrap(f"{number}. {advice.text}{where}", _TEXT_WIDTH, subsequent_indent="   ")
             if tried := advice.retimed:
                 values = "its values pass" if tried.checked else "values NOT checked at this size: run `check`"
-                yield f"   {tried.knob}={tried.value}: {tried.time_us:.1f} µs, {tried.gain:.2f}× (modelled; {values})"
-            else:
-                yield f"   An estimate: it costs up to {advice.at_most_us:.1f} µs."
+                yield f"   {tried.change}: {tried.time_us:.1f} µs, {tried.gain:.2f}× (modelled; {values})"
+            elif time := advice.time_us:
+                yield f"   {time:.1f} µs, {self.time_us / time:.2f}× (modelled from this run's steps; no edit was run)"
 
     def __repr__(self) -> str:
         account, ends = self.account, self.account.longest.finish_us
@@ -151,7 +153,7 @@ class Explanation:
         head = [
             f"Bottleneck: {self.bottleneck}; {self._reason()}.",
             f"Roof: {self.roof_share:.0%} reached. Its bytes need {account.memory_roof_us:.1f} µs, and its arithmetic "
-            f"{account.vector_roof_us:.1f}. Launching takes {account.fixed_us:.1f}.",
+            f"{account.vector_roof_us:.1f}. Launching takes {account.starting_us:.1f}.",
             f"Cores{of_launch}: {account.cores} of {account.cores + account.idle_cores}, which end between "
             f"{min(ends):.1f} and {max(ends):.1f} µs, on average at {fmean(ends):.1f}.",
         ]

@@ -1,6 +1,7 @@
-"""Puts a figure on advice: changes one knob at a time, and models the kernel again."""
+"""Puts a figure on advice: changes one knob or constant of the source at a time, and models the kernel again."""
 
 import math
+import re
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -10,10 +11,11 @@ from typing import Any, TypeVar
 from bn3dlab import backends, emulator
 from bn3dlab.backends.bound import BoundKernel
 from bn3dlab.bottleneck.account import Account
-from bn3dlab.bottleneck.advice import Advice, Retimed, cured
+from bn3dlab.bottleneck.advice import Advice, Retimed, cured, followed, wants_other_tiles
 from bn3dlab.core.case import Case, Config
 from bn3dlab.core.errors import Bn3dlabError, ToolchainError
 from bn3dlab.operators import Operator
+from bn3dlab.own_kernel.launch_tiler import PlanTiler
 from bn3dlab.worker.executor import Executor
 from bn3dlab.worker.kernel_process import KernelProcess
 from bn3dlab.worker.limits import MIB, Limits
@@ -21,6 +23,9 @@ from bn3dlab.worker.process import WorkerDied
 
 R = TypeVar("R")
 MOST_RUNS = 40
+_MOST_CONSTANTS = 4  # each value costs a build
+_MOST_COMPANIONS = 3
+_OF_BUFFERS = re.compile(r"(?i)buf|queue|tile|chunk|(?:^|_)(?:db|stages?)(?:_|$)")
 _LEAST_GAIN = 1.03
 _SURE_GAIN = 1.5  # no plausible constants undo this much
 _MOST_CHECKED_BYTES = 32 << 20  # with values, the emulator takes seconds for this
@@ -79,13 +84,40 @@ class _Bench:
         return True
 
 
+def _constants(kernel: BoundKernel) -> list[str]:
+    """Returns the source's own constants whose names speak of buffers or tiles, and which are no knobs yet."""
+    if not isinstance(tiler := kernel.tiler, PlanTiler):
+        return []
+    constants = tiler.constants
+    used = constants.used_in(constants.contents)
+    names = [
+        name for name in constants.by_name if _OF_BUFFERS.search(name) and name in used and name not in tiler.knobs
+    ]
+    groups = {knob: found[0] for name in names for knob, found in constants.groups(name).items()}
+    own = [knob for knob, first in groups.items() if constants.is_own(first) and first.value]
+    return sorted(own, key=lambda knob: groups[knob].value != 1)[:_MOST_CONSTANTS]  # a single buffer first
+
+
+def _room(config: Config, walks: Mapping[str, list[list[Any]]], knob: str) -> list[Config]:
+    """Returns changes that may make room for a larger value of the knob: each halves another, the largest first."""
+    found = []
+    for name, own in walks.items():
+        numbers = [value for walk in own for value in walk if isinstance(value, int) and isinstance(config[name], int)]
+        if name != knob and (halves := [value for value in numbers if 0 < 2 * value <= config[name]]):
+            found.append({name: max(halves)})
+    return sorted(found, key=lambda change: -max(change.values()))[:_MOST_COMPANIONS]
+
+
 def _candidates(kernel: BoundKernel, config: Config, knob: str) -> list[list[Any]]:
     """Returns walks of values, each of which is followed for as long as it gains."""
     tiler, now = kernel.tiler, config[knob]
     distinct = {repr(tiler.signature(config)): now}
-    for value in tiler.values[knob]:
-        with suppress(Bn3dlabError):
+    for value in tiler.values[knob] if knob in tiler.knobs else tiler.knob(knob).values:
+        try:
             distinct.setdefault(repr(tiler.signature({**config, knob: value})), value)
+        except Bn3dlabError:
+            if (now, value) == (1, 2):  # a second buffer may fit once another is halved
+                distinct["doubled"] = value
     others = [*distinct.values()][1:]
     if len(others) > 3 and all(isinstance(value, Real) for value in (now, *others)):
         return [sorted(v for v in others if v > now), sorted((v for v in others if v < now), reverse=True)]
@@ -94,14 +126,18 @@ def _candidates(kernel: BoundKernel, config: Config, knob: str) -> list[list[Any
 
 def retime(
     operator: Operator, case: Case, chip: str, config: Config, time_us: float, seed: int, limits: Limits
-) -> tuple[list[Advice], list[str]]:
-    """Returns each knob's best other value that gains, as the advice that it follows, and notes on what was tried."""
+) -> tuple[list[Advice], set[str], list[str]]:
+    """Returns each knob's best other value that gains, as the advice that it follows.
+
+    With that come the kinds of advice that a knob has followed with no gain, and notes on what was tried.
+    """
     kernel = backends.kernel_for(operator, case, "sim", chip)
     found: list[Advice] = []
     notes: list[str] = []
+    constants = _constants(kernel)
     walks = {knob: _candidates(kernel, config, knob) for knob in kernel.tiler.knobs}
-    if not any(walk for own in walks.values() for walk in own):
-        return [], ["No knob has another value to try, so no gain was modelled."]
+    if not constants and not any(walk for own in walks.values() for walk in own):
+        return [], set(), ["No knob has another value to try."]
     small = kernel.operator.bytes_moved(kernel.case) <= _MOST_CHECKED_BYTES
     with closing(_Bench(kernel, seed, limits)) as bench:
         before = bench.repeats(config, time_us)
@@ -109,33 +145,46 @@ def retime(
             bench.needs_values = True  # its data may steer it
             before = bench.repeats(config, time_us)
         if not before:
-            return [], [
-                "No knob was tried: at this size that skips the values, and the kernel then takes another path."
-            ]
+            reason = "at this size that skips the values, and the kernel then takes another path"
+            return [], set(), [f"No knob was tried: {reason}."]
+        whole = {name: kernel.tiler.knob(name).default for name in constants} | config
+        if wants_other_tiles(before):
+            walks |= {name: _candidates(kernel, whole, name) for name in constants}
         runs = 0
+        no_gain: set[str] = set()
+        gaining: set[str] = set()
         for knob, own in walks.items():
             faster = []
             for walk in own:
                 best = before.time_us
-                for value in walk[: MOST_RUNS - runs]:
-                    runs += 1
-                    after = bench.account({**config, knob: value})
+                for value in walk[: max(MOST_RUNS - runs, 0)]:
+                    companions: list[Config] = [{}]
+                    if (whole[knob], value) == (1, 2):
+                        companions += _room(whole, walks, knob)
+                    for also in companions:
+                        runs += 1
+                        if after := bench.account({**config, knob: value, **also}):
+                            break
                     if after and after.time_us * _LEAST_GAIN <= before.time_us:
-                        faster.append((value, after))
+                        faster.append((value, also, after))
+                        gaining |= followed(before, after)
+                    elif after:
+                        no_gain |= followed(before, after)
                     if after is None or after.time_us > best * _LEAST_GAIN:
                         break
                     best = min(best, after.time_us)
-            for value, after in sorted(faster, key=lambda pair: pair[1].time_us):
-                changed, gain = {**config, knob: value}, before.time_us / after.time_us
+            for value, also, after in sorted(faster, key=lambda each: each[2].time_us):
+                changed, gain = {**config, knob: value, **also}, before.time_us / after.time_us
+                retimed = Retimed(knob, value, changed, after.time_us, gain, small, also)
                 if gain < _SURE_GAIN and not bench.holds(config, changed):
-                    notes.append(f"{knob}={value} models {gain:.2f}× as fast, which is within the model's doubt.")
+                    notes.append(f"{retimed.change} models {gain:.2f}× as fast, which is within the model's doubt.")
                     break
                 if small and not bench.is_right(changed):
-                    notes.append(f"{knob}={value} would be faster, but fails `check`.")
+                    notes.append(f"{retimed.change} would be faster, but fails `check`.")
                     continue
-                retimed = Retimed(knob, value, changed, after.time_us, gain, small)
-                followed = cured(before, after) or [Advice("knob", "Change a knob.", before.time_us - after.time_us)]
-                found += [replace(advice, retimed=retimed) for advice in followed]
+                kinds = cured(before, after) or [Advice("knob", "Change a knob.", before.time_us - after.time_us)]
+                found += [replace(advice, retimed=retimed) for advice in kinds]
                 break
     limit = ", which is the limit" if runs >= MOST_RUNS else ""
-    return found, [*notes, f"Other values of single knobs tried: {runs}{limit}. `bn3dlab tune` tries them together."]
+    notes.append(f"Other values of single knobs tried: {runs}{limit}. `bn3dlab tune` tries them together.")
+    return found, no_gain - gaining, notes

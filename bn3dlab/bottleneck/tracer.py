@@ -51,7 +51,7 @@ class Trace:
     @property
     def interval_us(self) -> tuple[float, float]:
         """The interval in which a card's time is expected, nine times in ten."""
-        return emulator.interval(self.time_us)
+        return emulator.interval(self.run.launches) if self.finished else (math.nan, math.nan)
 
     @property
     def findings(self) -> list[emulator.Finding]:
@@ -91,7 +91,7 @@ class Trace:
     def __repr__(self) -> str:
         if not self.finished:
             return f"{self.case} on an emulated {self.chip.name}: FAILED. {self.notes[0]}"
-        time = f"{self.time_us:.1f} µs (modelled), likely {emulator.interval_text(self.time_us)}"
+        time = f"{self.time_us:.1f} µs (modelled), likely {emulator.interval_text(self.interval_us)}"
         lines = [f"{self.case} on an emulated {self.chip.name}: {time}  {self.config}"]
         return "\n".join([*lines, *self.notes, *map(str, [*self.run.warnings, *self.findings])])
 
@@ -103,6 +103,7 @@ def trace_kernel(
     timeline: bool = False,
     core_order: int = 0,
     auto_sync: bool | None = None,
+    advises: bool = False,
 ) -> Trace:
     """Runs one configuration on the emulator in this process: with values if there are `inputs`."""
     operator, case, chip = kernel.operator, kernel.case, kernel.backend.chip
@@ -118,7 +119,8 @@ def trace_kernel(
     else:
         sources, outputs = list(inputs.values()), operator.make_outputs(case)
         kernel.blank(inputs, outputs)
-    run = launch.trace(addresses_of([*sources, *outputs.values()]), inputs is not None, timeline, core_order)
+    addresses = addresses_of([*sources, *outputs.values()])
+    run = launch.trace(addresses, inputs is not None, timeline, core_order, advises=advises)
     owners = {name: (output.shape, ownership(run, output)) for name, output in outputs.items() if timeline}
     figures = kernel.tiler.describe(config)
     return Trace(case, emulator.CHIPS[chip], config, figures, run, {} if inputs is None else outputs, owners)
@@ -188,7 +190,7 @@ def _run_trace(
                 case, emulator.CHIPS[str(kernel.backend.chip)], chosen, {}, run, {}, notes=notes, finished=False
             )
         timeline = False  # it would have millions of spans
-    made = trace_kernel(kernel, chosen, arrays, timeline, core_order, auto_sync)
+    made = trace_kernel(kernel, chosen, arrays, timeline, core_order, auto_sync, advises=True)
     if arrays is not None and not made.findings and _stored_nothing(kernel, made, arrays):
         # An entry with no branch for its tiling key ends at once, in a good time.
         hint = f" Has the entry a branch for the tiling key {key}?" if (key := made.tiling.get("tiling_key")) else ""
@@ -276,7 +278,7 @@ def explain(
     memory_limit: float | None = None,
     **options: Any,
 ) -> Trace:
-    """Traces the kernel, and then models each knob's other values, for the gains in `.explanation`.
+    """Traces the kernel, and then models other values of its knobs and constants, for the gains in `.explanation`.
 
     By default a small case runs with its values, and a large one only if they may steer the kernel.
     """
@@ -290,9 +292,10 @@ def explain(
         return made
     try:  # each run there has the limit on time, and all of them together have none
         unhurried = replace(limits, seconds=math.inf)
-        gains, notes = isolated(
+        gains, refuted, notes = isolated(
             unhurried, retime, operator, case, made.chip.name, made.config, made.time_us, seed, limits
         )
     except KernelDied as death:
-        gains, notes = [], [f"No knob was tried, since another value crashes the tiling function. {death}"]
-    return replace(made, explanation=made.explanation.with_gains(gains, notes))
+        gains, refuted = [], set()
+        notes = [f"No knob was tried, since another value crashes the tiling function. {death}"]
+    return replace(made, explanation=made.explanation.with_gains(gains, refuted, notes))

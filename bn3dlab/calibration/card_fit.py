@@ -45,13 +45,15 @@ class Measurement:
     def read(self, launch: emulator.Launch) -> float:
         if self.pipe:
             return launch.pipes[self.pipe].busy_us * self.scale
-        return launch.fixed_us + (launch.time_us - launch.fixed_us) * self.scale
+        once = launch.fixed_us + launch.fetch_us
+        return once + (launch.time_us - once) * self.scale
 
 
 @dataclass(frozen=True)
 class Fit:
     constants: dict[str, float]
     ranges: dict[str, tuple[float, float]]  # two standard deviations each way, within the bounds
+    slopes: Floats  # of the errors, in the last round
 
 
 def modelled(
@@ -139,7 +141,7 @@ class Problem:
                 break
         low, high = (np.exp(np.clip(point + way * deviations, self.low, self.high)).tolist() for way in (-2, 2))
         ranges = dict(zip(self.names, zip(low, high, strict=True), strict=True))
-        return Fit(self.constants(point), ranges)
+        return Fit(self.constants(point), ranges, slopes)
 
 
 def _touches(mechanism: str, program: Probe) -> bool:
@@ -162,7 +164,9 @@ def fit(
     now = emulator.in_force(chip)
     if not all(0 < each.time_us < math.inf for each in measurements):
         raise InputError("A fit needs times that are above 0 and finite.")
-    problem = Problem(chip, measurements, {name: now[name] for name in names or find_chip(chip).uncertain}, leeway=3)
+    # An earlier release's calibration turns some mechanisms off.
+    start = {name: now[name] or find_chip(chip).constants[name] for name in names or find_chip(chip).uncertain}
+    problem = Problem(chip, measurements, start, leeway=3)
     return problem.descend(problem.centre, _ROUNDS, progress)
 
 
@@ -200,7 +204,7 @@ class Calibration:
         moved = [
             [name, f"{own['before']:.4g}", f"{own['after']:.4g}"]
             for name, own in self.constants.items()
-            if abs(own["after"] / own["before"] - 1) > _MOVED
+            if abs(own["after"] - own["before"]) > _MOVED * own["before"]
         ]
         constants = ["", *table([["Constant", "before", "after"], *moved], range(1, 3))] if moved else []
         return "\n".join([f"Measured on {self.card}.", *table(errors, range(1, 5)), *constants, "", *self.notes])
@@ -276,7 +280,8 @@ def calibrate(
     earlier = calibrated.in_use().get(result.chip)
     values = (earlier.constants if earlier else {}) | {name: own["after"] for name, own in result.constants.items()}
     date = datetime.now(timezone.utc).isoformat(timespec="seconds")
-    calibrated.store(file, result.chip, calibrated.Stored(result.card, date, calibrated.model_of(result.chip), values))
+    model = earlier.model if earlier and constants else calibrated.model_of(result.chip)  # gave the other constants
+    calibrated.store(file, result.chip, calibrated.Stored(result.card, date, model, values))
     when = "from now on" if file == calibrated.path() else f"when BN3DLAB_RESULTS is {file.parent}"
     note = f"Stored in {file}. Modelled times of {result.chip} use it {when}; `bn3dlab calibrate --reset` ends that."
     return replace(result, file=file, notes=[note])

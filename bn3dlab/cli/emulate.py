@@ -75,6 +75,7 @@ def emulate(
         chip=chip,
         folders=[Path(folder).resolve() for folder in folders],
         values=not timing_only,
+        advises=explain,
         timeline=timeline or bool(target),
         limits=Limits(time_limit, memory_limit, output_limit),
         echo=None if as_json else lambda text, is_error: click.echo(text, nl=False, err=is_error),

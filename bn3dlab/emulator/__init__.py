@@ -13,10 +13,10 @@ from bn3dlab.core.journal import recorded
 from bn3dlab.emulator import builds, process
 from bn3dlab.emulator.builds import library, runtimes
 from bn3dlab.emulator.calibrated import constants, identity, in_force, plausible
-from bn3dlab.emulator.chips import CHIPS, FOLDER, Chip, interval, interval_text, words
+from bn3dlab.emulator.chips import CHIPS, FOLDER, Chip, interval_text, words
 from bn3dlab.emulator.portability import warnings
 from bn3dlab.emulator.process import Echo, Limits
-from bn3dlab.emulator.results import CompilerWarning, Emulation, Finding, Launch, Run, RunWarning, parse
+from bn3dlab.emulator.results import CompilerWarning, Emulation, Finding, Launch, Run, RunWarning, interval, parse
 from bn3dlab.toolchain.build import cache_folder
 
 __all__ = [
@@ -71,15 +71,16 @@ def run(
     timeline: bool = False,
     survey: bool = False,
     seed: int = 0,
+    advises: bool = False,
     constants: Mapping[str, float] | None = None,
 ) -> Run:
     """Checks and times the launches that `call` makes on this thread, in libraries from `library`.
 
     Without `values` only a raw pointer touches a byte of GM. A `survey` has no values and no time: it follows only the
     addresses in GM, and cuts a long launch short. A `seed` other than 0 shuffles the order in which the cores run.
-    `constants` replace those of the cost model.
+    `constants` replace those of the cost model. With `advises`, each launch is also timed as advice would change it.
     """
-    row = words(in_force(chip, constants)).encode()
+    row = words({**in_force(chip, constants), "advises": advises}).encode()
     opened = []
     report = b""
     try:
@@ -115,12 +116,13 @@ def emulate(
     output: str | os.PathLike[str] | None = None,
     limits: Limits | None = None,
     echo: Echo | None = None,
+    advises: bool = False,
     constants: Mapping[str, float] | None = None,
 ) -> Emulation:
     """Builds a stand-alone AscendC program from `file` and its other `sources`, and runs it in the current folder.
 
     Each is compiled after the headers in `includes`. The executable is kept if `output` names a place for it.
-    `echo` gets what the program prints, as it comes. `constants` replace those of the cost model.
+    `echo` gets what the program prints, as it comes. `advises` and `constants` are as in `run`.
     """
     files, headers = ([Path(name).expanduser() for name in names] for names in ((file, *sources), includes))
     for path in (*files, *headers):
@@ -139,7 +141,7 @@ def emulate(
         environment = {
             "BN3DLAB_EMULATOR_REPORT": str(report),
             "BN3DLAB_EMULATOR_OPTIONS": f" values={values:d} timeline={timeline:d}",
-            "BN3DLAB_EMULATOR_CHIP": words(in_force(chip, constants)),
+            "BN3DLAB_EMULATOR_CHIP": words({**in_force(chip, constants), "advises": advises}),
         }
         done = process.run([program, *arguments], environment, limits or Limits(), echo)
         found = parse(report.read_bytes())

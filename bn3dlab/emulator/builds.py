@@ -16,6 +16,7 @@ from bn3dlab.core.frozen import is_counting, once_if_frozen
 from bn3dlab.emulator import pointers
 from bn3dlab.emulator.chips import FOLDER, find_chip, words
 from bn3dlab.emulator.rewriter import DEVICE_MARK, rename_device_functions, rewrite, widen_choices
+from bn3dlab.emulator.scalar_work import count_scalar_work
 from bn3dlab.toolchain import build
 from bn3dlab.toolchain.compiler import Compiler, CompilerFailed, explain, host_compiler, missing_headers
 
@@ -127,14 +128,14 @@ def preprocess(compiler: Compiler, source: Path, options: Options, *more: str) -
 
 def _translate(compiler: Compiler, source: Path, options: Options, *more: str) -> Path:
     """Stores the source as plain C++. It is preprocessed first, so that headers and macros are rewritten too."""
-    expanded = preprocess(compiler, source, options, *more)
+    expanded = preprocess(compiler, source, options, f"-D__aicore__={DEVICE_MARK}", *more)
     real = cache(os.path.realpath)
     text = _LINKED_FILE.sub(lambda mark: mark[1] + real(mark[2]), expanded).decode("latin-1")
     if options.twins:
         text = rename_device_functions(text, options.twins)
     if options.choices:
         text = widen_choices(text, options.choices)
-    return build.store(source.name, rewrite(text).encode("latin-1"))
+    return build.store(source.name, rewrite(count_scalar_work(text)).encode("latin-1"))
 
 
 def _compile(compiler: Compiler, source: Path, options: Options, *flags: str) -> Path:
@@ -158,8 +159,7 @@ def _compile(compiler: Compiler, source: Path, options: Options, *flags: str) ->
         raise BuildError(f"{source.name} {_INSTALL_GTEST}")
     twins = sorted({"".join(groups) for groups in _REDEFINED.findall(errors)})
     if twins and not options.twins:
-        defines = {**options.defines, "__aicore__": DEVICE_MARK}
-        return _compile(compiler, source, replace(options, defines=defines, twins=twins), *flags)
+        return _compile(compiler, source, replace(options, twins=twins), *flags)
     choices = [(found[1], int(found[2])) for found in _MIXED_CHOICE.finditer(errors) if "Float16<" in found[0]]
     if not set(choices) <= set(options.choices):
         return _compile(compiler, source, replace(options, choices=[*options.choices, *choices]), *flags)

@@ -24,6 +24,7 @@ _VARIABLE = "BN3DLAB_MODEL_CONSTANTS"
 _LEEWAY = 100  # times beyond its bounds. Further out, a constant is a slip, and scheduling with it may take very long.
 _FASTER_IF_MORE = ("l2_share", "rename_registers")
 _SETS = 8
+_FORMER = workspace.read_toml(FOLDER / "former.toml", 1)
 
 
 class Stored(msgspec.Struct, frozen=True):
@@ -63,10 +64,15 @@ def store(file: Path, chip: str, calibration: Stored | None) -> None:
         write_atomically(file, msgspec.json.format(msgspec.json.encode(_File(FORMAT_VERSION, chips))) + b"\n")
 
 
+def _former(chip: str, calibration: Stored) -> dict[str, float]:
+    """Returns the constants on which an earlier release's calibration was fitted; none for any other."""
+    return dict(_FORMER.get(chip, {}).get(calibration.model, {}))
+
+
 def in_use() -> dict[str, Stored]:
     usable = {}
     for chip, calibration in read(file := path()).items():
-        if calibration.model == model_of(chip):
+        if calibration.model == model_of(chip) or _former(chip, calibration):
             usable[chip] = calibration
         else:
             message = f"{file} fits {chip} with another release's cost model, and is not used. Run `bn3dlab calibrate`."
@@ -78,7 +84,10 @@ def notes(chip: str) -> list[str]:
     """Returns the notes for any output that shows a modelled time."""
     if not (calibration := in_use().get(find_chip(chip).name)):
         return []
-    return [f"The cost model is calibrated to {calibration.card}, on {calibration.date[:10]} ({path()})."]
+    note = f"The cost model is calibrated to {calibration.card}, on {calibration.date[:10]} ({path()})."
+    if _former(find_chip(chip).name, calibration):
+        note += " That release left out cold code and scalar arithmetic, so this time does. `calibrate` adds them."
+    return [note]
 
 
 def _checked(chip: str, values: Mapping[str, float]) -> dict[str, float]:
@@ -102,7 +111,7 @@ def _replaced() -> dict[str, dict[str, float]]:
 def _overrides() -> dict[str, dict[str, float]]:
     """Returns for each chip the constants of its calibration, and on top those that `constants` has replaced."""
     try:
-        stored = {chip: _checked(chip, each.constants) for chip, each in in_use().items()}
+        stored = {chip: _former(chip, each) | _checked(chip, each.constants) for chip, each in in_use().items()}
     except InputError as error:
         raise StoreError(f"{path()} cannot be used. {error} Correct it, or move it away.") from None
     replaced = _replaced()
@@ -148,7 +157,8 @@ def plausible(chip: str = "ascend950") -> list[dict[str, float]]:
         for name, entry in uncertain.items():
             slow = (row & (columns.index(entry.mechanism) + 1)).bit_count() % 2 == 0
             is_rate = "bytes_per_" in name or name in _FASTER_IF_MORE
-            chosen[name] = now[name] * ((entry.low if slow == is_rate else entry.high) / entry.value)
+            if now[name]:  # else an earlier release's calibration has turned it off
+                chosen[name] = now[name] * ((entry.low if slow == is_rate else entry.high) / entry.value)
     return sets
 
 
@@ -157,4 +167,4 @@ def identity(chip: str | None = None) -> dict[str, str]:
     chips = digest((FOLDER / "chips.toml").read_bytes() + FITTED.read_bytes())
     found = {name: row for name, row in _overrides().items() if chip in (None, name)}
     replaced = {"emulator/constants": digest(found)} if found else {}
-    return {"emulator/cost model": "2", "emulator/checks": CHECKS, "emulator/chips.toml": chips, **replaced}
+    return {"emulator/cost model": "3", "emulator/checks": CHECKS, "emulator/chips.toml": chips, **replaced}

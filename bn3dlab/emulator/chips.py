@@ -1,7 +1,7 @@
 """The table of chips, native/emulator/chips.toml, with what the fit has written beside it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any
@@ -74,12 +74,12 @@ def _chip(name: str, row: dict[str, Any], fitted: dict[str, list[float]]) -> Chi
 
 
 _TABLE = workspace.read_toml(FOLDER / "chips.toml", 2)
-_FIT = workspace.read_toml(FITTED, 1)
+_FIT = workspace.read_toml(FITTED, 2)
 CHIPS: Mapping[str, Chip] = MappingProxyType(
     {name: _chip(name, row, _FIT.get(name, {})) for name, row in _TABLE.items() if isinstance(row, dict)}
 )
-# The factors on a modelled time between which nine in ten published times lay, with their family left out of the fit.
-INTERVAL: tuple[float, float] = tuple(_FIT["interval"])
+# In logarithms. `doubt` widens it, and nine in ten published times then lay inside, with their family out of the fit.
+SPREAD: float = _FIT["spread"]
 
 
 def find_chip(name: str) -> Chip:
@@ -90,12 +90,15 @@ def find_chip(name: str) -> Chip:
     return CHIPS[key]
 
 
-def interval(time_us: float) -> tuple[float, float]:
-    """Returns where a card's time is expected, nine times in ten."""
-    return time_us * INTERVAL[0], time_us * INTERVAL[1]
+def doubt(starting: float, guessed: float, *, spread: float = SPREAD) -> float:
+    """Returns the factor by which a time may be off, from the shares that starting and little-known work have in it.
+
+    Starting depends on what ran before. Little-known work may well take half or twice its modelled time.
+    """
+    return math.exp(spread * (1 + min(starting, 1))) * (1 + min(guessed, 1))
 
 
-def interval_text(time_us: float) -> str:
-    digits = max(0, 2 - math.floor(math.log10(time_us))) if time_us > 0 else 0
-    low, high = interval(time_us)
+def interval_text(interval_us: Sequence[float]) -> str:
+    low, high = interval_us
+    digits = max(0, 2 - math.floor(math.log10(low * high) / 2)) if low > 0 else 0
     return f"{low:.{digits}f} to {high:.{digits}f}"

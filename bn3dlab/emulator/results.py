@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
@@ -11,12 +12,12 @@ import msgspec
 import numpy as np
 
 from bn3dlab.core.case import Array
-from bn3dlab.emulator.chips import interval, interval_text
+from bn3dlab.emulator.chips import doubt, interval_text
 from bn3dlab.toolchain import build
 from bn3dlab.toolchain.source_lines import Place, users_places
 
 SCALAR_READS = ("GetValue", "Pointer read")
-SIMT_COST = "The cost of SIMT threads is a rough guess: no published time stands behind it or its interval."
+SIMT_COST = "The cost of SIMT threads is rough: few published times stand behind it, and none for atomics."
 # The place of an access through a raw pointer: a library of the cache, and an offset in it.
 _CODE = re.compile(r'@([0-9a-f]{16}/[0-9a-f]{16}\.so)(:|","line":)(\d+)')
 
@@ -122,18 +123,24 @@ class Launch:
     register_instructions: int
     spans: tuple[Span, ...]  # empty unless a timeline was asked for, as are the next two
     stores: tuple[Store, ...] = ()
-    buffers: tuple[tuple[int, int], ...] = ()  # the first block's UB: each source line, with the bytes that it takes
+    buffers: tuple[tuple[str, int, int], ...] = ()  # the first block's UB: each file and line, with its bytes
     lines: tuple[LineUse, ...] = ()  # a vector function counts at the line where it begins
     waits: tuple[Wait, ...] = ()
     finish_us: tuple[float, ...] = ()  # of each core, from the start of the launch
     fixed_us: float = 0  # the launch's own cost, which passes before any core starts
+    fetch_us: float = 0  # for which S waits for code that it runs for the first time; the mean of the cores
+    guessed_us: float = 0  # of NDDMA, SIMT, high-level calls and scalar code, whose cost is little known; likewise
+    ub_bytes: int = 0  # up to the end of its last buffer
+    single_bytes: int = 0  # of the queues that have one buffer
+    what_if_us: dict[str, float] = field(default_factory=dict)  # by kind of advice, if a run was asked to try those
     traffic: Traffic = Traffic()
-    simt: bool = False  # it ran SIMT threads, whose cost is a guess
+    simt: bool = False  # it ran SIMT threads
 
     @property
     def interval_us(self) -> tuple[float, float]:
         """Returns where a card's time is expected, nine times in ten."""
-        return interval(self.time_us)
+        starting, guessed = (part / (self.time_us or 1) for part in (self.fixed_us + self.fetch_us, self.guessed_us))
+        return self.time_us / doubt(starting, guessed), self.time_us * doubt(starting, guessed)
 
     def to_dict(self) -> dict[str, Any]:
         fields = msgspec.to_builtins(replace(self, stores=()))
@@ -143,8 +150,13 @@ class Launch:
 
     def __str__(self) -> str:
         busy = ", ".join(f"{name} {use.busy_us / self.time_us:.0%}" for name, use in self.pipes.items())
-        time = f"{self.time_us:.2f} us modelled ({interval_text(self.time_us)})"
+        time = f"{self.time_us:.2f} us modelled ({interval_text(self.interval_us)})"
         return f"{self.name}<<<{self.blocks}>>>: {time}; busy: {busy}{f'. {SIMT_COST}' * self.simt}"
+
+
+def interval(launches: Sequence[Launch]) -> tuple[float, float]:
+    """Returns where a card's time for all the launches is expected, nine times in ten."""
+    return sum(each.interval_us[0] for each in launches), sum(each.interval_us[1] for each in launches)
 
 
 @dataclass(frozen=True)
@@ -212,6 +224,7 @@ class Emulation(Run):
 
 
 class _Buffer(msgspec.Struct):
+    file: str
     line: int
     nbytes: int
 
@@ -264,7 +277,7 @@ def parse(report: bytes) -> Run:
         elif record.store:
             stores.append(record.store)
         elif record.buffer:
-            buffers.append((record.buffer.line, record.buffer.nbytes))
+            buffers.append(msgspec.structs.astuple(record.buffer))
         elif record.survey:
             run.surveys.append(record.survey)
         elif record.gap:

@@ -48,7 +48,7 @@ def masked(text: str) -> str:
     return _NOT_CODE.sub(mask, text)
 
 
-def _edited(text: str, edits: Iterable[_Edit]) -> str:
+def edited(text: str, edits: Iterable[_Edit]) -> str:
     pieces = []
     done = 0
     for start, end, replacement in sorted(set(edits)):
@@ -61,7 +61,7 @@ def _insert(at: int, text: str) -> _Edit:
     return at, at, text
 
 
-def _next_mark(code: str, start: int, *wanted: str) -> re.Match[str] | None:
+def next_mark(code: str, start: int, *wanted: str) -> re.Match[str] | None:
     """Returns the first of `wanted` outside parentheses."""
     depth = 0
     for mark in _MARKS.finditer(code, start):
@@ -71,8 +71,8 @@ def _next_mark(code: str, start: int, *wanted: str) -> re.Match[str] | None:
     return None
 
 
-def _function_end(code: str, start: int) -> int:
-    body = _next_mark(code, start, "{", ";")
+def function_end(code: str, start: int) -> int:
+    body = next_mark(code, start, "{", ";")
     if not body or body[0] == ";":
         return body.end() if body else start
     depth = 0
@@ -98,7 +98,7 @@ def _launches(code: str) -> Iterator[_Edit]:
     """Turns `kernel<<<grid>>>(arguments)` into a call of the runtime's launcher."""
     for opening in re.finditer("<<<", code):
         name = _kernel_name(code, opening.start())
-        closing = _next_mark(code, opening.end(), ">>>", ";")
+        closing = next_mark(code, opening.end(), ">>>", ";")
         if name and name[0].split(":")[-1].strip() != "operator" and closing and closing[0] == ">>>":
             yield _insert(name.start(), " ::bn3dlab::emu::launcher([&](auto&... bn3dlab_arguments) { ")
             yield *opening.span(), f'(bn3dlab_arguments...); }}, "{"".join(name[0].split())}", ::bn3dlab::emu::Grid('
@@ -107,9 +107,9 @@ def _launches(code: str) -> Iterator[_Edit]:
 
 def _loops(code: str, start: int) -> Iterator[_Edit]:
     """Has each loop in the braces after `start` tell the cost model where it ends, and how it is unrolled."""
-    for loop in _FOR.finditer(code, start, _function_end(code, start)):
-        first = _next_mark(code, loop.end(), ";", ")")
-        second = first and first[0] == ";" and _next_mark(code, first.end(), ";", ")")
+    for loop in _FOR.finditer(code, start, function_end(code, start)):
+        first = next_mark(code, loop.end(), ";", ")")
+        second = first and first[0] == ";" and next_mark(code, first.end(), ";", ")")
         if not first or not second or not code[first.end() : second.start()].strip():
             continue
         turns = loop["turns"] or "1"
@@ -130,7 +130,7 @@ def _qualified(code: str, qualifier: re.Match[str]) -> Iterator[_Edit]:
     if qualifier[0] != "__ubuf__":
         yield from _loops(code, qualifier.end())
     if qualifier[0] == "__simd_vf__":
-        body = _next_mark(code, qualifier.end(), "{", ";")
+        body = next_mark(code, qualifier.end(), "{", ";")
         name = _DECLARED.search(code, qualifier.end())
         if body and name and body[0] == "{":
             scope = f'::bn3dlab::emu::VectorScope bn3dlab_function{{"{name[1]}"}};'
@@ -141,15 +141,15 @@ def _thread_functions(code: str) -> Iterator[_Edit]:
     """Drops the SIMT qualifiers, and has each SIMT function tell the runtime its name and its launch bound."""
     declared: dict[str, str] = {}
     for mark in _THREAD_MARK.finditer(code):
-        if (bound := _BOUND.match(code, mark.start())) and (closing := _next_mark(code, bound.end(), ")")):
+        if (bound := _BOUND.match(code, mark.start())) and (closing := next_mark(code, bound.end(), ")")):
             yield mark.start(), closing.end(), "\n" * code.count("\n", mark.start(), closing.end())
             continue
         yield *mark.span(), ""
-        if mark[0] != "__simt_vf__" or not (body := _next_mark(code, mark.end(), "{", ";")):
+        if mark[0] != "__simt_vf__" or not (body := next_mark(code, mark.end(), "{", ";")):
             continue
         start, threads = mark.end(), ""
         bound = _BOUND.search(code, max(code.rfind(end, 0, start) for end in ";{}") + 1, body.start())
-        if bound and (closing := _next_mark(code, bound.end(), ")")):
+        if bound and (closing := next_mark(code, bound.end(), ")")):
             threads = " ".join(code[bound.end() : closing.start()].split())
             start = max(start, closing.end())
         if not (name := _DECLARED.search(code, start, body.start())):
@@ -193,9 +193,9 @@ def rename_device_functions(text: str, names: Sequence[str]) -> str:
     twins = re.compile(rf"\b(?:{'|'.join(names)})\b")
     edits: list[_Edit] = []
     for mark in re.finditer(DEVICE_MARK, code):
-        uses = twins.finditer(code, mark.end(), _function_end(code, mark.end()))
-        edits += [(*mark.span(), ""), *(_insert(use.end(), "_on_device") for use in uses)]
-    return _edited(text, edits)
+        uses = twins.finditer(code, mark.end(), function_end(code, mark.end()))
+        edits += [_insert(use.end(), "_on_device") for use in uses]
+    return edited(text, edits)
 
 
 def _colon(code: str, start: int) -> int | None:
@@ -224,7 +224,7 @@ def widen_choices(text: str, places: Collection[tuple[str, int]]) -> str:
                 if colon := _colon(code, after):
                     edits += [_insert(after, " + "), _insert(colon, " + ")]
         number, start = number + 1, start + len(line) + 1
-    return _edited(text, edits)
+    return edited(text, edits)
 
 
 @lru_cache(maxsize=4)  # a second check translates the same texts: its own, and one for each release of CANN
@@ -239,4 +239,4 @@ def rewrite(text: str) -> str:
         edits += _loops(code, scope.end())
     # The host's compiler is not to see this pragma: the preprocessor leaves a macro in it unexpanded.
     edits += [(pragma.start(), pragma.start() + len(pragma[0].rstrip()), "") for pragma in _UNROLL.finditer(code)]
-    return f"{_api_calls(text, code)}\n{_edited(text, edits)}"
+    return f"{_api_calls(text, code)}\n{edited(text, edits)}"

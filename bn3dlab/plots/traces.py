@@ -67,8 +67,8 @@ def _ub_parts(trace: Trace) -> dict[str, int]:
     _require_timeline(trace)
     parts: Counter[str] = Counter()
     buffers = (launch.buffers for launch in trace.run.launches)
-    for line, size in max(buffers, key=lambda own: sum(size for _, size in own), default=()):
-        parts[f"line {line}"] += size
+    for file, line, size in max(buffers, key=lambda own: sum(size for *_, size in own), default=()):
+        parts[f"{Path(file).name}:{line}"] += size
     return parts or {"nothing": 0}
 
 

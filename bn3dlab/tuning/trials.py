@@ -238,10 +238,13 @@ class TrialRunner:
         return Trial(config, "ok", median(samples), "", *units)
 
     def _retime(self, kernel: BoundKernel, timed: Sequence[tuple[Config, float]], rounds: int) -> list[Retimed]:
-        if kernel.backend.is_exact:
-            return [Retimed(config, [time_us], likely_us=kernel.backend.likely(time_us)) for config, time_us in timed]
         configs = [config for config, _ in timed]
         self._build(kernel, configs)
+        if kernel.backend.is_exact:
+            likely = (
+                self._process.call(kernel, "The timing", self._timeout, Executor.likely, each) for each in configs
+            )
+            return [Retimed(config, [time_us], likely_us=next(likely)) for config, time_us in timed]
         with self._lock(self.resources.times_on, fcntl.LOCK_EX):
             self._process.call(kernel, "The launch", self._timeout, Executor.launch, configs[0])
             samples = self._sample(kernel, configs, rounds, sum(time_us for _, time_us in timed) / 1e6)

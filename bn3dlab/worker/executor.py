@@ -102,6 +102,9 @@ class Executor:
         launches = [self._launches[tuple(config.items())] for config in configs]
         return self.kernel.backend.sample(launches, self._checker.arrays, rounds)
 
+    def likely(self, config: Config) -> list[float]:
+        return self.kernel.backend.likely(self._launches[tuple(config.items())], self._checker.arrays)
+
     def emulate(self, config: Config, constants: Mapping[str, float] | None, values: bool) -> Run:
         """Runs a variant on the emulator. Without `values` it needs no `prepare`, and maps no page of its arrays."""
         self.build(config)

@@ -15,18 +15,18 @@ struct Operands {
     uint32_t count;  // of floats in x
 };
 
-__aicore__ inline void Barrier() { AscendC::PipeBarrier<PIPE_V>(); }
+__aicore__ inline void EndOfStep() { AscendC::PipeBarrier<PIPE_V>(); }
 
 __aicore__ inline void GeluInCalls(const Operands& o) {
     using namespace AscendC;
-    Mul(o.z, o.x, o.x, o.count), Barrier();
-    Mul(o.z, o.z, o.x, o.count), Barrier();
-    Muls(o.z, o.z, 0.04f, o.count), Barrier();
-    Add(o.z, o.z, o.x, o.count), Barrier();
-    Muls(o.z, o.z, -1.6f, o.count), Barrier();
-    Exp(o.z, o.z, o.count), Barrier();
-    Adds(o.z, o.z, 1.0f, o.count), Barrier();
-    Div(o.z, o.x, o.z, o.count), Barrier();
+    Mul(o.z, o.x, o.x, o.count), EndOfStep();
+    Mul(o.z, o.z, o.x, o.count), EndOfStep();
+    Muls(o.z, o.z, 0.04f, o.count), EndOfStep();
+    Add(o.z, o.z, o.x, o.count), EndOfStep();
+    Muls(o.z, o.z, -1.6f, o.count), EndOfStep();
+    Exp(o.z, o.z, o.count), EndOfStep();
+    Adds(o.z, o.z, 1.0f, o.count), EndOfStep();
+    Div(o.z, o.x, o.z, o.count), EndOfStep();
 }
 
 #if __NPU_ARCH__ == 3510
@@ -61,7 +61,7 @@ constexpr uint32_t kLongRow = 2048;
 __aicore__ inline void SoftmaxInCalls(const Ub& x, const Ub& z, const Ub& spare) {
     using namespace AscendC;
     ReduceMax(spare, x, spare[8], kLongRow);
-    Adds(z, x, -spare.GetValue(0), kLongRow), Barrier();
+    Adds(z, x, -spare.GetValue(0), kLongRow), EndOfStep();
     Exp(z, z, kLongRow);
     ReduceSum(spare, z, spare[8], kLongRow);
     Muls(z, z, 1.0f / spare.GetValue(0), kLongRow);

@@ -9,6 +9,7 @@ import pytest
 from support import BN, ROOT, cli, cli_json, edit
 
 import bn3dlab
+from bn3dlab import emulator
 from bn3dlab.emulator import calibrated
 
 NORM = "norm_multiply_dropout_backward"
@@ -28,8 +29,13 @@ def lab(released, monkeypatch):
 
 @pytest.fixture
 def checks_as_then(monkeypatch):
-    """The emulator's rules have changed since, which must be all that makes a study start afresh."""
-    monkeypatch.setattr(calibrated, "CHECKS", "3")
+    """The emulator's rules and its cost model have changed since, which must be all that makes a study start afresh."""
+    then = {"cost model": "2", "checks": "3", "chips.toml": "912a17d5b8e821a9", "constants": "e472ecb6bcb314f0"}
+    monkeypatch.setattr(
+        emulator,
+        "identity",
+        lambda chip: {key: then[key.removeprefix("emulator/")] for key in calibrated.identity(chip)},
+    )
 
 
 def read_json(file):
@@ -230,6 +236,7 @@ class TestCommit35957c9:
         (stored,) = read_json("../card/tuned.json")["entries"].values()
         traced = bn3dlab.trace(BN, shape=(1, 16, 4, 28, 28), chip="ascend910b")
         assert traced.time_us == pytest.approx(stored["time_us"]) and "calibrated to Ascend910B2" in repr(traced)
+        assert "left out cold code" in repr(traced)
         assert (
             cli_json("tune", *PLAIN, *SIM, "--chip", "ascend910b", "--trials", 2, *storage)["study"] == stored["study"]
         )

@@ -235,7 +235,7 @@ def test_the_command_runs_a_program_and_labels_its_times(program):
         ("mine::kernel", 2),
         ("mine::kernel", 1),
     ]
-    assert all(1.7 <= launch["time_us"] < 2 for launch in report["launches"])
+    assert all(1.2 <= launch["time_us"] < 1.8 for launch in report["launches"])
     assert "us modelled" in cli("emulate", program, "-D", "BODY=", "-DSTATUS=0").stdout
 
 

@@ -105,7 +105,7 @@ def test_the_cost_counts_the_threads_bytes_and_says_that_it_is_a_guess():
     assert run.launches[0].pipes["V"].bytes == 2 * X.nbytes
     assert run.reads_values
     for text in (run.launches[0], Explanation.of(run.launches, "ascend950")):
-        assert "no published time" in str(text)
+        assert "few published times" in str(text)
 
 
 def test_a_run_on_addresses_alone_stops_at_the_threads_and_finds_nothing():

@@ -181,7 +181,7 @@ def test_only_the_devices_code_has_its_twins_renamed(functions, spacing):
     steps = []
     for on_device, has_body, text in functions:
         twin = changed("twin", "twin_on_device") if on_device else kept("twin")
-        steps += [*(changed(DEVICE_MARK, "") if on_device else []), *kept("int"), *twin, *kept("( S s = { } )")]
+        steps += [*(kept(DEVICE_MARK) if on_device else []), *kept("int"), *twin, *kept("( S s = { } )")]
         body = [*kept("{ { f ("), *literal(text), *kept(", twins , my_twin ) ; }"), *twin, *kept("( ) ; }")]
         steps += body if has_body else kept(";")
     assert_becomes(steps, spacing, lambda text: rename_device_functions(text, ["twin", "other"]))

@@ -15,7 +15,7 @@ SOUND = {"rows": 8, "buffers": 2, "passes": 0, "call": 1 << 20, "scalar": 0, "gr
 LARGE = (6144, 1024)
 
 
-def window(first=0, width=None, other=None, **ways):
+def window(first=0, width=None, other=None, source=SOURCE, launches=1, **ways):
     """`other` lists further values for some of the ways, which become the knobs k0, k1, ..."""
     ways = SOUND | ways
     knobs = {f"k{n}": [ways[name], *values] for n, (name, values) in enumerate((other or {}).items())}
@@ -23,11 +23,11 @@ def window(first=0, width=None, other=None, **ways):
     def launch(case, config):
         now = ways | {name: config[f"k{n}"] for n, name in enumerate(other or {})}
         sizes = {"height": case.shape[0], "columns": case.shape[1], "first": first, "width": width or case.shape[1]}
-        return {"blocks": now.pop("cores"), "arguments": ["x", "y", sizes | now]}
+        return [{"blocks": now.pop("cores"), "arguments": ["x", "y", sizes | now]}] * launches
 
     return bn3dlab.Kernel(
         "window",
-        SOURCE,
+        source,
         "window",
         inputs=lambda case, rng: {"x": rng.random(case.shape, "f4")},
         golden=lambda x: {"y": x[:, first : first + (width or x.shape[1])] + 1},
@@ -74,18 +74,52 @@ def test_the_bottleneck(chip, bottleneck, shape, ways, first_advice):
 @pytest.mark.parametrize(
     ("kind", "shape", "slow", "mended"),
     [
-        ("second_buffer", LARGE, {"buffers": 1, "passes": 10}, {"buffers": 2}),
+        ("second_buffer", LARGE, {"buffers": 1, "passes": 32}, {"buffers": 2}),
         ("larger_copies", (24576, 64), {"rows": 1}, {"rows": 64}),
         ("alignment", (49152, 256), {"rows": 64, "width": 128, "first": 8}, {"first": 0}),
         ("fewer_calls", LARGE, {"call": 16}, {"call": 8192}),
         ("balance", LARGE, {"greedy": 25}, {"greedy": 0}),
+        ("more_cores", (1536, 1024), {"cores": 2}, {"cores": 48}),
+        ("less_scalar_work", (192, 512), {"scalar": 1, "rows": 1}, {"scalar": 0}),
     ],
 )
 def test_following_the_advice_pays_and_ends_it(chip, kind, shape, slow, mended):
     before, after = traced(shape, chip, **slow), traced(shape, chip, **slow | mended)
     assert kinds(before)[:1] == [kind], before.details()
     assert kind not in kinds(after), after.details()
-    assert after.time_us < 0.95 * before.time_us
+    promised = before.time_us - before.explanation.advice[0].time_us
+    assert before.time_us - after.time_us > max(0.05 * before.time_us, 0.7 * promised), before.details()
+
+
+@pytest.mark.parametrize("chip", CHIPS)
+def test_a_quarter_less_arithmetic_gains_what_is_promised(chip):
+    (advice,) = traced(LARGE, chip, passes=99).explanation.advice
+    assert advice.time_us == pytest.approx(traced(LARGE, chip, passes=74).time_us, rel=0.03)
+
+
+def test_one_launch_for_two_gains_what_is_promised():
+    (advice,) = bn3dlab.trace(window(rows=1, launches=2), shape=(48, 8)).explanation.advice
+    assert advice.kind == "fewer_launches" and traced((96, 8), rows=2, cores=48).time_us <= advice.time_us
+
+
+def test_fewer_blocks_are_advised_only_where_they_gain():
+    kernel = window(rows=1, cores=1024, other={"cores": [64]})
+    assert "fewer blocks" not in bn3dlab.trace(kernel, shape=(64, 8)).details()
+    assert bn3dlab.explain(kernel, shape=(64, 8)).explanation.advice[0].retimed.gain > 2
+    assert "fewer blocks" not in bn3dlab.explain(window(rows=1, other={"cores": [4]}), shape=(96, 512)).details()
+
+
+def test_a_second_buffer_that_does_not_fit_is_withheld_or_comes_with_a_smaller_tile():
+    """The number of buffers is a constant of the source, and no knob."""
+    source = SOURCE.read_text().replace("ways.buffers", "BUFFER_NUM")
+    Path("fixed.asc").write_text(f"constexpr int BUFFER_NUM = 1;\n{source}")
+    kernel = window(source=Path("fixed.asc").absolute(), rows=24, passes=6, cores=4, other={"rows": [12]})
+    run = bn3dlab.trace(kernel, shape=(768, 1024))
+    assert "second_buffer" not in kinds(run) and "they need 196,608 B, and UB has 57,344 left" in run.details()
+    run = bn3dlab.explain(kernel, shape=(768, 1024))
+    advice = run.explanation.advice[0]
+    assert advice.kind == "second_buffer" and "BUFFER_NUM=2 with k0=12" in run.details(), run.details()
+    assert bn3dlab.trace(kernel, shape=(768, 1024), config=advice.retimed.config).time_us < 0.9 * run.time_us
 
 
 def test_the_roof_is_the_bytes_at_the_chips_bandwidth():

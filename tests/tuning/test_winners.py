@@ -205,7 +205,9 @@ def test_a_modelled_gain_has_the_range_that_the_constants_give_it():
             slow, fast = (bn3dlab.trace(operator, **case, config={"cores": n}).time_us for n in (1, 8))
         ratios.append(slow / fast)
     assert sweep.speedup == pytest.approx((ratios[0], min(ratios), max(ratios))) and min(ratios) < max(ratios)
-    assert sweep.to_dict()["best"]["interval_us"] == list(emulator.interval(sweep.best.time_us))
+    traced = bn3dlab.trace(operator, **case, config=sweep.best.config)
+    assert sweep.best.time_us == traced.time_us
+    assert sweep.to_dict()["best"]["interval_us"] == list(traced.interval_us)
 
 
 def test_a_case_without_a_winner_costs_bench_only_its_own_rows(toy):

@@ -44,6 +44,7 @@ struct Chip {
 #define WITH_REGISTERS(name) double name = constant(row, #name, registers)
 #define WITHOUT_REGISTERS(name) double name = constant(row, #name, !registers)
     bool registers = constant(row, "registers"), vector_in_order = constant(row, "vector_in_order");
+    bool advises = constant(row, "advises", false);  // no fact of the chip: the caller asks for what_if.h
     WHOLE(cores);
     WHOLE(ub_bytes);
     WHOLE(ub_reserved_bytes);
@@ -57,10 +58,18 @@ struct Chip {
     REAL(clock_mhz);
     REAL(launch_us);
     REAL(launch_us_per_core);
+    REAL(second_core_us);
+    REAL(block_cycles);
+    REAL(tiling_cycles);
+    REAL(tiling_cycles_per_core);
+    REAL(fetch_cycles);
+    REAL(fetch_cycles_per_core);
+    REAL(call_instructions);
 
     REAL(issue_cycles);
     REAL(call_cycles);
     REAL(queue_cycles);
+    REAL(operation_cycles);
     REAL(scalar_access_cycles);
 
     REAL(copy_cycles);
@@ -68,6 +77,7 @@ struct Chip {
     REAL(load_start_cycles);
     REAL(latency_cycles);
     REAL(store_latency_cycles);
+    REAL(meeting_cycles);
     REAL(crowding);
     REAL(gm_bytes_per_us);
     REAL(l2_bytes_per_us);
@@ -76,11 +86,12 @@ struct Chip {
     REAL(run_overhead_bytes);
     REAL(bypass_overhead_bytes);
     REAL(write_overhead_bytes);
+    REAL(write_share);
+    REAL(ragged_bytes);
     REAL(straddle_share);
     REAL(same_address_factor);
     WITH_REGISTERS(nddma_cycles);
-    WITH_REGISTERS(nddma_rate);
-    WITH_REGISTERS(nddma_shared_rate);
+    WITH_REGISTERS(nddma_element_cycles);
 
     REAL(vector_start_cycles);
     WITHOUT_REGISTERS(write_conflict_cycles);
@@ -98,6 +109,9 @@ struct Chip {
     WITH_REGISTERS(loop_cycles);
     WITH_REGISTERS(loop_gap_cycles);
     WITH_REGISTERS(barrier_cycles);
+    WITH_REGISTERS(thread_start_cycles);
+    WITH_REGISTERS(warp_sector_cycles);
+    WITH_REGISTERS(warp_operation_cycles);
 #undef WHOLE
 #undef REAL
 #undef WITH_REGISTERS

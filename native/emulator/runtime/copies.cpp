@@ -151,6 +151,7 @@ static void store_runs(Core& c, const Local& local, const Global& global, const 
              [&](int64_t at, int64_t bytes) { c.touch(local, local.at + at, local.at + at + bytes, Use::Read); });
     each_run(runs.count, runs.bytes, gm_pitch,
              [&](int64_t at, int64_t bytes) { gm.touch(at, bytes, atomic ? Use::Atomic : Use::Write); });
+    c.record.transfer.ragged = gm.ragged(runs.count, runs.bytes, gm_pitch);
     c.record.transfer.bypass = global.bypass_writes;
     c.emit();
     if (c.session.timeline)

@@ -141,6 +141,7 @@ struct Block {
     Modes modes;
     Locals locals;
     std::vector<Buffer> buffers;
+    int64_t ub_end = 0, single_bytes = 0;  // how far its buffers have reached; and those of queues that have only one
     std::vector<Queue> queues;
     std::vector<Pool> pools = std::vector<Pool>(1);
     Flag flags[kPipes][kPipes][8];

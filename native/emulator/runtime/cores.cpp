@@ -32,6 +32,7 @@ static void run_block() {
         launch.stopped = true;  // the finding is made, and the other blocks still run
     }
     c.hazards.finish_block();
+    launch.cost.take_ub(c.block.ub_end, c.block.single_bytes);
     launch.cost.finish_block(c.block.index);
 }
 

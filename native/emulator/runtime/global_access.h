@@ -53,6 +53,11 @@ public:
         transfer.straddles += inside % line + (bytes - 1) % line >= line;
     }
 
+    // How many of these runs count as beginning or ending within a block.
+    int64_t ragged(int64_t count, int64_t bytes, int64_t pitch) const {
+        return ((start - (owner ? owner->begin : 0)) | bytes | (count > 1 ? pitch : 0)) % kBlock ? count : 0;
+    }
+
     uint8_t* pointer(int64_t offset) const { return reinterpret_cast<uint8_t*>(start + offset); }
 
     void read(int64_t ub, int64_t offset, int64_t bytes, Call call) {

@@ -77,7 +77,24 @@ void Core::stall(Pipe from, Pipe to) {
 }
 
 void Core::charge_queue(Call call) {
-    if (!surveys) launch.cost.spend(block.index, calls.number(call), chip.queue_cycles);
+    if (!surveys) launch.cost.queue_call(block.index, calls.number(call));
+}
+
+// A vector function's own arithmetic runs beside its instructions, and the host may call a device function too.
+void count_scalar_work(int block, int operations, int branches, int divisions) {
+    constexpr int kBranch = 3, kDivision = 8;  // in operations. Nothing is published on either.
+    Core* const c = running;
+    if (!c || c->surveys || c->function.depth) return;
+    const int weighted = operations + kBranch * branches + kDivision * divisions;
+    if (c->threads) {
+        c->threads->operations += weighted;
+    } else {
+        c->launch.cost.compute(c->block.index, block, weighted, operations + 2 * branches);
+    }
+}
+
+void copy_tiling(int64_t bytes) {
+    if (running) running->launch.cost.copy_tiling(bytes);
 }
 
 void Core::part_loops() { launch.cost.part_loops(block.index); }
@@ -90,6 +107,21 @@ void Core::schedule_graph() {
 uint32_t Core::issued(Pipe pipe) const { return hazards.issued(pipe); }
 
 void Core::order(Pipe from, Pipe to) { hazards.await(to, hazards.signal(from)); }
+
+// Times a recorded launch: `us` gets the four figures of Schedule::Times. Returns false if it has another version.
+extern "C" __attribute__((visibility("default"))) bool bn3dlab_emulator_replay(const char* row, const int64_t* numbers,
+                                                                               double* us) {
+    if (*numbers++ != kRecordingVersion) return false;
+    Issued issued;
+    exchange_numbers(issued, [&](int64_t) { return *numbers++; });
+    const Chip chip(row);
+    const Calls calls;
+    MemoryModel memory(chip, issued.space);
+    Ledger ledger(chip, calls, issued.cores(chip), false);
+    const Schedule::Times times = Schedule(chip, issued, memory, ledger).run();
+    for (const double cycles : {times.last, times.fixed, times.fetch, times.guessed}) *us++ = cycles / chip.clock_mhz;
+    return true;
+}
 
 void finish_scalar_accesses() {
     Core& c = core();

@@ -11,7 +11,8 @@ namespace bn3dlab::emu {
 struct Copy {
     int64_t offset, pitch;  // the first is from the block's first access to the allocation
     uint32_t run_bytes, runs, moved, straddles;
-    uint32_t allocation;
+    uint32_t expanded;  // the elements that NDDMA writes to UB
+    uint32_t ragged, allocation;
     uint16_t write, bypass;  // wide, so that there is no padding
 };
 
@@ -28,15 +29,18 @@ public:
         double cached = 0, missed = copy.bypass ? bypassed(copy) : through_l2(copy, address, cached);
         if (!copy.write && follows_another_core(address, core, start))
             missed *= chip_.same_address_factor, cached *= chip_.same_address_factor;
+        // A run that writes a part of a block has the rest read first.
+        if (copy.write) missed += copy.ragged * chip_.ragged_bytes;
         hbm_cost_bytes += missed;
         const double hbm_cycles = missed * chip_.clock_mhz / chip_.gm_bytes_per_us;
         load_ = load_ / (1 + std::max(start - now_, 0.0) / kMemory) + hbm_cycles / kMemory;
         now_ = std::max(now_, start);
-        // Reads return in order, so a hit takes its turn among the misses. A write that stays in L2 passes them by.
+        // Reads return in order, so a hit takes its turn among the misses. A write that stays in L2 delays them less.
         const double l2_cycles = cached * chip_.clock_mhz / chip_.l2_bytes_per_us;
-        const double cycles = hbm_cycles + (copy.write ? 0 : l2_cycles);
+        const double cycles = hbm_cycles + (copy.write ? chip_.write_share : 1) * l2_cycles;
         const double end = cycles > 0 ? reads_idle_ = std::max(reads_idle_, start) + cycles : start;
         if (!copy.write) return end;
+        hbm_cost_bytes += chip_.write_share * cached * chip_.gm_bytes_per_us / chip_.l2_bytes_per_us;
         writes_idle_ = std::max(writes_idle_, start) + l2_cycles;
         return std::max(end, writes_idle_);
     }

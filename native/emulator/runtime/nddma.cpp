@@ -110,7 +110,7 @@ void copy_loops(const Local& local, const Global& global, const Loop* loops, int
         c.touch(local, local.at + at, local.at + at + bytes, Use::Write);
         if (c.values) c.ub.define(local.at + at, local.at + at + bytes);
     });
-    c.record.transfer.expanded = int64_t(elements) * element;
+    c.record.transfer.expanded = int64_t(elements);
     c.record.transfer.bypass = global.bypass_reads;
     c.emit();
     if (c.values) Expansion{c, gm, loops, element, padding, tracked, call}.copy(rank - 1, local.at, 0, true);

@@ -117,7 +117,7 @@ inline int64_t carve(Core& c, int id, int64_t bytes, Call call) {
 
 // Returns the first one's index.
 inline void report_buffer(Core& c, int64_t bytes, Call call) {
-    if (c.session.timeline && c.block.index == 0) c.report.buffer(bytes, call.site.line);
+    if (c.session.timeline && c.block.index == 0) c.report.buffer(bytes, call.site);
 }
 
 inline int add_buffers(Core& c, int pool, int count, int64_t bytes, int queue, Call call) {
@@ -128,6 +128,8 @@ inline int add_buffers(Core& c, int pool, int count, int64_t bytes, int queue, C
                text("makes %lld buffers, and a kernel may hold %lld", whole(held), whole(c.chip.buffers)));
     }
     if (!pool) report_buffer(c, count * bytes, call);  // the others lie inside a TBufPool, which is counted whole
+    c.block.ub_end = std::max(c.block.ub_end, at + count * bytes);
+    if (queue >= 0 && count == 1) c.block.single_bytes += bytes;
     for (int i = 0; i < count; ++i) c.block.buffers.push_back({at + i * bytes, at + (i + 1) * bytes, call, queue});
     return int(c.block.buffers.size()) - count;
 }
@@ -187,6 +189,7 @@ Local place_buffer(int64_t at, int64_t bytes, bool reserves, Call call) {
         if (buffers[i].begin == at && buffers[i].end == end && buffers[i].queue < 0) return view_of(c, int(i));
     }
     report_buffer(c, end - at, call);
+    c.block.ub_end = std::max(c.block.ub_end, end);
     buffers.push_back({at, end, call});
     return view_of(c, int(buffers.size()) - 1);
 }

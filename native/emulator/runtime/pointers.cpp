@@ -4,6 +4,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include <set>
+
 #include "cores.h"
 #include "global_access.h"
 

@@ -80,13 +80,15 @@ struct Transfer {
     int64_t bytes = 0, runs = 0;
     int64_t moved = 0;      // with each run rounded up to sectors
     int64_t straddles = 0;  // runs that touch one more line than they need
-    int64_t expanded = 0;   // what NDDMA writes to UB
+    int64_t ragged = 0;     // of a store, the runs that begin or end within a block, even where they abut
+    int64_t expanded = 0;   // the elements that NDDMA writes to UB
     bool bypass = false;
 };
 
 // What all the threads of a SIMT function have done.
 struct ThreadWork {
-    int64_t threads = 0, accesses = 0, atomics = 0, waits = 0;
+    int64_t threads = 0, accesses = 0, atomics = 0, waits = 0, operations = 0;
+    int64_t sectors = 0;  // of GM, for which their warps ask
 };
 
 // Their loads from one allocation, or their stores to it.

@@ -82,8 +82,9 @@ void Report::store(int64_t core, int64_t address, int64_t bytes, int64_t count, 
                whole(core), whole(address), whole(bytes), whole(count), whole(pitch), line));
 }
 
-void Report::buffer(int64_t bytes, int line) {
-    write(text(R"({"buffer":{"line":%d,"nbytes":%lld}})", line, whole(bytes)));
+void Report::buffer(int64_t bytes, Site site) {
+    write(
+        text(R"({"buffer":{"file":%s,"line":%d,"nbytes":%lld}})", quoted(site.file).c_str(), site.line, whole(bytes)));
 }
 
 void Report::write(const std::string& object) {

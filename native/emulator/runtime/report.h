@@ -56,7 +56,7 @@ public:
     __attribute__((format(printf, 4, 5))) void warn(const char* kind, Call call, const char* format, ...);
     // With a timeline: one copy to GM, and the UB that one line of the first block takes.
     void store(int64_t core, int64_t address, int64_t bytes, int64_t count, int64_t pitch, int line);
-    void buffer(int64_t bytes, int line);
+    void buffer(int64_t bytes, Site site);
     void write(const std::string& object);
 
     std::string lines;

@@ -9,15 +9,28 @@
 
 namespace bn3dlab::emu {
 
+// What S does up to a step, as counts. What is new, the core runs for the first time, and has to fetch.
+struct ScalarWork {
+    float operations = 0, new_operations = 0;
+    uint16_t new_calls = 0, queue_calls = 0;
+    uint16_t accesses = 0, misses = 0;  // of the step itself
+};
+
 struct Step {
     // The start-up of kOverlapping work can pass while the pipe's previous instruction runs.
-    enum Kind : uint8_t { kSignal, kAwait, kArrive, kDepart, kWork, kOverlapping, kCopy };
+    enum Kind : uint8_t { kSignal, kAwait, kArrive, kDepart, kWork, kOverlapping, kCopy, kThreads };
     Kind kind;
     Pipe pipe;
     uint16_t call;
-    uint32_t token = 0;  // the number of a signal, a rendezvous or a copy
-    float cycles = 0;    // on its pipe
-    float issue = 0;     // on S
+    // The number of a signal, a rendezvous or a copy. Of threads, their sectors. Of other work, 1 if it is estimated.
+    uint32_t token = 0;
+    float cycles = 0;  // on V; of threads, their warps' operations
+    ScalarWork scalar{};
+
+    // Of S, for the instruction alone.
+    double issue_cycles(const Chip& chip) const {
+        return kind < kWork || kind == kCopy ? chip.issue_cycles : pipe == kVectorPipe ? chip.call_cycles : 0;
+    }
 };
 
 // What one block issued. Most blocks issue the same as some other, at other addresses.
@@ -31,7 +44,7 @@ struct Script {
     }
 
 private:
-    static_assert(sizeof(Step) == 16 && sizeof(Copy) == 40, "padding would upset the comparison");
+    static_assert(sizeof(Step) == 28 && sizeof(Copy) == 48, "padding would upset the comparison");
     template <class T>
     static int compare(const std::vector<T>& a, const std::vector<T>& b) {
         if (a.size() != b.size()) return a.size() < b.size() ? -1 : 1;
@@ -40,7 +53,7 @@ private:
 };
 
 struct BlockScript {
-    const Script* script = nullptr;
+    size_t script = 0;
     std::vector<int64_t> origins;  // for each allocation, the address that its copies count from
 };
 
@@ -50,14 +63,43 @@ struct RendezvousTime {
     uint16_t call = 0;
 };
 
+// All that a launch issued. Only its cycles on V depend on a constant.
+struct Issued {
+    std::vector<Script> scripts;
+    std::vector<BlockScript> blocks;
+    std::vector<RendezvousTime> rendezvous;
+    int64_t space = 0;  // that its allocations take, end to end
+    int64_t tiling_bytes = 0;
+
+    int64_t cores(const Chip& chip) const { return std::min<int64_t>(blocks.size(), chip.cores); }
+
+    // What passes before any core starts on the kernel's own code.
+    double fixed_cycles(const Chip& chip) const {
+        // Vector cores come in pairs, and the second of each has its own cost.
+        const int64_t started = std::min(cores(chip), chip.cores / 2), lines = (tiling_bytes + 511) / 512;
+        return (chip.launch_us + chip.launch_us_per_core * double(started - 1) +
+                chip.second_core_us * double(cores(chip) - started)) *
+                   chip.clock_mhz +
+               double(lines) * chip.tiling_cycles + (lines ? chip.tiling_cycles_per_core * double(cores(chip)) : 0);
+    }
+};
+
 class Schedule {
 public:
-    Schedule(const Chip& chip, const std::vector<BlockScript>& blocks, std::vector<RendezvousTime>& rendezvous,
-             MemoryModel& memory, Ledger& ledger)
-        : chip_(chip), blocks_(blocks), rendezvous_(rendezvous), memory_(memory), ledger_(ledger) {}
+    Schedule(const Chip& chip, const Issued& issued, MemoryModel& memory, Ledger& ledger)
+        : chip_(chip), issued_(issued), rendezvous_(issued.rendezvous), memory_(memory), ledger_(ledger) {}
 
-    // Returns when each core ends.
-    std::vector<double> run(size_t count, double begin) {
+    // In cycles. The last two are means of the cores.
+    struct Times {
+        std::vector<double> ends;  // of each core
+        double last = 0, fixed = 0;
+        double fetch = 0;    // for which S waits for code
+        double guessed = 0;  // of work whose cost is little known
+    };
+
+    Times run() {
+        const size_t count = issued_.cores(chip_);
+        const double begin = totals_.fixed = issued_.fixed_cycles(chip_);
         cores_.resize(count);
         for (size_t index = 0; index < count; ++index) {
             cores_[index].index = index;
@@ -69,9 +111,12 @@ public:
             turns_.pop();
             advance(core);
         }
-        std::vector<double> ends;
-        for (const CoreState& core : cores_) ends.push_back(core.end());
-        return ends;
+        for (const CoreState& core : cores_) {
+            totals_.ends.push_back(core.end());
+            totals_.last = std::max(totals_.last, core.end());
+        }
+        if (count) totals_.fetch /= double(count), totals_.guessed /= double(count);
+        return totals_;
     }
 
 private:
@@ -113,9 +158,39 @@ private:
         for (PipeState& pipe : core.pipes) pipe.idle = pipe.done = begin;
     }
 
+    const Script& script_of(const CoreState& core) const { return issued_.scripts[issued_.blocks[core.block].script]; }
+
+    // Returns what S spends before it has issued the step.
+    double prepare(const Step& step) {
+        const ScalarWork& work = step.scalar;
+        const double arithmetic = work.operations * chip_.operation_cycles;
+        const double instructions = work.new_operations + work.new_calls * chip_.call_instructions;
+        const double fetch = instructions * (chip_.fetch_cycles + chip_.fetch_cycles_per_core * double(cores_.size()));
+        totals_.fetch += fetch, totals_.guessed += arithmetic;
+        return step.issue_cycles(chip_) + work.queue_calls * chip_.queue_cycles + arithmetic + fetch;
+    }
+
+    // For which a step holds its pipe. In GM, a line that S has not cached takes as long as any load.
+    double duration(const CoreState& core, const Step& step) const {
+        if (step.pipe == kScalarPipe)
+            return step.scalar.accesses * chip_.scalar_access_cycles + step.scalar.misses * chip_.latency_cycles;
+        if (step.kind == Step::kThreads) return chip_.thread_start_cycles;
+        if (step.kind != Step::kCopy) return step.cycles;
+        const Copy& copy = script_of(core).copies[step.token];
+        const double moving = copy.moved / chip_.pipe_bytes_per_cycle;
+        if (!copy.expanded) return chip_.copy_cycles + moving;
+        return chip_.nddma_cycles + std::max(moving, copy.expanded * chip_.nddma_element_cycles);
+    }
+
+    // Whether few published times, or none, stand behind its cost.
+    bool is_guessed(const CoreState& core, const Step& step) const {
+        if (step.kind == Step::kCopy) return script_of(core).copies[step.token].expanded;
+        return step.kind == Step::kThreads || step.pipe == kScalarPipe || step.token;
+    }
+
     // S passes over every step, and waits only at its own.
     void issue(CoreState& core) {
-        const std::vector<Step>& steps = blocks_[core.block].script->steps;
+        const std::vector<Step>& steps = script_of(core).steps;
         PipeState& scalar = core.pipes[kScalarPipe];
         for (; core.next < steps.size() && scalar.issued == scalar.taken; ++core.next) {
             const Step& step = steps[core.next];
@@ -126,19 +201,20 @@ private:
                 ledger_.wait(kScalarPipe, step.call, step.pipe, pipe.last_call, slot.time - scalar.idle);
                 scalar.idle = slot.time;
             }
-            slot = {&step, scalar.done = scalar.idle += step.issue};
+            slot = {&step, scalar.done = scalar.idle += prepare(step)};
             if (step.kind == Step::kSignal) core.signals[step.token % kSignals] = {step.token, step.pipe, 0, kPending};
         }
     }
 
-    // A cross-core flag is taken to travel as long as a store.
+    // A cross-core flag travels as a store does, and the cores then have to be told.
     Signal release_of(const CoreState& core, const Step& step) const {
         if (step.kind == Step::kAwait && core.signals[step.token % kSignals].token == step.token)
             return core.signals[step.token % kSignals];
         if (step.kind != Step::kDepart) return {};
         const RendezvousTime& rendezvous = rendezvous_[step.token];
         return {0, kPipes, rendezvous.call,
-                rendezvous.missing ? kPending : rendezvous.last_arrival + chip_.store_latency_cycles};
+                rendezvous.missing ? kPending
+                                   : rendezvous.last_arrival + chip_.store_latency_cycles + chip_.meeting_cycles};
     }
 
     // Takes the step that can start first, until that is a copy which another core's comes before.
@@ -159,8 +235,8 @@ private:
             }
             if (!first) {
                 core.blocked = waits;
-                if (waits || core.block + cores_.size() >= blocks_.size()) return;
-                start_block(core, core.block + cores_.size(), core.end());
+                if (waits || core.block + cores_.size() >= issued_.blocks.size()) return;
+                start_block(core, core.block + cores_.size(), core.end() + chip_.block_cycles);
             } else if (first->kind == Step::kCopy && !turns_.empty() && turns_.top().first < start) {
                 return turns_.push({start, core.index});
             } else {
@@ -189,8 +265,11 @@ private:
         if (step.kind < Step::kWork) return;
         if (step.kind == Step::kOverlapping)
             start = std::max(start, std::max(issued, pipe.released) + chip_.vector_start_cycles);
-        pipe.idle = start + step.cycles;
+        pipe.idle = start + duration(core, step);
         pipe.done = std::max(pipe.done, step.kind == Step::kCopy ? copy(core, step, start) : pipe.idle);
+        if (step.kind == Step::kThreads)
+            pipe.done += step.token * chip_.warp_sector_cycles + step.cycles * chip_.warp_operation_cycles;
+        if (is_guessed(core, step)) totals_.guessed += pipe.done - shown;
         pipe.last_call = step.call;
         if (step.pipe != kScalarPipe) ledger_.line(step.pipe, step.call).busy += pipe.done - shown;
         ledger_.span(core.index, step.pipe, step.call, shown, pipe.done);
@@ -198,8 +277,8 @@ private:
 
     // Returns when its last byte lands.
     double copy(CoreState& core, const Step& step, double start) {
-        const BlockScript& block = blocks_[core.block];
-        const Copy& copy = block.script->copies[step.token];
+        const BlockScript& block = issued_.blocks[core.block];
+        const Copy& copy = script_of(core).copies[step.token];
         double& idle = core.pipes[step.pipe].idle;
         idle = std::max(idle, memory_.serve(copy, block.origins[copy.allocation] + copy.offset, core.index, start));
         if (!copy.write && core.cold) idle += chip_.load_start_cycles, core.cold = false;
@@ -217,10 +296,11 @@ private:
 
     using Turn = std::pair<double, size_t>;
     const Chip& chip_;
-    const std::vector<BlockScript>& blocks_;
-    std::vector<RendezvousTime>& rendezvous_;
+    const Issued& issued_;
+    std::vector<RendezvousTime> rendezvous_;
     MemoryModel& memory_;
     Ledger& ledger_;
+    Times totals_;
     std::vector<CoreState> cores_;
     std::priority_queue<Turn, std::vector<Turn>, std::greater<>> turns_;
 };

@@ -130,7 +130,7 @@ void run_threads(simt::dim3 size, void (*function)(void*), void* arguments) {
     threads.count = int64_t(std::min(1e18, double(size.x) * size.y * size.z));
     threads.call = c.launch.call;
     threads.function = function, threads.arguments = arguments;
-    threads.stopped = false, threads.waits = 0;
+    threads.stopped = false, threads.waits = threads.operations = 0;
     const int count = int(std::min<int64_t>(threads.count, kMostThreads));
     if (int(threads.all.size()) < count) threads.all.resize(count);
     for (int index = 0; index < count; ++index) threads.all[index].state = Thread::New;
@@ -154,8 +154,12 @@ void leave_threads(Core& c) {
     c.begin(kVectorPipe, threads.call, false);
     threads.memory.finish();
     c.record.work.form = VectorWork::kThreads;
-    c.record.threads = {std::min<int64_t>(threads.count, kMostThreads), threads.memory.accesses, threads.memory.atomics,
-                        threads.waits};
+    c.record.threads = {std::min<int64_t>(threads.count, kMostThreads),
+                        threads.memory.accesses,
+                        threads.memory.atomics,
+                        threads.waits,
+                        threads.operations,
+                        threads.memory.sectors};
     c.emit();
 }
 

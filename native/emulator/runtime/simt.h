@@ -29,7 +29,7 @@ struct Threads {
     char* stack_top = nullptr;
     bool stopped = false;  // by a finding
     Lanes lanes;           // of the warp operation that is being completed
-    int64_t waits = 0;
+    int64_t waits = 0, operations = 0;
 };
 
 void leave_threads(Core&);

@@ -40,6 +40,10 @@ struct Access {
     bool only_integers = true;                            // as far as the values that it has loaded tell
     int64_t from = 0, to = 0;                             // the bytes around the last one, which need no new look
     Region* region = nullptr;                             // none for variables and arguments
+    // A thread's first pass tells whether it needs another sector of GM than the thread before, in all its passes.
+    int last_thread = -1;
+    int64_t first_sector = -1;
+    bool needs_sector = false;
 };
 
 class ThreadMemory {
@@ -49,8 +53,8 @@ public:
         time_ = barrier_time_ = 0;
         warp_times_.assign(threads / simt::warpSize + 1, 0);
         has_index_.assign(threads, false);
-        accesses = atomics = 0;
-        for (auto& [code, access] : by_code_) access.from = access.to = 0;
+        accesses = atomics = sectors = 0;
+        for (auto& [code, access] : by_code_) access.from = access.to = 0, access.last_thread = -1;
     }
 
     void switch_to(int thread) {
@@ -81,6 +85,12 @@ public:
     // It is called before the access takes place.
     void note(Access& access, int64_t at, int64_t bytes, Use use) {
         ++accesses;
+        if (std::exchange(access.last_thread, thread_) != thread_) {
+            const int64_t sector = (at - access.region->begin) / c_->chip.sector_bytes;
+            const bool is_other = std::exchange(access.first_sector, sector) != sector || thread_ % simt::warpSize == 0;
+            access.needs_sector = is_other && access.region->owner;
+        }
+        sectors += access.needs_sector;
         if (use == Use::Read) return read(access, at, bytes);
         if (use == Use::Atomic && doubted_.at == at) doubted_.at = 0;
         settle();
@@ -100,7 +110,7 @@ public:
         }
     }
 
-    int64_t accesses = 0, atomics = 0;
+    int64_t accesses = 0, atomics = 0, sectors = 0;
 
 private:
     static const void* pointer(int64_t at) { return reinterpret_cast<const void*>(at); }

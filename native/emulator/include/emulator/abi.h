@@ -358,6 +358,14 @@ constexpr bool loop_test(bool goes_on, int unrolled) {
     return goes_on;
 }
 
+void copy_tiling(int64_t bytes);  // for the cost model
+
+// The build begins each block of a device function with this. `block` numbers them.
+void count_scalar_work(int block, int operations, int branches, int divisions);
+constexpr void scalar_work(int block, int operations, int branches, int divisions) {
+    if (!__builtin_is_constant_evaluated()) count_scalar_work(block, operations, branches, divisions);
+}
+
 void load(Register&, const void*, Spread, int size, Call);
 void load_pair(Register& even, Register& odd, const void*, int size, Call);
 void load_blocks(Register&, const void*, int64_t stride, const Mask&, int size, Call);

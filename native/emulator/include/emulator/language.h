@@ -7,9 +7,9 @@
 #include "abi.h"
 #include "numbers.h"
 
-#define __global__
+#define __global__ __aicore__
 #define __vector__
-#ifndef __aicore__  // the build defines it when it must tell device functions from those of the host
+#ifndef __aicore__  // the build defines it to tell device functions from those of the host
 #define __aicore__
 #endif
 #define __mix__(cube, vector)

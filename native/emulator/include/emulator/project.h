@@ -7,7 +7,8 @@
 namespace bn3dlab::emu {
 // With no pointer in their own text, the macros below do not make a kernel need the checks of pointers.
 template <class Struct>
-const Struct& tiling_at(const void* address) {
+const Struct& tiling_at(const void* address, int64_t bytes = sizeof(Struct)) {
+    copy_tiling(bytes);
     return *static_cast<const Struct*>(address);
 }
 }  // namespace bn3dlab::emu
@@ -37,7 +38,7 @@ inline constexpr struct {
 #endif
 #ifndef GET_TILING_DATA_MEMBER
 #define GET_TILING_DATA_MEMBER(Struct, member, name, address) \
-    auto name = ::bn3dlab::emu::tiling_at<Struct>((const void*)(address)).member;
+    auto name = ::bn3dlab::emu::tiling_at<Struct>((const void*)(address), sizeof(Struct::member)).member;
 #endif
 #ifndef GET_TILING_DATA_PTR_WITH_STRUCT
 #define GET_TILING_DATA_PTR_WITH_STRUCT(Struct, name, address) Struct* name = (Struct*)(address)
