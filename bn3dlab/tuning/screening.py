@@ -51,7 +51,7 @@ def _is_fact(name: str, value: int) -> bool:
     if value < 1 or str(value) in words or set(_NUMBERS[value : value + 1]) & set(words):
         return True
     is_named_so = any(_FACT.fullmatch(word) or (value <= 256 and _SMALL_FACT.fullmatch(word)) for word in words)
-    return "KEY" in words or (is_named_so and not _is_choice(name))
+    return any(word.endswith("KEY") for word in words) or (is_named_so and not _is_choice(name))
 
 
 class Screening:
