@@ -3,6 +3,7 @@
 All patterns look at `code`: the text with its literals, comments and line markers masked. Edits go into the text.
 """
 
+import ctypes
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
@@ -35,6 +36,7 @@ _REGISTER_CALL = re.compile(r"inline void (\w+)\([^{;]*?\b(?:RegTensor|MaskReg)\
 _TENSOR_CALL = re.compile(r"inline \w+ (\w+)\([^{;)]*?\b(?:Local|Global)Tensor\b")
 _UNQUALIFIED = re.compile(r"([A-Z](?<![\w:.>].)\w*)\s*<(?=[^;{}]*?>\s*\()")
 _TYPE = re.compile(r"\b(?:class|struct|namespace|using|enum)\s+(\w+)(?!\w|::)")
+_C_FUNCTION = re.compile(r'(extern\s*""")[\w\s()]*?\bvoid\s+(\w+)\s*\(')
 _STATIC_MODE = re.compile(r"(?:static\s+constexpr|constexpr\s+static)\s[\w:\s]*?(?:CastTrait|Config)\s+(\w+)")
 
 
@@ -228,10 +230,18 @@ def widen_choices(text: str, places: Collection[tuple[str, int]]) -> str:
 
 
 @lru_cache(maxsize=4)  # a second check translates the same texts: its own, and one for each release of CANN
+def _library_names(text: str, code: str) -> Iterator[_Edit]:
+    """Gives C++ linkage to an entry with the name of a C library's function, which would run in its place."""
+    for found in _C_FUNCTION.finditer(code):
+        end = hasattr(ctypes.CDLL(None), found[2]) and next_mark(code, found.end(2), "{", ";")
+        if end and end[0] == "{":
+            yield *found.span(1), re.sub(r"\S", " ", text[slice(*found.span(1))])
+
+
 def rewrite(text: str) -> str:
     """Returns the text as C++, after one new line. What is malformed is left for the compiler to report."""
     code = masked(text)
-    edits = [*_launches(code), *_thread_functions(code), *_modes_by_address(code)]
+    edits = [*_launches(code), *_thread_functions(code), *_modes_by_address(code), *_library_names(text, code)]
     edits += [(*use.span(), f"using {use[2]} = Quadruple<{use[1]}>") for use in _VECTOR_TYPE.finditer(code)]
     for qualifier in _QUALIFIER.finditer(code):
         edits += _qualified(code, qualifier)

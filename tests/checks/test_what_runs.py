@@ -29,7 +29,8 @@ def count_up(**changes):
         "options": {"fault": 0},
         "atol": 1e-5,
     }
-    return bn3dlab.Kernel("count_up", Path(__file__).with_name("count_up.asc"), "count_up", **definition | changes)
+    definition |= {"source": Path(__file__).with_name("count_up.asc"), "entry": "count_up"}
+    return bn3dlab.Kernel("count_up", **definition | changes)
 
 
 def test_auto_takes_the_emulator_where_nothing_else_can_run_and_says_so():
@@ -109,3 +110,10 @@ def test_never_written_padding_may_pass_through_the_workspace_but_not_into_a_res
     assert bn3dlab.check(kernel, shape=(8,), chip="ascend950").passed
     with pytest.raises(bn3dlab.HazardError, match=r"relay.asc:23: uninitialised.* unwritten bytes of the workspace"):
         bn3dlab.check(kernel, shape=(8,), chip="ascend950", sent=6)
+
+
+def test_an_entry_may_have_the_name_of_a_function_of_the_hosts():
+    text = Path(__file__).with_name("count_up.asc").read_text()
+    Path("pow.asc").write_text(text.replace("void count_up(", "__attribute__((noinline)) void pow("))
+    kernel = count_up(source="pow.asc", entry="pow")
+    assert bn3dlab.check(kernel, shape=(4, 64), chip="ascend950").passed
