@@ -219,22 +219,20 @@ def _inert(text: str) -> str:
 
 
 def _heading(report: Report) -> Any:
-    verdict, colour = ("NOT JUDGED", "#888888") if report.error else ("Passed", "#009E73")
-    if report.failed:
-        verdict, colour = "FAILED", "#D55E00"
+    verdict = "FAILED" if report.failed else "NOT JUDGED" if report.error else "Passed"
+    colour = {"FAILED": "#D55E00", "Passed": "#009E73"}.get(verdict, "#888888")
     lines = [
         f"Date: {report.date}",
         f"Parameters: {', '.join(f'{name} = {value!r}' for name, value in report.parameters.items()) or 'none'}",
         f"Versions: {', '.join(f'{name} {number}' for name, number in report.versions.items())}",
     ]
     result = _inert(f"{report.error}\n\n{report.summary}".strip())
-    about = _inert("\n".join(lines))
     style = f"border-left: 8px solid {colour}; padding: 0.2em 1em; overflow-wrap: anywhere"
     return nbformat.v4.new_markdown_cell(
         f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">'
         f"<h2>{verdict}: {_inert(report.name)}</h2>"
         f'<p style="font-family: monospace; font-size: 13px; white-space: pre-wrap">{result}</p>'
-        f'<p style="font-size: smaller; opacity: 0.7">{about}</p></div>'
+        f'<p style="font-size: smaller; opacity: 0.7">{"<br>".join(map(_inert, lines))}</p></div>'
     )
 
 

@@ -49,9 +49,10 @@ config_option = click.option(
 @click.option("--write-baseline", metavar="FILE", help="Accept every fault that is found, and list it there.")
 @click.option("--changed-since", metavar="REF", help="Only the operators whose files differ from that git commit's.")
 @click.option("--sarif", metavar="FILE", help="Also write the faults as SARIF 2.1.0.")
+@click.option("--details", is_flag=True, help="Print the whole report of a pass too.")
 @limit_options
 @json_option
-def check(operators: tuple[str, ...], as_json: bool, cases: str | None, **options: Any) -> None:
+def check(operators: tuple[str, ...], as_json: bool, details: bool, cases: str | None, **options: Any) -> None:
     """Find a case on which an operator fails against float64, and say where it is wrong and why.
 
     With no case named, it searches shapes, dtypes, options and values. A dump holds the inputs, named as the
@@ -70,5 +71,5 @@ def check(operators: tuple[str, ...], as_json: bool, cases: str | None, **option
         if hasattr(error.report, "faults" if isinstance(error, HazardError) else "operators"):  # it has said it all
             sys.exit(error.exit_status)
         raise
-    show(as_json, report.to_dict(), report.details())
+    show(as_json, report.to_dict(), report.details() if details or not report.passed else report)
     sys.exit(0 if report.passed else 1 if getattr(report, "failures", True) else 2)

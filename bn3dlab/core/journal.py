@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import partial, wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, cast
 
 from bn3dlab.core.context import setting
 from bn3dlab.core.errors import HazardError, NotJudged, NoWinner
@@ -31,10 +31,9 @@ def outcome_of(function: Callable[P, R], *arguments: P.args, **keywords: P.kwarg
     try:
         return function(*arguments, **keywords)
     except (HazardError, NotJudged, NoWinner) as error:
-        if _result_in(error) is None:
+        if (result := _result_in(error)) is None:
             raise
-        result: R = _result_in(error)
-        return result
+        return cast(R, result)
 
 
 def _write(kind: str, result: Any, fault: str, judged: bool = True) -> None:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from tqdm.auto import tqdm
 
@@ -14,8 +14,7 @@ launch_listeners: list[Callable[[str], None]] = []  # each is told a launch's ba
 
 def progress_bar(items: Collection[T], unit: str, wanted: bool = True, **options: Any) -> Iterable[T]:
     hidden = not wanted or not items or HEADLESS in os.environ  # if not, None still hides it in a pipe
-    bar: Iterable[T] = tqdm(items, unit=unit, disable=hidden or None, leave=False, **options)
-    return bar
+    return cast(Iterable[T], tqdm(items, unit=unit, disable=hidden or None, leave=False, **options))
 
 
 def counter(total: int, done: int, unit: str, wanted: bool) -> Any:

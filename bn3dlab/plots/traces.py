@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
-from matplotlib.colors import to_rgba_array
+from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -46,7 +46,8 @@ def tiling(trace: Trace, output: str | None = None) -> Figure:
     title = f"{output}: {counted(len(owner.cores), 'tile')} on {counted(len(set(owner.cores)), 'core')}{key}"
     fig, ((panel,),) = figure(title + (" (white: no copy stores it)" if (tiles < 0).any() else ""), height=4.5)
     cores = np.append(owner.cores, 0)[tiles]
-    picture = to_rgba_array(COLOURS)[cores % len(COLOURS)]
+    count = cores.max() + 1
+    picture = colormaps["tab10"](cores) if count <= 10 else colormaps["turbo"](cores / count)  # no two share a colour
     picture[..., 3] = np.where(tiles < 0, 0, np.where(tiles % 2, 0.85, 0.6))  # neighbours of one core differ in shade
     panel.imshow(picture, extent=(0, columns, rows, 0), aspect="auto", interpolation="nearest")
     for tile in np.unique(tiles[tiles >= 0]) if len(owner.cores) <= _MAX_LABELS else ():
@@ -124,7 +125,7 @@ def modelled_times(series: Mapping[str, Mapping[int, Trace]], xlabel: str) -> Fi
         panel.plot([*map(str, traces)], times, "o-", label=label)
     every = (trace for traces in series.values() for trace in traces.values())
     panel.set_title(_findings_warning(every).strip(), loc="left", fontsize="medium", color=RED)
-    panel.set(xlabel=xlabel, ylabel="ps an element (modelled)", ylim=(0, None))
+    panel.set(xlabel=xlabel, ylabel="ps an element (modelled)", ymargin=0.2)
     fig.legend(loc="outside right center", frameon=False)
     return fig
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import ipywidgets
 from IPython.display import HTML, Image, display
@@ -59,8 +59,7 @@ class Unjudged:
 def verdict_of(operator: Any, shape: Any = None, **keywords: Any) -> Report | Unjudged:
     """Checks one case, by default the operator's own. It returns also after a finding, or where nothing was judged."""
     try:
-        report: Report = outcome_of(check, operator, shape="default" if shape is None else shape, **keywords)
-        return report
+        return cast(Report, outcome_of(check, operator, shape="default" if shape is None else shape, **keywords))
     except NotJudged as error:
         return Unjudged(operators.find(operator), {"shape": shape, **keywords}, str(error))
 
@@ -282,13 +281,10 @@ class Explorer:
             if name in chosen:
                 chosen[name] = option.from_text(name, chosen[name])
         del chosen["operator"]
-        chosen.setdefault("shape", "default")
-        chosen["tensors"] = dump
+        chosen = {"shape": "default", **chosen, "tensors": dump}
         if dump is not None:
-            chosen["distribution"] = None
-            chosen["require_outputs"] = self._require_outputs
-        report: Report = outcome_of(check, operator, **chosen, **self._kept, progress=False)
-        return report
+            chosen |= {"distribution": None, "require_outputs": self._require_outputs}
+        return cast(Report, outcome_of(check, operator, **chosen, **self._kept, progress=False))
 
     def _watch(self, report: Report, dump: str, stamp: object) -> None:
         """Withdraws the report when its dump changes. It does not check again, since the dump may be half written."""

@@ -135,6 +135,8 @@ def test_no_series_is_left_out_for_want_of_a_colour():
     trace = bn3dlab.trace(BN, shape=SHAPE)
     (panel,) = plots.modelled_times({label: {3: trace} for label in "abcdefg"}, "C").axes
     assert len(panel.lines) == 7
+    picture = plots.tiling(bn3dlab.trace(BN, shape=(1, 8, 1, 64, 64), config={"cores": 8})).axes[0].images[0]
+    assert len(np.unique(picture.get_array()[..., :3].reshape(-1, 3), axis=0)) == 8
 
 
 def test_a_headless_run_draws_all_of_a_failed_dump():

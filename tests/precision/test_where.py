@@ -224,6 +224,12 @@ def test_exchanged_outputs():
     assert "d_u holds the right values of d_x," in report.diagnosis[MOVED]
 
 
+def test_the_command_prints_a_pass_in_two_lines_and_the_rest_on_request():
+    brief, whole = (cli("check", BN, "--shape", "1,2,1,4,4", *flag).stdout for flag in ([], ["--details"]))
+    assert len(brief.splitlines()) == 2 and "Only what was named" in brief and "MERE/MARE" not in brief
+    assert whole.splitlines()[0] == brief.splitlines()[0] and "MERE/MARE" in whole
+
+
 def test_the_first_line_says_whose_output_was_judged():
     def first_line(*words):
         return cli("check", BN, *words).stdout.splitlines()[0]
