@@ -65,9 +65,9 @@ def test_our_operators_come_back_right_and_with_the_tuned_tiling(name, chip, cas
     (row,) = first_rows(folder, 1)
     there, here = bn3dlab.trace(exported, testcase=row, chip=chip), bn3dlab.trace(name, **case, chip=chip)
     by_rule = bn3dlab.trace(name, **case, chip=chip, config="default")
-    assert there.time_us == pytest.approx(here.time_us, rel=0.02) and there.time_us != pytest.approx(
-        by_rule.time_us, rel=0.02
-    )
+    # Only the project pays for copying its tiling data, which is among the fixed costs.
+    there_us, here_us, by_rule_us = (run.explanation.account.running_us for run in (there, here, by_rule))
+    assert there_us == pytest.approx(here_us, rel=0.02) and there_us != pytest.approx(by_rule_us, rel=0.02)
     other = "ascend910b" if chip == "ascend950" else "ascend950"
     assert bn3dlab.check(exported, testcase=row, backend="sim", chip=other).passed
     assert bn3dlab.check(exported, shape=(3, 2, 5, 3, 8), dtype=case["dtype"], backend="sim", chip=chip).passed
