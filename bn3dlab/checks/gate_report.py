@@ -135,7 +135,7 @@ class GateReport:
         yield f"{word}. {counted(len(self.operators), 'operator')}: {totals}.{unchanged}"
 
     def __repr__(self) -> str:
-        return self.details()
+        return "\n".join(self._summary()) if self.passed else self.details()
 
     def details(self) -> str:
         shown = [row for row in self.operators if not row.passed or (len(self.operators) == 1 and row.state == RIGHT)]

@@ -254,7 +254,7 @@ def test_a_finding_a_failure_and_a_crash_each_exit_with_1(program):
         (["-DBODY=AscendC::SyncAll<false>()"], "SyncAll with cube cores is not emulated"),
         (["-DBODY=AscendC::Mmad(text)"], "Mmad"),
         (["-DBODY=AscendC::Reg::MaskReg mask", "--chip", "ascend910b"], "Reg"),
-        (["-DBODY=AscendC::SetCtrlSpr<60, 60>(0)", "--chip", "ascend910b"], "only Ascend 950 has control bit 60"),
+        (["-DBODY=AscendC::SetCtrlSpr<60, 60>(0)", "--chip", "ascend910b"], "only Ascend 950 has this control bit"),
         (["-DBODY=AscendC::LocalTensor<bfloat16_t> t; Add(t, t, t, 8)", "--chip", "ascend910b"], "this element type"),
         (["-DBODY=", "-Dmain=other"], "with a main()"),
         (["--chip", "ascend95"], "Did you mean 'ascend950'"),

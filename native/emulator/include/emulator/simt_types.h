@@ -17,19 +17,19 @@ inline double to_whole(double x) {
 // An integer result always saturates, and a float that keeps its type is rounded to a whole number.
 template <class To, Rounding rounding, bool saturates = false, class From>
 inline To converted(From value) {
-    using Bits = Unsigned<sizeof(To)>;
+    using Word = Unsigned<sizeof(To)>;
     if constexpr (std::is_integral_v<To>) {
-        constexpr To most = To(Bits(~Bits{0}) >> std::is_signed_v<To>), least = std::is_signed_v<To> ? ~most : 0;
+        constexpr To most = To(Word(~Word{0}) >> std::is_signed_v<To>), least = std::is_signed_v<To> ? ~most : 0;
         const double x = to_whole<rounding>(double(value));
         return x != x ? 0 : x >= double(most) ? most : x <= double(least) ? least : To(x);
     } else if constexpr (std::is_same_v<To, From>) {
         return To(to_whole<rounding>(double(value)));
     } else {
         const long double x = value, size = __builtin_fabsl(x);
-        Bits bits = bit_cast<Bits>(To(x));
-        const auto size_at = [](Bits at) { return __builtin_fabsl(float(bit_cast<To>(at))); };
+        Word bits = bit_cast<Word>(To(x));
+        const auto size_at = [](Word at) { return __builtin_fabsl(float(bit_cast<To>(at))); };
         if (rounding > Rounding::Even && x == x && size_at(bits) != size) {
-            const Bits nearest = bits;
+            const Word nearest = bits;
             bits -= size_at(bits) > size;
             if (rounding == Rounding::Odd) bits |= 1;
             if (rounding == (x < 0 ? Rounding::Floor : Rounding::Ceil)) ++bits;
@@ -37,7 +37,7 @@ inline To converted(From value) {
                 bits = size - size_at(bits) == size_at(bits + 1) - size ? bits + 1 : nearest;
         }
         if (saturates && x != x) return To(0);
-        return bit_cast<To>(Bits(bits - (saturates && __builtin_isinf(size_at(bits)))));
+        return bit_cast<To>(Word(bits - (saturates && __builtin_isinf(size_at(bits)))));
     }
 }
 
