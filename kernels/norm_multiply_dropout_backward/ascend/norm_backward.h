@@ -41,7 +41,6 @@ public:
         pipe.InitBuffer(uQueue_, static_cast<uint8_t>(t_.buffers), Unsigned(t_.tileBytes));
         // d_u is ready long before d_x, so they take this queue's buffers in turn.
         pipe.InitBuffer(outQueue_, static_cast<uint8_t>(t_.buffers), Unsigned(t_.tileBytes));
-        sums_.Init(pipe);
         arithmetic.Init(pipe);
 
         const int64_t core = AscendC::GetBlockIdx();
@@ -50,10 +49,12 @@ public:
         const int64_t blocks = Parts(last_ - first_, t_.blockRows);
         LoadParameters(arithmetic);
         for (int64_t index = 0; index < t_.buffers; ++index) CopyIn(Locate(index)), CopyInU(Locate(index));
+        RepeatParameters(arithmetic.Weights(), arithmetic.Biases());  // while the first block is on its way
         for (int64_t index = 0; index < blocks; ++index) {
-            const bool settle = (index + 1) % ColumnSums::kSettleBlocks == 0 || index + 1 == blocks;
+            const bool settle = (index + 1) % ColumnSums::kSettleBlocks == 0 && index + 1 < blocks;
             Compute(arithmetic, Locate(index), Locate(index + t_.buffers), settle);
         }
+        sums_.Close(ColumnSums::kWeight), sums_.Close(ColumnSums::kBias);
     }
 
     __aicore__ inline const ColumnSums& Sums() const { return sums_; }
@@ -95,8 +96,17 @@ private:
         Load(bias, biasGm_, DataRuns(1));
         inQueue_.EnQue(buffer);
         buffer = inQueue_.DeQue<T>();
-        arithmetic.SetParameters(weight, bias);
+        CopyWide(arithmetic.Weights(), weight, t_.columns), CopyWide(arithmetic.Biases(), bias, t_.columns), Finish();
         inQueue_.FreeTensor(buffer);
+    }
+
+    // Down a whole group, so that one step applies them.
+    __aicore__ inline void RepeatParameters(const Floats& weights, const Floats& biases) const {
+        for (int64_t done = 1; done < t_.groupRows; done *= 2) {
+            const uint32_t at = Unsigned(done * t_.columns);
+            const int64_t count = Least(done, t_.groupRows - done) * t_.columns;
+            CopyWide(weights[at], weights, count), CopyWide(biases[at], biases, count), Finish();
+        }
     }
 
     __aicore__ inline void CopyIn(const Block& block) {
@@ -182,9 +192,12 @@ __aicore__ inline void RunNormBackward(__gm__ T* dOut, __gm__ T* x, __gm__ T* u,
     NormBackward<T, isNeedDrop> kernel(tiling, scalars);
     kernel.Bind(dOut, x, u, weight, bias, mean, var, mask, dU, dX);
 #if __NPU_ARCH__ == 3510
-    if (tiling.fused) kernel.template Process<RegisterArithmetic<T, isNeedDrop>>(pipe);
+    if (tiling.packed) kernel.template Process<RegisterArithmetic<T, isNeedDrop, true>>(pipe);
+    if (tiling.fused && !tiling.packed) kernel.template Process<RegisterArithmetic<T, isNeedDrop, false>>(pipe);
+    if constexpr (!kUseRegisters) kernel.template Process<TensorArithmetic<T, isNeedDrop>>(pipe);
+#else
+    kernel.template Process<TensorArithmetic<T, isNeedDrop>>(pipe);
 #endif
-    if (!tiling.fused) kernel.template Process<TensorArithmetic<T, isNeedDrop>>(pipe);
     Merge(tiling, dWeight, dBias, workspace).Join(pipe, kernel.Sums());
     KeepSpecialValues(before);
 }

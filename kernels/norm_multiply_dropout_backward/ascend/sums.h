@@ -12,16 +12,16 @@ __aicore__ inline void FoldRows(const Floats& data, int64_t rows, int64_t column
 
 // A plain running sum loses up to a unit with every block. Here blocks are added to a recent sum, which Settle moves
 // into the total while keeping what that addition rounded away, so the error does not grow with the rows.
-// In the tensor-level API the recent sum has a row for each of the block's, so that one call adds a whole block.
+// The recent sum has a row for each of a group's, so that one step adds a whole group.
 class ColumnSums {
 public:
-    static constexpr int64_t kWeight = 0, kBias = 1;
+    static constexpr int64_t kBias = 0, kWeight = 1;
     static constexpr int64_t kSettleBlocks = 16;
 
     __aicore__ inline explicit ColumnSums(const TilingData& tiling) : t_(tiling) {}
 
     __aicore__ inline void Init(AscendC::TPipe& pipe) {
-        const int64_t items = 2 * (t_.recentItems + t_.widthItems);
+        const int64_t items = 2 * (t_.groupItems + t_.widthItems);
         sums_ = Reserve(pipe, sumBuffer_, items);
         finite_ = Reserve(pipe, flagBuffer_, kBankItems).ReinterpretCast<uint8_t>();
         AscendC::Duplicate(sums_, 0.0f, Signed(items)), Finish();
@@ -30,9 +30,9 @@ public:
     __aicore__ inline void Settle(int64_t which, const Floats& spare) const {
         const Floats total = Total(which), recent = Recent(which);
         const int64_t width = t_.widthItems;
-        if (!t_.fused && t_.blockRows > 1) {
-            FoldRows(recent, t_.blockRows, t_.columns);
-            AscendC::Duplicate(recent[Unsigned(t_.columns)], 0.0f, Signed(t_.recentItems - t_.columns)), Finish();
+        if (t_.groupRows > 1) {
+            FoldRows(recent, t_.groupRows, t_.columns);
+            AscendC::Duplicate(recent[Unsigned(t_.columns)], 0.0f, Signed(t_.groupItems - t_.columns)), Finish();
         }
         Apply<Op::kAdd>(spare, total, recent, width);
         Apply<Op::kSub>(total, spare, total, width);
@@ -44,8 +44,14 @@ public:
         AscendC::Select(recent, finite_, recent, 0.0f, SELMODE::VSEL_TENSOR_SCALAR_MODE, Unsigned(width)), Finish();
     }
 
+    // After the last block no remainder is needed.
+    __aicore__ inline void Close(int64_t which) const {
+        FoldRows(Recent(which), t_.groupRows, t_.columns);
+        Apply<Op::kAdd>(Total(which), Total(which), Recent(which), t_.columns);
+    }
+
     __aicore__ inline Floats Total(int64_t which) const { return Recent(2)[Unsigned(which * t_.widthItems)]; }
-    __aicore__ inline Floats Recent(int64_t which) const { return sums_[Unsigned(which * t_.recentItems)]; }
+    __aicore__ inline Floats Recent(int64_t which) const { return sums_[Unsigned(which * t_.groupItems)]; }
 
 private:
     const TilingData& t_;
@@ -85,8 +91,8 @@ public:
     }
 
 private:
-    __aicore__ inline void Store(const ColumnSums& sums, const GlobalTensor<float>& dWeight,
-                                 const GlobalTensor<float>& dBias) const {
+    __aicore__ inline void Store(const ColumnSums& sums, const GlobalTensor<float>& dBias,
+                                 const GlobalTensor<float>& dWeight) const {
         AscendC::DataCopy(dWeight, sums.Total(ColumnSums::kWeight), Unsigned(t_.columns));
         AscendC::DataCopy(dBias, sums.Total(ColumnSums::kBias), Unsigned(t_.columns));
     }

@@ -13,26 +13,32 @@
 
 namespace bn3dlab {
 
-constexpr int64_t kMaxColumns = kLanes * kLanes;  // a row sum has two stages, each of one repeat
+constexpr int64_t kMaxColumns = kLanes * kLanes;  // a row sum's last stage is one repeat
 constexpr int64_t kArch910b = 2201;
 
 // On 910B, Select keeps its operand in the last 8 KiB of UB.
 inline int64_t usable_bytes(const Machine& chip) { return chip.ub_bytes - (chip.arch == kArch910b ? 8192 : 0); }
 
-// Register code takes a row at a time, which would leave most of the lanes idle on narrow ones.
-inline bool is_fused(const Case& c, const Machine& chip) {
-    return chip.arch != kArch910b && c.shape[c.rank - 1] > kLanes;
+inline bool is_fused(const Machine& chip) { return kUseRegisters && chip.arch != kArch910b; }
+
+// A row to a pair of registers would leave most of the lanes idle.
+inline bool is_packed(const Case& c, const Machine& chip) { return is_fused(chip) && c.shape[c.rank - 1] <= kLanes; }
+
+// A call may take a repeat for each row. A flat call takes more, but UB is full long before they reach 255.
+// In registers a block's column sums are running sums, whose error must stay far below the limit.
+inline int64_t most_rows(const Case& c, const Machine& chip) {
+    return is_fused(chip) && !is_packed(c, chip) ? kLanes : kMaxRepeats;
 }
 
 // These four add up the kernel's InitBuffer calls.
 inline int64_t queue_bytes(const TilingData& t) { return t.buffers * (t.inBytes + 2 * t.tileBytes); }
-inline int64_t parameter_bytes(const TilingData& t) { return 2 * 4 * (t.fused ? t.widthItems : t.tileItems); }
-inline int64_t sum_bytes(const TilingData& t) { return 4 * (2 * t.recentItems + 2 * t.widthItems + kBankItems); }
+inline int64_t parameter_bytes(const TilingData& t) { return 4 * (2 + t.packed) * t.groupItems; }
+inline int64_t sum_bytes(const TilingData& t) { return 4 * (2 * t.groupItems + 2 * t.widthItems + kBankItems); }
 inline int64_t intermediate_bytes(const Tiling& tiling) {
     const TilingData& t = tiling.data;
-    if (t.fused) return 4 * (2 * t.blockRows * t.widthItems + 3 * kLanes);
+    if (t.fused) return 4 * (2 * ceil_div(t.blockRows, t.groupRows) * t.groupItems + t.tableItems);
     const int64_t widened = tiling.itemBytes == 4 ? 0 : 3 * t.tileItems + kBankItems / 2;
-    return 4 * (widened + t.tableEntries * t.entryItems + (3 + 2 * t.partialItems + 2 * kBlockLanes) * t.rowItems);
+    return 4 * (widened + t.tableItems + t.partialItems + (3 + 2 * kBlockLanes) * t.rowItems);
 }
 
 inline Tiling make_tiling(const Case& c, const Machine& chip, const Knobs& knobs, Refusal& refusal) {
@@ -49,11 +55,12 @@ inline Tiling make_tiling(const Case& c, const Machine& chip, const Knobs& knobs
     t.cores = min(min(knobs.cores, chip.cores), t.rows);
     t.rowsPerCore = t.rows / t.cores, t.bigCores = t.rows % t.cores;
     const int64_t share = ceil_div(t.rows, t.cores), repeats = ceil_div(t.columns, kLanes);
-    t.fused = is_fused(c, chip);
-    // A call may take a repeat for each row. A flat call takes more, but UB is full long before they reach 255.
-    t.blockRows = min(min(knobs.block_rows, kMaxRepeats), share);
-    // In registers a block's column sums are running sums, whose error must stay far below the limit.
-    if (t.fused) t.blockRows = min(t.blockRows, kLanes);
+    t.fused = is_fused(chip), t.packed = is_packed(c, chip);
+    t.blockRows = min(min(knobs.block_rows, most_rows(c, chip)), share);
+    // A flat block needs longer tables, which on short rows cost more than the calls that they save.
+    t.flat = !t.fused && t.blockRows > 1 && t.columns % kLanes == 0 && repeats >= 4;
+    if (!t.fused && !t.flat && t.columns > kMaxRepeats * kBlockLanes) t.blockRows = 1;  // no stride reaches a next row
+    t.groupRows = t.packed ? min(t.blockRows, kPackedRows) : t.fused ? 1 : t.blockRows;
     t.buffers = knobs.buffers;
     t.l2Bypass = knobs.l2_bypass;
     t.dropAll = DROP_ALL;
@@ -61,19 +68,25 @@ inline Tiling make_tiling(const Case& c, const Machine& chip, const Knobs& knobs
     t.atomic = t.cores > 1;
 #endif
     t.bandColumns = round_up(ceil_div(t.columns, max(t.cores / 2, 1)), 32);  // a copy moves 128 bytes at the least
-    t.flat = t.blockRows > 1 && t.columns % (kLanes * kBlockLanes) == 0;
 
     // A register load starts on a block, and one of 128 mask bits on 16 bytes.
-    t.pitch = t.fused ? round_up(t.columns, kBlockBytes / c.item_bytes) : t.columns;
-    t.maskPitch = t.fused && t.columns % 128 != 0 ? round_up(t.columns / 8, kBlockBytes) : t.columns / 8;
-    t.tileItems = round_up(t.blockRows * t.pitch, kBankItems);
+    const bool padded = t.fused && !t.packed;
+    t.pitch = padded ? round_up(t.columns, kBlockBytes / c.item_bytes) : t.columns;
+    t.maskPitch = padded && t.columns % 128 != 0 ? round_up(t.columns / 8, kBlockBytes) : t.columns / 8;
+    const int64_t held = round_up(t.blockRows, t.groupRows);
+    t.tileItems = round_up(held * t.pitch, kBankItems);
     t.widthItems = round_up(t.columns, 2 * kLanes);
-    t.recentItems = t.fused ? t.widthItems : t.tileItems;
-    t.rowItems = round_up(t.blockRows, kBlockLanes);
-    t.partialItems = round_up(repeats, kBlockLanes);
-    t.entryItems = (t.flat ? repeats : 1) * kBlockLanes;
-    t.tableEntries = max(t.rowItems, 2 * t.blockRows) + t.blockRows;
-    t.maskBytes = IS_NEED_DROP ? round_up(t.blockRows * t.maskPitch, kBlockBytes) : 0;
+    t.groupItems = round_up(t.groupRows * t.columns, 2 * kLanes);
+    t.rowItems = round_up(t.blockRows, t.packed ? kLanes : kBlockLanes);
+    if (t.fused) {
+        t.tableItems = (3 + t.packed) * round_up(t.rowItems, kLanes);  // a packed load reads on past its rows
+    } else {
+        t.partialItems = repeats < kBlockLanes ? kLanes : round_up(2 * held * round_up(repeats, kBlockLanes), kLanes);
+        t.entryItems = (t.flat ? repeats : 1) * kBlockLanes;
+        const int64_t before_q = max(t.rowItems * t.entryItems, 2 * held * repeats * kBlockLanes);
+        t.tableItems = round_up(before_q + held * t.entryItems, kBankItems);
+    }
+    t.maskBytes = IS_NEED_DROP ? round_up(held * t.maskPitch, kBlockBytes) : 0;
     t.inBytes = round_up(2 * t.tileItems * c.item_bytes + 2 * 4 * t.rowItems + t.maskBytes, 4 * kBankItems);
     t.tileBytes = round_up(t.tileItems * c.item_bytes, 4 * kBankItems);
 
@@ -84,7 +97,7 @@ inline Tiling make_tiling(const Case& c, const Machine& chip, const Knobs& knobs
     return tiling;
 }
 
-// Each core's d_weight, then each core's d_bias. An atomic merge has it too, for results that lie on inputs.
+// Each core's d_bias, then each core's d_weight. An atomic merge has it too, for results that lie on inputs.
 inline int64_t workspace_bytes(const Tiling& tiling) {
     return tiling.data.cores > 1 ? 2 * 4 * tiling.data.cores * tiling.data.columns : 0;
 }
@@ -104,7 +117,7 @@ inline void default_knobs(const Case& c, const Machine& chip, Knobs& knobs) {
     const int64_t share = ceil_div(product(c, 0) / c.shape[c.rank - 1], chip.cores);
     knobs.cores = chip.cores;
     for (knobs.buffers = c.item_bytes == 4 || chip.arch != kArch910b ? 2 : 1;; knobs.buffers = 1) {
-        knobs.block_rows = min(share, is_fused(c, chip) ? kLanes : kMaxRepeats);
+        knobs.block_rows = min(share, most_rows(c, chip));
         if (shrink_to_fit(c, chip, knobs) || knobs.buffers == 1) break;
     }
     knobs.block_rows = ceil_div(share, ceil_div(share, knobs.block_rows));  // as many blocks, with no short tail
@@ -125,6 +138,7 @@ inline void describe(const Tiling& tiling, Say say) {
     say("tiling_key", tiling.key), say("cores", t.cores), say("buffers", t.buffers);
     say("rows", t.rows), say("columns", t.columns), say("block_rows", t.blockRows);
     say("rows_per_core", t.rowsPerCore), say("big_cores", t.bigCores), say("fused", t.fused);
+    say("packed", t.packed);
     say("workspace_bytes", workspace_bytes(tiling));
     say("ub_queue_bytes", queue_bytes(t)), say("ub_parameter_bytes", parameter_bytes(t));
     say("ub_sum_bytes", sum_bytes(t)), say("ub_intermediate_bytes", intermediate_bytes(tiling));

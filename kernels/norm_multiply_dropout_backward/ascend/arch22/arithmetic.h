@@ -1,4 +1,4 @@
-// A block's arithmetic in the tensor-level API, for Ascend910B. The 950 takes it for rows too narrow for its registers.
+// A block's arithmetic in the tensor-level API, for Ascend910B.
 // Three fp32 tiles hold every intermediate, each taking the place of one that is no longer needed.
 #pragma once
 #include "../sums.h"
@@ -14,7 +14,7 @@ public:
     static constexpr Step kInputsFree = kInPlace ? Step::kMakeDX : Step::kStart;
     static constexpr Step kUFree = kInPlace ? Step::kMakeDX : Step::kMakeDU;
 
-    __aicore__ inline TensorArithmetic(const TilingData& tiling, const Scalars& scalars, const ColumnSums& sums)
+    __aicore__ inline TensorArithmetic(const TilingData& tiling, const Scalars& scalars, ColumnSums& sums)
         : t_(tiling), s_(scalars), sums_(sums), byRow_(tiling) {}
 
     // On the 910B a call takes twice as long if its sources lie equally far into 512 bytes, as they then meet in the
@@ -22,27 +22,22 @@ public:
     __aicore__ inline void Init(AscendC::TPipe& pipe) {
         bias_ = Reserve(pipe, biasBuffer_, t_.tileItems);
         weight_ = Reserve(pipe, weightBuffer_, t_.tileItems);
+        tables_ = Reserve(pipe, tableBuffer_, t_.tableItems);
+        if constexpr (!kInPlace) g_ = Reserve(pipe, gBuffer_, t_.tileItems);
+        sums_.Init(pipe);
         if constexpr (!kInPlace) {
-            g_ = Reserve(pipe, gBuffer_, t_.tileItems);
             h_ = Reserve(pipe, hBuffer_, t_.tileItems);
             e_ = Reserve(pipe, eBuffer_, t_.tileItems + kBankItems / 2)[kBankItems / 2];
         }
         ones_ = Reserve(pipe, oneBuffer_, t_.rowItems);
         AscendC::Duplicate(ones_, 1.0f, Signed(t_.rowItems));
-        tables_ = Reserve(pipe, tableBuffer_, t_.tableEntries * t_.entryItems);
         values_ = Reserve(pipe, valueBuffer_, 2 * t_.rowItems);
         byRow_.Init(pipe);
+        q_ = tables_[Unsigned(t_.tableItems - t_.blockRows * t_.entryItems)];
     }
 
-    // They are repeated down a whole block, so that one call applies them.
-    __aicore__ inline void SetParameters(const LocalTensor<T>& weight, const LocalTensor<T>& bias) const {
-        CopyWide(weight_, weight, t_.columns), CopyWide(bias_, bias, t_.columns), Finish();
-        for (int64_t done = 1; done < t_.blockRows; done *= 2) {
-            const uint32_t at = Unsigned(done * t_.columns);
-            const int64_t count = Least(done, t_.blockRows - done) * t_.columns;
-            CopyWide(weight_[at], weight_, count), CopyWide(bias_[at], bias_, count), Finish();
-        }
-    }
+    __aicore__ inline Floats Weights() const { return weight_; }
+    __aicore__ inline Floats Biases() const { return bias_; }
 
     // q = 1 / sqrt(var + eps). Rsqrt would be one call, but on 910B it is only an approximation.
     // Calls that do not depend on each other share a barrier.
@@ -55,10 +50,11 @@ public:
         Widen(g_, in.dOut, items), Finish();
         AscendC::Div(in.var, ones_, in.var, Signed(rows));
         Widen(h_, in.x, items), Finish();
-        byRow_.Spread(Table(-t_.rowItems), in.mean, 1.0f, t_.rowItems + rows);
+        const Floats means = tables_[Unsigned(t_.tableItems - (t_.rowItems + t_.blockRows) * t_.entryItems)];
+        byRow_.Spread(means, in.mean, 1.0f, t_.rowItems + rows);
         if constexpr (isNeedDrop) AscendC::Muls(g_, g_, s_.scale, Signed(items));
-        byRow_.ByRow<Op::kSub>(h_, h_, Table(-t_.rowItems), rows), Finish();
-        byRow_.ByRow<Op::kMul>(h_, h_, Table(0), rows), Finish();
+        byRow_.ByRow<Op::kSub>(h_, h_, means, rows), Finish();
+        byRow_.ByRow<Op::kMul>(h_, h_, q_, rows), Finish();
     }
 
     __aicore__ inline void MakeDU(const LocalTensor<T>& dU, const Inputs<T>&, const LocalTensor<T>& u, int64_t rows) {
@@ -72,7 +68,8 @@ public:
         if constexpr (!kInPlace) Widen(e_, u, items), Finish();
     }
 
-    // Leaves w in place of e, and w * h in place of g.
+    // Leaves w in place of e, and the rows' means of -w and -w * h in the tables. d_u is still on its way out, so
+    // nothing here touches the results' buffer.
     __aicore__ inline void Sum(int64_t rows) const {
         const int64_t items = rows * t_.columns;
         const Floats dBias = sums_.Recent(ColumnSums::kBias);
@@ -81,15 +78,15 @@ public:
         Apply<Op::kAdd>(dBias, dBias, e_, items);
         Apply<Op::kMul>(e_, e_, weight_, items);
         Apply<Op::kMul>(g_, e_, h_, items);
+        byRow_.Sum(values_, e_, g_, tables_, rows);
+        byRow_.Spread(tables_, values_, -s_.reciprocal, 2 * rows);
     }
 
+    // One step applies both means, since a step by row can take several calls.
     __aicore__ inline void MakeDX(const LocalTensor<T>& dX, int64_t rows) const {
-        const Floats &w = e_, &wh = g_;
-        byRow_.Sum(values_, w, wh, dX.template ReinterpretCast<float>(), rows);
-        byRow_.Spread(Table(-2 * rows), values_, -s_.reciprocal, 2 * rows);
-        byRow_.ByRow<Op::kAdd>(w, w, Table(-2 * rows), rows), Finish();
-        byRow_.ByRow<Op::kMulAdd>(h_, w, Table(-rows), rows), Finish();
-        byRow_.ByRow<Op::kMul>(Draft(dX), h_, Table(0), rows), Finish();
+        byRow_.ByRow<Op::kMulAdd>(h_, tables_[Unsigned(rows * t_.entryItems)], tables_, rows), Finish();
+        Apply<Op::kAdd>(g_, e_, h_, rows * t_.columns);
+        byRow_.ByRow<Op::kMul>(Draft(dX), g_, q_, rows), Finish();
         Narrow(dX, rows * t_.columns);
     }
 
@@ -97,11 +94,6 @@ public:
     __aicore__ inline Floats Spare() const { return h_; }
 
 private:
-    // q's entries start at 0. Before them lie those of x's means, and later those of the two negated means of d_x.
-    __aicore__ inline Floats Table(int64_t entry) const {
-        return tables_[Unsigned((t_.tableEntries - t_.blockRows + entry) * t_.entryItems)];
-    }
-
     // Not DropOut, which takes 1 - p as fp32: that rounds the scale twice, and is refused for p below 3e-8.
     // Select only moves bits, so bf16 can pass as half, at 128 to a repeat.
     __aicore__ inline static void Drop(const LocalTensor<T>& dOut, const LocalTensor<uint8_t>& mask, int64_t items) {
@@ -129,10 +121,11 @@ private:
 
     const TilingData& t_;
     const Scalars& s_;
-    const ColumnSums& sums_;
+    ColumnSums& sums_;
     RowArithmetic byRow_;
     Scratch gBuffer_, hBuffer_, eBuffer_, weightBuffer_, biasBuffer_, oneBuffer_, tableBuffer_, valueBuffer_;
-    Floats g_, h_, e_, weight_, bias_, ones_, tables_, values_;
+    Floats g_, h_, e_, weight_, bias_, ones_, values_;
+    Floats tables_, q_;  // q's table comes last. Before it lie x's means, then partial sums, then the means of d_x.
 };
 
 }  // namespace bn3dlab
