@@ -13,11 +13,13 @@ import bn3dlab
 from bn3dlab import norm_multiply_dropout_backward
 
 CHIPS = ["ascend950", "ascend910b"]
-# Flat rows; bands down the rows, with and without a rest; rows walked one by one, with and without a rest.
-columns = st.sampled_from([8, 16, 56, 64, 72, 128, 200, 504, 512, 520, 576, 1024, 1536, 2040, 2048, 2112, 4088, 4096])
+# Packed and flat rows; bands down the rows, with and without a rest; rows walked one by one; the longest.
+columns = st.sampled_from(
+    [8, 24, 32, 56, 64, 72, 128, 200, 256, 504, 512, 520, 576, 1000, 1024, 2040, 2056, 2112, 4088, 4096]
+)
 knobs = st.fixed_dictionaries(
     {
-        "block_rows": st.sampled_from([1, 2, 3, 9, 300]),
+        "block_rows": st.sampled_from([1, 2, 3, 9, 21, 300]),
         "buffers": st.integers(1, 4),
         "cores": st.sampled_from([1, 2, 7, 64]),
         "l2_bypass": st.integers(0, 1),
@@ -196,6 +198,23 @@ def test_special_values_have_the_class_of_float64(name, value, width):
     # formula() multiplies d_u out, which makes Inf − Inf where the operator has Inf times a sum.
     for actual, expected in list(zip(gradients, exact, strict=True))[name == "d_out" :]:
         np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("width", [24, 32])
+def test_a_packed_row_is_not_spoilt_by_its_neighbours_or_by_an_earlier_block(width):
+    """Row 20 lies in UB where the last block, of 19 rows, has none."""
+    inputs, config = inputs_for((40, width)), {"cores": 1, "block_rows": 21, "buffers": 1}
+    before = backward(**inputs, config=config)
+    inputs["u"][20, 3] = np.inf
+    after = backward(**inputs, config=config)
+    assert bits([np.delete(after.d_x, 20, 0)]) == bits([np.delete(before.d_x, 20, 0)])
+    assert bits([np.delete(after.d_weight, 3)]) == bits([np.delete(before.d_weight, 3)])
+    assert np.isinf(after.d_bias[3])
+
+
+def test_a_full_buffer_whose_rows_end_half_way_through_a_pair_of_registers():
+    case = {"shape": (160, 192), "dtype": "bf16", "dropout_ratio": 0.1}
+    assert bn3dlab.trace(BACKWARD, **case, config={"cores": 1, "block_rows": 40}).findings == []
 
 
 @pytest.mark.parametrize("chip", CHIPS)

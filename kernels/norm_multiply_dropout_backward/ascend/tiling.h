@@ -24,10 +24,13 @@ inline bool is_fused(const Machine& chip) { return kUseRegisters && chip.arch !=
 // A row to a pair of registers would leave most of the lanes idle.
 inline bool is_packed(const Case& c, const Machine& chip) { return is_fused(chip) && c.shape[c.rank - 1] <= kLanes; }
 
-// A call may take a repeat for each row. A flat call takes more, but UB is full long before they reach 255.
-// In registers a block's column sums are running sums, whose error must stay far below the limit.
 inline int64_t most_rows(const Case& c, const Machine& chip) {
-    return is_fused(chip) && !is_packed(c, chip) ? kLanes : kMaxRepeats;
+    const int64_t columns = c.shape[c.rank - 1];
+    // In registers a block's column sums are running sums, whose error must stay far below the limit.
+    if (is_fused(chip)) return is_packed(c, chip) ? kMaxRepeats : kLanes;
+    // A call down the rows has a repeat for each, and a row as its stride. A flat call has more repeats, but UB is full
+    // long before they reach 255.
+    return columns % kLanes != 0 && columns / kBlockLanes > kMaxRepeats ? 1 : kMaxRepeats;
 }
 
 // These four add up the kernel's InitBuffer calls.
@@ -59,7 +62,6 @@ inline Tiling make_tiling(const Case& c, const Machine& chip, const Knobs& knobs
     t.blockRows = min(min(knobs.block_rows, most_rows(c, chip)), share);
     // A flat block needs longer tables, which on short rows cost more than the calls that they save.
     t.flat = !t.fused && t.blockRows > 1 && t.columns % kLanes == 0 && repeats >= 4;
-    if (!t.fused && !t.flat && t.columns > kMaxRepeats * kBlockLanes) t.blockRows = 1;  // no stride reaches a next row
     t.groupRows = t.packed ? min(t.blockRows, kPackedRows) : t.fused ? 1 : t.blockRows;
     t.buffers = knobs.buffers;
     t.l2Bypass = knobs.l2_bypass;
@@ -74,8 +76,9 @@ inline Tiling make_tiling(const Case& c, const Machine& chip, const Knobs& knobs
     t.pitch = padded ? round_up(t.columns, kBlockBytes / c.item_bytes) : t.columns;
     t.maskPitch = padded && t.columns % 128 != 0 ? round_up(t.columns / 8, kBlockBytes) : t.columns / 8;
     const int64_t held = round_up(t.blockRows, t.groupRows);
-    t.tileItems = round_up(held * t.pitch, kBankItems);
     t.widthItems = round_up(t.columns, 2 * kLanes);
+    // The last row's loads take whole pairs of registers, and must stay in their own buffer.
+    t.tileItems = round_up(held * t.pitch + (padded ? t.widthItems - t.pitch : 0), kBankItems);
     t.groupItems = round_up(t.groupRows * t.columns, 2 * kLanes);
     t.rowItems = round_up(t.blockRows, t.packed ? kLanes : kBlockLanes);
     if (t.fused) {
