@@ -13,7 +13,7 @@ from bn3dlab import emulator
 TWINS = ROOT / "tests/programs/twins.asc"
 KINDS = {
     "race": "load_to_compute compute_to_store reuse_after_compute through_a_third_pipe copies_in_flight through_gm "
-    "two_cores shared_sum reload function_to_scalar scalar_to_function tail_into_copy",
+    "two_cores shared_sum reload function_to_scalar scalar_to_function tail_into_copy tail_in_a_long_loop",
     "out-of-bounds": "gm_overrun wild_offset ub_overrun store_overrun gather_overrun",
     "uninitialised": "unwritten_tail arbitrary_padding load_overrun unwritten_scalar unwritten_input "
     "kept_remainder unzeroed_sum",

@@ -29,8 +29,17 @@ inline Core& begin_access(Demand demand, uint64_t name, const Origin& stored, Ca
     return c;
 }
 
+// Drops the loads whose places later ones have taken, as of a register that was loaded before a long loop.
+inline uint64_t open_loads(const Origin& origin, uint32_t newest) {
+    const uint32_t later = newest - origin.newest, next = (origin.newest + 1) % 64;
+    if (later >= 64) return 0;
+    const uint64_t taken = (uint64_t{1} << later) - 1;
+    return origin.loads & ~(taken << next | taken >> (-next & 63));
+}
+
 inline Origin operator|(const Origin& a, const Origin& b) {
-    return {a.loads | b.loads, a.after | b.after, join_makers(a.makers, b.makers), std::max(a.newest, b.newest)};
+    const uint32_t newest = std::max(a.newest, b.newest);
+    return {open_loads(a, newest) | open_loads(b, newest), a.after | b.after, join_makers(a.makers, b.makers), newest};
 }
 
 inline Origin without_loads(Origin origin) {
