@@ -85,7 +85,7 @@ class _Search:
         trials = starts.on_targets(self.operator, self._trial(cases[0]), cases, self.targets) if cases else []
         return [*filter(None, prober.ask([(trial, None) for trial in trials]))]
 
-    def retry(self, earlier: Sequence[Trial]) -> list[Result]:
+    def retry(self, earlier: Sequence[Trial], any_setting: bool = False) -> list[Result]:
         """Runs the cases of an earlier search, as far as they are within this one."""
         asked, prober = self.asked, Prober(self.runner, self.shapes)  # its own, so that they do not steer the search
         distributions = [asked.distribution] if asked.distribution else ["ordinary", *self.operator.distributions]
@@ -94,7 +94,7 @@ class _Search:
             trial if trial.config in self.other_tilings else replace(trial, config=asked.config)
             for trial in earlier
             if trial.target in self.sources and trial.distribution in distributions
-            if not (asked.pins or self.is_named) or starts.setting_of(self.operator, trial.case) in settings
+            if any_setting or starts.setting_of(self.operator, trial.case) in settings
         ]
         results = []
         for probe in filter(None, prober.ask([(trial, None) for trial in trials])):
@@ -275,7 +275,8 @@ def search(
     sightings = None
     if known:
         before = runner.call(known.trials)
-        seen = [*results, *work.retry([trial for trial in before if trial and not work.explorer.has_run(trial)])]
+        left = [trial for trial in before if trial and not work.explorer.has_run(trial)]
+        seen = [*results, *work.retry(left, any_setting=not (pins or named))]
         entry = work.sources[work.starts[0].trial.target].entry
         sightings = known.sightings(seen, entry, lambda trial: command_for(operator, trial, limits))
         earlier, found = known.worse(seen, before), known.new(seen)

@@ -59,6 +59,7 @@ class Export:
             lines.append(f"          check it there with `bn3dlab emulate main.asc {kernel['emulate_flags']}`")
         if self.kernels and not self.searched:
             lines.append("Only the tuned cases are served, so no other shape was searched.")
+            lines.append("To serve every shape, start from the C++ tiling that `bn3dlab new NAME --project` writes.")
         if self.trials:
             lines.append(f"Trials:   {self.trials} in trials.csv, and in {len(self.t4_files)} T4 file(s) under t4/")
         if self.failures:

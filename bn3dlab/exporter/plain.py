@@ -113,8 +113,7 @@ def for_ops_nn(operator: Kernel, winners: Sequence[Winner], notes: list[str]) ->
         "tiling_header": f"../op_kernel/{operator.name}_tiling_data.h",
         "source": source,
         "coverage": "The operator takes only the cases below, each on the chip that it was tuned for. "
-        f"To serve more, write the rule into `op_host/{operator.name}_tiling.cpp`, or tune them and export again. "
-        "`bn3dlab new NAME --project` writes an operator whose C++ tiling serves every shape, to start from.",
+        f"To serve more, write the rule into `op_host/{operator.name}_tiling.cpp`, or tune them and export again.",
     }
     files["tests/assets/golden.py"] = golden_file(operator, runs, tensors)
     return Bundle("plain", runs, files, variants, fields)

@@ -17,7 +17,7 @@ def test_mutexes_alone_order_a_loop_with_two_buffers():
 
 @pytest.mark.parametrize(
     ("fault", "kinds"),
-    enumerate([*[["race"] * 3] * 3, *[["flag"]] * 4, ["api-limit"], ["race"], ["capacity"]], 1),
+    [*enumerate([*[["race"] * 3] * 3, *[["flag"]] * 4, ["api-limit"], ["race"], ["capacity"]], 1)],
 )
 def test_a_missing_or_unbalanced_lock_is_a_finding(fault, kinds):
     call("mutexes", *ordinary(), fault, kinds=kinds)

@@ -131,7 +131,8 @@ def test_casts_of_doubles():
     wholes = np.random.default_rng(0).integers(-(2**63), 2**63, 512) >> np.arange(512) % 16
     assert_equal(call("from_long", wholes, BLANK, BLANK, 512, RINT).view(float), wholes.astype(float))
     floors = call("from_long", wholes, BLANK, BLANK, 512, FLOOR).view(float)
-    assert (floors.astype(np.int64) <= wholes).all() and (np.nextafter(floors, np.inf).astype(np.int64) > wholes).all()
+    exact = wholes.astype(object)  # Python compares an int with a float exactly
+    assert ((floors.astype(object) <= exact) & (exact < np.nextafter(floors, np.inf).astype(object))).all()
     reals = wholes / 2.0**40
     assert_equal(call("to_long", reals, BLANK, BLANK, 512, TRUNC).view(np.int64), reals.astype(np.int64))
     assert_equal(call("double_to_float", reals, BLANK, BLANK, 512, RINT).view("f4")[:512], reals.astype("f4"))

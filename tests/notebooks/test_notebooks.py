@@ -239,7 +239,7 @@ def test_an_error_advises_keywords_and_an_interrupt_is_one_line(monkeypatch):
     ]
     quoted = "Run `check --shape 1`.\nwhile (--tile) {}"
     assert bn3dlab.BuildError(quoted).for_python() == quoted
-    monkeypatch.setattr(bn3dlab.operators, "find", lambda _: signal.raise_signal(signal.SIGINT))
+    monkeypatch.setattr(bn3dlab.operators, "find", lambda _: signal.default_int_handler(signal.SIGINT, None))
     with pytest.raises(KeyboardInterrupt) as stop:
         bn3dlab.tune(BN)
     (line,) = stop.value._render_traceback_()

@@ -213,7 +213,7 @@ def test_check_judges_the_projects_own_tiling_even_after_another_has_won(project
     edit(
         projects / "custom/op_host/operators.cpp",
         "tiling->total % 64 ?",
-        "tiling->total > 8192 || tiling->total % 64 ?",
+        "tiling->total != 4032 ?",  # so that the winner meets no other size
     )
     assert bn3dlab.tune("shift_custom", shape=(8, 512), backend="sim", trials=4).best.config["total"] == 4096
     assert not bn3dlab.check("shift_custom", shape=(8, 512), backend="sim").passed

@@ -292,7 +292,7 @@ def test_infer_takes_unset_dtypes_from_the_definition(mix):
     inputs = call(Slot((5, 1), "bf16", "NCHW"), parts=[Slot((3, 1, 7), "bf16")])
     assert with_outputs(mix, replace(inputs, outputs=None), required=True).outputs == [
         [Slot((3, 5, 7), "bf16")],
-        [Slot((), "float64")],
+        [Slot((5, 1), "float64")],  # which the infershape leaves out
     ]
     with pytest.raises(InputError, match="do not broadcast"):
         with_outputs(mix, call(parts=[Slot((4,), "fp32")]), required=True)

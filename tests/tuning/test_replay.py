@@ -153,7 +153,7 @@ def test_gp_leaves_its_random_start():
 def test_a_large_study_costs_a_proposal_no_more_than_a_small_one(monkeypatch, listed):
     values = {"a": list(range(30)), "b": list(range(30)), "c": list(range(8))}
     points = [dict(zip(values, point, strict=True)) for point in itertools.product(*values.values())]
-    goal = SimpleNamespace(values=values, default=points[0], allows=lambda config: True)
+    goal = SimpleNamespace(values=values, default=points[0], allows=lambda config: True, has_constants=False)
     sampler = sampler_for(goal, Space(len(points), points if listed else []), [], 0)
     tried = random.Random(0).sample(points, 2000)
     told = [Trial(point, "ok", 1 + sum(point.values())) for point in tried]
