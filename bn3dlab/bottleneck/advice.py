@@ -57,10 +57,8 @@ def _in_loops(account: Account, pipes: Sequence[str]) -> list[LineUse]:
 
 
 def _spare_buffer_bytes(account: Account) -> int:
-    copied = sum(
-        use.bytes // use.instructions for use in account.lines if use.bytes and use.instructions > account.cores
-    )
-    return max(account.longest.single_bytes, copied)
+    copies = [use for use in account.lines if use.bytes and use.instructions > account.cores]
+    return max(account.longest.single_bytes, sum(use.bytes // use.instructions for use in copies))
 
 
 def _free_bytes(account: Account) -> int:
@@ -245,9 +243,8 @@ def advise(account: Account) -> tuple[list[Advice], list[str]]:
     found, notes = [], []
     for advice in _symptoms(account, _RULES):
         # A launch that is merged into another loses just its fixed cost.
-        saved = (
-            advice.at_most_us if advice.kind == "fewer_launches" else account.time_us - account.what_if_us(advice.kind)
-        )
+        is_merged = advice.kind == "fewer_launches"
+        saved = advice.at_most_us if is_merged else account.time_us - account.what_if_us(advice.kind)
         if min(saved, advice.at_most_us) < _WORTH_SAYING * account.time_us:
             continue
         if advice.kind == "second_buffer":

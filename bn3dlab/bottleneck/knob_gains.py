@@ -89,10 +89,8 @@ def _constants(kernel: BoundKernel) -> list[str]:
     if not isinstance(tiler := kernel.tiler, PlanTiler):
         return []
     constants = tiler.constants
-    used = constants.used_in(constants.contents)
-    names = [
-        name for name in constants.by_name if _OF_BUFFERS.search(name) and name in used and name not in tiler.knobs
-    ]
+    unlisted = constants.used_in(constants.contents) - tiler.knobs.keys()
+    names = [name for name in constants.by_name if name in unlisted and _OF_BUFFERS.search(name)]
     groups = {knob: found[0] for name in names for knob, found in constants.groups(name).items()}
     own = [knob for knob, first in groups.items() if constants.is_own(first) and first.value]
     return sorted(own, key=lambda knob: groups[knob].value != 1)[:_MOST_CONSTANTS]  # a single buffer first

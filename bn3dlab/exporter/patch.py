@@ -11,6 +11,7 @@ import numpy as np
 
 from bn3dlab import backends, operators
 from bn3dlab.backends.sim import Sim
+from bn3dlab.checks.guard import on_large_shapes
 from bn3dlab.checks.repository import Member, root_of
 from bn3dlab.core.errors import Bn3dlabError, InputError
 from bn3dlab.core.text import counted
@@ -92,6 +93,17 @@ class _Chooser:
             said.append(f"No time even without the patch: {counted(len(failing), 'case')}, such as {failing[0]}.")
         patch.searched[bench.name] = said
 
+    def _search(self, bench: Bench, changes: Changes) -> list[str]:
+        said, chip, cases = (
+            bench.search(changes),
+            str(bench.backend.chip),
+            [each.case for each in bench.plan(changes)[0]],
+        )
+        fault, extent = on_large_shapes(bench.operator, cases, chip, bench.config(changes), self._budget // 16 + 1)
+        if fault:
+            raise Dropped(f"a new fault on {chip} with {fault}")
+        return [*said, extent]
+
     def _check(self, candidate: Candidate, patch: Patch) -> None:
         """Fills in the patch, or raises Dropped. The cheap reasons come first."""
         changes, tuned = changes_of(candidate), list(self._on_tuned(candidate))
@@ -113,14 +125,14 @@ class _Chooser:
                 unchecked: list[str] = []
                 for bench in self._sharing(self._load(member.given), changes, unchecked):
                     self._time(bench, changes, patch)
-                    patch.searched[bench.name][:0] = bench.search(changes)
+                    patch.searched[bench.name][:0] = self._search(bench, changes)
             except Bn3dlabError as error:
                 unchecked.append(str(error))
             if unchecked:
                 raise Dropped(f"{member.name(self.root)} shares the source, and cannot be checked. {unchecked[0]}")
         for bench in own:
             try:
-                patch.searched[bench.name][:0] = bench.search(changes)
+                patch.searched[bench.name][:0] = self._search(bench, changes)
             except Bn3dlabError as error:
                 # A Kernel that lists no chips need not build for them all.
                 is_needed = self._operator.chips or bench.backend.chip in dict(self._tuned.cases.keys())
@@ -166,18 +178,16 @@ def export_patch(
         tuned.notes.append(f"The OpDef also lists {', '.join(others)}, on which nothing was run.")
     with ExitStack() as stack:
         chooser = _Chooser(tuned, budget, baseline, stack)
-        root, unchecked = chooser.root, [*filter(None, [operator.unproven])]
-        changes, patch = chooser.choose(
-            Patch(operator.name, folder / report, root, tuned.dropped, tuned.notes, unchecked)
-        )
+        root, doubts = chooser.root, [*filter(None, [operator.unproven])]
+        changes, patch = chooser.choose(Patch(operator.name, folder / report, root, tuned.dropped, tuned.notes, doubts))
     for each in sorted(changes, key=lambda each: (each.file, each.line)):
-        place = {"name": each.name, "file": str(each.file.relative_to(root)), "line": each.line}
-        patch.changes.append(
-            place | {"before": " ".join(each.text.split()), "after": each.spelt(changes[each]).strip()}
-        )
+        values = {"before": " ".join(each.text.split()), "after": each.spelt(changes[each]).strip()}
+        patch.changes.append({"name": each.name, "file": str(each.file.relative_to(root)), "line": each.line} | values)
     contents: dict[str, str | bytes] = {}
     if changes:
         constants, patch = Constants({each.file for each in changes}, root), replace(patch, file=folder / file)
+        if any(each not in constants.by_name.get(each.name, ()) for each in changes):
+            raise InputError("Nothing was exported, since the source was edited meanwhile. Tune it again.")
         contents[file] = git_diff(constants.contents, constants.edited(changes), root)
     write(folder, earlier, {**contents, report: patch.markdown()}, [], [], file)
     return patch

@@ -12,7 +12,7 @@ from bn3dlab.core.text import counted, table
 from bn3dlab.exporter.regressions import MOST_LOSS, Comparison
 from bn3dlab.toolchain.templates import render
 
-_TOLD = re.compile(r"The search|Not? (searched|time)|WARNING|.* could not be searched")  # the rest is in the report
+_TOLD = re.compile(r"The search|Large|Not? (searched|time)|WARNING|.* could not be searched")  # the report has all
 _SHOWN = 5  # of the dropped candidates, and of the cases that want one value
 
 
@@ -36,9 +36,8 @@ def wishes(timed: Mapping[str, Sequence[Comparison | None]]) -> dict[str, list[s
 def _table(rows: Sequence[Comparison]) -> list[list[str]]:
     cells = [["case", "chip", "role", "before, µs", "after, µs", "speedup", "times"]]
     for row in rows:
-        times = [
-            "{:.2f} ({:.2f} to {:.2f})".format(t.time_us or 0, *t.interval_us or ()) for t in (row.before, row.after)
-        ]
+        sides = row.before, row.after
+        times = ["{:.2f} ({:.2f} to {:.2f})".format(each.time_us or 0, *each.interval_us or ()) for each in sides]
         ratio, low, high = row.speedup
         gain = f"{ratio:.3f}" + f" ({low:.3f} to {high:.3f})" * (low < high)
         role = row.planned.role if row.planned.has_values else f"{row.planned.role}, no values"

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -60,9 +61,7 @@ class Screening:
     def __init__(self, goal: Goal, seed: int, memory_limit: float | None, baseline: PathLike | None) -> None:
         self._kernel = kernel = goal.kernels[goal.weights.index(max(goal.weights))]
         if not isinstance(kernel.tiler, PlanTiler):
-            raise InputError(
-                f"{kernel.operator.name} lists its knobs itself. Only a project or a Kernel has them found."
-            )
+            raise InputError(f"{kernel.operator.name} lists its own knobs. Only a project or a Kernel has them found.")
         self._tiler, self._seed = kernel.tiler, seed
         self._runner = Runner(kernel.operator, None, memory_limit, counting=False)
         self._ruled_out: dict[str, list[str]] = {}
@@ -110,9 +109,8 @@ class Screening:
                 knobs.append(tiler.constant_knob(name))
                 continue
             self._ruled_out.setdefault(why, []).append(name)
-        idle = self._idle_in_the_host(
-            [k for k in knobs if k.definitions[0].name not in in_kernel or not self._in_kernel(k)]
-        )
+        of_host = [knob for knob in knobs if knob.definitions[0].name not in in_kernel or not self._in_kernel(knob)]
+        idle = self._idle_in_the_host(of_host)
         knobs = sorted((knob for knob in knobs if knob not in idle), key=lambda knob: not _is_choice(knob.name))
         self._ruled_out["with no effect on this case's tiling"] = [knob.name for knob in idle]
         self._untried = [knob.name for knob in knobs[_MOST_TRIED:]]
@@ -139,9 +137,7 @@ class Screening:
             return False
 
         with ThreadPoolExecutor(len(host.core_numbers())) as pool:
-            return [
-                knob for group, idle in zip(groups, pool.map(is_idle, groups), strict=True) if idle for knob in group
-            ]
+            return [knob for group in compress(groups, pool.map(is_idle, groups)) for knob in group]
 
     def prebuild(self, points: Sequence[Config]) -> None:
         """Builds side by side what the trials would build in turn."""
@@ -182,10 +178,8 @@ class Screening:
         lines = lines if self._knobs else []
         if ruled_out := [f"{len(names)} {why}" for why, names in self._ruled_out.items() if names]:
             lines.append(f"Constants left out: {'; '.join(ruled_out)}. --knob takes any of them.")
-        if self._untried:
-            lines.append(
-                f"Not tried, to save time: {counted(len(self._untried), 'constant')}: {', '.join(self._untried)}."
-            )
+        if untried := self._untried:
+            lines.append(f"Not tried, to save time: {counted(len(untried), 'constant')}: {', '.join(untried)}.")
         return knobs, starts, "\n".join([*lines, *["No constant moves the time with the verdict intact."] * (not kept)])
 
     def _values(self, name: str, ratios: dict[int, float]) -> list[int]:

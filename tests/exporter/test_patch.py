@@ -41,6 +41,55 @@ def test_changes_that_lose_nearby_or_break_the_other_chip_are_dropped_and_the_be
         bn3dlab.export(kernel, format="patch", out="out")
 
 
+LONG = """#include "kernel_operator.h"
+using namespace AscendC;
+constexpr uint32_t LEVELS = 32;
+extern "C" __global__ __vector__ void twice(GM_ADDR x, GM_ADDR y, uint64_t total) {
+    GlobalTensor<float> xs, ys;
+    xs.SetGlobalBuffer((__gm__ float*)x);
+    ys.SetGlobalBuffer((__gm__ float*)y);
+    TPipe pipe;
+    TBuf<TPosition::VECCALC> room, levels;
+    pipe.InitBuffer(room, 4 * 32768);
+    pipe.InitBuffer(levels, 32 * LEVELS);
+    uint32_t depth = 0;
+    while (total >> (16 + depth)) ++depth;
+    for (uint32_t n = 0; n < 8 * LEVELS; ++n) {
+        Duplicate(levels.Get<float>()[8 * (LEVELS > 4 ? depth : 0)], 0.f, 8);
+        PipeBarrier<PIPE_ALL>();
+    }
+    LocalTensor<float> tile = room.Get<float>();
+    for (uint64_t start = 0; start < total; start += 32768) {
+        const uint32_t count = total - start < 32768 ? total - start : 32768;
+        DataCopy(tile, xs[start], count);
+        PipeBarrier<PIPE_ALL>();
+        Muls(tile, tile, LEVELS == 4 && start >> 22 ? 1.f : 2.f, count);
+        PipeBarrier<PIPE_ALL>();
+        DataCopy(ys[start], tile, count);
+        PipeBarrier<PIPE_ALL>();
+    }
+}
+"""
+
+
+def test_values_that_fail_only_beyond_the_searchs_sizes_are_dropped():
+    def launch(case, config):
+        if case.elements % 256 or not case.elements or 8192 < case.elements < 1 << 23:
+            raise ValueError("it takes multiples of 256")
+        return {"blocks": 1, "arguments": ["x", "y", case.elements]}
+
+    Path("long.asc").write_text(LONG)
+    inputs, golden = lambda case, rng: {"x": rng.random(case.shape, "f4")}, lambda x: {"y": 2 * x}
+    known = {"shapes": [(4096,)], "chips": ["ascend950"], "distributions": ["large"]}
+    kernel = bn3dlab.Kernel("twice", "long.asc", "twice", inputs=inputs, golden=golden, launch=launch, **known)
+    bn3dlab.tune(kernel, **SIM, knobs={"LEVELS": [4, 12, 24]})
+    patch = bn3dlab.export(kernel, format="patch", out="out", budget=16)
+    assert "twice 8392704 " in patch.dropped["LEVELS=4"] and "bn3dlab.check(" in patch.dropped["LEVELS=4"]
+    assert "out-of-bounds: Duplicate" in patch.dropped["LEVELS=12"] and "bn3dlab.trace(" in patch.dropped["LEVELS=12"]
+    assert patch.passed and [each["after"] for each in patch.changes] == ["24"]
+    assert "Large shapes with no fault: twice 536875008 fp32 ND, with no values; twice 8392704" in repr(patch)
+
+
 def test_a_projects_patch_minds_the_operator_that_shares_its_header():
     repository = Path("my repo").resolve()
     header = repository / "ops/common sizes.h"
