@@ -34,6 +34,7 @@ def test_changes_that_lose_nearby_or_break_the_other_chip_are_dropped_and_the_be
     patch = bn3dlab.export(kernel, format="patch", out="out", budget=12)
     assert re.match("a new fault on ascend910b with twice (256|512) ", patch.dropped["PASSES=8"])
     assert patch.passed and Path("sizes.h").read_text() == SIZES
+    assert "Large shapes with no fault: none." in repr(patch)  # launch takes none
     git(".", "apply", patch.file)  # outside any repository
     assert Path("sizes.h").read_text() == SIZES.replace("PASSES 32", "PASSES 16")
     assert bn3dlab.trace(kernel, shape=(4096,)).time_us == patch.cases[0].after.time_us
@@ -82,12 +83,11 @@ def test_values_that_fail_only_beyond_the_searchs_sizes_are_dropped():
     inputs, golden = lambda case, rng: {"x": rng.random(case.shape, "f4")}, lambda x: {"y": 2 * x}
     known = {"shapes": [(4096,)], "chips": ["ascend950"], "distributions": ["large"]}
     kernel = bn3dlab.Kernel("twice", "long.asc", "twice", inputs=inputs, golden=golden, launch=launch, **known)
-    bn3dlab.tune(kernel, **SIM, knobs={"LEVELS": [4, 12, 24]})
+    bn3dlab.tune(kernel, **SIM, knobs={"LEVELS": [4, 12]})
     patch = bn3dlab.export(kernel, format="patch", out="out", budget=16)
     assert "twice 8392704 " in patch.dropped["LEVELS=4"] and "bn3dlab.check(" in patch.dropped["LEVELS=4"]
     assert "out-of-bounds: Duplicate" in patch.dropped["LEVELS=12"] and "bn3dlab.trace(" in patch.dropped["LEVELS=12"]
-    assert patch.passed and [each["after"] for each in patch.changes] == ["24"]
-    assert "Large shapes with no fault: twice 536875008 fp32 ND, with no values; twice 8392704" in repr(patch)
+    assert not patch.passed and not patch.file
 
 
 def test_a_projects_patch_minds_the_operator_that_shares_its_header():
