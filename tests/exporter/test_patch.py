@@ -7,16 +7,18 @@ from pathlib import Path
 
 import pytest
 from planted_constants import SIM, SIZES, planted
-from support import cli, cli_json, edit
+from support import cli, cli_json, edit, need
 
 import bn3dlab
 from bn3dlab.exporter.diff import git_diff
 
 
 def git(folder, *arguments):
+    need("git")
     subprocess.run(["git", "-C", folder, *arguments], check=True, capture_output=True)
 
 
+@pytest.mark.slow  # `make test` does not need git
 def test_changes_that_lose_nearby_or_break_the_other_chip_are_dropped_and_the_best_other_is_taken():
     # A larger SPLIT suits long inputs alone. With fewer than 16 PASSES, the 910B never stores one shape.
     kernel = planted("total >= 4096 ? 128 / SPLIT : 16 * SPLIT")
@@ -90,6 +92,7 @@ def test_values_that_fail_only_beyond_the_searchs_sizes_are_dropped():
     assert not patch.passed and not patch.file
 
 
+@pytest.mark.slow  # `make test` does not need git
 def test_a_projects_patch_minds_the_operator_that_shares_its_header():
     repository = Path("my repo").resolve()
     header = repository / "ops/common sizes.h"
@@ -134,6 +137,7 @@ def test_a_projects_patch_minds_the_operator_that_shares_its_header():
     assert header.read_bytes() == text.replace(b"256", b"512")
 
 
+@pytest.mark.slow  # `make test` does not need git
 @pytest.mark.parametrize("autocrlf", ["false", "true"])
 @pytest.mark.parametrize("name", ["a b/算子 c.h", 'q"\\\t.h'])
 def test_git_takes_any_line_ends_encoding_and_name(name, autocrlf):
