@@ -22,7 +22,7 @@ from bn3dlab.checks.gate_report import GateReport, Row
 from bn3dlab.checks.known import Known, Sighting
 from bn3dlab.checks.marks import Mark, place_of
 from bn3dlab.checks.repository import Member
-from bn3dlab.checks.search import BUDGET, compilers_words, search
+from bn3dlab.checks.search import BUDGET, compilers_words, report_of_search
 from bn3dlab.checks.search_report import SearchReport
 from bn3dlab.core import errors
 from bn3dlab.core.errors import Bn3dlabError, InputError, whole_number
@@ -70,12 +70,7 @@ def _search(operator: Operator, known: Known, keywords: dict[str, Any]) -> Searc
     required = starts if budget is None else []
     if required:
         budget = sum(1 if keywords.get("chip") else len(operator.chips_of(case)) or 1 for case in starts)
-    try:
-        report = search(operator, starts, budget=budget, progress=False, known=known, **keywords)
-    except (errors.HazardError, errors.NotJudged) as error:
-        if not isinstance(error.report, SearchReport):
-            raise
-        report = error.report
+    report = report_of_search(operator, starts, budget=budget, progress=False, known=known, **keywords)
     # A search passes over a case that is huge or refused, and runs another in its place.
     judged = [each.trial.case for each in report.tried if each.has_values]
     if left := [case for case in required if case not in judged and not report.faults]:

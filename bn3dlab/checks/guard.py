@@ -11,12 +11,12 @@ from numpy.random import default_rng
 from bn3dlab.bottleneck.tracer import trace
 from bn3dlab.checks.probes import Prober
 from bn3dlab.checks.runner import Runner
-from bn3dlab.checks.search import search
+from bn3dlab.checks.search import report_of_search
 from bn3dlab.checks.search_report import SearchReport, command_for
 from bn3dlab.checks.shapes import Shapes, cost, smaller
 from bn3dlab.checks.trial import Trial
 from bn3dlab.core.case import Case, Config
-from bn3dlab.core.errors import Bn3dlabError, BuildError, HazardError, Infeasible, NotJudged
+from bn3dlab.core.errors import Bn3dlabError, BuildError, Infeasible, NotJudged
 from bn3dlab.core.text import counted
 from bn3dlab.operators import Operator
 
@@ -27,12 +27,7 @@ _MOST_WITH_VALUES = 1 << 23  # elements
 def search_shapes(operator: Operator, starts: Sequence[Case], budget: int = BUDGET, **keywords: Any) -> SearchReport:
     """Searches on ordinary values, and returns the report whatever it holds. `keywords` are those of `search`."""
     fixed: dict[str, Any] = {"budget": budget, "distribution": "ordinary", "guarding": True}
-    try:
-        return search(operator, starts, **fixed | keywords)
-    except (HazardError, NotJudged) as error:
-        if not isinstance(error.report, SearchReport):
-            raise
-        return error.report
+    return report_of_search(operator, starts, **fixed | keywords)
 
 
 def extent(report: SearchReport) -> str:

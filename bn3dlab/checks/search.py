@@ -18,7 +18,7 @@ from bn3dlab.checks.search_report import Coverage, Fault, SearchReport, Tried, a
 from bn3dlab.checks.shapes import MOST_COST, Shapes, cost
 from bn3dlab.checks.trial import WRONG_VALUES, Trial, failed_with
 from bn3dlab.core.case import Case
-from bn3dlab.core.errors import Bn3dlabError, Infeasible, NotJudged, whole_number
+from bn3dlab.core.errors import Bn3dlabError, HazardError, Infeasible, NotJudged, whole_number
 from bn3dlab.core.progress import counter
 from bn3dlab.core.text import counted
 from bn3dlab.emulator import Finding
@@ -306,3 +306,13 @@ def search(
         raise error
     report.require_no_hazard()
     return report
+
+
+def report_of_search(operator: Operator, named: Sequence[Case], **keywords: Any) -> SearchReport:
+    """Searches, and returns the report also where `search` raises with one."""
+    try:
+        return search(operator, named, **keywords)
+    except (HazardError, NotJudged) as error:
+        if not isinstance(error.report, SearchReport):
+            raise
+        return error.report

@@ -166,9 +166,8 @@ def outcome_of(operator: Operator, trial: Trial, accepts: Accepts | None = None)
         checker.run(launch)
     except HazardError as error:
         findings = tuple(error.findings)
-        if operator.unproven and findings[0].message.startswith(
-            "An assertion"
-        ):  # no golden says that the data are valid
+        # With no golden, nothing says that the data are valid.
+        if operator.unproven and findings[0].message.startswith("An assertion"):
             raise Infeasible(f"The kernel refuses its inputs: give `inputs` in op.py. {findings[0]}") from None
     covered = coverage.take(counted) if counted else None
     ran = Outcome(findings, covered=covered, accepted=tuple(checker.accepted))

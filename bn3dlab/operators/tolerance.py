@@ -195,13 +195,13 @@ def _floats(
         with np.errstate(all="ignore"):
             rounding = _rounding(name, run, rounded[run], probed, typical)
             noise = sizes_of(np.abs(values - rounding.value) + LIMIT * rounding.unit + rounding.slack)
-            flips = _rounding_on_the_way(values, rounding, typical, stored)
+            flips = _rounding_on_the_way(values, rounding, typical, stored) if rule.share else 0
         if not (rule.rtol or rule.atol or rule.share):
             yield Expected(name, run.start, values, near, 1, rounding=rounding)
             continue
         near = np.maximum(near, np.where(sizes < SMALLEST_NORMAL, sizes, 0))  # a card takes those for zero
         scale = np.maximum(sizes, typical)
-        limit = np.maximum.reduce([near, rule.far * rtol * scale, flips]) if rule.share else near
+        limit = np.maximum(np.maximum(near, rule.far * rtol * scale), flips) if rule.share else near
         # The golden is rounded too, so a right result can be its neighbour.
         limit = np.maximum(limit + ulp_of(sizes, stored) / 2, noise)
         stale = None

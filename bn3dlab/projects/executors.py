@@ -162,8 +162,8 @@ class AtkTest:
     def _require_one_kernel(self) -> None:
         """Refuses an aclnn function that computes on, as when the kernel gives only a factor of its result."""
         for file in sorted(self.folder.parents[2].glob("op_*/**/aclnn_*.cpp")):
-            others = set(_ARITHMETIC.findall(code(file))) - {self.definition.op_type}
-            if others and plain(file.stem) == plain(self.folder.name):
+            is_its_source = plain(file.stem) == plain(self.folder.name)
+            if is_its_source and (others := set(_ARITHMETIC.findall(code(file))) - {self.definition.op_type}):
                 raise DefinitionError(f"it also calls {min(others)}")
 
     def golden(self, load: Callable[[Path], Any]) -> Callable[..., Any]:

@@ -231,14 +231,19 @@ def test_a_failed_assertion_is_a_refusal_unless_a_golden_takes_the_case(gain):
         bn3dlab.check("row_gain", **asked)
 
 
-def test_with_no_golden_a_search_goes_on_though_the_largest_row_is_all_nan(gain):
-    (gain / "tests/assets/golden.py").unlink()
+def replace_cases(gain, text):
     shutil.rmtree(gain / "tests/st")
     (gain / "tests/st").mkdir()
-    (gain / "tests/st/cases.csv").write_text(
+    (gain / "tests/st/cases.csv").write_text(text)
+
+
+def test_with_no_golden_a_search_goes_on_though_the_largest_row_is_all_nan(gain):
+    (gain / "tests/assets/golden.py").unlink()
+    replace_cases(
+        gain,
         "testcase_name,input_shapes,input_dtypes,input_data_ranges\n"
         'nan,"((9, 17), (17,))",float32,"((nan, nan), (1, 2))"\n'
-        'plain,"((2, 17), (17,))",float32,"((1, 2), (1, 2))"\n'
+        'plain,"((2, 17), (17,))",float32,"((1, 2), (1, 2))"\n',
     )
     define("supports=lambda case: case.elements > 0")
     with pytest.raises(NotJudged, match="ran 5 cases"):
@@ -249,12 +254,11 @@ def test_a_mode_is_never_tried_without_the_optional_input_that_comes_with_it(gai
     edit(
         gain / "op_host/row_gain_def.cpp", ".Float(1.0);", '.Float(1.0); Attr("biased").AttrType(OPTIONAL).Bool(false);'
     )
-    shutil.rmtree(gain / "tests/st")
-    (gain / "tests/st").mkdir()
-    (gain / "tests/st/cases.csv").write_text(
+    replace_cases(
+        gain,
         "testcase_name,input_shapes,input_dtypes,attributes\n"
         'plain,"((2, 17), (17,))",float32,{}\n'
-        'biased,"((2, 17), (17,), (17,))",float32,"{\'biased\': True}"\n'
+        'biased,"((2, 17), (17,), (17,))",float32,"{\'biased\': True}"\n',
     )
     operator = bn3dlab.operators.find("row_gain")
     tried = [each for case in operator.examples({}) for each in operator.variations(case, {})]
