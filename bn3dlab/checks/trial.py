@@ -20,14 +20,13 @@ from bn3dlab.dumps import formats, reader
 from bn3dlab.emulator import Finding, coverage
 from bn3dlab.operators import Operator
 from bn3dlab.precision import places
-from bn3dlab.precision.checker import Accepts, Checker
+from bn3dlab.precision.checker import EXACT_ELEMENTS, Accepts, Checker
 from bn3dlab.precision.report import Report
 from bn3dlab.precision.verdict import Verdict
 from bn3dlab.projects.cases import ProjectCase
 
 WRONG_VALUES = "wrong-values"
 STRAY_WRITE = "stray-write"
-_EXACT_ELEMENTS = 1 << 14
 
 
 @dataclass(frozen=True)
@@ -175,7 +174,7 @@ def outcome_of(operator: Operator, trial: Trial, accepts: Accepts | None = None)
         return ran
     # The exact limits take dozens of runs of a golden. Small cases hold the kernel to them.
     if (
-        operator.size_of(trial.case) > _EXACT_ELEMENTS
+        operator.size_of(trial.case) > EXACT_ELEMENTS
         and trial.distribution == "ordinary"
         and checker.is_plainly_right()
     ):

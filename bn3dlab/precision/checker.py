@@ -26,6 +26,7 @@ from bn3dlab.precision.measures import Measures
 from bn3dlab.precision.report import Report
 from bn3dlab.precision.verdict import Errors, Verdict, judge
 
+EXACT_ELEMENTS = 1 << 14  # so small a case is always held to the exact limits
 _PROGRESS_ELEMENTS = 1 << 22  # a smaller check is over before a bar could be read
 _MARGIN_BYTES = 4096
 _UNTOUCHED = 0xA5

@@ -17,12 +17,11 @@ from bn3dlab.core.errors import BackendError, BuildError, CheckFailed, Toolchain
 from bn3dlab.core.tensors import addresses_of
 from bn3dlab.emulator import Run
 from bn3dlab.operators.tiler import SOURCES_CHANGED, Variant
-from bn3dlab.precision.checker import Accepts, Checker
+from bn3dlab.precision.checker import EXACT_ELEMENTS, Accepts, Checker
 from bn3dlab.precision.extents import require_goldens_shapes
 from bn3dlab.toolchain import build
 
 R = TypeVar("R")
-_EXACT_ELEMENTS = 1 << 14  # as in a search, so small a case is always held to the exact limits
 _KEPT_BYTES = 2**29  # of tensors; references and remembered outputs take a few times as much again
 _HOST_PROBE = """#include <math.h>
 #include <pthread.h>
@@ -85,7 +84,7 @@ class Executor:
 
     def judge(self, when: str, measures: bool = True) -> tuple[dict[str, float], dict[str, float]]:
         """Returns each output's largest error in units, and its limit. Those take dozens of runs of a golden."""
-        if not measures and self.kernel.case.elements > _EXACT_ELEMENTS and self._checker.is_plainly_right():
+        if not measures and self.kernel.case.elements > EXACT_ELEMENTS and self._checker.is_plainly_right():
             return {}, {}
         if not (verdict := self._checker.verdict()).passed:
             self._blame_the_golden()
