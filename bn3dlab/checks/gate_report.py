@@ -18,6 +18,7 @@ from bn3dlab.toolchain.source_lines import Place
 RIGHT, FAULTY = "right", "faulty"
 STATES = RIGHT, FAULTY, NOT_JUDGED, NOT_SUPPORTED
 _SHOWN_CHARACTERS = 110
+_GIVE_NO_VALUES = ("tiling", "crash", "timeout", "memory")
 
 
 @dataclass
@@ -47,10 +48,12 @@ class Row:
 
     @property
     def stale(self) -> list[Entry]:
-        """The baseline's entries that no longer occur. Without a whole search, that is unknown of its faults."""
+        """The baseline's entries that no longer occur. That is unknown of a fault where something new may hide it."""
         seen = {*self.sightings, *self.causes}
+        is_cut_short = any(mark.kind in _GIVE_NO_VALUES for mark in self.sightings.keys() - self.record.marks)
+        shows_faults = self.search and self.passed and not is_cut_short
         stale = [entry for entry in self.record.accepted if not entry.marks & seen]
-        return [entry for entry in stale if self.is_whole and (self.search or entry.kind in STATES)]
+        return [entry for entry in stale if self.is_whole and (shows_faults or entry.kind in STATES)]
 
     @property
     def state(self) -> str:

@@ -16,7 +16,7 @@ from bn3dlab.checks.probes import Probe, Prober
 from bn3dlab.checks.runner import Runner
 from bn3dlab.checks.search_report import Coverage, Fault, SearchReport, Tried, advice_on, command_for
 from bn3dlab.checks.shapes import MOST_COST, Shapes, cost
-from bn3dlab.checks.trial import WRONG_VALUES, Trial, failed_with
+from bn3dlab.checks.trial import WRONG_VALUES, BeyondDomain, Trial, failed_with
 from bn3dlab.core.case import Case
 from bn3dlab.core.errors import Bn3dlabError, HazardError, Infeasible, NotJudged, whole_number
 from bn3dlab.core.progress import counter
@@ -71,6 +71,8 @@ class _Search:
             raise Infeasible(f"{operator.name} takes none of its known cases, such as {examples[0]}.")
         first = {probe.trial.target: probe.trial for probe in reversed(self.starts)}
         self.sources = {target: self.runner.call(starts.read_source, trial) for target, trial in first.items()}
+        for probe in {len(probe.shape): probe for probe in reversed(self.starts) if not probe.raises}.values():
+            self.shapes.known.update(runner.call(starts.grown_in_pairs, probe.trial))
         if isinstance(operator, Kernel):
             ranks = {len(probe.shape): probe.trial.case for probe in reversed(self.starts)}
             self.prober.squared_axes = {n: runner.call(starts.squared_axes, case) for n, case in ranks.items()}
@@ -208,6 +210,7 @@ class _Search:
         }
         broken = self.explorer.broken.items()
         said += [f"No {dtype} case could be judged. {error}" for dtype, error in broken if dtype not in judged]
+        said += [str(error) for error in self.explorer.errors if isinstance(error, BeyondDomain)][:1]
         for result in self.explorer.slow[:1]:
             late = result.outcome.findings[0]
             said.append(f"A case hangs, or is only slow. {result.probe.trial.case}: {late.message}")
@@ -223,6 +226,10 @@ class _Search:
                 f"{self.operator.name} lists no shape, so the search began at a guess: {self.starts[0].trial.case}."
             )
         said += [f"Not run on {chip}, for which it does not build." for _, chip in self._unclaimed()]
+        for shape in {len(probe.shape): probe.shape for probe in self.starts}.values():
+            leaders = self.shapes.tied(tuple(range(len(shape))))
+            tied = [f"{leader} and {axis}" for axis, leader in enumerate(leaders) if leader != axis]
+            said += [f"In shapes of {len(shape)} axes, these were kept equal: {', '.join(tied)}."] if tied else []
         if skipped := explorer.skipped:
             said.append(f"Skipped {counted(len(skipped), 'case')} that could not be judged. The first: {skipped[0]}")
         if left := [probe for probe in self.examples if not explorer.has_run(probe.trial)]:

@@ -42,11 +42,11 @@ class Shapes:
     def __init__(self, rng: np.random.Generator, known: Collection[Shape]) -> None:
         self.rng = rng
         self._own = [1]
-        self._known = set(known)
+        self.known = set(known)
 
     def tied(self, shape: Shape, leading: int = 0) -> Shape:
         """Makes equal the axes that are so in all the known shapes, if there are several. They follow `leading`."""
-        known = [each for each in self._known if len(each) == len(shape)]
+        known = [each for each in self.known if len(each) == len(shape)]
         order = [leading, *range(len(shape))]
 
         def are_tied(one: int, other: int) -> bool:

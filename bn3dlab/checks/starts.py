@@ -3,13 +3,14 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import combinations
 from typing import Any
 
 from bn3dlab import backends
 from bn3dlab.checks.shapes import constants
 from bn3dlab.checks.trial import Trial
-from bn3dlab.core.case import Case
-from bn3dlab.core.errors import InputError
+from bn3dlab.core.case import Case, Shape
+from bn3dlab.core.errors import Bn3dlabError, DefinitionError, InputError
 from bn3dlab.emulator import CHIPS
 from bn3dlab.operators import Operator
 from bn3dlab.toolchain.source_lines import Place, is_users
@@ -66,6 +67,41 @@ def squared_axes(operator: Operator, case: Case) -> list[int]:
             short, long = (operator.bytes_moved(operator.reshaped(case, shape)) for shape in shapes)
             squared += [axis] if long > 3 * short else []
     return squared
+
+
+def grown_in_pairs(operator: Operator, trial: Trial) -> list[Shape]:
+    """Returns the case's shape with two equal axes grown, for each pair that must stay equal, as a square's must.
+
+    The tiling of such a pair reads only one. A golden that takes them unequal shows that to be a fault instead.
+    """
+    shape = trial.case.shape
+    pairs: list[tuple[int, int]] = []
+
+    def grown(*axes: int) -> Case:
+        return operator.reshaped(trial.case, tuple(size + (axis in axes) for axis, size in enumerate(shape)))
+
+    def tiling(*axes: int) -> object:
+        kernel, config = replace(trial, case=grown(*axes)).bind(operator)
+        return kernel.tiler.figures(config)
+
+    def is_judged(case: Case) -> bool:
+        with suppress(DefinitionError):
+            operator.unjudged(case, operator.make_inputs(case, 0))  # runs the golden
+            return True
+        return False
+
+    for pair in reversed([*combinations(range(len(shape)), 2)]):
+        if (
+            shape[pair[0]] != shape[pair[1]]
+            or shape[pair[0]] < 2
+            or any(axis in each for each in pairs for axis in pair)
+        ):
+            continue
+        with suppress(Bn3dlabError):
+            unread = [axis for axis in pair if tiling(axis) == tiling()]
+            if len(unread) == 1 and (operator.unproven or not is_judged(grown(*unread))):
+                pairs.append(pair)
+    return [grown(*pair).shape for pair in pairs]
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from bn3dlab.bottleneck.tracer import trace_kernel
 from bn3dlab.calls import tuned_table
 from bn3dlab.checks import addresses
 from bn3dlab.core.case import Arrays, Case, Config
-from bn3dlab.core.errors import Bn3dlabError, DefinitionError, HazardError, HostFault, HostHang, Infeasible
+from bn3dlab.core.errors import Bn3dlabError, DefinitionError, HazardError, HostFault, HostHang, Infeasible, NotJudged
 from bn3dlab.core.frozen import is_counting
 from bn3dlab.core.progress import launching
 from bn3dlab.dumps import formats, reader
@@ -24,9 +24,14 @@ from bn3dlab.precision.checker import EXACT_ELEMENTS, Accepts, Checker
 from bn3dlab.precision.report import Report
 from bn3dlab.precision.verdict import Verdict
 from bn3dlab.projects.cases import ProjectCase
+from bn3dlab.projects.project import Project
 
 WRONG_VALUES = "wrong-values"
 STRAY_WRITE = "stray-write"
+
+
+class BeyondDomain(NotJudged):
+    """The kernel differs from a project's golden only on values that the project may never have meant to take."""
 
 
 @dataclass(frozen=True)
@@ -94,6 +99,22 @@ def _launch_or_fault(kernel: BoundKernel, config: Config) -> Launch | Finding:
         raise
 
 
+def _require_defined(trial: Trial, checker: Checker) -> None:
+    """Raises BeyondDomain if all that is wrong is NaN where our values left a function's domain.
+
+    A project's golden may clamp only to tame its own test data. But the kernel may also have forgotten to.
+    """
+    operator, case = checker.operator, trial.case
+    if trial.distribution == "ordinary" or not isinstance(operator, Project):
+        return
+    if operator.excuse_clamped(case, checker.inputs, checker.outputs) and checker.verdict().passed:
+        raise BeyondDomain(
+            "The kernel gives NaN where the golden clamps an input to its function's domain, on "
+            f'"{trial.distribution}" inputs of {case}. If the kernel must clamp too, give `golden` in op.py, and this '
+            "is a fault. If not, list there the values that it must take: `distributions=[...]`."
+        )
+
+
 def judge_kernel(
     operator: Operator,
     trial: Trial,
@@ -111,6 +132,8 @@ def judge_kernel(
     if isinstance(launch := _launch_or_fault(kernel, config), Finding):
         return failed_with(launch, trial.case, kernel.backend.name, kernel.backend.chip)
     report = checker.report(config, progress, dump.notes if dump else (), launch)
+    if not (report.passed or report.side_effects):
+        _require_defined(trial, checker)
     _name_own_tiles(report, kernel, config, checker.inputs)
     return replace(report, operator=None, judged=judged, warnings=[*kernel.warnings(config), *report.warnings])
 
@@ -181,6 +204,8 @@ def outcome_of(operator: Operator, trial: Trial, accepts: Accepts | None = None)
         return ran
     verdict = checker.verdict()
     findings, units = _findings_of(verdict), max((e.max_units for e in verdict.outputs.values()), default=0)
+    if findings:
+        _require_defined(trial, checker)
     measures = ("max_units", "over_limit", "wrong_class", "wrong_bits")
     wrong = {name: errors for name, errors in verdict.outputs.items() if errors.faults()}
     sizes = {f"{name} {measure}": float(getattr(own, measure)) for name, own in wrong.items() for measure in measures}

@@ -19,6 +19,7 @@ from bn3dlab.projects.host import Host
 from bn3dlab.projects.opdef import TILED_FORMAT, OpDef, Parameter, bind, name_tensors
 
 OPTION = "testcase"
+PLAIN_FORMATS = ("NCHW", "NHWC", "NCDHW", "NDHWC", "NCL")  # which a tensor may have where the OpDef lists ND
 _DEFAULT_ELEMENTS = 1 << 20  # the default case is the largest that still takes a moment on the emulator
 Relation = Callable[[Shape], Shape]
 
@@ -131,6 +132,12 @@ def with_outputs(host: Host, testcase: Testcase, required: bool) -> Testcase:
     return replace(testcase, outputs=outputs + guessed[len(outputs) :])
 
 
+def has_axes_for(row: Testcase, layout: str | None, known: Sequence[Testcase]) -> bool:
+    """Tells whether the first input has an axis for each letter of a layout, or as many as a known row of it has."""
+    ranks = {len(layout or ""), *(len(each.lead.shape) for each in known if each.lead.format == layout)}
+    return layout not in PLAIN_FORMATS or len(row.lead.shape) in ranks
+
+
 def like(
     host: Host,
     known: Sequence[Testcase],
@@ -145,7 +152,7 @@ def like(
 
     def unlike(row: Testcase) -> list[bool]:
         lead = row.lead
-        other_rank = shape is not None and len(lead.shape) != len(shape)
+        other_rank = len(lead.shape) != len(shape) if shape is not None else not has_axes_for(row, layout, known)
         other_shape = shape not in (None, lead.shape)
         return [layout not in (None, lead.format), other_shape, other_rank, dtype not in (None, lead.dtype)]
 

@@ -3,13 +3,13 @@
 import itertools
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from bn3dlab.core.case import DTYPES, Arrays, Shape, shape_text
+from bn3dlab.core.case import DTYPES, Arrays, Shape, is_float, shape_text
 from bn3dlab.core.errors import Infeasible
 from bn3dlab.operators.testcases import Slot, Testcase
 from bn3dlab.projects import cases
@@ -28,6 +28,8 @@ _OVERWRITES_ROWS = re.compile("SparseApply|ScatterUpdate|InplaceUpdate")
 _STATE = re.compile(r"var|accum\w*|\w+_accumulator|[mvs]|m[gs]|mom|linear|stat|vhat|max_grad_norm")
 _SWITCH = re.compile(r"^(output|return|is_need|is(?=_\w+_out$))_|_(is_require|out|out_flag)$")
 _LAYOUTS = {4: ("NCHW", "NHWC"), 5: ("NCDHW", "NDHWC")}
+_DOMAINS = ((-1, 1), (0, math.inf), (1, math.inf))  # of an arcsine, a root and an arcosh
+_STEP = 2.0**-7  # which bf16 can take from 1
 
 
 def usual_span(name: str, slot: Slot) -> tuple[float, ...]:
@@ -49,6 +51,32 @@ def with_positives(row: Testcase) -> Testcase:
         return replace(slot, span=(0.1, 0.9)) if is_free else slot
 
     return replace(row, inputs=[list(map(moved, slots)) for slots in row.inputs])
+
+
+def beyond_domain(golden: Callable[[Arrays], Arrays], inputs: Arrays) -> Arrays:
+    """Marks the answers that a golden has only because it clamps an input to a function's domain, as before arcsin.
+
+    Such an answer is that of the domain's edge, where the function rises as a root does: four steps move it twice as
+    far as one. A function that is merely flat, as ReLU, tanh and a step are, does not.
+    """
+
+    def answers_on(changed: Arrays) -> Arrays:
+        return {name: answer.astype(np.float64) for name, answer in golden(inputs | changed).items()}
+
+    answers = answers_on({})
+    marked = {name: np.zeros(answer.size, bool) for name, answer in answers.items()}
+    for (name, array), (low, high) in itertools.product(inputs.items(), _DOMAINS):
+        if is_float(array.dtype) and (outside := (array < low) | (array > high)).any():
+            edge, near, far = (
+                answers_on(
+                    {name: np.where(outside, np.clip(array, low + step, high - step), array).astype(array.dtype)}
+                )
+                for step in (0, _STEP, 4 * _STEP)
+            )
+            for output, answer in answers.items():
+                growth = (far[output] - edge[output]) / (near[output] - edge[output])
+                marked[output] |= (answer == edge[output]) & (growth > 1.7) & (growth < 2.4)
+    return marked
 
 
 def _value(attribute: Attribute, rank: int) -> Any:

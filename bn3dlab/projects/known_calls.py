@@ -184,12 +184,14 @@ class KnownCalls:
         return not self._listed and all(map(self.has_unknown_values, self._tested))
 
     def _small(self, row: Testcase) -> Testcase:
-        for axis in range(len(row.lead.shape)):
+        """Shortens one axis after another. Equal ones go together, since they may have to be equal."""
+        for old in dict.fromkeys(row.lead.shape):
             shape = row.lead.shape
-            size = max(math.gcd(shape[axis], 2), shape[axis] >> (row.elements // _SMALL).bit_length())
+            halvings = (row.elements // _SMALL).bit_length() / max(shape.count(old), 1)
+            size = max(math.gcd(old, 2), old >> math.ceil(halvings))
             with suppress(InputError, HostFault):
-                if 0 < size < shape[axis]:
-                    smaller = self.reshaped(row, (*shape[:axis], size, *shape[axis + 1 :]))
+                if 0 < size < old:
+                    smaller = self.reshaped(row, tuple(size if each == old else each for each in shape))
                     row = smaller if self._is_accepted(smaller) else row
         return row
 

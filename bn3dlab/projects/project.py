@@ -34,7 +34,6 @@ from bn3dlab.toolchain.build import digest_of
 from bn3dlab.workspace import PathLike
 
 _KINDS = {"int": int, "float": float, "bool": bool, "str": str}
-_PLAIN_FORMATS = ("NCHW", "NHWC", "NCDHW", "NDHWC", "NCL")  # which a tensor may have where the OpDef lists ND
 _MOST_TRIED, _LARGEST_TRIED = 4, 1 << 21  # calls and elements, on which a golden is tried first
 _MOSTLY = 0.9
 _NARROWER = (2.0**56, 2.0**36, 2.0**20)  # sizes whose squares, cubes and sixth powers fp32 can still add up
@@ -136,7 +135,7 @@ class Project(GoldenOperator):
         dtypes = dict.fromkeys([*(lead.dtype for lead in leads), *first.dtypes])
         self.dtypes = [dtype for dtype in dtypes if dtype in TENSOR_DTYPES] or ["fp32"]
         self.layouts = dict.fromkeys([*(lead.format for lead in leads), *(first.formats or ["ND"])], -1)
-        self.layouts |= dict.fromkeys(_PLAIN_FORMATS if "ND" in self.layouts else (), -1)
+        self.layouts |= dict.fromkeys(cases.PLAIN_FORMATS if "ND" in self.layouts else (), -1)
         self.default_shape = leads[0].shape or (1,) if leads else None
         self.bench_shapes = (self.default_shape,) if self.default_shape else ()
 
@@ -260,6 +259,8 @@ class Project(GoldenOperator):
         known = known or self._known.guessed(None if shape is None else parse_shape(shape, 0), dtype)
         known = known if given else self._in_domain(known)
         row = cases.like(self.hosts[self.chips[0]], known, (shape, dtype, layout), attributes, self._shapes)
+        if layout and not cases.has_axes_for(row, layout, [] if is_guess else known):
+            raise InputError(f"The layout {layout} needs a shape of {len(layout)} axes, not {row.lead.shape}.")
         return self.case_of_row(guesses.named(self.definition, row) if is_guess and not self.tensor_shapes else row)
 
     @property
@@ -295,6 +296,8 @@ class Project(GoldenOperator):
         rows = [first, *(row for row in rows if row is not first)]
         if own := self._pinned(rows, pins):
             return own
+        layout = pins.get("layout") and choose("layout", pins["layout"], list(self.layouts))
+        rows = [row for row in rows if cases.has_axes_for(row, layout, [])] or rows
         return [self.case(None, **pins, testcase=cases.case_for(self.name, row).options[cases.OPTION]) for row in rows]
 
     def variations(self, case: Case, pins: Mapping[str, Any]) -> list[Case]:
@@ -448,6 +451,19 @@ class Project(GoldenOperator):
             row[0] &= ~np.uint64(1 << 31)  # which says that the axes have 64 bits
             row[min(int(row[0]), len(row)) + 1 :] = 0
             outputs[name].reshape(-1)[math.prod(row[1 : int(row[0]) + 1].tolist()) :] = 0
+
+    def excuse_clamped(self, case: Case, inputs: Arrays, outputs: Arrays) -> bool:
+        """Replaces each NaN where the project's own golden clamps an input by its answer. Tells if there was one."""
+        if self.golden or self.task or self.unproven:
+            return False
+        answers, found = self._reference(case, inputs).answers, False
+        with np.errstate(all="ignore"), suppress(DefinitionError):
+            for name, beyond in guesses.beyond_domain(lambda own: self._run_golden(case, own).answers, inputs).items():
+                flat = outputs[name].reshape(-1)
+                places = beyond & np.isnan(flat)
+                flat[places] = answers[name][places]
+                found |= bool(places.any())
+        return found
 
     def _golden(self, case: Case, function: Any) -> assets.Golden:
         unasked = [] if self.golden else guesses.switched_off(self._binding(case))

@@ -112,6 +112,14 @@ def test_known_wrong_values_cover_for_no_others(magnitude):
     assert {(fault["kind"], fault["distribution"]) for fault in done["faults"]} >= {("wrong-values", "ordinary")}
 
 
+def test_known_wrong_values_that_a_new_fault_hides_are_not_called_gone(magnitude):
+    edit(SOURCE.with_name("op.py"), "FAULT = 0", "FAULT = 1")
+    assert cli(*WRITE).exit_code == 0
+    edit(SOURCE, f"// load\n{BARRIER}", "// load\n")
+    (row,) = cli_json(*READ, status=1)["operators"]
+    assert (row["accepted"], row["stale"]) == ([], [])
+
+
 def test_an_error_that_grows_on_a_case_that_was_wrong_is_new(magnitude):
     edit(SOURCE, "fault > 50", "true")
     edit(SOURCE, "1.f, count);  // never", "0.001f, count);")

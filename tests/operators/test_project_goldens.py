@@ -161,6 +161,51 @@ def test_inputs_that_we_make_up_stay_where_the_golden_is_defined(gain):
     assert bn3dlab.make_inputs(operator, shape=(5, 40))["x"].min() > 0
 
 
+def test_a_layout_needs_an_axis_for_each_letter(gain):
+    operator = bn3dlab.Project("laid_out", gain)
+    for asked in ({"shape": (5, 40)}, {"testcase": "plain"}, {}):
+        with pytest.raises(bn3dlab.InputError, match="NCHW needs a shape of 4 axes"):
+            bn3dlab.check(operator, layout="NCHW", **asked)
+    assert operator.case(None, layout="NCL").shape == (3, 5, 33)
+    assert {len(case.shape) for case in operator.examples({"layout": "NCL"})} == {3}
+
+
+def test_nan_where_the_projects_golden_clamps_is_neither_a_fault_nor_a_pass(gain):
+    (cases,) = gain.glob("tests/st/*/*.csv")
+    cases.write_text('input_shapes,input_dtypes,input_data_ranges\n"((5, 40), (40,))",float32,"((1, 2),)"\n')
+    root = "Adds(in, in, T(-1), count); PipeBarrier<PIPE_V>(); Sqrt(in, in, count); PipeBarrier<PIPE_V>();"
+    edit(gain / "op_kernel/row_gain.cpp", "Mul(out, in,", f"{root} Mul(out, in,")
+    golden = gain / "tests/assets/golden.py"
+    edit(golden, "x.astype(np.float32)", "np.sqrt(np.maximum(x.astype(np.float32), 1) - 1)")
+    run = {"dtype": "fp32", "chip": "ascend950"}
+
+    with pytest.raises(NotJudged, match="golden clamps an input"):
+        bn3dlab.check(bn3dlab.Project("root", gain, distributions=["small"]), budget=12, **run)
+    assert bn3dlab.check(bn3dlab.Project("root", gain, distributions=["large"]), budget=12, **run).passed
+
+    run |= {"shape": (5, 40), "distribution": "small"}
+    own = bn3dlab.Project("root", gain, golden=lambda x, gain: {"y": (x.clip(1) - 1) ** 0.5 * gain})
+    assert not bn3dlab.check(own, **run).passed
+    edit(golden, "np.sqrt(", "np.abs(")  # flat below 1, as a ReLU is, and defined there
+    assert not bn3dlab.check(bn3dlab.Project("root", gain), **run).passed
+
+
+def test_axes_of_which_the_tiling_reads_one_stay_equal_unless_a_golden_takes_others(gain):
+    (cases,) = gain.glob("tests/st/*/*.csv")
+    cases.write_text('input_shapes,input_dtypes\n"((16, 16), (16,))",float32\n')
+    edit(gain / "op_host/row_gain_tiling.cpp", "shape.GetShapeSize() / columns", "columns")
+    run = {"dtype": "fp32", "chip": "ascend950", "distribution": "ordinary", "budget": 9}
+    (gain / "tests/assets").rename(gain / "tests/away")
+    with pytest.raises(NotJudged, match="has no golden") as caught:
+        bn3dlab.check(bn3dlab.Project("square", gain), **run)
+    shapes = {each.trial.case.shape for each in caught.value.report.tried}
+    assert len(shapes) > 4 and all(rows == columns for rows, columns in shapes)
+    assert "kept equal: 0 and 1" in caught.value.report.details()
+
+    (gain / "tests/away").rename(gain / "tests/assets")
+    assert cli_json("check", gain, "--dtype", "fp32", "--chip", "ascend950", "--budget", 9, status=1)["faults"]
+
+
 def test_trace_takes_a_list_of_cases(gain):
     bn3dlab.adopt(gain)
     Path("list.csv").write_text("shape\n5x40\n9x40\n900x40\n")
