@@ -1,8 +1,11 @@
 """Starts the command line."""
 
+import gc
 import os
 import signal
 import sys
+
+_WORKER_IMPORTS = {"check": "bn3dlab.checks.one_case", "trace": "bn3dlab.bottleneck.tracer"}  # by command
 
 
 def _leave(*_: object) -> None:
@@ -15,6 +18,11 @@ def _leave(*_: object) -> None:
 def main() -> None:
     # An exception inside an import would come out as a traceback, or as another library's ImportError.
     usual = signal.signal(signal.SIGINT, _leave)
+    from bn3dlab.worker import idle, process
+
+    gc.set_threshold(process.GC_THRESHOLD)
+    if sys.argv[2:] and sys.argv[1] in _WORKER_IMPORTS:
+        idle.start_ahead(_WORKER_IMPORTS[sys.argv[1]])
     from bn3dlab import cli
 
     signal.signal(signal.SIGINT, usual)

@@ -14,11 +14,12 @@ from bn3dlab.bottleneck.account import Account
 from bn3dlab.bottleneck.advice import Advice, Retimed, cured, followed, wants_other_tiles
 from bn3dlab.core.case import Case, Config
 from bn3dlab.core.errors import Bn3dlabError, ToolchainError
+from bn3dlab.core.text import MIB
 from bn3dlab.operators import Operator
 from bn3dlab.own_kernel.launch_tiler import PlanTiler
 from bn3dlab.worker.executor import Executor
 from bn3dlab.worker.kernel_process import KernelProcess
-from bn3dlab.worker.limits import MIB, Limits
+from bn3dlab.worker.limits import Limits
 from bn3dlab.worker.process import WorkerDied
 
 R = TypeVar("R")

@@ -19,7 +19,8 @@ from bn3dlab.precision import places
 from bn3dlab.precision.checker import examine
 from bn3dlab.precision.report import Report
 from bn3dlab.projects import discovery
-from bn3dlab.worker.isolation import KernelDied, close_workers, isolated
+from bn3dlab.worker.idle import close_workers
+from bn3dlab.worker.isolation import KernelDied, isolated
 from bn3dlab.worker.limits import Limits, require_fit
 
 ONLY_NAMED = "Only what was named was tried. With no case named, `check` searches for one that fails."

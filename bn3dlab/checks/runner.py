@@ -16,7 +16,8 @@ from bn3dlab.core.frozen import COUNTING, frozen
 from bn3dlab.operators import Operator
 from bn3dlab.precision.checker import Accepts
 from bn3dlab.precision.report import Report
-from bn3dlab.worker.isolation import KernelDied, close_workers, isolated
+from bn3dlab.worker.idle import close_workers
+from bn3dlab.worker.isolation import KernelDied, isolated
 from bn3dlab.worker.limits import Limits
 
 P = ParamSpec("P")

@@ -5,20 +5,22 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar, cast
 
-from tqdm.auto import tqdm
-
 HEADLESS = "BN3DLAB_HEADLESS"
 T = TypeVar("T")
 launch_listeners: list[Callable[[str], None]] = []  # each is told a launch's back end, and "" when it ends
 
 
 def progress_bar(items: Collection[T], unit: str, wanted: bool = True, **options: Any) -> Iterable[T]:
+    from tqdm.auto import tqdm
+
     hidden = not wanted or not items or HEADLESS in os.environ  # if not, None still hides it in a pipe
     return cast(Iterable[T], tqdm(items, unit=unit, disable=hidden or None, leave=False, **options))
 
 
 def counter(total: int, done: int, unit: str, wanted: bool) -> Any:
     """Returns a bar that its caller moves on, and closes."""
+    from tqdm.auto import tqdm
+
     hidden = not wanted or done >= total or HEADLESS in os.environ
     return tqdm(total=total, initial=done, unit=unit, disable=hidden or None, leave=False)
 

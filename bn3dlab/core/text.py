@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from bn3dlab.core.errors import InputError
 
+MIB = 1 << 20
 # What our users' tools write. Unlimited, the detection takes a short GBK file for Japanese.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "gb18030", "cp1252"]
 
@@ -29,6 +30,10 @@ def table(rows: Sequence[Sequence[str]], numeric: range = range(0)) -> list[str]
 
 def number(value: float | None, digits: int = 1) -> str:
     return "-" if value is None else f"{value:.{digits}f}"
+
+
+def size_text(nbytes: float) -> str:
+    return f"{nbytes / 2**30:,.1f} GiB" if nbytes >= 2**30 else f"{nbytes / MIB:,.0f} MiB"
 
 
 def counted(count: int, noun: str) -> str:

@@ -1,12 +1,10 @@
 """Runs a function that judges a kernel in a worker, which stays warm for the next one."""
 
-import atexit
 import os
 import pickle
 import sys
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -17,14 +15,13 @@ from bn3dlab.core.errors import Bn3dlabError, CheckFailed, DeviceFault, TooLarge
 from bn3dlab.emulator import Finding
 from bn3dlab.operators import Operator, loader
 from bn3dlab.operators.fingerprint import is_users
+from bn3dlab.worker import idle
 from bn3dlab.worker.limits import Limits
 from bn3dlab.worker.pickling import pickled
 from bn3dlab.worker.process import SET_UP_SECONDS, Worker, WorkerDied, keep_last_frames
 
 P = ParamSpec("P")
 R = TypeVar("R")
-_READ_AT_START = ("ASCEND", "LD_", "PYTHON")  # a worker that has loaded its libraries no longer heeds these
-_MOST_IDLE_BYTES = 1 << 30
 _BYTES_AN_ELEMENT = 256  # more than a right kernel's tensors, reference and emulation take together
 _ADVICE = {
     "crash": "",
@@ -45,41 +42,6 @@ class KernelDied(CheckFailed):
         return KernelDied, (self.finding, self.backend)
 
 
-@dataclass
-class _Warm:
-    worker: Worker
-    start: object  # what it read when it started
-    modules: dict[str, int] = field(default_factory=dict)  # the user's files that it has imported, with their times
-
-
-_idle: list[_Warm] = []  # one for each thread that has checked at the same time as another
-os.register_at_fork(after_in_child=_idle.clear)
-
-
-@atexit.register
-def close_workers() -> None:
-    while _idle:
-        _idle.pop().worker.kill()
-
-
-def _changed_at(file: str) -> int:
-    return os.stat(file).st_mtime_ns if os.path.exists(file) else 0
-
-
-def _take_worker() -> tuple[_Warm, bool]:
-    """Returns a worker that sees the libraries and modules that a new one would, and whether it is new."""
-    environment = card.environment_for_workers()
-    start = [*sys.path], {name: value for name, value in os.environ.items() if name.startswith(_READ_AT_START)}
-    try:
-        warm = _idle.pop()
-    except IndexError:
-        return _Warm(Worker(environment, shows_output=True), (start, environment)), True
-    if warm.start == (start, environment) and all(_changed_at(file) == then for file, then in warm.modules.items()):
-        return warm, False
-    warm.worker.kill()
-    return _take_worker()
-
-
 def isolated(
     limits: Limits,
     function: Callable[Concatenate[Operator, P], R],
@@ -89,7 +51,7 @@ def isolated(
 ) -> R:
     """Calls a module's function in a worker, as if here. Raises KernelDied if a kernel crashes or passes a limit."""
     call = function, pickled(loader.current(operator)), arguments, keywords
-    warm, is_new = _take_worker()
+    warm = idle.take(card.environment_for_workers())
     warm.worker.memory_bytes = limits.nbytes
     warm.worker.launch_seconds = limits.seconds
     environment = {**os.environ, **card.environment_for_workers()}
@@ -99,17 +61,17 @@ def isolated(
             doing, SET_UP_SECONDS + limits.seconds, _run, environment, Path.cwd(), workspace.chosen.get(), *call
         )
     except WorkerDied as death:
-        if not is_new and death.cause in ("crash", "killed"):  # an earlier kernel may have damaged its memory
+        if warm.has_run and death.cause in ("crash", "killed"):  # an earlier kernel may have damaged its memory
             return isolated(limits, function, operator, *arguments, **keywords)
         raise _blame(death, warm.worker, limits) from None
     except BaseException:
         warm.worker.kill()
         raise
     outcome, warned, warm.modules = answer
-    if isinstance(outcome, DeviceFault) or warm.worker.resident_bytes() > _MOST_IDLE_BYTES:
+    if isinstance(outcome, DeviceFault):
         warm.worker.kill()
     else:
-        _idle.append(warm)
+        idle.keep(warm)
     for warning in warned:
         warnings.warn(warning, stacklevel=2)
     if isinstance(outcome, Bn3dlabError):
@@ -162,4 +124,4 @@ def _run(
     os.chdir("/")  # an idle worker must not keep a folder in use
     files = [str(module.__file__) for module in list(sys.modules.values()) if is_users(module)]
     warned = [each.message if each.category.__module__ == "builtins" else str(each.message) for each in caught]
-    return outcome, warned, {file: _changed_at(file) for file in files}
+    return outcome, warned, {file: idle.changed_at(file) for file in files}

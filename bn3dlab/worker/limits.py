@@ -10,9 +10,9 @@ import psutil
 
 from bn3dlab.core.case import Case
 from bn3dlab.core.errors import InputError, TooLarge
+from bn3dlab.core.text import MIB, size_text
 from bn3dlab.operators import Operator
 
-MIB = 1 << 20
 _SMALL_CASE_SECONDS = 60
 _ELEMENTS_A_SECOND = 250_000  # a hundredth of the emulator's usual speed, since a kernel may go element by element
 _MEMORY_SHARE = 0.75
@@ -32,10 +32,6 @@ def memory_bytes(memory_limit: float | None) -> float:
     container = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else "max"
     free: int = psutil.virtual_memory().available
     return _MEMORY_SHARE * min(free, math.inf if container == "max" else int(container))
-
-
-def size_text(nbytes: float) -> str:
-    return f"{nbytes / 2**30:,.1f} GiB" if nbytes >= 2**30 else f"{nbytes / MIB:,.0f} MiB"
 
 
 @dataclass(frozen=True)

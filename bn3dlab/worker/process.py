@@ -1,6 +1,7 @@
 """A process that runs kernels and can be killed. It imports neither Optuna nor the caller's script."""
 
 import codecs
+import gc
 import math
 import os
 import pickle
@@ -16,6 +17,7 @@ import traceback
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache
+from importlib import import_module
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any, TypeVar
 
@@ -24,14 +26,17 @@ import psutil
 from bn3dlab import workspace
 from bn3dlab.core import progress
 from bn3dlab.core.errors import BackendError, Bn3dlabError
+from bn3dlab.core.text import MIB, size_text
 from bn3dlab.toolchain import build
 from bn3dlab.toolchain.compiler import host_compiler
 from bn3dlab.toolchain.source_lines import last_line
-from bn3dlab.worker.limits import MIB, size_text
 
 R = TypeVar("R")
 SET_UP_SECONDS = 600  # for a step that launches no kernel
 _START = "import sys; sys.path[:] = sys.argv[4:]; from bn3dlab.worker.process import serve; serve()"
+GC_THRESHOLD = 50_000  # objects; at Python's 700, a tenth of a short process goes to collecting after its imports
+# glibc hands numpy's temporaries back to the system, and faulting them in again takes a third of a large check.
+_KEEP_FREED = {"MALLOC_MMAP_THRESHOLD_": str(4 * MIB), "MALLOC_TRIM_THRESHOLD_": str(32 * MIB)}
 _POLL_SECONDS = 0.05
 _KEPT_OUTPUT = 1500  # characters
 _MOST_SHOWN = MIB  # characters of one call's output: a kernel that prints without end would choke a notebook
@@ -74,13 +79,17 @@ class Worker:
                 stderr=subprocess.PIPE,
                 pass_fds=descriptors,
                 start_new_session=True,
-                env={**os.environ, "PYTHONIOENCODING": "utf-8:backslashreplace", **environment},
+                env={**_KEEP_FREED, **os.environ, "PYTHONIOENCODING": "utf-8:backslashreplace", **environment},
             )
         assert self._process.stdout and self._process.stderr
         self._streams = {self._process.stdout.fileno(): "stdout", self._process.stderr.fileno(): "stderr"}
         self._decoders = {pipe: codecs.getincrementaldecoder("utf-8")("replace") for pipe in self._streams}
         for pipe in self._streams:
             os.set_blocking(pipe, False)
+
+    def preload(self, module: str) -> None:
+        """Has the worker import a module, and does not wait for that."""
+        self._connection.send(module)
 
     def call(self, doing: str, limit: float, function: Callable[..., R], *arguments: Any) -> R:
         """Calls a module's function in the worker, and raises what that raises. `limit` is in seconds."""
@@ -187,6 +196,7 @@ def serve() -> None:
     pipe, _, parent = map(int, sys.argv[1:4])
     connection = Connection(pipe)
     os.set_inheritable(pipe, False)
+    gc.set_threshold(GC_THRESHOLD)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a crash is a verdict, and should leave no gigabytes behind
 
     def follow_parent() -> None:
@@ -203,8 +213,10 @@ def serve() -> None:
     progress.launch_listeners.append(announce)
     with suppress(EOFError, ConnectionError):
         while True:
-            function, arguments = connection.recv()
-            connection.send(_answer(function, arguments))
+            if isinstance(request := connection.recv(), str):
+                import_module(request)
+            else:
+                connection.send(_answer(*request))
 
 
 @cache
