@@ -14,6 +14,7 @@ from bn3dlab.backends.bound import BoundKernel
 from bn3dlab.backends.sim import EmulatedLaunch
 from bn3dlab.core.case import Case, Config
 from bn3dlab.core.errors import BackendError, BuildError, CheckFailed, ToolchainError
+from bn3dlab.core.frozen import frozen
 from bn3dlab.core.tensors import addresses_of
 from bn3dlab.emulator import Run
 from bn3dlab.operators.tiler import SOURCES_CHANGED, Variant
@@ -45,6 +46,7 @@ class Executor:
     def __init__(self, kernel: BoundKernel) -> None:
         self.kernel = kernel
         self._launches: dict[tuple[Any, ...], Launch] = {}
+        self._known: dict[Any, Any] = {}
         self.nbytes: int | None = None  # of the tensors, once they are made
 
     def identity(self) -> dict[str, Any]:
@@ -66,7 +68,8 @@ class Executor:
         if tuple(config.items()) in self._launches:
             return
         try:
-            self._launches[tuple(config.items())] = kernel.launcher(config)
+            with frozen(self._known):  # many tilings share one variant
+                self._launches[tuple(config.items())] = kernel.launcher(config)
         except BuildError:
             _require_a_working_toolchain(kernel)
             raise
