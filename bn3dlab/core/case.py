@@ -181,8 +181,10 @@ def is_narrow(dtype: np.dtype[Any]) -> bool:
 
 
 def ulp_of(values: Array, dtype: Any) -> Array:
+    """Returns the spacing of `dtype` at each value, in float64. That of Inf and NaN is the spacing just below 1."""
     info = ml_dtypes.finfo(dtype)
-    return np.asarray(np.ldexp(1.0, np.frexp(np.maximum(np.abs(values), float(info.tiny)))[1] - 1 - info.nmant))
+    powers = (np.asarray(values, np.float64).view(np.uint64) & np.uint64(0x7FF << 52)).view(np.float64)  # no fraction
+    return np.asarray(np.where(powers < np.inf, np.maximum(powers, float(info.tiny)), 0.5) * 2.0**-info.nmant)
 
 
 def parse_shape(shape: Any, least: int = 1) -> Shape:

@@ -102,7 +102,7 @@ class Operator(ABC):
 
     @abstractmethod
     def expect(self, case: Case, inputs: Arrays, backend: str) -> Iterator[Expected]:
-        """Yields the reference, in pieces small enough for the cache."""
+        """Yields the reference, in pieces small enough for the cache. Each has arrays of its own."""
 
     def peers(self, case: Case, inputs: Arrays, outputs: Arrays, threads: int) -> Peers:
         """Returns functions that do the same job on the host, in the other libraries that are installed.

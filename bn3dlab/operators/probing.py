@@ -1,9 +1,7 @@
 """Finds how far rounding can move a golden's answers, by running it on inputs that are moved a little."""
 
 import math
-import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -15,7 +13,6 @@ from bn3dlab.core.errors import DefinitionError
 from bn3dlab.core.narrow import narrowed, steps_between
 from bn3dlab.operators.numerics import SMALLEST_NORMAL
 from bn3dlab.operators.specs import Expected
-from bn3dlab.toolchain import host
 
 LIMIT = 32  # units. One intermediate that is rounded to fp16 costs up to 8,192.
 ROUNDING = 2.0**-24
@@ -29,10 +26,7 @@ MOST_JUMPS = 0.01  # of the elements. If more jump, the golden reads its inputs'
 _LONG_SUM = 512  # terms. The limit covers a shorter one as it is.
 # Adding n terms in turn errs by about 0.25·√n roundings of the sum, or 0.3·√n slopes if their signs differ.
 _IN_TURN, _IN_TURN_MIXED = 1 / 22, 1 / 10  # of √n, in a unit. Four probes find a slope only roughly.
-_BAND = 1 << 16  # elements, whose probes stay in the cache
-_LEAST_BANDS = 4
-_FEWEST_ANSWERS = 512  # of each output in a band, since neighbours and the share of jumps count
-_MOST_THREADS = 4  # they share Python's lock
+_MOST_KEPT_NOISE = 1 << 20  # elements
 Golden = Callable[[Arrays], Arrays]
 
 
@@ -45,22 +39,6 @@ class Limit:
     slack: Array
     condition: Array
     peer: Array | None = None  # the golden in float32
-
-    def with_room(self, value: Array) -> "Limit":
-        """Returns an unfilled limit of a whole output, of which this is a band's."""
-        peer = None if self.peer is None else np.empty(value.size, self.peer.dtype)
-        return Limit(value, np.empty(value.size), np.zeros(value.size), np.empty(value.size, np.float32), peer)
-
-    def take(self, band: "Limit", run: slice) -> bool:
-        """Fills a run from a band's limit, if that is of the same kind."""
-        if str(getattr(self.peer, "dtype", None)) != str(getattr(band.peer, "dtype", None)):
-            return False
-        self.unit[run], self.condition[run] = band.unit, band.condition
-        if band.slack.any():  # pages of zeros take no memory until they are written
-            self.slack[run] = band.slack
-        if self.peer is not None:
-            self.peer[run] = band.peer
-        return True
 
     def expected(self, name: str, run: slice) -> Expected:
         value, slack = self.value[run], self.slack[run]
@@ -100,7 +78,7 @@ def _moved(inputs: Arrays, probe: int, sign: int) -> Arrays:
     moved = as_floats(inputs, np.float64)
     floats = [array.reshape(-1) for array in moved.values() if is_float(array.dtype)]
     sizes = tuple(array.size for array in floats)
-    draw = _kept_noise if sum(sizes) <= 16 * _BAND else _noise  # drawing takes longer than most goldens
+    draw = _kept_noise if sum(sizes) <= _MOST_KEPT_NOISE else _noise  # drawing takes longer than most goldens
     for array, noise in zip(floats, draw(probe, sizes), strict=True):
         (np.add if sign > 0 else np.subtract)(array, array * noise, out=array)
     return moved
@@ -141,7 +119,7 @@ def _steadied(spread: Array, size: Array) -> Array:
     return np.asarray(np.maximum(spread, np.minimum(nearby, np.maximum(largest[exponents], _MOST_MISJUDGED * spread))))
 
 
-def _answers_like(golden: Golden, inputs: Arrays, values: Arrays) -> Arrays | None:
+def answers_like(golden: Golden, inputs: Arrays, values: Arrays) -> Arrays | None:
     """Returns the golden's flat answers, if it takes the inputs and gives as many as `values` has."""
     try:
         answers = golden(inputs)
@@ -168,7 +146,7 @@ class _Prober:
         self.ties = {name: np.zeros(value.size, bool) for name, value in values.items() if is_narrow(value.dtype)}
 
     def answers(self, inputs: Arrays) -> Arrays | None:
-        return _answers_like(self._golden, inputs, self.values)
+        return answers_like(self._golden, inputs, self.values)
 
     def moves(self, answers: Arrays | None) -> Arrays:
         """Returns how far each answer is from the float64 one; 0 where either is not finite."""
@@ -232,7 +210,11 @@ class _Prober:
         return units
 
 
-def _probed(golden: Golden, inputs: Arrays, values: Arrays) -> dict[str, Limit]:
+def find_limits(golden: Golden, inputs: Arrays, values: Arrays) -> dict[str, Limit]:
+    """Finds how far a right fp32 kernel may be from `values`, the golden's flat answers on `inputs` in float64.
+
+    The golden runs again in float32, and on inputs that are moved a little. Where it moves far, the output is hard.
+    """
     with np.errstate(all="ignore"):
         prober = _Prober(golden, inputs, values)
         # numpy sums pairwise along an array's inner axis and in turn along the others, so this tries both ways.
@@ -270,63 +252,3 @@ def _probed(golden: Golden, inputs: Arrays, values: Arrays) -> dict[str, Limit]:
         for name, unit in prober.in_turn(slopes).items():
             found[name].unit = np.maximum(found[name].unit, unit)
     return found
-
-
-def _bands(inputs: Arrays, values: Arrays) -> Iterator[tuple[Arrays, dict[str, slice]]]:
-    """Cuts a large case along its first long axis. Yields each band's inputs, and its run of each output."""
-    largest = max(inputs.values(), key=np.size)
-    axis = next((axis for axis, length in enumerate(largest.shape) if length > 1), 0)
-    rows = math.prod(leading := largest.shape[: axis + 1])
-    if not values or not largest.size or any(value.size % rows for value in values.values()):
-        return
-    fewest = min(value.size for value in values.values())
-    step = max(_BAND * rows // largest.size, _FEWEST_ANSWERS * rows // fewest, 2)  # one row has no column order
-    if rows < _LEAST_BANDS * step:
-        return
-    starts = range(0, rows - step + 1, step)
-    for start, end in zip(starts, [*starts[1:], rows], strict=True):
-        band = (*[slice(None)] * axis, slice(start, end))
-        own = {name: array[band] if array.shape[: axis + 1] == leading else array for name, array in inputs.items()}
-        yield own, {name: slice(start * (v.size // rows), end * (v.size // rows)) for name, v in values.items()}
-
-
-def _probed_in_bands(golden: Golden, inputs: Arrays, values: Arrays) -> dict[str, Limit] | None:
-    """Probes a band of rows at a time. Returns None unless each band alone gives its part of the answers."""
-    found: dict[str, Limit] = {}
-    lock = threading.Lock()
-
-    def one_at_a_time(inputs: Arrays) -> Arrays:
-        with lock:  # a user's function need not be safe for threads
-            return golden(inputs)
-
-    def probe(band: Arrays, runs: dict[str, slice]) -> bool:
-        band = {name: a.astype(np.float32) if is_float(a.dtype) and a.itemsize == 2 else a for name, a in band.items()}
-        own = {name: values[name][run] for name, run in runs.items()}
-        with np.errstate(all="ignore"):
-            alone = _answers_like(one_at_a_time, as_floats(band, np.float64), own)
-            if alone is None or any(alone[name].astype(v.dtype).tobytes() != v.tobytes() for name, v in own.items()):
-                return False
-        for name, part in _probed(one_at_a_time, band, own).items():
-            if name not in found:
-                found[name] = part.with_room(values[name])
-            if not found[name].take(part, runs[name]):
-                return False
-        return True
-
-    bands = list(_bands(inputs, values))
-    if not (bands and probe(*bands[0])):
-        return None
-    with ThreadPoolExecutor(min(host.cores(), _MOST_THREADS)) as pool:
-        try:
-            return found if all(pool.map(probe, *zip(*bands[1:], strict=True))) else None
-        finally:
-            pool.shutdown(cancel_futures=True)
-
-
-def find_limits(golden: Golden, inputs: Arrays, values: Arrays, in_bands: bool = True) -> dict[str, Limit]:
-    """Finds how far a right fp32 kernel may be from `values`, the golden's flat answers on `inputs` in float64.
-
-    The golden runs again in float32, and on inputs that are moved a little. Where it moves far, the output is hard.
-    With `in_bands`, it may be given some rows of a large case.
-    """
-    return (in_bands and inputs and _probed_in_bands(golden, inputs, values)) or _probed(golden, inputs, values)

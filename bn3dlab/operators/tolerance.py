@@ -157,12 +157,16 @@ class Closeness:
 def _rounding(name: str, run: slice, answer: Array, limit: Limit | None, typical: float) -> Expected:
     """Returns what rounding allows around the golden in float64, or around `answer` where that is another value."""
     own = answer.astype(np.float64)
-    unit = np.maximum(sizes_of(own) * ROUNDING, SMALLEST_NORMAL)
+    sizes = sizes_of(own)
+    if limit is not None:
+        wide = limit.expected(name, run)
+        same = np.abs(own - wide.value) <= _GOLDENS_OWN_ERROR * np.maximum(sizes, typical)
+        if same.all():
+            return wide
+    unit = np.maximum(sizes * ROUNDING, SMALLEST_NORMAL)
     slack = ulp_of(own, answer.dtype) / 2
     if limit is None:
         return Expected(name, run.start, own, unit, LIMIT, slack=slack)
-    wide = limit.expected(name, run)
-    same = np.abs(own - wide.value) <= _GOLDENS_OWN_ERROR * np.maximum(sizes_of(own), typical)
     value, unit, slack = np.where(same, [wide.value, wide.unit, wide.slack], [own, unit, slack])
     return replace(wide, value=value, unit=unit, slack=slack)
 
@@ -175,8 +179,9 @@ def _rounding_on_the_way(values: Array, wide: Expected, typical: float, stored: 
     """
     size = np.maximum(sizes_of(values), typical)
     away = sizes_of(values - wide.value)
-    worst = sizes_of(np.maximum(away - ulp_of(size, stored) / 2 - LIMIT * wide.unit, 0) / size).max()
-    return np.asarray((away + worst * size + ulp_of(size, stored)) * (worst > _SIXTEEN_BITS))
+    ulp = ulp_of(size, stored)
+    worst = sizes_of(np.maximum(away - ulp / 2 - LIMIT * wide.unit, 0) / size).max()
+    return np.asarray((away + worst * size + ulp) * (worst > _SIXTEEN_BITS))
 
 
 def _floats(

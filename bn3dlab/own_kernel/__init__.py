@@ -30,9 +30,10 @@ from bn3dlab.core.errors import DefinitionError, Infeasible, InputError, NotJudg
 from bn3dlab.core.tensors import Tensor
 from bn3dlab.emulator import CHIPS
 from bn3dlab.operators import Option, Spec, choose
+from bn3dlab.operators.bands import limits_in_bands
 from bn3dlab.operators.base import Peers
 from bn3dlab.operators.loader import user_code
-from bn3dlab.operators.probing import as_floats, find_limits
+from bn3dlab.operators.probing import Limit, as_floats, find_limits
 from bn3dlab.operators.tiler import Target
 from bn3dlab.operators.tolerance import Bound, Reference
 from bn3dlab.own_kernel.golden import (
@@ -308,8 +309,12 @@ class Kernel(GoldenOperator):
             if answers[name].size and name not in self.unwritten:
                 values[name] = as_stored(name, answers[name].ravel(), spec.dtype)
         kept = {name: array.copy() for name, array in inputs.items()}  # a kernel may write to its inputs
-        in_bands = "case" not in inspect.signature(self.golden).parameters  # whose shape a band does not have
-        limits = partial(find_limits, partial(self._answers, case), kept, values, in_bands)
+        golden = partial(self._answers, case)
+
+        def limits() -> dict[str, Limit]:
+            takes_bands = "case" not in inspect.signature(self.golden).parameters  # whose shape a band does not have
+            return (takes_bands and limits_in_bands(golden, kept, values)) or find_limits(golden, kept, values)
+
         return Reference(values, cache(limits), self.tolerance)
 
     def peers(self, case: Case, inputs: Arrays, outputs: Arrays, threads: int) -> Peers:

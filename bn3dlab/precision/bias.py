@@ -52,6 +52,8 @@ class Bias:
 
     def add(self, plain: Array, piece: Compared) -> None:
         """Takes a piece of a 16-bit output, and the fp32 values that its cast should have started from."""
+        if not (wanting := [name for name in MODES if len(self._hits[name]) + len(self._misses[name]) < _ENOUGH]):
+            return
         dtype, info, size = piece.stored.dtype, ml_dtypes.finfo(piece.stored.dtype), np.abs(plain)
         # A card may flush a subnormal and saturate an overflow.
         usable = (size >= float(info.tiny)) & (size < float(info.max)) & (plain != plain.astype(dtype)) & piece.finite
@@ -62,7 +64,7 @@ class Bias:
             inner = cast_truncated(values, dtype).view(np.uint16)
             telling = (stored != values.astype(dtype).view(np.uint16)) & (piece.error[at] > 0)
             for name, mode in MODES.items():
-                if mode.only_ties == only_ties and len(self._hits[name]) + len(self._misses[name]) < _ENOUGH:
+                if mode.only_ties == only_ties and name in wanting:
                     fits = stored == inner + mode.outward(inner)
                     self._hits[name].update(values[fits & telling].tolist())
                     self._misses[name].update(values[~fits].tolist())

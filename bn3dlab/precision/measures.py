@@ -117,7 +117,7 @@ class Measures(Errors):
     def _add_distribution(self, piece: Compared, over: Array) -> None:
         """Adds the piece's errors by channel and by conditioning, and keeps the worst elements."""
         start, size = piece.expected.start, np.abs(piece.expected.value)
-        relative = np.where(piece.error > 0, piece.error / size, 0)
+        relative = np.fmax(piece.error / size, 0)  # 0 for 0/0
         condition = np.where(piece.expected.unit > 0, piece.expected.unit * 2.0**24 / size, 1)
         channel = np.arange(start, start + size.size) // self.plane % self.channels
         np.maximum.at(self.channel_units, channel, piece.units)

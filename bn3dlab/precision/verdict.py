@@ -1,7 +1,9 @@
 """Decides whether outputs pass, by our limits and by the vendor's standards. Every verdict comes from `judge`."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, TypeVar
 
@@ -18,6 +20,7 @@ from bn3dlab.precision.bias import Bias, describe
 from bn3dlab.precision.comparison import Compared, classes, compare, compare_piece, overflow_edge, wrong_bits
 
 TITLES = dict(zip(STANDARDS, ["MERE/MARE", "mixed tolerance", *limits.LEVELS], strict=True))
+_ON_TWO_THREADS = 1 << 20  # elements
 _LIKE_GOLDEN = 0.99  # of the elements. In the others, a 16-bit intermediate may have fallen on the other side of a tie.
 
 
@@ -33,11 +36,13 @@ class _Totals:
     square_sum: float = 0.0
 
     def add(self, error: Array, size: Array, where: Array) -> None:
+        if not where.all():
+            error, size = error[where], size[where]
         relative = error / (size + limits.RELATIVE_FLOOR)
-        self.count += _count(where)
-        self.mare = max(self.mare, float(relative.max(where=where, initial=0)))
-        self.relative_sum += float(relative.sum(where=where))
-        self.square_sum += float((error * error).sum(where=where))
+        self.count += error.size
+        self.mare = max(self.mare, float(relative.max(initial=0)))
+        self.relative_sum += float(relative.sum())
+        self.square_sum += float((error * error).sum())
 
     @property
     def measures(self) -> tuple[float, float, float]:
@@ -301,6 +306,27 @@ class Verdict:
 
 
 E = TypeVar("E", bound=Errors)
+T = TypeVar("T")
+
+
+def _compared(
+    operator: Operator, case: Case, backend: str, inputs: Arrays, outputs: Arrays
+) -> Iterator[tuple[Compared, Caveats | None]]:
+    caveats = operator.numerics.caveats(case, inputs, backend)
+    for expected in operator.expect(case, inputs, backend):
+        notes = next(caveats, None)
+        if expected.output in outputs:
+            yield compare(outputs[expected.output], expected), notes
+
+
+def _one_ahead(items: Iterator[T]) -> Iterator[T]:
+    """Yields the items while another thread makes the next. The first runs a golden, so is made here."""
+    with ThreadPoolExecutor(1) as pool:
+        item = next(items, None)
+        while item is not None:
+            following = pool.submit(copy_context().run, lambda: next(items, None))
+            yield item
+            item = following.result()
 
 
 def judge(
@@ -315,17 +341,16 @@ def judge(
     """Returns each output's errors, in one pass. `outputs` may lack some. A `kind` other than Errors measures more."""
     judged: dict[str, E] = {}
     with np.errstate(all="ignore"):
-        caveats = operator.numerics.caveats(case, inputs, backend)
-        for expected in operator.expect(case, inputs, backend):
-            name, notes = expected.output, next(caveats, None)
-            if name not in outputs:
-                continue
+        pieces = _compared(operator, case, backend, inputs, outputs)
+        is_large = any(output.size >= _ON_TWO_THREADS for output in outputs.values())
+        for piece, notes in _one_ahead(pieces) if is_large else pieces:
+            expected, name = piece.expected, piece.expected.output
             output = outputs[name]
             if name not in judged:
                 axis = operator.parameter_axis(case, name)
                 limit, has_tolerance = (expected.rounding or expected).limit, expected.rounding is not None
                 judged[name] = kind(output.shape, output.dtype, limit, axis, expected.standard, has_tolerance)
-            judged[name].add(compare(output, expected), notes)
+            judged[name].add(piece, notes)
             advance(expected.value.size)
     unjudged = operator.unjudged(case, inputs)
     for name, output in outputs.items():

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from bn3dlab.core.case import Array, Arrays, Case, is_float, is_narrow, numpy_dt
 from bn3dlab.core.errors import DefinitionError
 from bn3dlab.core.narrow import narrowed
 from bn3dlab.operators import loader
+from bn3dlab.operators.bands import limits_in_bands
 from bn3dlab.operators.probing import Limit, as_floats, find_limits
 from bn3dlab.operators.tolerance import Closeness, Reference, Tolerance
 from bn3dlab.own_kernel.golden import as_stored, call_in_its_library, widened
@@ -229,6 +230,10 @@ class Golden:
     unwritten: Collection[str]
     is_whole: bool = True  # else it may be given a band of the case's rows
 
+    @cached_property
+    def _keywords(self) -> Callable[[str | None], dict[str, Any]]:
+        return cache(self.binding.keywords)  # they take longer than a small case's golden
+
     def reference(self, inputs: Arrays, tolerance: Tolerance, specs: Mapping[str, Mapping[str, Any]]) -> Reference:
         """Runs the golden. The project's own is judged by `specs` and the row, unless op.py gives a tolerance."""
         slots = self.binding.output_slots
@@ -265,7 +270,7 @@ class Golden:
             elif isinstance(self.function, Executor):
                 given = call(self.function, {}, binding.attributes() | arguments)
             else:
-                given = call(self.function, arguments, binding.keywords(floats))
+                given = call(self.function, arguments, self._keywords(floats))
         answers = {}
         further = [name for slots in binding.outputs[len(binding.definition.outputs) :] for name in slots]
         paired = dict(self._paired(given))
@@ -336,13 +341,18 @@ class Golden:
     def _stored(self, answers: Arrays) -> Arrays:
         return {name: as_stored(name, each, self.binding.output_slots[name].dtype) for name, each in answers.items()}
 
+    def _in_float64(self, inputs: Arrays) -> Arrays:
+        return self._stored(self._widened(as_floats(inputs, np.float64)))
+
     def _limits(self, inputs: Arrays, answers: Arrays, required: bool) -> dict[str, Limit]:
-        probed = replace(self, is_whole=False)
+        part = replace(self, is_whole=False)
         if self.by_name:
-            return find_limits(probed._run, inputs, self._stored(answers))
+            values = self._stored(answers)
+            return limits_in_bands(part._run, inputs, values) or find_limits(part._run, inputs, values)
         limits = {}
         with suppress(DefinitionError):
-            limits = find_limits(probed._widened, inputs, self._stored(self._widened(as_floats(inputs, np.float64))))
+            banded = limits_in_bands(part._widened, inputs, answers, part._first_answers, part._in_float64)
+            limits = banded or find_limits(part._widened, inputs, self._in_float64(inputs))
         if required and answers.keys() - limits.keys():
             raise DefinitionError(f"A tolerance in op.py needs the golden of {self.case} to run on float32.")
         return limits

@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support import ROOT, cli, cli_json, edit
 
@@ -239,3 +240,22 @@ def test_an_output_whose_shape_the_kernel_decides_is_judged_with_that_shape(gain
         report = bn3dlab.check(bn3dlab.Project("some_rows", gain, golden=golden), **CASE)
         assert [name for name, measures in report.outputs.items() if measures.faults()] == wrong
         assert report.passed == (not wrong)
+
+
+@pytest.mark.parametrize("couples_rows", [False, True])
+def test_a_large_dump_is_told_from_rounding_in_its_last_rows_too(gain, couples_rows):
+    if couples_rows:
+        edit(gain / "tests/assets/golden.py", "x.astype(np.float32)", "(x - x.mean(0)).astype(np.float32)")
+    operator = bn3dlab.Project("large", gain)
+    rng = np.random.default_rng(0)
+    x, weights = rng.normal(3, 1, (4099, 260)).astype("f4"), rng.normal(size=260).astype("f4")
+    y = (x - x.mean(0) * couples_rows) * weights
+
+    def check(y):
+        return bn3dlab.check(operator, tensors={"x": x, "gain": weights, "y": y}, alpha=1.0)
+
+    right = check(y)
+    assert right.passed and right.outputs["y"].elements == y.size and right.outputs["y"].max_units <= 32
+    y[-1] *= np.float32(1.01)
+    wrong = check(y)
+    assert not wrong.passed and wrong.outputs["y"].worst_index[0] == 4098 and wrong.outputs["y"].max_units > 1000
