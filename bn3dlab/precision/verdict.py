@@ -211,7 +211,8 @@ class Errors:
         self.wrong_class += _count(piece.wrong_class)
         self.wrong_bits += _count(bits)
         if expected.near is not None:
-            self.not_near += _count(((asked.error if self.standards else asked.ulps) > expected.near) & ~over)
+            is_far = (asked.error if self.standards else asked.ulps) > expected.near
+            self.not_near += _count(is_far & unexplained & ~over)
         self.share = expected.share
         return piece, over, bits
 

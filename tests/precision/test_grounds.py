@@ -138,6 +138,20 @@ def test_a_few_elements_may_round_otherwise_than_a_golden_that_works_in_16_bits(
     assert not passes(np.where(first_row & (np.arange(256) < 8), own * 1.01, own))
 
 
+def test_a_result_that_is_rounded_once_meets_a_golden_that_rounds_twice():
+    inputs = {"x": normal(8, 256, dtype=BF16), "z": normal(8, 256, dtype=BF16, seed=1)}
+    x, z = inputs.values()
+    operator = kernel("row_sum", inputs=lambda *_: inputs, golden=lambda x, z: {"y": x * z * z}, dtypes=["bf16"])
+    run, tolerance = operator._run_golden, Closeness({"y": Slot(x.shape, "bf16", tolerance=(5e-4, 5e-4))}, {}, inputs)
+    operator._run_golden = lambda *given: replace(run(*given), answers={"y": (x * z * z).ravel()}, tolerance=tolerance)
+
+    def passes(y):
+        return bn3dlab.check(operator, tensors=inputs | {"y": y}, shape=x.shape, dtype="bf16").passed
+
+    assert passes((x.astype("f4") * z * z).astype(BF16))
+    assert not passes(z * z * x)
+
+
 def test_a_tolerance_that_rejects_rounding_says_so():
     x, z = normal(64, 512), normal(64, 512, seed=1)
     report = judged(lambda x, z: {"y": 1.7 * x + z}, {"x": x, "z": z}, {"y": 1.7 * x + z}, rtol=1e-6)
