@@ -237,7 +237,8 @@ class Operator(ABC):
         return dict(zip(self.output_names, self.outputs(case), strict=True))
 
     def buffers(self, case: Case) -> list[Buffer]:
-        inputs, outputs = self.input_specs(case), self.output_specs(case)
+        outputs = self.output_specs(case)  # first, since a Kernel learns both from one draw
+        inputs = self.input_specs(case)
         return [
             *(Buffer(name, spec.nbytes, spec.dtype, nibbles=spec.nibbles) for name, spec in inputs.items()),
             *(

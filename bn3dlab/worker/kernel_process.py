@@ -38,17 +38,23 @@ class KernelProcess:
         if self._worker:
             self._worker.kill()
 
-    def open(self, kernel: BoundKernel) -> Worker:
-        """Makes the worker ready for steps on this kernel. Nothing here is any one configuration's fault."""
+    def start(self, module: str = __name__) -> Worker:
+        """Starts the worker unless it runs, and does not wait while it imports `module`."""
         if self._worker is None or not self._worker.alive:
             self._check_stop()
             self._worker = Worker(self._environment, self._check_stop)
             self._worker.memory_bytes = self._memory_bytes
+            self._worker.preload(module)
             self._opened = None
+        return self._worker
+
+    def open(self, kernel: BoundKernel) -> Worker:
+        """Makes the worker ready for steps on this kernel. Nothing here is any one configuration's fault."""
+        worker = self.start()
         if self._opened is not kernel:
             self._operator = self._operator or pickled(kernel.operator)
             opening = self._operator, kernel.case, kernel.backend.name, kernel.backend.chip
-            found = self._worker.call("Opening the kernel", SET_UP_SECONDS, open_case, *opening)
+            found = worker.call("Opening the kernel", SET_UP_SECONDS, open_case, *opening)
             if found["sources"] != kernel.sources.digests:
                 raise BackendError(SOURCES_CHANGED)
             for key, expected in kernel.backend.identity().items():
@@ -58,7 +64,7 @@ class KernelProcess:
                         f"worker's is {found[key]}. Show one kind of card with {cann.VISIBLE_CARDS}."
                     )
             self._opened = kernel
-        return self._worker
+        return worker
 
     def call(
         self,

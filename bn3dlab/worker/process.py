@@ -89,7 +89,8 @@ class Worker:
 
     def preload(self, module: str) -> None:
         """Has the worker import a module, and does not wait for that."""
-        self._connection.send(module)
+        with suppress(ConnectionError):  # the next call reports its death
+            self._connection.send(module)
 
     def call(self, doing: str, limit: float, function: Callable[..., R], *arguments: Any) -> R:
         """Calls a module's function in the worker, and raises what that raises. `limit` is in seconds."""
