@@ -16,8 +16,9 @@ BIN := $(VENV)/bin
 run: $(VENV)/.main
 	$(BIN)/bn3dlab run $(ARGS)
 
+# In a CANN container the user is root.
 lab: $(VENV)/.main
-	$(BIN)/jupyter-lab --LabApp.default_url=/lab/tree/notebooks/quickstart.ipynb $(ARGS)
+	$(BIN)/jupyter-lab --LabApp.default_url=/lab/tree/notebooks/quickstart.ipynb --allow-root $(ARGS)
 
 # The tests start Python hundreds of times.
 test test-all: export PYTHONDONTWRITEBYTECODE :=

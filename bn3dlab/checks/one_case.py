@@ -23,7 +23,7 @@ from bn3dlab.worker.idle import close_workers
 from bn3dlab.worker.isolation import KernelDied, isolated
 from bn3dlab.worker.limits import Limits, require_fit
 
-ONLY_NAMED = "Only what was named was tried. With no case named, `check` searches for one that fails."
+ONLY_NAMED = "Only this case was tried. With no case named, `check` searches for one that fails."
 
 
 @dataclass(frozen=True)

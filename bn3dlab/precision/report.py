@@ -18,7 +18,7 @@ NO_STEP = "No step is to blame: rounding cannot explain this error."
 _SHOWN_RUNS = 8
 # The notes that only say what was judged, and how. Any other may be a doubt, and so keeps a line of its own.
 _ROUTINE = re.compile(
-    r"Only what was|Ran on the emulator|The golden is|Tiling keys run.*none that is known|\w+ is (?!not )"
+    r"Only this case|Ran on the emulator|The golden is|Tiling keys run.*none that is known|\w+ is (?!not )"
 )
 _APART = {
     "repaired": "repaired",

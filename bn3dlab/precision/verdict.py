@@ -284,7 +284,7 @@ class Verdict:
     @property
     def reason(self) -> str:
         faults = (f"{name}: {fault}" for name, errors in self.outputs.items() for fault in errors.faults())
-        return "; ".join([*self.side_effects, *faults])
+        return "; ".join([*self.side_effects, *faults]).replace(".; ", ". ")
 
     @property
     def passed(self) -> bool:

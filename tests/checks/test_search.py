@@ -89,7 +89,7 @@ def test_a_pass_says_what_ran_and_what_never_did_and_repeats():
 )
 def test_a_hidden_fault_is_found_once_on_a_small_case_that_its_command_shows(fault, kind, most_elements):
     named = cli("check", "magnitude", "--shape", "16,256", "--fault", str(fault))
-    assert named.exit_code == 0 and "Only what was named was tried" in named.stdout
+    assert named.exit_code == 0 and "Only this case was tried" in named.stdout
     report = search(fault)
     (found,) = report["faults"]
     assert not report["passed"] and found["kind"] == kind and np.prod(found["case"]["shape"]) <= most_elements

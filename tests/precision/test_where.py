@@ -226,7 +226,7 @@ def test_exchanged_outputs():
 
 def test_the_command_prints_a_pass_in_two_lines_and_the_rest_on_request():
     brief, whole = (cli("check", BN, "--shape", "1,2,1,4,4", *flag).stdout for flag in ([], ["--details"]))
-    assert len(brief.splitlines()) == 2 and "Only what was named" in brief and "MERE/MARE" not in brief
+    assert len(brief.splitlines()) == 2 and "Only this case" in brief and "MERE/MARE" not in brief
     assert whole.splitlines()[0] == brief.splitlines()[0] and "MERE/MARE" in whole
 
 
