@@ -184,14 +184,16 @@ class KnownCalls:
         return not self._listed and all(map(self.has_unknown_values, self._tested))
 
     def _small(self, row: Testcase) -> Testcase:
-        """Shortens one axis after another. Equal ones go together, since they may have to be equal."""
-        for old in dict.fromkeys(row.lead.shape):
-            shape = row.lead.shape
-            halvings = (row.elements // _SMALL).bit_length() / max(shape.count(old), 1)
-            size = max(math.gcd(old, 2), old >> math.ceil(halvings))
+        """Shortens one axis after another. The last two go together if they are equal, as a square matrix's must be."""
+        groups = [[axis] for axis in range(len(row.lead.shape))]
+        if len(groups) > 1 and row.lead.shape[-2] == row.lead.shape[-1]:
+            groups[-2:] = [groups[-2] + groups[-1]]
+        for axes in groups:
+            shape, old = row.lead.shape, row.lead.shape[axes[0]]
+            size = max(math.gcd(old, 2), old >> (row.elements // _SMALL).bit_length() // len(axes))
             with suppress(InputError, HostFault):
                 if 0 < size < old:
-                    smaller = self.reshaped(row, tuple(size if each == old else each for each in shape))
+                    smaller = self.reshaped(row, tuple(size if n in axes else own for n, own in enumerate(shape)))
                     row = smaller if self._is_accepted(smaller) else row
         return row
 
