@@ -25,6 +25,7 @@ _LONG_AXES = (1 << 14, 1 << 12, 1 << 10)  # a long row, or a shorter one if the 
 _MANY_ROWS = (1 << 11,)
 _SHAPES_OF_A_KEY = 16
 _USUAL_BUILDS = 12
+_MOST_RAISING = 6
 _MOST_FAILURES = 25  # after so many with nothing new, each further case finds the same faults again
 STOPS = ("timeout", "memory")
 
@@ -146,7 +147,8 @@ class Explorer:
     def by_tiling(self, marked: set[int], until: float) -> None:
         """Runs the cases on which the tiling raises, and those that tile in the most different ways."""
         probes = sorted(filter(self.is_built, self._prober.probes), key=lambda probe: cost(probe.shape))
-        self.run(itertools.islice((probe for probe in probes if probe.raises), 6), until)
+        enough = len(self.results) + _MOST_RAISING  # a case that is skipped, as where `inputs` raises, does not count
+        self.run((probe for probe in probes if probe.raises and len(self.results) < enough), until)
         probes = [probe for probe in probes if not probe.raises]
         described = traits([(probe.shape, probe.path, probe.numbers) for probe in probes], marked)
         for probe, own in zip(probes, described, strict=True):

@@ -168,6 +168,13 @@ def test_named_cases_are_where_a_search_with_a_budget_starts():
     assert bn3dlab.check("magnitude", shape=(2, 128), budget=1).case.shape == (2, 128)
 
 
+def test_cases_that_are_skipped_hide_no_fault_of_the_tiling(op):
+    text = OP.replace('astype("f4")}', 'astype("f4") + 0 // (case.shape[1] // 64)}')
+    op.write_text(text.replace("tile = 2048 if", "0 // (64 <= columns != 65537)\n    tile = 2048 if"))
+    (found,) = search(budget=30)["faults"]
+    assert (found["kind"], found["case"]["shape"][1]) == ("tiling", 65537)
+
+
 def test_a_tiling_that_never_ends_is_a_fault(op):
     op.write_text(OP.replace("tile += 0 // rows", "while not rows: pass"))
     (fault,) = bn3dlab.check("magnitude", fault=EMPTY, budget=60, timeout=2).faults
