@@ -17,6 +17,7 @@ from bn3dlab.operators.specs import require_known
 from bn3dlab.operators.testcases import Side, Slot, Testcase
 from bn3dlab.projects.host import Host
 from bn3dlab.projects.opdef import TILED_FORMAT, OpDef, Parameter, bind, name_tensors
+from bn3dlab.projects.relations import INDEX, highest_index, is_wide_integer
 
 OPTION = "testcase"
 PLAIN_FORMATS = ("NCHW", "NHWC", "NCDHW", "NDHWC", "NCL")  # which a tensor may have where the OpDef lists ND
@@ -302,6 +303,10 @@ def _reshaped(rows: Sequence[Testcase], shape: Shape, names: Sequence[str], give
             )
         if not slots and own is not None:  # an optional input, which the user wants
             slots = [model.lead]
+        if slots and number and is_wide_integer(slots[0]) and INDEX.search(name):
+            low, high = sorted(slots[0].span[:2])
+            if 0 <= (top := highest_index(high, model.lead.shape, shape)) < high:
+                slots = [replace(slots[0], span=(min(max(low, -top - 1), top), top))]
         parameters.append([replace(s, shape=s.shape if own is None else own, origin_shape=None) for s in slots[:1]])
     count = len(model.inputs)
     in_place = model.in_place if all(len(slots) <= 1 for slots in tables[0]) else model.in_place[:1]

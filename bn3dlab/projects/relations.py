@@ -34,6 +34,14 @@ def has_whole_groups(attributes: Mapping[str, Any], shape: Shape) -> bool:
     return len(shape) < 2 or shape[1] % (attributes.get("num_groups") or 1) == 0
 
 
+def highest_index(high: float, old: Shape, new: Shape) -> float:
+    """Returns what an index up to `high` becomes when the first input changes shape: below each axis it may index."""
+    sizes = new if len(new) == len(old) else (min(new, default=1),) * len(old)
+    pairs = [(before, after) for before, after in zip(old, sizes, strict=True) if before >= high]
+    tight: list[float] = [after - 1 for before, after in pairs if before - 1 == high > 1]
+    return min(tight or [high, *(after - 1 for before, after in pairs if before != after)])
+
+
 def _rules(own: Shape, axis: int, earlier: Shapes) -> Iterator[Rule]:
     """Yields the ways in which an axis may follow those of the `earlier` tensors, likeliest first."""
     if set(own) == {1}:
@@ -147,9 +155,7 @@ class Relations:
         """Keeps integers below each axis that they may index."""
         low, high = sorted(slot.span[:2])
         shape = shapes[self._lead]
-        pairs = [(old, new) for old, new in zip(self._row.lead.shape, shape, strict=True) if old >= high]
-        tight: list[float] = [new - 1 for old, new in pairs if old - 1 == high > 1]
-        top = min(tight or [high, *(new - 1 for old, new in pairs if old != new)])
+        top = highest_index(high, self._row.lead.shape, shape)
         for other in [other for other in self._rules if other.startswith("output")]:  # a scatter indexes its output
             sizes = zip(self._own[other], shapes[other], strict=True)
             top = min([top, *(new - 1 for old, new in sizes if old == new > high)])

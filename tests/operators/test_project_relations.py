@@ -1,11 +1,14 @@
 """A project's call stays valid at another shape."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from bn3dlab.core.errors import InputError
 from bn3dlab.operators import testcases
 from bn3dlab.operators.testcases import Slot
+from bn3dlab.projects import cases
 from bn3dlab.projects.opdef import OpDef, Parameter, bind
 from bn3dlab.projects.relations import Relations
 
@@ -29,6 +32,17 @@ def test_a_scatter_keeps_its_indices_in_range_and_varies_their_count():
     assert len({call["indices"].size for call in calls}) > 2
     with pytest.raises(InputError):
         at((0, 5), **known)
+
+
+@pytest.mark.parametrize("shape", [(30, 4), (2, 30, 4)])
+def test_a_named_shape_keeps_indices_in_range(shape, monkeypatch):
+    inputs = tuple(Parameter(name, "required", (), ()) for name in ("x", "target"))
+    definition = OpDef("Loss", inputs, (), (), ())
+    row = testcases.Testcase("", [[Slot((8, 100), "fp32")], [Slot((8,), "int64", span=(0, 99))]], [], {}, ())
+    monkeypatch.setattr(cases, "with_outputs", lambda host, row, required: row)
+    row = cases.like(SimpleNamespace(definition=lambda: definition), [row], (shape, None, None), {}, lambda _: {})
+    target = bind(definition, row).draw(0, ["target"])["target"]
+    assert target.shape == shape[:-1] and 0 < target.max() < shape[-1]
 
 
 def test_sizes_in_attributes_follow_and_groups_stay_whole():
