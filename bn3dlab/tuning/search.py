@@ -149,7 +149,7 @@ def tune(
         size = writer.space_size
         if size is not None:
             _run_again(writer, runners[0], remeasure, memory_limit is not None, progress)
-        if size is None or writer.finished() < min(trials, size):
+        if size is None or _finished(writer.taken()) < min(trials, size):
             space = runners[0].space()
             if size is None:
                 runners[0].prebuild(space.legal[0] if space.legal else goal.default)
@@ -296,11 +296,11 @@ def _fill(writer: StudyWriter, runners: Sequence[TrialRunner], sampler: Sampler,
     # A modelled sweep goes in whole rounds, so that its course does not depend on which worker finishes first.
     in_rounds = runners[0].goal.backend.is_exact
     busy: dict[Future[Trial], tuple[TrialRunner, int]] = {}
-    done = writer.finished()
+    taken = writer.taken()
     beat_at = time.monotonic() + HEARTBEAT_SECONDS
-    with counter(budget, done, "trial", progress) as bar, ThreadPoolExecutor(len(runners)) as threads:
+    with counter(budget, _finished(taken), "trial", progress) as bar, ThreadPoolExecutor(len(runners)) as threads:
         try:
-            while busy or done < budget:
+            while True:
                 working = [runner for runner, _ in busy.values()]
                 for runner in [] if in_rounds and busy else [r for r in runners if r not in working]:
                     with writer.store.lock(writer.name):
@@ -311,8 +311,11 @@ def _fill(writer: StudyWriter, runners: Sequence[TrialRunner], sampler: Sampler,
                         trial_id = writer.claim(config, sampler.distributions, runner.device)
                     slow_us = math.inf if config in runner.goal.named else _slow_us(taken)
                     busy[threads.submit(runner.run, config, slow_us)] = runner, trial_id
-                if not busy:  # the last trials are with other processes, which may yet be killed
-                    time.sleep(_POLL_SECONDS)
+                bar.update(min(_finished(taken), budget) - bar.n)
+                if not busy:
+                    if _finished(taken) >= budget:
+                        return
+                    time.sleep(_POLL_SECONDS)  # the last trials are with other processes, which may yet be killed
                 ready = wait(busy, _POLL_SECONDS, FIRST_COMPLETED).done
                 for future in ready:
                     writer.record(busy[future][1], future.result())
@@ -322,9 +325,6 @@ def _fill(writer: StudyWriter, runners: Sequence[TrialRunner], sampler: Sampler,
                         writer.store.optuna.record_heartbeat(trial_id)
                     writer.free_abandoned()
                     beat_at = time.monotonic() + HEARTBEAT_SECONDS
-                if ready or not busy:
-                    done = writer.finished()
-                    bar.update(min(done, budget) - bar.n)
         except BaseException:
             for runner in runners:
                 runner.stopping.set()
@@ -333,6 +333,10 @@ def _fill(writer: StudyWriter, runners: Sequence[TrialRunner], sampler: Sampler,
                     if future.exception() is None:
                         writer.record(trial_id, future.result())
             raise
+
+
+def _finished(taken: Sequence[Trial]) -> int:
+    return sum(trial.status != "running" for trial in taken)
 
 
 def _slow_us(taken: Sequence[Trial]) -> float:

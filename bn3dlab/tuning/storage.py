@@ -1,14 +1,16 @@
 """Opens Optuna's storage, a SQLite file or a PostgreSQL server, with locks that end with their process."""
 
 import glob
+import json
 import os
 import shutil
 import sqlite3
 import tempfile
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,10 +19,13 @@ from urllib.parse import quote
 import optuna
 import sqlalchemy
 from filelock import FileLock, Timeout
+from optuna.distributions import BaseDistribution, distribution_to_json
 from optuna.storages import RDBStorage
-from sqlalchemy.engine import URL, Connection, make_url
+from sqlalchemy import text
+from sqlalchemy.engine import URL, Connection, Engine, make_url
 from sqlalchemy.exc import SQLAlchemyError
 
+from bn3dlab.core.case import Config
 from bn3dlab.core.errors import InputError, InputTypeError, StoreError
 from bn3dlab.toolchain.build import digest
 from bn3dlab.workspace import require_utf8
@@ -28,6 +33,7 @@ from bn3dlab.workspace import require_utf8
 HEARTBEAT_SECONDS = 5
 GRACE_SECONDS = 90  # longer than SQLite may keep a writer waiting
 _FORMS = "postgresql://USER@HOST:PORT/DATABASE or sqlite:///FILE"
+_TRIALS = "trials JOIN trial_user_attributes USING (trial_id)"
 # Heartbeats are stored without a time zone. The probes free the locks of a host that lost its power or network.
 _SESSION = "-c timezone=UTC -c tcp_keepalives_idle=30 -c tcp_keepalives_interval=10 -c tcp_keepalives_count=3"
 
@@ -75,18 +81,19 @@ def _lock_on_server(connection: Connection, key: str, single_use: bool, stack: E
 
 
 class Store:
-    """Optuna's storage, with named locks that all its users share.
+    """Optuna's tables, with named locks that all their users share.
 
+    They are read, and trials are written, in plain SQL: Optuna's own calls take longer than a run on the emulator.
     `try_lock(key, single_use, stack)` tells whether it got a lock, which is then held until the stack closes.
     """
 
-    def __init__(self, name: str, try_lock: Callable[..., bool], url: str, arguments: dict[str, Any]) -> None:
+    optuna: RDBStorage  # only a store that is open for writing has it
+
+    def __init__(self, name: str, engine: Engine, try_lock: Callable[..., bool]) -> None:
         self.name = name
+        self._engine = engine
         self._try_lock = try_lock
-        with self.lock("tables"):  # two processes that both find the database empty would both create them
-            self.optuna = RDBStorage(
-                url, {"connect_args": arguments}, heartbeat_interval=HEARTBEAT_SECONDS, grace_period=GRACE_SECONDS
-            )
+        self.was_empty = not sqlalchemy.inspect(engine).has_table("study_user_attributes")
 
     @contextmanager
     def lock(self, name: str, single_use: bool = False) -> Iterator[None]:
@@ -100,10 +107,74 @@ class Store:
         with ExitStack() as stack:
             return self._try_lock(digest(name), True, stack)
 
-    def running_trials(self) -> list[int]:
-        """Returns the running trials of all studies. Optuna's own interface would need a query for each."""
-        with self.optuna.engine.connect() as connection:
-            return list(connection.scalars(sqlalchemy.text("SELECT trial_id FROM trials WHERE state = 'RUNNING'")))
+    def _rows(self, query: str, **values: Any) -> Sequence[Any]:
+        with self._engine.connect() as connection:
+            return connection.execute(text(query), values).all()
+
+    def studies(self) -> dict[str, dict[str, Any]]:
+        """Returns each study's user attributes by its name, in the order of their creation."""
+        found: dict[str, dict[str, Any]] = {}
+        query = "SELECT study_name, key, value_json FROM studies JOIN study_user_attributes USING (study_id)"
+        for name, key, value in self._rows(f"{query} ORDER BY study_id"):
+            found.setdefault(name, {})[key] = json.loads(value)
+        return found
+
+    def trials(self, study: str, first: int = 0) -> dict[int, dict[str, Any]]:
+        """Returns the user attributes and the `state` of a study's trials by their ids, from the id `first` on."""
+        query = f"SELECT trial_id, state, key, value_json FROM {_TRIALS} JOIN studies USING (study_id)"
+        query += " WHERE study_name = :study AND trial_id >= :first ORDER BY trial_id"
+        found: dict[int, dict[str, Any]] = {}
+        for trial_id, state, key, value in self._rows(query, study=study, first=first):
+            found.setdefault(trial_id, {"state": state})[key] = json.loads(value)
+        return found
+
+    def running_trials(self) -> list[tuple[int, Any]]:
+        """Returns the id and the owner of each running trial, in all studies."""
+        rows = self._rows(f"SELECT trial_id, value_json FROM {_TRIALS} WHERE state = 'RUNNING' AND key = 'owner'")
+        return [(trial_id, json.loads(owner)) for trial_id, owner in rows]
+
+    def start_trial(
+        self,
+        study_id: int,
+        config: Config,
+        distributions: Mapping[str, BaseDistribution],
+        attributes: Mapping[str, Any],
+    ) -> int:
+        """Adds a running trial with its first heartbeat, and returns its id. The caller holds the study's lock."""
+        study = {"study_id": study_id}
+        with self._engine.begin() as connection:
+            number = connection.scalar(text("SELECT COUNT(*) FROM trials WHERE study_id = :study_id"), study)
+            _insert(connection, "trials", **study, number=number, state="RUNNING", datetime_start=str(datetime.now()))
+            trial_id = connection.scalar(text("SELECT MAX(trial_id) FROM trials WHERE study_id = :study_id"), study)
+            for name, own in distributions.items():
+                point = {"param_name": name, "param_value": own.to_internal_repr(config[name])}
+                _insert(
+                    connection, "trial_params", trial_id=trial_id, **point, distribution_json=distribution_to_json(own)
+                )
+            _set_attributes(connection, trial_id, attributes)
+            beat = "INSERT INTO trial_heartbeats (trial_id, heartbeat) VALUES (:id, CURRENT_TIMESTAMP)"
+            connection.execute(text(beat), {"id": trial_id})
+        return int(trial_id)
+
+    def end_trial(self, trial_id: int, state: str, value: float | None, attributes: Mapping[str, Any]) -> None:
+        """Ends a trial, unless another process has given it up after a missed heartbeat, and has its point."""
+        end = "UPDATE trials SET state = :state, datetime_complete = :now WHERE trial_id = :id AND state = 'RUNNING'"
+        with self._engine.begin() as connection:
+            if connection.execute(text(end), {"id": trial_id, "state": state, "now": str(datetime.now())}).rowcount:
+                _set_attributes(connection, trial_id, attributes)
+                if value is not None:
+                    _insert(
+                        connection, "trial_values", trial_id=trial_id, objective=0, value=value, value_type="FINITE"
+                    )
+
+
+def _insert(connection: Connection, table: str, **row: Any) -> None:
+    connection.execute(text(f"INSERT INTO {table} ({', '.join(row)}) VALUES (:{', :'.join(row)})"), row)
+
+
+def _set_attributes(connection: Connection, trial_id: int, attributes: Mapping[str, Any]) -> None:
+    for key, value in attributes.items():
+        _insert(connection, "trial_user_attributes", trial_id=trial_id, key=key, value_json=json.dumps(value))
 
 
 @contextmanager
@@ -118,23 +189,43 @@ def quiet() -> Iterator[None]:
         optuna.logging.set_verbosity(verbosity)
 
 
-def _connect(place: Path | URL, name: str, stack: ExitStack) -> Store:
-    if isinstance(place, Path):
-        (place.parent / "locks").mkdir(parents=True, exist_ok=True)
-        # SQLite's default journal: a write-ahead log needs shared memory, which a network folder lacks.
-        return Store(name, partial(_lock_file, place.parent / "locks"), f"sqlite:///{quote(name)}", {"timeout": 60})
-    # The password goes to the driver alone, so that neither Optuna nor SQLAlchemy has it in a URL to print.
-    arguments: dict[str, Any] = {"connect_timeout": 10, "keepalives_idle": 30, **place.query}
-    arguments["options"] = f"{_SESSION} {arguments.get('options', '')}"
-    if place.password:
-        arguments["password"] = place.password
-    url = _public(place).render_as_string()
+def _engine(url: str, arguments: dict[str, Any], stack: ExitStack) -> Engine:
     try:
-        engine = sqlalchemy.create_engine(url, connect_args=arguments, isolation_level="AUTOCOMMIT")
+        engine = sqlalchemy.create_engine(url, connect_args=arguments)
     except ImportError as error:
         raise InputError(f"PostgreSQL needs a driver ({error}). Install bn3dlab's extra `postgres`.") from None
     stack.callback(engine.dispose)
-    return Store(name, partial(_lock_on_server, stack.enter_context(engine.connect())), url, arguments)
+    return engine
+
+
+def _connect(place: Path | URL, name: str, writes: bool, stack: ExitStack) -> Store:
+    arguments: dict[str, Any]
+    if isinstance(place, Path):
+        if writes:
+            (place.parent / "locks").mkdir(parents=True, exist_ok=True)
+        # SQLite's default journal: a write-ahead log needs shared memory, which a network folder lacks.
+        url, arguments = f"sqlite:///{quote(name)}", {"timeout": 60}
+        store = Store(name, _engine(url, arguments, stack), partial(_lock_file, place.parent / "locks"))
+    else:
+        # The password goes to the driver alone, so that neither Optuna nor SQLAlchemy has it in a URL to print.
+        url, arguments = (
+            _public(place).render_as_string(),
+            {"connect_timeout": 10, "keepalives_idle": 30, **place.query},
+        )
+        arguments["options"] = f"{_SESSION} {arguments.get('options', '')}"
+        if place.password:
+            arguments["password"] = place.password
+        engine = _engine(url, arguments, stack)
+        locks = stack.enter_context(engine.execution_options(isolation_level="AUTOCOMMIT").connect())
+        store = Store(name, engine, partial(_lock_on_server, locks))
+    if writes:
+        with store.lock("tables"):  # two processes that both find the database empty would both create them
+            store.optuna = RDBStorage(
+                url, {"connect_args": arguments}, heartbeat_interval=HEARTBEAT_SECONDS, grace_period=GRACE_SECONDS
+            )
+        stack.callback(store.optuna.engine.dispose)
+        stack.callback(store.optuna.remove_session)
+    return store
 
 
 def _public(url: URL) -> URL:
@@ -152,35 +243,29 @@ def _cause(error: BaseException) -> str:
 
 @contextmanager
 def open_to_read(place: Path | URL) -> Iterator[Store]:
-    """Opens a store, or a copy of a read-only one: SQLite and our locks write beside the file even to read it."""
+    """Opens a store, or a copy of a read-only one: SQLite may write beside the file even to read it."""
     with ExitStack() as stack:
-        if isinstance(place, Path):
-            needed = [path for path in (place, place.parent, place.parent / "locks") if path.exists()]
-            if not all(os.access(path, os.W_OK) for path in needed):
-                scratch = stack.enter_context(tempfile.TemporaryDirectory())
-                for file in place.parent.glob(f"{glob.escape(place.name)}*"):  # with its journal or write-ahead log
-                    shutil.copyfile(file, Path(scratch, file.name))
-                place = Path(scratch, place.name)
-        yield stack.enter_context(open_store(place))
+        if isinstance(place, Path) and not (os.access(place, os.W_OK) and os.access(place.parent, os.W_OK)):
+            scratch = stack.enter_context(tempfile.TemporaryDirectory())
+            for file in place.parent.glob(f"{glob.escape(place.name)}*"):  # with its journal or write-ahead log
+                shutil.copyfile(file, Path(scratch, file.name))
+            place = Path(scratch, place.name)
+        yield stack.enter_context(open_store(place, writes=False))
 
 
 @contextmanager
-def open_store(place: Path | URL) -> Iterator[Store]:
+def open_store(place: Path | URL, writes: bool) -> Iterator[Store]:
     """Opens a store, and turns its failures into StoreError."""
     name = public_name(place)
     failures = (SQLAlchemyError, sqlite3.Error, optuna.exceptions.StorageInternalError)
     with quiet(), ExitStack() as stack:
         try:
-            store = _connect(place, name, stack)
+            store = _connect(place, name, writes, stack)
         except (*failures, RuntimeError) as error:
             advice = " If the disk has room, restore the file or move it away." if isinstance(place, Path) else ""
             raise StoreError(f"{name} cannot be opened: {_cause(error)}.{advice}") from None
-        stack.callback(store.optuna.engine.dispose)
-        stack.callback(store.optuna.remove_session)
         try:
             yield store
         except failures as error:
-            raise StoreError(
-                f"{name} cannot be read or written: {_cause(error)}. "
-                "Finished trials are kept; once that is fixed, the same command carries on."
-            ) from None
+            advice = "Finished trials are kept; once that is fixed, the same command carries on."
+            raise StoreError(f"{name} cannot be read or written: {_cause(error)}. {advice}") from None

@@ -5,14 +5,13 @@ import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import optuna
 from optuna.distributions import BaseDistribution
-from optuna.exceptions import UpdateFinishedTrialError
-from optuna.trial import FrozenTrial, TrialState, create_trial
 from sqlalchemy.engine import URL
 
 from bn3dlab import workspace
@@ -29,12 +28,17 @@ FORMAT_VERSION = 1
 SCREENING = "Screening of "  # starts the name of a study that finds the knobs for another, and has no winner
 _ATTRIBUTE = "bn3dlab"  # a study's header, and a trial's result
 _SHARED_FILE = "shared_studies.jsonl"
-_STATES = {"ok": TrialState.COMPLETE, "pruned": TrialState.PRUNED}
+_STATES = {"ok": "COMPLETE", "pruned": "PRUNED"}  # Optuna's. Any other status is its FAIL.
 
 
-def _latest(trials: Iterable[FrozenTrial]) -> list[FrozenTrial]:
+def _config(trial: Mapping[str, Any]) -> Config:
+    """Returns the point of a stored trial, which is in its result once it has one."""
+    return dict(trial.get(_ATTRIBUTE, trial)["config"])
+
+
+def _latest(trials: Iterable[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
     """Returns each point's last trial, in the place of its first."""
-    return list({frozenset(trial.params.items()): trial for trial in trials}.values())
+    return list({frozenset(_config(trial).items()): trial for trial in trials}.values())
 
 
 def _trials_digest(trials: Sequence[Trial]) -> str:
@@ -50,26 +54,25 @@ def _roles(final: Mapping[str, Any]) -> dict[str, Any]:
     return {role: each if role == "finalists" else next(iter(each), None) for role, each in timed.items()}
 
 
-def _to_sweep(store: Store, study: optuna.Study) -> Sweep:
-    name = f"The study {study.study_name!r} in {store.name}"
+def _to_sweep(store: Store, study: str, attributes: Mapping[str, Any]) -> Sweep:
+    name = f"The study {study!r} in {store.name}"
     try:
-        header, final = study.user_attrs[_ATTRIBUTE], study.user_attrs.get("final", {})
+        header, final = attributes[_ATTRIBUTE], attributes.get("final", {})
         check_version(name, header.get("version"), FORMAT_VERSION)
-        stored = _latest(trial for trial in study.get_trials(deepcopy=False) if _ATTRIBUTE in trial.user_attrs)
-        trials = [msgspec.convert(trial.user_attrs[_ATTRIBUTE], Trial) for trial in stored]
+        stored = _latest(trial for trial in store.trials(study).values() if _ATTRIBUTE in trial)
+        trials = [msgspec.convert(trial[_ATTRIBUTE], Trial) for trial in stored]
         runs: dict[str, dict[str, Any]] = {}
         for number, trial in enumerate(stored):
-            run = trial.user_attrs["run"]
-            runs.setdefault(digest(run), {**run, "trials": []})["trials"].append(number)
+            runs.setdefault(digest(trial["run"]), {**trial["run"], "trials": []})["trials"].append(number)
         # The first release did not store it, and only its cpu back end timed with a warm cache.
         cache = "warm" if header["identity"]["backend"] == "cpu" else "cold"
         # Nor did earlier ones store the chip, which the emulator's machine names.
         chip = header["identity"]["machine"].partition("emulated ")[2] or None
         fields = {"cache": cache, "chip": chip, **header}
-        fields |= {"study": study.study_name, "trials": trials, "runs": list(runs.values())}
+        fields |= {"study": study, "trials": trials, "runs": list(runs.values())}
         # A verdict on other trials than the study now has is out of date.
         return msgspec.convert(fields | _roles(final if final.get("of") == _trials_digest(trials) else {}), Sweep)
-    except (KeyError, TypeError, AttributeError, msgspec.ValidationError) as error:
+    except (KeyError, TypeError, AttributeError, ValueError, msgspec.ValidationError) as error:
         raise StoreError(f"{name} is damaged ({error!r}). Restore it, or delete that study.") from None
 
 
@@ -79,10 +82,10 @@ def load_sweeps(results: workspace.PathLike | None = None, *, storage: str | Non
     if isinstance(place, Path) and not place.exists():
         return []
     with open_to_read(place) as store:
-        ours = [study for study in store.optuna.get_all_studies() if _ATTRIBUTE in study.user_attrs]
-        ours = [study for study in ours if not study.study_name.startswith(SCREENING)]
-        names = [study.study_name for study in sorted(ours, key=lambda study: study.user_attrs.get("used", 0))]
-        return [_to_sweep(store, optuna.load_study(study_name=name, storage=store.optuna)) for name in names]
+        studies = {} if store.was_empty else store.studies()
+        ours = [name for name, attributes in studies.items() if _ATTRIBUTE in attributes]
+        ours.sort(key=lambda name: studies[name].get("used", 0))
+        return [_to_sweep(store, name, studies[name]) for name in ours if not name.startswith(SCREENING)]
 
 
 class _SharedStudy(msgspec.Struct):
@@ -123,6 +126,7 @@ class StudyWriter:
         self.owner = uuid.uuid4().hex
         self.space_size: int | None = None  # until the study exists
         self._goal = goal
+        self._trials: dict[int, dict[str, Any]] = {}  # as last read
         with store.lock(self.name), suppress(KeyError):
             self._study = optuna.load_study(study_name=self.name, storage=store.optuna)
             if _ATTRIBUTE in self._study.user_attrs:
@@ -155,63 +159,53 @@ class StudyWriter:
             self._study.set_user_attr(_ATTRIBUTE, header)
             return notes
 
+    def _stored(self) -> dict[int, dict[str, Any]]:
+        """Returns the trials by their ids. A finished one never changes, so it is read only once."""
+        running = (trial_id for trial_id, trial in self._trials.items() if trial["state"] == "RUNNING")
+        self._trials |= self.store.trials(self.name, min(running, default=max(self._trials, default=-1) + 1))
+        return self._trials
+
     def taken(self) -> list[Trial]:
         """Returns the finished and the running trials, except those that ran out of time under a shorter limit."""
-        trials = self._study.get_trials(deepcopy=False)
-        ours = (
-            t for t in trials if _ATTRIBUTE in t.user_attrs or ("owner" in t.user_attrs and not t.state.is_finished())
-        )
+        ours = (t for t in self._stored().values() if _ATTRIBUTE in t or ("config" in t and t["state"] == "RUNNING"))
         taken = []
         for trial in _latest(ours):
-            status = trial.user_attrs.get(_ATTRIBUTE, {}).get("status", "running")
-            then = trial.user_attrs["run"]
+            result, then = trial.get(_ATTRIBUTE, {}), trial["run"]
+            status = result.get("status", "running")
             if status != "timeout" or all(then[limit] >= self.run[limit] for limit in ("timeout", "build_timeout")):
-                taken.append(Trial(trial.params, status, trial.value))
+                taken.append(Trial(_config(trial), status, result.get("time_us")))
         return taken
 
-    def finished(self) -> int:
-        return sum(trial.status != "running" for trial in self.taken())
-
     def claim(self, config: Config, distributions: dict[str, BaseDistribution], device: int | None) -> int:
-        """Starts a trial and returns its id. It is one transaction, so that no trial lacks its point or its owner."""
-        attributes = {"owner": self.owner, "run": self.run, "device": device}
-        template = create_trial(
-            state=TrialState.RUNNING, params=config, distributions=distributions, user_attrs=attributes
-        )
-        storage = self.store.optuna
-        trial_id = storage.create_new_trial(storage.get_study_id_from_name(self.name), template)
-        storage.record_heartbeat(trial_id)
-        return trial_id
+        """Starts a trial and returns its id. The caller holds the lock of the study's name."""
+        attributes = {"owner": self.owner, "config": config, "run": self.run, "device": device}
+        return self.store.start_trial(self._study_id, config, distributions, attributes)
+
+    @cached_property
+    def _study_id(self) -> int:
+        return self.store.optuna.get_study_id_from_name(self.name)
 
     def record(self, trial_id: int, trial: Trial) -> None:
-        with suppress(UpdateFinishedTrialError):  # given up after a missed heartbeat; another has its point
-            self.store.optuna.set_trial_user_attr(trial_id, _ATTRIBUTE, trial.to_dict())
-            self._close(trial_id, trial.to_dict())
-
-    def _close(self, trial_id: int, result: Mapping[str, Any]) -> None:
-        time_us = result.get("time_us")
-        state = _STATES.get(result.get("status", ""), TrialState.FAIL)
-        self.store.optuna.set_trial_state_values(trial_id, state, None if time_us is None else [time_us])
+        self.store.end_trial(trial_id, _STATES.get(trial.status, "FAIL"), trial.time_us, {_ATTRIBUTE: trial.to_dict()})
 
     def free_abandoned(self, own: bool = False) -> None:
         """Closes ownerless trials in every study: after an edit to the kernel, theirs is never opened again."""
-        storage = self.store.optuna
-        for trial_id in self.store.running_trials():
-            owner = storage.get_trial(trial_id).user_attrs.get("owner")
+        for trial_id, owner in self.store.running_trials():
             if isinstance(owner, str) and (own if owner == self.owner else self.store.is_abandoned(owner)):
-                with suppress(UpdateFinishedTrialError):
-                    # Read again: the owner may have stored its result just before it ended.
-                    self._close(trial_id, storage.get_trial(trial_id).user_attrs.get(_ATTRIBUTE, {}))
+                self.store.end_trial(trial_id, "FAIL", None, {})
         if self.space_size is not None:
             optuna.storages.fail_stale_trials(self._study)
 
-    def attempts(self, config: Config) -> list[FrozenTrial]:
-        return [trial for trial in self._study.get_trials(deepcopy=False) if trial.params == config]
+    def attempts(self, config: Config) -> list[int]:
+        """Returns the ids of a point's finished trials."""
+        return [number for number, trial in self._stored().items() if _ATTRIBUTE in trial and _config(trial) == config]
 
     def replace(self, trial: Trial) -> None:
         """Stores a new result of a point, if that was tried before. The old ones stay in the storage, out of use."""
         if earlier := self.attempts(trial.config):
-            self.record(self.claim(trial.config, earlier[-1].distributions, None), trial)
+            distributions = self.store.optuna.get_trial(earlier[-1]).distributions
+            with self.store.lock(self.name):
+                self.record(self.claim(trial.config, distributions, None), trial)
 
     def conclude(self, sweep: Sweep, roles: dict[str, list[Retimed]], demoted: Sequence[Trial]) -> Sweep:
         """Stores the final rounds of this state of the study, which others may have added to since."""
@@ -224,13 +218,13 @@ class StudyWriter:
         return replace(sweep, trials=trials, **_roles(times))
 
     def sweep(self) -> Sweep:
-        return _to_sweep(self.store, self._study)
+        return _to_sweep(self.store, self.name, self._study.user_attrs)
 
 
 @contextmanager
 def open_study(place: Path | URL, goal: Goal, run: dict[str, Any]) -> Iterator[StudyWriter]:
     """Opens a goal's study for writing, and frees the points that were left running."""
-    with open_store(place) as store:
+    with open_store(place, writes=True) as store:
         writer = StudyWriter(store, goal, run)
         with store.lock(writer.owner, single_use=True):
             try:
@@ -244,9 +238,9 @@ def open_study(place: Path | URL, goal: Goal, run: dict[str, Any]) -> Iterator[S
 
 def _why_new(store: Store, header: dict[str, Any]) -> list[str]:
     """Returns a note on how a new study differs from the last one of its title, if there is one."""
-    for study in reversed(store.optuna.get_all_studies()):
+    for study, attributes in reversed(store.studies().items()):
         with suppress(KeyError, TypeError, AttributeError):  # another program's study, or a damaged one
-            old = study.user_attrs[_ATTRIBUTE]
+            old = attributes[_ATTRIBUTE]
             if old["version"] != FORMAT_VERSION or old["title"] != header["title"]:
                 continue
             before, now = ({**h["case"], **h["identity"]} for h in (old, header))
@@ -258,6 +252,6 @@ def _why_new(store: Store, header: dict[str, Any]) -> list[str]:
                 changes.append("bn3dlab's own checks or timing changed")
             differing = [key for key in now | before if before.get(key) != now.get(key)]
             changes += [f"the {key} was {before.get(key)} and is {now.get(key)}" for key in differing]
-            kept = f"The earlier results are kept as {study.study_name!r}."
+            kept = f"The earlier results are kept as {study!r}."
             return [f"Started afresh, since {'; '.join(changes)}. {kept}"]
     return []
