@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from bn3dlab.checks import addresses
@@ -51,7 +52,7 @@ def _setting(probe: Probe) -> set[Hashable]:
 
 class Explorer:
     def __init__(self, runner: Runner, prober: Prober, shapes: Shapes, budget: int) -> None:
-        self._runner, self._prober, self._shapes = runner, prober, shapes
+        self._runner, self.prober, self.shapes = runner, prober, shapes
         self.advance: Callable[[], object] = lambda: None  # is called after each case
         self.budget = budget
         self.results: list[Result] = []
@@ -85,7 +86,7 @@ class Explorer:
 
     def build(self, first: Sequence[Probe]) -> None:
         """Builds the variants of `first`, then those that add a tiling key, a dtype or an option, then a few more."""
-        probes = [probe for probe in self._prober.probes if not probe.raises and probe.trial.case.elements]
+        probes = [probe for probe in self.prober.probes if not probe.raises and probe.trial.case.elements]
         smallest = {probe.build: probe for probe in sorted(probes, key=lambda probe: -cost(probe.shape))}
         offered = [smallest[build] for build in dict.fromkeys(probe.build for probe in probes)]
         known = set().union(*map(_setting, first))
@@ -133,12 +134,20 @@ class Explorer:
         self.results.append(result)
         self.advance()
 
+    def attempt(self, trial: Trial, shape: Shape | None = None) -> Result | None:
+        """Runs a trial outside the budget, at that shape or its own. Returns None if it gives no verdict."""
+        (probe,) = self.prober.ask([(trial, shape)])
+        with suppress(Bn3dlabError):
+            if probe and self.is_built(probe):
+                return Result(probe, self._runner.outcome(probe.trial))
+        return None
+
     def has_run(self, trial: Trial) -> bool:
         return repr(trial) in self._seen
 
     @property
-    def refused(self) -> int:
-        return self._prober.refused + sum(isinstance(error, Infeasible) for error in self.errors)
+    def refusals(self) -> list[str]:
+        return [*self.prober.refusals, *(str(error) for error in self.errors if isinstance(error, Infeasible))]
 
     @property
     def skipped(self) -> list[Bn3dlabError]:
@@ -146,7 +155,7 @@ class Explorer:
 
     def by_tiling(self, marked: set[int], until: float) -> None:
         """Runs the cases on which the tiling raises, and those that tile in the most different ways."""
-        probes = sorted(filter(self.is_built, self._prober.probes), key=lambda probe: cost(probe.shape))
+        probes = sorted(filter(self.is_built, self.prober.probes), key=lambda probe: cost(probe.shape))
         enough = len(self.results) + _MOST_RAISING  # a case that is skipped, as where `inputs` raises, does not count
         self.run((probe for probe in probes if probe.raises and len(self.results) < enough), until)
         probes = [probe for probe in probes if not probe.raises]
@@ -164,14 +173,12 @@ class Explorer:
         probes = list({probe.build: probe for probe in self.passed if probe.trial.case.elements}.values())
         asked: list[tuple[Trial, Shape]] = []
         for probe, length in zip(itertools.cycle(probes), _ROW_LENGTHS):
-            grains = [self._prober.grain(axis, len(probe.shape)) for axis in range(len(probe.shape))]
-            asked.append((probe.trial, self._shapes.filling(grains, length)))
-        answers = self._prober.ask_about(asked)
-        self.run(filter(self.is_built, answers), until, False)
+            asked.append((probe.trial, self.shapes.filling(self.prober.grains(len(probe.shape)), length)))
+        self.run(filter(self.is_built, self.prober.ask_about(asked)), until, False)
 
     def by_rounds(self, until: float) -> None:
         """Makes each axis longer than the cores are many, under each tiling key, so that a core goes round again."""
-        probes = sorted(filter(self.is_built, self._prober.probes), key=lambda probe: cost(probe.shape))
+        probes = sorted(filter(self.is_built, self.prober.probes), key=lambda probe: cost(probe.shape))
         chosen = []
         for path in dict.fromkeys(r.probe.path for r in self.results if r.probe.trial.chip and not r.probe.raises):
             own = [p for p in probes if p.path == path and p.trial.case.elements][:_SHAPES_OF_A_KEY]
@@ -180,7 +187,7 @@ class Explorer:
             for axis in range(-max((len(p.shape) for p in own), default=0), -1):
                 if all(len(shape) < -axis or shape[axis] <= cores for shape in run):
                     asked = [(p.trial, smaller(p.shape, axis, cores + 1)) for p in own if len(p.shape) >= -axis]
-                    same = [p for p in self._prober.ask_about(asked) if p.path == path and self.is_built(p)]
+                    same = [p for p in self.prober.ask_about(asked) if p.path == path and self.is_built(p)]
                     chosen += sorted(same, key=lambda probe: cost(probe.shape))[:1]
         self.run(chosen, until, False)
 
@@ -193,9 +200,9 @@ class Explorer:
         asked: list[tuple[Trial, Shape]] = []
         for probe in like.values():
             shapes = self._runner.call(addresses.shapes, probe.trial.case, str(probe.trial.chip))
-            shapes = [shape for shape in shapes if shape == self._shapes.tied(shape)]
+            shapes = [shape for shape in shapes if shape == self.shapes.tied(shape)]
             asked += [(probe.trial, shape) for shape in (shapes[:1] if asked else shapes)]
-        probes = [probe for probe in self._prober.ask(asked) if probe and self.builds.get(probe.build) is None]
+        probes = [probe for probe in self.prober.ask(asked) if probe and self.builds.get(probe.build) is None]
         for probe in sorted(probes[: self.budget // _CASES_FOR_A_HUGE_ONE], key=lambda probe: cost(probe.shape)):
             if self.is_stopped or len(self.results) >= self.budget or cost(probe.shape) > self._most_cost:
                 return
@@ -226,10 +233,10 @@ class Explorer:
     def _stretched(self, probe: Probe) -> list[Probe]:
         """Returns a case with long rows and one with many, if they pass: there a result is carried between tiles."""
         rank = len(probe.shape)
-        grains = [self._prober.grain(axis, rank) for axis in range(rank)]
+        grains = self.prober.grains(rank)
         chosen = []
         for axis, lengths in {0: _MANY_ROWS, rank - 1: _LONG_AXES}.items():
-            answers = self._prober.ask([(probe.trial, self._shapes.stretched(grains, axis, n)) for n in lengths])
+            answers = self.prober.ask([(probe.trial, self.shapes.stretched(grains, axis, n)) for n in lengths])
             chosen += [each for each in answers if each and self.is_built(each) and cost(each.shape) <= MOST_COST][:1]
         self.run(chosen, costs=False)
         passed = [each.trial for each in self.passed]
@@ -247,9 +254,9 @@ class Explorer:
     def by_other_tilings(self, configs: Sequence[dict[str, int]], until: float) -> None:
         """Runs shapes that pass again, with the tiling told of other cores and another UB."""
         probes = self.passed
-        order = self._shapes.rng.permutation(len(probes))
+        order = self.shapes.rng.permutation(len(probes))
         trials = [replace(probes[n].trial, config=configs[turn % len(configs)]) for turn, n in enumerate(order)]
-        answers = self._prober.ask([(trial, None) for trial in trials])
+        answers = self.prober.ask([(trial, None) for trial in trials])
         self.run((probe for probe in answers if probe and not probe.raises and self.is_built(probe)), until)
 
     def by_coverage(self, until: float) -> None:
@@ -257,7 +264,7 @@ class Explorer:
         reached: set[Hashable] = set()
         parents: list[Probe] = []
         counted = 0
-        shapes = self._shapes
+        shapes = self.shapes
         for _ in range(self.budget):
             for result in self.results[counted:]:
                 own = result.outcome.covered.traits if result.outcome.covered else {result.probe.build}
@@ -269,4 +276,4 @@ class Explorer:
                 return
             chosen = [parents[int(n**0.5 * len(parents))] for n in shapes.rng.random(8)]  # the newest most often
             asked = [(p.trial, shapes.near(p.shape, shapes.pick([1 << 12, _SMALL_COST]))) for p in chosen]
-            self.run(filter(self.is_built, self._prober.ask_about(asked)), until)
+            self.run(filter(self.is_built, self.prober.ask_about(asked)), until)

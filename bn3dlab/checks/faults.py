@@ -1,17 +1,13 @@
 """Tells a search's faults apart, shrinks the case of each, and finds its line."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import Any, TypeGuard
 
-from bn3dlab.checks.explorer import STOPS, Result
-from bn3dlab.checks.probes import Probe, Prober
-from bn3dlab.checks.runner import Runner
-from bn3dlab.checks.shapes import Shapes, cost, smaller
+from bn3dlab.checks.explorer import STOPS, Explorer, Result
+from bn3dlab.checks.shapes import cost, smaller
 from bn3dlab.checks.trial import WRONG_VALUES
-from bn3dlab.core.errors import Bn3dlabError
 from bn3dlab.emulator import Finding, coverage
 from bn3dlab.precision.report import Report
 from bn3dlab.toolchain.source_lines import Place
@@ -54,64 +50,60 @@ def further_findings(results: Iterable[Result], shown: set[Place]) -> list[str]:
     ]
 
 
-def without_echoes(runner: Runner, shrunk: Sequence[Result]) -> list[Result]:
+def without_echoes(explorer: Explorer, shrunk: Sequence[Result]) -> list[Result]:
     """Keeps one of the two cases where the same wrong values show on ordinary inputs and on hard ones."""
 
-    def passes(result: Result, **changes: Any) -> bool:
-        with suppress(Bn3dlabError):
-            return not runner.outcome(replace(result.probe.trial, **changes)).findings
-        return True
+    def passes(result: Result, **changes: Any) -> bool | None:
+        other = explorer.attempt(replace(result.probe.trial, **changes))
+        return None if other is None else not other.outcome.findings
 
     of_values = [result for result in shrunk if result.outcome.findings[0].kind == WRONG_VALUES]
     ordinary = [result for result in of_values if result.probe.trial.distribution == "ordinary"]
     hard = [result for result in of_values if result not in ordinary]
-    echoes = [result for result in hard if ordinary and not passes(result, distribution="ordinary")]
+    echoes = [result for result in hard if ordinary and passes(result, distribution="ordinary") is False]
     if len(echoes) < len(hard):  # ordinary inputs can hold a hard value by chance, as when two are equal
         echoes += [r for r in ordinary if any(passes(r, seed=r.probe.trial.seed + step) for step in (1, 2, 3))]
     return [result for result in shrunk if result not in echoes]
 
 
-class Shrinker:
-    """Makes one axis after another as short as still shows the fault."""
+def _is_same_fault(other: Result | None, result: Result) -> TypeGuard[Result]:
+    return other is not None and bool(other.outcome.findings) and signature(other) == signature(result)
 
-    _best: Result
-    _runs: int  # that are left
-    _spare_cost: int
 
-    def __init__(self, runner: Runner, prober: Prober, shapes: Shapes, is_built: Callable[[Probe], bool]) -> None:
-        self._runner, self._prober, self._shapes, self._is_built = runner, prober, shapes, is_built
+def shrink(explorer: Explorer, best: Result, chip: str | None) -> Result:
+    """Makes one axis after another as short as still shows the fault.
 
-    def _fails_at(self, axis: int, size: int) -> bool:
-        best = self._best
-        shape = self._shapes.tied(smaller(best.probe.shape, axis, size), axis)
-        if self._runs <= 0 or self._spare_cost <= 0 or not 0 < size < best.probe.shape[axis]:
+    It also moves the fault to `chip` if it shows there too, so that it is not taken for one of its own chip.
+    """
+    if best.outcome.findings[0].kind in STOPS or not best.has_values:  # each run would take long
+        return best
+    if chip != best.probe.trial.chip:
+        moved = explorer.attempt(replace(best.probe.trial, chip=chip))
+        best = moved if _is_same_fault(moved, best) else best
+    costs: list[int] = []
+
+    def fails_at(axis: int, size: int) -> bool:
+        nonlocal best
+        if len(costs) >= _MOST_RUNS or sum(costs) >= _MOST_COST or not 0 < size < best.probe.shape[axis]:
             return False
-        (probe,) = self._prober.ask([(best.probe.trial, shape)])
-        with suppress(Bn3dlabError):
-            if probe and self._is_built(probe):
-                self._runs, self._spare_cost = self._runs - 1, self._spare_cost - cost(shape)
-                result = Result(probe, self._runner.outcome(probe.trial))
-                if result.outcome.findings and signature(result) == signature(best):
-                    self._best = result
-        return self._best is not best
+        result = explorer.attempt(best.probe.trial, explorer.shapes.tied(smaller(best.probe.shape, axis, size), axis))
+        if result:
+            costs.append(cost(result.probe.shape))
+        best = result if _is_same_fault(result, best) else best
+        return best is result
 
-    def shrink(self, result: Result) -> Result:
-        if result.outcome.findings[0].kind in STOPS or not result.has_values:  # each run would take long
-            return result
-        self._best, self._runs, self._spare_cost = result, _MOST_RUNS, _MOST_COST
-        shape = result.probe.shape
-        axes = sorted(range(len(shape)), key=lambda axis: shape[axis])
-        grains = [self._prober.grain(axis, len(shape)) for axis in range(len(shape))]
-        for axis in axes:  # a fault of the tail often stays when whole tiles are taken away
-            tails = (shape[axis] % whole for whole in (16, 64, 256, 4096))
-            any(self._fails_at(axis, size) for size in sorted({grains[axis], 2 * grains[axis], *tails}))
-        for axis in reversed(axes):
-            passing = 0
-            while (size := self._best.probe.shape[axis]) - passing > grains[axis]:
-                middle = (size + passing) // 2 // grains[axis] * grains[axis]
-                if middle <= passing or not self._fails_at(axis, middle):
-                    passing = max(middle, passing + 1)
-        return self._best
+    shape = best.probe.shape
+    axes, grains = sorted(range(len(shape)), key=lambda axis: shape[axis]), explorer.prober.grains(len(shape))
+    for axis in axes:  # a fault of the tail often stays when whole tiles are taken away
+        tails = (shape[axis] % whole for whole in (16, 64, 256, 4096))
+        any(fails_at(axis, size) for size in sorted({grains[axis], 2 * grains[axis], *tails}))
+    for axis in reversed(axes):
+        passing = 0
+        while (size := best.probe.shape[axis]) - passing > grains[axis]:
+            middle = (size + passing) // 2 // grains[axis] * grains[axis]
+            if middle <= passing or not fails_at(axis, middle):
+                passing = max(middle, passing + 1)
+    return best
 
 
 class Lines:

@@ -51,12 +51,13 @@ class Probe:
         return self.path, self.variant, self.trial.case.dtype, *self.trial.case.defines
 
 
-def _probe(operator: Operator, trial: Trial, shape: Shape | None, mark: str) -> Probe | None:
+def _probe(operator: Operator, trial: Trial, shape: Shape | None, mark: str) -> Probe | str:
+    """Returns the probe, or the reason for a refusal."""
     try:
         if shape is not None:
             trial = replace(trial, case=operator.reshaped(trial.case, shape))
-    except (InputError, HostFault):
-        return None
+    except (InputError, HostFault) as error:
+        return str(error)
     try:
         with launching(mark):  # so that the caller knows on which case the worker dies
             pass
@@ -67,11 +68,11 @@ def _probe(operator: Operator, trial: Trial, shape: Shape | None, mark: str) -> 
         raise KernelDied(Finding("timeout", error.file, error.line, str(error)), mark) from None
     except (DefinitionError, HostFault, BuildError):
         return Probe(trial, raises=True)
-    except (InputError, BackendError):
-        return None
+    except (InputError, BackendError) as error:
+        return str(error)
 
 
-def _probe_all(operator: Operator, asked: Sequence[tuple[Trial, Shape | None]]) -> list[Probe | None]:
+def _probe_all(operator: Operator, asked: Sequence[tuple[Trial, Shape | None]]) -> list[Probe | str]:
     return [_probe(operator, trial, shape, str(n)) for n, (trial, shape) in enumerate(asked)]
 
 
@@ -83,6 +84,7 @@ class Prober:
         self._shapes = shapes
         self._answers: dict[str, Probe | None] = {}
         self._deaths = 0
+        self.refusals: list[str] = []
         self.probes: list[Probe] = []
         self.squared_axes: dict[int, list[int]] = {}  # by rank
 
@@ -91,13 +93,9 @@ class Prober:
             return False
         return max(squared) > _LONGEST_SQUARED or cost(shape) * max(squared) > _MOST_PRODUCTS
 
-    @property
-    def refused(self) -> int:
-        return list(self._answers.values()).count(None)
-
-    def _ask(self, asked: Sequence[tuple[Trial, Shape | None]]) -> list[Probe | None]:
+    def _ask(self, asked: Sequence[tuple[Trial, Shape | None]]) -> list[Probe | str]:
         if self._deaths >= _MOST_DEATHS:
-            return [None] * len(asked)
+            return ["The tiling was asked no more, after it had crashed or hung."] * len(asked)
         try:
             return self._runner.call(_probe_all, asked)
         except KernelDied as death:
@@ -115,8 +113,10 @@ class Prober:
         new = {name: each for name, each in zip(names, asked, strict=True) if name not in self._answers}
         new = {name: (trial, shape) for name, (trial, shape) in new.items() if not self._is_too_large(shape)}
         answers = self._ask(list(new.values())) if new else []
-        self._answers |= dict(zip(new, answers, strict=True))
-        self.probes += filter(None, answers)
+        accepted = [answer if isinstance(answer, Probe) else None for answer in answers]
+        self._answers |= dict(zip(new, accepted, strict=True))
+        self.probes += filter(None, accepted)
+        self.refusals += [answer for answer in answers if isinstance(answer, str)]
         return [self._answers.get(name) for name in names]
 
     def ask_about(self, asked: Sequence[tuple[Trial, Shape]]) -> list[Probe]:
@@ -150,9 +150,10 @@ class Prober:
                 )
             shapes.learn(number for probe in self.ask_about(drawn) for number in probe.numbers)
 
-    def grain(self, axis: int, rank: int) -> int:
-        """Returns the step in which the tiling accepts an axis."""
-        return math.gcd(*(probe.shape[axis] for probe in self.probes if len(probe.shape) == rank)) or 1
+    def grains(self, rank: int) -> list[int]:
+        """Returns the step in which the tiling accepts each axis."""
+        shapes = [probe.shape for probe in self.probes if len(probe.shape) == rank]
+        return [math.gcd(*(shape[axis] for shape in shapes)) or 1 for axis in range(rank)]
 
     def find_thresholds(self, among: Sequence[Probe], count: int) -> None:
         """Changes one axis of some shapes. Where the variant changes too, or is refused, it finds the very size."""
@@ -166,7 +167,7 @@ class Prober:
         spans: dict[Hashable, tuple[Probe, int, int]] = {}
         for (probe, shape), other in zip(moved, self.ask([(p.trial, shape) for p, shape in moved]), strict=True):
             axis = next(n for n, size in enumerate(shape) if size != probe.shape[n])
-            if (other and other.variant) != probe.variant and shape[axis] % self.grain(axis, len(shape)) == 0:
+            if (other and other.variant) != probe.variant and shape[axis] % self.grains(len(shape))[axis] == 0:
                 name: Hashable = probe.build, other and other.variant, axis, shape[axis] > probe.shape[axis]
                 spans.setdefault(name, (probe, axis, shape[axis]))
         for name, span in list(spans.items())[: min(_MOST_THRESHOLDS, count // 8)]:
@@ -192,7 +193,7 @@ class Prober:
             self.probes += [replace(each, threshold=(name, side)) for side, each in enumerate(self.ask_about(asked))]
 
     def _bisect(self, inside: Probe, axis: int, beyond: int) -> list[tuple[int, Probe]]:
-        grain, outside = self.grain(axis, len(inside.shape)), None
+        grain, outside = self.grains(len(inside.shape))[axis], None
         while abs(beyond - inside.shape[axis]) > grain:
             middle = (beyond + inside.shape[axis]) // 2 // grain * grain
             (probe,) = self.ask([(inside.trial, self._shapes.tied(smaller(inside.shape, axis, middle), axis))])

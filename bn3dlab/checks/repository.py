@@ -14,7 +14,6 @@ from bn3dlab.checks.marks import relative
 from bn3dlab.core.errors import Bn3dlabError, InputError
 from bn3dlab.own_kernel import Kernel
 from bn3dlab.projects import discovery
-from bn3dlab.projects.files import project_files
 from bn3dlab.projects.host import op_types
 from bn3dlab.projects.project import Project
 from bn3dlab.toolchain import build
@@ -66,7 +65,7 @@ class Member:
         """Returns the files and folders that it is made of."""
         paths: set[Path] = set()
         if self.folder:
-            paths |= {self.folder, *project_files(self.folder)}
+            paths |= {self.folder, *discovery.project_files(self.folder)}
             paths |= {file.parent for file in discovery.adoptions(self.folder)}
         if isinstance(self.given, str) and self.folder:
             return paths

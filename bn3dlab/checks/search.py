@@ -10,7 +10,7 @@ import numpy as np
 
 from bn3dlab.checks import kept, starts
 from bn3dlab.checks.explorer import STOPS, Explorer, Result
-from bn3dlab.checks.faults import Lines, Shrinker, distinct, further_findings, signature, without_echoes
+from bn3dlab.checks.faults import Lines, distinct, further_findings, shrink, signature, without_echoes
 from bn3dlab.checks.known import Known
 from bn3dlab.checks.probes import Probe, Prober
 from bn3dlab.checks.runner import Runner
@@ -151,11 +151,11 @@ class _Search:
 
     def faults(self, earlier: list[Result], found: list[Result], lines: Lines) -> list[Fault]:
         """Returns each distinct fault, on a small case. The cases of an `earlier` search stay as they are."""
-        shrinker = Shrinker(self.runner, self.prober, self.shapes, self.explorer.is_built)
+        first_chips = dict(reversed(self.targets))  # by back end
         faults: dict[object, Fault] = {}
         results = distinct([*earlier, *found])[:_MOST_FAULTS]
-        shrunk = [result if result in earlier else shrinker.shrink(self._on_first_chip(result)) for result in results]
-        for small in without_echoes(self.runner, shrunk):
+        shrunk = [r if r in earlier else shrink(self.explorer, r, first_chips[r.probe.trial.backend]) for r in results]
+        for small in without_echoes(self.explorer, shrunk):
             trial = small.probe.trial
             report = self.runner.report(trial, small.has_values)
             if report.passed:  # it does not fail every time
@@ -168,19 +168,6 @@ class _Search:
             fault = Fault(blamed.kind, blamed.file, blamed.line, trial, self._signed(report, trial), command, advice)
             faults.setdefault((signature(small), blamed.file, blamed.line), fault)
         return list(faults.values())
-
-    def _on_first_chip(self, result: Result) -> Result:
-        """Moves a fault to the first chip if it shows there too, so that it is not taken for one of its own chip."""
-        trial = result.probe.trial
-        first = replace(trial, chip=next(chip for backend, chip in self.targets if backend == trial.backend))
-        if first == trial or not result.has_values or result.outcome.findings[0].kind in STOPS:
-            return result
-        (probe,) = self.prober.ask([(first, None)])
-        with suppress(Bn3dlabError):
-            if probe and self.explorer.is_built(probe):
-                moved = Result(probe, self.runner.outcome(first))
-                return moved if moved.outcome.findings and signature(moved) == signature(result) else result
-        return result
 
     def _signed(self, report: Report, trial: Trial) -> Report:
         return replace(report, operator=self.operator, asked=trial.keywords(), judged="")
@@ -298,7 +285,7 @@ def search(
         tried=[
             Tried(r.probe.trial, r.probe.key, not r.outcome.findings, r.outcome.units, r.has_values) for r in results
         ],
-        refused=work.explorer.refused,
+        refusals=work.explorer.refusals,
         skipped=len(work.explorer.skipped),
         coverage=work.coverage(lines),
         unjudged=unjudged,

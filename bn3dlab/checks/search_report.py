@@ -94,6 +94,7 @@ class Fault:
         ]
         place = f" at {self.file}:{self.line}" if self.line else ""
         text = f"{self.kind}{place}{values}\n" + textwrap.indent("\n".join(filter(None, lines)), "    ")
+        text = text.replace(f"{self.file}:{self.line}: {self.kind}: ", "")  # the heading has said it
         return text.replace(f"{Path.cwd()}/", "") if Path.cwd().name else text
 
 
@@ -160,7 +161,7 @@ class SearchReport(Report):
 
     faults: Sequence[Fault] = ()
     tried: Sequence[Tried] = ()
-    refused: int = 0
+    refusals: Sequence[str] = ()  # the reason for each case that was refused
     skipped: int = 0  # cases that could not be judged
     coverage: Coverage = Coverage()
     unjudged: Sequence[str] = ()  # why it is not green, although no fault is known
@@ -170,6 +171,10 @@ class SearchReport(Report):
     @property
     def cases_run(self) -> int:
         return len(self.tried)
+
+    @property
+    def refused(self) -> int:
+        return len(self.refusals)
 
     @property
     def passed(self) -> bool:
@@ -215,4 +220,7 @@ class SearchReport(Report):
 
     def details(self) -> str:
         faults = [f"\n{number}. {fault}\n" for number, fault in enumerate(self.faults, 1)]
-        return "\n".join([self.headline, *faults, *self.extent()])
+        kinds = [re.sub(r"\S*\d\S*", "", reason) for reason in self.refusals]  # without the case's numbers
+        commonest = [self.refusals[kinds.index(kind)] for kind, _ in Counter(kinds).most_common(1)]
+        refused = [f"The commonest refusal: {reason}" for reason in commonest]
+        return "\n".join([self.headline, *faults, *self.extent(), *refused])

@@ -69,9 +69,18 @@ class Testcase:
         return next(slot for slots in self.inputs for slot in slots)
 
     @property
+    def parameters(self) -> Side:
+        """Lists the inputs, and then the outputs."""
+        return [*self.inputs, *(self.outputs or [])]
+
+    @property
+    def slots(self) -> list[Slot]:
+        return [slot for slots in self.parameters for slot in slots]
+
+    @property
     def elements(self) -> int:
         """Returns the size of the largest parameter."""
-        return max(sum(slot.elements for slot in slots) for slots in [*self.inputs, *(self.outputs or [])])
+        return max(sum(slot.elements for slot in slots) for slots in self.parameters)
 
 
 class _Words(ast.NodeTransformer):

@@ -165,7 +165,7 @@ def like(
         names = [each.name for each in (*definition.inputs, *definition.outputs)]
         testcase = _reshaped([testcase, *ranked[1:]], shape, names, _settled(names, shapes(shape)))
     if dtype not in (None, testcase.lead.dtype):
-        testcase = _retyped(definition, testcase, str(dtype))
+        testcase = in_column(definition, testcase, column_of(definition, testcase, dtype))
     if layout not in (None, testcase.lead.format):
         testcase = relaid(definition, testcase, str(layout))
     changed = fresh or testcase.attributes != model.attributes
@@ -182,8 +182,7 @@ def _settled(names: Sequence[str], shapes: Mapping[str, Any]) -> dict[str, Shape
 def with_shapes(definition: OpDef, row: Testcase, shapes: Mapping[str, Any]) -> Testcase:
     """Returns a guessed row with the shapes that op.py gives."""
     names = [each.name for each in (*definition.inputs, *definition.outputs)]
-    pairs = zip(names, [*row.inputs, *(row.outputs or [])], strict=False)
-    own = {name: slots[0].shape for name, slots in pairs if slots}
+    own = {each.name: slot.shape for each, slot in definition.first_tensors(row)}
     return _reshaped([row], row.lead.shape, names, own | _settled(names, shapes))
 
 
@@ -217,11 +216,7 @@ def _follow(examples: Sequence[tuple[Shape, Shape]], shape: Shape) -> Shape | No
 
 def column_of(definition: OpDef, testcase: Testcase, dtype: str | None = None) -> int:
     """Returns the OpDef's column that is most like the call; with `dtype`, one whose first tensor has that."""
-    pairs = [
-        *zip(definition.inputs, testcase.inputs, strict=False),
-        *zip(definition.outputs, testcase.outputs or [], strict=False),
-    ]
-    given = [(parameter, slots[0]) for parameter, slots in pairs if slots and parameter.dtypes]
+    given = [(parameter, slot) for parameter, slot in definition.first_tensors(testcase) if parameter.dtypes]
 
     def likeness(column: int) -> tuple[bool, int, int]:
         dtypes = [parameter.dtype(column) for parameter, _ in given]
@@ -239,11 +234,8 @@ def bare(definition: OpDef, shape: Shape, dtype: str) -> Testcase:
         layout = each.formats[0] if each.formats and "ND" not in each.formats else "ND"
         inputs.append([] if each.kind == "optional" and inputs else [Slot(shape, dtype, layout)])
     outputs = [[Slot(shape, dtype)] for _ in definition.outputs]
-    return _retyped(definition, Testcase("", inputs, outputs, {}, ()), dtype)
-
-
-def _retyped(definition: OpDef, testcase: Testcase, dtype: str) -> Testcase:
-    return in_column(definition, testcase, column_of(definition, testcase, dtype))
+    row = Testcase("", inputs, outputs, {}, ())
+    return in_column(definition, row, column_of(definition, row, dtype))
 
 
 def in_column(definition: OpDef, testcase: Testcase, column: int) -> Testcase:
@@ -286,7 +278,7 @@ def _reshaped(rows: Sequence[Testcase], shape: Shape, names: Sequence[str], give
     An output that follows no known relation keeps its shape, for the project's infershape to correct.
     """
     model = rows[0]
-    tables = [[*row.inputs, *(row.outputs or [])] for row in rows]
+    tables = [row.parameters for row in rows]
     parameters: Side = []
     for number, slots in enumerate(tables[0]):
         name = names[number] if number < len(names) else ""

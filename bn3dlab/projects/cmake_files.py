@@ -75,15 +75,8 @@ def _run(variables: Mapping[str, object], environment: Mapping[str, str]) -> tup
     program = Path(cmake.CMAKE_BIN_DIR, "cmake")
     with tempfile.TemporaryDirectory() as scratch:
         (trace := Path(scratch, "trace")).touch()
-        command: list[str | Path] = [
-            *_LIMITED,
-            program,
-            "-S",
-            _STAND_INS.parent,
-            "-B",
-            scratch,
-            f"-DCMAKE_MAKE_PROGRAM={program}",
-        ]
+        command: list[str | Path] = [*_LIMITED, program, "-S", _STAND_INS.parent, "-B", scratch]
+        command.append(f"-DCMAKE_MAKE_PROGRAM={program}")
         command += ["--trace-expand", "--trace-format=json-v1", f"--trace-redirect={trace}"]
         command += [f"-D{name}={value}" for name, value in variables.items()]
         try:

@@ -1,4 +1,4 @@
-"""Finds the operator projects in a folder, and makes an operator of one that no op.py defines."""
+"""Finds the operator projects in a folder and their files, and makes an operator of one that no op.py defines."""
 
 import os
 import re
@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from bn3dlab import operators, workspace
-from bn3dlab.core.errors import InputError, unknown
+from bn3dlab.core.errors import BuildError, InputError, unknown
 from bn3dlab.operators import Operator, loader
-from bn3dlab.projects import kernel_build
-from bn3dlab.projects.host import op_types
+from bn3dlab.projects import ARCH_FOLDERS, kernel_build
+from bn3dlab.projects.host.sources import Layout, op_types
 from bn3dlab.projects.kernel_build import plain
 from bn3dlab.projects.project import Project
+from bn3dlab.toolchain import build
 
 
 def split_path(given: Any) -> tuple[Path, str | None] | None:
@@ -73,6 +74,28 @@ def op_type_of(folder: Path, given: str | None, name: str | None = None) -> str:
     if len(types) > 1:
         raise InputError(f"{folder} defines {', '.join(types)}. Choose one with --op-type.")
     return types[0]
+
+
+def project_files(folder: Path, opbase: Path | None = None) -> set[Path]:
+    """Returns the project's own files, and all others that its builds may read for any chip, as real paths.
+
+    It needs no compiler, so it lists every source that the linker might call for.
+    """
+    folder = folder.resolve()
+    own = [path for path in folder.rglob("*") if path.is_file() and "__pycache__" not in path.parts]
+    found = {*own, *kernel_build.configuration(folder)}
+    kernels = [path for path in own if path.is_relative_to(kernel_build.home(folder))]
+    searches = {tuple(kernel_build.header_folders(folder, opbase)): set(filter(build.is_source, kernels))}
+    with suppress(BuildError, InputError):  # a broken project is still chosen by its own files
+        for layout in [Layout(folder, chip, name, opbase) for name in op_types(folder) for chip in ARCH_FOLDERS]:
+            units = [*layout.seeds("tiling"), *layout.seeds("infer"), *layout.graph_inference()]
+            units += layout.near(build.read_sources(units, *layout.includes).paths)
+            searches.setdefault(tuple(layout.includes), set()).update(units)
+            found.update(layout.cmake_lists())
+    for folders, sources in searches.items():
+        with suppress(BuildError, InputError):
+            found.update(build.read_sources(sources, *folders).paths)
+    return {path.resolve() for path in found if path.is_file()}
 
 
 def adoptions(folder: Path) -> list[Path]:

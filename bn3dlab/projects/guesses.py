@@ -178,9 +178,6 @@ def _stem(name: str) -> str:
 
 def named(definition: OpDef, row: Testcase) -> Testcase:
     """Names a guessed call by its shapes, so that every verdict shows them."""
-    pairs = [
-        *zip(definition.inputs, row.inputs, strict=False),
-        *zip(definition.outputs, row.outputs or [], strict=False),
-    ]
-    shapes = [f"{each.name} {shape_text(slots[0].shape) or 'scalar'}" for each, slots in pairs[1:] if slots]
+    others = definition.first_tensors(row)[1:]
+    shapes = [f"{each.name} {shape_text(slot.shape) or 'scalar'}" for each, slot in others]
     return replace(row, name=f"(guessed: {', '.join(shapes)})" if shapes else "")

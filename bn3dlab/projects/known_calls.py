@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -27,14 +27,10 @@ _WORD = re.compile(r'"([a-z]{2,12})"')
 _READS_MODE = re.compile(r"GetDeterministic|DETERMINISTIC_MODE")
 
 
-def _slots(row: Testcase) -> list[Slot]:
-    return [slot for slots in [*row.inputs, *(row.outputs or [])] for slot in slots]
-
-
 def _setting(row: Testcase) -> set[tuple[Any, ...]]:
     """Describes what a call has beside its sizes."""
     facts: set[tuple[Any, ...]] = {("first", len(row.lead.shape), row.lead.format)}
-    facts |= {("dtypes", *(slots[0].dtype for slots in [*row.inputs, *(row.outputs or [])] if slots))}
+    facts |= {("dtypes", *(slots[0].dtype for slots in row.parameters if slots))}
     facts |= {("ranks", *(len(slots[0].shape) - len(row.lead.shape) if slots else None for slots in row.inputs))}
     facts |= {("list", n, len(slots) > 1) for n, slots in enumerate(row.inputs)}
     facts |= {("one", n, slots[0].elements == 1) for n, slots in enumerate(row.inputs[1:]) if slots}
@@ -120,17 +116,16 @@ class KnownCalls:
         row = _in_leads_format(row)
         # A test may give any dtype that its tiling does not look at.
         row = cases.in_column(self._definition, row, cases.column_of(self._definition, replace(row, outputs=None)))
-        numbers = [TENSOR_DTYPES[slot.dtype].number for slot in _slots(row) if slot.dtype in TENSOR_DTYPES]
+        numbers = [TENSOR_DTYPES[slot.dtype].number for slot in row.slots if slot.dtype in TENSOR_DTYPES]
         if attributes.get("dst_type", -1) not in (-1, *numbers):
             raise InputError("dst_type names a dtype that no tensor has.")
         row = _in_leads_format(cases.with_outputs(self._host, row, required=False))
         return row if model else guesses.in_place(self._definition, row)
 
-    def _taken(self, rows: Iterator[Testcase]) -> list[Testcase]:
+    def _taken(self, rows: Iterable[Testcase]) -> list[Testcase]:
         taken = []
-        for row in [row for row in rows if any(row.inputs) and has_whole_groups(row.attributes, row.lead.shape)][
-            : 2 * _MOST_EXAMPLES
-        ]:
+        valid = [row for row in rows if any(row.inputs) and has_whole_groups(row.attributes, row.lead.shape)]
+        for row in valid[: 2 * _MOST_EXAMPLES]:
             with suppress(ValueError, BuildError, HostFault):
                 if self._is_accepted(row := self._completed(row)) and row not in taken:
                     taken.append(row)
@@ -148,21 +143,19 @@ class KnownCalls:
 
     @cached_property
     def _tested(self) -> list[Testcase]:
-        folder = self._host.folder
-        tested = self._taken(own_tests.unit_tests(folder, self._definition))
-        for source in () if self._listed else (self._atk_calls, own_tests.graph_calls, own_tests.aclnn_calls):
-            tested = tested or self._taken(source(folder, self._definition))
+        project = self._host.folder, self._definition
+        tested = self._taken(own_tests.unit_tests(*project))
+        others = self._atk.rows() if self._atk else (), own_tests.graph_calls(*project), own_tests.aclnn_calls(*project)
+        for rows in () if self._listed else others:
+            tested = tested or self._taken(rows)
         return tested
-
-    def _atk_calls(self, *_: object) -> Iterator[Testcase]:
-        return self._atk.rows() if self._atk else iter(())
 
     def guessed(self, shape: Shape | None = None, dtype: str | None = None) -> list[Testcase]:
         """Returns calls for a project that shows none: for each shape, the likeliest that its tiling takes."""
         found: list[Testcase] = []
         for each in [shape] if shape else guesses.SHAPES:
             rows = [self._with_given_shapes(row) for row in guesses.calls(self._definition, each, dtype)]
-            found += next(filter(None, (self._taken(iter([row])) for row in rows)), []) if len(found) < 2 else []
+            found += next(filter(None, (self._taken([row]) for row in rows)), []) if len(found) < 2 else []
         if not found:  # the run will say why it is refused
             row = self._with_given_shapes(next(guesses.calls(self._definition, shape or guesses.SHAPES[0], dtype)))
             found = [
@@ -200,7 +193,7 @@ class KnownCalls:
     @cached_property
     def examples(self) -> list[Testcase]:
         """Lists the default call, and a small one for each other setting that the project's files show."""
-        rows = [row for row in self.rows if all(slot.dtype in TENSOR_DTYPES for slot in _slots(row))] or self.rows
+        rows = [row for row in self.rows if all(slot.dtype in TENSOR_DTYPES for slot in row.slots)] or self.rows
         if not rows:
             return self.guessed()
         ranked = sorted(rows, key=lambda row: (min(row.lead.shape, default=0) < 2, abs(row.elements - _SMALL // 4)))
@@ -216,7 +209,7 @@ class KnownCalls:
         """Lists calls on which a golden is quick to try. Listed ones need no host code."""
         listed = [row for row in self._listed if row.outputs and row.lead.elements > 1 and row.elements <= _SMALL]
         rows = [row for row in listed or self.examples if row.elements <= _MOST_READ]
-        return [*_most_different([row for row in rows if all(slot.dtype in TENSOR_DTYPES for slot in _slots(row))])]
+        return [*_most_different([row for row in rows if all(slot.dtype in TENSOR_DTYPES for slot in row.slots)])]
 
     def _relations_of(self, row: Testcase) -> tuple[Relations, bool]:
         """Also tells whether the infershape gives this call's outputs, and so can be trusted with others."""
@@ -226,7 +219,7 @@ class KnownCalls:
                 # An output that it leaves out would keep this shape.
                 others = [[replace(slot, shape=(slot.elements + 1,)) for slot in slots] for slots in row.outputs or []]
                 inferred = cases.with_outputs(self._host, replace(row, outputs=others), required=True)
-                infers = [slot.elements for slot in _slots(inferred)] == [slot.elements for slot in _slots(row)]
+                infers = [slot.elements for slot in inferred.slots] == [slot.elements for slot in row.slots]
             settled = list(self._tensor_shapes(row.lead.shape))
             self._relations[key] = Relations(self._definition, row, self.rows, settled), infers
         return self._relations[key]
@@ -253,7 +246,7 @@ class KnownCalls:
             columns = zip(*(each.dtypes for each in (*definition.inputs, *definition.outputs)), strict=False)
             for column in {dtypes: column for column, dtypes in enumerate(columns)}.values():
                 other = cases.in_column(definition, row, column)
-                for number, (old, new) in enumerate(zip(_slots(row), _slots(other), strict=False)):
+                for number, (old, new) in enumerate(zip(row.slots, other.slots, strict=False)):
                     follows = (old.dtype, new.dtype) == (row.lead.dtype, other.lead.dtype)
                     alike = {old.dtype, new.dtype} <= DTYPES.keys() or (is_wide_integer(old) and is_wide_integer(new))
                     may_change = follows or (alike and not (names_a_type and number >= first_output))
@@ -337,17 +330,13 @@ class KnownCalls:
             return any(call.inputs[number : number + 1])
 
         defaults = self._definition.defaults
-        absent = [number for number in range(len(self._definition.inputs)) if not has(row, number)]
+        numbers = range(len(self._definition.inputs))
+        absent = [n for n in numbers if not has(row, n) and not all(has(call, n) for call in self.rows)]
         for name, value in row.attributes.items():
             if isinstance(value, bool | str) and value != defaults.get(name):
                 alike = [call for call in self.rows if (defaults | call.attributes).get(name) == value]
-                for number in absent:
-                    if (
-                        alike
-                        and all(has(call, number) for call in alike)
-                        and not all(has(c, number) for c in self.rows)
-                    ):
-                        return True
+                if alike and any(all(has(call, number) for call in alike) for number in absent):
+                    return True
         return False
 
     def variations(self, row: Testcase) -> list[Testcase]:

@@ -72,6 +72,11 @@ class OpDef:
     def defaults(self) -> dict[str, Any]:
         return {each.name: each.default for each in self.attributes if each.default is not None}
 
+    def first_tensors(self, row: Testcase) -> list[tuple[Parameter, Slot]]:
+        """Lists the inputs and then the outputs that a row has, each with its first tensor."""
+        pairs = [*zip(self.inputs, row.inputs, strict=False), *zip(self.outputs, row.outputs or [], strict=False)]
+        return [(parameter, slots[0]) for parameter, slots in pairs if slots]
+
 
 def our_dtype(name: str) -> str:
     return _OUR_NAMES.get(name, name.removeprefix("DT_").lower())

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 
 from bn3dlab.core.errors import BuildError, InputError, Unsupported
@@ -75,7 +76,7 @@ def require_some_kernel(folder: Path, named_opbase: Path | None) -> None:
     """Refuses a project none of whose entries could run on any chip. It needs no OpDef, which would take a build."""
     folders = kernel_build.header_folders(folder, named_opbase)
     refusals = []
-    for source, chip in _entries(folder):
+    for source, chip in product(filter(kernel_build.entries_of, kernel_build.sources(folder)), ARCH_FOLDERS):
         try:
             require_emulated(folder, source, builds.Options({}, chip, folders=folders))
         except Unsupported as refusal:
@@ -86,8 +87,3 @@ def require_some_kernel(folder: Path, named_opbase: Path | None) -> None:
         return
     if refusals:
         raise refusals[0]
-
-
-def _entries(folder: Path) -> Sequence[tuple[Path, str]]:
-    sources = [file for file in kernel_build.sources(folder) if kernel_build.entries_of(file)]
-    return [(source, chip) for source in sources for chip in ARCH_FOLDERS]

@@ -1,6 +1,7 @@
 """With no case named, `check` finds a small one that fails, or says what a pass has covered."""
 
 import json
+import re
 import shlex
 from pathlib import Path
 
@@ -115,6 +116,7 @@ def test_a_definition_says_which_shapes_and_values_it_supports(op):
     for fault in (LOST_TAIL, CLAMP):
         report = search(fault, status=0, budget=30)
         assert report["cases_run"] > 10 and report["cases_refused"] > 10
+    assert re.search("commonest refusal: .*does not support", bn3dlab.check("magnitude", budget=5).details())
     with pytest.raises(bn3dlab.InputError, match="does not support"):
         bn3dlab.check("magnitude", shape=(1, 3))
 

@@ -8,7 +8,7 @@ from support import ROOT, cli, edit
 
 import bn3dlab
 from bn3dlab.core.errors import InputError, Unsupported
-from bn3dlab.projects.files import project_files
+from bn3dlab.projects.discovery import project_files
 
 # A stand-in of our own, with opbase's layout and none of its code.
 OPBASE = {
