@@ -38,7 +38,7 @@ def _brief(operator: Operator, case: Case, cells: dict[str, str]) -> dict[str, s
     return cells
 
 
-def command_for(operator: Operator, trial: Trial, limits: Mapping[str, float | None]) -> str:
+def command_for(operator: Operator, trial: Trial, limits: Mapping[str, float | None], command: str = "check") -> str:
     """Returns the shell line that runs this trial alone. For a definition with no op.py, it is a Python call."""
     case = trial.case.keywords()
     with suppress(InputError):  # a project's row is long, and may follow from its shape and attributes
@@ -51,7 +51,7 @@ def command_for(operator: Operator, trial: Trial, limits: Mapping[str, float | N
             case = fewer if operator.case(**fewer) == trial.case else case
     if "testcase" in case:  # it holds all the rest
         case = {"testcase": _brief(operator, trial.case, case["testcase"])}
-    is_plain = trial.backend == "sim" and not (operator.has_cpu_kernel or cann.card_in_sight())
+    is_plain = command == "trace" or (trial.backend == "sim" and not (operator.has_cpu_kernel or cann.card_in_sight()))
     run: dict[str, Any] = {"backend": None if is_plain else trial.backend, "chip": trial.chip, "config": trial.config}
     run |= {
         "distribution": None if trial.distribution == "ordinary" else trial.distribution,
@@ -59,8 +59,9 @@ def command_for(operator: Operator, trial: Trial, limits: Mapping[str, float | N
     }
     given = {name: value for name, value in {**case, **run, **limits}.items() if value is not None}
     if not (operator.home or operator.path):
-        return f"bn3dlab.check({operator.name!r}, {', '.join(f'{name}={value!r}' for name, value in given.items())})"
-    words = ["bn3dlab", "check", operator.path or operator.name]
+        keywords = ", ".join(f"{name}={value!r}" for name, value in given.items())
+        return f"bn3dlab.{command}({operator.name!r}, {keywords})"
+    words = ["bn3dlab", command, operator.path or operator.name]
     for name, value in given.items():
         text = ",".join(map(str, value)) if name == "shape" else json.dumps(value) if isinstance(value, dict) else value
         words += [f"--{name.replace('_', '-')}", str(text)]
