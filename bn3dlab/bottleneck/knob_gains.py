@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from dataclasses import replace
 from numbers import Real
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from bn3dlab import backends, emulator
 from bn3dlab.backends.bound import BoundKernel
@@ -16,6 +16,7 @@ from bn3dlab.core.case import Case, Config
 from bn3dlab.core.errors import Bn3dlabError, ToolchainError
 from bn3dlab.core.text import MIB
 from bn3dlab.operators import Operator
+from bn3dlab.operators.tiler import Buffer
 from bn3dlab.own_kernel.launch_tiler import PlanTiler
 from bn3dlab.worker.executor import Executor
 from bn3dlab.worker.kernel_process import KernelProcess
@@ -32,6 +33,11 @@ _SURE_GAIN = 1.5  # no plausible constants undo this much
 _MOST_CHECKED_BYTES = 32 << 20  # with values, the emulator takes seconds for this
 
 
+def _take_buffers(executor: Executor, buffers: list[Buffer]) -> None:
+    """Spares the worker drawing the inputs and running the golden, by which it would learn the tensors' sizes."""
+    cast(PlanTiler, executor.kernel.tiler).buffers = buffers
+
+
 class _Bench:
     """Runs other configurations in a worker, since any of them may crash or hang."""
 
@@ -42,6 +48,8 @@ class _Bench:
         self._kernel = kernel
         self._chip = str(kernel.backend.chip)
         self._process = KernelProcess(memory_limit=limits.nbytes / MIB)
+        self._process.start(__name__)
+        self._accounts: dict[str, Account | None] = {}
 
     def close(self) -> None:
         self._process.close()
@@ -51,20 +59,22 @@ class _Bench:
 
     def account(self, config: Config, constants: Mapping[str, float] | None = None) -> Account | None:
         """Models a run. Returns None if it fails or has a finding: a race is fast, since it skips a wait."""
+        if (key := repr((config, constants, self.needs_values))) not in self._accounts:
+            self._accounts[key] = self._run(config, constants)
+        return self._accounts[key]
+
+    def _run(self, config: Config, constants: Mapping[str, float] | None) -> Account | None:
         try:
             if self.needs_values:
                 self._call(Executor.prepare, self._seed)
+            elif isinstance(self._kernel.tiler, PlanTiler):
+                self._call(_take_buffers, self._kernel.tiler.buffers)
             run = self._call(Executor.emulate, config, constants, self.needs_values)
         except ToolchainError:
             raise
         except (Bn3dlabError, WorkerDied):
             return None
         return Account(run.launches, emulator.in_force(self._chip)) if run.launches and not run.findings else None
-
-    def repeats(self, config: Config, time_us: float) -> Account | None:
-        """Returns the account of a run, if that takes this time."""
-        account = self.account(config)
-        return account if account and math.isclose(account.time_us, time_us, rel_tol=0.01) else None
 
     def is_right(self, config: Config) -> bool:
         with suppress(Bn3dlabError, WorkerDied):
@@ -124,11 +134,19 @@ def _candidates(kernel: BoundKernel, config: Config, knob: str) -> list[list[Any
 
 
 def retime(
-    operator: Operator, case: Case, chip: str, config: Config, time_us: float, seed: int, limits: Limits
+    operator: Operator,
+    case: Case,
+    chip: str,
+    config: Config,
+    before: Account,
+    had_values: bool,
+    seed: int,
+    limits: Limits,
 ) -> tuple[list[Advice], set[str], list[str]]:
     """Returns each knob's best other value that gains, as the advice that it follows.
 
-    With that come the kinds of advice that a knob has followed with no gain, and notes on what was tried.
+    `before` is the account of the traced run. Also returns the kinds of advice that a knob has followed with no gain,
+    and notes on what was tried.
     """
     kernel = backends.kernel_for(operator, case, "sim", chip)
     found: list[Advice] = []
@@ -139,11 +157,10 @@ def retime(
         return [], set(), ["No knob has another value to try."]
     small = kernel.operator.bytes_moved(kernel.case) <= _MOST_CHECKED_BYTES
     with closing(_Bench(kernel, seed, limits)) as bench:
-        before = bench.repeats(config, time_us)
-        if small and (not before or before.reads_values):
-            bench.needs_values = True  # its data may steer it
-            before = bench.repeats(config, time_us)
-        if not before:
+        if had_values:
+            bare = None if small and before.reads_values else bench.account(config)
+            bench.needs_values = not (bare and math.isclose(bare.time_us, before.time_us, rel_tol=0.01))
+        if bench.needs_values and not small:
             reason = "at this size that skips the values, and the kernel then takes another path"
             return [], set(), [f"No knob was tried: {reason}."]
         whole = {name: kernel.tiler.knob(name).default for name in constants} | config

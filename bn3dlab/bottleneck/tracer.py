@@ -1,7 +1,7 @@
 """Looks inside one configuration: its tiling, and its run on the emulator."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -165,63 +165,69 @@ def _survey(kernel: BoundKernel, config: Config) -> emulator.Run:
     return run
 
 
-def _run_trace(
-    operator: Operator,
-    case: Case,
-    limits: Limits,
-    *,
-    chip: str | None,
-    config: Mapping[str, Any] | str | None,
-    seed: int,
-    inputs: Arrays | None,
-    timeline: bool,
-    core_order: int = 0,
-    auto_sync: bool | None = None,
-) -> Trace:
-    """Does the work of `trace`, in the worker. It has values unless `inputs` is None."""
-    require_fit(operator, case, limits.nbytes, inputs is not None)
-    kernel = backends.kernel_for(operator, case, "sim", chip)
-    chosen = tuned_table.choose(workspace.results_folder(), kernel, config)
-    arrays = None if inputs is None else _all_inputs(operator, case, seed, inputs)
+@dataclass(frozen=True)
+class _Asked:
+    """What a trace is to run. `trace` describes the fields."""
+
+    case: Case
+    limits: Limits
+    chip: str | None
+    config: Mapping[str, Any] | str | None
+    values: bool | None = False  # None gives them to a small case
+    seed: int = 0
+    timeline: bool = False
+    inputs: Arrays = field(default_factory=dict)
+    core_order: int = 0
+    auto_sync: bool | None = None
+    advises: bool = True
+
+
+def _failed(case: Case, chip: str, config: Config, run: emulator.Run, reason: str) -> Trace:
+    return Trace(case, find_chip(chip), config, {}, run, {}, notes=[reason], finished=False)
+
+
+def _run_trace(operator: Operator, asked: _Asked) -> Trace:
+    """Does the work of `trace`, in the worker."""
+    case, values, timeline = asked.case, asked.values, asked.timeline
+    require_fit(operator, case, asked.limits.nbytes, bool(values))
+    if values is None:
+        values = operator.bytes_moved(case) <= _SMALL_BYTES
+    kernel = backends.kernel_for(operator, case, "sim", asked.chip)
+    config = tuned_table.choose(workspace.results_folder(), kernel, asked.config)
+    arrays = _all_inputs(operator, case, asked.seed, asked.inputs) if values else None
     if arrays is None and operator.is_huge(case):
-        if (run := _survey(kernel, chosen)).findings:
-            notes = ["\n".join(map(str, run.findings))]
-            return Trace(
-                case, emulator.CHIPS[str(kernel.backend.chip)], chosen, {}, run, {}, notes=notes, finished=False
-            )
+        if (run := _survey(kernel, config)).findings:
+            return _failed(case, str(kernel.backend.chip), config, run, "\n".join(map(str, run.findings)))
         timeline = False  # it would have millions of spans
-    made = trace_kernel(kernel, chosen, arrays, timeline, core_order, auto_sync, advises=True)
+    made = trace_kernel(kernel, config, arrays, timeline, asked.core_order, asked.auto_sync, asked.advises)
     if arrays is not None and not made.findings and _stored_nothing(kernel, made, arrays):
         # An entry with no branch for its tiling key ends at once, in a good time.
         hint = f" Has the entry a branch for the tiling key {key}?" if (key := made.tiling.get("tiling_key")) else ""
         finding = emulator.Finding("no-store", "", 0, f"The kernel stored nothing into its outputs.{hint}")
         return replace(made, run=emulator.Run([finding], []), notes=[finding.message], finished=False)
+    made = replace(made, run=replace(made.run, findings=[*map(kernel.at_entry, made.findings)]))
     return replace(made, notes=kernel.notes, explanation=Explanation.of(made.run.launches, made.chip.name))
 
 
-def _run_small_with_values(
-    operator: Operator, case: Case, limits: Limits, *, inputs: Arrays | None, **run: Any
-) -> Trace:
-    require_fit(operator, case, limits.nbytes, False)
-    is_small = operator.bytes_moved(case) <= _SMALL_BYTES
-    return _run_trace(operator, case, limits, inputs={} if is_small else inputs, **run)
-
-
-def _in_worker(function: Callable[..., Trace], operator: Operator, case: Case, limits: Limits, **run: Any) -> Trace:
-    """Returns the function's trace, or one whose only finding is the kernel's crash or hang.
+def _in_worker(operator: Operator, asked: _Asked) -> Trace:
+    """Returns the trace, or one whose only finding is the kernel's crash or hang.
 
     Without values, GetValue gives 0. So a run that may have gone another way for that is made again with them.
     """
-    run["seed"] = whole_number("seed", run["seed"], 0)
     try:
-        made = isolated(limits, function, operator, case, limits, **run)
+        made = isolated(asked.limits, _run_trace, operator, asked)
     except KernelDied as death:
-        chip = find_chip(run["chip"] or backends.emulated_chip(operator))
-        made = Trace(case, chip, {}, {}, emulator.Run([death.finding], []), {}, notes=[str(death)], finished=False)
+        chip = asked.chip or backends.emulated_chip(operator)
+        made = _failed(asked.case, chip, {}, emulator.Run([death.finding], []), str(death))
     needs_values = made.run.reads_values or not made.run.copies_out
-    if run["inputs"] is None and not made.outputs and needs_values and not operator.is_huge(case):
-        return _in_worker(_run_trace, operator, case, limits, **run | {"inputs": {}})
+    if needs_values and not (asked.values or made.outputs or operator.is_huge(asked.case)):
+        return _in_worker(operator, replace(asked, values=True))
     return made
+
+
+def trace_without_advice(operator: Operator, case: Case, chip: str | None, config: Config | str | None) -> Trace:
+    """Returns the findings and the time, as `trace` would."""
+    return _in_worker(operator, _Asked(case, Limits.of(operator.size_of(case)), chip, config, advises=False))
 
 
 @recorded(lambda run: "\n".join(map(str, run.findings)))
@@ -255,10 +261,12 @@ def trace(
     operator = operators.find(operator)
     case = operator.case(shape, dtype, layout, **options)
     limits = Limits.of(operator.size_of(case), timeout, memory_limit)
-    given = _given_inputs({} if inputs is None else inputs) if values or inputs is not None else None
-    run = {"chip": chip, "config": config, "seed": seed, "timeline": timeline, "auto_sync": auto_sync}
-    core_order = whole_number("core_order", core_order, 0)
-    return _in_worker(_run_trace, operator, case, limits, inputs=given, core_order=core_order, **run)
+    given = _given_inputs({} if inputs is None else inputs)
+    seed, core_order = whole_number("seed", seed, 0), whole_number("core_order", core_order, 0)
+    values = bool(values) or inputs is not None
+    return _in_worker(
+        operator, _Asked(case, limits, chip, config, values, seed, timeline, given, core_order, auto_sync)
+    )
 
 
 @recorded(lambda run: "\n".join(map(str, run.findings)))
@@ -285,16 +293,16 @@ def explain(
     operator = operators.find(operator)
     case = operator.case(shape, dtype, layout, **options)
     limits = Limits.of(operator.size_of(case), timeout, memory_limit)
-    run = {"chip": chip, "config": config, "seed": seed, "timeline": timeline}
-    function = _run_small_with_values if values is None else _run_trace
-    made = _in_worker(function, operator, case, limits, inputs={} if values else None, **run)
+    seed = whole_number("seed", seed, 0)
+    made = _in_worker(operator, _Asked(case, limits, chip, config, values, seed, timeline))
     if made.findings or not (made.explanation and try_knobs):
         return made
     try:  # each run there has the limit on time, and all of them together have none
         unhurried = replace(limits, seconds=math.inf)
-        gains, refuted, notes = isolated(
-            unhurried, retime, operator, case, made.chip.name, made.config, made.time_us, seed, limits
-        )
+        account = made.explanation.account
+        account = replace(account, launches=[replace(launch, spans=()) for launch in account.launches])
+        traced = case, made.chip.name, made.config, account, bool(made.outputs)
+        gains, refuted, notes = isolated(unhurried, retime, operator, *traced, seed, limits)
     except KernelDied as death:
         gains, refuted = [], set()
         notes = [f"No knob was tried, since another value crashes the tiling function. {death}"]

@@ -11,7 +11,6 @@ import numpy as np
 
 from bn3dlab import backends, operators
 from bn3dlab.backends.sim import Sim
-from bn3dlab.checks.guard import on_large_shapes
 from bn3dlab.checks.repository import Member, root_of
 from bn3dlab.core.errors import Bn3dlabError, InputError
 from bn3dlab.core.text import counted
@@ -93,17 +92,6 @@ class _Chooser:
             said.append(f"No time even without the patch: {counted(len(failing), 'case')}, such as {failing[0]}.")
         patch.searched[bench.name] = said
 
-    def _search(self, bench: Bench, changes: Changes) -> list[str]:
-        said, chip, cases = (
-            bench.search(changes),
-            str(bench.backend.chip),
-            [each.case for each in bench.plan(changes)[0]],
-        )
-        fault, extent = on_large_shapes(bench.operator, cases, chip, bench.config(changes), self._budget // 16 + 1)
-        if fault:
-            raise Dropped(f"a new fault on {chip} with {fault}")
-        return [*said, extent]
-
     def _check(self, candidate: Candidate, patch: Patch) -> None:
         """Fills in the patch, or raises Dropped. The cheap reasons come first."""
         changes, tuned = changes_of(candidate), list(self._on_tuned(candidate))
@@ -125,14 +113,14 @@ class _Chooser:
                 unchecked: list[str] = []
                 for bench in self._sharing(self._load(member.given), changes, unchecked):
                     self._time(bench, changes, patch)
-                    patch.searched[bench.name][:0] = self._search(bench, changes)
+                    patch.searched[bench.name][:0] = bench.search(changes)
             except Bn3dlabError as error:
                 unchecked.append(str(error))
             if unchecked:
                 raise Dropped(f"{member.name(self.root)} shares the source, and cannot be checked. {unchecked[0]}")
         for bench in own:
             try:
-                patch.searched[bench.name][:0] = self._search(bench, changes)
+                patch.searched[bench.name][:0] = bench.search(changes)
             except Bn3dlabError as error:
                 # A Kernel that lists no chips need not build for them all.
                 is_needed = self._operator.chips or bench.backend.chip in dict(self._tuned.cases.keys())

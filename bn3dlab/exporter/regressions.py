@@ -23,6 +23,7 @@ from bn3dlab.core.case import Case, Config
 from bn3dlab.core.errors import Bn3dlabError, HostFault, InputError, NotJudged
 from bn3dlab.core.frozen import frozen
 from bn3dlab.core.text import counted
+from bn3dlab.exporter.large_shapes import on_large_shapes
 from bn3dlab.operators import Operator
 from bn3dlab.operators.constants import Definition
 from bn3dlab.own_kernel.golden import case_key
@@ -240,7 +241,8 @@ class Bench:
         config, starts = self.config(changes), [*filter(self._bound, [*self._tuned, *self._examples])]
         shapes = Shapes(np.random.default_rng(0), [case.shape for case in starts])
         shapes.learn([*changes.values(), *(each.value or 0 for each in changes)])
-        prober = Prober(Runner(self.operator, None, None, counting=False), shapes)
+        runner = Runner(self.operator, None, None, counting=False, accepts=self._goal.accepts)
+        prober = Prober(runner, shapes)
         prober.draw([self._run(case, "default") for case in starts], self._budget)
         taken = [probe for probe in prober.probes if not probe.raises]
         answers = prober.ask([(replace(probe.trial, config=config), None) for probe in taken])
@@ -248,16 +250,17 @@ class Bench:
             raise Dropped(
                 f"the tiling no longer takes {min(refused, key=self.operator.size_of)} on {self.backend.chip}."
             )
-        cases = [*(each.case for each in self.plan(changes)[0]), *(probe.trial.case for probe in taken)]
-        if not any(self._is_changed(case, config) for case in cases):
-            return [
-                f"Not searched, since {counted(len(taken), 'drawn shape')} have the same code and tiling as before."
-            ]
-        said = []
-        for backend in dict.fromkeys([self.backend.name, "sim"]):  # a card shows no race
-            search = FaultSearch(self.operator, backend, self.backend.chip, self._goal.known)
+        planned, chip = [each.case for each in self.plan(changes)[0]], str(self.backend.chip)
+        is_changed = any(self._is_changed(case, config) for case in [*planned, *(each.trial.case for each in taken)])
+        same = f"Not searched, since {counted(len(taken), 'drawn shape')} have the same code and tiling as before."
+        said = [] if is_changed else [same]
+        for backend in dict.fromkeys([self.backend.name, "sim"]) if is_changed else ():  # a card shows no race
+            search = FaultSearch(self.operator, backend, chip, self._goal.known)
             fault, extent = search.for_a_patch(starts, config, self._budget)
             if fault:
-                raise Dropped(f"a new fault on {self.backend.chip} with {fault}")
+                raise Dropped(f"a new fault on {chip} with {fault}")
             said += extent
-        return said
+        fault, large = on_large_shapes(runner, planned, chip, config, self._budget // 16 + 1)
+        if fault:
+            raise Dropped(f"a new fault on {chip} with {fault}")
+        return [*said, large]

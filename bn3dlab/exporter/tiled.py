@@ -15,6 +15,7 @@ from bn3dlab import backends, emulator, workspace
 from bn3dlab.backends.bound import BoundKernel
 from bn3dlab.core.case import TENSOR_DTYPES, Case, Config
 from bn3dlab.core.errors import BackendError, InputError
+from bn3dlab.core.frozen import frozen
 from bn3dlab.exporter.bundle import Bundle, Files, Run, Winner, describe_tensors, read_text, relocated
 from bn3dlab.exporter.rule import RuleGuard
 from bn3dlab.operators import Operator, Spec
@@ -79,7 +80,8 @@ def for_cmake(winners: Sequence[Winner], guard: RuleGuard) -> Bundle:
     files, toolkit_includes, undefined = _cmake_sources(tiler)
     fields = {"macros": _macros(tiler), "toolkit_includes": toolkit_includes, "undefined": undefined}
     searched = guard.search(operator, winners[0].chip, options, winners)
-    variants = _cmake_variants(winners, [*searched, *(run.case for run in runs)])
+    with frozen({}):  # it asks the tiling about hundreds of cases
+        variants = _cmake_variants(winners, [*searched, *(run.case for run in runs)])
     return Bundle("tiled", runs, files, variants, _fields(operator, tiler) | fields)
 
 

@@ -39,13 +39,16 @@ def history(sweep: Sweep) -> Figure:
     panel.plot(numbers, times, "o", color=SKY, markersize=5, label="trial")
     panel.step(numbers, np.fmin.accumulate(times), where="post", color=BLUE, label="best so far")
     panel.plot(numbers[:1], times[:1], "D", color=ORANGE, label="default")
+    final_us = sweep.default.time_us if sweep.default and sweep.time_source == "measured" else None
+    if final_us:  # one trial's time may be off, if the machine was busy then
+        panel.axhline(final_us, color=ORANGE, linestyle=":", label="default, timed again")
     if sweep.baseline and sweep.baseline.time_us:
         panel.axhline(sweep.baseline.time_us, color=GREEN, linestyle="--", label="baseline rule")
     if failed.any():
         top = np.full(failed.sum(), 0.97)
         panel.plot(numbers[failed], top, "x", color=RED, transform=panel.get_xaxis_transform(), label="not timed")
     panel.set(xlabel="trial", ylabel=_time_label(sweep))
-    drawn = [*times[~failed], *(sweep.baseline.samples_us if sweep.baseline else ())]
+    drawn = [*times[~failed], *filter(None, [final_us]), *(sweep.baseline.samples_us if sweep.baseline else ())]
     low, high = min(drawn), max(drawn)
     if high > 3 * low:
         panel.set_yscale("log")
@@ -104,12 +107,16 @@ def winner(sweep: Sweep) -> Figure:
         return note("There is no winner: no trial was correct, or the sweep has not finished.")
     shown = "each time, and its likely range" if sweep.time_source == "modelled" else "each round, and the median"
     made, panel = _figure(sweep, f"Winner against default: {shown}", height=2.6)
-    stays = sweep.default and sweep.best.config == sweep.default.config
-    rows = {"default (not beaten)": sweep.best} if stays else {"default": sweep.default, "winner": sweep.best}
+    rows = {"default": sweep.default, "winner": sweep.best}
+    if sweep.outcome != "faster":
+        named = [each.config for each in (sweep.best, sweep.baseline) if each]
+        others = [each for each in sweep.finalists if each.config not in named]
+        rows = {"default (not beaten)": sweep.best}
+        rows |= {"fastest other": min(others, key=lambda each: each.time_us or 0)} if others else {}
     if sweep.baseline:
         rows = {"baseline rule": sweep.baseline, **rows}
     for row, (name, timed) in enumerate(rows.items()):
-        colour = {"winner": BLUE, "baseline rule": GREEN}.get(name, ORANGE)
+        colour = {"winner": BLUE, "fastest other": SKY, "baseline rule": GREEN}.get(name, ORANGE)
         if timed and timed.samples_us:
             jitter = np.linspace(-0.15, 0.15, len(timed.samples_us) + 2)[1:-1]
             panel.plot(timed.samples_us, row + jitter, "o", color=colour, alpha=0.6, markersize=4)

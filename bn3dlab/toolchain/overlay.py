@@ -30,22 +30,18 @@ def overlaid(source: Path, folders: Sequence[Path], edits: Edits) -> Path:
     """Returns the file to compile in place of the source, which is itself if it reads no edited file."""
     if not edits:
         return source
-    folders = [*folders, *workspace.include_roots()]
-    texts: dict[Path, bytes] = {}
-    includes: dict[Path, dict[bytes, Path]] = {}
-    pending = [root := source.resolve()]
-    while pending:
-        if (path := pending.pop()) not in texts:
-            texts[path] = edits.get(path, path).read_bytes().removeprefix(b"\xef\xbb\xbf")
-            found = {each[0]: _found(each, path, folders) for each in _INCLUDE.finditer(texts[path])}
-            includes[path] = {text: file for text, file in found.items() if file}
-            pending += includes[path].values()
+    root, texts, includes = source.resolve(), dict[Path, bytes](), dict[Path, dict[bytes, Path]]()
+    searched = [*folders, *workspace.include_roots()]
+    for path in map(Path.resolve, build.read_sources([root], *folders).paths):
+        texts[path] = edits.get(path, path).read_bytes().removeprefix(b"\xef\xbb\xbf")
+        found = {each[0]: _found(each, path, searched) for each in _INCLUDE.finditer(texts[path])}
+        includes[path] = {text: file for text, file in found.items() if file}
     if computed := [path for path, text in texts.items() if _COMPUTED.search(text)]:
         raise Unsupported(f"{computed[0]} includes a file by a macro, so no constant can be changed in its build.")
     copied = edits.keys() & texts.keys()
     while more := {path for path in texts.keys() - copied if copied & set(includes[path].values())}:
         copied |= more
-    if not copied:
+    if root not in copied:
         return source
 
     key = [[str(path), build.digest(texts[path]), *map(str, includes[path].values())] for path in sorted(copied)]

@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from numbers import Real
 from pathlib import Path
@@ -141,9 +141,10 @@ def tune(
     if run["devices"] and runners[0].resources.builds_on:
         notes.append(f"On {goal.backend.name}, the devices' workers build side by side and take turns on the cores.")
 
-    with open_study(place, goal, run) as writer, ExitStack() as stack:
+    with ExitStack() as stack:
         for runner in runners:
-            stack.enter_context(closing(runner))
+            stack.enter_context(runner)
+        writer = stack.enter_context(open_study(place, goal, run))
         if storage is not None:
             add_shared_study(folder, writer.name)
         size = writer.space_size
@@ -188,9 +189,10 @@ def _screen(
     run = run | {"timeout": min(run["timeout"], Limits.of(goal.kernels[0].case.elements).seconds / 3)}
     limits = run["seed"], run["timeout"], run["build_timeout"]
     runners = [TrialRunner(goal, *limits, card, memory_limit) for card in run["devices"] or [None]]
-    with open_study(place, goal, run) as writer, ExitStack() as stack:
+    with ExitStack() as stack:
         for runner in runners:
-            stack.enter_context(closing(runner)).measures_errors = False
+            stack.enter_context(runner).measures_errors = False
+        writer = stack.enter_context(open_study(place, goal, run))
         writer.create(len(points))
         _run_again(writer, runners[0], remeasure, memory_limit is not None, progress)
         _fill(writer, runners[:1], SpaceSampler(points, points), 1, progress=False)

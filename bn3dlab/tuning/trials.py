@@ -84,6 +84,14 @@ class TrialRunner:
         self._passed: dict[object, Trial] = {}
         self._plausible: dict[object, list[float]] = {}
 
+    def __enter__(self) -> "TrialRunner":
+        """Starts the worker, whose imports then go on beside the caller's work."""
+        self._process.start(list_space.__module__)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
     def close(self) -> None:
         self._process.close()
 

@@ -14,6 +14,9 @@ class NoProcess:
     def __init__(self, *arguments, **keywords):
         self._executors = {}
 
+    def start(self, module):
+        pass
+
     def close(self):
         self._executors.clear()
 
