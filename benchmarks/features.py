@@ -66,8 +66,9 @@ class Job:
             return ["-c", _SCRIPT, json.dumps([self.name, self.argument, self.keywords])]
         words = ["-m", "bn3dlab", self.name, self.argument]
         for name, value in self.keywords.items():
-            flag = ["-p", name] if self.name == "run" else [f"--{name}"]
-            words += [*flag, ",".join(map(str, value)) if isinstance(value, list) else str(value)]
+            words.append(f"--{name.replace('_', '-')}")
+            if value is not True:
+                words.append(",".join(map(str, value)) if isinstance(value, list) else str(value))
         return words
 
 
@@ -82,7 +83,7 @@ def _case(subject: str, rows: int) -> dict[str, Any]:
     return {"shape": shape, "dtype": "fp16"}
 
 
-def _jobs() -> Iterator[Job]:
+def jobs() -> Iterator[Job]:
     for (subject, operator), interface in itertools.product(_OPERATORS.items(), ["command", "Python"]):
         target = {"backend": "sim", "chip": "ascend950"}
         for size, rows in _ROWS["once"].items():
@@ -94,6 +95,10 @@ def _jobs() -> Iterator[Job]:
         for size, rows in _ROWS["often"].items():
             case = _case(subject, rows)
             yield Job("tune", subject, size, interface, "tune", operator, case | target | {"trials": _TRIALS})
+            if subject == "project":
+                yield Job(
+                    "find-knobs", subject, size, interface, "tune", operator, case | target | {"find_knobs": True}
+                )
             yield Job("export", subject, size, interface, "export", operator, case | target)
         yield Job("search", subject, "", interface, "check", operator, {})
         if subject == "project":
@@ -174,7 +179,7 @@ def main(only: str, against: tuple[Path, ...], rounds: int, cold: bool) -> None:
     """Print each row's median seconds and peak MiB. Your build cache and studies are not touched."""
     with tempfile.TemporaryDirectory() as folder:
         releases = _releases([_ROOT, *(checkout.resolve() for checkout in against)], Path(folder))
-        for job in (job for job in _jobs() if re.search(only, job.title)):
+        for job in (job for job in jobs() if re.search(only, job.title)):
             has_built = cold or job.size == "10x"
             runs = [[release.measure(job) for release in releases] for _ in range(rounds + (not has_built))]
             cells = [_middle([*own][-rounds:]) for own in zip(*runs, strict=True)]

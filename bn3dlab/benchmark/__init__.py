@@ -143,10 +143,9 @@ def bench(
     if isinstance(operator, Sweep):
         if operator.is_joint or shapes or dtypes or layouts or options or (backend, chip) != ("auto", None):
             raise InputError("bench takes the sweep of one case, and then no other case, back end or chip.")
-        own = {name: value for name, value in operator.case.items() if name != "knobs"}
-        backend, chip, trials = operator.backend, operator.chip, len(operator.trials) if trials is None else trials
-        operator = operators.find(own.pop("operator"))
-        case = operator.case(**own)
+        sweep, operator = operator, operators.find(operator.case["operator"])
+        backend, chip, trials = sweep.backend, sweep.chip, len(sweep.trials) if trials is None else trials
+        (case,) = sweep.cases_of(operator)
         axes = list(case.shape)
         axes.insert(next(iter(operator.layouts.values())) % len(axes), axes.pop(case.channel_axis))
         cases = [(shape_text(tuple(axes)), case)]

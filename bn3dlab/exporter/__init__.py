@@ -20,7 +20,7 @@ from bn3dlab.exporter.bundle import Files, Winner, emulate_flags
 from bn3dlab.exporter.folder import read_manifest, untouched_text, write
 from bn3dlab.exporter.patch import export_patch
 from bn3dlab.exporter.patch_report import Patch as Patch
-from bn3dlab.exporter.rule import RuleGuard
+from bn3dlab.exporter.tiled import RuleGuard
 from bn3dlab.operators import Operator
 from bn3dlab.projects.project import Project
 from bn3dlab.toolchain.build import digest

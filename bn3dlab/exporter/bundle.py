@@ -15,7 +15,9 @@ from typing import Any, Literal
 
 from bn3dlab import emulator
 from bn3dlab.backends.bound import BoundKernel
+from bn3dlab.checks.one_case import check
 from bn3dlab.core.case import TENSOR_DTYPES, Case, Config, config_text, shape_text
+from bn3dlab.core.journal import outcome_of
 from bn3dlab.operators import Operator, Spec
 from bn3dlab.worker.limits import Limits
 
@@ -41,7 +43,7 @@ class Winner:
 
     @property
     def label(self) -> str:
-        return f"{shape_text(self.case.shape)} {self.case.dtype} {self.case.layout}"
+        return Run(self.case).label
 
     @property
     def knobs(self) -> str:
@@ -50,6 +52,12 @@ class Winner:
     @property
     def auto_sync(self) -> bool:
         return self.kernel.tiler.variant(self.config).auto_sync
+
+
+def check_on_sim(operator: Operator, case: Case, chip: str | None, config: Config | str, **keywords: Any) -> Any:
+    """Returns the report of `check`, whether or not it passes."""
+    target = {"backend": "sim", "chip": chip, "config": config, "progress": False}
+    return outcome_of(check, **case.to_dict() | {"operator": operator}, **target, **keywords)
 
 
 def emulate_flags(winners: Sequence[Winner]) -> str:

@@ -90,8 +90,7 @@ class Tuned:
             raise InputError(" ".join(["Nothing was exported.", *self.notes, f"{said}.", advice]))
 
     def _read(self, sweep: Sweep) -> None:
-        fields = ({k: v for k, v in each.case.items() if k not in ("operator", "knobs")} for each in sweep.cases)
-        cases = [self.operator.case(**each) for each in fields]
+        cases = sweep.cases_of(self.operator)
         kernel = backends.kernel_for(self.operator, cases[0], "sim", sweep.chip)
         tiler = kernel.tiler
         if not isinstance(tiler, PlanTiler) or tuned_table.changed(sweep.identity["sources"], kernel.digests):

@@ -7,7 +7,7 @@ from bn3dlab import emulator
 from bn3dlab.core import VERSION
 from bn3dlab.exporter import plain, self_check, tiled
 from bn3dlab.exporter.bundle import Files, Winner, emulate_flags
-from bn3dlab.exporter.rule import RuleGuard
+from bn3dlab.exporter.tiled import RuleGuard
 from bn3dlab.own_kernel import Kernel
 from bn3dlab.toolchain.templates import render
 

@@ -6,10 +6,9 @@ from dataclasses import replace
 
 from bn3dlab import backends, operators
 from bn3dlab.calls import tuned_table
-from bn3dlab.checks.one_case import check
 from bn3dlab.core.case import Case, config_text
 from bn3dlab.core.errors import BuildError, CheckFailed, InputError, NoKernel, NotJudged
-from bn3dlab.core.journal import outcome_of
+from bn3dlab.exporter.bundle import check_on_sim
 from bn3dlab.operators import Operator
 from bn3dlab.tuning.sweep import FAILURES, Sweep
 
@@ -25,8 +24,7 @@ def current_sweeps(sweeps: Sequence[Sweep], wanted: Operator | None, notes: list
     for sweep in (sweep for sweep in sweeps if sweep.backend != "cpu"):
         with suppress(InputError, TypeError, NoKernel):  # the operator is gone, or no longer has such a case
             operator = wanted or operators.find(sweep.case["operator"])
-            fields = ({k: v for k, v in each.case.items() if k not in ("operator", "knobs")} for each in sweep.cases)
-            cases = [operator.case(**each) for each in fields]
+            cases = sweep.cases_of(operator)
             kernel = backends.kernel_for(operator, cases[0], "sim", sweep.chip)
             if not tuned_table.changed(sweep.identity["sources"], kernel.digests):
                 latest[str([sweep.case, sweep.identity["machine"]])] = sweep, kernel, cases
@@ -47,9 +45,8 @@ def current_sweeps(sweeps: Sequence[Sweep], wanted: Operator | None, notes: list
 
 def _fails_still(operator: Operator, case: Case, sweep: Sweep) -> bool:
     """Runs the default again, since its failure may have been the machine's, a limit's or an older emulator's."""
-    asked = {**case.to_dict(), "operator": operator, "backend": "sim", "chip": sweep.chip, "config": "default"}
     try:
-        return not outcome_of(check, **asked, seed=sweep.provenance["seed"] or 0, progress=False).passed
+        return not check_on_sim(operator, case, sweep.chip, "default", seed=sweep.provenance["seed"] or 0).passed
     except NotJudged:
         return False
     except (BuildError, InputError):

@@ -5,15 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from bn3dlab import emulator
-from bn3dlab.bottleneck.tracer import trace
-from bn3dlab.checks.one_case import check
+from bn3dlab.bottleneck.tracer import trace_without_advice
 from bn3dlab.core.case import TENSOR_DTYPES, config_text, numpy_dtype
 from bn3dlab.core.errors import CheckFailed, InputError
-from bn3dlab.core.journal import outcome_of
 from bn3dlab.emulator import CompilerWarning
 from bn3dlab.exporter import plain, tiled
-from bn3dlab.exporter.bundle import Files, Run, Winner, c_literal, tensor_format
-from bn3dlab.exporter.rule import RuleGuard
+from bn3dlab.exporter.bundle import Files, Run, Winner, c_literal, check_on_sim, tensor_format
+from bn3dlab.exporter.tiled import RuleGuard
 from bn3dlab.exporter.trials import csv_text
 from bn3dlab.operators import Operator, Spec
 from bn3dlab.own_kernel import Kernel
@@ -131,8 +129,7 @@ def _precision(operator: Operator, runs: Sequence[Run], warnings: list[CompilerW
     for number, run in enumerate(runs):
         tuned = {winner.chip: winner.config for winner in run.winners}
         for chip in (chip for chip in run.chips if chip in tuned or not tuned):
-            asked = {**run.case.to_dict(), "operator": operator, "backend": "sim", "chip": chip}
-            report = outcome_of(check, **asked, config=tuned.get(chip, "default"), progress=False)
+            report = check_on_sim(operator, run.case, chip, tuned.get(chip, "default"))
             if not report.passed:
                 raise CheckFailed(f"Nothing was exported, since the kernel is wrong on {chip}. {report.headline}")
             warnings += report.warnings
@@ -155,8 +152,7 @@ def _timing(operator: Operator, runs: Sequence[Run], sweeps: Sequence[Sweep]) ->
             yield [run.name(number), winner.chip, _code_cell(winner.knobs), *time, *beside]
     if not any(run.winners for run in runs):
         for chip in runs[0].chips:
-            fields: dict[str, Any] = runs[0].case.to_dict() | {"operator": operator}
-            made = trace(**fields, chip=chip, config="default", timeline=False)
+            made = trace_without_advice(operator, runs[0].case, chip, "default")
             made.require_finished()
             time = [f"{made.time_us:.2f}", "modelled"]
             yield [runs[0].name(0), chip, _code_cell(config_text(made.config)), *time, *time]

@@ -1,6 +1,8 @@
 """Chooses the changes to an operator's constants that gain most and harm nothing, and writes them as a patch."""
 
-from collections.abc import Iterator, Sequence
+import difflib
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import cache
@@ -16,7 +18,6 @@ from bn3dlab.core.errors import Bn3dlabError, InputError
 from bn3dlab.core.text import counted
 from bn3dlab.emulator import CHIPS
 from bn3dlab.exporter.candidates import Candidate, Tuned, changes_of, text_of
-from bn3dlab.exporter.diff import git_diff
 from bn3dlab.exporter.folder import read_manifest, write
 from bn3dlab.exporter.patch_report import Patch, wishes
 from bn3dlab.exporter.regressions import Bench, Changes, Comparison, Dropped, Planned
@@ -28,6 +29,7 @@ from bn3dlab.projects.project import Project
 from bn3dlab.tuning.sweep import Sweep
 from bn3dlab.workspace import PathLike
 
+_QUOTED = re.compile(rb'["\\\x00-\x1f]')
 _MOST_SHARERS = 8  # each takes minutes to build
 _LEAST_SHARE = 1.005  # of the speed, which each change must add
 _WISHED = 3  # candidates that are timed on every case, if none remains
@@ -151,6 +153,24 @@ class _Chooser:
             for bench in dict.fromkeys([*self._sharing(self._operator, changes, []), *dict(self._objectors)]):
                 rows += [bench.compare(changes, each) for each in bench.plan(changes)[0]]
         return {}, replace(blank, wishes=wishes(timed))
+
+
+def _named(side: bytes, path: Path) -> bytes:
+    name = side + bytes(path)
+    return b'"%b"' % _QUOTED.sub(lambda byte: b"\\%03o" % byte[0][0], name) if _QUOTED.search(name) else name
+
+
+def git_diff(before: Mapping[Path, bytes], after: Mapping[Path, bytes], root: Path) -> bytes:
+    """Returns a patch for `git apply`. It works on bytes, so any encoding and line end stays."""
+    parts = []
+    for file, content in after.items():
+        old, new = (_named(side, file.relative_to(root)) for side in (b"a/", b"b/"))
+        end = b"\t" * (b" " in old)  # which tells where such a name ends
+        parts.append(b"diff --git %b %b\n" % (old, new))
+        lines = (re.findall(rb"[^\n]*\n|[^\n]+", each) for each in (before[file], content))
+        for line in difflib.diff_bytes(difflib.unified_diff, next(lines), next(lines), old + end, new + end):
+            parts.append(line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n")
+    return b"".join(parts)
 
 
 def export_patch(

@@ -11,11 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from bn3dlab.checks.one_case import check
 from bn3dlab.core.case import Array, Arrays, Case, dtype_name, is_float
 from bn3dlab.core.errors import InputError
-from bn3dlab.core.journal import outcome_of
-from bn3dlab.exporter.bundle import Run, c_literal
+from bn3dlab.exporter.bundle import Run, c_literal, check_on_sim
 from bn3dlab.operators import Expected, Operator
 from bn3dlab.operators.numerics import DUMP
 from bn3dlab.precision import limits
@@ -81,9 +79,8 @@ def _inputs(operator: Operator, run: Run, full: bool) -> tuple[Arrays, Fold | No
     stay = [name for name, a in drawn.items() if not is_float(a.dtype) and a.size * 8 < case.elements]
     inputs = {name: a if name in stay else _repeated(a, _fold(case, fold, a)) for name, a in drawn.items()}
     (winner,) = run.winners
-    asked = {**case.to_dict(), "operator": operator, "backend": "sim", "chip": winner.chip, "config": winner.config}
     with suppress(InputError):  # the golden may refuse them
-        if outcome_of(check, **asked, tensors=inputs, require_outputs=False, progress=False).passed:
+        if check_on_sim(operator, case, winner.chip, winner.config, tensors=inputs, require_outputs=False).passed:
             return inputs, fold
     return drawn, None
 

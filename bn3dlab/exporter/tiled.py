@@ -3,9 +3,9 @@
 import itertools
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, cast
 
@@ -13,11 +13,11 @@ import msgspec
 
 from bn3dlab import backends, emulator, workspace
 from bn3dlab.backends.bound import BoundKernel
-from bn3dlab.core.case import TENSOR_DTYPES, Case, Config
-from bn3dlab.core.errors import BackendError, InputError
+from bn3dlab.checks.guard import extent, search_shapes
+from bn3dlab.core.case import TENSOR_DTYPES, Case, Config, config_text
+from bn3dlab.core.errors import BackendError, CheckFailed, InputError
 from bn3dlab.core.frozen import frozen
 from bn3dlab.exporter.bundle import Bundle, Files, Run, Winner, describe_tensors, read_text, relocated
-from bn3dlab.exporter.rule import RuleGuard
 from bn3dlab.operators import Operator, Spec
 from bn3dlab.operators.header_tiler import HeaderTiler
 from bn3dlab.toolchain.build import read_sources
@@ -26,6 +26,29 @@ _PROBE = (3, 5, 56, 11, 13, 17, 19, 23)  # no two products of these are alike, a
 _ONCE = re.compile(r"(?m)^[ \t]*#[ \t]*pragma[ \t]+once\b")
 _DEFINE = re.compile(r"(?m)^[ \t]*#[ \t]*define[ \t]+(\w+)")
 _COMMENT = re.compile(r"//.*|/\*(?s:.*?)\*/")
+
+
+@dataclass
+class RuleGuard:
+    """Searches the default rule, which the export runs on every shape that was not tuned."""
+
+    budget: int
+    searched: list[str] = field(default_factory=list)  # a line for each search
+
+    def search(
+        self, operator: Operator, chip: str, options: Mapping[str, Any], winners: Sequence[Winner]
+    ) -> list[Case]:
+        """Searches one build on one chip, and returns the cases that it ran. Raises CheckFailed unless all pass."""
+        tuned = [operator.case(each.case.shape, each.case.dtype, each.case.layout, **options) for each in winners]
+        run = {"backend": "sim", "chip": chip, "config": "default", "progress": False, **options}
+        report = search_shapes(operator, [*operator.examples(options), *tuned], self.budget, **run)
+        rule = f"the default rule of {operator.name} on an emulated {chip}"
+        if not report.passed:
+            faults = "\n".join([*map(str, report.faults), *report.unjudged])
+            raise CheckFailed(f"Nothing was exported, since {rule} fails, and untuned shapes would run it.\n{faults}")
+        built_for = f" ({config_text(dict(options))})" if options else ""
+        self.searched.append(f"Searched {rule}{built_for} and found no fault: {extent(report)}")
+        return [each.trial.case for each in report.tried]
 
 
 def _names(paths: Iterable[Path], *homes: Path) -> dict[Path, str]:

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bn3dlab.core.case import Config, config_text, shape_text
+from bn3dlab.core.case import Case, Config, config_text, shape_text
 from bn3dlab.core.text import counted, number, table
 from bn3dlab.core.timing import NOISY, median_interval
+from bn3dlab.operators import Operator
 from bn3dlab.toolchain.build import digest
 
 if TYPE_CHECKING:
@@ -205,6 +206,11 @@ class Sweep:
             best, default = (each.parts[n] if each and each.parts else each for each in timed)
             results.append(CaseResult(case, weight, " ".join(words), best, default))
         return results
+
+    def cases_of(self, operator: Operator) -> list[Case]:
+        """Returns its cases as the operator has them today. Raises InputError or TypeError if one is no longer taken."""
+        fields = ({k: v for k, v in each.case.items() if k not in ("operator", "knobs")} for each in self.cases)
+        return [operator.case(**each) for each in fields]
 
     @property
     def worst_case(self) -> CaseResult | None:

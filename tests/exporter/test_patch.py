@@ -10,7 +10,7 @@ from planted_constants import SIM, SIZES, planted
 from support import cli, cli_json, edit, need
 
 import bn3dlab
-from bn3dlab.exporter.diff import git_diff
+from bn3dlab.exporter.patch import git_diff
 
 
 def git(folder, *arguments):
