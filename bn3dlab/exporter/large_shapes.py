@@ -38,13 +38,14 @@ def _large_faults(runner: Runner, trial: Trial) -> dict[str, str]:
         findings = runner.outcome(trial, not is_huge).findings
     except (BuildError, Infeasible) as error:
         return {type(error).__name__: str(error)}
+    is_whole = not findings
     if is_huge and not findings and trial.case.elements < 2**32:
         with suppress(NotJudged):  # addresses alone show no overrun in UB, but a run without values does
-            findings = tuple(trace_without_advice(operator, trial.case, trial.chip, trial.config).findings)
-            command = "trace"
+            traced = trace_without_advice(operator, trial.case, trial.chip, trial.config)
+            findings, is_whole, command = tuple(traced.findings), traced.finished, "trace"
     faults = [each for each in findings if not (runner.accepts and runner.accepts(each))]
-    if findings and not faults and command == "check":
-        raise NotJudged("An accepted finding keeps it from being traced.")
+    if not (faults or is_whole):
+        raise NotJudged("An accepted finding cuts its run short.")
     again = f"To see it again: {command_for(operator, trial, {}, command)}"
     return {each.kind: f"{each if each.line else each.message}\n{again}" for each in reversed(faults)}
 

@@ -208,7 +208,7 @@ class Sweep:
         return results
 
     def cases_of(self, operator: Operator) -> list[Case]:
-        """Returns its cases as the operator has them today. Raises InputError or TypeError if one is no longer taken."""
+        """Returns its cases. Raises InputError or TypeError if the operator no longer takes one."""
         fields = ({k: v for k, v in each.case.items() if k not in ("operator", "knobs")} for each in self.cases)
         return [operator.case(**each) for each in fields]
 

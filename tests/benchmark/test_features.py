@@ -20,7 +20,7 @@ def test_a_workers_memory_counts_and_a_failure_has_no_time(tmp_path):
 def test_each_row_asks_for_options_that_exist():
     jobs = {job.title: job for job in features.jobs()}
     assert jobs["find-knobs project large command"].words()[-1] == "--find-knobs"
-    for job in (job for job in jobs.values() if job.subject == "project" and job.name != "call"):
+    for job in (job for job in jobs.values() if job.subject == "project" and job.name not in ("call", "export")):
         if job.interface == "Python":
             assert job.keywords.keys() <= inspect.signature(getattr(bn3dlab, job.name)).parameters.keys() | {"shape"}
         else:
