@@ -225,7 +225,7 @@ def _in_worker(operator: Operator, asked: _Asked) -> Trace:
     return made
 
 
-def trace_without_advice(operator: Operator, case: Case, chip: str | None, config: Config | str | None) -> Trace:
+def trace_without_advice(operator: Operator, case: Case, chip: str | None, config: Any) -> Trace:
     """Returns the findings and the time, as `trace` would."""
     return _in_worker(operator, _Asked(case, Limits.of(operator.size_of(case)), chip, config, advises=False))
 

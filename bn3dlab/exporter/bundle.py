@@ -56,8 +56,8 @@ class Winner:
 
 def check_on_sim(operator: Operator, case: Case, chip: str | None, config: Config | str, **keywords: Any) -> Any:
     """Returns the report of `check`, whether or not it passes."""
-    target = {"backend": "sim", "chip": chip, "config": config, "progress": False}
-    return outcome_of(check, **case.to_dict() | {"operator": operator}, **target, **keywords)
+    keywords |= {**case.to_dict(), "operator": operator, "backend": "sim", "chip": chip, "config": config}
+    return outcome_of(check, **keywords, progress=False)
 
 
 def emulate_flags(winners: Sequence[Winner]) -> str:
