@@ -1,5 +1,6 @@
 """A patch holds only changes that gain and harm nothing, and git takes it."""
 
+import json
 import re
 import shutil
 import subprocess
@@ -10,10 +11,7 @@ from planted_constants import SIM, SIZES, planted
 from support import cli, cli_json, edit, need
 
 import bn3dlab
-from bn3dlab.checks.known import Known, Mark, place_of
-from bn3dlab.emulator import Finding
 from bn3dlab.exporter.patch import git_diff
-from bn3dlab.tuning import goal
 
 
 def git(folder, *arguments):
@@ -78,7 +76,7 @@ extern "C" __global__ __vector__ void twice(GM_ADDR x, GM_ADDR y, uint64_t total
 """
 
 
-def test_values_that_fail_only_beyond_the_searchs_sizes_are_dropped(monkeypatch):
+def test_values_that_fail_only_beyond_the_searchs_sizes_are_dropped():
     def launch(case, config):
         if case.elements % 256 or not case.elements or 8192 < case.elements < 1 << 23:
             raise ValueError("it takes multiples of 256")
@@ -93,12 +91,10 @@ def test_values_that_fail_only_beyond_the_searchs_sizes_are_dropped(monkeypatch)
     assert "twice 8392704 " in patch.dropped["LEVELS=4"] and "bn3dlab.check(" in patch.dropped["LEVELS=4"]
     assert "out-of-bounds: Duplicate" in patch.dropped["LEVELS=12"] and "bn3dlab.trace(" in patch.dropped["LEVELS=12"]
     assert not patch.passed and not patch.file
-    line = next(n for n, text in enumerate(LONG.splitlines(), 1) if "Duplicate" in text)
-    known = Known(
-        Path.cwd(), frozenset([Mark("out-of-bounds", place_of(Finding("", "long.asc", line, ""), Path.cwd()))])
-    )
-    monkeypatch.setattr(goal, "findings_in", lambda *_: known)  # only an operator with a folder has a baseline file
-    patch = bn3dlab.export(kernel, format="patch", out="out", budget=16, baseline="accepted")
+    place = ["long.asc: twice: " + LONG.splitlines()[line - 1].replace(" ", "") for line in (15, 11)]
+    accepted = [{"kind": "out-of-bounds", "reason": "", "place": place}]
+    Path("known.json").write_text(json.dumps({"version": 1, "operators": {"twice": {"accepted": accepted}}}))
+    patch = bn3dlab.export(kernel, format="patch", out="out", budget=16, baseline="known.json")
     assert "LEVELS=4" in patch.dropped and patch.changes[0]["after"] == "12"
 
 
