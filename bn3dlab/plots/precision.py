@@ -149,7 +149,7 @@ def step_shares(report: Report) -> Figure:
         overflows = report.outputs[name].first_overflows
         labels = [f"{origin.step}: {origin.meaning}" if origin.meaning else origin.step for origin in origins]
         bars = panel.barh(labels, [origin.share for origin in origins], color=BLUE)
-        lost = [f", first overflow in {overflows[o.step]:,}" if overflows[o.step] else "" for o in origins]
+        lost = [f", overflows first in {overflows[o.step]:,} elements" if overflows[o.step] else "" for o in origins]
         panel.bar_label(bars, [f"{o.share:.0%}{text}" for o, text in zip(origins, lost, strict=True)], padding=3)
         panel.set(title=name, xlabel="share of an element's error, on average", xlim=(0, 1.15))
         panel.xaxis.set_major_formatter(PercentFormatter(1))
@@ -161,9 +161,9 @@ def speed_against_error(frame: pd.DataFrame) -> Figure:
     """Plots the table of `experiments.speed_and_error`."""
     fig, ((panel,),) = figure("Speed against error", height=3)
     for row in frame.itertuples():
-        panel.plot(row.time_us, row.max_units, "o", markersize=9)
-        panel.annotate(row.choice, (row.time_us, row.max_units), (0, 8), textcoords="offset points", ha="center")
-    panel.set(xlabel=f"µs a call ({frame.time_source[0]})", ylabel="largest error in units")
+        panel.plot(row.time_us, row.max_units, "o", markersize=9, alpha=0.7, label=row.choice)
+    fig.legend(loc="outside right center", frameon=False)
+    panel.set(xlabel=f"µs per call ({frame.time_source[0]})", ylabel="largest error in units")
     panel.set(xlim=(0, 1.15 * frame.time_us.max()), ylim=(0, 1.2 * max(frame.max_units.max(), 1)))
     return fig
 

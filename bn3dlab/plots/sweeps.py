@@ -68,7 +68,10 @@ def importance(sweep: Sweep) -> Figure:
     panel.bar_label(panel.barh(list(shares), list(shares.values()), color=BLUE), fmt="{:.0%}", padding=3)
     panel.set_xlim(0, 1.05)
     panel.xaxis.set_major_formatter(PercentFormatter(1))
-    panel.set_xlabel("share in what sets the fastest third of the trials apart (PED-ANOVA)")
+    panel.set_xlabel(
+        "share in what sets the fastest third of the trials apart (PED-ANOVA)\n"
+        "A knob that the search settled early scores low, however much it matters."
+    )
     return made
 
 
@@ -124,6 +127,9 @@ def winner(sweep: Sweep) -> Figure:
                 panel.hlines(row, *timed.likely_us, color=colour, alpha=0.6, linewidth=4)
             panel.vlines(timed.time_us, row - 0.25, row + 0.25, color="black")
             panel.text(timed.time_us, row + 0.3, f"{timed.time_us:.1f}", ha="center")
+    if panel.dataLim.x1 > 3 * panel.dataLim.x0:  # one slow round would squeeze all the others together
+        panel.set_xscale("log")
+        plain_log_ticks(panel.xaxis)
     panel.set_yticks(range(len(rows)), list(rows))
     panel.set(xlabel=_time_label(sweep), ylim=(-0.5, len(rows) - 0.3))
     return made
@@ -183,13 +189,12 @@ def fast_path(sweep: Sweep, takes: Callable[[Config, dict[str, Any]], bool], nam
             panel.text(0, n, f" {'every' if True in best else 'no'} trial takes it", va="center")
             continue
         gain, colour = best[False] / best[True] - 1, BLUE if takes(case.best.config, case.case) else ORANGE
-        doubt = np.ptp(case.default.likely_us or case.default.spread_us or 0) / 2 / case.default.time_us
-        panel.barh(n, gain, xerr=doubt, color=colour, ecolor=GREY, capsize=2)
+        # The model's doubt about one time is mostly common to both, so it says little about their ratio.
+        doubt = np.ptp(case.default.spread_us or 0) / 2 / case.default.time_us
+        panel.barh(n, gain, xerr=doubt or None, color=colour, ecolor=GREY, capsize=2)
         panel.text(max(gain + doubt, 0), n, f" {gain:+.1%}", va="center")
-    kind = "likely range" if sweep.time_source == "modelled" else "quartiles"
-    _by_case(
-        panel, sweep, f"gain in speed from {name} ({sweep.time_source}); a whisker is as wide as one time's {kind}"
-    )
+    whisker = "; a whisker is as wide as one time's quartiles" * (sweep.time_source != "modelled")
+    _by_case(panel, sweep, f"gain in speed from {name} ({sweep.time_source}){whisker}")
     sides = [Patch(color=BLUE, label="the winner takes it"), Patch(color=ORANGE, label="the winner does not")]
     made.legend(handles=sides, loc="outside lower center", ncols=2, frameon=False)
     return made

@@ -44,7 +44,8 @@ def tiling(trace: Trace, output: str | None = None) -> Figure:
     tiles = owner.tile_at(down[:, None] * columns + across)
     key = f", tiling key {trace.tiling['tiling_key']}" if "tiling_key" in trace.tiling else ""
     title = f"{output}: {counted(len(owner.cores), 'tile')} on {counted(len(set(owner.cores)), 'core')}{key}"
-    fig, ((panel,),) = figure(title + (" (white: no copy stores it)" if (tiles < 0).any() else ""), height=4.5)
+    colours = "a colour for each core" + ("; white: no copy stores it" if (tiles < 0).any() else "")
+    fig, ((panel,),) = figure(f"{title} ({colours})", height=4.5)
     cores = np.append(owner.cores, 0)[tiles]
     count = cores.max() + 1
     picture = colormaps["tab10"](cores) if count <= 10 else colormaps["turbo"](cores / count)  # no two share a colour
@@ -125,7 +126,7 @@ def modelled_times(series: Mapping[str, Mapping[int, Trace]], xlabel: str) -> Fi
         panel.plot([*map(str, traces)], times, "o-", label=label)
     every = (trace for traces in series.values() for trace in traces.values())
     panel.set_title(_findings_warning(every).strip(), loc="left", fontsize="medium", color=RED)
-    panel.set(xlabel=xlabel, ylabel="ps an element (modelled)", ymargin=0.2)
+    panel.set(xlabel=xlabel, ylabel="ps per element (modelled)", ymargin=0.2)
     fig.legend(loc="outside right center", frameon=False)
     return fig
 
@@ -177,7 +178,7 @@ def roofline(traces: Mapping[str, Trace]) -> Figure:
         legend = f"{label}: {account.roof_share:.0%} of its roof, {account.bottleneck}"
         panel.plot(intensity, account.vector_slots / account.time_us / 1000, "o", color=colour, label=legend)
     panel.set_title(_findings_warning(traces.values()).strip(), loc="left", fontsize="medium", color=RED)
-    panel.set(xscale="log", yscale="log", xlabel="vector issue slots for each 256 B copied")
-    panel.set_ylabel("slots a nanosecond (modelled)")
+    panel.set(xscale="log", yscale="log", xlabel="vector issue slots per 256 B copied")
+    panel.set_ylabel("vector issue slots per ns (modelled)")
     fig.legend(loc="outside lower center", ncols=2, frameon=False)
     return fig

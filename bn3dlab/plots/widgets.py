@@ -27,6 +27,7 @@ from bn3dlab.core.progress import HEADLESS
 from bn3dlab.emulator import CHIPS
 from bn3dlab.emulator.chips import find_chip
 from bn3dlab.operators import Operator, Option, loader
+from bn3dlab.operators.distributions import DISTRIBUTIONS
 from bn3dlab.plots import precision
 from bn3dlab.plots.style import banner, text_html
 from bn3dlab.precision.report import Report
@@ -234,7 +235,7 @@ class Explorer:
             "backend": ["auto", *backends.BACKENDS],
             "chip": ["", *CHIPS],
             **{name: ["", *option.choices] for name, option in operator.options.items() if option.choices},
-            "distribution": ["ordinary", *operator.numerics.distributions, _A_DUMP],
+            "distribution": ["ordinary", *{**operator.numerics.distributions, **DISTRIBUTIONS}, _A_DUMP],
         }
         controls = {}
         for name, values in choices.items():
