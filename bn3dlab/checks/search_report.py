@@ -14,7 +14,7 @@ from typing import Any
 
 from bn3dlab import backends
 from bn3dlab.checks.known import Sightings
-from bn3dlab.checks.trial import Trial
+from bn3dlab.checks.trial import WRONG_VALUES, Trial
 from bn3dlab.core.case import Case
 from bn3dlab.core.errors import InputError
 from bn3dlab.core.text import counted
@@ -94,9 +94,16 @@ class Fault:
             self.advice,
         ]
         place = f" at {self.file}:{self.line}" if self.line else ""
+        is_hint = self.line and self.kind == WRONG_VALUES
+        values += " (a hint: the store, or a line that only failing cases ran)" if is_hint else ""
         text = f"{self.kind}{place}{values}\n" + textwrap.indent("\n".join(filter(None, lines)), "    ")
         text = text.replace(f"{self.file}:{self.line}: {self.kind}: ", "")  # the heading has said it
-        return text.replace(f"{Path.cwd()}/", "") if Path.cwd().name else text
+        return _from_here(text)
+
+
+def _from_here(text: str) -> str:
+    """Shortens the paths that lie below the current folder."""
+    return text.replace(f"{Path.cwd()}/", "") if Path.cwd().name else text
 
 
 def advice_on(operator: Operator, trial: Trial) -> str:
@@ -150,7 +157,8 @@ class Coverage:
         for file in self.lines_not_run:
             own = sorted((line, ran) for (other, line), ran in self.lines.items() if other == file)
             runs = [[line for line, _ in run] for ran, run in itertools.groupby(own, lambda pair: pair[1]) if not ran]
-            yield f"Never ran: {file}: {_shown([f'{run[0]}-{run[-1]}' if run[1:] else run[0] for run in runs])}"
+            spans = [f"{run[0]}-{run[-1]}" if run[1:] else run[0] for run in runs]
+            yield f"Never ran: {_from_here(file)}: {_shown(spans)}"
         if self.tiling_keys or self.tiling_keys_not_run:
             never = _shown(self.tiling_keys_not_run) or "none that is known"
             yield f"Tiling keys run: {_shown(self.tiling_keys) or 'none'}. Never ran: {never}."

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 from collections.abc import Hashable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -61,4 +62,11 @@ def places(library: str) -> dict[int, set[Place]]:
     found: dict[int, set[Place]] = {}
     for block, lines in zip(calls.values(), users_places(library, list(calls)), strict=False):
         found.setdefault(block, set()).update(lines)
-    return found
+    # A closing brace holds only the compiler's own code, such as the clean-up after an exception.
+    braces = {(file, line) for file in {file for own in found.values() for file, _ in own} for line in _braces(file)}
+    return {block: own - braces for block, own in found.items()}
+
+
+def _braces(file: str) -> list[int]:
+    lines = Path(file).read_bytes().splitlines() if os.path.isfile(file) else []
+    return [number for number, line in enumerate(lines, 1) if line.strip() in (b"}", b"};")]

@@ -217,7 +217,8 @@ def _measure(
     notes = [f"{name} is not judged: {why}." for name in operator.unjudged(case, inputs)]
     for name, measures in measured.items():
         if not measures.compared:
-            notes.append(f"Nothing finite was compared in {name}: only its NaN and Inf are judged.")
+            if not measures.faults():
+                notes.append(f"Nothing finite was compared in {name}: only its NaN and Inf are judged.")
         elif not measures.nonzero:
             notes.append(f"The reference of {name} is all zeros, which a wrong kernel can give too. Try other inputs.")
         # An atomic add to the NaN that an output is filled with gives NaN.

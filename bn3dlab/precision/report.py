@@ -183,6 +183,8 @@ class Report(Verdict):
         for name, m in self.outputs.items():
             if m.pattern:
                 lines.append(f"{name}: {' '.join([*m.pattern, m.tiling.get('description', '')]).strip()}")
+            if m.faults() and m.worst and (e := m.worst[0]).status != "within the limit":
+                lines.append(f"{name}{list(e.index)} is {e.actual:.9g}, where the reference is {e.expected:.9g}.")
         for name, m in self.outputs.items():
             if m.underflow:
                 share = f"{m.underflow:,} of {m.elements:,} elements"

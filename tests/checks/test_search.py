@@ -73,6 +73,7 @@ def test_a_pass_says_what_ran_and_what_never_did_and_repeats():
     (never,) = coverage["lines_not_run"].values()
     assert line_of("// never") in never and line_of("// store") not in never
     assert coverage["lines_run"] == coverage["lines"] - len(never)
+    assert "}" not in {SOURCE.read_text().splitlines()[line - 1].strip() for _, line in first.coverage.lines}
     _, tried, lines, keys, *_ = str(first).splitlines()
     assert all(word in tried for word in ("ascend950", "fp32", "Sizes: ", "Values: ", "Lines run: "))
     assert lines.startswith("Never ran: ") and keys.endswith("Never ran: 99.") and "large_mean" in first.details()
@@ -99,6 +100,14 @@ def test_a_hidden_fault_is_found_once_on_a_small_case_that_its_command_shows(fau
     assert found["chip"] == "ascend950"  # the first, since it fails on both
     again = cli_json(*shlex.split(found["command"])[1:], status=1)
     assert again["reason"] == found["reason"]
+
+
+def test_a_failure_gives_a_wrong_value_beside_the_right_one():
+    case = {"shape": (1, 4), "distribution": "negative"}
+    (x,) = bn3dlab.make_inputs("magnitude", **case)["x"]
+    report = bn3dlab.check("magnitude", **case, fault=CLAMP)
+    at, expected = re.search(r"y\[0, (\d)\] is 100, where the reference is (.+)\.", str(report)).groups()
+    assert np.float32(expected) == -x[int(at)]
 
 
 def test_a_failing_case_is_kept_and_tried_first_within_what_is_pinned():
