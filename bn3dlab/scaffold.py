@@ -138,8 +138,9 @@ def adopt(path: workspace.PathLike, name: str | None = None, op_type: str | None
     has_golden = operator.own_assets.golden is not None
     notes += operator.notes
 
-    # A project inside the workspace moves with it.
-    place = os.path.relpath(project, folder) if project.is_relative_to(folder.parents[1]) else str(project)
+    # A project inside the workspace, or one that was named from here, moves with it.
+    moves = project.is_relative_to(folder.parents[1]) or not Path(path).expanduser().is_absolute()
+    place = os.path.relpath(project, folder.resolve()) if moves else str(project)
     fields = {"name": name, "op_type": op_type, "folder": ascii(place), "has_cases": bool(operator.case_lists)}
     inputs = [each.name for each in operator.definition.inputs if IDENTIFIER.fullmatch(each.name)]
     outputs = [name for name in operator.output_names if IDENTIFIER.fullmatch(name)]

@@ -10,7 +10,7 @@ from typing import Any
 
 import tomli
 
-from bn3dlab.core.errors import InputError
+from bn3dlab.core.errors import InputError, StoreError
 from bn3dlab.core.files import check_version
 from bn3dlab.core.frozen import once_if_frozen
 from bn3dlab.core.text import decode
@@ -30,7 +30,9 @@ def read_toml(path: Path, newest_version: int) -> dict[str, Any]:
         content = tomli.loads(decode(path.read_bytes(), path))
     except tomli.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from None
-    check_version(path, content.get("version"), newest_version)
+    if "version" not in content:
+        raise StoreError(f"{path} has no format version. Begin it with the line: version = {newest_version}")
+    check_version(path, content["version"], newest_version)
     return content
 
 

@@ -196,7 +196,7 @@ def _bench_layer(
     if "torch" not in sys.modules:
         os.environ.setdefault(_HUGE_PAGES, "1")
     if tensors.load_torch() is None:
-        raise BackendError(f"Timing {_LAYER} needs torch: pip install 'bn3dlab[torch]'")
+        raise BackendError(f"Timing {_LAYER} needs torch: pip install torch")
     cpu = backends.select("cpu")
     rows = []
     for label, case in progress_bar(cases, "case", progress):

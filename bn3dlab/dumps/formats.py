@@ -189,7 +189,7 @@ def _safetensors(path: Path) -> Iterator[Entry]:
 def _pt(path: Path) -> Iterator[Entry]:
     torch = tensors.load_torch()
     if torch is None or torch.__version__ < "2.6":  # before that, weights-only loading could be made to run code
-        raise InputError(f"Reading {path} needs torch 2.6 or newer: pip install 'bn3dlab[torch]'. Or save a .npz.")
+        raise InputError(f"Reading {path} needs torch 2.6 or newer: pip install torch. Or save a .npz.")
     try:
         with _reading(path, "a file from torch.save", OSError, IndexError), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about pickle protocols

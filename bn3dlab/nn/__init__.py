@@ -3,7 +3,7 @@
 try:
     import torch  # noqa: F401
 except ModuleNotFoundError as error:
-    raise ModuleNotFoundError("bn3dlab.nn needs torch: pip install 'bn3dlab[torch]'", name=error.name) from error
+    raise ModuleNotFoundError("bn3dlab.nn needs torch: pip install torch", name=error.name) from error
 
 from bn3dlab.nn.batchnorm import BatchNorm3d, convert_batchnorm, revert_batchnorm
 from bn3dlab.nn.captures import Capture, capture

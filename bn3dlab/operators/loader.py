@@ -20,7 +20,7 @@ from typing import Any, cast
 from weakref import WeakValueDictionary
 
 from bn3dlab import workspace
-from bn3dlab.core.errors import BackendError, Bn3dlabError, DefinitionError, Unsupported, unknown
+from bn3dlab.core.errors import BackendError, Bn3dlabError, DefinitionError, InputError, Unsupported, unknown
 from bn3dlab.operators.base import Home, Operator
 from bn3dlab.operators.fingerprint import is_installed
 from bn3dlab.operators.tiler import SOURCES_CHANGED
@@ -90,6 +90,8 @@ def find(operator: Any) -> Operator:
         return _load(tuple(workspace.roots("kernels")), name)
     if isinstance(name, str) and name in defined:
         return defined[name]
+    if not workspace.find() and str(name) in [file.parent.name for file in Path("kernels").glob("*/op.py")]:
+        raise InputError(f"kernels/{name}/op.py is in no workspace. Run `bn3dlab init` here to make one.")
     raise unknown("operator", name, names())
 
 

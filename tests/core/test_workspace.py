@@ -59,3 +59,13 @@ def test_the_installed_wheel_runs_in_an_empty_folder_without_torch(tmp_path, mon
     assert command("init").returncode == 0
     edit(Path(f"kernels/{BN}/cpu/arithmetic.h"), "t1 - k[kOffset]", "t1")
     assert command("check", BN, "--shape", "2,3,4,5,6").returncode == 1
+
+
+def test_a_folder_that_is_made_by_hand_is_told_how_to_become_a_workspace(tmp_path, monkeypatch):
+    monkeypatch.delenv("BN3DLAB_WORKSPACE", raising=False)
+    monkeypatch.chdir(tmp_path)
+    bn3dlab.new("by_hand")
+    (tmp_path / "bn3dlab.toml").unlink()
+    assert "Run `bn3dlab init` here" in cli("check", "by_hand").stderr
+    (tmp_path / "bn3dlab.toml").touch()
+    assert "version = 1" in cli("check", "by_hand").stderr
