@@ -28,9 +28,9 @@ _FAST = ("-O2", "-ftree-vectorize", "-fno-tree-slp-vectorize")
 # the standard headers, and is optimised only as far as its share of a run repays.
 _UNITS = {
     ("vector_function", "register_moves", "registers"): _FAST,
-    ("cores", "launch", "pointers", "simt", "survey"): (),
-    ("tensor_compute", "composite", "nddma", "copies", "tensor_reduce"): (),
-    ("ub", "arithmetic"): _FAST,
+    ("cores", "launch", "pointers", "simt", "survey"): ("-O2",),
+    ("ub", "arithmetic", "tensor_compute"): _FAST,
+    ("composite", "nddma", "copies", "tensor_reduce"): (),
     ("allocations", "modes", "ordering", "report", "host"): ("-Og",),
 }
 # A line marker of a header that was found through a project's links. Findings are to name the file itself.

@@ -25,10 +25,15 @@ inline void pack_as(uint8_t* __restrict bytes, const Wide* __restrict in, F conv
     }
 }
 
+Register::Register() : undefined(kAll) {
+    alignas(64) static const uint8_t zeros[kVector] = {};
+    copy_vector(bytes, zeros);
+}
+
 // Floats are computed in fp32, which has over twice the bits of the 16-bit types, so that rounding twice is harmless.
 // Integers are computed in 64 bits and wrap when they are packed.
 __attribute__((noinline)) static void unpack(float* out, const uint8_t* bytes, Type type) {
-    if (type == Type::F32) memcpy(out, bytes, kVector);
+    if (type == Type::F32) copy_vector(out, bytes);
     if (type == Type::F16) unpack_as<uint16_t>(out, bytes, [](uint16_t bits) { return Fp16Format::widen(bits); });
     if (type == Type::BF16) unpack_as<uint16_t>(out, bytes, [](uint16_t bits) { return Bf16Format::widen(bits); });
 }
@@ -47,17 +52,17 @@ __attribute__((noinline)) static void unpack(int64_t* out, const uint8_t* bytes,
 }
 
 // Saturation turns Inf into the largest finite value, and NaN into zero. fp32 never saturates.
+inline uint32_t saturated(uint32_t bits, uint32_t infinity) {
+    return (bits & 0x7fff) > infinity ? 0 : bits - ((bits & 0x7fff) == infinity);
+}
+
 __attribute__((noinline)) static void pack(uint8_t* bytes, const float* in, Type type, bool saturate) {
-    if (type == Type::F32) memcpy(bytes, in, kVector);
+    if (type == Type::F32) copy_vector(bytes, in);
     if (type == Type::F16) pack_as<uint16_t>(bytes, in, [](float value) { return Fp16Format::narrow(value); });
     if (type == Type::BF16) pack_as<uint16_t>(bytes, in, [](float value) { return Bf16Format::narrow(value); });
     if (type == Type::F32 || !saturate) return;
     const uint16_t infinity = type == Type::F16 ? 0x7c00 : 0x7f80;
-    uint16_t halves[kVector / 2];
-    memcpy(halves, bytes, kVector);
-    pack_as<uint16_t>(bytes, halves, [&](uint16_t bits) {
-        return (bits & 0x7fff) > infinity ? 0 : bits - ((bits & 0x7fff) == infinity);
-    });
+    each_lane<uint16_t>(bytes, [=](size_t i) { return saturated(lane_at<uint16_t>(bytes, i), infinity); });
 }
 
 __attribute__((noinline)) static void pack(uint8_t* bytes, const int64_t* in, Type type, bool) {
@@ -75,6 +80,11 @@ void splat(Register& into, uint64_t scalar, int size) {
     into.undefined = kNone;
 }
 
+void splat_block(uint8_t* out, const uint8_t* block) {
+    const Bits words = lane_at<Bits>(block, 0);
+    for (int at = 0; at < kVector; at += kBlock) memcpy(out + at, &words, kBlock);
+}
+
 void count_lanes(Register& into, Type type, int64_t first, int step) {
     float reals[kVector];
     int64_t wholes[kVector];
@@ -88,6 +98,10 @@ inline float larger(float a, float b) {
     return a == b ? bit_cast<float>(bit_cast<uint32_t>(a) & bit_cast<uint32_t>(b)) : a > b || a != a ? a : b;
 }
 inline float smaller(float a, float b) { return -larger(-a, -b); }
+
+inline float flushed(float value, float least = 0x1p-126f) {
+    return __builtin_fabsf(value) < least ? __builtin_copysignf(0.0f, value) : value;
+}
 
 inline float fused(float a, float b, float c, Type type) {
     return type == Type::F32 ? __builtin_fmaf(a, b, c) : to_odd_float(double{a} * b + c);
@@ -103,8 +117,7 @@ inline void evaluate(const Operation& operation, float* __restrict d, float* __r
     const float least = type == Type::F16 ? 0x1p-14f : 0x1p-126f;
     const auto flush = [&](float* values) {
         if (operation.op < Op::Div || operation.subnormals) return;
-        for (int i = 0; i < n; ++i)
-            values[i] = __builtin_fabsf(values[i]) < least ? __builtin_copysignf(0.0f, values[i]) : values[i];
+        for (int i = 0; i < n; ++i) values[i] = flushed(values[i], least);
     };
     flush(a);
     flush(b);
@@ -169,26 +182,15 @@ inline void evaluate(const Operation& operation, int64_t* __restrict d, int64_t*
     }
 }
 
-inline void evaluate_bits(Op op, uint8_t* __restrict d, const uint8_t* a, const uint8_t* b) {
-    constexpr int n = kVector;
-    switch (op) {
-        case Op::And: LANES(a[i] & b[i]);
-        case Op::Or: LANES(a[i] | b[i]);
-        case Op::Xor: LANES(a[i] ^ b[i]);
-        case Op::Not: LANES(uint8_t(~a[i]));
-        default: memcpy(d, a, kVector);
-    }
-}
-
 template <class Wide>
-inline void evaluate_as(const Operation& operation, Register& out, const Register& old, const Register& a,
-                        const Register& b, bool saturate) {
-    Wide d[kVector], x[kVector], y[kVector];
-    unpack(x, a.bytes, operation.type);
-    unpack(y, b.bytes, operation.type);
-    if (reads_target(operation.op)) unpack(d, old.bytes, operation.type);
+inline void evaluate_as(const Operation& operation, uint8_t* out, const uint8_t* old, const uint8_t* a, const uint8_t* b,
+                        bool saturate) {
+    alignas(64) Wide d[kVector], x[kVector], y[kVector];
+    unpack(x, a, operation.type);
+    unpack(y, b, operation.type);
+    if (reads_target(operation.op)) unpack(d, old, operation.type);
     evaluate(operation, d, x, y);
-    pack(out.bytes, d, operation.type, saturate);
+    pack(out, d, operation.type, saturate);
 }
 
 // Smith's method, as the vendor has it: it squares nothing, so a large divisor does not overflow.
@@ -204,11 +206,11 @@ static void divide_complex(float* quotient, float a, float b, float c, float d) 
     }
 }
 
-static void evaluate_complex(const Operation& operation, Register& out, const Register& a, const Register& b) {
+static void evaluate_complex(const Operation& operation, uint8_t* out, const uint8_t* a, const uint8_t* b) {
     const Type part = operation.type == Type::C32 ? Type::F16 : Type::F32;
     float d[kVector / 2], x[kVector / 2], y[kVector / 2];
-    unpack(x, a.bytes, part);
-    unpack(y, b.bytes, part);
+    unpack(x, a, part);
+    unpack(y, b, part);
     for (int re = 0, im = 1; im < lanes_of(part); re += 2, im += 2) {
         if (operation.op == Op::Mul) {
             d[re] = x[re] * y[re] - x[im] * y[im], d[im] = x[re] * y[im] + x[im] * y[re];
@@ -218,38 +220,49 @@ static void evaluate_complex(const Operation& operation, Register& out, const Re
             for (const int i : {re, im}) d[i] = operation.op == Op::Add ? x[i] + y[i] : x[i] - y[i];
         }
     }
-    pack(out.bytes, d, part, false);
+    pack(out, d, part, false);
 }
 
-// The commonest instructions, straight from and to the registers' bytes.
-static void evaluate_plain(Op op, float* __restrict d, const float* a, const float* b) {
-    constexpr int n = kVector / sizeof(float);
-    switch (op) {
-        case Op::Add: LANES(a[i] + b[i]);
-        case Op::Sub: LANES(a[i] - b[i]);
-        default: LANES(a[i] * b[i]);
-    }
-}
-
-void apply(const Operation& operation, Register& out, const Register& old, const Register& a, const Register& b,
-           bool saturate) {
+__attribute__((noinline)) static void evaluate_unpacked(const Operation& operation, uint8_t* out, const uint8_t* old,
+                                                        const uint8_t* a, const uint8_t* b, bool saturate) {
+    if (is_complex(operation.type)) return evaluate_complex(operation, out, a, b);
+    if (!is_float(operation.type)) return evaluate_as<int64_t>(operation, out, old, a, b, saturate);
+    // Instructions that only choose or change a sign cannot overflow.
     const Op op = operation.op;
-    if (op == Op::Move || (op >= Op::And && op <= Op::Not)) {
-        evaluate_bits(op, out.bytes, a.bytes, b.bytes);
-    } else if (operation.type == Type::F32 && op <= Op::Mul) {
-        evaluate_plain(op, reinterpret_cast<float*>(out.bytes), reinterpret_cast<const float*>(a.bytes),
-                       reinterpret_cast<const float*>(b.bytes));
-    } else if (is_complex(operation.type)) {
-        evaluate_complex(operation, out, a, b);
-    } else if (is_float(operation.type)) {
-        // Instructions that only choose or change a sign cannot overflow.
-        const bool passes_on = op == Op::Max || op == Op::Min || op == Op::Abs || op == Op::Neg || op == Op::Relu;
-        evaluate_as<float>(operation, out, old, a, b, saturate && !passes_on);
-    } else {
-        evaluate_as<int64_t>(operation, out, old, a, b, saturate);
+    const bool passes_on = op == Op::Max || op == Op::Min || op == Op::Abs || op == Op::Neg || op == Op::Relu;
+    evaluate_as<float>(operation, out, old, a, b, saturate && !passes_on);
+}
+
+// Bit operations and the commonest in fp32 go straight from and to the bytes.
+void evaluate(const Operation& operation, uint8_t* out, const uint8_t* old, const uint8_t* a, const uint8_t* b,
+              bool saturate) {
+    const auto real = [](const uint8_t* bytes, size_t i) { return lane_at<float>(bytes, i); };
+    if (operation.type == Type::F32) {
+        switch (operation.op) {
+            case Op::Add: return each_lane<float>(out, [&](size_t i) { return real(a, i) + real(b, i); });
+            case Op::Sub: return each_lane<float>(out, [&](size_t i) { return real(a, i) - real(b, i); });
+            case Op::Mul: return each_lane<float>(out, [&](size_t i) { return real(a, i) * real(b, i); });
+            case Op::Div:
+                if (operation.subnormals) break;
+                return each_lane<float>(out, [&](size_t i) { return flushed(flushed(real(a, i)) / flushed(real(b, i))); });
+            case Op::Max: return each_lane<float>(out, [&](size_t i) { return larger(real(a, i), real(b, i)); });
+            case Op::Min: return each_lane<float>(out, [&](size_t i) { return smaller(real(a, i), real(b, i)); });
+            case Op::Abs: return each_lane<float>(out, [&](size_t i) { return __builtin_fabsf(real(a, i)); });
+            case Op::MulAddDst:
+                return each_lane<float>(out, [&](size_t i) { return __builtin_fmaf(real(a, i), real(b, i), real(old, i)); });
+            case Op::MulDstAdd:
+                return each_lane<float>(out, [&](size_t i) { return __builtin_fmaf(real(old, i), real(a, i), real(b, i)); });
+            default: break;
+        }
     }
-    out.undefined =
-        touched(a.undefined | b.undefined | (reads_target(op) ? old.undefined : kNone), size_of(operation.type));
+    switch (operation.op) {
+        case Op::Move: return each_lane<uint8_t>(out, [&](size_t i) { return a[i]; });
+        case Op::And: return each_lane<uint8_t>(out, [&](size_t i) { return a[i] & b[i]; });
+        case Op::Or: return each_lane<uint8_t>(out, [&](size_t i) { return a[i] | b[i]; });
+        case Op::Xor: return each_lane<uint8_t>(out, [&](size_t i) { return a[i] ^ b[i]; });
+        case Op::Not: return each_lane<uint8_t>(out, [&](size_t i) { return ~a[i]; });
+        default: return evaluate_unpacked(operation, out, old, a, b, saturate);
+    }
 }
 
 template <class Wide>
@@ -315,48 +328,92 @@ Register shifted_down(const Register& source, int bytes) {
 }
 
 void commit(Register& target, const Register& value, const Bits& active, const Bits& unsure, bool merging) {
-    if (!merging && any(~active)) memset(target.bytes, 0, kVector);
+    if (!merging && !all(active)) memset(target.bytes, 0, kVector);
     blend(target.bytes, value.bytes, active);
     target.undefined = (value.undefined & active) | (merging ? target.undefined & ~active : kNone) | unsure;
 }
 
+constexpr uint64_t kAlternate[] = {0x5555555555555555, 0x3333333333333333, 0x0f0f0f0f0f0f0f0f,
+                                   0x00ff00ff00ff00ff, 0x0000ffff0000ffff, 0x00000000ffffffff};
+
+Bits spaced(const Bits& bits, int half, int group) {
+    return each_word([&](int i) {
+        uint64_t word = uint32_t(bits.words[2 * half + i / 2] >> i % 2 * 32);
+#pragma GCC unroll 5
+        for (int step = 4; step >= 0; --step) {
+            if (1 << step >= group) word = (word | word << (1 << step)) & kAlternate[step];
+        }
+        return word;
+    });
+}
+
+Bits unspaced(const Bits& low, const Bits& high, int part, int group) {
+    const auto close = [=](uint64_t word) {
+        word = word >> part * group & kAlternate[__builtin_ctz(group)];
+#pragma GCC unroll 5
+        for (int step = 0; step < 5; ++step) {
+            if (1 << step >= group) word = (word | word >> (1 << step)) & kAlternate[step + 1];
+        }
+        return word;
+    };
+    return each_word([&](int i) {
+        const uint64_t* pair = (i < 2 ? low : high).words + i % 2 * 2;
+        return close(pair[0]) | close(pair[1]) << 32;
+    });
+}
+
 Bits one_per_lane(const Bits& bytes, int size) {
-    Bits lanes = {};
-    for (int lane = 0, end = end_of(bytes); lane * size < end; ++lane) set(lanes, lane, test(bytes, lane * size));
+    Bits lanes = bytes;
+    for (; size > 1 && any(lanes); size /= 2) lanes = unspaced(lanes, kNone, 0, 1);
     return lanes;
 }
 
 Bits one_per_byte(const Bits& lanes, int size) {
-    const int end = std::min(end_of(lanes), kVector / size);
-    if (!any(leading(end) & ~lanes)) return leading(end * size);
-    Bits bytes = {};
-    for (int lane = 0; lane < end; ++lane) set(bytes, lane * size, test(lanes, lane));
+    if (const int end = end_of(lanes); !any(lanes ^ leading(end))) return leading(end * size);
+    Bits bytes = lanes;
+    for (int left = size; left > 1; left /= 2) bytes = spaced(bytes, 0, 1);
     return enabled(bytes, size);
 }
 
+void stretch(uint8_t* out, const uint8_t* in, int size, int ratio, int part) {
+    if (size == 2 && ratio == 2)
+        return each_lane<uint32_t>(out, [=](size_t i) { return uint32_t{lane_at<uint16_t>(in, i)} << 16 * part; });
+    uint8_t lanes[kVector] = {};
+    for (int at = 0; at < kVector / ratio; at += size) memcpy(lanes + at * ratio + part * size, in + at, size);
+    copy_vector(out, lanes);
+}
+
+template <class Narrow, class Wide>
+inline void thin_as(uint8_t* out, const uint8_t* in, int part) {
+    alignas(64) Narrow lanes[kVector / sizeof(Wide)];
+    for (size_t i = 0; i < kVector / sizeof(Wide); ++i)
+        lanes[i] = Narrow(lane_at<Wide>(in, i) >> 8 * sizeof(Narrow) * part);
+    memcpy(out, lanes, sizeof lanes);
+    memset(out + sizeof lanes, 0, kVector - sizeof lanes);
+}
+
+void thin(uint8_t* out, const uint8_t* in, int size, int ratio, int part) {
+    if (size == 2 && ratio == 2) return thin_as<uint16_t, uint32_t>(out, in, part);
+    if (size == 4 && ratio == 2) return thin_as<uint32_t, uint64_t>(out, in, part);
+    uint8_t lanes[kVector] = {};
+    for (int at = 0; at < kVector / ratio; at += size) memcpy(lanes + at, in + at * ratio + part * size, size);
+    copy_vector(out, lanes);
+}
+
 void stretch(Register& out, const Register& in, int size, int ratio, int part) {
-    if (size == 2 && ratio == 2 && part == 0 && !any(in.undefined)) {
-        uint32_t lanes[kVector / 2];
-        unpack_as<uint16_t>(lanes, in.bytes, [](uint16_t bits) { return bits; });
-        memcpy(out.bytes, lanes, kVector);
-        out.undefined = kNone;
-        return;
-    }
     if (ratio == 1) return void(out = in);
-    shuffle(out, in, size, [=](int i) { return (i & (ratio - 1)) == part ? i >> ratio / 2 : -1; });
+    if (any(in.undefined))
+        return shuffle(out, in, size, [=](int i) { return (i & (ratio - 1)) == part ? i >> ratio / 2 : -1; });
+    stretch(out.bytes, in.bytes, size, ratio, part);
+    out.undefined = kNone;
 }
 
 void thin(Register& out, const Register& in, int size, int ratio, int part) {
-    if (size == 2 && ratio == 2 && part == 0 && !any(in.undefined)) {
-        uint16_t halves[kVector / 4];
-        unpack_as<uint32_t>(halves, in.bytes, [](uint32_t bits) { return uint16_t(bits); });
-        memcpy(out.bytes, halves, kVector / 2);
-        memset(out.bytes + kVector / 2, 0, kVector / 2);
-        out.undefined = kNone;
-        return;
-    }
     if (ratio == 1) return void(out = in);
-    shuffle(out, in, size, [=](int i) { return i * ratio * size < kVector ? i * ratio + part : -1; });
+    if (any(in.undefined))
+        return shuffle(out, in, size, [=](int i) { return i * ratio * size < kVector ? i * ratio + part : -1; });
+    thin(out.bytes, in.bytes, size, ratio, part);
+    out.undefined = kNone;
 }
 
 inline float round_to(Type type, double value, Rounding rounding) {
@@ -437,7 +494,45 @@ static void convert_double(const Conversion& how, uint8_t* out, const uint8_t* i
     is_float(how.to) ? pack(out, reals, how.to, false) : pack(out, wholes, how.to, false);
 }
 
-void convert(const Conversion& how, uint8_t* out, const uint8_t* in) {
+// The commonest casts, between fp32 and a 16-bit float.
+inline bool is_plain(const Conversion& how) {
+    const Type other = how.to == Type::F32 ? how.from : how.from == Type::F32 ? how.to : Type::None;
+    return (other == Type::F16 || other == Type::BF16) && how.rounding <= Rounding::Even;
+}
+
+// Each 16-bit element lies in a lane of its own, or is the `part` of one of 32 bits.
+template <class Lane, class Format>
+inline void convert_as(const Conversion& how, int part, uint32_t infinity, uint8_t* out, const uint8_t* in) {
+    constexpr size_t kLanes = kVector / sizeof(float);
+    if (how.to == Type::F32)
+        return each_lane<float>(out, [=](size_t i) { return Format::widen(lane_at<Lane>(in, i) >> 16 * part); });
+    const uint32_t limit = how.saturate ? infinity : 0x8000;
+    alignas(64) Lane lanes[kLanes];
+#pragma GCC unroll 8
+    for (size_t i = 0; i < kLanes; ++i) lanes[i] = saturated(Format::narrow(lane_at<float>(in, i)), limit) << 16 * part;
+    memcpy(out, lanes, sizeof lanes);
+}
+
+template <class Lane>
+inline void convert_plain(const Conversion& how, int part, uint8_t* out, const uint8_t* in) {
+    how.from == Type::F16 || how.to == Type::F16 ? convert_as<Lane, Fp16Format>(how, part, 0x7c00, out, in)
+                                                 : convert_as<Lane, Bf16Format>(how, part, 0x7f80, out, in);
+}
+
+void convert_lanes(const Conversion& how, uint8_t* out, const uint8_t* in) {
+    if (is_plain(how)) return convert_plain<uint32_t>(how, how.part, out, in);
+    const int from = cast_size(how.from, how.to), to = cast_size(how.to, how.from);
+    alignas(64) uint8_t dense[kVector];
+    if (from < to) {
+        thin(dense, in, from, to / from, how.part);
+        return convert(how, out, dense);
+    }
+    copy_vector(dense, in);
+    convert(how, dense, in);
+    from == to ? copy_vector(out, dense) : stretch(out, dense, to, from / to, how.part);
+}
+
+__attribute__((noinline)) static void convert_unpacked(const Conversion& how, uint8_t* out, const uint8_t* in) {
     if (how.to == Type::F64 || how.from == Type::F64) return convert_double(how, out, in);
     const int n = std::min(lanes_of(how.to), lanes_of(how.from));
     if (how.to >= Type::I4 || how.from >= Type::I4) return convert_narrow(how, out, in, n);
@@ -464,6 +559,10 @@ void convert(const Conversion& how, uint8_t* out, const uint8_t* in) {
     is_float(how.to) ? pack(out, reals, how.to, saturate && how.to != how.from) : pack(out, wholes, how.to, saturate);
 }
 
+void convert(const Conversion& how, uint8_t* out, const uint8_t* in) {
+    is_plain(how) ? convert_plain<uint16_t>(how, 0, out, in) : convert_unpacked(how, out, in);
+}
+
 uint64_t convert_scalar(const Conversion& asked, uint64_t bits) {
     Conversion how = asked;
     how.saturate = !is_float(how.to) && !is_minifloat(how.to);
@@ -484,15 +583,16 @@ inline uint64_t identity(Op op, Type type) {
 
 Register fold(Op op, Type type, const Register& in, const Bits& active, int group, bool saturate) {
     const int size = size_of(type), results = lanes_of(type) / group;
-    Register level, even, odd, result;
-    splat(level, identity(op, type), size);
-    blend(level.bytes, in.bytes, active);
+    Register result;
+    alignas(64) uint8_t even[kVector], odd[kVector];
+    if (!all(active)) splat(result, identity(op, type), size);
+    blend(result.bytes, in.bytes, active);
     for (int width = group; width > 1; width /= 2) {
-        thin(even, level, size, 2, 0);
-        thin(odd, level, size, 2, 1);
-        apply({op, type}, level, even, even, odd, saturate);
+        thin(even, result.bytes, size, 2, 0);
+        thin(odd, result.bytes, size, 2, 1);
+        evaluate({op, type}, result.bytes, even, even, odd, saturate);
     }
-    memcpy(result.bytes, level.bytes, results * size);
+    memset(result.bytes + results * size, 0, kVector - results * size);
     const Bits lost = in.undefined & active;
     Bits groups = {};
     for (int at = first_of(lost); at < end_of(lost); ++at) set(groups, at / size / group, test(lost, at));

@@ -10,6 +10,7 @@ namespace bn3dlab::emu {
 
 // These run several times for each instruction, and -O2 would leave some as calls.
 #define HOT __attribute__((always_inline, flatten)) inline
+#define INLINED __attribute__((always_inline)) inline  // without what it calls
 
 constexpr Bits kNone = {}, kAll = {{~0ull, ~0ull, ~0ull, ~0ull}};
 
@@ -28,6 +29,7 @@ HOT Bits operator^(const Bits& a, const Bits& b) {
 }
 HOT Bits operator~(const Bits& a) { return a ^ kAll; }
 HOT bool any(const Bits& a) { return a.words[0] | a.words[1] | a.words[2] | a.words[3]; }
+HOT bool all(const Bits& a) { return !~(a.words[0] & a.words[1] & a.words[2] & a.words[3]); }
 HOT bool test(const Bits& a, int bit) { return a.words[bit >> 6] >> (bit & 63) & 1; }
 HOT void set(Bits& a, int bit, bool on = true) { a.words[bit >> 6] |= uint64_t{on} << (bit & 63); }
 
@@ -83,10 +85,34 @@ HOT Bits touched(const Bits& bytes, int size) {
 HOT Bits block_bits(int block) { return leading((block + 1) * kBlock) & ~leading(block * kBlock); }
 HOT uint32_t in_block(const Bits& bits, int block) { return uint32_t(bits.words[block / 2] >> block % 2 * kBlock); }
 
+// In the widest moves that the host has. A loop over lanes would stall on the narrower stores of memcpy.
+HOT void copy_vector(void* target, const void* source) {
+    typedef uint8_t Quarter __attribute__((vector_size(kVector / 4), aligned(1), may_alias));
+    const Quarter* const from = static_cast<const Quarter*>(source);
+    Quarter* const to = static_cast<Quarter*>(target);
+    to[0] = from[0], to[1] = from[1], to[2] = from[2], to[3] = from[3];
+}
+
+// Fills a register, which `lane` may read.
+template <class Lane, class F>
+HOT void each_lane(uint8_t* out, F lane) {
+    alignas(64) Lane lanes[kVector / sizeof(Lane)];
+#pragma GCC unroll 8
+    for (size_t i = 0; i < kVector / sizeof(Lane); ++i) lanes[i] = lane(i);
+    copy_vector(out, lanes);
+}
+
+template <class Lane>
+HOT Lane lane_at(const void* bytes, size_t i) {
+    Lane value;
+    memcpy(&value, static_cast<const uint8_t*>(bytes) + i * sizeof value, sizeof value);
+    return value;
+}
+
 void blend_part(uint8_t* target, const uint8_t* source, const Bits& where);
 
-inline void blend(uint8_t* target, const uint8_t* source, const Bits& where) {
-    any(~where) ? blend_part(target, source, where) : void(memcpy(target, source, kVector));
+HOT void blend(uint8_t* target, const uint8_t* source, const Bits& where) {
+    all(where) ? copy_vector(target, source) : blend_part(target, source, where);
 }
 
 class Bitmap {
@@ -94,20 +120,34 @@ public:
     void reset(int64_t bits, bool on) { words_.assign(bits / 64 + 6, on ? ~0ull : 0); }
     bool at(int64_t bit) const { return words_[bit >> 6] >> (bit & 63) & 1; }
 
-    Bits get(int64_t from) const {
+    HOT Bits get(int64_t from) const {
         const uint64_t* word = &words_[from >> 6];
         const int shift = from & 63;
-        return each_word([&](int i) { return shift ? word[i] >> shift | word[i + 1] << (64 - shift) : word[i]; });
+        if (!shift) return each_word([&](int i) { return word[i]; });
+        return each_word([&](int i) { return word[i] >> shift | word[i + 1] << (64 - shift); });
     }
 
-    void put(int64_t from, const Bits& value, const Bits& where) {
+    HOT void put(int64_t from, const Bits& value, const Bits& where) {
         uint64_t* word = &words_[from >> 6];
         const int shift = from & 63;
-        for (int i = 0; i < 4; ++i) {
-            const uint64_t mask = where.words[i], bits = value.words[i] & mask;
-            word[i] = (word[i] & ~(mask << shift)) | bits << shift;
-            if (shift) word[i + 1] = (word[i + 1] & ~(mask >> (64 - shift))) | bits >> (64 - shift);
+        const Bits bits = value & where;
+        const auto moved = [=](const Bits& set, int i) {
+            return (i < 4 ? set.words[i] << shift : 0) | (i ? set.words[i - 1] >> (64 - shift) : 0);
+        };
+        const auto aligned = [&](int i) { word[i] = (word[i] & ~where.words[i]) | bits.words[i]; };
+        const auto shifted = [&](int i) { word[i] = (word[i] & ~moved(where, i)) | moved(bits, i); };
+        if (shift) {
+            shifted(0), shifted(1), shifted(2), shifted(3), shifted(4);
+        } else {
+            aligned(0), aligned(1), aligned(2), aligned(3);
         }
+    }
+
+    HOT bool any_of(int64_t from, int64_t count) const {
+        for (; count > kVector; from += kVector, count -= kVector) {
+            if (any(get(from))) return true;
+        }
+        return any(get(from) & leading(count));
     }
 
     void fill(int64_t from, int64_t to, bool on);
@@ -115,7 +155,5 @@ public:
 private:
     std::vector<uint64_t> words_;
 };
-
-#undef HOT
 
 }  // namespace bn3dlab::emu

@@ -88,6 +88,7 @@ static void load_runs(Core& c, const Local& local, const Global& global, const R
         pad(c, runs, at, at + width);
     }
     c.ub.undefine(local.at + ub_bytes, whole_blocks(local.at + ub_bytes));
+    gm.prefetch_next(runs.bytes);
 }
 
 static std::string overrun_note(const Core& c) {
@@ -97,6 +98,7 @@ static std::string overrun_note(const Core& c) {
 }
 
 inline void check_defined(Core& c, const Local& local, int64_t from, int64_t bytes, int element, Call call) {
+    if (c.ub.is_defined(from, bytes)) return;
     for (int64_t at = from; at < from + bytes; at += kVector) {
         const Bits lost = c.ub.undefined(at, from + bytes - at, element);
         if (!any(lost)) continue;
@@ -173,6 +175,7 @@ static void store_runs(Core& c, const Local& local, const Global& global, const 
         gm.written(to, runs.bytes);
         if (!is_result) pass_on_undefined(c, gm, from, to, inside, runs.element);
     }
+    if (c.values) gm.prefetch_next(runs.bytes);
 }
 
 void copy_in(const Local& local, const Global& global, const Runs& runs, Call call) {

@@ -100,7 +100,7 @@ struct Range {
 struct VectorFunction {
     int depth = 0;
     Call call{};
-    std::vector<Node> graph;  // the part that is not scheduled yet
+    Graph graph;  // the part that is not scheduled yet
     VectorCost cost;
     PendingLoad loads[64];
     uint64_t fully_used = 0, stored_on = 0;  // bits for the loads; the second, if a store has waited for it
@@ -196,7 +196,7 @@ struct Core {
     // Each reports, and returns false, if its rule is broken.
     // An overrun that stays inside UB is reported and admitted. What is read past a buffer counts as never written.
     bool admits(const Local&, int64_t bytes, int alignment, Use, Call);
-    bool aligned(int64_t at, int alignment, Call call) {
+    bool aligned(int64_t at, int alignment, const Call& call) {
         return !(at & (alignment - 1)) || misaligned(at, alignment, call);
     }
     bool within(const char* what, int64_t value, int64_t low, int64_t high, Call);
@@ -246,7 +246,7 @@ struct Core {
     Block block;
 
 private:
-    bool misaligned(int64_t at, int alignment, Call);
+    bool misaligned(int64_t at, int alignment, const Call&);
 };
 
 inline thread_local Core* running = nullptr;
@@ -281,9 +281,9 @@ inline const Register& operand(const Core& c, const Register* given, Register& s
 }
 
 // The rates are those of the vendor's tables, and the steps of the exact modes are counted in its headers.
-inline Demand unit_of(const Operation& operation) {
+HOT Demand unit_of(const Operation& operation, bool registers) {
     const Op op = operation.op;
-    const bool integer = !is_float(operation.type), registers = core().chip.registers;
+    const bool integer = !is_float(operation.type);
     if (op < Op::Div) {
         const bool adds = op == Op::Add || op == Op::Sub, multiplies = op == Op::Mul || op >= Op::LeakyRelu;
         const bool halved = registers ? integer && (adds || multiplies) : op == Op::MulAddDst;

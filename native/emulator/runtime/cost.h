@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "bits.h"
 #include "recording.h"
 #include "vector_cost.h"
 #include "what_if.h"
@@ -125,16 +126,16 @@ private:
         uint32_t signals = 0;
         ScalarWork unissued;
         int64_t operations = 0, unbooked = 0;  // since the last step: those that the ledger has, and the others
-        std::vector<bool> ran_blocks, ran_calls;
+        std::vector<char> ran_blocks, ran_calls;
         uint16_t last_call = 0;
         int64_t loop_repeats = 0, loop_target = 0;  // of the last step, if another call can join its loop
         bool read_ub = false;                       // by S, since the last vector call
     };
 
-    Open& open(int64_t block) { return open_[block % cores_]; }
+    Open& open(int64_t block) { return open_[block < cores_ ? block : block % cores_]; }
 
     // A core's later blocks find the code in its cache.
-    bool is_new(int64_t block, std::vector<bool>& ran, size_t number) const {
+    bool is_new(int64_t block, std::vector<char>& ran, size_t number) const {
         if (block >= cores_ || (number < ran.size() && ran[number])) return false;
         ran.resize(std::max(ran.size(), number + 1));
         return ran[number] = true;
@@ -149,13 +150,15 @@ private:
         now.last_call = call;
     }
 
-    void add(int64_t block, Step step) {
-        book(block, step.call, step.issue_cycles(chip_));
+    INLINED void add(int64_t block, const Step& given) {
+        book(block, given.call, given.issue_cycles(chip_));
         Open& now = open(block);
+        Step& step = now.script.steps.emplace_back();  // in place, as in Core::touch()
+        step.kind = given.kind, step.pipe = given.pipe, step.call = given.call;
+        step.token = given.token, step.cycles = given.cycles;
         step.scalar = std::exchange(now.unissued, {});
         step.scalar.operations = float(std::exchange(now.operations, 0));
         now.loop_repeats = 0;
-        now.script.steps.push_back(step);
     }
 
     // The model lays the allocations end to end, so that the time does not depend on where the host put them.

@@ -1,5 +1,7 @@
 // The GM side of a copy or of a scalar access.
 #pragma once
+#include <utility>
+
 #include "core.h"
 
 namespace bn3dlab::emu {
@@ -59,6 +61,13 @@ public:
     }
 
     uint8_t* pointer(int64_t offset) const { return reinterpret_cast<uint8_t*>(start + offset); }
+
+    // A core's tiles lie far apart, where the host's own prefetcher does not look. Mostly they are evenly spaced.
+    void prefetch_next(int64_t bytes) {
+        if (!owner) return;
+        const int64_t step = start - std::exchange(owner->last_copy, start);
+        for (int64_t at = 0; at < std::min<int64_t>(bytes, 4096); at += 64) __builtin_prefetch(pointer(step + at), 0, 2);
+    }
 
     void read(int64_t ub, int64_t offset, int64_t bytes, Call call) {
         memcpy(c_.ub.bytes + ub, pointer(offset), bytes);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "bits.h"
 #include "record.h"
 
 namespace bn3dlab::emu {
@@ -22,13 +23,15 @@ inline uint32_t conflict_cycles(int64_t stride, bool write) {
 }
 
 // Adds one instruction, and returns the makers of its result.
-inline uint64_t add_node(std::vector<Node>& nodes, Unit unit, uint64_t makers, uint32_t weight = 1, int64_t block = 0) {
-    nodes.push_back({makers, unit, 0, bank_of(block), weight});
-    return nodes.size();
+INLINED uint64_t add_node(Graph& nodes, Unit unit, uint64_t makers, uint32_t weight = 1, int64_t block = 0) {
+    const uint64_t number = nodes.size() + 1;
+    Node& node = nodes.add();
+    node.makers = makers, node.unit = unit, node.bank = bank_of(block), node.weight = weight;
+    return number;
 }
 
 // What the vendor's header puts around the newest node: plain instructions, of which about three are independent.
-inline uint64_t add_refinement(std::vector<Node>& nodes, int steps) {
+inline uint64_t add_refinement(Graph& nodes, int steps) {
     const uint64_t first = nodes.size();
     uint64_t chains[3] = {first, first, first};
     for (int step = 2; step < steps; ++step) chains[step % 3] = add_node(nodes, kSimple, chains[step % 3]);

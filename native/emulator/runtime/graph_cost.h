@@ -17,7 +17,7 @@ inline void each_maker(const Node& node, size_t index, F visit) {
 // Older instructions come first, so taking them in order and giving each the earliest gap is the hardware's choice.
 class GraphSchedule {
 public:
-    GraphSchedule(const Chip& chip, const std::vector<Node>& nodes)
+    GraphSchedule(const Chip& chip, const Graph& nodes)
         : chip_(chip), nodes_(nodes), ready_(nodes.size()), freed_(nodes.size()), readers_(nodes.size()) {}
 
     VectorCost run() {
@@ -173,7 +173,7 @@ private:
     }
 
     const Chip& chip_;
-    const std::vector<Node>& nodes_;
+    const Graph& nodes_;
     std::vector<double> ready_, freed_;
     std::vector<uint32_t> readers_;  // that are not placed yet
     std::priority_queue<double, std::vector<double>, std::greater<>> releases_;

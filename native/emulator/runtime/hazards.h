@@ -66,6 +66,7 @@ public:
     void publish(const Clock& released) {
         const auto is_released = [&](const Instruction& seen) { return seen.number <= released[seen.pipe]; };
         for (int slot = 0; slot < kSlots; ++slot) {
+            if (!(gm_slots_ >> slot & 1)) continue;
             Instruction previous{};
             for (auto at = gm_.begin(); at != gm_.end();) {
                 const auto first = at++;
@@ -90,6 +91,7 @@ public:
     void forget() {
         ub_.clear();
         gm_.clear();
+        ended_[0] = ub_.end(), ended_[1] = gm_.end();
     }
 
     void finish_block() {
@@ -113,9 +115,14 @@ private:
 
     void access(const Instruction& now, const Touch& touch) {
         const Use use = touch.use;
+        const int own_slot = use == Use::Read ? int{now.pipe} : use == Use::Write ? kWrite : kAtomic;
         Shadow& shadow = touch.global ? gm_ : ub_;
-        const auto last = split(shadow, touch.to), first = split(shadow, touch.from);
-        for (auto at = first; at != last; ++at) {
+        const auto first = split(shadow, touch.from, find(shadow, touch.from, ended_[touch.global]));
+        auto last = first;
+        if (touch.global) gm_slots_ |= 1 << own_slot;
+        while (last->first < touch.to) {
+            const auto at = last++;
+            if (last == shadow.end() || last->first > touch.to) last = split(shadow, touch.to, last);
             for (int slot = use == Use::Read ? kWrite : 0; slot < (use == Use::Atomic ? kAtomic : kSlots); ++slot) {
                 const Instruction& then = at->second[slot];
                 if (ordered(then, now) || (slot == kScalarPipe && then.number <= scalar_loads_done_)) continue;
@@ -130,10 +137,11 @@ private:
                     race(now, use, then, use_of(slot), touch.global, at->first);
                 }
             }
-            at->second[use == Use::Read ? int{now.pipe} : use == Use::Write ? kWrite : kAtomic] = now;
+            at->second[own_slot] = now;
         }
+        ended_[touch.global] = last;
         if (use == Use::Write) {  // whatever follows this write follows all that it was checked against
-            shadow.erase(std::next(first), last);
+            for (auto at = std::next(first); at != last;) spare_.push_back(shadow.extract(at++));
             first->second = {};
             first->second[kWrite] = now;
         }
@@ -147,10 +155,25 @@ private:
             into.global_clock = sharing_.join(into.global_clock, other.global_clock);
     }
 
-    static Shadow::iterator split(Shadow& shadow, int64_t at) {
-        const auto next = shadow.lower_bound(at);
+    // As lower_bound(). The runs of a strided access each start soon after the one before has ended.
+    static Shadow::iterator find(Shadow& shadow, int64_t at, Shadow::iterator ended) {
+        if (ended == shadow.end() || ended->first > at) return shadow.lower_bound(at);
+        for (int step = 0; step < 3; ++step, ++ended) {
+            if (ended == shadow.end() || ended->first >= at) return ended;
+        }
+        return shadow.lower_bound(at);
+    }
+
+    // Returns the range that starts here. `next` is the first that does not start before.
+    Shadow::iterator split(Shadow& shadow, int64_t at, Shadow::iterator next) {
         if (next != shadow.end() && next->first == at) return next;
-        return shadow.emplace_hint(next, at, next == shadow.begin() ? Shadow::mapped_type{} : std::prev(next)->second);
+        static constexpr Shadow::mapped_type kUntouched{};
+        const auto& before = next == shadow.begin() ? kUntouched : std::prev(next)->second;
+        if (spare_.empty()) return shadow.emplace_hint(next, at, before);
+        Shadow::node_type node = std::move(spare_.back());
+        spare_.pop_back();
+        node.key() = at, node.mapped() = before;
+        return shadow.insert(next, std::move(node));
     }
 
     // S runs in order, and so does V where the hardware or auto-sync sees to it. Copies on one pipe do not.
@@ -193,6 +216,9 @@ private:
     std::array<Clock, kPipes> known_{};
     Clock issued_{}, published_{};
     Shadow ub_, gm_;
+    std::vector<Shadow::node_type> spare_;  // of ranges that a write has joined
+    Shadow::iterator ended_[2] = {ub_.end(), gm_.end()};  // where the last access to each did
+    unsigned gm_slots_ = 0;  // a bit for each that has been used
     std::vector<Pipe> synced_;
 };
 

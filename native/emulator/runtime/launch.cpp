@@ -48,7 +48,9 @@ void Core::begin(Pipe pipe, Call call, bool on_tensors) {
 }
 
 void Core::touch(bool global, int64_t from, int64_t to, Use use) {
-    if (from < to && session.checked) record.touches.push_back({from, to, record.call, use, global});
+    if (from >= to || !session.checked) return;
+    Touch& touch = record.touches.emplace_back();  // in place: the copy of a temporary would stall on its stores
+    touch.from = from, touch.to = to, touch.call = record.call, touch.use = use, touch.global = global;
 }
 
 void Core::emit() {

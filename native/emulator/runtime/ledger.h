@@ -1,5 +1,6 @@
 // Where a launch's time went, by pipe and by line of the source.
 #pragma once
+#include <charconv>
 #include <map>
 
 #include "record.h"
@@ -32,9 +33,18 @@ public:
     void span(size_t core, int pipe, uint16_t call, double start, double end) {
         if (!timeline_) return;
         const Site site = calls_[call].site;
-        spans_ += text(R"(%s{"core":%zu,"pipe":"%s","start_us":%llde-6,"end_us":%llde-6,"name":%s,"line":%d})",
-                       spans_.empty() ? "" : ",", core, kPipeNames[pipe], picoseconds(start), picoseconds(end),
-                       quoted(calls_[call].name).c_str(), *site.file == kCodeMark ? 0 : site.line);
+        // There may be millions, and printf is slow.
+        const auto add = [&](const char* before, long long number) {
+            char digits[20];
+            spans_.append(before).append(digits, std::to_chars(digits, std::end(digits), number).ptr - digits);
+        };
+        add(spans_.empty() ? R"({"core":)" : R"(,{"core":)", core);
+        spans_.append(R"(,"pipe":")").append(kPipeNames[pipe]);
+        add(R"(","start_us":)", picoseconds(start));
+        add(R"(e-6,"end_us":)", picoseconds(end));
+        spans_.append(R"(e-6,"name":)").append(quoted(calls_[call].name));
+        add(R"(,"line":)", *site.file == kCodeMark ? 0 : site.line);
+        spans_ += '}';
     }
 
     long long picoseconds(double cycles) const { return __builtin_llround(cycles / chip_.clock_mhz * 1e6); }

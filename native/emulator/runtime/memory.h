@@ -26,8 +26,9 @@ public:
     void mark_undefined(int64_t from, int64_t to);
     void undefine(int64_t from, int64_t to);
 
+    HOT bool is_defined(int64_t from, int64_t count) const { return !undefined_.any_of(from, count); }
     // Of up to one register's bytes.
-    Bits undefined(int64_t from, int64_t count, int element) {
+    HOT Bits undefined(int64_t from, int64_t count, int element) {
         const Bits marked = undefined_.get(from) & leading(count);
         return any(marked) ? still_undefined(from, marked, element) : marked;
     }
@@ -35,8 +36,14 @@ public:
     // Bytes past `count` are undefined.
     void read(Register& into, int64_t from, int64_t count, int element);
     void write(int64_t at, const Register& value, const Bits& where);
-    void move(int64_t to, int64_t from, int64_t count,
-              int64_t known);              // the bytes after the first `known` are undefined
+    // The commonest write: a register's first `count` bytes, all defined.
+    HOT void write_defined(int64_t at, const uint8_t* value, int count) {
+        if (count == kVector) return copy_vector(bytes + at, value), undefined_.put(at, kNone, kAll);
+        memcpy(bytes + at, value, count);
+        undefined_.put(at, kNone, leading(count));
+    }
+    // The bytes after the first `known` are undefined.
+    void move(int64_t to, int64_t from, int64_t count, int64_t known);
     void taint(int64_t from, int64_t to);  // undefines what has just been stored
 
     // A comparison's last byte may be defined in part. To all but these two, such a byte is undefined.
@@ -80,6 +87,7 @@ struct Allocation {
     bool holds_arguments = false;  // such as the tiling data, which steer a kernel alike with and without values
     bool is_scratch = false;       // a workspace, in which nothing is a result
     Interval launch_reads{}, launch_writes{};  // by the running launch
+    int64_t last_copy = 0;  // where it started
 
     void write(int64_t from, int64_t to);
     void forget(int64_t from, int64_t to);  // they count as never written again

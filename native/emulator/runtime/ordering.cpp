@@ -64,7 +64,7 @@ void Core::overread(int64_t bytes, Call call) {
                 whole(bytes));
 }
 
-bool Core::misaligned(int64_t at, int alignment, Call call) {
+bool Core::misaligned(int64_t at, int alignment, const Call& call) {
     report.find("misaligned", call, "uses UB address %lld, which is not a multiple of %d bytes", whole(at), alignment);
     return false;
 }

@@ -28,13 +28,31 @@ struct Demand {
 
 // A register instruction, as a node of its function's dependency graph.
 struct Node {
-    uint64_t makers = 0;  // as in Origin
-    Unit unit = kSimple;
-    uint8_t pad = 0;
-    uint16_t bank = 0;    // of a load's or a store's first block
-    uint32_t weight = 1;  // as in Demand; of a barrier, what it orders; of a turn, the unrolling
+    uint64_t makers;  // as in Origin
+    Unit unit;
+    uint16_t bank;    // of a load's or a store's first block
+    uint32_t weight;  // as in Demand; of a barrier, what it orders; of a turn, the unrolling
 };
 constexpr uint32_t kStoresBeforeLoads = 1, kLoadsBeforeStores = 2, kStoresBeforeStores = 4;
+
+// As a vector of nodes, whose push_back() would not be inlined.
+class Graph {
+public:
+    Node& add() {
+        if (size_ == room_.size()) grow();
+        return room_[size_++];
+    }
+    void clear() { size_ = 0; }
+    size_t size() const { return size_; }
+    Node& back() { return room_[size_ - 1]; }
+    const Node& operator[](size_t index) const { return room_[index]; }
+
+private:
+    __attribute__((noinline)) void grow() { room_.resize(2 * size_ + 64); }
+
+    std::vector<Node> room_;
+    size_t size_ = 0;
+};
 
 // A longer function is scheduled in parts.
 constexpr size_t kLongestGraph = 1 << 14;

@@ -3,27 +3,17 @@
 
 namespace bn3dlab::emu {
 
-void load(Register& target, const void* address, Spread spread, int size, Call call) {
-    Core& c = begin_access(kLoad, name_of(target), {}, call);
-    const int64_t at = offset_of(c, address);
-    if (spread <= Spread::Unaligned)
-        return fetch(c, target, at, kVector, spread == Spread::Dense ? kBlock : size, size, 1, call);
-    const int ratio = spread == Spread::Unpack4 ? 4 : spread >= Spread::Unpack ? 2 : 0;
-    const int bytes = ratio                       ? kVector / ratio
-                      : spread == Spread::Element ? size
-                      : spread == Spread::Block   ? kBlock
-                                                  : 8 * size;
-    Register raw;
-    fetch(c, raw, at, bytes, std::min(bytes, kBlock), size, ratio, call);
-    target.origin = raw.origin;
-    if (!c.values) return;
-    if (spread == Spread::Unpack || spread == Spread::Unpack4) {
-        stretch(target, raw, size, ratio, 0);
-    } else if (spread == Spread::Element) {
+// Spreads the bytes that a load has taken over the register.
+static void spread_out(Register& target, const Register& raw, Spread spread, int size, int ratio) {
+    if (spread == Spread::Unpack || spread == Spread::Unpack4) return stretch(target, raw, size, ratio, 0);
+    if (spread == Spread::Element) {
         uint64_t element;
         memcpy(&element, raw.bytes, sizeof element);
         splat(target, element, size);
         target.undefined = any(raw.undefined) ? kAll : kNone;
+    } else if (spread == Spread::Block && !any(raw.undefined)) {
+        splat_block(target.bytes, raw.bytes);
+        target.undefined = kNone;
     } else {
         const int per_block = kBlock / size;
         shuffle(target, raw, size,
@@ -31,25 +21,50 @@ void load(Register& target, const void* address, Spread spread, int size, Call c
     }
 }
 
+void load(Register& target, const void* address, Spread spread, int size, const Call& call) {
+    Core& c = begin_access(kLoad, name_of(target), {}, call);
+    const int64_t at = offset_of(c, address);
+    if (spread <= Spread::Unaligned) {
+        const int64_t inside = begin_load(c, target, at, kVector, spread == Spread::Dense ? kBlock : size, 1, call);
+        if (!c.values || inside < kVector || !c.ub.is_defined(at, kVector))
+            return finish_load(c, target, at, kVector, inside, size);
+        target.undefined = kNone;
+        return copy_vector(target.bytes, c.ub.bytes + at);
+    }
+    const int ratio = spread == Spread::Unpack4 ? 4 : spread >= Spread::Unpack ? 2 : 0;
+    const int bytes = ratio                       ? kVector >> ratio / 2
+                      : spread == Spread::Element ? size
+                      : spread == Spread::Block   ? kBlock
+                                                  : 8 * size;
+    const int64_t inside = begin_load(c, target, at, bytes, std::min(bytes, kBlock), ratio, call);
+    if (!c.values || inside < 0) return;
+    if (spread == Spread::Unpack && inside == bytes && c.ub.is_defined(at, kVector / 2)) {
+        target.undefined = kNone;
+        return stretch(target.bytes, c.ub.bytes + at, size, ratio, 0);
+    }
+    finish_load(c, c.function.spare, at, bytes, inside, size);
+    spread_out(target, c.function.spare, spread, size, ratio);
+}
+
 // Of the 512 bytes of a and b: interleaves them, or with `undo` parts the even elements from the odd.
-void load_pair(Register& even, Register& odd, const void* address, int size, Call call) {
+void load_pair(Register& even, Register& odd, const void* address, int size, const Call& call) {
     Core& c = begin_access(kLoad, name_of(even), {}, call);
     Register a, b;
-    fetch(c, a, offset_of(c, address), kVector, kBlock, size, 0, call);
-    fetch(begin_instruction(kLoad, call), b, offset_of(c, address) + kVector, kVector, kBlock, size, 0, call);
+    fetch(c, a, offset_of(c, address), kVector, kBlock, size, call);
+    fetch(begin_instruction(kLoad, call), b, offset_of(c, address) + kVector, kVector, kBlock, size, call);
     if (c.values) weave(even, odd, a, b, size, true);
     even.origin = odd.origin = a.origin | b.origin;
 }
 
 // A block moves whole if any of its elements is enabled.
-void load_blocks(Register& target, const void* address, int64_t stride, const Mask& mask, int size, Call call) {
+void load_blocks(Register& target, const void* address, int64_t stride, const Mask& mask, int size, const Call& call) {
     Core& c = begin_access({kLoad, int(conflict_cycles(stride, false))}, name_of(target), {}, call);
     splat(target, 0, 4);
     target.origin = {};
     for (int block = 0; block < kVector / kBlock; ++block) {
         if (!any(enabled(mask.on, size) & block_bits(block))) continue;
         Register raw;
-        fetch(c, raw, offset_of(c, address) + block * stride * kBlock, kBlock, kBlock, size, 0, call);
+        fetch(c, raw, offset_of(c, address) + block * stride * kBlock, kBlock, kBlock, size, call);
         target.origin = target.origin | without_loads(raw.origin);
         use(c, raw.origin.loads, kVector);
         memcpy(target.bytes + block * kBlock, raw.bytes, kBlock);
@@ -58,7 +73,7 @@ void load_blocks(Register& target, const void* address, int64_t stride, const Ma
 }
 
 // The first block of an unaligned load comes from the register that LoadUnAlignPre, or the last such load, has filled.
-void load_unaligned(Register& target, const void* address, Remainder& primed, int64_t stride, int size, Call call) {
+void load_unaligned(Register& target, const void* address, Remainder& primed, int64_t stride, int size, const Call& call) {
     const int64_t at = address_of(address);
     if (at % kBlock && at / kBlock != address_of(primed.address) / kBlock)
         misuse("loads from an address that its unaligned register does not hold: call LoadUnAlignPre first", call);
@@ -66,25 +81,27 @@ void load_unaligned(Register& target, const void* address, Remainder& primed, in
     load(target, address, Spread::Unaligned, size, call);
 }
 
-void load_mask(Mask& target, const void* address, int bytes, Call call) {
+void load_mask(Mask& target, const void* address, int bytes, const Call& call) {
     Core& c = begin_access(kLoad, name_of(target), {}, call);
     const int64_t at = offset_of(c, address);
     Register raw;
-    fetch(c, raw, at, bytes, std::min(bytes, kBlock), 1, 0, call);
+    fetch(c, raw, at, bytes, std::min(bytes, kBlock), 1, call);
     target = {kNone, kNone, raw.origin};
     if (!c.values || !raw.origin.loads) return;
     MaskBytes blocks[2];
     for (int i = 0; i * kBlock < bytes; ++i) blocks[i] = c.ub.read_mask(at + i * kBlock, std::min(bytes, kBlock));
     const int64_t inside = room(c, at);
-    for (int bit = 0; bit < kVector; ++bit) {
-        const int source = bit * bytes / kBlock;
-        set(target.on, bit, test(blocks[source / kVector].on, source % kVector));
-        set(target.undefined, bit, source / 8 >= inside || test(blocks[source / kVector].undefined, source % kVector));
-    }
+    for (int i = 0; i * kBlock < bytes; ++i) blocks[i].undefined = blocks[i].undefined | ~leading(8 * (inside - i * kBlock));
+    // Up to 32 bytes have each bit repeated, and 64 bytes every second one dropped.
+    const auto resampled = [&](Bits MaskBytes::* bits) {
+        return bytes <= kBlock ? one_per_byte(blocks[0].*bits, kBlock / bytes) : unspaced(blocks[0].*bits, blocks[1].*bits, 0, 1);
+    };
+    target.on = resampled(&MaskBytes::on);
+    target.undefined = resampled(&MaskBytes::undefined);
 }
 
 template <class Lane, int size = sizeof(Lane)>
-inline void gather_as(Core& c, Register& result, int64_t start, const Register& index, const Bits& known, Call call) {
+inline void gather_as(Core& c, Register& result, int64_t start, const Register& index, const Bits& known, const Call& call) {
     constexpr int width = sizeof(Lane), lanes = kVector / width;
     const int64_t elements = room(c, start) / size;
     Lane indices[lanes], values[lanes] = {};
@@ -132,7 +149,7 @@ inline void gather_as(Core& c, Register& result, int64_t start, const Register& 
 }
 
 void gather(Register& target, const void* base, const Register& index, const Mask& mask, int size, int element,
-            Call call) {
+            const Call& call) {
     Core& c = begin_access(kGather, name_of(target), {}, call);
     const Bits active = enabled(mask.on, size);
     const int64_t start = offset_of(c, base);
@@ -153,7 +170,7 @@ void gather(Register& target, const void* base, const Register& index, const Mas
     target = result;
 }
 
-void store(void* address, const Register& source, const Mask& mask, Gathering gathering, int size, Call call) {
+void store(void* address, const Register& source, const Mask& mask, Gathering gathering, int size, const Call& call) {
     Core& c = begin_access(kStore, name_of(source), source.origin | mask.origin, call);
     const int64_t at = offset_of(c, address);
     if (gathering == Gathering::First) {
@@ -163,6 +180,10 @@ void store(void* address, const Register& source, const Mask& mask, Gathering ga
     const Bits unsure = enabled(mask.undefined, size), active = enabled(mask.on, size);
     consume(c, kStore, source.origin | mask.origin, active);
     if (gathering == Gathering::Dense && !any(unsure)) return deposit(c, at, source, active, kBlock, call);
+    if (gathering == Gathering::Pack && all(active) && !any(unsure) && !(c.values && any(source.undefined))) {
+        if (c.values) thin(c.function.spare, source, size / 2, 2, 0);
+        return deposit(c, at, c.function.spare, leading(kVector / 2), kBlock, call);
+    }
     // An element under an undefined mask bit may or may not be stored, so it ends up undefined.
     const int ratio = gathering == Gathering::Dense ? 1 : gathering == Gathering::Pack ? 2 : 4;
     Register value = source, packed;
@@ -176,7 +197,7 @@ void store(void* address, const Register& source, const Mask& mask, Gathering ga
     deposit(c, at, packed, where | (c.values ? packed.undefined & leading(room(c, at)) : kNone), kBlock, call);
 }
 
-void store_pair(void* address, const Register& even, const Register& odd, int size, Call call) {
+void store_pair(void* address, const Register& even, const Register& odd, int size, const Call& call) {
     Core& c = begin_access(kStore, name_of(even), even.origin | odd.origin, call);
     Register low, high;
     consume(c, kStore, even.origin | odd.origin);
@@ -185,7 +206,7 @@ void store_pair(void* address, const Register& even, const Register& odd, int si
     deposit(begin_instruction(kStore, call), offset_of(c, address) + kVector, high, kAll, kBlock, call);
 }
 
-void store_blocks(void* address, const Register& source, int64_t stride, const Mask& mask, int size, Call call) {
+void store_blocks(void* address, const Register& source, int64_t stride, const Mask& mask, int size, const Call& call) {
     Core& c =
         begin_access({kStore, int(conflict_cycles(stride, true))}, name_of(source), source.origin | mask.origin, call);
     const Bits active = enabled(mask.on, size);
@@ -197,7 +218,7 @@ void store_blocks(void* address, const Register& source, int64_t stride, const M
     }
 }
 
-void store_mask(void* address, const Mask& mask, int bytes, Call call) {
+void store_mask(void* address, const Mask& mask, int bytes, const Call& call) {
     Core& c = begin_access(kStore, name_of(mask), mask.origin, call);
     consume(c, kStore, mask.origin);
     const int64_t at = offset_of(c, address);
@@ -209,7 +230,7 @@ void store_mask(void* address, const Mask& mask, int bytes, Call call) {
 }
 
 void scatter(void* base, const Register& source, const Register& index, const Mask& mask, int size, int element,
-             Call call) {
+             const Call& call) {
     const Origin origin = source.origin | index.origin | mask.origin;
     Core& c = begin_access(kScatter, name_of(source), origin, call);
     const Bits active = enabled(mask.on, size);
@@ -232,7 +253,7 @@ void scatter(void* base, const Register& source, const Register& index, const Ma
     }
 }
 
-void store_unaligned(void* address, const Register& source, Remainder& remainder, int64_t bytes, Call call) {
+void store_unaligned(void* address, const Register& source, Remainder& remainder, int64_t bytes, const Call& call) {
     Core& c = begin_access(kStore, name_of(source), source.origin | remainder.held.origin, call);
     if (!c.within("a length in bytes of", bytes, 0, kVector, call)) return;
     remainder.held.origin = consume(c, kStore, source.origin, leading(bytes));
@@ -255,7 +276,7 @@ void store_unaligned(void* address, const Register& source, Remainder& remainder
     }
 }
 
-void store_remainder(Remainder& remainder, Call call) {
+void store_remainder(Remainder& remainder, const Call& call) {
     Core& c = begin_access(kStore, remainder.name, remainder.held.origin, call);
     if (!remainder.bytes) return;
     deposit(c, offset_of(c, remainder.address), remainder.held, leading(std::exchange(remainder.bytes, 0)), 1, call);

@@ -12,48 +12,73 @@ inline Origin merge(Core& c, const Origin& result, const Origin& old) {
     return merged;
 }
 
-void compute(const Operation& operation, Register& target, const Register* a, const Register* b, uint64_t scalar,
-             const Mask* mask, Call call) {
-    const Demand demand = unit_of(operation);
+// The short form of begin_instruction() and derive(), for one step on all lanes.
+INLINED void derive_whole(Core& c, Origin& result, Demand demand, const Origin& inputs, const Call& call) {
+    assign(result, {inputs.loads, inputs.after, add_instruction(c, demand, inputs.makers, call), inputs.newest});
+}
+
+__attribute__((noinline)) static void compute_any(const Operation& operation, Register& target, const Register* a,
+                                                  const Register* b, uint64_t scalar, const Mask* mask, const Call& call) {
+    const Demand demand = unit_of(operation, true);
     Core& c = begin_instruction(demand, call);
     const int size = size_of(operation.type);
-    const Bits active = mask ? enabled(mask->on, size) : kAll;
-    const Origin inputs = origin_of(a) | origin_of(b) | (mask ? mask->origin : Origin{}) |
-                          origin_of(reads_target(operation.op) ? &target : nullptr);
+    const bool whole = !mask || enables_all(*mask, size);
+    const Bits active = whole ? kAll : enabled(mask->on, size);
+    Origin inputs;
+    if (a) assign(inputs, a->origin);
+    if (b) inputs |= b->origin;
+    if (mask) inputs |= mask->origin;
+    if (reads_target(operation.op)) inputs |= target.origin;
     if (operation.merging) {
         target.origin = merge(c, derive(c, demand, inputs, active), target.origin);
     } else {
-        target.origin = derive(c, demand, inputs, active);
+        assign(target.origin, derive(c, demand, inputs, active));
     }
     if (!c.values) return;
-    Register& result = c.function.result;
+    Register& result = whole ? target : c.function.result;
     const Register& second = operand(c, b, c.function.spare, scalar, size);
     apply(operation, result, target, a ? *a : second, second, c.saturates());
-    commit(target, result, active, mask ? enabled(mask->undefined, size) : kNone, operation.merging);
+    if (!whole) commit(target, result, active, enabled(mask->undefined, size), operation.merging);
+}
+
+// Most instructions are in fp32, on all lanes.
+void compute(const Operation& operation, Register& target, const Register* a, const Register* b, uint64_t scalar,
+             const Mask* mask, const Call& call) {
+    const Op op = operation.op;
+    if (operation.type != Type::F32 || operation.exact || operation.merging || !a || !mask || !enables_all(*mask, 4))
+        return compute_any(operation, target, a, b, scalar, mask, call);
+    Core& c = core();
+    const Register& second = c.values ? operand(c, b, c.function.spare, scalar, 4) : *a;
+    Origin inputs;
+    assign(inputs, a->origin);
+    if (b) inputs |= b->origin;
+    inputs |= mask->origin;
+    if (reads_target(op)) inputs |= target.origin;
+    derive_whole(c, target.origin, unit_of({op, Type::F32}, true), inputs, call);
+    if (c.values) apply(operation, target, target, *a, second, false);
 }
 
 // The mask goes by the source's elements.
-void cast(const Conversion& asked, Register& target, const Register& source, const Mask& mask, Call call) {
-    Core& c = begin_instruction(kCast, call);
+void cast(const Conversion& asked, Register& target, const Register& source, const Mask& mask, const Call& call) {
+    Core& c = core();
     const Conversion how = c.in_mode(asked);
     const int from = cast_size(how.from, how.to), to = cast_size(how.to, how.from), wide = std::max(from, to),
               shift = from < to ? how.part * from : 0;
+    if (!how.merging && enables_all(mask, wide, shift) && !(c.values && any(source.undefined))) {
+        derive_whole(c, target.origin, kCast, source.origin | mask.origin, call);
+        if (!c.values) return;
+        target.undefined = kNone;
+        return convert_lanes(how, target.bytes, source.bytes);
+    }
+    add_instruction(c, kCast, 0, call);
     const auto lanes = [&](const Bits& bits) {
         return enabled(each_word([&](int i) { return bits.words[i] >> shift; }), wide);
     };
     const Bits active = lanes(mask.on), undefined = lanes(touched(source.undefined, from));
     target.origin = derive(c, kCast, source.origin | mask.origin, active) | origin_of(how.merging ? &target : nullptr);
     if (!c.values) return;
-    Register dense, result;
-    dense = source;
-    dense.undefined = result.undefined = kNone;
-    if (from < to) {
-        thin(result, dense, from, to / from, how.part);
-        convert(how, result.bytes, result.bytes);
-    } else {
-        convert(how, dense.bytes, source.bytes);
-        stretch(result, dense, to, from / to, how.part);
-    }
+    Register& result = c.function.result;
+    convert_lanes(how, result.bytes, source.bytes);
     const uint64_t own = lowest_bits(wide) * ((1u << to) - 1) << (to < from ? how.part * to : 0);
     const Bits written = {{own, own, own, own}};
     result.undefined = undefined & written;
@@ -61,7 +86,7 @@ void cast(const Conversion& asked, Register& target, const Register& source, con
 }
 
 void compare(Relation relation, Type type, Mask& target, const Register& a, const Register* b, uint64_t scalar,
-             const Mask& mask, Call call) {
+             const Mask& mask, const Call& call) {
     Core& c = begin_instruction(kSimple, call);
     const int size = size_of(type);
     const Bits active = enabled(mask.on, size);
@@ -75,7 +100,7 @@ void compare(Relation relation, Type type, Mask& target, const Register& a, cons
     target = result;
 }
 
-void select(Register& target, const Register& a, const Register& b, const Mask& mask, int size, Call call) {
+void select(Register& target, const Register& a, const Register& b, const Mask& mask, int size, const Call& call) {
     Core& c = begin_instruction(kSimple, call);
     const Bits chosen = enabled(mask.on, size);
     const Origin origin =
@@ -90,7 +115,7 @@ void select(Register& target, const Register& a, const Register& b, const Mask& 
 }
 
 // Of a whole register, Max and Min also leave the first such element's index in lane 1.
-void reduce(Op op, Type type, int group, Register& target, const Register& source, const Mask& mask, Call call) {
+void reduce(Op op, Type type, int group, Register& target, const Register& source, const Mask& mask, const Call& call) {
     Core& c = begin_instruction(op == Op::Add ? kReduce : kExtreme, call);
     const int size = size_of(type);
     const Bits active = enabled(mask.on, size);
@@ -107,7 +132,7 @@ void reduce(Op op, Type type, int group, Register& target, const Register& sourc
     target.origin = origin;
 }
 
-void arange(Type type, Register& target, uint64_t start, bool decreasing, Call call) {
+void arange(Type type, Register& target, uint64_t start, bool decreasing, const Call& call) {
     Core& c = begin_instruction(kSimple, call);
     target.origin = derive(c, kSimple, {});
     if (!c.values) return;
@@ -117,7 +142,7 @@ void arange(Type type, Register& target, uint64_t start, bool decreasing, Call c
 }
 
 void broadcast(Register& target, const Register& source, bool highest, const Mask& mask, int size, bool merging,
-               Call call) {
+               const Call& call) {
     Core& c = begin_instruction(kShuffle, call);
     const int lane = highest ? kVector / size - 1 : 0;
     target.origin =
@@ -128,7 +153,7 @@ void broadcast(Register& target, const Register& source, bool highest, const Mas
     commit(target, result, enabled(mask.on, size), enabled(mask.undefined, size), merging);
 }
 
-void interleave(Register& low, Register& high, const Register& a, const Register& b, int size, bool undo, Call call) {
+void interleave(Register& low, Register& high, const Register& a, const Register& b, int size, bool undo, const Call& call) {
     Core& c = begin_instruction({kShuffle, 2}, call);
     const Origin origin = consume(c, kShuffle, a.origin | b.origin);
     if (c.values) weave(low, high, a, b, size, undo);
@@ -136,7 +161,7 @@ void interleave(Register& low, Register& high, const Register& a, const Register
 }
 
 // Keeps the low half of each wide element, in one half of the register. `size` is that of the narrow ones.
-void pack_lanes(Register& target, const Register& source, int size, bool highest, Call call) {
+void pack_lanes(Register& target, const Register& source, int size, bool highest, const Call& call) {
     Core& c = begin_instruction(kShuffle, call);
     const int half = kVector / size / 2;
     Register result;
@@ -145,7 +170,7 @@ void pack_lanes(Register& target, const Register& source, int size, bool highest
     target = result;
 }
 
-void unpack_lanes(Register& target, const Register& source, Type from, Type to, bool highest, Call call) {
+void unpack_lanes(Register& target, const Register& source, Type from, Type to, bool highest, const Call& call) {
     Core& c = begin_instruction(kShuffle, call);
     Register result;
     result.origin = consume(c, kSimple, source.origin, leading(highest ? kVector : kVector / 2));
@@ -158,7 +183,7 @@ void unpack_lanes(Register& target, const Register& source, Type from, Type to, 
     target = result;
 }
 
-void permute(Register& target, const Register& source, const Register& index, int size, Call call) {
+void permute(Register& target, const Register& source, const Register& index, int size, const Call& call) {
     Core& c = begin_instruction(kShuffle, call);
     Register result;
     result.origin = consume(c, kSimple, source.origin | index.origin);
@@ -169,7 +194,7 @@ void permute(Register& target, const Register& source, const Register& index, in
     target = result;
 }
 
-void squeeze(Register& target, const Register& source, const Mask& mask, int size, bool counted, Call call) {
+void squeeze(Register& target, const Register& source, const Mask& mask, int size, bool counted, const Call& call) {
     Core& c = begin_instruction({kShuffle, 5}, call);
     const Bits active = enabled(mask.on, size);
     int16_t sources[kVector];
@@ -186,7 +211,7 @@ void squeeze(Register& target, const Register& source, const Mask& mask, int siz
     target = result;
 }
 
-void histogram(Register& target, const Register& source, const Mask& mask, int first, bool cumulative, Call call) {
+void histogram(Register& target, const Register& source, const Mask& mask, int first, bool cumulative, const Call& call) {
     Core& c = begin_instruction(kReduce, call);
     target.origin = consume(c, kReduce, source.origin | mask.origin, mask.on) | target.origin;
     if (!c.values) return;
@@ -199,23 +224,29 @@ void histogram(Register& target, const Register& source, const Mask& mask, int f
     if (any((source.undefined & mask.on) | mask.undefined)) target.undefined = kAll;
 }
 
-// Bit i of `low`, and then of `high`, takes bit source(i) of the 512 in a and b, or is clear if that is negative.
-void mask_shuffle(Mask& low, Mask* high, const Mask& a, const Mask& b, int (*source)(int), Call call) {
+void interleave(Mask& low, Mask& high, const Mask& a, const Mask& b, int size, bool undo, const Call& call) {
     Core& c = begin_instruction(kSimple, call);
+    const auto woven = [=](const Bits& first, const Bits& second, int part) {
+        if (undo) return unspaced(first, second, part, size);
+        const Bits odd = spaced(second, part, size);
+        return spaced(first, part, size) | each_word([&](int i) { return odd.words[i] << size; });
+    };
     const Origin origin = consume(c, kSimple, a.origin | b.origin);
-    Mask results[2] = {{kNone, kNone, origin}, {kNone, kNone, origin}};
-    for (int bit = 0; bit < (high ? 2 : 1) * kVector; ++bit) {
-        const int from = source(bit);
-        if (from < 0) continue;
-        const Mask& given = from < kVector ? a : b;
-        set(results[bit / kVector].on, bit % kVector, test(given.on, from % kVector));
-        set(results[bit / kVector].undefined, bit % kVector, test(given.undefined, from % kVector));
-    }
-    low = results[0];
-    if (high) *high = results[1];
+    const Mask results[2] = {{woven(a.on, b.on, 0), woven(a.undefined, b.undefined, 0), origin},
+                             {woven(a.on, b.on, 1), woven(a.undefined, b.undefined, 1), origin}};
+    low = results[0], high = results[1];
 }
 
-Mask make_mask(int size, uint32_t lanes, int step, Call call) {
+// Keeps every second bit, in one half of the mask. `undo` spreads that half out again.
+void pack_mask(Mask& target, const Mask& source, bool highest, bool undo, const Call& call) {
+    Core& c = begin_instruction(kSimple, call);
+    const auto moved = [=](const Bits& bits) {
+        return undo ? spaced(bits, highest, 1) : unspaced(highest ? kNone : bits, highest ? bits : kNone, 0, 1);
+    };
+    target = {moved(source.on), moved(source.undefined), consume(c, kSimple, source.origin)};
+}
+
+Mask make_mask(int size, uint32_t lanes, int step, const Call& call) {
     begin_instruction(kMask, call);
     Bits pattern = each_word([&](int) { return lowest_bits(size); });
     if (step > 1) {
@@ -226,7 +257,7 @@ Mask make_mask(int size, uint32_t lanes, int step, Call call) {
 }
 
 // A defined 0 decides an And, and a defined 1 an Or, whatever the other operand is.
-void mask_logic(Op op, Mask& target, const Mask& a, const Mask& b, const Mask& governing, Call call) {
+void mask_logic(Op op, Mask& target, const Mask& a, const Mask& b, const Mask& governing, const Call& call) {
     Core& c = begin_instruction(kSimple, call);
     const Bits on = op == Op::And ? a.on & b.on : op == Op::Or ? a.on | b.on : op == Op::Xor ? a.on ^ b.on : ~a.on;
     const auto decides = [&](const Mask& m) {
@@ -237,7 +268,7 @@ void mask_logic(Op op, Mask& target, const Mask& a, const Mask& b, const Mask& g
               derive(c, kSimple, a.origin | b.origin | governing.origin, touched(governing.on, 4))};
 }
 
-void mask_select(Mask& target, const Mask& a, const Mask& b, const Mask& choice, Call call) {
+void mask_select(Mask& target, const Mask& a, const Mask& b, const Mask& choice, const Call& call) {
     Core& c = begin_instruction(kSimple, call);
     const auto choose = [&](const Bits& set, const Bits& clear) { return (set & choice.on) | (clear & ~choice.on); };
     target = {choose(a.on, b.on), choose(a.undefined, b.undefined) | choice.undefined,

@@ -9,8 +9,10 @@ namespace bn3dlab::emu {
 static std::string format_list(const char* format, va_list arguments) {
     va_list again;
     va_copy(again, arguments);
-    std::string result(vsnprintf(nullptr, 0, format, arguments), ' ');
-    vsnprintf(result.data(), result.size() + 1, format, again);
+    char line[256];
+    const size_t length = vsnprintf(line, sizeof line, format, arguments);
+    std::string result = length < sizeof line ? std::string(line, length) : std::string(length, ' ');
+    if (length >= sizeof line) vsnprintf(result.data(), length + 1, format, again);
     va_end(again);
     return result;
 }
@@ -27,7 +29,7 @@ std::string quoted(const char* plain) {
     std::string result = "\"";
     for (; *plain; ++plain) {
         const unsigned char c = *plain;
-        result += text(c < 32 || c == '"' || c == '\\' ? "\\u%04x" : "%c", c);
+        c < 32 || c == '"' || c == '\\' ? result += text("\\u%04x", c) : result += char(c);
     }
     return result + '"';
 }

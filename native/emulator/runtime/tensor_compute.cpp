@@ -43,22 +43,30 @@ void tensor_compute(Operation operation, const Operand& target, const Operand* a
     if (!begin_walk(c, walk, &target, a, b, call)) return;
     if (a) walk.check_overlap(target, *a);
     if (b) walk.check_overlap(target, *b, accumulates(operation, target, *b));
-    charge(c, unit_of(operation), walk.repeats, !!a + !!b + reads_target(op));
+    charge(c, unit_of(operation, c.chip.registers), walk.repeats, !!a + !!b + reads_target(op));
     if (!c.values) return;
     const bool on_masks = c.ub.has_partial_bytes() && a && (op == Op::Not || (b && (op == Op::And || op == Op::Or)));
     Register old, first, second, constant, result;
     operand(c, nullptr, constant, scalar, size);
+    const bool saturates = c.saturates();
+    if (!on_masks && !any(constant.undefined) && walk.is_plain(target, {a, b, reads_target(op) ? &target : nullptr})) {
+        const Source x = a ? walk.source(*a) : Source{constant.bytes}, y = b ? walk.source(*b) : Source{constant.bytes},
+                     before = walk.source(target);
+        return walk.write_plain(target, [&](uint8_t* out, int64_t repeat) {
+            evaluate(operation, out, before.at(repeat, old), x.at(repeat, first), y.at(repeat, second), saturates);
+            if (operation.rectified) evaluate({Op::Relu, operation.type}, out, out, out, out, saturates);
+        });
+    }
     for (int64_t repeat = 0; repeat < walk.repeats; ++repeat) {
-        if (const Bits where = walk.active(repeat, size); on_masks && !any(where ^ leading(end_of(where)))) {
+        if (on_masks && walk.run(repeat, size) >= 0) {
             combine_masks(c, walk, op, target, *a, b ? *b : *a, repeat);
             continue;
         }
         if (a) walk.read(first, *a, repeat);
         if (b) walk.read(second, *b, repeat);
         if (reads_target(op)) walk.read(old, target, repeat);
-        apply(operation, result, old, a ? first : constant, b ? second : constant, c.saturates());
-        if (operation.rectified)
-            apply({Op::Relu, operation.type}, result, old, first = result, constant, c.saturates());
+        apply(operation, result, old, a ? first : constant, b ? second : constant, saturates);
+        if (operation.rectified) apply({Op::Relu, operation.type}, result, old, result, constant, saturates);
         walk.write(target, repeat, result);
     }
 }
@@ -127,8 +135,11 @@ void tensor_cast(Conversion how, Operand target, Operand source, const Extent& e
     if (!begin_walk(c, walk, &target, &source, nullptr, call)) return;
     walk.check_overlap(target, source);
     charge(c, kCast, walk.repeats, 1);
-    for (int64_t repeat = 0; repeat < walk.repeats && c.values; ++repeat) {
-        Register in, out;
+    if (!c.values) return;
+    Register in, out;
+    if (const Source given = walk.source(source); walk.is_plain(target, {&source}))
+        return walk.write_plain(target, [&](uint8_t* into, int64_t repeat) { convert(how, into, given.at(repeat, in)); });
+    for (int64_t repeat = 0; repeat < walk.repeats; ++repeat) {
         walk.read(in, source, repeat);
         convert(how, out.bytes, in.bytes);
         const Bits lost = touched(in.undefined, from) & walk.active(repeat, from);
@@ -208,8 +219,8 @@ void tensor_select(Type type, const Operand& target, const Local& bits, bool sam
     if (a) walk.check_overlap(target, *a);
     if (b) walk.check_overlap(target, *b);
     charge(c, kSimple, walk.repeats, 1 + !!a + !!b);
+    Register first, result;
     for (int64_t repeat = 0; repeat < walk.repeats && c.values; ++repeat) {
-        Register first, result;
         a ? walk.read(first, *a, repeat) : void(operand(c, nullptr, first, scalar, size));
         b ? walk.read(result, *b, repeat) : void(operand(c, nullptr, result, scalar, size));
         const MaskBytes choice = read_mask(c, bits, bits.at + repeat * pitch, bytes_in(repeat));

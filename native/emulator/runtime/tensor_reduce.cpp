@@ -27,6 +27,7 @@ void tensor_reduce_groups(const Reduction& how, const Local& target, int64_t tar
     // The 910B leaves the result of a group with no enabled lane as it was.
     const auto written = [&](int64_t repeat) {
         if (how.group == lanes || c.chip.registers) return leading(bytes);
+        if (const int run = walk.run(repeat, size); run >= 0) return leading((run / size + how.group - 1) / how.group * size);
         const Bits active = walk.active(repeat, size);
         Bits groups = {};
         for (int lane = 0; lane < lanes; ++lane) set(groups, lane / how.group, test(active, lane * size));
@@ -45,8 +46,8 @@ void tensor_reduce_groups(const Reduction& how, const Local& target, int64_t tar
     // Without registers, only whole repeats and blocks of halves are slower than an addition.
     const bool fast = !c.chip.registers && how.group < lanes && (size == 4 || how.group == 2);
     charge(c, fast ? kAdd : how.op == Op::Add ? kReduce : kExtreme, walk.repeats, 1);
+    Register in;
     for (int64_t repeat = 0; repeat < walk.repeats && c.values; ++repeat) {
-        Register in;
         walk.read(in, source, repeat);
         const Bits active = walk.active(repeat, size);
         Register result = fold(how.op, how.type, in, active, how.group, c.saturates());

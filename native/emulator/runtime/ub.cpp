@@ -4,25 +4,24 @@
 namespace bn3dlab::emu {
 
 void blend_part(uint8_t* target, const uint8_t* source, const Bits& where) {
-    for (int i = 0; i < 4; ++i) {
-        if (where.words[i] == ~0ull) {
-            memcpy(target + 64 * i, source + 64 * i, 64);
-            continue;
-        }
-        for (uint64_t word = where.words[i]; word; word &= word - 1) {
-            const int at = 64 * i + __builtin_ctzll(word);
-            target[at] = source[at];
-        }
-    }
+    if (const int end = end_of(where); !any(where ^ leading(end))) return void(memmove(target, source, end));
+    each_lane<uint64_t>(target, [&](size_t i) {
+        // Byte k keeps bit k of eight, and carries it into its top bit.
+        const uint64_t own = uint64_t{lane_at<uint8_t>(where.words, i)} * 0x0101010101010101 & 0x8040201008040201;
+        const uint64_t tops = (own + 0x7f7f7f7f7f7f7f7f) & 0x8080808080808080, bytes = tops | (tops - (tops >> 7));
+        return (lane_at<uint64_t>(source, i) & bytes) | (lane_at<uint64_t>(target, i) & ~bytes);
+    });
 }
 
 void Bitmap::fill(int64_t from, int64_t to, bool on) {
-    while (from < to) {
-        const int64_t count = std::min(to - from, 64 - (from & 63));
-        const uint64_t mask = ~0ull >> (64 - count) << (from & 63);
-        words_[from >> 6] = on ? words_[from >> 6] | mask : words_[from >> 6] & ~mask;
-        from += count;
-    }
+    if (from >= to) return;
+    uint64_t *const first = &words_[from >> 6], *const last = &words_[(to - 1) >> 6];
+    const uint64_t head = ~0ull << (from & 63), tail = ~0ull >> (-to & 63);
+    const auto change = [=](uint64_t& word, uint64_t mask) { word = on ? word | mask : word & ~mask; };
+    if (first == last) return change(*first, head & tail);
+    change(*first, head);
+    memset(first + 1, on ? 0xff : 0, (last - first - 1) * sizeof *first);
+    change(*last, tail);
 }
 
 void poison(uint8_t* base, int64_t from, int64_t to) {
@@ -72,7 +71,7 @@ Bits Ub::still_undefined(int64_t from, const Bits& marked, int element) {
 }
 
 void Ub::read(Register& into, int64_t from, int64_t count, int element) {
-    memcpy(into.bytes, bytes + from, kVector);
+    copy_vector(into.bytes, bytes + from);
     into.undefined = undefined(from, count, element) | ~leading(count);
 }
 

@@ -2,7 +2,8 @@
 #pragma once
 #include <string.h>
 
-#include <map>
+#include <unordered_map>
+#include <utility>
 
 #include "graph.h"
 #include "graph_cost.h"
@@ -21,18 +22,48 @@ public:
     explicit VectorModel(const Chip& chip) : chip_(chip) {}
 
     // A kernel runs the same few graphs over and over.
-    VectorCost function(const std::vector<Node>& nodes) {
-        uint64_t key = 0;
-        for (const Node& node : nodes)
-            key = mix(key, node.makers * 31 + (uint64_t{node.weight} << 32 | node.bank << 24 | node.unit << 16) * kOdd);
-        const auto [known, is_new] = known_.try_emplace(key);
-        if (is_new) known->second = GraphSchedule(chip_, nodes).run();
-        return known->second;
+    VectorCost function(const Graph& nodes) {
+        uint64_t key = 0, other = 1;  // they take the nodes in turn, so that the host works on two at once
+        for (size_t index = 0; index < nodes.size(); ++index) {
+            const Node& node = nodes[index];
+            const uint64_t kind = uint64_t{node.weight} << 32 | node.bank << 16 | node.unit;
+            const auto product = __uint128_t{node.makers ^ 0xa0761d6478bd642f} * (kind ^ key ^ 0xe7037ed1a0b428db);
+            key = std::exchange(other, uint64_t(product) ^ uint64_t(product >> 64));
+        }
+        return remembered(mix(mix(0, key), other), [&] { return GraphSchedule(chip_, nodes).run(); });
+    }
+
+    VectorCost call(const VectorWork& work, Fusion fused) {
+        uint64_t key = key_of(work, work.repeats, fused);
+        key = mix(key, 2 * work.known_sources + work.known_target);
+        for (const Stride* walk : {&work.sources[0], &work.sources[1], &work.target})
+            key = mix(mix(key, walk->first << 8 | walk->blocks), walk->repeat_stride << 32 ^ walk->block_stride);
+        return remembered(key, [&] { return chip_.registers ? in_registers(work, fused) : streamed(work); });
+    }
+
+private:
+    static constexpr int64_t kSteady = 128;
+
+    static uint64_t mix(uint64_t key, uint64_t more) {
+        key = (key ^ more) * 0x9e3779b97f4a7c15;
+        return key ^ key >> 29;
+    }
+
+    // Of all but the operands' places.
+    static uint64_t key_of(const VectorWork& work, int64_t repeats, Fusion fused) {
+        const uint64_t flags = fused.loop + 2 * fused.load + 4 * fused.store + 8 * reads_twice(work);
+        const uint64_t kind = uint64_t{work.form} << 24 | work.demand.unit << 16 | work.demand.weight << 8 | work.demand.steps;
+        return mix(mix(mix(1, repeats), flags << 32 | kind), uint64_t(work.loads) << 32 | uint32_t(work.steps));
+    }
+
+    template <class F>
+    VectorCost remembered(uint64_t key, F cost) {
+        const auto known = known_.find(key);
+        return known != known_.end() ? known->second : known_.emplace(key, cost()).first->second;
     }
 
     // With registers a call is a loop over its repeats, which keeps a steady pace after the first few.
-    VectorCost call(const VectorWork& work, Fusion fused) {
-        if (!chip_.registers) return streamed(work);
+    VectorCost in_registers(const VectorWork& work, Fusion fused) {
         if (!fused.loop && work.repeats <= kSteady) return looped(work, work.repeats, fused);
         const VectorCost whole = looped(work, kSteady, fused), half = looped(work, kSteady / 2, fused);
         const double more = double(work.repeats - (fused.loop ? 0 : kSteady)) / (kSteady / 2);
@@ -42,45 +73,30 @@ public:
         return cost;
     }
 
-private:
-    static constexpr int64_t kSteady = 128;
-    static constexpr uint64_t kOdd = 0x9e3779b97f4a7c15;
-
-    static uint64_t mix(uint64_t key, uint64_t more) {
-        key = (key ^ more) * kOdd;
-        return key ^ key >> 29;
-    }
-
     // The hardware makes one read of the two.
     static bool reads_twice(const VectorWork& work) {
         return work.known_sources == 2 && !memcmp(&work.sources[0], &work.sources[1], sizeof(Stride));
     }
 
     VectorCost looped(const VectorWork& work, int64_t repeats, Fusion fused) {
-        uint64_t key = 1;
-        for (const int64_t part :
-             {repeats, int64_t{fused.loop + 2 * fused.load + 4 * fused.store}, int64_t{reads_twice(work)}})
-            key = mix(key, part);
-        for (const int part :
-             {+work.form, +work.demand.unit, +work.demand.weight, +work.demand.steps, work.loads, work.steps})
-            key = mix(key, part);
+        uint64_t key = key_of(work, repeats, fused);
         for (const Stride& walk : {work.sources[0], work.sources[1], work.target})
             key = mix(key, bank_of(walk.first) | bank_of(walk.repeat_stride) << 4 | walk.block_stride << 8);
-        const auto [known, is_new] = known_.try_emplace(key);
-        if (!is_new) return known->second;
-        std::vector<Node> nodes;
-        work.form == VectorWork::kReduction ? add_reduction(nodes, work, repeats)
-                                            : add_loop(nodes, work, repeats, fused);
-        return known->second = GraphSchedule(chip_, nodes).run();
+        return remembered(key, [&] {
+            Graph nodes;
+            work.form == VectorWork::kReduction ? add_reduction(nodes, work, repeats)
+                                                : add_loop(nodes, work, repeats, fused);
+            return GraphSchedule(chip_, nodes).run();
+        });
     }
 
-    static uint64_t add_access(std::vector<Node>& nodes, Unit unit, const Stride& walk, int64_t repeat,
+    static uint64_t add_access(Graph& nodes, Unit unit, const Stride& walk, int64_t repeat,
                                uint64_t makers) {
         return add_node(nodes, unit, makers, conflict_cycles(walk.block_stride, unit == kStore),
                         walk.first + repeat * walk.repeat_stride);
     }
 
-    static void add_loop(std::vector<Node>& nodes, const VectorWork& work, int64_t repeats, Fusion fused) {
+    static void add_loop(Graph& nodes, const VectorWork& work, int64_t repeats, Fusion fused) {
         const int steps = std::min<int>(std::max<int>(work.steps, work.demand.steps), kLongestGraph / kSteady * 2);
         for (int64_t repeat = 0; repeat < repeats; ++repeat) {
             if (!fused.loop) add_node(nodes, kMask, 0);
@@ -96,7 +112,7 @@ private:
 
     // As in the vendor's header: extremes and short sums gather in a register. A long sum reduces each repeat, and then
     // those results.
-    static void add_reduction(std::vector<Node>& nodes, const VectorWork& work, int64_t repeats) {
+    static void add_reduction(Graph& nodes, const VectorWork& work, int64_t repeats) {
         const Unit unit = work.demand.unit;
         const bool in_levels = unit == kReduce && repeats > 4;
         uint64_t value = 0;
@@ -156,7 +172,7 @@ private:
     }
 
     const Chip& chip_;
-    std::map<uint64_t, VectorCost> known_;
+    std::unordered_map<uint64_t, VectorCost> known_;
 };
 
 }  // namespace bn3dlab::emu

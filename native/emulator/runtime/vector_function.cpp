@@ -28,8 +28,8 @@ void begin_turn(int unrolled) {
 
 void end_loop() {
     if (!running || !running->function.depth) return;
-    std::vector<Node>& graph = running->function.graph;
-    if (!graph.empty() && graph.back().unit != kLoopEnd) add_node(graph, kLoopEnd, 0);
+    Graph& graph = running->function.graph;
+    if (graph.size() && graph.back().unit != kLoopEnd) add_node(graph, kLoopEnd, 0);
 }
 
 void fold_into_next() { core().function.graph.back().unit = kFolded; }

@@ -13,19 +13,38 @@ namespace bn3dlab::emu {
 inline uint64_t name_of(const Register& named) { return uint64_t(address_of(&named)) << 16 ^ named.declared.line; }
 inline uint64_t name_of(const Mask& named) { return uint64_t(address_of(&named)) << 16; }
 
-inline Core& begin_instruction(Demand demand, Call call) {
-    Core& c = core();
+// Field by field, in the host's registers: a copy of the whole would stall on the stores that made it.
+HOT void assign(Origin& into, const Origin& from) {
+    into.loads = from.loads, into.after = from.after, into.makers = from.makers, into.newest = from.newest;
+}
+HOT void assign(Call& into, const Call& from) {
+    into.name = from.name, into.site.file = from.site.file, into.site.line = from.site.line;
+}
+
+// Whether the mask surely enables every element. Each goes by the bit `shift` above its lowest.
+HOT bool enables_all(const Mask& mask, int size, int shift = 0) {
+    const Bits sure = mask.on & ~mask.undefined;
+    return !(lowest_bits(size) << shift & ~(sure.words[0] & sure.words[1] & sure.words[2] & sure.words[3]));
+}
+
+// Returns the instruction's number in the graph.
+INLINED uint64_t add_instruction(Core& c, Demand demand, uint64_t makers, const Call& call) {
     if (!c.function.depth) trap("is a register instruction outside any __simd_vf__ function or __VEC_SCOPE__", call);
     if (c.function.graph.size() >= kLongestGraph) c.schedule_graph();
-    add_node(c.function.graph, demand.unit, 0, demand.weight);
+    return add_node(c.function.graph, demand.unit, makers, demand.weight);
+}
+
+INLINED Core& begin_instruction(Demand demand, const Call& call) {
+    Core& c = core();
+    add_instruction(c, demand, 0, call);
     return c;
 }
 
 // A load or a store.
-inline Core& begin_access(Demand demand, uint64_t name, const Origin& stored, Call call) {
+INLINED Core& begin_access(Demand demand, uint64_t name, const Origin& stored, const Call& call) {
     Core& c = begin_instruction(demand, call);
     c.function.name = name;
-    c.function.origin = stored;
+    assign(c.function.origin, stored);
     return c;
 }
 
@@ -37,15 +56,22 @@ inline uint64_t open_loads(const Origin& origin, uint32_t newest) {
     return origin.loads & ~(taken << next | taken >> (-next & 63));
 }
 
-inline Origin operator|(const Origin& a, const Origin& b) {
-    const uint32_t newest = std::max(a.newest, b.newest);
-    return {open_loads(a, newest) | open_loads(b, newest), a.after | b.after, join_makers(a.makers, b.makers), newest};
+HOT void operator|=(Origin& a, const Origin& b) {
+    if (!(b.loads | b.after | b.makers | b.newest)) return;  // as of most masks
+    a.loads = a.newest < b.newest ? open_loads(a, b.newest) | b.loads : a.loads | open_loads(b, a.newest);
+    a.after |= b.after;
+    a.makers = join_makers(a.makers, b.makers);
+    a.newest = std::max(a.newest, b.newest);
 }
 
-inline Origin without_loads(Origin origin) {
-    origin.loads = 0;
-    return origin;
+HOT Origin operator|(const Origin& a, const Origin& b) {
+    Origin both;
+    assign(both, a);
+    both |= b;
+    return {both.loads, both.after, both.makers, both.newest};
 }
+
+inline Origin without_loads(const Origin& origin) { return {0, origin.after, origin.makers, origin.newest}; }
 
 inline void use(Core& c, uint64_t loads, int register_bytes) {
     VectorFunction& function = c.function;
@@ -60,31 +86,34 @@ inline void use(Core& c, uint64_t loads, int register_bytes) {
 }
 
 // The origin of a lane-wise result. A mask that ends early settles how much of its loads this path uses.
-inline Origin derive(Core& c, Demand demand, Origin origin, const Bits& active = kAll) {
-    if (const int end = end_of(active); end < kVector) use(c, std::exchange(origin.loads, 0), end);
-    std::vector<Node>& graph = c.function.graph;
+INLINED Origin derive(Core& c, Demand demand, const Origin& origin, const Bits& active = kAll) {
+    const bool ends_early = !test(active, kVector - 1);
+    if (ends_early) use(c, origin.loads, end_of(active));
+    Graph& graph = c.function.graph;
     graph.back().makers = join_makers(graph.back().makers, origin.makers);
-    origin.makers = demand.steps > 1 ? add_refinement(graph, demand.steps) : graph.size();
-    return origin;
+    const uint64_t makers = demand.steps > 1 ? add_refinement(graph, demand.steps) : graph.size();
+    return {ends_early ? 0 : origin.loads, origin.after, makers, origin.newest};
 }
 
 // For an instruction that moves data between lanes.
-inline Origin consume(Core& c, Unit unit, const Origin& origin, const Bits& active = kAll) {
+INLINED Origin consume(Core& c, Unit unit, const Origin& origin, const Bits& active = kAll) {
     use(c, origin.loads, end_of(active));
     return derive(c, unit, without_loads(origin));
 }
 
-__attribute__((noinline)) inline void record(Core& c, std::vector<Range>& ranges, int64_t from, int64_t to, Call call) {
+__attribute__((noinline)) inline void record(Core& c, std::vector<Range>& ranges, int64_t from, int64_t to, const Call& call) {
     constexpr size_t kStreams = 16;  // a loop walks a few buffers side by side
     for (size_t back = 1; back <= std::min(ranges.size(), kStreams); ++back) {
         Range& range = ranges[ranges.size() - back];
-        if (from <= range.to && to >= range.from && c.reach[from / kBlock] == c.reach[range.from / kBlock]) {
+        if (((range.to - from) | (to - range.from)) >= 0 && c.reach[from / kBlock] == c.reach[range.from / kBlock]) {
             range.from = std::min(range.from, from);
             range.to = std::max(range.to, to);
             return;
         }
     }
-    ranges.push_back({from, to, call});
+    Range& range = ranges.emplace_back();
+    range.from = from, range.to = to;
+    assign(range.call, call);
 }
 
 inline const PastStore& past_store(const VectorFunction& function, uint32_t number) {
@@ -99,7 +128,7 @@ __attribute__((noinline)) inline void report_unordered(Core& c, Call later, cons
                   does, whole(at), describe(earlier).c_str(), did, order);
 }
 
-inline void report_reload(Core& c, int64_t at, uint32_t store, Call call) {
+inline void report_reload(Core& c, int64_t at, uint32_t store, const Call& call) {
     report_unordered(c, call, "reloads", at, past_store(c.function, store).call, "stored", "VEC_STORE, VEC_LOAD");
 }
 
@@ -136,7 +165,8 @@ inline void check_early_load(Core& c, const PastStore& now, int64_t block) {
 // Checks the newest store against the last load and the last store of one block.
 // A store waits for the loads that its value derives from, and so for all that a barrier put before those.
 // The vendor's own examples take a load as complete once any store has waited for it.
-__attribute__((noinline)) inline void check_store(Core& c, int64_t block) {
+// Returns true if the store is ordered after both, whatever their bytes.
+__attribute__((noinline)) inline bool check_store(Core& c, int64_t block) {
     VectorFunction& function = c.function;
     const PastStore& now = function.stores.back();
     const bool after_barrier = function.origin.newest > function.loads_before_reload;
@@ -150,11 +180,11 @@ __attribute__((noinline)) inline void check_store(Core& c, int64_t block) {
             ? &past_store(function, stored)
             : nullptr;
     if (then && then->name == now.name) then = nullptr;
-    if (loaded > function.loads_fenced && loaded + 64 <= function.last_load &&
+    const bool long_ago = loaded > function.loads_fenced && loaded + 64 <= function.last_load &&
         function.waited_until[loaded % 64] < loaded && !(function.stored_on >> loaded % 64 & 1) &&
-        !(after_barrier && loaded <= function.loads_before_reload))
-        check_early_load(c, now, block);
-    if (!then && !may_overtake) return;
+        !(after_barrier && loaded <= function.loads_before_reload);
+    if (long_ago) check_early_load(c, now, block);
+    if (!then && !may_overtake) return !long_ago;
     const auto holds = [](const PastStore& store, int64_t at) {
         return at >= store.at && at < store.at + kVector && test(store.where, int(at - store.at));
     };
@@ -164,9 +194,12 @@ __attribute__((noinline)) inline void check_store(Core& c, int64_t block) {
             load.overtaken = int(at - load.at);
             load.overtaking_store = function.last_store;
         }
-        if (then && holds(*then, at))
-            return report_unordered(c, now.call, "stores to", at, then->call, "stored", "VEC_STORE, VEC_STORE");
+        if (then && holds(*then, at)) {
+            report_unordered(c, now.call, "stores to", at, then->call, "stored", "VEC_STORE, VEC_STORE");
+            break;
+        }
     }
+    return false;
 }
 
 __attribute__((noinline)) inline void settle(Core& c, int slot) {
@@ -200,39 +233,56 @@ inline int64_t room(const Core& c, int64_t at) {
     return at < 0 || at >= c.physical_bytes() ? 0 : std::max<int64_t>(c.reach[at / kBlock] - at, 0);
 }
 
-// Loads `bytes` into the start of the register. What lies past the buffer is undefined.
-__attribute__((noinline)) inline void fetch(Core& c, Register& into, int64_t at, int bytes, int alignment, int element,
-                                            int stretched, Call call) {
+// Gives the number to each block that holds any of these bytes. Most accesses take a whole register or half of one.
+HOT void mark_blocks(std::vector<uint32_t>& numbers, int64_t from, int64_t to, uint32_t number) {
+    uint32_t *at = &numbers[from / kBlock], *const end = &numbers[(to + kBlock - 1) / kBlock];
+    const uint32_t four[4] = {number, number, number, number};
+    for (int half = 0; half < 2 && end - at >= 4; ++half, at += 4) memcpy(at, four, sizeof four);
+    for (int rest = 0; rest < 3 && at < end; ++rest) *at++ = number;
+}
+
+// Numbers a load of `bytes`, and gives the register its origin. Returns how many lie in the buffer, or -1 if refused.
+__attribute__((noinline)) inline int64_t begin_load(Core& c, Register& into, int64_t at, int bytes, int alignment,
+                                                    int stretched, const Call& call) {
     VectorFunction& function = c.function;
     const bool in_ub = at >= 0 && at <= c.physical_bytes() - bytes;
     if (!in_ub) c.report.find("out-of-bounds", call, "loads from an address outside UB");
     if (!in_ub || !c.aligned(at, alignment, call)) {
         splat(into, 0, 4);
         into.origin = {};
-        return;
+        return -1;
     }
     const int slot = ++function.last_load % 64;
     if (function.last_load > function.loads_before + 64) settle(c, slot);
     const int64_t inside = std::min<int64_t>(bytes, room(c, at));
     if (inside < bytes) c.ub.keeps_values = true;
     PendingLoad& load =
-        function.loads[slot] = {at, bytes, inside, stretched, -1, kVector, kVector, 0, 0, function.name, call};
+        function.loads[slot] = {at, bytes, inside, stretched, -1, kVector, kVector, 0, 0, function.name};
+    assign(load.call, call);
     if (at < function.stored_to && at + bytes > function.stored_from) note_stale(c, load);
-    for (int64_t block = at / kBlock; block * kBlock < at + inside; ++block)
-        function.load_of_block[block] = function.last_load;
+    mark_blocks(function.load_of_block, at, at + inside, function.last_load);
     function.fully_used &= ~(uint64_t{1} << slot);
     if (function.stored_on >> slot & 1) function.waited_until[slot] = function.last_load - 64;
     function.stored_on &= ~(uint64_t{1} << slot);
     into.origin = {uint64_t{1} << slot, uint64_t{1} << slot, function.graph.size(), function.last_load};
     function.graph.back().bank = bank_of(at / kBlock);
-    if (!c.values) return;
+    return inside;
+}
+
+// Loads `bytes` into the start of the register. What lies past the buffer is undefined.
+inline void finish_load(Core& c, Register& into, int64_t at, int bytes, int64_t inside, int element) {
+    if (!c.values || inside < 0) return;
     c.ub.read(into, at, inside, element);
     into.undefined = into.undefined & leading(bytes);
 }
 
+inline void fetch(Core& c, Register& into, int64_t at, int bytes, int alignment, int element, const Call& call) {
+    finish_load(c, into, at, bytes, begin_load(c, into, at, bytes, alignment, 0, call), element);
+}
+
 // Stores the bytes in `where`.
 __attribute__((noinline)) inline void deposit(Core& c, int64_t at, const Register& value, const Bits& where,
-                                              int alignment, Call call) {
+                                              int alignment, const Call& call) {
     const int first = first_of(where), end = end_of(where);
     if (!c.aligned(at, alignment, call) || !end) return;
     if (const int64_t left = room(c, at + first); at < 0 || left < end - first) {
@@ -254,20 +304,26 @@ __attribute__((noinline)) inline void deposit(Core& c, int64_t at, const Registe
     }
     VectorFunction& function = c.function;
     record(c, function.writes, at + first, at + end, call);
-    function.stores.push_back({at, where, function.name, call});
+    PastStore& past = function.stores.emplace_back();
+    past.at = at, past.where = where, past.name = function.name;
+    assign(past.call, call);
     function.graph.back().bank = bank_of(at / kBlock);
     ++function.last_store;
     function.stored_on |= function.origin.after;
+    uint64_t cleared = 0;  // a last load and a last store that this one is ordered after
     for (int64_t block = (at + first) / kBlock; block * kBlock < at + end; ++block) {
-        if (function.load_of_block[block] > function.loads_fenced ||
-            function.store_of_block[block] > function.stores_fenced)
-            check_store(c, block);
-        function.store_of_block[block] = function.last_store;
+        const uint64_t loaded = function.load_of_block[block], stored = function.store_of_block[block];
+        if ((loaded << 32 | stored) == cleared) continue;
+        if ((loaded <= function.loads_fenced && stored <= function.stores_fenced) || check_store(c, block))
+            cleared = loaded << 32 | stored;
     }
+    mark_blocks(function.store_of_block, at + first, at + end, function.last_store);
     c.stored.put(at, kAll, where);
     function.stored_from = std::min(function.stored_from, at + first);
     function.stored_to = std::max(function.stored_to, at + end);
-    if (c.values) c.ub.write(at, value, where);
+    if (!c.values) return;
+    const bool is_plain = !any(value.undefined | (where ^ leading(end)));
+    is_plain ? c.ub.write_defined(at, value.bytes, end) : c.ub.write(at, value, where);
 }
 
 inline void weave(Register& low, Register& high, const Register a, const Register b, int size, bool undo) {

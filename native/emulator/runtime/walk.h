@@ -5,6 +5,18 @@
 
 namespace bn3dlab::emu {
 
+// Where an operand's repeats lie in the host's memory.
+struct Source {
+    const uint8_t* first;
+    int64_t pitch = 0;
+    bool one_block = false;  // which stands for all eight
+
+    HOT const uint8_t* at(int64_t repeat, Register& spare) const {
+        if (one_block) splat_block(spare.bytes, first + repeat * pitch);
+        return one_block ? spare.bytes : first + repeat * pitch;
+    }
+};
+
 class Walk {
 public:
     // `size` is that of the widest element. This also does to the mask register what the call does.
@@ -32,6 +44,7 @@ public:
         mask_ = Bits{{modes.mask[0], modes.mask[1]}} & leading(lanes_);
         if (extent.own_mask && legal) mask_ = mask_ | leading(int64_t(extent.leading));
         bytes_ = one_per_byte(mask_, size);
+        leading_ = lanes_in_a_row(mask_);
     }
 
     // On the 910B a call with a count ends by going back to normal mode and a full mask.
@@ -49,14 +62,20 @@ public:
         size_ *= 2, lanes_ /= 2;
         if (count_ > 0) count_ /= 2;
         mask_ = one_per_lane(bytes_, size_);
+        leading_ = lanes_in_a_row(mask_);
     }
 
     int size_of(const Operand& operand) const { return operand.size ? operand.size : size_; }
     int lanes() const { return lanes_; }
     bool empty() const { return !repeats || !any(active(0, size_)); }
 
+    // How many bytes the repeat's elements take from its start. Negative if the mask has gaps.
+    HOT int run(int64_t repeat, int size) const {
+        return size * (count_ >= 0 ? int(std::min<int64_t>(count_ - repeat * lanes_, lanes_)) : leading_);
+    }
+
     Bits active(int64_t repeat, int size) const {
-        if (count_ >= 0) return leading(std::min<int64_t>(count_ - repeat * lanes_, lanes_) * size);
+        if (leading_ >= 0) return leading(run(repeat, size));
         return size == size_ ? bytes_ : one_per_byte(mask_, size);
     }
 
@@ -85,6 +104,39 @@ public:
         });
     }
 
+    // The short way, which most calls take: each repeat is one run of bytes, and all that it reads is defined.
+    bool is_plain(const Operand& target, std::initializer_list<const Operand*> sources) const {
+        bool plain = leading_ >= 0 && target.block_stride == 1;
+        for (const Operand* source : sources) {
+            if (!source) continue;
+            if (!plain || source->block_stride > 1) return false;
+            const Local& local = source->local;
+            each_range(*source, 0, [&](int64_t from, int64_t to) {
+                plain = plain && local.at + to <= local.end && c_.ub.is_defined(local.at + from, to - from);
+            });
+        }
+        return plain;
+    }
+
+    Source source(const Operand& operand) const {
+        return {c_.ub.bytes + operand.local.at, pitch(operand), !operand.block_stride};
+    }
+
+    // `compute` fills a register's bytes for one repeat.
+    template <class F>
+    INLINED void write_plain(const Operand& target, F compute) const {
+        const int size = size_of(target), most = run(0, size), least = run(repeats - 1, size);
+        const int64_t last = repeats - 1, step = pitch(target);
+        uint8_t* at = c_.ub.bytes + target.local.at;
+        alignas(64) uint8_t part[kVector];
+        for (int64_t repeat = 0; repeat <= last; ++repeat, at += step) {
+            const int bytes = repeat < last ? most : least;
+            compute(bytes == kVector ? at : part, repeat);
+            if (bytes < kVector) memcpy(at, part, bytes);
+        }
+        each_range(target, 0, [&](int64_t from, int64_t to) { c_.ub.define(target.local.at + from, target.local.at + to); });
+    }
+
     void read(Register& into, const Operand& operand, int64_t repeat) const {
         const int size = size_of(operand), end = end_of(active(repeat, size));
         const int64_t first = start(operand, repeat, 0);
@@ -109,11 +161,12 @@ public:
     // Repeats are pipelined, so none may read what an earlier one writes, unless the call `accumulates`.
     // Within one repeat, a block may be written only where the same block of the source lies.
     void check_overlap(const Operand& target, const Operand& source, bool accumulates = false) const {
-        const int64_t begin = target.local.at, end = begin + span(target);
+        const int64_t begin = target.local.at;
         if (begin >= source.local.end || source.local.at >= target.local.end) return;  // only an overrun joins them
-        if (begin >= source.local.at + span(source) || source.local.at >= end) return;
         const bool same_size = size_of(target) == size_of(source);
-        if (dense_ && same_size && begin == source.local.at) return;
+        if (same_size && begin == source.local.at && (dense_ || is_in_place(target, source))) return;
+        const int64_t end = begin + span(target);
+        if (begin >= source.local.at + span(source) || source.local.at >= end) return;
         std::vector<int32_t> written((end - begin) / kBlock + 1, -1);  // by which repeat and block first
         constexpr int kBlocks = kVector / kBlock;
         for (int64_t repeat = 0; repeat < repeats; ++repeat) {
@@ -138,15 +191,24 @@ public:
         }
     }
 
-    int64_t start(const Operand& operand, int64_t repeat, int block) const {
-        const int64_t pitch = dense_ ? lanes_ * size_of(operand) : operand.repeat_stride * kBlock;
-        return operand.local.at + repeat * pitch + block * operand.block_stride * kBlock;
+    HOT int64_t start(const Operand& operand, int64_t repeat, int block) const {
+        return operand.local.at + repeat * pitch(operand) + block * operand.block_stride * kBlock;
     }
 
     int64_t repeats = 0;
     bool legal = true;
 
 private:
+    int64_t pitch(const Operand& operand) const { return dense_ ? lanes_ * size_of(operand) : operand.repeat_stride * kBlock; }
+    static int lanes_in_a_row(const Bits& mask) { return any(mask ^ leading(end_of(mask))) ? -1 : end_of(mask); }
+
+    // Of operands that start together: each repeat has bytes of its own, the same in both.
+    bool is_in_place(const Operand& target, const Operand& source) const {
+        if (target.block_stride != 1 || source.block_stride != 1) return false;
+        return repeats == 1 || (target.repeat_stride == source.repeat_stride &&
+                                target.repeat_stride * kBlock >= end_of(active(0, size_of(target))));
+    }
+
     void count(int64_t elements) {
         legal = c_.within("count", elements, 0, INT32_MAX, call_);
         count_ = legal ? elements : 0;
@@ -171,19 +233,28 @@ private:
     void each_range(const Operand& operand, int64_t first_repeat, F visit) const {
         if (dense_) return visit(0, count_ * size_of(operand));
         int64_t from = 0, to = 0;
+        const auto add = [&](int64_t low, int64_t high) {
+            if (low < from || low > to) {
+                visit(from, to);
+                from = to = low;
+            }
+            to = std::max(to, high);
+        };
+        const int size = size_of(operand);
+        if (!first_repeat && repeats && operand.block_stride == 1 && run(0, size) == pitch(operand))  // they abut
+            return visit(0, (repeats - 1) * pitch(operand) + run(repeats - 1, size));
         for (int64_t repeat = first_repeat; repeat < repeats; ++repeat) {
             if (!operand.repeat_stride && repeat > first_repeat) break;
-            const Bits where = active(repeat, size_of(operand));
+            if (const int bytes = run(repeat, size); bytes > 0 && uint64_t(operand.block_stride) <= 1) {
+                const int64_t at = start(operand, repeat, 0) - operand.local.at;
+                add(at, at + std::min(bytes, operand.block_stride ? kVector : kBlock));
+                continue;
+            }
+            const Bits where = active(repeat, size);
             for (int block = 0; block < kVector / kBlock; ++block) {
-                const uint32_t bytes = in_block(where, block);
-                if (!bytes) continue;
                 const int64_t at = start(operand, repeat, block) - operand.local.at;
-                const int64_t low = at + __builtin_ctz(bytes), high = at + kBlock - __builtin_clz(bytes);
-                if (low < from || low > to) {
-                    visit(from, to);
-                    from = to = low;
-                }
-                to = std::max(to, high);
+                if (const uint32_t bytes = in_block(where, block))
+                    add(at + __builtin_ctz(bytes), at + kBlock - __builtin_clz(bytes));
             }
         }
         visit(from, to);
@@ -194,6 +265,7 @@ private:
     int size_, lanes_;
     Call call_;
     int64_t count_ = -1;  // negative if the mask picks the lanes
+    int leading_ = 0;     // how many the mask then picks; negative unless they are the first
     Bits mask_ = {}, bytes_ = {};
 };
 

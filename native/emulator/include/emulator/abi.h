@@ -314,8 +314,10 @@ struct Declaration {
 };
 
 struct Register {
-    alignas(8) uint8_t bytes[kVector] = {};
-    Bits undefined = {{~0ull, ~0ull, ~0ull, ~0ull}};
+    Register();  // zeros, all undefined
+
+    alignas(64) uint8_t bytes[kVector];
+    Bits undefined;
     Origin origin;
     Declaration declared;
 };
@@ -366,40 +368,42 @@ constexpr void scalar_work(int block, int operations, int branches, int division
     if (!__builtin_is_constant_evaluated()) count_scalar_work(block, operations, branches, divisions);
 }
 
-void load(Register&, const void*, Spread, int size, Call);
-void load_pair(Register& even, Register& odd, const void*, int size, Call);
-void load_blocks(Register&, const void*, int64_t stride, const Mask&, int size, Call);
-void load_unaligned(Register&, const void*, Remainder&, int64_t stride, int size, Call);
-void load_mask(Mask&, const void*, int bytes, Call);
+// These run for each 256 bytes, so they take the call by reference: its copy would stall on the stores that made it.
+void load(Register&, const void*, Spread, int size, const Call&);
+void load_pair(Register& even, Register& odd, const void*, int size, const Call&);
+void load_blocks(Register&, const void*, int64_t stride, const Mask&, int size, const Call&);
+void load_unaligned(Register&, const void*, Remainder&, int64_t stride, int size, const Call&);
+void load_mask(Mask&, const void*, int bytes, const Call&);
 // The index has lanes of `size`, and 8-bit elements take the low half of a 16-bit lane.
-void gather(Register&, const void*, const Register& index, const Mask&, int size, int element, Call);
-void store(void*, const Register&, const Mask&, Gathering, int size, Call);
-void store_pair(void*, const Register& even, const Register& odd, int size, Call);
-void store_blocks(void*, const Register&, int64_t stride, const Mask&, int size, Call);
-void store_mask(void*, const Mask&, int bytes, Call);
-void scatter(void*, const Register&, const Register& index, const Mask&, int size, int element, Call);
-void store_unaligned(void*, const Register&, Remainder&, int64_t bytes, Call);
-void store_remainder(Remainder&, Call);
+void gather(Register&, const void*, const Register& index, const Mask&, int size, int element, const Call&);
+void store(void*, const Register&, const Mask&, Gathering, int size, const Call&);
+void store_pair(void*, const Register& even, const Register& odd, int size, const Call&);
+void store_blocks(void*, const Register&, int64_t stride, const Mask&, int size, const Call&);
+void store_mask(void*, const Mask&, int bytes, const Call&);
+void scatter(void*, const Register&, const Register& index, const Mask&, int size, int element, const Call&);
+void store_unaligned(void*, const Register&, Remainder&, int64_t bytes, const Call&);
+void store_remainder(Remainder&, const Call&);
 
 // An absent operand is the scalar, and an absent mask is all lanes.
-void compute(const Operation&, Register&, const Register* a, const Register* b, uint64_t scalar, const Mask*, Call);
-void cast(const Conversion&, Register&, const Register&, const Mask&, Call);
-void compare(Relation, Type, Mask&, const Register& a, const Register* b, uint64_t scalar, const Mask&, Call);
-void select(Register&, const Register& a, const Register& b, const Mask&, int size, Call);
-void reduce(Op, Type, int group, Register&, const Register&, const Mask&, Call);
-void arange(Type, Register&, uint64_t start, bool decreasing, Call);
-void broadcast(Register&, const Register&, bool highest, const Mask&, int size, bool merging, Call);
-void interleave(Register& low, Register& high, const Register& a, const Register& b, int size, bool undo, Call);
-void pack_lanes(Register&, const Register&, int size, bool highest, Call);
-void unpack_lanes(Register&, const Register&, Type from, Type to, bool highest, Call);
-void permute(Register&, const Register&, const Register& index, int size, Call);
-void squeeze(Register&, const Register&, const Mask&, int size, bool counted, Call);
+void compute(const Operation&, Register&, const Register* a, const Register* b, uint64_t scalar, const Mask*, const Call&);
+void cast(const Conversion&, Register&, const Register&, const Mask&, const Call&);
+void compare(Relation, Type, Mask&, const Register& a, const Register* b, uint64_t scalar, const Mask&, const Call&);
+void select(Register&, const Register& a, const Register& b, const Mask&, int size, const Call&);
+void reduce(Op, Type, int group, Register&, const Register&, const Mask&, const Call&);
+void arange(Type, Register&, uint64_t start, bool decreasing, const Call&);
+void broadcast(Register&, const Register&, bool highest, const Mask&, int size, bool merging, const Call&);
+void interleave(Register& low, Register& high, const Register& a, const Register& b, int size, bool undo, const Call&);
+void pack_lanes(Register&, const Register&, int size, bool highest, const Call&);
+void unpack_lanes(Register&, const Register&, Type from, Type to, bool highest, const Call&);
+void permute(Register&, const Register&, const Register& index, int size, const Call&);
+void squeeze(Register&, const Register&, const Mask&, int size, bool counted, const Call&);
 // Adds to lane i the number of bytes that equal first + i or, if `cumulative`, are no larger.
-void histogram(Register&, const Register&, const Mask&, int first, bool cumulative, Call);
-void mask_shuffle(Mask& low, Mask* high, const Mask& a, const Mask& b, int (*source)(int), Call);
-Mask make_mask(int size, uint32_t lanes, int step, Call);
-void mask_logic(Op, Mask&, const Mask& a, const Mask& b, const Mask& governing, Call);
-void mask_select(Mask&, const Mask& a, const Mask& b, const Mask& choice, Call);
+void histogram(Register&, const Register&, const Mask&, int first, bool cumulative, const Call&);
+void interleave(Mask& low, Mask& high, const Mask& a, const Mask& b, int size, bool undo, const Call&);
+void pack_mask(Mask&, const Mask&, bool highest, bool undo, const Call&);
+Mask make_mask(int size, uint32_t lanes, int step, const Call&);
+void mask_logic(Op, Mask&, const Mask& a, const Mask& b, const Mask& governing, const Call&);
+void mask_select(Mask&, const Mask& a, const Mask& b, const Mask& choice, const Call&);
 
 }  // namespace bn3dlab::emu
 #pragma GCC visibility pop

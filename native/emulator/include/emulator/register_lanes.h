@@ -97,33 +97,26 @@ inline void GatherMask(RegTensor<U>& dst, const RegTensor<U>& src, const MaskReg
     Squeeze<T, mode>(dst, src, mask, site);
 }
 
-// For masks: the name, with or without "Mask" before it, and the bit of the sources that bit i takes.
-#define BN3DLAB_HALVES(Name, source)                                                            \
-    template <HighLowPart part = HighLowPart::LOWEST>                                           \
-    inline void Name(MaskReg& dst, const MaskReg& src, BN3DLAB_SITE) {                          \
-        constexpr int high = part == HighLowPart::HIGHEST;                                      \
-        emu::mask_shuffle(dst, nullptr, src, src, [](int i) { return source; }, {#Name, site}); \
-    }                                                                                           \
+// For masks, each with or without "Mask" before its name.
+#define BN3DLAB_HALVES(Name, undo) \
+    template <HighLowPart part = HighLowPart::LOWEST> \
+    inline void Name(MaskReg& dst, const MaskReg& src, BN3DLAB_SITE) { \
+        emu::pack_mask(dst, src, part == HighLowPart::HIGHEST, undo, {#Name, site}); \
+    } \
     static_assert(true)
-#define BN3DLAB_PAIRS(Name, source)                                                                   \
-    template <class T>                                                                                \
+#define BN3DLAB_PAIRS(Name, undo) \
+    template <class T> \
     inline void Name(MaskReg& low, MaskReg& high, const MaskReg& a, const MaskReg& b, BN3DLAB_SITE) { \
-        emu::mask_shuffle(low, &high, a, b,                                                           \
-                          [](int bit) {                                                               \
-                              constexpr int size = sizeof(T), lanes = emu::kVector / size;            \
-                              const int i = bit / size;                                               \
-                              return (source) * size + bit % size;                                    \
-                          },                                                                          \
-                          {#Name, site});                                                             \
-    }                                                                                                 \
+        emu::interleave(low, high, a, b, sizeof(T), undo, {#Name, site}); \
+    } \
     static_assert(true)
-#define BN3DLAB_TWICE(Form, Name, source) \
-    Form(Name, source);                   \
-    Form(Mask##Name, source)
-BN3DLAB_TWICE(BN3DLAB_HALVES, Pack, i / 128 == high ? i % 128 * 2 : -1);
-BN3DLAB_TWICE(BN3DLAB_HALVES, UnPack, i % 2 ? -1 : high * 128 + i / 2);
-BN3DLAB_TWICE(BN3DLAB_PAIRS, Interleave, i % 2 * lanes + i / 2);
-BN3DLAB_TWICE(BN3DLAB_PAIRS, DeInterleave, i % lanes * 2 + i / lanes);
+#define BN3DLAB_TWICE(Form, Name, undo) \
+    Form(Name, undo); \
+    Form(Mask##Name, undo)
+BN3DLAB_TWICE(BN3DLAB_HALVES, Pack, false);
+BN3DLAB_TWICE(BN3DLAB_HALVES, UnPack, true);
+BN3DLAB_TWICE(BN3DLAB_PAIRS, Interleave, false);
+BN3DLAB_TWICE(BN3DLAB_PAIRS, DeInterleave, true);
 #undef BN3DLAB_HALVES
 #undef BN3DLAB_PAIRS
 #undef BN3DLAB_TWICE
