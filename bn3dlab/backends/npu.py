@@ -48,18 +48,14 @@ class CardLaunch:
         self.card.launch(partial(self._entry, self._variant.tiling, addresses, self._variant.scalars), device)
 
     def __call__(self, addresses: Sequence[int]) -> None:
-        with as_packed(self._variant.buffers, addresses) as packed:
-            self._run(packed)
-
-    def _run(self, addresses: Sequence[int]) -> None:
         torch, buffers = self.card.torch, self._variant.buffers
-        on_host = [
-            torch.frombuffer((ctypes.c_char * buffer.nbytes).from_address(address), dtype=torch.uint8)
-            if buffer.nbytes
-            else torch.empty(0, dtype=torch.uint8)
-            for buffer, address in zip(buffers, addresses, strict=True)
-        ]
-        with self.card.faults():
+        with as_packed(buffers, addresses) as packed, self.card.faults():
+            on_host = [
+                torch.frombuffer((ctypes.c_char * buffer.nbytes).from_address(address), dtype=torch.uint8)
+                if buffer.nbytes
+                else torch.empty(0, dtype=torch.uint8)
+                for buffer, address in zip(buffers, packed, strict=True)
+            ]
             # The outputs go over too, so that an element that the kernel fails to write shows as it does on cpu.
             on_card = [tensor.to(self.card.device) for tensor in on_host]
             self.enqueue(on_card)

@@ -1,23 +1,22 @@
 """The sim back end: the AscendC source on the emulator. Its times are modelled."""
 
-import ctypes
 import mmap
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from bn3dlab import emulator
 from bn3dlab.backends.base import Backend, Launch, as_packed, pointers
 from bn3dlab.core.case import Array, Case
-from bn3dlab.core.errors import BuildError, HazardError
+from bn3dlab.core.errors import HazardError
 from bn3dlab.core.progress import launching
 from bn3dlab.core.tensors import addresses_of
 from bn3dlab.core.text import counted
 from bn3dlab.emulator import calibrated
 from bn3dlab.operators.tiler import Variant
+from bn3dlab.toolchain import build
 
 DEFAULT_CHIP = "ascend950"
 _SHOWN_FINDINGS = 5
@@ -49,11 +48,7 @@ class EmulatedLaunch:
             folders=variant.folders,
             checks_pointers=True,
         )
-        try:
-            library = ctypes.CDLL(str(path))
-        except OSError as error:
-            raise BuildError(f"{variant.source.name} compiled but does not load: {error}.") from None
-        self.library = library
+        self.library = library = build.open_library(path, variant.source.name)
         self._entry = variant.entry(library, "bn3dlab_launch")
         self.variant, self._chip = variant.finish(variant, library), chip
         self.time_us: float | None = None  # of the last run
@@ -71,27 +66,27 @@ class EmulatedLaunch:
         **options: bool,
     ) -> emulator.Run:
         """Runs it. The `options` are `survey` and `advises`, as in `emulator.run`."""
-        with as_packed(self.variant.buffers if values else (), addresses) as packed:
-            return self._trace(packed, values, timeline=timeline, seed=core_order, constants=constants, **options)
-
-    def _trace(self, addresses: Sequence[int], values: bool, **options: Any) -> emulator.Run:
         variant = self.variant
+        options.update(values=values, timeline=timeline)
         # Each run has its own, so that threads can share a launch.
         workspace = np.empty(variant.workspace_bytes, np.uint8) if values else reserve([variant.workspace_bytes])[0]
-        memory = [
-            emulator.Region(buffer.name, address, buffer.nbytes, buffer.in_place or not buffer.is_output)
-            for buffer, address in zip(variant.buffers, addresses, strict=True)
-        ]
-        memory.append(emulator.Region("the workspace", workspace.ctypes.data, workspace.nbytes, False, is_scratch=True))
-        data = np.frombuffer(variant.constants_for(addresses), np.uint8)
-        memory.append(emulator.Region("the tiling data", data.ctypes.data, data.nbytes, True, holds_arguments=True))
+        with as_packed(variant.buffers if values else (), addresses) as packed:
+            data = np.frombuffer(variant.constants_for(packed), np.uint8)
+            memory = [
+                *(
+                    emulator.Region(buffer.name, address, buffer.nbytes, buffer.in_place or not buffer.is_output)
+                    for buffer, address in zip(variant.buffers, packed, strict=True)
+                ),
+                emulator.Region("the workspace", workspace.ctypes.data, workspace.nbytes, False, is_scratch=True),
+                emulator.Region("the tiling data", data.ctypes.data, data.nbytes, True, holds_arguments=True),
+            ]
 
-        def launch() -> None:
-            with launching("sim"):
-                self._entry(variant.tiling, pointers([region.address for region in memory]), variant.scalars, None)
+            def launch() -> None:
+                with launching("sim"):
+                    self._entry(variant.tiling, pointers([each.address for each in memory]), variant.scalars, None)
 
-        run = emulator.run(launch, memory, chip=self._chip, values=values, **options)
-        self.constants = emulator.in_force(self._chip, options["constants"])
+            run = emulator.run(launch, memory, chip=self._chip, seed=core_order, constants=constants, **options)
+        self.constants = emulator.in_force(self._chip, constants)
         self.time_us, self.warnings = sum(launch.time_us for launch in run.launches), run.warnings
         self.interval_us = emulator.interval(run.launches)
         return run

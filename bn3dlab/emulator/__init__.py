@@ -13,7 +13,7 @@ from bn3dlab.core.journal import recorded
 from bn3dlab.emulator import builds, process
 from bn3dlab.emulator.builds import library, runtimes
 from bn3dlab.emulator.calibrated import constants, identity, in_force, plausible
-from bn3dlab.emulator.chips import CHIPS, FOLDER, Chip, interval_text, words
+from bn3dlab.emulator.chips import CHIPS, Chip, interval_text, words
 from bn3dlab.emulator.portability import warnings
 from bn3dlab.emulator.process import Echo, Limits
 from bn3dlab.emulator.results import CompilerWarning, Emulation, Finding, Launch, Run, RunWarning, interval, parse
@@ -40,14 +40,8 @@ __all__ = [
     "plausible",
     "run",
     "runtimes",
-    "sources",
     "warnings",
 ]
-
-
-def sources() -> list[Path]:
-    """Returns every file that shapes the emulator's values or times."""
-    return sorted(path for path in FOLDER.rglob("*") if path.suffix in (".h", ".cpp", ".toml"))
 
 
 @dataclass(frozen=True)
@@ -145,5 +139,4 @@ def emulate(
         }
         done = process.run([program, *arguments], environment, limits or Limits(), echo)
         found = parse(report.read_bytes())
-    ending = (done.exit_code, done.stdout, done.stderr, done.limit)
-    return Emulation(found.findings, found.launches, *ending, warnings=(*warned, *found.warnings))
+    return Emulation(found.findings, found.launches, **vars(done), warnings=(*warned, *found.warnings))

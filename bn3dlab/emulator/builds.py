@@ -35,6 +35,8 @@ _UNITS = {
 }
 # A line marker of a header that was found through a project's links. Findings are to name the file itself.
 _LINKED_FILE = re.compile(rb'(?m)^(# \d+ ")([^"\\\n]*/_/\.\./[^"\\\n]*)')
+# What turns a preprocessed text into a stored one.
+REWRITING = [build.digest_of(Path(__file__).with_name(name)) for name in ("rewriter.py", "scalar_work.py")]
 _INCLUDE = FOLDER / "include"
 _KEEP = () if os.uname().sysname == "Darwin" else ("-Wl,--no-as-needed",)
 _REDEFINED = re.compile(r"error: redefinition of '(?:[^'(]*?(\w+)\(|(\w+)')")
@@ -127,15 +129,24 @@ def preprocess(compiler: Compiler, source: Path, options: Options, *more: str) -
 
 
 def _translate(compiler: Compiler, source: Path, options: Options, *more: str) -> Path:
-    """Stores the source as plain C++. It is preprocessed first, so that headers and macros are rewritten too."""
+    """Stores the source as plain C++. It is preprocessed first, so that headers and macros are rewritten too.
+
+    That is done on every call, since only the preprocessor knows which files it would read now.
+    """
     expanded = preprocess(compiler, source, options, f"-D__aicore__={DEVICE_MARK}", *more)
-    real = cache(os.path.realpath)
-    text = _LINKED_FILE.sub(lambda mark: mark[1] + real(mark[2]), expanded).decode("latin-1")
-    if options.twins:
-        text = rename_device_functions(text, options.twins)
-    if options.choices:
-        text = widen_choices(text, options.choices)
-    return build.store(source.name, rewrite(count_scalar_work(text)).encode("latin-1"))
+    if b"/_/../" in expanded:
+        real = cache(os.path.realpath)
+        expanded = _LINKED_FILE.sub(lambda mark: mark[1] + real(mark[2]), expanded)
+
+    def make(path: Path) -> None:
+        text = expanded.decode("latin-1")
+        if options.twins:
+            text = rename_device_functions(text, options.twins)
+        if options.choices:
+            text = widen_choices(text, options.choices)
+        path.write_bytes(rewrite(count_scalar_work(text)).encode("latin-1"))
+
+    return build.cached(compiler, [REWRITING, build.digest(expanded), options.twins, options.choices], ".ii", make)
 
 
 def _compile(compiler: Compiler, source: Path, options: Options, *flags: str) -> Path:

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ _ALIAS = re.compile(r" [{(]aka '[^']*'[})]")
 _NARROWING = re.compile(r"narrowing conversion|cannot be narrowed")
 
 
+@cache
 def _is_ours(file: str) -> bool:
     return Path(os.path.normpath(file)).is_relative_to(FOLDER / "include")
 
@@ -55,18 +57,20 @@ def _lacking(expanded: str, release: str, chip: str) -> Iterator[CompilerWarning
                 yield CompilerWarning("unavailable", file, number, f"{name} does not exist for {chip} {when[name]}.")
 
 
-def _diagnostics(compiler: Compiler, text: bytes) -> str:
+def _diagnostics(compiler: Compiler, expanded: bytes, taken: Sequence[str]) -> str:
     """Returns all that the compiler's front end says of a preprocessed text, narrowing included."""
 
     def ask(answer: Path) -> None:
         source = answer.with_name("expanded")
-        source.write_bytes(text)
+        prelude = "".join(f"enum class {name} {{}}; " for name in taken)
+        source.write_bytes(os.fsencode(prelude + rewrite(os.fsdecode(expanded))))
         done = compiler.run("-fsyntax-only", "-Wnarrowing", "-x", "c++-cpp-output", source)
         if done.returncode < 0:  # what it has said is not all
             raise BuildError(f"{compiler.command[0]} was killed by signal {-done.returncode}. Try again.")
         answer.write_bytes(done.stderr)
 
-    return os.fsdecode(build.cached(compiler, build.digest(text), ".txt", ask).read_bytes())
+    key = [builds.REWRITING, build.digest(expanded), taken]
+    return os.fsdecode(build.cached(compiler, key, ".txt", ask).read_bytes())
 
 
 def _refused(diagnostics: str, taken: Sequence[str]) -> Iterator[CompilerWarning]:
@@ -87,18 +91,17 @@ def warnings(source: PathLike, defines: Mapping[str, str] | None = None, **optio
     chip = find_chip(given.chip).name
     compiler = builds.emulator_compiler()
     taken = _TABLE[chip]["globals"]
-    prelude = "".join(f"enum class {name} {{}}; " for name in taken)
     found: list[CompilerWarning] = []
     for release in _TABLE["releases"]:
         major, minor = release.split(".")
         macros = {"BN3DLAB_VENDOR_TYPES": "1", "BN3DLAB_CANN": f"{major}{minor:0>2}", "ASC_DEVKIT_MINOR": minor}
         released = replace(given, defines={**given.defines, **macros})
         try:
-            expanded = os.fsdecode(builds.preprocess(compiler, Path(source), released))
+            expanded = builds.preprocess(compiler, Path(source), released)
         except CompilerFailed as failure:
             file, line, _, message = next(iter(_MESSAGE.findall(str(failure))), (str(source), 0, "", failure))
             found.append(CompilerWarning("unavailable", file, int(line), f"With CANN {release}: {message}"))
             continue
-        found += _lacking(expanded, release, chip)
-        found += _refused(_diagnostics(compiler, os.fsencode(prelude + rewrite(expanded))), taken)
+        found += _lacking(os.fsdecode(expanded), release, chip)
+        found += _refused(_diagnostics(compiler, expanded, taken), taken)
     return sorted(set(found), key=lambda warning: (warning.file, warning.line, warning.message))

@@ -32,7 +32,7 @@ class Limits:
 
 @dataclass(frozen=True)
 class Ending:
-    exit_code: int
+    exit_code: int  # negative for a signal
     stdout: str
     stderr: str
     limit: str | None  # a sentence that names the limit that stopped it

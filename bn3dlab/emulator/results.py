@@ -13,6 +13,7 @@ import numpy as np
 
 from bn3dlab.core.case import Array
 from bn3dlab.emulator.chips import doubt, interval_text
+from bn3dlab.emulator.process import Ending
 from bn3dlab.toolchain import build
 from bn3dlab.toolchain.source_lines import Place, users_places
 
@@ -201,12 +202,7 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Emulation(Run):
-    exit_code: int  # negative for a signal
-    stdout: str
-    stderr: str
-    limit: str | None = None  # a sentence that names the limit at which the program was stopped
-
+class Emulation(Ending, Run):
     @property
     def reason(self) -> str:
         ending = self.limit or (f"The program exited with status {self.exit_code}." if self.exit_code else "")

@@ -6,7 +6,6 @@ All patterns look at `code`: the text with its literals, comments and line marke
 import ctypes
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from functools import lru_cache
 
 DEVICE_MARK = "bn3dlab_device_function"
 _Edit = tuple[int, int, str]  # a span, and what replaces it
@@ -26,6 +25,7 @@ _MARKS = re.compile(r">>>(?=\s*\()|[(){;]")
 _KERNEL = re.compile(r"(?:::\s*)?(?:\b(?!(?:do|else|return)\b)\w+\s*::\s*)*\b\w+$")
 _LONGEST_NAME = 2000  # with the comments and line markers in it
 _DECLARED = re.compile(r"\b(?!__attribute__)(\w+)\s*(?:<[^()]*>\s*)?\(")
+_INTEGER_TYPE = re.compile(r"(?:int\w*|\bauto|\bsize_t)$")
 _UNROLL = re.compile(r"#pragma unroll\b.*")
 _FOR = re.compile(r"(?:#pragma unroll[ (]+(?P<turns>\w+)[ )]*\n\s*)?\bfor\s*\(")
 _SCOPE = re.compile(
@@ -107,6 +107,12 @@ def _launches(code: str) -> Iterator[_Edit]:
             yield *closing.span(), "))"
 
 
+def _is_integer(code: str, name: str) -> bool:
+    """Tells whether an integer is declared under this name."""
+    starts = (use.start() for use in re.finditer(rf"{name}\b(?<=\s{name})", code))
+    return any(_INTEGER_TYPE.search(code[max(at - _LONGEST_NAME, 0) : at].rstrip()[-80:]) for at in starts)
+
+
 def _loops(code: str, start: int) -> Iterator[_Edit]:
     """Has each loop in the braces after `start` tell the cost model where it ends, and how it is unrolled."""
     for loop in _FOR.finditer(code, start, function_end(code, start)):
@@ -115,7 +121,7 @@ def _loops(code: str, start: int) -> Iterator[_Edit]:
         if not first or not second or not code[first.end() : second.start()].strip():
             continue
         turns = loop["turns"] or "1"
-        if not turns.isdigit() and not re.search(rf"\b(?:\w*int\w*|auto|size_t)\s+{turns}\b", code):
+        if not turns.isdigit() and not _is_integer(code, turns):
             turns = "1"  # a macro
         yield _insert(first.end(), " ::bn3dlab::emu::loop_test(bool((")
         yield _insert(second.start(), f")), {turns})")
@@ -229,7 +235,6 @@ def widen_choices(text: str, places: Collection[tuple[str, int]]) -> str:
     return edited(text, edits)
 
 
-@lru_cache(maxsize=4)  # a second check translates the same texts: its own, and one for each release of CANN
 def _library_names(text: str, code: str) -> Iterator[_Edit]:
     """Gives C++ linkage to an entry with the name of a C library's function, which would run in its place."""
     for found in _C_FUNCTION.finditer(code):

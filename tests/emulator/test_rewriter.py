@@ -200,3 +200,7 @@ def test_malformed_text_keeps_its_lines_for_the_compiler_to_report(fragments):
 def test_a_shift_operator_with_template_arguments_is_no_launch():
     text = "friend S& operator<<<T>(S&, A<B<C>>>(x));"
     assert rewrite(text) == f"\n{text}"
+
+
+def test_an_entry_with_a_c_librarys_name_loses_its_c_linkage_in_every_translation():
+    assert ["extern" in rewrite('extern "C" void remove(int) {}') for _ in range(2)] == [False, False]

@@ -25,7 +25,8 @@ extern "C" void bn3dlab_launch(const void* tiling, void* const* tensors, const d
 
 parser = argparse.ArgumentParser(allow_abbrev=False)
 # Its libraries are linked to one emulator, so a build cache that outlives that emulator must see another compiler.
-release = zlib.crc32(b"".join(path.read_bytes() for path in [*emulator.sources(), Path(__file__)]))
+emulators = sorted(path for path in emulator.chips.FOLDER.rglob("*") if path.is_file())
+release = zlib.crc32(b"".join(path.read_bytes() for path in [*emulators, Path(__file__)]))
 parser.add_argument("--version", action="version", version=f"stand-in bisheng {release}")
 parser.add_argument("--npu-arch", required=True, choices=[chip.arch for chip in emulator.CHIPS.values()])
 parser.add_argument("-std", choices=["c++17"])

@@ -183,8 +183,8 @@ inline void evaluate(const Operation& operation, int64_t* __restrict d, int64_t*
 }
 
 template <class Wide>
-inline void evaluate_as(const Operation& operation, uint8_t* out, const uint8_t* old, const uint8_t* a, const uint8_t* b,
-                        bool saturate) {
+inline void evaluate_as(const Operation& operation, uint8_t* out, const uint8_t* old, const uint8_t* a,
+                        const uint8_t* b, bool saturate) {
     alignas(64) Wide d[kVector], x[kVector], y[kVector];
     unpack(x, a, operation.type);
     unpack(y, b, operation.type);
@@ -244,14 +244,17 @@ void evaluate(const Operation& operation, uint8_t* out, const uint8_t* old, cons
             case Op::Mul: return each_lane<float>(out, [&](size_t i) { return real(a, i) * real(b, i); });
             case Op::Div:
                 if (operation.subnormals) break;
-                return each_lane<float>(out, [&](size_t i) { return flushed(flushed(real(a, i)) / flushed(real(b, i))); });
+                return each_lane<float>(out,
+                                        [&](size_t i) { return flushed(flushed(real(a, i)) / flushed(real(b, i))); });
             case Op::Max: return each_lane<float>(out, [&](size_t i) { return larger(real(a, i), real(b, i)); });
             case Op::Min: return each_lane<float>(out, [&](size_t i) { return smaller(real(a, i), real(b, i)); });
             case Op::Abs: return each_lane<float>(out, [&](size_t i) { return __builtin_fabsf(real(a, i)); });
             case Op::MulAddDst:
-                return each_lane<float>(out, [&](size_t i) { return __builtin_fmaf(real(a, i), real(b, i), real(old, i)); });
+                return each_lane<float>(out,
+                                        [&](size_t i) { return __builtin_fmaf(real(a, i), real(b, i), real(old, i)); });
             case Op::MulDstAdd:
-                return each_lane<float>(out, [&](size_t i) { return __builtin_fmaf(real(old, i), real(a, i), real(b, i)); });
+                return each_lane<float>(out,
+                                        [&](size_t i) { return __builtin_fmaf(real(old, i), real(a, i), real(b, i)); });
             default: break;
         }
     }

@@ -19,7 +19,8 @@ HOT void apply(const Operation& operation, Register& out, const Register& old, c
                bool saturate) {
     const bool accumulates = reads_target(operation.op);
     if (any(a.undefined) || any(b.undefined) || (accumulates && any(old.undefined))) {
-        out.undefined = touched(a.undefined | b.undefined | (accumulates ? old.undefined : kNone), size_of(operation.type));
+        out.undefined =
+            touched(a.undefined | b.undefined | (accumulates ? old.undefined : kNone), size_of(operation.type));
     } else {
         out.undefined = kNone;
     }
@@ -65,7 +66,8 @@ Register fold(Op, Type, const Register& in, const Bits& active, int group, bool 
 // The first enabled lane that holds the value in lane 0 of `wanted`.
 int lane_holding(const Register& in, const Bits& active, const Register& wanted, int size);
 
-// Puts as many clear bits after each `group` of bits of one half. The reverse keeps the even or the odd groups of two sets.
+// Puts as many clear bits after each `group` of bits of one half. The reverse keeps the even or the odd groups of two
+// sets.
 Bits spaced(const Bits&, int half, int group);
 Bits unspaced(const Bits& low, const Bits& high, int part, int group);
 

@@ -66,7 +66,8 @@ public:
     void prefetch_next(int64_t bytes) {
         if (!owner) return;
         const int64_t step = start - std::exchange(owner->last_copy, start);
-        for (int64_t at = 0; at < std::min<int64_t>(bytes, 4096); at += 64) __builtin_prefetch(pointer(step + at), 0, 2);
+        for (int64_t at = 0; at < std::min<int64_t>(bytes, 4096); at += 64)
+            __builtin_prefetch(pointer(step + at), 0, 2);
     }
 
     void read(int64_t ub, int64_t offset, int64_t bytes, Call call) {

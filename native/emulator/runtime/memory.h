@@ -87,7 +87,7 @@ struct Allocation {
     bool holds_arguments = false;  // such as the tiling data, which steer a kernel alike with and without values
     bool is_scratch = false;       // a workspace, in which nothing is a result
     Interval launch_reads{}, launch_writes{};  // by the running launch
-    int64_t last_copy = 0;  // where it started
+    int64_t last_copy = 0;                     // where it started
 
     void write(int64_t from, int64_t to);
     void forget(int64_t from, int64_t to);  // they count as never written again

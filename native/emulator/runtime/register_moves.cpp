@@ -73,7 +73,8 @@ void load_blocks(Register& target, const void* address, int64_t stride, const Ma
 }
 
 // The first block of an unaligned load comes from the register that LoadUnAlignPre, or the last such load, has filled.
-void load_unaligned(Register& target, const void* address, Remainder& primed, int64_t stride, int size, const Call& call) {
+void load_unaligned(Register& target, const void* address, Remainder& primed, int64_t stride, int size,
+                    const Call& call) {
     const int64_t at = address_of(address);
     if (at % kBlock && at / kBlock != address_of(primed.address) / kBlock)
         misuse("loads from an address that its unaligned register does not hold: call LoadUnAlignPre first", call);
@@ -91,17 +92,20 @@ void load_mask(Mask& target, const void* address, int bytes, const Call& call) {
     MaskBytes blocks[2];
     for (int i = 0; i * kBlock < bytes; ++i) blocks[i] = c.ub.read_mask(at + i * kBlock, std::min(bytes, kBlock));
     const int64_t inside = room(c, at);
-    for (int i = 0; i * kBlock < bytes; ++i) blocks[i].undefined = blocks[i].undefined | ~leading(8 * (inside - i * kBlock));
+    for (int i = 0; i * kBlock < bytes; ++i)
+        blocks[i].undefined = blocks[i].undefined | ~leading(8 * (inside - i * kBlock));
     // Up to 32 bytes have each bit repeated, and 64 bytes every second one dropped.
     const auto resampled = [&](Bits MaskBytes::* bits) {
-        return bytes <= kBlock ? one_per_byte(blocks[0].*bits, kBlock / bytes) : unspaced(blocks[0].*bits, blocks[1].*bits, 0, 1);
+        return bytes <= kBlock ? one_per_byte(blocks[0].*bits, kBlock / bytes)
+                               : unspaced(blocks[0].*bits, blocks[1].*bits, 0, 1);
     };
     target.on = resampled(&MaskBytes::on);
     target.undefined = resampled(&MaskBytes::undefined);
 }
 
 template <class Lane, int size = sizeof(Lane)>
-inline void gather_as(Core& c, Register& result, int64_t start, const Register& index, const Bits& known, const Call& call) {
+inline void gather_as(Core& c, Register& result, int64_t start, const Register& index, const Bits& known,
+                      const Call& call) {
     constexpr int width = sizeof(Lane), lanes = kVector / width;
     const int64_t elements = room(c, start) / size;
     Lane indices[lanes], values[lanes] = {};

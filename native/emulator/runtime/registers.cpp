@@ -18,7 +18,8 @@ INLINED void derive_whole(Core& c, Origin& result, Demand demand, const Origin& 
 }
 
 __attribute__((noinline)) static void compute_any(const Operation& operation, Register& target, const Register* a,
-                                                  const Register* b, uint64_t scalar, const Mask* mask, const Call& call) {
+                                                  const Register* b, uint64_t scalar, const Mask* mask,
+                                                  const Call& call) {
     const Demand demand = unit_of(operation, true);
     Core& c = begin_instruction(demand, call);
     const int size = size_of(operation.type);
@@ -153,7 +154,8 @@ void broadcast(Register& target, const Register& source, bool highest, const Mas
     commit(target, result, enabled(mask.on, size), enabled(mask.undefined, size), merging);
 }
 
-void interleave(Register& low, Register& high, const Register& a, const Register& b, int size, bool undo, const Call& call) {
+void interleave(Register& low, Register& high, const Register& a, const Register& b, int size, bool undo,
+                const Call& call) {
     Core& c = begin_instruction({kShuffle, 2}, call);
     const Origin origin = consume(c, kShuffle, a.origin | b.origin);
     if (c.values) weave(low, high, a, b, size, undo);
@@ -211,7 +213,8 @@ void squeeze(Register& target, const Register& source, const Mask& mask, int siz
     target = result;
 }
 
-void histogram(Register& target, const Register& source, const Mask& mask, int first, bool cumulative, const Call& call) {
+void histogram(Register& target, const Register& source, const Mask& mask, int first, bool cumulative,
+               const Call& call) {
     Core& c = begin_instruction(kReduce, call);
     target.origin = consume(c, kReduce, source.origin | mask.origin, mask.on) | target.origin;
     if (!c.values) return;

@@ -138,7 +138,8 @@ void tensor_cast(Conversion how, Operand target, Operand source, const Extent& e
     if (!c.values) return;
     Register in, out;
     if (const Source given = walk.source(source); walk.is_plain(target, {&source}))
-        return walk.write_plain(target, [&](uint8_t* into, int64_t repeat) { convert(how, into, given.at(repeat, in)); });
+        return walk.write_plain(target,
+                                [&](uint8_t* into, int64_t repeat) { convert(how, into, given.at(repeat, in)); });
     for (int64_t repeat = 0; repeat < walk.repeats; ++repeat) {
         walk.read(in, source, repeat);
         convert(how, out.bytes, in.bytes);

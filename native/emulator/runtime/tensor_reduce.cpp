@@ -27,7 +27,8 @@ void tensor_reduce_groups(const Reduction& how, const Local& target, int64_t tar
     // The 910B leaves the result of a group with no enabled lane as it was.
     const auto written = [&](int64_t repeat) {
         if (how.group == lanes || c.chip.registers) return leading(bytes);
-        if (const int run = walk.run(repeat, size); run >= 0) return leading((run / size + how.group - 1) / how.group * size);
+        if (const int run = walk.run(repeat, size); run >= 0)
+            return leading((run / size + how.group - 1) / how.group * size);
         const Bits active = walk.active(repeat, size);
         Bits groups = {};
         for (int lane = 0; lane < lanes; ++lane) set(groups, lane / how.group, test(active, lane * size));

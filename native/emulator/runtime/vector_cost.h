@@ -52,7 +52,8 @@ private:
     // Of all but the operands' places.
     static uint64_t key_of(const VectorWork& work, int64_t repeats, Fusion fused) {
         const uint64_t flags = fused.loop + 2 * fused.load + 4 * fused.store + 8 * reads_twice(work);
-        const uint64_t kind = uint64_t{work.form} << 24 | work.demand.unit << 16 | work.demand.weight << 8 | work.demand.steps;
+        const uint64_t kind =
+            uint64_t{work.form} << 24 | work.demand.unit << 16 | work.demand.weight << 8 | work.demand.steps;
         return mix(mix(mix(1, repeats), flags << 32 | kind), uint64_t(work.loads) << 32 | uint32_t(work.steps));
     }
 
@@ -90,8 +91,7 @@ private:
         });
     }
 
-    static uint64_t add_access(Graph& nodes, Unit unit, const Stride& walk, int64_t repeat,
-                               uint64_t makers) {
+    static uint64_t add_access(Graph& nodes, Unit unit, const Stride& walk, int64_t repeat, uint64_t makers) {
         return add_node(nodes, unit, makers, conflict_cycles(walk.block_stride, unit == kStore),
                         walk.first + repeat * walk.repeat_stride);
     }

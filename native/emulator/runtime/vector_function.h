@@ -101,7 +101,8 @@ INLINED Origin consume(Core& c, Unit unit, const Origin& origin, const Bits& act
     return derive(c, unit, without_loads(origin));
 }
 
-__attribute__((noinline)) inline void record(Core& c, std::vector<Range>& ranges, int64_t from, int64_t to, const Call& call) {
+__attribute__((noinline)) inline void record(Core& c, std::vector<Range>& ranges, int64_t from, int64_t to,
+                                             const Call& call) {
     constexpr size_t kStreams = 16;  // a loop walks a few buffers side by side
     for (size_t back = 1; back <= std::min(ranges.size(), kStreams); ++back) {
         Range& range = ranges[ranges.size() - back];
@@ -181,8 +182,8 @@ __attribute__((noinline)) inline bool check_store(Core& c, int64_t block) {
             : nullptr;
     if (then && then->name == now.name) then = nullptr;
     const bool long_ago = loaded > function.loads_fenced && loaded + 64 <= function.last_load &&
-        function.waited_until[loaded % 64] < loaded && !(function.stored_on >> loaded % 64 & 1) &&
-        !(after_barrier && loaded <= function.loads_before_reload);
+                          function.waited_until[loaded % 64] < loaded && !(function.stored_on >> loaded % 64 & 1) &&
+                          !(after_barrier && loaded <= function.loads_before_reload);
     if (long_ago) check_early_load(c, now, block);
     if (!then && !may_overtake) return !long_ago;
     const auto holds = [](const PastStore& store, int64_t at) {

@@ -134,7 +134,8 @@ public:
             compute(bytes == kVector ? at : part, repeat);
             if (bytes < kVector) memcpy(at, part, bytes);
         }
-        each_range(target, 0, [&](int64_t from, int64_t to) { c_.ub.define(target.local.at + from, target.local.at + to); });
+        each_range(target, 0,
+                   [&](int64_t from, int64_t to) { c_.ub.define(target.local.at + from, target.local.at + to); });
     }
 
     void read(Register& into, const Operand& operand, int64_t repeat) const {
@@ -199,7 +200,9 @@ public:
     bool legal = true;
 
 private:
-    int64_t pitch(const Operand& operand) const { return dense_ ? lanes_ * size_of(operand) : operand.repeat_stride * kBlock; }
+    int64_t pitch(const Operand& operand) const {
+        return dense_ ? lanes_ * size_of(operand) : operand.repeat_stride * kBlock;
+    }
     static int lanes_in_a_row(const Bits& mask) { return any(mask ^ leading(end_of(mask))) ? -1 : end_of(mask); }
 
     // Of operands that start together: each repeat has bytes of its own, the same in both.

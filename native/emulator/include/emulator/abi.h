@@ -385,7 +385,8 @@ void store_unaligned(void*, const Register&, Remainder&, int64_t bytes, const Ca
 void store_remainder(Remainder&, const Call&);
 
 // An absent operand is the scalar, and an absent mask is all lanes.
-void compute(const Operation&, Register&, const Register* a, const Register* b, uint64_t scalar, const Mask*, const Call&);
+void compute(const Operation&, Register&, const Register* a, const Register* b, uint64_t scalar, const Mask*,
+             const Call&);
 void cast(const Conversion&, Register&, const Register&, const Mask&, const Call&);
 void compare(Relation, Type, Mask&, const Register& a, const Register* b, uint64_t scalar, const Mask&, const Call&);
 void select(Register&, const Register& a, const Register& b, const Mask&, int size, const Call&);

@@ -98,20 +98,20 @@ inline void GatherMask(RegTensor<U>& dst, const RegTensor<U>& src, const MaskReg
 }
 
 // For masks, each with or without "Mask" before its name.
-#define BN3DLAB_HALVES(Name, undo) \
-    template <HighLowPart part = HighLowPart::LOWEST> \
-    inline void Name(MaskReg& dst, const MaskReg& src, BN3DLAB_SITE) { \
+#define BN3DLAB_HALVES(Name, undo)                                                   \
+    template <HighLowPart part = HighLowPart::LOWEST>                                \
+    inline void Name(MaskReg& dst, const MaskReg& src, BN3DLAB_SITE) {               \
         emu::pack_mask(dst, src, part == HighLowPart::HIGHEST, undo, {#Name, site}); \
-    } \
+    }                                                                                \
     static_assert(true)
-#define BN3DLAB_PAIRS(Name, undo) \
-    template <class T> \
+#define BN3DLAB_PAIRS(Name, undo)                                                                     \
+    template <class T>                                                                                \
     inline void Name(MaskReg& low, MaskReg& high, const MaskReg& a, const MaskReg& b, BN3DLAB_SITE) { \
-        emu::interleave(low, high, a, b, sizeof(T), undo, {#Name, site}); \
-    } \
+        emu::interleave(low, high, a, b, sizeof(T), undo, {#Name, site});                             \
+    }                                                                                                 \
     static_assert(true)
 #define BN3DLAB_TWICE(Form, Name, undo) \
-    Form(Name, undo); \
+    Form(Name, undo);                   \
     Form(Mask##Name, undo)
 BN3DLAB_TWICE(BN3DLAB_HALVES, Pack, false);
 BN3DLAB_TWICE(BN3DLAB_HALVES, UnPack, true);
