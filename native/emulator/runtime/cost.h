@@ -138,7 +138,8 @@ private:
     bool is_new(int64_t block, std::vector<char>& ran, size_t number) const {
         if (block >= cores_ || (number < ran.size() && ran[number])) return false;
         ran.resize(std::max(ran.size(), number + 1));
-        return ran[number] = true;
+        ran[number] = true;
+        return true;
     }
 
     // Arithmetic counts to the line of the call that follows it.
