@@ -48,5 +48,5 @@ def planted(more="0", **keywords):
     Path("twice.asc").write_text(SOURCE.replace("MORE", more))
     Path("sizes.h").write_text(SIZES)
     inputs, golden = lambda case, rng: {"x": rng.normal(size=case.shape).astype("f4")}, lambda x: {"y": 2 * x}
-    keywords = {"shapes": [(4096,), (768,)], "distributions": ["large"]} | keywords
-    return bn3dlab.Kernel("twice", "twice.asc", "twice", inputs=inputs, golden=golden, launch=launch, **keywords)
+    keywords = {"shapes": [(4096,), (768,)], "distributions": ["large"], "inputs": inputs} | keywords
+    return bn3dlab.Kernel("twice", "twice.asc", "twice", golden=golden, launch=launch, **keywords)

@@ -1,6 +1,7 @@
 """Explains why a kernel is slow, as text and as JSON."""
 
 import textwrap
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -37,7 +38,7 @@ def _source(site: Site) -> str:
 def _describe_wait(wait: Wait) -> str:
     others = {"cores": "other cores", "S": "S to issue it"}
     on = others.get(wait.on_pipe, f"{wait.on_pipe}'s {wait.on.name} ({place(wait.on)})")
-    return f"{wait.time_us:.1f} at {wait.at.name} ({place(wait.at)}) for {on}"
+    return f"at {wait.at.name} ({place(wait.at)}) for {on}"
 
 
 @dataclass(frozen=True)
@@ -108,15 +109,21 @@ class Explanation:
             "memory": f"the {whose} bandwidth is in use for {shares['memory']} of the time after the launch",
             "vector": f"the vector unit is busy for {shares['vector']} of the time after the launch",
             "scalar": f"the scalar unit is busy for {shares['scalar']} of the time after the launch",
-            "latency": "nothing is kept busy: " + ", ".join(f"{name} {share}" for name, share in shares.items()),
+            "latency": f"the pipes wait for each other or for copies in flight. The bandwidth is in use for "
+            f"{shares['memory']} of the time after the launch, V for {shares['vector']} and S for {shares['scalar']}",
             "launch": f"fixed costs take {account.starting_us / self.time_us:.0%} of the time",
         }[self.bottleneck]
 
     def _pipes(self) -> list[str]:
         account, rows = self.account, [["Pipe", "busy", "waiting", "longest waits (µs, the mean of the cores)"]]
         for pipe in PIPES:
-            waits = [wait for wait in account.waits if wait.pipe == pipe and wait.time_us >= 0.01 * self.time_us]
-            first, *rest = [*map(_describe_wait, waits[:_SHOWN_WAITS])] or [""]
+            waits = defaultdict[str, float](float)
+            for wait in (wait for wait in account.waits if wait.pipe == pipe):
+                waits[_describe_wait(wait)] += wait.time_us
+            longest = sorted(waits, key=waits.__getitem__, reverse=True)[:_SHOWN_WAITS]
+            first, *rest = [f"{waits[each]:.1f} {each}" for each in longest if waits[each] >= 0.01 * self.time_us] or [
+                ""
+            ]
             times = (f"{time:.1f}" for time in (account.busy_us(pipe), account.waiting_us(pipe)))
             rows += [[f"{pipe} ({_JOBS[pipe]})", *times, first], *(["", "", "", wait] for wait in rest)]
         return table(rows, range(1, 3))
@@ -135,7 +142,9 @@ class Explanation:
         elif SIMT_COST in self.notes:
             yield "There is no advice on SIMT."
         elif self.bottleneck == "memory":
-            yield "Nothing stands out: only moving fewer bytes would help."
+            starting = self.account.starting_us / self.time_us
+            launch = f"the launch and cold code take {starting:.0%} of the time, and beyond that " * (starting >= 0.1)
+            yield f"Nothing stands out: {launch}only moving fewer bytes would help."
         else:
             yield "Nothing stands out."
         for number, advice in enumerate(self.advice, 1):

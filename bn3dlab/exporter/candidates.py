@@ -42,7 +42,7 @@ def text_of(candidate: Candidate) -> str:
 
 def _split(tiler: PlanTiler, config: Config) -> tuple[Candidate, list[str]]:
     """Returns the changes that a patch can hold, and why it cannot hold each other one."""
-    changes, others = set(), []
+    changes, others = set(), dict[str, list[str]]()
     for name, value in config.items():
         knob = tiler.knob(name)
         if value in (None, knob.default):
@@ -59,8 +59,11 @@ def _split(tiler: PlanTiler, config: Config) -> tuple[Candidate, list[str]]:
         if found:
             changes.add(Change(name, value, tuple(found)))
         else:
-            others.append(f"The winner's {name}={value} cannot be a patch: it {why}.")
-    return frozenset(changes), others
+            others.setdefault(why, []).append(f"{name}={value}")
+    subjects = {
+        why: f"{', '.join(own)} cannot be a patch: {'each' if own[1:] else 'it'}" for why, own in others.items()
+    }
+    return frozenset(changes), [f"The winner's {subject} {why}." for why, subject in subjects.items()]
 
 
 class Tuned:
@@ -72,6 +75,7 @@ class Tuned:
         self.dropped: dict[str, str] = {}  # by the tuner's own search
         self.cases: dict[tuple[str, str], tuple[Case, float]] = {}  # with their weights, by chip and key
         self._gains: dict[Candidate, float] = {}
+        self._has_searched_constants = False
         self._winners: dict[tuple[Definition, ...], Change] = {}
         sweeps = [each for each in sweeps if each.case["operator"] == operator.name and each.backend != "cpu"]
         for sweep in sweeps:
@@ -87,6 +91,8 @@ class Tuned:
         if not (self.candidates or self.dropped):
             said = "No trial gained by a constant" if self.cases else "No sweep on sim or npu holds for today's sources"
             advice = f"`bn3dlab tune {operator.name} --find-knobs` searches the constants of a project or a Kernel."
+            if self._has_searched_constants:
+                advice = "`tune --knob NAME=VALUES` tries other constants or values."
             raise InputError(" ".join(["Nothing was exported.", *self.notes, f"{said}.", advice]))
 
     def _read(self, sweep: Sweep) -> None:
@@ -96,6 +102,8 @@ class Tuned:
         if not isinstance(tiler, PlanTiler) or tuned_table.changed(sweep.identity["sources"], kernel.digests):
             return
         self.folder = tiler.folder
+        if (knobs := sweep.case.get("knobs")) is not None:  # there are none if --find-knobs found none
+            self._has_searched_constants |= not knobs or any(tiler.knob(name).definitions for name in knobs)
         notes = [sweep.default_fault]
         if before := next((each.time_us for each in sweep.trials if not any(_split(tiler, each.config))), None):
             for case, each in zip(cases, sweep.cases, strict=True):

@@ -90,8 +90,9 @@ class _Chooser:
                     self._objectors.append((bench, each))
                     raise Dropped(row.objection)
                 patch.cases.append(row)
-        if failing := [each.case for each in planned if not bench.compare(changes, each)]:
-            said.append(f"No time even without the patch: {counted(len(failing), 'case')}, such as {failing[0]}.")
+        if failing := [str(each.case) for each in planned if str(each.case) in bench.untimed]:
+            why = bench.untimed[failing[0]].partition("\n")[0]
+            said.append(f"Not timed, with or without the patch: {counted(len(failing), 'case')}. {failing[0]}: {why}")
         patch.searched[bench.name] = said
 
     def _check(self, candidate: Candidate, patch: Patch) -> None:
@@ -184,6 +185,10 @@ def export_patch(
     file, report = f"{operator.name}.patch", f"{operator.name}.md"
     if isinstance(operator, Project) and (others := [soc for soc in operator.definition.socs if soc not in CHIPS]):
         tuned.notes.append(f"The OpDef also lists {', '.join(others)}, on which nothing was run.")
+    if isinstance(operator, Project) and not operator.unproven:
+        tuned.notes += (
+            ["The golden is the one in bn3dlab's op.py, not the project's."] if operator.golden else operator.notes
+        )
     with ExitStack() as stack:
         chooser = _Chooser(tuned, budget, baseline, stack)
         root, doubts = chooser.root, [*filter(None, [operator.unproven])]

@@ -19,7 +19,7 @@ from bn3dlab.checks.runner import Runner
 from bn3dlab.checks.search_report import command_for
 from bn3dlab.checks.shapes import Shapes, smaller
 from bn3dlab.checks.trial import Trial as Run
-from bn3dlab.core.case import Case, Config
+from bn3dlab.core.case import Case, Config, Shape
 from bn3dlab.core.errors import Bn3dlabError, HostFault, InputError, NotJudged
 from bn3dlab.core.frozen import frozen
 from bn3dlab.core.text import counted
@@ -63,6 +63,8 @@ class Comparison:
     before: Retimed
     after: Retimed
     fault: str
+    zeros: Sequence[str] = ()  # the outputs that were right by being all zeros
+    largest_input: Shape | None = None  # if it is larger than the case's own shape, as in a broadcast
 
     @property
     def speedup(self) -> tuple[float, float, float]:
@@ -88,7 +90,12 @@ class Comparison:
     def to_dict(self) -> dict[str, Any]:
         about = {"case": self.planned.case.to_dict(), "chip": self.chip, "time_source": self.time_source}
         times = {"before": self.before.to_dict(), "after": self.after.to_dict()}
-        return vars(self.planned) | about | times | {"speedup": self.ratio, "speedup_interval": self.speedup[1:]}
+        return (
+            vars(self.planned)
+            | about
+            | times
+            | {"speedup": self.ratio, "zeros": list(self.zeros), "speedup_interval": self.speedup[1:]}
+        )
 
 
 class Bench:
@@ -104,6 +111,7 @@ class Bench:
         self._kernels: dict[str, BoundKernel | None] = {}
         self._compared: dict[str, Comparison | None] = {}
         self._unread: list[str] = []
+        self.untimed: dict[str, str] = {}  # why, by each case that has no time as the operator stands
         self._examples = operator.examples({})
         if not (lead := next(filter(None, map(self._bound, [*tuned, *self._examples])), None)):
             raise NotJudged("It takes none of its known cases, or needs what the emulator lacks.")
@@ -176,7 +184,7 @@ class Bench:
         """Returns the cases to time, and says what is left out."""
         config, size_of, budget = self.config(changes), self.operator.size_of, self._budget
         largest = max([_LARGEST, *(4 * size_of(case) for case in self._tuned)])
-        builds, chosen, left = set[str](), list[Planned](), list[Planned]()
+        builds, runs, chosen, left = set[str](), set[str](), list[Planned](), list[Planned]()
         named = [each for each in self._cases if each.role != "nearby"]
         shown = named if len(named) <= budget // 5 else []  # a short list is reported whole
         for each in self._cases:
@@ -185,6 +193,13 @@ class Bench:
             elif (kernel := self._bound(each.case)) and (each in shown or self._is_changed(each.case, config)):
                 with self._frozen():
                     build = repr((each.case.dtype, kernel.tiler.figures(kernel.tiler.default)[0]))
+                    tiler, options = kernel.tiler, self.operator.options_of(each.case)
+                    run = repr(
+                        (each.case.shape, options, self.operator.buffers(each.case), tiler.signature(tiler.default))
+                    )
+                if each.role == "nearby" and run in runs:  # it differs from another in its values alone
+                    continue
+                runs.add(run)
                 is_full = each.role == "nearby" and sum(other.role == "nearby" for other in chosen) >= budget // 2
                 if each.role != "tuned" and (is_full or len(builds | {build}) > budget // 5 + 1):
                     left.append(each)
@@ -198,7 +213,7 @@ class Bench:
         bare = next(beyond, math.inf)
         chosen = [replace(each, has_values=each.role == "tuned" or size_of(each.case) < bare) for each in chosen]
         same = len(self._cases) - len(chosen) - len(left)
-        said = [f"Unchanged or refused: {counted(same, 'listed or nearby case')}."] * bool(same)
+        said = [f"Unchanged, repeated or refused: {counted(same, 'listed or nearby case')}."] * bool(same)
         for role in ("listed", "nearby"):
             if own := [each.case for each in left if each.role == role]:
                 said.append(
@@ -221,6 +236,7 @@ class Bench:
         before, times = None, [Retimed(default, [])] * 2
         try:
             if not (before := run(default)).time_us:
+                self.untimed[str(kernel.case)] = before.reason
                 return None
             if not (fault := (after := run(default | config)).reason):
                 times = runner.retime([before, after], _ROUNDS)
@@ -228,13 +244,27 @@ class Bench:
                 times = [*map(runner.time_under_uncertainty, times)]
         except (Failure, InputError) as error:
             if not before:  # the golden has no answer
+                self.untimed[str(kernel.case)] = str(error)
                 return None
             fault = str(error)
         fault += f"\nTo see it again: {command_for(self.operator, self._run(kernel.case, config), {})}" * bool(fault)
-        return Comparison(planned, str(backend.chip), backend.time_source, times[0], times[1], fault)
+        largest = max((spec.shape for spec in self.operator.inputs(kernel.case)), key=math.prod, default=())
+        about = before.zeros or (), largest if math.prod(largest) > kernel.case.elements else None
+        return Comparison(planned, str(backend.chip), backend.time_source, times[0], times[1], fault, *about)
 
     def _run(self, case: Case, config: Config | str) -> Run:
         return Run(case, self.backend.name, self.backend.chip, config, "ordinary", 0)
+
+    def _strongest_first(self, changes: Changes) -> list[Case]:
+        """Returns the planned cases by dtype. A large shape draws its values as the first of its dtype does."""
+        planned = self.plan(changes)[0]
+        dtypes = [each.case.dtype for each in planned]
+
+        def rank(each: Planned) -> tuple[int, bool]:
+            row = self.compare(changes, each)
+            return dtypes.index(each.case.dtype), not (row and each.has_values and not row.zeros)
+
+        return [each.case for each in sorted(planned, key=rank)]
 
     def search(self, changes: Changes) -> list[str]:
         """Returns what was searched. Raises Dropped for a new fault, or a shape that is no longer taken."""
@@ -260,7 +290,7 @@ class Bench:
             if fault:
                 raise Dropped(f"a new fault on {chip} with {fault}")
             said += extent
-        fault, large = on_large_shapes(runner, planned, chip, config, self._budget // 16 + 1)
+        fault, large = on_large_shapes(runner, self._strongest_first(changes), chip, config, self._budget // 16 + 1)
         if fault:
             raise Dropped(f"a new fault on {chip} with {fault}")
         return [*said, large]

@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from bn3dlab.checks import guard
@@ -93,7 +94,9 @@ class FaultSearch:
         return ()
 
     def _told(self, run: Run, finding: Finding) -> str:
-        reason = str(finding) if finding.line else finding.message
+        reason = finding.message
+        if finding.line:  # its folder is named once
+            reason = str(replace(finding, message=reason.replace(f"{Path(finding.file).parent}/", "")))
         return f"{run.case}: {reason}\nTo see it again: {command_for(self._operator, run, {})}"
 
 

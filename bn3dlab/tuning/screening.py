@@ -25,6 +25,13 @@ from bn3dlab.workspace import PathLike
 
 _MOST_TRIED, _MOST_KEPT = 20, 5
 _MOVED = {"modelled": 0.005, "measured": 0.03}  # the share of the time that counts as a change
+_LEGEND = {
+    "-": "is a value out of range",
+    "infeasible": "is refused by the tiling",
+    "build": "does not compile",
+    "wrong": "gives wrong values",
+    "hazard": "has a finding on the emulator, such as a race or an overrun",
+}
 _WORD = re.compile(r"[A-Z]+\d*(?![a-z])|[A-Z]?[a-z]+\d*|\d+")
 _NUMBERS = "ZERO ONE TWO THREE FOUR FIVE SIX SEVEN EIGHT NINE TEN".split()  # noqa: SIM905
 # Words in the name of a choice, and in that of a position, a code or a size that the hardware or a dtype fixes.
@@ -33,6 +40,7 @@ _CHOICE = re.compile(
 )
 _FACT = re.compile(
     r"IND(EX|ICES)|IDX|POS|ID|ATTRS?|DIMS?\d*|RANK|AXIS|KEY|TPL|MODE|D?TYPE|FORMAT|FLAG|EVENT|MASK|BITS?|SHIFT|WORKSPACE"
+    r"|SCH(ID)?|IS|HAS"
 )
 _SMALL_FACT = re.compile(
     r"BYTES?|SIZEOF|BLOCK|BLK|REP(EAT)?S?|STRIDE|V?REG|VL|FLOAT\d*|HALF|(B|FP|BF|U?INT)(8|16|32|64)|INPUTS?|OUTPUTS?"
@@ -175,6 +183,8 @@ class Screening:
 
         lines = [f"Each constant alone, with the change in the {source} time of {self._kernel.case}:"]
         lines += table([rows[0], *([*row, "tuned" * (row[0] in kept)] for row in rows[1:])], numeric=range(2, 5))
+        if used := [f"`{word}` {meaning}" for word, meaning in _LEGEND.items() if any(word in row[3:] for row in rows)]:
+            lines.append(f"In the table, {'; '.join(used)}.")
         lines = lines if self._knobs else []
         if ruled_out := [f"{len(names)} {why}" for why, names in self._ruled_out.items() if names]:
             lines.append(f"Constants left out: {'; '.join(ruled_out)}. --knob takes any of them.")

@@ -19,7 +19,7 @@ from bn3dlab import operators, workspace
 from bn3dlab.backends.base import Backend
 from bn3dlab.calls import plans, tuned_table
 from bn3dlab.core import timing
-from bn3dlab.core.case import Config
+from bn3dlab.core.case import Config, config_text
 from bn3dlab.core.errors import InputError, InputTypeError, NoWinner, whole_number
 from bn3dlab.core.journal import recorded
 from bn3dlab.core.progress import counter, progress_bar
@@ -134,6 +134,8 @@ def tune(
             [goal.default | change for change in changes] if warm_start is True else _given_starts(goal, warm_start)
         )
         notes.append(said)
+        if others := [name for name in lead.tiler.knobs if name not in (goal.searched or ())]:
+            notes.append(f"Not searched, and at their defaults: {', '.join(others)}. --knob NAME adds one.")
     runners = [TrialRunner(goal, seed, timeout, build_timeout, card, memory_limit) for card in cards]
     if goal.known:
         accepted = counted(len(goal.known.marks or ()), "finding")
@@ -355,18 +357,16 @@ def _publish(sweep: Sweep, goal: Goal, folder: Path) -> Sweep:
         error.sweep = sweep
         raise error
     entries = tuned_table.read(folder)
-    kept = 0
     for kernel, best in zip(goal.kernels, sweep.best.parts or [sweep.best], strict=True):
         earlier = entries.get(tuned_table.key(kernel), {})
         was_tuned_alone = not goal.is_plain and earlier.get("study") == Goal([kernel]).study
         if was_tuned_alone and earlier["config"] != best.config and earlier.get("time_us", math.inf) < best.time_us:
-            kept += 1
+            kept = f"{earlier['time_us']:.1f} µs with {config_text(earlier['config'])}"
+            sweep.notes.append(f"An earlier sweep's winner of {kernel.case} is faster, so it stays in use: {kept}.")
         else:
             winner = {"config": best.config, "time_us": best.time_us, "time_source": sweep.time_source}
             tuned_table.record(folder, kernel, {**winner, "study": sweep.study})
     plans.refresh()
-    if kept:
-        sweep.notes.append(f"Calls and exports keep the faster winner of {counted(kept, 'case')} tuned alone.")
     if folder != workspace.results_folder():
         sweep.notes.append(f"Operator calls use this winner when BN3DLAB_RESULTS is {folder}.")
     return sweep

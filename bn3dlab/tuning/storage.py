@@ -30,6 +30,7 @@ from bn3dlab.core.errors import InputError, InputTypeError, StoreError
 from bn3dlab.toolchain.build import digest
 from bn3dlab.workspace import require_utf8
 
+SCHEMA = "v3.2.0.a"  # the revision of Optuna's tables that the SQL here writes
 HEARTBEAT_SECONDS = 5
 GRACE_SECONDS = 90  # longer than SQLite may keep a writer waiting
 _FORMS = "postgresql://USER@HOST:PORT/DATABASE or sqlite:///FILE"
@@ -225,6 +226,11 @@ def _connect(place: Path | URL, name: str, writes: bool, stack: ExitStack) -> St
             )
         stack.callback(store.optuna.engine.dispose)
         stack.callback(store.optuna.remove_session)
+        if (schema := store.optuna.get_current_version()) != SCHEMA:
+            raise StoreError(
+                f"Optuna {optuna.__version__} has the tables of {schema}, and bn3dlab writes those of {SCHEMA}. "
+                "Upgrade bn3dlab, or install an earlier Optuna and name another results folder."
+            )
     return store
 
 

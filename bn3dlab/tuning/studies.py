@@ -244,7 +244,7 @@ def _why_new(store: Store, header: dict[str, Any]) -> list[str]:
             if old["version"] != FORMAT_VERSION or old["title"] != header["title"]:
                 continue
             before, now = ({**h["case"], **h["identity"]} for h in (old, header))
-            if before["backend"] != now["backend"]:
+            if any(before.get(key) != now.get(key) for key in ("backend", "knobs")):  # another search
                 continue
             was, files = before.pop("sources"), now.pop("sources")
             changes = [f"{name} changed" for name in tuned_table.changed(was, files)]

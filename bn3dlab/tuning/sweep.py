@@ -1,6 +1,6 @@
 """The outcome of a search, as plain data."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -33,6 +33,16 @@ FAILURES = (*FAULTS, "build", "timeout")
 _LEAST_GAIN = 1.01
 
 
+def weak_check(zeros: Iterable[str], where: str) -> str:
+    """Warns of outputs that were judged against zeros, if there are any."""
+    if not (names := " or ".join(dict.fromkeys(zeros))):
+        return ""
+    return (
+        f"WEAK CHECK: {names} is all zeros {where}. A wrong kernel can give that too. "
+        "For other values, give op.py another inputs function, or for a project tune another row with --testcase."
+    )
+
+
 @dataclass(frozen=True)
 class Trial:
     """The verdict and the time of one configuration."""
@@ -44,9 +54,10 @@ class Trial:
     max_units: dict[str, float] = field(default_factory=dict)  # each output's largest error, if the trial was correct
     limit_units: dict[str, float] = field(default_factory=dict)
     case_us: list[float] | None = None  # in a joint sweep: each case's time, if all were correct
+    zeros: list[str] | None = None  # the outputs that were right by being all zeros, if any
 
     def to_dict(self) -> dict[str, Any]:
-        return {name: value for name, value in asdict(self).items() if name != "case_us" or value is not None}
+        return {key: value for key, value in asdict(self).items() if value is not None or key == "time_us"}
 
 
 @dataclass(frozen=True)
@@ -284,7 +295,9 @@ class Sweep:
     def warnings(self) -> list[str]:
         noisy = f"NOISY: the middle half of the samples spans {self.noise:.0%} of their median. "
         noisy += "When the machine is quiet, time it again with --remeasure, or remeasure=True."
-        return list(filter(None, [self.default_fault, self.not_judged, noisy if self.is_noisy else ""]))
+        zeros = (name for trial in self.trials for name in trial.zeros or ())
+        weak = weak_check(zeros, "in one or more of the cases" if self.is_joint else "on these inputs")
+        return list(filter(None, [self.default_fault, self.not_judged, weak, noisy if self.is_noisy else ""]))
 
     @property
     def provenance(self) -> dict[str, Any]:

@@ -137,7 +137,8 @@ class TrialRunner:
         errors.sort(key=lambda error: error[1] / (error[2] or 1))
         units, limits = {name: units for name, units, _ in errors}, {name: limit for name, _, limit in errors}
         times = [trial.time_us or 0 for trial in trials]
-        return Trial(config, "ok", self._mean([[time_us] for time_us in times])[0], "", units, limits, times)
+        zeros = sorted({name for trial in trials for name in trial.zeros or ()}) or None
+        return Trial(config, "ok", self._mean([[time_us] for time_us in times])[0], "", units, limits, times, zeros)
 
     def turn_to(self, kernel: BoundKernel) -> None:
         """Makes another case of the same operator and back end the goal, and keeps the worker."""
@@ -234,6 +235,7 @@ class TrialRunner:
             self._process.call(kernel, "The launch", self._timeout, Executor.launch, config)
             seconds = time.monotonic() - start
             units = self._judge(kernel, "")
+            zeros = self._process.call(kernel, "Judging the result", SET_UP_SECONDS, Executor.zeros) or None
             singly = kernel.backend.samples_singly
             (samples,) = self._sample(kernel, [config], _EARLY_SAMPLES if singly else rounds, seconds)
             if singly:
@@ -243,7 +245,7 @@ class TrialRunner:
                     return Trial(config, "pruned", median(samples), reason, *units)
                 samples += self._sample(kernel, [config], rounds - _EARLY_SAMPLES, seconds)[0]
                 self._judge(kernel, "After repeated launches: ")
-        return Trial(config, "ok", median(samples), "", *units)
+        return Trial(config, "ok", median(samples), "", *units, zeros=zeros)
 
     def _retime(self, kernel: BoundKernel, timed: Sequence[tuple[Config, float]], rounds: int) -> list[Retimed]:
         configs = [config for config, _ in timed]

@@ -95,6 +95,11 @@ class Executor:
         outputs = verdict.outputs.items()
         return {name: e.max_units for name, e in outputs}, {name: e.limit_units for name, e in outputs}
 
+    def zeros(self) -> list[str]:
+        """Names the last launch's outputs that are all zeros."""
+        outputs = self._checker.outputs.items()
+        return [name for name, own in outputs if own.size and not (own.flat[:64].any() or own.any())]
+
     def _blame_the_golden(self) -> None:
         """Raises if the default configuration has failed because the golden gives an output the wrong shape."""
         if self._config == self.kernel.tiler.default:

@@ -45,6 +45,20 @@ def test_changes_that_lose_nearby_or_break_the_other_chip_are_dropped_and_the_be
         bn3dlab.export(kernel, format="patch", out="out")
 
 
+def test_a_check_against_zeros_is_named_by_the_sweep_and_the_patch():
+    def inputs(case, rng):
+        return {"x": rng.normal(size=case.shape).astype("f4") * (case.elements != 4096)}
+
+    kernel = planted(inputs=inputs, chips=["ascend950"])
+    sweep = bn3dlab.tune(kernel, **SIM, knobs={"PASSES": [16]})
+    assert "WEAK CHECK: y is all zeros" in repr(sweep) and bn3dlab.load_sweeps()[0].warnings == sweep.warnings
+    assert not bn3dlab.tune(kernel, **SIM | {"shape": (768,)}, knobs={"PASSES": [16]}, results="other").warnings
+    patch = bn3dlab.export(kernel, format="patch", out="out", budget=6)
+    assert [row.planned.case.shape for row in patch.cases if row.zeros] == [(4096,)] and len(patch.cases) > 1
+    for text in (repr(patch), patch.report.read_text()):
+        assert "among them a tuned one" in text and "tuned, zeros" in text
+
+
 LONG = """#include "kernel_operator.h"
 using namespace AscendC;
 constexpr uint32_t LEVELS = 32;

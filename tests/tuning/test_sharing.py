@@ -93,8 +93,13 @@ def test_four_processes_finish_one_study_though_one_is_killed(toy, request, kind
     (sweep,) = bn3dlab.load_sweeps(storage=url)
     assert len(set(tried(sweep))) == 20
     assert all(json.loads(out)["trials"] == sweep.to_dict()["trials"] for out, _ in outputs[:3])
-    stored = [trial.state.name for trial in optunas_trials(url or "sqlite:///tuning_results/studies.db")]
-    assert sorted(stored) == ["COMPLETE", "FAIL"] + ["PRUNED"] * 19
+    stored = optunas_trials(url or "sqlite:///tuning_results/studies.db")  # as its dashboard reads them
+    assert sorted(trial.state.name for trial in stored) == ["COMPLETE", "FAIL"] + ["PRUNED"] * 19
+    assert [trial.number for trial in stored] == list(range(21))
+    assert all(trial.datetime_start <= trial.datetime_complete for trial in stored)
+    timed = [(t.params, t.value, t.user_attrs["bn3dlab"]) for t in stored if t.state.name != "FAIL"]
+    assert timed == [(trial.config, trial.time_us, trial.to_dict()) for trial in sweep.trials]
+    assert all(trial.distributions["n"].choices == tuple(range(40)) for trial in stored)
     log = sorted(samples(), key=lambda sample: sample[2])
     assert sorted(n for _, n, *_ in log if n) == sorted(tried(sweep)[1:] * 3)
     assert all(a[3] <= b[2] for a, b in itertools.pairwise(log))
@@ -135,6 +140,15 @@ def test_no_message_shows_a_password(server):
     ]:
         done = cli("studies", "--storage", url)
         assert done.exit_code == 2 and message in done.stderr and "s3cr" not in done.output, done.output
+
+
+def test_tables_of_another_revision_are_not_written(toy, no_worker, monkeypatch):
+    kernel = toy(3)
+    kernel.tune(trials=1)
+    monkeypatch.setattr(storages, "SCHEMA", "v1")
+    with pytest.raises(bn3dlab.StoreError, match="bn3dlab writes those of v1"):
+        kernel.tune()
+    assert states() == ["COMPLETE"]
 
 
 def test_a_reader_delays_a_sweep_and_does_not_fail_it(toy, no_worker):
