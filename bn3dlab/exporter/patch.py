@@ -91,7 +91,7 @@ class _Chooser:
                     raise Dropped(row.objection)
                 patch.cases.append(row)
         if failing := [str(each.case) for each in planned if str(each.case) in bench.untimed]:
-            why = bench.untimed[failing[0]].partition("\n")[0]
+            why = bench.untimed[failing[0]].partition("\n")[0].replace(failing[0], "it")
             said.append(f"Not timed, with or without the patch: {counted(len(failing), 'case')}. {failing[0]}: {why}")
         patch.searched[bench.name] = said
 

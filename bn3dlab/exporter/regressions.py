@@ -260,9 +260,9 @@ class Bench:
         planned = self.plan(changes)[0]
         dtypes = [each.case.dtype for each in planned]
 
-        def rank(each: Planned) -> tuple[int, bool]:
+        def rank(each: Planned) -> tuple[int, bool, bool]:
             row = self.compare(changes, each)
-            return dtypes.index(each.case.dtype), not (row and each.has_values and not row.zeros)
+            return dtypes.index(each.case.dtype), not row or bool(row.zeros), not each.has_values
 
         return [each.case for each in sorted(planned, key=rank)]
 
