@@ -63,7 +63,7 @@ def test_weights_move_the_winner(toy, rows):
 def test_a_case_keeps_its_own_winner_if_that_is_faster(toy):
     toy(3, CLOCK).tune(shape=LARGE)
     listing(SMALL, LARGE)
-    assert "keep the faster winner of 1 case" in str(tune())
+    assert "stays in use: 800.0 µs with n=2" in str(tune())
     entries = json.loads(Path("tuning_results/tuned.json").read_text())["entries"].values()
     assert {entry["case"]["shape"][0]: entry["config"]["n"] for entry in entries} == {1: 1, 2: 2}
 

@@ -103,7 +103,7 @@ def test_one_case_can_be_searched_over_some_values_alone(toy):
     found = cli_json("tune", BN, "--shape", "2,3,4,5,6", "--knob", "n=2,5")
     assert sorted(trial["config"]["n"] for trial in found["trials"]) == [0, 2, 5]
     assert (found["best"]["config"], found["knobs"]) == ({"n": 5}, {"n": [2, 5]})
-    assert "keep the faster winner" in found["notes"][-1]
+    assert "stays in use: 92.0 µs with n=8" in found["notes"][-1]
     assert [entry["study"] for entry in tuned_table.read(Path("tuning_results")).values()] == [whole.study]
     assert kernel.tune() == whole
 
