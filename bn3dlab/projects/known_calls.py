@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -58,6 +59,37 @@ def _in_leads_format(row: Testcase) -> Testcase:
     return replace(row, outputs=outputs)
 
 
+def _with_varied_data(rows: Sequence[Testcase]) -> list[Testcase]:
+    """Gives an input that a row fills with one value, such as 0 or NaN, the most ordinary range that others give it.
+
+    Other cases are modelled on these rows, and a wrong kernel passes on such data. Each row still runs by its name.
+    """
+
+    def kind(number: int, slot: Slot) -> tuple[int, str]:
+        return number, "float" if slot.dtype in DTYPES else slot.dtype
+
+    ranges: dict[tuple[int, str], list[tuple[float, ...]]] = defaultdict(list)
+    for row in rows:
+        for number, slots in enumerate(row.inputs):
+            for slot in slots:
+                if 0 < abs(slot.span[1] - slot.span[0]) < math.inf:
+                    ranges[kind(number, slot)].append(slot.span[:2])
+    usual = {key: min(own, key=lambda span: abs(math.log(abs(span[1] - span[0]) / 4))) for key, own in ranges.items()}
+
+    def varied(row: Testcase, number: int, slot: Slot) -> Slot:
+        low, high = slot.span[:2]
+        # One element may be a setting, and another input's integers indices.
+        is_data = number == 0 or (slot.dtype in DTYPES and (slot.elements > 1 or slot.shape == row.lead.shape))
+        is_constant = not (low < high or high < low)
+        return replace(slot, span=usual.get(kind(number, slot), slot.span)) if is_data and is_constant else slot
+
+    changed = []
+    for row in rows:
+        inputs = [[varied(row, number, slot) for slot in slots] for number, slots in enumerate(row.inputs)]
+        changed.append(row if inputs == row.inputs else replace(row, name="", inputs=inputs))
+    return changed
+
+
 class KnownCalls:
     def __init__(
         self,
@@ -71,7 +103,7 @@ class KnownCalls:
         self._definition = self._host.definition()
         self._attributes = attributes
         self._tensor_shapes = tensor_shapes
-        self._listed = listed
+        self._listed = _with_varied_data(listed)
         self._atk = AtkTest.find(self._host.folder, self._definition)
         self._spans = self._atk.spans() if self._atk else {}
         self._relations: dict[str, tuple[Relations, bool]] = {}

@@ -259,3 +259,14 @@ def test_a_large_dump_is_told_from_rounding_in_its_last_rows_too(gain, couples_r
     y[-1] *= np.float32(1.01)
     wrong = check(y)
     assert not wrong.passed and wrong.outputs["y"].worst_index[0] == 4098 and wrong.outputs["y"].max_units > 1000
+
+
+@pytest.mark.parametrize("constant", ["0, 0", "nan, nan"])
+def test_a_row_of_constant_data_is_no_model_for_other_cases(gain, constant):
+    edit(gain / "tests/st/arch35/ttk_kernel_row_gain.csv", "(0.5, 4, inf), (0, 1)", f"({constant}), (0, 0)")
+    (file := gain / "tests/assets/golden.py").write_text(file.read_text().replace("* alpha", "* alpha * 2"))
+    operator = bn3dlab.Project("constant", gain)
+    own = bn3dlab.make_inputs(operator, shape=None, testcase="biased")["gain"]
+    assert not np.nan_to_num(own).any()
+    assert not bn3dlab.check(operator, shape=(3, 5, 33), dtype="fp16", chip="ascend950").passed
+    assert not bn3dlab.check(operator, dtype="fp16", chip="ascend950", budget=5).passed
