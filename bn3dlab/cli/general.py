@@ -107,5 +107,5 @@ def adopt(path: str, name: str | None, op_type: str | None, as_json: bool) -> No
 def init(folder: str, as_json: bool) -> None:
     """Copy the kernels and notebooks into FOLDER for editing. Existing files are kept."""
     written, kept = workspace.init(folder)
-    text = f"Copied {len(written)} files and kept {len(kept)}. Commands run in {folder} or below now use these copies."
+    text = f"Copied {len(written)} files and kept {len(kept)}. Commands that you run in that folder use these copies."
     show(as_json, {"written": [*map(str, written)], "kept": [*map(str, kept)]}, text)
