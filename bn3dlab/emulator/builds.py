@@ -27,11 +27,11 @@ _FAST = ("-O2", "-ftree-vectorize", "-fno-tree-slp-vectorize")
 # The runtime's files in groups, slowest first. A group is one translation unit, since each unit takes the time to read
 # the standard headers, and is optimised only as far as its share of a run repays.
 _UNITS = {
-    ("vector_function", "register_moves", "registers"): _FAST,
     ("cores", "launch", "pointers", "simt", "survey"): ("-O2",),
+    ("vector_function", "register_moves", "registers"): _FAST,
     ("ub", "arithmetic", "tensor_compute"): _FAST,
-    ("composite", "nddma", "copies", "tensor_reduce"): (),
-    ("allocations", "modes", "ordering", "report", "host"): ("-Og",),
+    ("composite", "nddma", "copies", "tensor_reduce", "ordering"): (),
+    ("allocations", "modes", "report", "host"): ("-Og",),
 }
 # A line marker of a header that was found through a project's links. Findings are to name the file itself.
 _LINKED_FILE = re.compile(rb'(?m)^(# \d+ ")([^"\\\n]*/_/\.\./[^"\\\n]*)')

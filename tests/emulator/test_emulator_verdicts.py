@@ -79,3 +79,20 @@ def test_a_warning_is_shown_and_fails_nothing():
     assert run.passed
     assert f"{SOURCE}:{warning.line}: warning: Add at" in str(warning)
     assert "128 bytes past" in run.to_dict()["warnings"][-1]["message"]
+
+
+def test_a_buffer_that_is_freed_twice_is_called_so(tmp_path):
+    (source := tmp_path / "twice.asc").write_text("""#include "kernel_operator.h"
+__global__ __vector__ void twice() {
+    AscendC::TPipe pipe;
+    AscendC::TQue<AscendC::TPosition::VECIN, 1> queue;
+    pipe.InitBuffer(queue, 1, 32);
+    auto tile = queue.AllocTensor<float>();
+    queue.FreeTensor(tile);
+    queue.FreeTensor(tile);
+}
+int main() { twice<<<1>>>(); }
+""")
+    (finding,) = emulator.emulate(source).findings
+    assert (finding.kind, finding.line) == ("flag", 8)
+    assert "frees its buffer twice" in finding.message

@@ -166,7 +166,7 @@ struct Core {
     int64_t physical_bytes() const { return chip.ub_bytes + chip.ub_reserved_bytes; }
 
     // An instruction is begin(), its touches, its work or transfer, and emit().
-    void begin(Pipe, Call, bool on_tensors = true);
+    void begin(Pipe, const Call&, bool on_tensors = true);
     void touch(bool global, int64_t from, int64_t to, Use);
     // An overrun has a report of its own, so only the bytes in the buffer can race.
     void touch(const Local& local, int64_t from, int64_t to, Use use) {
@@ -182,24 +182,26 @@ struct Core {
     }
 
     // With no call, these count to the last instruction.
-    Token signal(Pipe, Call = {});
-    void await(Pipe, const Token&, Call = {});
+    Token signal(Pipe, const Call& = {});
+    void await(Pipe, const Token&, const Call& = {});
     uint32_t issued(Pipe) const;
     void order(Pipe from, Pipe to);  // a flag within an API call, whose cost is in that of the call
 
     // These concern only the time.
     void stall(Pipe from, Pipe to);
-    void charge_queue(Call);
+    void charge_queue(const Call&);
     void part_loops();
     void schedule_graph();
 
     // Each reports, and returns false, if its rule is broken.
     // An overrun that stays inside UB is reported and admitted. What is read past a buffer counts as never written.
-    bool admits(const Local&, int64_t bytes, int alignment, Use, Call);
+    bool admits(const Local&, int64_t bytes, int alignment, Use, const Call&);
     bool aligned(int64_t at, int alignment, const Call& call) {
         return !(at & (alignment - 1)) || misaligned(at, alignment, call);
     }
-    bool within(const char* what, int64_t value, int64_t low, int64_t high, Call);
+    bool within(const char* what, int64_t value, int64_t low, int64_t high, const Call& call) {
+        return (value >= low && value <= high) || outside(what, value, low, high, call);
+    }
 
     void overrun(const Local&, int64_t bytes, Call);
     void overread(int64_t bytes, Call);  // so many past the buffer
@@ -246,6 +248,7 @@ struct Core {
     Block block;
 
 private:
+    bool outside(const char* what, int64_t value, int64_t low, int64_t high, const Call&);
     bool misaligned(int64_t at, int alignment, const Call&);
 };
 

@@ -33,7 +33,7 @@ public:
         synced_.clear();
         for (const Touch& touch : record.touches) {
             now.call = touch.call;
-            access(now, touch);
+            access(now, touch, record.touches.size() > kFewTouches);
             if (!touch.global) continue;
             if (pipe == kScalarPipe && touch.use != Use::Atomic) {  // a scalar atomic passes the cache by
                 cache_.scalar_access(block_, touch, now.number, now.global_clock);
@@ -111,18 +111,21 @@ private:
 
     // The last read by each pipe, the last write and the last atomic write. A key starts a range that ends at the next.
     static constexpr int kWrite = kPipes, kAtomic = kWrite + 1, kSlots = kAtomic + 1;
+    static constexpr size_t kFewTouches = 4;
     using Shadow = std::map<int64_t, std::array<Instruction, kSlots>>;
 
-    void access(const Instruction& now, const Touch& touch) {
+    void access(const Instruction& now, const Touch& touch, bool strided) {
         const Use use = touch.use;
         const int own_slot = use == Use::Read ? int{now.pipe} : use == Use::Write ? kWrite : kAtomic;
         Shadow& shadow = touch.global ? gm_ : ub_;
-        const auto first = split(shadow, touch.from, find(shadow, touch.from, ended_[touch.global]));
-        auto last = first;
+        const auto first =
+            split(shadow, touch.from, find(shadow, touch.from, strided ? ended_[touch.global] : shadow.end()));
+        auto last = first, second = first;
         if (touch.global) gm_slots_ |= 1 << own_slot;
         while (last->first < touch.to) {
             const auto at = last++;
             if (last == shadow.end() || last->first > touch.to) last = split(shadow, touch.to, last);
+            if (at == first) second = last;
             for (int slot = use == Use::Read ? kWrite : 0; slot < (use == Use::Atomic ? kAtomic : kSlots); ++slot) {
                 const Instruction& then = at->second[slot];
                 if (ordered(then, now) || (slot == kScalarPipe && then.number <= scalar_loads_done_)) continue;
@@ -141,7 +144,7 @@ private:
         }
         ended_[touch.global] = last;
         if (use == Use::Write) {  // whatever follows this write follows all that it was checked against
-            for (auto at = std::next(first); at != last;) spare_.push_back(shadow.extract(at++));
+            while (second != last) spare_.push_back(shadow.extract(second++));
             first->second = {};
             first->second[kWrite] = now;
         }

@@ -37,7 +37,7 @@ Core::Core(Launch& owner, Hazards& checker)
     function.store_of_block = function.load_of_block;
 }
 
-void Core::begin(Pipe pipe, Call call, bool on_tensors) {
+void Core::begin(Pipe pipe, const Call& call, bool on_tensors) {
     record.pipe = pipe;
     record.call = calls.number(call);
     record.on_tensors = on_tensors;
@@ -62,12 +62,12 @@ void Core::emit() {
     launch.cost.read(record);
 }
 
-Token Core::signal(Pipe pipe, Call call) {
+Token Core::signal(Pipe pipe, const Call& call) {
     if (surveys) return {};
     return {hazards.signal(pipe), launch.cost.signal(block.index, pipe, call.name ? calls.number(call) : record.call)};
 }
 
-void Core::await(Pipe pipe, const Token& token, Call call) {
+void Core::await(Pipe pipe, const Token& token, const Call& call) {
     if (surveys) return;
     launch.cost.await(block.index, pipe, call.name ? calls.number(call) : record.call, token.step);
     hazards.await(pipe, token.clock);
@@ -78,7 +78,7 @@ void Core::stall(Pipe from, Pipe to) {
     launch.cost.await(block.index, to, record.call, launch.cost.signal(block.index, from, record.call));
 }
 
-void Core::charge_queue(Call call) {
+void Core::charge_queue(const Call& call) {
     if (!surveys) launch.cost.queue_call(block.index, calls.number(call));
 }
 

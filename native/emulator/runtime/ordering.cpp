@@ -34,7 +34,7 @@ void Core::stop(const char* kind, Call call, const std::string& message) {
     throw Stop{};
 }
 
-bool Core::admits(const Local& local, int64_t bytes, int alignment, Use use, Call call) {
+bool Core::admits(const Local& local, int64_t bytes, int alignment, Use use, const Call& call) {
     if (local.buffer < 0 || local.buffer >= int(block.buffers.size())) {
         report.find("out-of-bounds", call,
                     "uses a tensor that has no buffer: InitBuffer was not called, or its TPipe is gone");
@@ -69,8 +69,7 @@ bool Core::misaligned(int64_t at, int alignment, const Call& call) {
     return false;
 }
 
-bool Core::within(const char* what, int64_t value, int64_t low, int64_t high, Call call) {
-    if (value >= low && value <= high) return true;
+bool Core::outside(const char* what, int64_t value, int64_t low, int64_t high, const Call& call) {
     report.find("api-limit", call, "has %s %lld, outside %lld to %lld", what, whole(value), whole(low), whole(high));
     return false;
 }
@@ -148,7 +147,7 @@ int init_pool(int parent, int shared, int64_t bytes, Call call) {
     return int(c.block.pools.size()) - 1;
 }
 
-inline void await_buffer(Core& c, Buffer& buffer, Pipe pipe, Call call = {}) {
+inline void await_buffer(Core& c, Buffer& buffer, Pipe pipe, const Call& call = {}) {
     if (buffer.token) c.await(pipe, *std::exchange(buffer.token, std::nullopt), call);
     if (buffer.event >= 0) --c.block.queue_ids[std::exchange(buffer.event, -1)];
 }
@@ -266,13 +265,13 @@ char* declare_array(int64_t bytes, Call call) {
     return expose(init_buffer(0, bytes, call));
 }
 
-inline Queue& queue_at(Core& c, int id, Call call) {
+inline Queue& queue_at(Core& c, int id, const Call& call) {
     if (id < 0 || id >= int(c.block.queues.size()) || !c.block.queues[id].count)
         c.stop("api-limit", call, "uses a queue that InitBuffer has not set up");
     return c.block.queues[id];
 }
 
-inline Local take(Core& c, int index, Pipe pipe, Call call) {
+inline Local take(Core& c, int index, Pipe pipe, const Call& call) {
     Buffer& buffer = c.block.buffers[index];
     c.charge_queue(call);
     await_buffer(c, buffer, pipe, call);
@@ -281,14 +280,17 @@ inline Local take(Core& c, int index, Pipe pipe, Call call) {
     return view_of(c, index);
 }
 
-inline void hand_over(Core& c, int id, const Local& local, Pipe from, Pipe to, Buffer::State state, Call call) {
+inline void hand_over(Core& c, int id, const Local& local, Pipe from, Pipe to, Buffer::State state, const Call& call) {
     if (local.buffer < 0 || local.buffer >= int(c.block.buffers.size()) || c.block.buffers[local.buffer].queue != id) {
         c.stop("api-limit", call, "is given a tensor that is not from this queue");
     }
     Buffer& buffer = c.block.buffers[local.buffer];
     if (buffer.state != Buffer::Held) {
+        const bool freed = state == Buffer::Idle && buffer.state == Buffer::Idle;
         c.stop("flag", call,
-               text("sets its buffer's flag again, with no wait since %s", describe(buffer.last).c_str()));
+               text("%s, with no wait since %s",
+                    freed ? "frees its buffer twice: it sets the flag again" : "sets its buffer's flag again",
+                    describe(buffer.last).c_str()));
     }
     c.charge_queue(call);
     if (!c.chip.registers && from != to) {

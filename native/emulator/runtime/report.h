@@ -27,7 +27,7 @@ std::string describe(Call);
 // Gives each API call in the source a small number.
 class Calls {
 public:
-    uint16_t number(Call call) {
+    uint16_t number(const Call& call) {
         for (const uint16_t index : by_line_[call.site.line % kBuckets]) {
             const Call& known = calls_[index];
             if (known.site.line == call.site.line && known.site.file == call.site.file && known.name == call.name)

@@ -20,7 +20,7 @@ struct Source {
 class Walk {
 public:
     // `size` is that of the widest element. This also does to the mask register what the call does.
-    Walk(Core& c, const Extent& extent, int size, Call call)
+    Walk(Core& c, const Extent& extent, int size, const Call& call)
         : c_(c), dense_(!extent.strided), size_(size), lanes_(kVector / size), call_(call) {
         Modes& modes = c.block.modes;
         if (dense_) {
@@ -274,7 +274,7 @@ private:
 
 // Checks and records the operands that are present. Returns false if there is nothing to do, or the call is refused.
 inline bool begin_walk(Core& c, const Walk& walk, const Operand* target, const Operand* a, const Operand* b,
-                       Call call) {
+                       const Call& call) {
     if (c.passes_over(call) || (walk.legal && walk.empty())) return false;
     for (const Operand* operand : {target, a, b}) {
         if (!operand || walk.admits(*operand, operand == target ? Use::Write : Use::Read)) continue;
