@@ -5,7 +5,11 @@ import os
 import signal
 import sys
 
-_WORKER_IMPORTS = {"check": "bn3dlab.checks.one_case", "trace": "bn3dlab.bottleneck.tracer"}  # by command
+_WORKER_IMPORTS = {  # by command
+    "check": "bn3dlab.checks.one_case",
+    "export": "bn3dlab.checks.one_case",
+    "trace": "bn3dlab.bottleneck.tracer",
+}
 
 
 def _leave(*_: object) -> None:

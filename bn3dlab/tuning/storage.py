@@ -8,10 +8,10 @@ import sqlite3
 import tempfile
 import time
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -22,7 +22,7 @@ from filelock import FileLock, Timeout
 from optuna.distributions import BaseDistribution, distribution_to_json
 from optuna.storages import RDBStorage
 from sqlalchemy import text
-from sqlalchemy.engine import URL, Connection, Engine, make_url
+from sqlalchemy.engine import URL, Connection, make_url
 from sqlalchemy.exc import SQLAlchemyError
 
 from bn3dlab.core.case import Config
@@ -60,6 +60,8 @@ def locate(results: Path, storage: str | None) -> Path | URL:
 
 
 def _lock_file(folder: Path, key: str, single_use: bool, stack: ExitStack) -> bool:
+    """Tells whether it got the lock, which is then held until the stack closes."""
+    folder.mkdir(exist_ok=True)
     try:
         stack.enter_context(FileLock(folder / key).acquire(blocking=False))
     except Timeout:
@@ -85,16 +87,42 @@ class Store:
     """Optuna's tables, with named locks that all their users share.
 
     They are read, and trials are written, in plain SQL: Optuna's own calls take longer than a run on the emulator.
-    `try_lock(key, single_use, stack)` tells whether it got a lock, which is then held until the stack closes.
     """
 
-    optuna: RDBStorage  # only a store that is open for writing has it
-
-    def __init__(self, name: str, engine: Engine, try_lock: Callable[..., bool]) -> None:
+    def __init__(self, name: str, url: str, arguments: dict[str, Any], folder: Path | None, stack: ExitStack) -> None:
+        """`folder` holds the locks of a file. A server has its own."""
         self.name = name
-        self._engine = engine
-        self._try_lock = try_lock
-        self.was_empty = not sqlalchemy.inspect(engine).has_table("study_user_attributes")
+        self._url, self._arguments, self._stack = url, arguments, stack
+        try:
+            self._engine = sqlalchemy.create_engine(url, connect_args=arguments)
+        except ImportError as error:
+            raise InputError(f"PostgreSQL needs a driver ({error}). Install bn3dlab's extra `postgres`.") from None
+        stack.callback(self._engine.dispose)
+        if folder:
+            self._try_lock = partial(_lock_file, folder)
+        else:
+            locks = stack.enter_context(self._engine.execution_options(isolation_level="AUTOCOMMIT").connect())
+            self._try_lock = partial(_lock_on_server, locks)
+        self._has_tables = sqlalchemy.inspect(self._engine).has_table("alembic_version")  # which is made last
+
+    @cached_property
+    def optuna(self) -> RDBStorage:
+        """Opens Optuna's own interface, which makes the tables if need be. Nothing is written without it."""
+        try:
+            with self.lock("tables"):  # two processes that both find the database empty would both create them
+                heartbeat: dict[str, Any] = {"heartbeat_interval": HEARTBEAT_SECONDS, "grace_period": GRACE_SECONDS}
+                storage = RDBStorage(self._url, {"connect_args": self._arguments}, **heartbeat)
+        except RuntimeError as error:  # the tables are those of another Optuna
+            raise StoreError(f"{self.name} cannot be opened: {_cause(error)}.") from None
+        self._stack.callback(storage.engine.dispose)
+        self._stack.callback(storage.remove_session)
+        if (schema := storage.get_current_version()) != SCHEMA:
+            raise StoreError(
+                f"Optuna {optuna.__version__} has the tables of {schema}, and bn3dlab writes those of {SCHEMA}. "
+                "Upgrade bn3dlab, or install an earlier Optuna and name another results folder."
+            )
+        self._has_tables = True
+        return storage
 
     @contextmanager
     def lock(self, name: str, single_use: bool = False) -> Iterator[None]:
@@ -110,7 +138,7 @@ class Store:
 
     def _rows(self, query: str, **values: Any) -> Sequence[Any]:
         with self._engine.connect() as connection:
-            return connection.execute(text(query), values).all()
+            return connection.execute(text(query), values).all() if self._has_tables else []
 
     def studies(self) -> dict[str, dict[str, Any]]:
         """Returns each study's user attributes by its name, in the order of their creation."""
@@ -143,7 +171,7 @@ class Store:
     ) -> int:
         """Adds a running trial with its first heartbeat, and returns its id. The caller holds the study's lock."""
         study = {"study_id": study_id}
-        with self._engine.begin() as connection:
+        with self.optuna.engine.begin() as connection:
             number = connection.scalar(text("SELECT COUNT(*) FROM trials WHERE study_id = :study_id"), study)
             _insert(connection, "trials", **study, number=number, state="RUNNING", datetime_start=str(datetime.now()))
             trial_id = connection.scalar(text("SELECT MAX(trial_id) FROM trials WHERE study_id = :study_id"), study)
@@ -160,7 +188,7 @@ class Store:
     def end_trial(self, trial_id: int, state: str, value: float | None, attributes: Mapping[str, Any]) -> None:
         """Ends a trial, unless another process has given it up after a missed heartbeat, and has its point."""
         end = "UPDATE trials SET state = :state, datetime_complete = :now WHERE trial_id = :id AND state = 'RUNNING'"
-        with self._engine.begin() as connection:
+        with self.optuna.engine.begin() as connection:
             if connection.execute(text(end), {"id": trial_id, "state": state, "now": str(datetime.now())}).rowcount:
                 _set_attributes(connection, trial_id, attributes)
                 if value is not None:
@@ -190,48 +218,17 @@ def quiet() -> Iterator[None]:
         optuna.logging.set_verbosity(verbosity)
 
 
-def _engine(url: str, arguments: dict[str, Any], stack: ExitStack) -> Engine:
-    try:
-        engine = sqlalchemy.create_engine(url, connect_args=arguments)
-    except ImportError as error:
-        raise InputError(f"PostgreSQL needs a driver ({error}). Install bn3dlab's extra `postgres`.") from None
-    stack.callback(engine.dispose)
-    return engine
-
-
-def _connect(place: Path | URL, name: str, writes: bool, stack: ExitStack) -> Store:
-    arguments: dict[str, Any]
+def _connect(place: Path | URL, name: str, stack: ExitStack) -> Store:
     if isinstance(place, Path):
-        if writes:
-            (place.parent / "locks").mkdir(parents=True, exist_ok=True)
+        place.parent.mkdir(parents=True, exist_ok=True)
         # SQLite's default journal: a write-ahead log needs shared memory, which a network folder lacks.
-        url, arguments = f"sqlite:///{quote(name)}", {"timeout": 60}
-        store = Store(name, _engine(url, arguments, stack), partial(_lock_file, place.parent / "locks"))
-    else:
-        # The password goes to the driver alone, so that neither Optuna nor SQLAlchemy has it in a URL to print.
-        url, arguments = (
-            _public(place).render_as_string(),
-            {"connect_timeout": 10, "keepalives_idle": 30, **place.query},
-        )
-        arguments["options"] = f"{_SESSION} {arguments.get('options', '')}"
-        if place.password:
-            arguments["password"] = place.password
-        engine = _engine(url, arguments, stack)
-        locks = stack.enter_context(engine.execution_options(isolation_level="AUTOCOMMIT").connect())
-        store = Store(name, engine, partial(_lock_on_server, locks))
-    if writes:
-        with store.lock("tables"):  # two processes that both find the database empty would both create them
-            store.optuna = RDBStorage(
-                url, {"connect_args": arguments}, heartbeat_interval=HEARTBEAT_SECONDS, grace_period=GRACE_SECONDS
-            )
-        stack.callback(store.optuna.engine.dispose)
-        stack.callback(store.optuna.remove_session)
-        if (schema := store.optuna.get_current_version()) != SCHEMA:
-            raise StoreError(
-                f"Optuna {optuna.__version__} has the tables of {schema}, and bn3dlab writes those of {SCHEMA}. "
-                "Upgrade bn3dlab, or install an earlier Optuna and name another results folder."
-            )
-    return store
+        return Store(name, f"sqlite:///{quote(name)}", {"timeout": 60}, place.parent / "locks", stack)
+    # The password goes to the driver alone, so that neither Optuna nor SQLAlchemy has it in a URL to print.
+    arguments: dict[str, Any] = {"connect_timeout": 10, "keepalives_idle": 30, **place.query}
+    arguments["options"] = f"{_SESSION} {arguments.get('options', '')}"
+    if place.password:
+        arguments["password"] = place.password
+    return Store(name, _public(place).render_as_string(), arguments, None, stack)
 
 
 def _public(url: URL) -> URL:
@@ -256,18 +253,18 @@ def open_to_read(place: Path | URL) -> Iterator[Store]:
             for file in place.parent.glob(f"{glob.escape(place.name)}*"):  # with its journal or write-ahead log
                 shutil.copyfile(file, Path(scratch, file.name))
             place = Path(scratch, place.name)
-        yield stack.enter_context(open_store(place, writes=False))
+        yield stack.enter_context(open_store(place))
 
 
 @contextmanager
-def open_store(place: Path | URL, writes: bool) -> Iterator[Store]:
+def open_store(place: Path | URL) -> Iterator[Store]:
     """Opens a store, and turns its failures into StoreError."""
     name = public_name(place)
     failures = (SQLAlchemyError, sqlite3.Error, optuna.exceptions.StorageInternalError)
     with quiet(), ExitStack() as stack:
         try:
-            store = _connect(place, name, writes, stack)
-        except (*failures, RuntimeError) as error:
+            store = _connect(place, name, stack)
+        except failures as error:
             advice = " If the disk has room, restore the file or move it away." if isinstance(place, Path) else ""
             raise StoreError(f"{name} cannot be opened: {_cause(error)}.{advice}") from None
         try:

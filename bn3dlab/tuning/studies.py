@@ -1,11 +1,13 @@
 """Keeps studies in Optuna's storage, each under a key of all that shapes its times, and reads them back as sweeps."""
 
+import threading
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -82,7 +84,7 @@ def load_sweeps(results: workspace.PathLike | None = None, *, storage: str | Non
     if isinstance(place, Path) and not place.exists():
         return []
     with open_to_read(place) as store:
-        studies = {} if store.was_empty else store.studies()
+        studies = store.studies()
         ours = [name for name, attributes in studies.items() if _ATTRIBUTE in attributes]
         ours.sort(key=lambda name: studies[name].get("used", 0))
         return [_to_sweep(store, name, studies[name]) for name in ours if not name.startswith(SCREENING)]
@@ -127,9 +129,9 @@ class StudyWriter:
         self.space_size: int | None = None  # until the study exists
         self._goal = goal
         self._trials: dict[int, dict[str, Any]] = {}  # as last read
-        with store.lock(self.name), suppress(KeyError):
-            self._study = optuna.load_study(study_name=self.name, storage=store.optuna)
-            if _ATTRIBUTE in self._study.user_attrs:
+        if _ATTRIBUTE in store.studies().get(self.name, {}):
+            with store.lock(self.name):
+                self._study = optuna.load_study(study_name=self.name, storage=store.optuna)
                 self.space_size = self.sweep().space_size  # refuses a damaged or newer one before any write
                 self._study.set_user_attr("used", time.time())
 
@@ -224,7 +226,9 @@ class StudyWriter:
 @contextmanager
 def open_study(place: Path | URL, goal: Goal, run: dict[str, Any]) -> Iterator[StudyWriter]:
     """Opens a goal's study for writing, and frees the points that were left running."""
-    with open_store(place, writes=True) as store:
+    with open_store(place) as store:
+        # Optuna needs these to start a study, and they load while the worker lists the space.
+        threading.Thread(target=lambda: [*map(import_module, ["sqlalchemy.orm", "alembic.command"])]).start()
         writer = StudyWriter(store, goal, run)
         with store.lock(writer.owner, single_use=True):
             try:
