@@ -1,5 +1,6 @@
 """Starts the command line."""
 
+import atexit
 import gc
 import os
 import signal
@@ -25,6 +26,7 @@ def main() -> None:
     from bn3dlab.worker import idle, process
 
     gc.set_threshold(process.GC_THRESHOLD)
+    atexit.register(gc.freeze)  # the last collections would take a tenth of a short sweep
     if sys.argv[2:] and sys.argv[1] in _WORKER_IMPORTS:
         idle.start_ahead(_WORKER_IMPORTS[sys.argv[1]])
     from bn3dlab import cli
