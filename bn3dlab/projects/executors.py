@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
-from unittest.mock import MagicMock
 
 import numpy as np
 
@@ -98,6 +97,7 @@ class _NamedFunction(_BaseApi):
 @contextmanager
 def _stand_ins(text: str, registered: dict[str, type]) -> Iterator[None]:
     """Lets an executor import ATK, and the libraries that it names in an import alone."""
+    from unittest.mock import MagicMock  # slow to import
 
     def register(name: str) -> Callable[[type], type]:
         return lambda api: registered.setdefault(name, api)
@@ -223,6 +223,8 @@ class Executor:
                 data.kwargs[entry["name"]] = value
             else:
                 data.args.append(value)
+        from unittest.mock import MagicMock
+
         task = MagicMock()
         task.case_config.configure_mock(id=0, name=self.call.get("name"))
         api, before = self.api(task), [*data.args, *data.kwargs.values()]

@@ -28,6 +28,7 @@ _SOC_NAMES = {"ascend910_95": "ascend950"}  # its name before release
 _MOST_COLUMNS = 100_000
 _Record = dict[str, Any]  # the settings that an OpDef has made, whichever they are
 _AT_THE_ENDS = 0.25  # of an input's elements, shared by its range's ends and the values that it must hold
+_PIECE = 1 << 18  # elements that are drawn at a time, in float64
 _MOST_MIXED = 10_000_000  # elements, of which that share is taken
 Named = list[dict[str, Slot]]  # for each parameter, its tensors by name
 
@@ -309,8 +310,10 @@ def _draw(slot: Slot, rng: np.random.Generator, largest: float) -> Array:
         exponents = rng.integers(int(math.log10(info.tiny)) + 1, int(math.log10(max(-low, high))), size, endpoint=True)
         flat = np.clip(rng.uniform(-1, 1, size) * 10.0**exponents, low, high)
     else:
-        flat = rng.uniform(low, high, size)
-    return _mixed(flat.astype(dtype), musts.astype(dtype), rng)
+        flat = np.empty(size, dtype)
+        for start in range(0, size, _PIECE):
+            flat[start : start + _PIECE] = rng.uniform(low, high, min(_PIECE, size - start))
+    return _mixed(flat.astype(dtype, copy=False), musts.astype(dtype), rng)
 
 
 def _draw_narrow(slot: Slot, dtype: np.dtype[Any], rng: np.random.Generator) -> Array:
@@ -327,7 +330,11 @@ def _mixed(flat: Array, musts: Array, rng: np.random.Generator) -> Array:
     if flat.size <= musts.size:
         return rng.permutation(np.concatenate([flat, musts]))[: flat.size]
     each = max(int(_AT_THE_ENDS * min(flat.size, _MOST_MIXED) / musts.size), 1)
-    flat[rng.choice(flat.size, each * musts.size, replace=False)] = np.repeat(musts, each)
+    if flat.size <= _PIECE:
+        flat[rng.choice(flat.size, each * musts.size, replace=False)] = np.repeat(musts, each)
+    else:  # one in each of as many equal stretches, since `choice` would list all the places
+        edges = np.arange(each * musts.size + 1) * flat.size // (each * musts.size)
+        flat[rng.integers(edges[:-1], edges[1:])] = rng.permutation(np.repeat(musts, each))
     return flat
 
 

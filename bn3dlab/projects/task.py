@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import yaml
 
 from bn3dlab.cases.case_file import read_testcases
 from bn3dlab.core import tensors
@@ -32,6 +31,8 @@ class Task:
     """
 
     def __init__(self, folder: PathLike) -> None:
+        import yaml  # slow to import
+
         self.folder = locate(folder, is_folder=True)
         if lacking := [name for name in _FILES if not (self.folder / name).is_file()]:
             raise DefinitionError(f"{self.folder} is no task of cann-bench: it has no {lacking[0]}.")

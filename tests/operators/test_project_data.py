@@ -50,8 +50,8 @@ def define(keywords, name="row_gain"):
     edit(Path(f"kernels/{name}/op.py"), "knobs={},", f"knobs={{}}, {keywords},")
 
 
-def drawn(span, dtype="float32"):
-    cells = {"input_shapes": ((100, 120), (120,)), "output_shapes": ((100, 120),), "input_dtypes": repr(dtype)}
+def drawn(span, dtype="float32", rows=100):
+    cells = {"input_shapes": ((rows, 120), (120,)), "output_shapes": ((rows, 120),), "input_dtypes": repr(dtype)}
     return bn3dlab.make_inputs("row_gain", shape=None, testcase=ROW | cells | {"input_data_ranges": (span, (1, 1))})[
         "x"
     ]
@@ -60,6 +60,9 @@ def drawn(span, dtype="float32"):
 def test_a_quarter_of_an_input_is_at_its_ends_and_a_full_range_covers_the_exponents(gain):
     x = drawn((0.5, 2))
     assert (x == 0.5).sum() == (x == 2).sum() == 1500 and abs(x.mean() - 1.25) < 0.02
+    x = drawn((0.5, 2), rows=5000)
+    assert abs((x == 0.5).sum() - 75000) < 3 and abs((x == 2).sum() - 75000) < 3
+    assert abs(x.mean(0) - 1.25).max() < 0.04 and abs((x == 2).mean(0) - 1 / 8).max() < 0.03
     x = drawn((-1, 1, np.nan, -0.0, 0.0, np.inf))
     assert np.isnan(x).sum() == np.isinf(x).sum() == (np.signbit(x) & (x == 0)).sum() == 500
     assert (drawn((0, 10**6), "int32") == 10**6).sum() == 1500 and drawn((-2, -1), "bool").all()
