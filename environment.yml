@@ -25,7 +25,7 @@ dependencies:
   - msgspec>=0.19
   - nbconvert>=7.16.5
   - numpy>=2.0
-  - optuna>=4.5
+  - optuna>=4.5,<6
   - pandas>=2.2
   - papermill>=2.6
   - platformdirs>=4

@@ -222,7 +222,7 @@ class _Search:
         if left := [probe for probe in self.examples if not explorer.has_run(probe.trial)]:
             said.append(f"Not run, to save time: {counted(len(left), 'known case')}, such as {left[0].trial.case}.")
         if unbuilt := {probe.build for probe in self.prober.probes if not probe.raises} - explorer.builds.keys():
-            said.append(f"Not built, to save time: {counted(len(unbuilt), 'variant')}. A larger budget builds more.")
+            said.append(f"Not built, to save time: {counted(len(unbuilt), 'variant')}. `check --budget` builds more.")
         return said
 
 

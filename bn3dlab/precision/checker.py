@@ -220,7 +220,8 @@ def _measure(
             if not measures.faults():
                 notes.append(f"Nothing finite was compared in {name}: only its NaN and Inf are judged.")
         elif not measures.nonzero:
-            notes.append(f"The reference of {name} is all zeros, which a wrong kernel can give too. Try other inputs.")
+            other = "Try another --seed, --distribution or --testcase, or other `inputs` in op.py."
+            notes.append(f"The reference of {name} is all zeros, which a wrong kernel can give too. {other}")
         # An atomic add to the NaN that an output is filled with gives NaN.
         blank = measures.wrong_values.keys() & {UNWRITTEN, NAN} and measures.wrong_elements > measures.elements / 2
         if blank and isinstance(operator, GoldenOperator):
