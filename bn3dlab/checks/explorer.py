@@ -200,7 +200,7 @@ class Explorer:
         asked: list[tuple[Trial, Shape]] = []
         for probe in like.values():
             shapes = self._runner.call(addresses.shapes, probe.trial.case, str(probe.trial.chip))
-            shapes = [shape for shape in shapes if shape == self.shapes.tied(shape)]
+            shapes = [*dict.fromkeys(self.shapes.evened(shape, probe.shape) for shape in shapes)]
             asked += [(probe.trial, shape) for shape in (shapes[:1] if asked else shapes)]
         probes = [probe for probe in self.prober.ask(asked) if probe and self.builds.get(probe.build) is None]
         for probe in sorted(probes[: self.budget // _CASES_FOR_A_HUGE_ONE], key=lambda probe: cost(probe.shape)):

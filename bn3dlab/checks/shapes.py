@@ -54,6 +54,13 @@ class Shapes:
 
         return tuple(shape[next(n for n in order if are_tied(n, axis))] for axis in range(len(shape)))
 
+    def evened(self, shape: Shape, steps: Shape) -> Shape:
+        """Makes tied axes equal and keeps the number of elements, or a few more: each is a multiple of its step."""
+        leaders = self.tied(tuple(range(len(shape))))
+        groups = [[size for size, own in zip(shape, leaders, strict=True) if own == leader] for leader in leaders]
+        means = (math.prod(group) ** (1 / len(group)) if len(set(group)) > 1 else group[0] for group in groups)
+        return self.tied(tuple(math.ceil(mean / step) * step for mean, step in zip(means, steps, strict=True)))
+
     def learn(self, sizes: Iterable[int]) -> None:
         self._own = sorted({*self._own, *(size for size in sizes if 1 < size <= _LONGEST_AXIS)})
 

@@ -77,11 +77,13 @@ def grown_in_pairs(operator: Operator, trial: Trial) -> list[Shape]:
     shape = trial.case.shape
     pairs: list[tuple[int, int]] = []
 
-    def grown(*axes: int) -> Case:
-        return operator.reshaped(trial.case, tuple(size + (axis in axes) for axis, size in enumerate(shape)))
+    def grown(*axes: int) -> list[Case]:
+        """Adds one to these axes, and doubles them: a tiling that counts whole groups reads an axis too."""
+        shapes = ([size + more * (axis in axes) for axis, size in enumerate(shape)] for more in (1, shape[axes[0]]))
+        return [operator.reshaped(trial.case, tuple(each)) for each in shapes]
 
-    def tiling(*axes: int) -> object:
-        kernel, config = replace(trial, case=grown(*axes)).bind(operator)
+    def tiling(case: Case) -> object:
+        kernel, config = replace(trial, case=case).bind(operator)
         return kernel.tiler.figures(config)
 
     def is_judged(case: Case) -> bool:
@@ -91,17 +93,14 @@ def grown_in_pairs(operator: Operator, trial: Trial) -> list[Shape]:
         return False
 
     for pair in reversed([*combinations(range(len(shape)), 2)]):
-        if (
-            shape[pair[0]] != shape[pair[1]]
-            or shape[pair[0]] < 2
-            or any(axis in each for each in pairs for axis in pair)
-        ):
+        if not shape[pair[0]] == shape[pair[1]] > 1 or any(axis in each for each in pairs for axis in pair):
             continue
         with suppress(Bn3dlabError):
-            unread = [axis for axis in pair if tiling(axis) == tiling()]
-            if len(unread) == 1 and (operator.unproven or not is_judged(grown(*unread))):
+            usual = tiling(operator.reshaped(trial.case, shape))
+            unread = [axis for axis in pair if all(tiling(case) == usual for case in grown(axis))]
+            if len(unread) == 1 and (operator.unproven or not any(map(is_judged, grown(*unread)))):
                 pairs.append(pair)
-    return [grown(*pair).shape for pair in pairs]
+    return [tuple(size + (axis in pair) for axis, size in enumerate(shape)) for pair in pairs]
 
 
 @dataclass(frozen=True)

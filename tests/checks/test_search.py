@@ -186,6 +186,23 @@ def test_cases_that_are_skipped_hide_no_fault_of_the_tiling(op):
     assert (found["kind"], found["case"]["shape"][1]) == ("tiling", 65537)
 
 
+def test_axes_that_are_kept_equal_still_grow_huge(op):
+    op.write_text(OP.replace("[(16, 256)]", "[(16, 16), (64, 64)]"))
+    (found,) = search(WRAP)["faults"]
+    rows, columns = found["case"]["shape"]
+    assert rows == columns and rows * columns > 2**29
+
+
+def test_an_axis_that_is_read_in_whole_groups_is_not_kept_equal_to_another(op):
+    text = OP.replace("[(16, 256)]", "[(16, 16)]").replace(
+        "np.abs(x)", "np.abs(x.reshape(len(x), -1, 8)).reshape(x.shape)"
+    )
+    op.write_text(text.replace("case.elements", "rows * min(columns // 8, rows) * 8"))
+    (found,) = search(budget=30)["faults"]
+    rows, columns = found["case"]["shape"]
+    assert columns > 8 * rows
+
+
 def test_a_tiling_that_never_ends_is_a_fault(op):
     op.write_text(OP.replace("tile += 0 // rows", "while not rows: pass"))
     (fault,) = bn3dlab.check("magnitude", fault=EMPTY, budget=60, timeout=2).faults
