@@ -36,7 +36,7 @@ _UNITS = {
 # A line marker of a header that was found through a project's links. Findings are to name the file itself.
 _LINKED_FILE = re.compile(rb'(?m)^(# \d+ ")([^"\\\n]*/_/\.\./[^"\\\n]*)')
 # What turns a preprocessed text into a stored one.
-REWRITING = [build.digest_of(Path(__file__).with_name(name)) for name in ("rewriter.py", "scalar_work.py")]
+REWRITING = [build.digest_of(Path(__file__).with_name(name)) for name in ("builds.py", "rewriter.py", "scalar_work.py")]
 _INCLUDE = FOLDER / "include"
 _KEEP = () if os.uname().sysname == "Darwin" else ("-Wl,--no-as-needed",)
 _REDEFINED = re.compile(r"error: redefinition of '(?:[^'(]*?(\w+)\(|(\w+)')")

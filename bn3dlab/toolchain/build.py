@@ -22,7 +22,7 @@ from bn3dlab.core.frozen import once_if_frozen
 from bn3dlab.toolchain import host
 from bn3dlab.toolchain.compiler import Compiler, CompilerFailed, explain
 
-_INCLUDE = re.compile(rb'#\s*include\s*(?:["<]([^">\n]+)[">]|([A-Za-z_]))')
+_INCLUDE = re.compile(rb'#\s*include\s*(?:(["<])([^">\n]+)[">]|([A-Za-z_]))')
 _SUFFIXES = {".h", ".hh", ".hpp", ".inc", ".inl", ".def", ".c", ".cc", ".cpp", ".asc"}
 
 
@@ -75,12 +75,13 @@ def read_sources(files: Iterable[Path], *folders: Path) -> Sources:
         if text.startswith((b"\xff\xfe", b"\xfe\xff")) or b"#\0" in text:
             raise InputError(f"{path} is UTF-16, which no C++ compiler reads. Save it as UTF-8.")
         found[path] = digest(text)
-        for name, macro in _INCLUDE.findall(text):
+        for bracket, name, macro in _INCLUDE.findall(text):
             if macro:  # a computed name could be any file
                 near = (file for root in (path.parent, *folders, *roots) for file in root.rglob("*"))
                 pending += [file for file in near if is_source(file)]
             else:
-                candidates = (os.path.join(folder, os.fsdecode(name)) for folder in (path.parent, *folders, *roots))
+                searched = (*folders, *roots, path.parent) if bracket == b"<" else (path.parent, *folders, *roots)
+                candidates = (os.path.join(folder, os.fsdecode(name)) for folder in searched)
                 if included := next(filter(os.path.isfile, candidates), None):
                     pending.append(Path(included))
 

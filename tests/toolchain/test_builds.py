@@ -8,6 +8,7 @@ import pytest
 from support import BN, assert_same_bits, chain, cli, cli_json, edit, python
 
 import bn3dlab
+from bn3dlab.toolchain.build import read_sources
 
 INPUTS = bn3dlab.make_inputs(BN, shape=(2, 3, 4, 5, 6))
 CALL = f"import bn3dlab; print(bn3dlab.check('{BN}', shape=(2, 3, 4, 5, 6)).passed)"
@@ -92,3 +93,12 @@ def test_an_old_gcc_is_refused_by_name(monkeypatch):
     monkeypatch.setenv("CXX", "g++ -w -D__GNUC__=6")
     with pytest.raises(bn3dlab.BackendError, match=r"bn3dlab needs GCC 7 or newer.* is GCC 6"):
         call()
+
+
+@pytest.mark.parametrize(("include", "folder"), [('"tile.h"', "own"), ("<tile.h>", "shared")])
+def test_a_header_is_taken_from_where_the_compiler_takes_it(tmp_path, include, folder):
+    for each in ("own", "shared"):
+        (tmp_path / each).mkdir()
+        (tmp_path / each / "tile.h").touch()
+    (source := tmp_path / "own/kernel.asc").write_text(f"#include {include}\n")
+    assert set(read_sources([source], tmp_path / "shared").paths) == {source, tmp_path / folder / "tile.h"}

@@ -219,9 +219,9 @@ private:
     std::array<Clock, kPipes> known_{};
     Clock issued_{}, published_{};
     Shadow ub_, gm_;
-    std::vector<Shadow::node_type> spare_;                // of ranges that a write has joined
-    Shadow::iterator ended_[2] = {ub_.end(), gm_.end()};  // where the last access to each did
-    unsigned gm_slots_ = 0;                               // a bit for each that has been used
+    std::vector<Shadow::node_type> spare_;                // map nodes that a write has freed, kept for reuse
+    Shadow::iterator ended_[2] = {ub_.end(), gm_.end()};  // where the last access to UB, and to GM, ended
+    unsigned gm_slots_ = 0;                               // a bit for each kind of access that GM has had
     std::vector<Pipe> synced_;
 };
 

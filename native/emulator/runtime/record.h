@@ -35,7 +35,7 @@ struct Node {
 };
 constexpr uint32_t kStoresBeforeLoads = 1, kLoadsBeforeStores = 2, kStoresBeforeStores = 4;
 
-// As a vector of nodes, whose push_back() would not be inlined.
+// A list of nodes. It stands in for std::vector, whose push_back() the compiler does not inline.
 class Graph {
 public:
     Node& add() {

@@ -57,7 +57,7 @@ inline uint64_t open_loads(const Origin& origin, uint32_t newest) {
 }
 
 HOT void operator|=(Origin& a, const Origin& b) {
-    if (!(b.loads | b.after | b.makers | b.newest)) return;  // as of most masks
+    if (!(b.loads | b.after | b.makers | b.newest)) return;  // most masks depend on nothing
     a.loads = a.newest < b.newest ? open_loads(a, b.newest) | b.loads : a.loads | open_loads(b, a.newest);
     a.after |= b.after;
     a.makers = join_makers(a.makers, b.makers);
