@@ -68,10 +68,7 @@ def importance(sweep: Sweep) -> Figure:
     panel.bar_label(panel.barh(list(shares), list(shares.values()), color=BLUE), fmt="{:.0%}", padding=3)
     panel.set_xlim(0, 1.05)
     panel.xaxis.set_major_formatter(PercentFormatter(1))
-    panel.set_xlabel(
-        "share in what sets the fastest third of the trials apart (PED-ANOVA)\n"
-        "A knob that the search settled early scores low, however much it matters."
-    )
+    panel.set_xlabel("share in what sets the fastest third of the trials apart from the whole space (PED-ANOVA)")
     return made
 
 

@@ -456,6 +456,7 @@ def _importance(timed: Sequence[tuple[Config, float]], baseline: Config | None, 
             params = {name: config[name] for name in varied}
             study.add_trial(optuna.trial.create_trial(params=params, distributions=varied, value=time_us))
         # The fastest third: the default tenth is only three trials of a short sweep.
-        evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=1 / 3)
+        # Against the other trials, a knob that the search settled early would seem not to matter.
+        evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=1 / 3, evaluate_on_local=False)
         shares = optuna.importance.get_param_importances(study, evaluator=evaluator)
     return {name: float(share) for name, share in shares.items()} | idle
