@@ -223,6 +223,9 @@ def _in_steps(name: str, values: Array, rule: _Rule, probed: Limit | None, zero_
     for run in _runs(values):
         value = values[run]
         jumps = probed.slack[run] if probed else np.zeros(value.size)
+        if probed and value.dtype == bool:  # a golden that compares in 16 bits decides a few otherwise than fp32 does
+            differs = probed.value[run] != value
+            jumps = np.maximum(jumps, differs * (differs.mean() <= MOST_JUMPS))
         exact = Expected(name, run.start, value, np.ones(value.size), 0, slack=jumps, zero_for_nan=zero_for_nan)
         if rule.atol or rule.share:
             yield replace(exact, limit=1, near=np.maximum(rule.atol, jumps), share=rule.share, rounding=exact)

@@ -73,6 +73,9 @@ def doubtful(reference: Reference, answers_of: Answers, inputs: Arrays, outputs:
             allowed = np.where(after_huge[name], LIMIT / 4 * limit.unit, allowed)
             same = (limit.peer == limit.value) | (np.isnan(limit.peer) & np.isnan(limit.value))
             doubt |= ~same & ~(abs(limit.peer - limit.value) <= allowed)
+            # Equal terms, as in a constant row, all round one way. So a sum's error depends far more on its order.
+            is_like_peer = abs(actual - limit.value) <= LIMIT * abs(limit.peer - limit.value)
+            doubt |= is_like_peer & (limit.condition > LIMIT) & (limit.peer.dtype == np.float32)
         if limit and isinstance(reference.tolerance, Tolerance) and any(reference.tolerance.bounds(name, True)):
             doubt |= _within_scaled_bounds(reference.tolerance, name, limit, output)
         marked[name] = doubt

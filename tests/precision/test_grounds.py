@@ -210,3 +210,18 @@ def test_a_verdict_names_its_chip_and_options_and_claims_nothing_without_a_golde
 def test_an_output_that_stays_blank_is_told_how_to_declare_that():
     x = normal(4, 64)
     assert 'unwritten=["y"]' in str(judged(lambda x: {"y": 2 * x}, {"x": x}, {"y": x * np.nan}))
+
+
+def test_a_comparison_in_fp32_meets_a_golden_that_compares_in_16_bits():
+    inputs = {"x": normal(64, 256, dtype=BF16), "z": normal(64, 256, dtype=BF16, seed=1)}
+    x, z = inputs.values()
+    operator = kernel("row_sum", inputs=lambda *_: inputs, golden=lambda x, z: {"y": x * z >= 0.3125}, dtypes=["bf16"])
+    own, exact = x * z >= 0.3125, x.astype("f4") * z >= 0.3125
+    run, tolerance = operator._run_golden, Closeness({"y": Slot(x.shape, "bool")}, {}, inputs)
+    operator._run_golden = lambda *given: replace(run(*given), answers={"y": own.ravel()}, tolerance=tolerance)
+
+    def passes(y):
+        return bn3dlab.check(operator, tensors=inputs | {"y": y}, shape=x.shape, dtype="bf16").passed
+
+    assert (own != exact).any() and passes(exact) and passes(own)
+    assert not passes(x.astype("f4") * z >= 0.315)
