@@ -29,6 +29,7 @@ from bn3dlab.projects.executors import AtkTest, Executor
 from bn3dlab.projects.kernel_build import plain
 from bn3dlab.projects.opdef import SHAPES, Binding, OpDef
 
+_HINTS = {"ModuleNotFoundError": "Install it, or give a golden in op.py."}
 FOLDER = "tests/assets"
 _BOUNDS = {"rtol", "atol", "ptol", "threshold", "required_matched_ratio"}
 _FAR = 2.0**-4  # of a result's size: no rounding moves it that much
@@ -59,12 +60,11 @@ def all_files(folder: Path) -> list[Path]:
 
 def run_file(file: Path) -> dict[str, Any]:
     """Runs a file with its folder on the path, as ops-test-kit does, and writes no bytecode into the project."""
-    hints = {"ModuleNotFoundError": "Install it, or give a golden in op.py."}
     setting, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     sys.path.insert(0, str(file.parent))
     try:
         with redirect_stdout(sys.stderr):
-            return vars(loader.execute(file, (file.parents[1],), hints)[0])
+            return vars(loader.execute(file, (file.parents[1],), _HINTS)[0])
     finally:
         sys.path.remove(str(file.parent))
         sys.dont_write_bytecode = setting
@@ -264,7 +264,7 @@ class Golden:
         binding = self.binding
         slots = binding.output_slots
         arguments = binding.arguments(widened(inputs) if self.by_name else inputs)
-        with loader.user_code(f"The golden of {self.case} raised"):
+        with loader.user_code(f"The golden of {self.case} raised", {} if self.by_name else _HINTS):
             if self.by_name:
                 given = call(self.function, {}, binding.attributes() | arguments, in_its_library=True)
             elif isinstance(self.function, Executor):

@@ -160,7 +160,7 @@ class Project(GoldenOperator):
         if self.own_assets.problem:
             return (
                 f"The project's golden cannot be used: {self.own_assets.problem} So the values are only compared with "
-                "those of the default tiling. Install what it imports, or give `golden` in op.py."
+                "those of the default tiling."
             )
         return (
             f"{self.name} has no golden, so its values are only compared with those of its default tiling on the "
