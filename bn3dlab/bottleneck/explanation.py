@@ -121,9 +121,8 @@ class Explanation:
             for wait in (wait for wait in account.waits if wait.pipe == pipe):
                 waits[_describe_wait(wait)] += wait.time_us
             longest = sorted(waits, key=waits.__getitem__, reverse=True)[:_SHOWN_WAITS]
-            first, *rest = [f"{waits[each]:.1f} {each}" for each in longest if waits[each] >= 0.01 * self.time_us] or [
-                ""
-            ]
+            shown = [f"{waits[each]:.1f} {each}" for each in longest if waits[each] >= 0.01 * self.time_us]
+            first, *rest = shown or [""]
             times = (f"{time:.1f}" for time in (account.busy_us(pipe), account.waiting_us(pipe)))
             rows += [[f"{pipe} ({_JOBS[pipe]})", *times, first], *(["", "", "", wait] for wait in rest)]
         return table(rows, range(1, 3))

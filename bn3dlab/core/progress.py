@@ -10,19 +10,20 @@ T = TypeVar("T")
 launch_listeners: list[Callable[[str], None]] = []  # each is told a launch's back end, and "" when it ends
 
 
-def progress_bar(items: Collection[T], unit: str, wanted: bool = True, **options: Any) -> Iterable[T]:
-    from tqdm.auto import tqdm
+def _bar(unit: str, wanted: bool, **options: Any) -> Any:
+    from tqdm.auto import tqdm  # slow to import
 
-    hidden = not wanted or not items or HEADLESS in os.environ  # if not, None still hides it in a pipe
-    return cast(Iterable[T], tqdm(items, unit=unit, disable=hidden or None, leave=False, **options))
+    hidden = not wanted or HEADLESS in os.environ  # if not, None still hides it in a pipe
+    return tqdm(unit=unit, disable=hidden or None, leave=False, **options)
+
+
+def progress_bar(items: Collection[T], unit: str, wanted: bool = True, **options: Any) -> Iterable[T]:
+    return cast(Iterable[T], _bar(unit, wanted and bool(items), iterable=items, **options))
 
 
 def counter(total: int, done: int, unit: str, wanted: bool) -> Any:
     """Returns a bar that its caller moves on, and closes."""
-    from tqdm.auto import tqdm
-
-    hidden = not wanted or done >= total or HEADLESS in os.environ
-    return tqdm(total=total, initial=done, unit=unit, disable=hidden or None, leave=False)
+    return _bar(unit, wanted and done < total, total=total, initial=done)
 
 
 @contextmanager

@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bn3dlab.core.errors import InputError
+from bn3dlab.core.text import MIB
 
 Echo = Callable[[str, bool], None]  # takes the text, and whether it is standard error's
 _POLL_S = 0.05
-_MIB = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -46,11 +46,11 @@ def _resident_bytes(pid: int) -> int:
 
 
 def _passed(limits: Limits, seconds: float, pid: int, printed: int) -> str | None:
-    if printed > limits.output_mib * _MIB:
+    if printed > limits.output_mib * MIB:
         return f"the output limit of {limits.output_mib:g} MiB. --output-limit raises it."
     if seconds > limits.time_s:
         return f"the time limit of {limits.time_s:g} s. --time-limit raises it."
-    if _resident_bytes(pid) > limits.memory_mib * _MIB:
+    if _resident_bytes(pid) > limits.memory_mib * MIB:
         return f"the memory limit of {limits.memory_mib:g} MiB. --memory-limit raises it."
     return None
 

@@ -154,20 +154,23 @@ class Closeness:
         return _in_steps(name, answer.astype(stored), rule, limit, zero_for_nan)
 
 
+def _own_rounding(name: str, run: slice, answer: Array) -> Expected:
+    """Returns what rounding allows around an answer that no probe has moved."""
+    own = answer.astype(np.float64)
+    unit = np.maximum(sizes_of(own) * ROUNDING, SMALLEST_NORMAL)
+    return Expected(name, run.start, own, unit, LIMIT, slack=ulp_of(own, answer.dtype) / 2)
+
+
 def _rounding(name: str, run: slice, answer: Array, limit: Limit | None, typical: float) -> Expected:
     """Returns what rounding allows around the golden in float64, or around `answer` where that is another value."""
-    own = answer.astype(np.float64)
-    sizes = sizes_of(own)
-    if limit is not None:
-        wide = limit.expected(name, run)
-        same = np.abs(own - wide.value) <= _GOLDENS_OWN_ERROR * np.maximum(sizes, typical)
-        if same.all():
-            return wide
-    unit = np.maximum(sizes * ROUNDING, SMALLEST_NORMAL)
-    slack = ulp_of(own, answer.dtype) / 2
     if limit is None:
-        return Expected(name, run.start, own, unit, LIMIT, slack=slack)
-    value, unit, slack = np.where(same, [wide.value, wide.unit, wide.slack], [own, unit, slack])
+        return _own_rounding(name, run, answer)
+    wide, values = limit.expected(name, run), answer.astype(np.float64)
+    same = np.abs(values - wide.value) <= _GOLDENS_OWN_ERROR * np.maximum(sizes_of(values), typical)
+    if same.all():
+        return wide
+    own = _own_rounding(name, run, answer)
+    value, unit, slack = np.where(same, [wide.value, wide.unit, wide.slack], [own.value, own.unit, own.slack])
     return replace(wide, value=value, unit=unit, slack=slack)
 
 
